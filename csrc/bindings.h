@@ -1,0 +1,199 @@
+// The Python interface that the CPU and CUDA modules share. A tensor arrives as
+// (address, dtype, sizes, strides), and no kernel starts before they all agree.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "problems.h"
+
+namespace hyperbolic {
+
+namespace py = pybind11;
+
+inline void require(bool condition, const char* name, const char* fault) {
+  if (!condition) throw std::invalid_argument(std::string(name) + " " + fault);
+}
+
+inline Array parse_array(py::handle view) {
+  Array array{false, nullptr, Dtype::kFloat32, {1, 1, 1}, {0, 0, 0}};
+  if (view.is_none()) return array;
+  const auto fields = view.cast<py::tuple>();
+  const auto sizes = fields[2].cast<py::tuple>(), strides = fields[3].cast<py::tuple>();
+  require(sizes.size() <= 3, "a tensor", "has more than three dimensions");
+  array.given = true;
+  array.data = reinterpret_cast<void*>(fields[0].cast<uintptr_t>());
+  array.dtype = static_cast<Dtype>(fields[1].cast<int>());
+  for (size_t from = 0, to = 3 - sizes.size(); to < 3; ++from, ++to) {
+    array.size[to] = sizes[from].cast<int64_t>();
+    array.stride[to] = strides[from].cast<int64_t>();
+  }
+  return array;
+}
+
+inline Array parse_shaped(py::handle view, const char* name, int64_t batch, int64_t rows,
+                          int64_t width) {
+  const Array array = parse_array(view);
+  require(!array.given || (array.size[0] == batch && array.size[1] == rows && array.size[2] == width),
+          name, "has the wrong shape");
+  return array;
+}
+
+// Rows of adjacent elements, if given.
+inline Array checked_rows(const Array& array, const char* name, Dtype dtype) {
+  const bool is_empty = array.size[0] * array.size[1] == 0;
+  require(!array.given || array.dtype == dtype, name, "has the wrong dtype");
+  require(array.size[2] <= 1 || array.stride[2] == 1 || is_empty, name, "has a strided last dimension");
+  return array;
+}
+
+inline Array parse_points(py::handle view, const char* name) {
+  const Array array = parse_array(view);
+  require(array.given && (array.dtype == Dtype::kFloat32 || array.dtype == Dtype::kFloat64), name,
+          "must be float32 or float64");
+  return checked_rows(array, name, array.dtype);
+}
+
+inline Array parse_like(py::handle view, const char* name, const Array& model) {
+  require(model.given || view.is_none(), name, "has no matching input");
+  const Array array = parse_shaped(view, name, model.size[0], model.size[1], model.size[2]);
+  return checked_rows(array, name, model.dtype);
+}
+
+inline Array parse_vector(py::handle view, const char* name, int64_t count, Dtype dtype) {
+  return checked_rows(parse_shaped(view, name, 1, 1, count), name, dtype);
+}
+
+inline const int64_t* parse_indices(py::handle view, const char* name, int64_t count) {
+  return static_cast<const int64_t*>(parse_vector(view, name, count, Dtype::kInt64).data);
+}
+
+inline double* parse_grad_c(py::handle view, int64_t count) {
+  return static_cast<double*>(parse_vector(view, "grad_c", count, Dtype::kFloat64).data);
+}
+
+inline CurvatureArgument parse_curvature(py::handle c) {
+  if (!py::isinstance<py::tuple>(c)) return {c.cast<double>(), nullptr};
+  return {0, static_cast<const double*>(parse_vector(c, "c", 1, Dtype::kFloat64).data)};
+}
+
+inline PairProblem parse_pairs(PairTask task, py::handle x, py::handle y, py::handle c,
+                               bool squared) {
+  PairProblem p{};
+  p.task = task;
+  p.x = parse_points(x, "x");
+  p.y = checked_rows(parse_array(y), "y", p.x.dtype);
+  require(!p.y.given || (p.y.size[0] == p.x.size[0] && p.y.size[2] == p.width()), "y",
+          "has the wrong shape");
+  p.segments = p.x.size[0];
+  p.c = parse_curvature(c);
+  p.squared = squared;
+  return p;
+}
+
+inline void parse_matrix(PairProblem& p, py::handle view, const char* name) {
+  p.pairs = parse_shaped(view, name, p.segments, p.x.size[1], (p.y.given ? p.y : p.x).size[1]);
+  require(p.pairs.given, name, "is missing");
+}
+
+inline void parse_loss_outputs(PairProblem& p, py::handle loss, py::handle grad_x,
+                               py::handle grad_c) {
+  p.loss = parse_vector(loss, "loss", p.segments, p.x.dtype);
+  require(p.loss.given, "loss", "is missing");
+  p.grad_x = parse_like(grad_x, "grad_x", p.x);
+  p.grad_c = parse_grad_c(grad_c, p.segments);
+}
+
+template <class Op>
+RowProblem parse_rows_of(RowOp op, py::handle x, py::handle y, py::handle result) {
+  using Traits = RowTraits<Op>;
+  RowProblem p{};
+  p.op = op;
+  p.x = parse_points(x, "x");
+  p.y = checked_rows(parse_array(y), "y", p.x.dtype);
+  require(p.x.size[0] == 1 && p.y.size[0] == 1, "a row op's input", "must be a matrix");
+  require(p.y.given == Traits::kTakesY, "y", "does not fit the op");
+  require(!p.y.given || p.y.size[1] == p.rows(), "y", "has the wrong number of rows");
+  require(!Traits::kMixes || p.y.size[2] == p.x.size[2], "y", "has the wrong width");
+  const int64_t width = Traits::kGivesNumber ? 1 : (Traits::kGivesY ? p.y : p.x).size[2];
+  p.out = checked_rows(parse_shaped(result, "result", 1, p.rows(), width), "result", p.x.dtype);
+  require(p.out.given, "result", "is missing");
+  return p;
+}
+
+inline RowProblem parse_rows(const std::string& op, py::handle x, py::handle y, py::handle result) {
+#define X(name, Op) \
+  if (op == name) return parse_rows_of<Op<double>>(RowOp::k##Op, x, y, result);
+  HYPERBOLIC_ROW_OPS(X)
+#undef X
+  throw std::invalid_argument("there is no row op called " + op);
+}
+
+// `run(problem, context)` launches the kernels. The context is the number of threads on the CPU,
+// and the device and stream on a GPU.
+template <class Context, class Run>
+void define_ops(py::module_& module, Run run) {
+  using View = py::handle;
+  module.def("cdist", [run](View x, View y, View c, bool squared, View out, Context context) {
+    PairProblem p = parse_pairs(PairTask::kDistances, x, y, c, squared);
+    parse_matrix(p, out, "out");
+    checked_rows(p.pairs, "out", p.x.dtype);
+    run(p, context);
+  });
+  module.def("cdist_backward", [run](View grad, View x, View y, View c, bool squared, View grad_x,
+                                     View grad_y, View grad_c, Context context) {
+    PairProblem p = parse_pairs(PairTask::kDistanceGradient, x, y, c, squared);
+    parse_matrix(p, grad, "grad");
+    p.grad_x = parse_like(grad_x, "grad_x", p.x);
+    p.grad_y = parse_like(grad_y, "grad_y", p.y);
+    p.grad_c = parse_grad_c(grad_c, p.segments);
+    run(p, context);
+  });
+  module.def("pairwise_loss", [run](View x, View target, View lengths, View c, bool squared,
+                                    bool l2, View loss, View grad_x, View grad_c, Context context) {
+    PairProblem p = parse_pairs(PairTask::kTargetLoss, x, py::none(), c, squared);
+    p.l2 = l2;
+    parse_matrix(p, target, "target");
+    p.lengths = parse_indices(lengths, "lengths", p.segments);
+    parse_loss_outputs(p, loss, grad_x, grad_c);
+    run(p, context);
+  });
+  module.def("tree_loss", [run](View x, View order, View depth, View offsets, View c, bool squared,
+                                bool l2, View loss, View grad_x, View grad_c, Context context) {
+    PairProblem p = parse_pairs(PairTask::kTreeLoss, x, py::none(), c, squared);
+    p.l2 = l2;
+    require(p.segments == 1, "x", "must be a matrix");
+    p.segments = parse_array(offsets).size[2] - 1;
+    require(p.segments >= 0 && !offsets.is_none() && !order.is_none() && !depth.is_none(), "trees",
+            "are incomplete");
+    p.offsets = parse_indices(offsets, "offsets", p.segments + 1);
+    p.order = parse_indices(order, "order", p.x.size[1]);
+    p.depth = parse_indices(depth, "depth", p.x.size[1]);
+    parse_loss_outputs(p, loss, grad_x, grad_c);
+    run(p, context);
+  });
+  module.def("rows", [run](const std::string& op, View x, View y, View c, double eps,
+                           double ceiling, View out, Context context) {
+    RowProblem p = parse_rows(op, x, y, out);
+    p.c = parse_curvature(c);
+    p.eps = eps;
+    p.ceiling = ceiling;
+    run(p, context);
+  });
+  module.def("rows_backward", [run](const std::string& op, View grad, View x, View y, View c,
+                                    double eps, View grad_x, View grad_y, View grad_c,
+                                    Context context) {
+    RowProblem p = parse_rows(op, x, y, grad);
+    std::swap(p.grad, p.out);
+    p.c = parse_curvature(c);
+    p.eps = eps;
+    p.grad_x = parse_like(grad_x, "grad_x", p.x);
+    p.grad_y = parse_like(grad_y, "grad_y", p.y);
+    p.grad_c = parse_grad_c(grad_c, p.rows());
+    run(p, context);
+  });
+}
+
+}  // namespace hyperbolic

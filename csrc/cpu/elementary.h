@@ -1,0 +1,70 @@
+// Roots, logarithms and exponentials of vectors, to a few units in the last place.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace hyperbolic {
+namespace {
+
+constexpr double kLn2 = 0.693147180559945309417;
+
+template <class T>
+HYPERBOLIC_INLINE Vec<T> square_root(Vec<T> x) {
+  // Compilers make one instruction of this, given -fno-math-errno.
+  Raw<T> roots;
+  for (int lane = 0; lane < kLanes<T>; ++lane) roots[lane] = hyperbolic::square_root(x.raw[lane]);
+  return roots;
+}
+
+template <class T>
+HYPERBOLIC_INLINE Vec<T> inverse_root(Vec<T> x) {
+#if defined(__AVX512F__)
+  if constexpr (kIsSingle<T>) {
+    // One Newton step takes the 14-bit estimate to full precision.
+    const Vec<T> estimate = Raw<T>(_mm512_maskz_rsqrt14_ps(0xffff, x.raw));
+    return estimate + 0.5 * estimate * (1 - x * estimate * estimate);
+  }
+#endif
+  return 1 / square_root(x);
+}
+
+// For finite x >= 0; NaN stays NaN.
+template <class T>
+HYPERBOLIC_INLINE Vec<T> log_1p(Vec<T> x) {
+  using Word = std::conditional_t<kIsSingle<T>, uint32_t, uint64_t>;
+  using Words = Raw<Word>;
+  constexpr int kFractionBits = kIsSingle<T> ? 23 : 52;
+  // 1 + x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+  const Words one = Words(Vec<T>(1).raw), low = Words(Vec<T>(0.70710678118654752).raw);
+  const Words exponent = (Words((1 + x).raw) - low) >> kFractionBits;
+  const Vec<T> unscale = Raw<T>(one - (exponent << kFractionBits));
+  const Vec<T> f = x * unscale + (unscale - 1);
+  const Vec<T> bias = T(Word{1} << kFractionBits);
+  const Vec<T> k = Vec<T>(Raw<T>(exponent | Words(bias.raw))) - bias;
+  if constexpr (kIsSingle<T>) {
+    // A minimax fit of log1p(f) / f, good to 3e-8.
+    return k * kLn2 + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557, 0.199620686, -0.165704934, 0.149179987, -0.143076517, 0.087349365);
+  } else {
+    // log1p(f) = 2 artanh(s)
+    const Vec<T> s = f / (2 + f);
+    return k * kLn2 + s * polynomial(s * s, 2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13,
+                                     2. / 15, 2. / 17, 2. / 19);
+  }
+}
+
+HYPERBOLIC_INLINE Decay<Vec<double>> decay(Vec<double> x) {
+  using Real = Vec<double>;
+  // exp(-x) = 2^k exp(r). Adding 1.5 * 2^52 rounds k and leaves it in the low bits.
+  const auto vanishes = x > 700;
+  const Real capped = select(vanishes, Real(700), x);
+  const Real shifted = 0x1.8p52 - capped * (1 / kLn2), k = shifted - 0x1.8p52;
+  const Real r = (-capped - k * 0x1.62e42feep-1) - k * 0x1.a39ef35793c76p-33;
+  const Real power = select(vanishes, Real(0), Raw<double>((Raw<uint64_t>(shifted.raw) + 1023) << 52));
+  const Real growth = r * polynomial(r, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040,
+                                     1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800,
+                                     1. / 479001600, 1. / 6227020800);
+  return {power + power * growth, (1 - power) - power * growth};
+}
+
+}  // namespace
+}  // namespace hyperbolic

@@ -1,0 +1,41 @@
+// What each instruction set's unit offers, and the pieces of work that it is given.
+#pragma once
+
+#include <stddef.h>
+
+#include "problems.h"
+
+namespace hyperbolic {
+
+constexpr int kTile = 64;  // points along each side of a tile of pairs
+constexpr int kScratchAlignment = 64;
+
+struct Span {
+  int64_t start, count;
+};
+
+// All pairs between two spans of a segment. In a symmetric problem `rows` never lies after
+// `columns`, and where they are the same span only the upper triangle of tiles is visited.
+struct PairJob {
+  int64_t segment;
+  Span rows, columns;
+  int64_t round;   // jobs of one round write to different rows, and may run together
+  int replica;     // which copy of the shorter side's gradient this job adds to
+  double loss = 0, grad_c = 0;  // results
+};
+
+struct Kernels {
+  size_t (*pair_scratch_bytes)(const PairProblem&, int64_t most_rows);
+  void (*pairs)(const PairProblem&, PairJob&, void* scratch);
+  void (*rows)(const RowProblem&, Span rows);
+};
+
+// What a segment's sum over pairs is multiplied by. A tree's two orders of a pair are equal, and
+// are visited as one.
+HYPERBOLIC_INLINE double result_scale(const PairProblem& p, int64_t segment) {
+  if (!p.loss.given) return 1;
+  const double count = p.x_count(segment);
+  return (p.task == PairTask::kTreeLoss ? 2 : 1) / (count * count);
+}
+
+}  // namespace hyperbolic

@@ -1,0 +1,127 @@
+// Spreads a problem over the threads and gathers its results.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "cpu/schedule.h"
+#include "cpu/threads.h"
+
+namespace hyperbolic {
+
+// Lengths and tree indices steer the kernels' addresses.
+inline void check_indices(const PairProblem& p) {
+  const int64_t points = p.x.size[1];
+  const auto check = [](bool condition, const char* message) {
+    if (!condition) throw std::invalid_argument(message);
+  };
+  for (int64_t s = 0; p.lengths && s < p.segments; ++s) {
+    check(p.lengths[s] >= 0 && p.lengths[s] <= points, "a length is out of range");
+  }
+  if (p.task != PairTask::kTreeLoss) return;
+  check(p.offsets[0] == 0 && p.offsets[p.segments] == points, "the trees do not cover x");
+  check(std::is_sorted(p.offsets, p.offsets + p.segments + 1), "the trees' offsets are not sorted");
+  for (int64_t s = 0; s < p.segments; ++s) {
+    for (int64_t i = p.offsets[s]; i < p.offsets[s + 1]; ++i) {
+      check(p.order[i] >= p.offsets[s] && p.order[i] < p.offsets[s + 1], "a word is outside its tree");
+    }
+  }
+}
+
+template <class T, class Visit>
+void for_each_row(const Array& array, Visit visit) {
+  for (int64_t batch = 0; array.given && batch < array.size[0]; ++batch) {
+    for (int64_t row = 0; row < array.size[1]; ++row) visit(array.at<T>(batch, row), batch, row);
+  }
+}
+
+// The problem once per replica: all but the first add their shorter side's gradient to a copy.
+template <class T>
+class Replicas {
+ public:
+  Replicas(const PairProblem& p, const Schedule& schedule)
+      : problems_(schedule.replicas, p),
+        side_(schedule.replicates_x ? &PairProblem::grad_x : &PairProblem::grad_y) {
+    const int64_t* size = (p.*side_).size;
+    const int64_t elements = size[0] * size[1] * size[2];
+    copies_.resize((schedule.replicas - 1) * elements);
+    for (int replica = 1; replica < schedule.replicas; ++replica) {
+      Array& copy = problems_[replica].*side_;
+      copy.data = copies_.data() + (replica - 1) * elements;
+      copy.stride[0] = size[1] * size[2];
+      copy.stride[1] = size[2];
+    }
+  }
+
+  const PairProblem& operator[](int replica) const { return problems_[replica]; }
+
+  void merge() const {
+    const Array& total = problems_[0].*side_;
+    for (size_t replica = 1; replica < problems_.size(); ++replica) {
+      for_each_row<T>(problems_[replica].*side_, [&](const T* copy, int64_t batch, int64_t row) {
+        T* sum = total.at<T>(batch, row);
+        for (int64_t i = 0; i < total.size[2]; ++i) sum[i] += copy[i];
+      });
+    }
+  }
+
+ private:
+  std::vector<PairProblem> problems_;
+  Array PairProblem::* side_;
+  std::vector<T> copies_;
+};
+
+// `between_rounds` may throw to end a long run.
+template <class T, class Pause>
+void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
+                  Pause between_rounds) {
+  check_indices(p);
+  for (const Array* grad : {&p.grad_x, &p.grad_y}) {
+    for_each_row<T>(*grad, [&](T* row, int64_t, int64_t) { std::fill_n(row, p.width(), T(0)); });
+  }
+  Schedule schedule(p, threads.count);
+  std::vector<PairJob>& jobs = schedule.jobs;
+  const Replicas<T> replicas(p, schedule);
+
+  struct alignas(kScratchAlignment) Line {
+    char bytes[kScratchAlignment];
+  };
+  const size_t lines = kernels.pair_scratch_bytes(p, schedule.most_rows) / sizeof(Line);
+  std::vector<std::unique_ptr<Line[]>> scratch(schedule.threads);
+  for (auto& memory : scratch) memory.reset(new Line[lines]);
+
+  for (size_t begin = 0, end = 0; begin < jobs.size(); begin = end) {
+    while (end < jobs.size() && jobs[end].round == jobs[begin].round) ++end;
+    if (begin > 0) between_rounds();
+    std::atomic<size_t> next{begin};
+    threads.run(int(std::min<size_t>(schedule.threads, end - begin)), [&](int64_t worker) {
+      for (size_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < end;) {
+        PairJob job = jobs[i];  // a copy: neighbours in the list share cache lines
+        kernels.pairs(replicas[job.replica], job, scratch[worker].get());
+        jobs[i] = job;
+      }
+    });
+  }
+
+  replicas.merge();
+  std::vector<double> loss(p.segments);
+  if (p.grad_c) std::fill_n(p.grad_c, p.segments, 0.);
+  for (const PairJob& job : jobs) {
+    const double scale = result_scale(p, job.segment);
+    loss[job.segment] += scale * job.loss;
+    if (p.grad_c) p.grad_c[job.segment] += scale * job.grad_c;
+  }
+  if (p.loss.given) std::copy(loss.begin(), loss.end(), p.loss.at<T>(0, 0));
+}
+
+inline void launch_rows(const Kernels& kernels, const RowProblem& p, Threads threads) {
+  constexpr int64_t kRowCost = 32, kLeastCostPerThread = 1 << 14;  // in elements
+  const int64_t cost = p.rows() * (p.x.size[2] + p.y.size[2] + kRowCost);
+  const int workers = int(std::clamp<int64_t>(cost / kLeastCostPerThread, 1, std::max(threads.count, 1)));
+  threads.run(workers, [&](int64_t worker) {
+    const int64_t start = p.rows() * worker / workers, end = p.rows() * (worker + 1) / workers;
+    kernels.rows(p, {start, end - start});
+  });
+}
+
+}  // namespace hyperbolic

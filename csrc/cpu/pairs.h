@@ -1,0 +1,193 @@
+// One pass over tiles of pairs: gaps, distances, the task's weights, and both sides' gradients.
+//
+// A tile on the diagonal holds both orders of each pair, so it moves only its rows' gradients and
+// counts half in the sums.
+#pragma once
+
+#include "cpu/elementary.h"
+#include "cpu/gaps.h"
+#include "cpu/tasks.h"
+
+namespace hyperbolic {
+namespace {
+
+template <class T, class TaskType>
+class PairWorker {
+ public:
+  PairWorker(const PairProblem& p, Arena& arena, int64_t most_rows)
+      : p_(p),
+        c_(p.c.read()),
+        rows_(arena, most_rows, p.width()),
+        columns_(arena, kTile, p.width()),
+        gaps_(arena, p.width()),
+        task_(p, arena, most_rows) {}
+
+  void run(PairJob& job) {
+    const bool is_triangle = p_.is_symmetric() && job.rows.start == job.columns.start;
+    segment_ = job.segment;
+    rows_.gather(p_, p_.x, segment_, job.rows);
+    for (int64_t j = 0; j < job.columns.count; j += kTile) {
+      const Span span{job.columns.start + j, smaller<int64_t>(kTile, job.columns.count - j)};
+      if (!is_triangle) columns_.gather(p_, p_.is_symmetric() ? p_.x : p_.y, segment_, span);
+      const Panel<T> columns = is_triangle ? rows_.block(j) : columns_;
+      gaps_.set_columns(columns);
+      task_.begin_columns(segment_, job.rows, span);
+      for (int64_t i = 0; i < (is_triangle ? j + 1 : job.rows.count); i += kTile) {
+        const bool is_diagonal = is_triangle && i == j;
+        const Sums sums = run_tile(rows_.block(i), columns, is_diagonal);
+        job.loss += is_diagonal ? sums.loss / 2 : sums.loss;
+        job.grad_c += is_diagonal ? sums.grad_c / 2 : sums.grad_c;
+      }
+      if (!is_triangle) {
+        columns.add_gradient_to(p_, p_.is_symmetric() ? p_.grad_x : p_.grad_y, segment_);
+      }
+    }
+    rows_.add_gradient_to(p_, p_.grad_x, segment_);
+  }
+
+ private:
+  using Real = Vec<T>;
+  enum class Wanted { kValues, kPointGradients, kAllGradients };
+
+  struct Sums {
+    double loss = 0, grad_c = 0;
+  };
+
+  Sums run_tile(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal) {
+    const Tile tile{segment_, {rows.start, rows.count}, {columns.start, columns.count}, is_diagonal};
+    task_.begin(tile);
+    gaps_.compute(rows, columns, is_diagonal);
+    Sums sums = p_.grad_c               ? weigh<Wanted::kAllGradients>(rows, columns, is_diagonal)
+                : p_.needs_gradient() ? weigh<Wanted::kPointGradients>(rows, columns, is_diagonal)
+                                        : weigh<Wanted::kValues>(rows, columns, is_diagonal);
+    if (p_.grad_x.given) pull_together(rows, columns, kTile, 1);
+    if (!is_diagonal && (p_.is_symmetric() ? p_.grad_x : p_.grad_y).given) {
+      pull_together(columns, rows, 1, kTile);
+    }
+    for (int i = 0; i < rows.count; ++i) {
+      for (uint64_t slow = gaps_.slow[i]; slow; slow &= slow - 1) {
+        run_exact_pair(rows, i, columns, __builtin_ctzll(slow), is_diagonal, sums);
+      }
+    }
+    task_.end(tile);
+    return sums;
+  }
+
+  // Visits the fast pairs, and replaces each gap with -w, where x_i's gradient has w (x_i - x_j).
+  template <Wanted kWanted>
+  __attribute__((noinline)) Sums weigh(const Panel<T> rows, const Panel<T> columns,
+                                       bool is_diagonal) {
+    const Curvature<Real> curvature(c_);
+    const TaskType task = task_;
+    const bool squared = p_.squared;
+    T* const values = gaps_.values;
+    // After a Gram product, w x_i joins the multiple of x_i that the margin contributes.
+    const Real own_share = gaps_.from_differences ? 0 : 1;
+    Real loss = 0, grad_c = 0;
+    for (int i = 0; i < rows.count; ++i) {
+      const Real a_i = rows.a[i];
+      Real row_loss = 0, row_pull = 0;
+      for (int j = 0; j < columns.count; j += kLanes<T>) {
+        const int at = i * kTile + j;
+        const Real gap2 = load(values + at), a_j = load(columns.a + j), a_ij = a_i * a_j;
+        const Mask<T> is_fast = gap2 >= 0;
+        const Distance<Real> distance(select(is_fast, gap2 * a_ij, 0), curvature);
+        const Term<Real> term = task.visit(distance.value(squared), at);
+        if constexpr (TaskType::kIsLoss) row_loss += select(is_fast, term.loss, 0);
+        if constexpr (kWanted != Wanted::kValues) {
+          const Real grad_d = select(is_fast, term.weight * distance.outer_slope(squared), 0);
+          const Real grad_t = grad_d * distance.slope, minus_w = -2 * grad_t * a_ij;
+          const Real grad_log_t = grad_t * distance.t;
+          const Real radial = 2 * curvature.c * grad_log_t, own = own_share * minus_w;
+          store(values + at, minus_w);
+          row_pull += radial * a_i - own;
+          if (!is_diagonal) store(columns.pull + j, load(columns.pull + j) + (radial * a_j - own));
+          if constexpr (kWanted == Wanted::kAllGradients) {
+            grad_c += grad_d * distance.slope_in_c(curvature) +
+                      grad_log_t * (a_i * rows.norm2[i] + a_j * load(columns.norm2 + j));
+          }
+        }
+      }
+      loss += row_loss;
+      if constexpr (kWanted != Wanted::kValues) rows.pull[i] += sum_lanes(row_pull);
+    }
+    return {sum_lanes(loss), sum_lanes(grad_c)};
+  }
+
+  void pull_together(const Panel<T>& own, const Panel<T>& other, int own_step, int other_step) {
+    const Product<T> sum{gaps_.values, own_step,   other_step, other.points, other.stride,
+                         other.count,  own.grad, own.stride, true,         own.points};
+    if (gaps_.from_differences) product<Form::kWeightedGap>(sum, own.count, p_.width());
+    else product<Form::kProduct>(sum, own.count, p_.width());
+  }
+
+  __attribute__((noinline)) void run_exact_pair(const Panel<T>& rows, int i,
+                                                const Panel<T>& columns, int j, bool is_diagonal,
+                                                Sums& sums) {
+    using Wide = Vec<double>;
+    const T* x = p_.point<T>(*rows.source, segment_, rows.start + i);
+    const T* y = p_.point<T>(*columns.source, segment_, columns.start + j);
+    const auto gap2 = [&](double scale) {
+      Wide sum = 0;
+      for_each_vector<double>(p_.width(), [&](int64_t at, auto lanes) {
+        const Wide step = scale * (load_as<double>(x + at, lanes) - load_as<double>(y + at, lanes));
+        sum += step * step;
+      });
+      return sum_lanes(sum);
+    };
+    const double xx = rows.exact_norm2[i], yy = columns.exact_norm2[j];
+    const ExactPair pair(c_, length_of(gap2(1), gap2), margin_of(c_, xx), margin_of(c_, yy));
+    const Term<double> term = task_.visit(pair.value(p_.squared), i * kTile + j);
+    sums.loss += term.loss;
+    if (!p_.needs_gradient() || (TaskType::kIsLoss && term.weight == 0)) return;
+
+    const ExactPair::Gradient grad = pair.gradient(term.weight, p_.squared, xx, yy);
+    sums.grad_c += grad.c;
+    T *grad_x = rows.grad + i * rows.stride, *grad_y = columns.grad + j * columns.stride;
+    for_each_vector<double>(p_.width(), [&](int64_t at, auto lanes) {
+      const Wide u = load_as<double>(x + at, lanes), v = load_as<double>(y + at, lanes);
+      const Wide along = pair.along(grad, u - v);
+      store(grad_x + at, load_as<double>(grad_x + at) + along + grad.radial * pair.a_x * u);
+      if (is_diagonal) return;
+      store(grad_y + at, load_as<double>(grad_y + at) - along + grad.radial * pair.a_y * v);
+    });
+  }
+
+  const PairProblem& p_;
+  const double c_;
+  int64_t segment_ = 0;
+  Panel<T> rows_, columns_;
+  Gaps<T> gaps_;
+  TaskType task_;
+};
+
+template <class T, class Use>
+void with_pair_worker(const PairProblem& p, Arena& arena, int64_t most_rows, Use use) {
+  switch (p.task) {
+    case PairTask::kDistances:
+      return use(PairWorker<T, Distances<T>>(p, arena, most_rows));
+    case PairTask::kDistanceGradient:
+      return use(PairWorker<T, DistanceGradient<T>>(p, arena, most_rows));
+    case PairTask::kTargetLoss:
+      return use(PairWorker<T, TargetLoss<T>>(p, arena, most_rows));
+    case PairTask::kTreeLoss:
+      return use(PairWorker<T, TreeLoss<T>>(p, arena, most_rows));
+  }
+}
+
+size_t pair_scratch_bytes(const PairProblem& p, int64_t most_rows) {
+  Arena arena{0};
+  if (p.x.dtype == Dtype::kFloat32) with_pair_worker<float>(p, arena, most_rows, [](auto&&) {});
+  else with_pair_worker<double>(p, arena, most_rows, [](auto&&) {});
+  return arena.next;
+}
+
+void run_pair_job(const PairProblem& p, PairJob& job, void* scratch) {
+  Arena arena{reinterpret_cast<uintptr_t>(scratch)};
+  const auto run = [&](auto&& worker) { worker.run(job); };
+  if (p.x.dtype == Dtype::kFloat32) with_pair_worker<float>(p, arena, job.rows.count, run);
+  else with_pair_worker<double>(p, arena, job.rows.count, run);
+}
+
+}  // namespace
+}  // namespace hyperbolic

@@ -1,0 +1,158 @@
+// The skeleton of every row op. It takes one row per lane at a time, so that the scalar work, with
+// its logarithms and exponentials, is vectorised too. The rows stay in cache between the passes.
+#pragma once
+
+#include "cpu/elementary.h"
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+
+namespace hyperbolic {
+namespace {
+
+template <class T, class Op>
+class RowGroup {
+ public:
+  using Real = Vec<double>;
+  using Traits = RowTraits<Op>;
+
+  RowGroup(const RowProblem& p, int64_t first, int count) : p_(p), first_(first), count_(count) {}
+
+  HYPERBOLIC_INLINE void run(const Ball<Real>& ball) {
+    Norms<Real> norms{};
+    measure(p_.x, norms.xx, norms.x_length);
+    if constexpr (Traits::kTakesY) measure(p_.y, norms.yy, norms.y_length);
+    const Op op(norms, ball);
+    MixDots<Real> mix{};
+    if constexpr (Traits::kMixes) {
+      k_ = op.k;
+      mix = {dot<kS, kS>(), dot<kX, kS>(), dot<kY, kS>()};
+    }
+    if (p_.out.given) forward(op.forward(mix));
+    else backward(op.backward(mix, grad_dots()));
+  }
+
+ private:
+  static constexpr int kG = 1, kX = 2, kY = 4, kS = 8;
+  static constexpr int kMixed = Traits::kMixes ? kS : 0;
+
+  HYPERBOLIC_INLINE void forward(const Combination<Real>& result) const {
+    if constexpr (Traits::kGivesNumber) {
+      for (int r = 0; r < count_; ++r) *row(p_.out, r) = result.x.raw[r];
+    } else {
+      combine<(Traits::kGivesY ? kY : kX) | kMixed>(result, p_.out);
+    }
+  }
+
+  HYPERBOLIC_INLINE GradDots<Real> grad_dots() const {
+    GradDots<Real> dots{};
+    if constexpr (Traits::kGivesNumber) {
+      for (int r = 0; r < count_; ++r) dots.x.raw[r] = *row(p_.grad, r);
+    }
+    if constexpr (Traits::kGivesX) dots.x = dot<kG, kX>();
+    if constexpr (Traits::kGivesY || Traits::kMixes) dots.y = dot<kG, kY>();
+    if constexpr (Traits::kMixes) dots.s = dot<kG, kS>();
+    return dots;
+  }
+
+  HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
+    if (p_.grad_x.given) combine<(Traits::kGivesX ? kG : 0) | kX | kMixed>(grad.x, p_.grad_x);
+    if constexpr (Traits::kTakesY) {
+      if (p_.grad_y.given) combine<(Traits::kGivesNumber ? 0 : kG) | kY | kMixed>(grad.y, p_.grad_y);
+    }
+    for (int r = 0; p_.grad_c && r < count_; ++r) p_.grad_c[first_ + r] = grad.c.raw[r];
+  }
+
+  HYPERBOLIC_INLINE T* row(const Array& array, int r) const { return array.at<T>(0, first_ + r); }
+
+  // One row's vectors, read in double precision.
+  struct Reader {
+    const T *g, *x, *y;
+    Real k;
+
+    template <int kVector, class Count>
+    HYPERBOLIC_INLINE Real get(int64_t at, Count count) const {
+      if constexpr (kVector == kS) return get<kX>(at, count) + k * get<kY>(at, count);
+      else return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
+    }
+  };
+
+  HYPERBOLIC_INLINE Reader reader(int r) const {
+    return {row(p_.grad, r), row(p_.x, r), row(p_.y, r), k_.raw[r]};
+  }
+
+  template <class Lanes>
+  HYPERBOLIC_INLINE Real sum_per_row(Lanes lanes) const {
+    Real sums[kLanes<double>];
+    for (int r = 0; r < kLanes<double>; ++r) sums[r] = r < count_ ? lanes(r) : Real(0);
+    return sum_each(sums);
+  }
+
+  template <int kLeft, int kRight>
+  HYPERBOLIC_INLINE Real dot() const {
+    return sum_per_row([this](int r) {
+      const Reader row = reader(r);
+      Real sum = 0;
+      for_each_vector<double>((kRight == kY ? p_.y : p_.x).size[2], [&](int64_t at, auto count) {
+        sum += row.template get<kLeft>(at, count) * row.template get<kRight>(at, count);
+      });
+      return sum;
+    });
+  }
+
+  HYPERBOLIC_INLINE void measure(const Array& array, Real& norm2, Real& length) const {
+    const int64_t width = array.size[2];
+    norm2 = sum_per_row([&](int r) { return norm2_lanes(row(array, r), width); });
+    length = square_root(norm2);
+    for (int r = 0; !kIsSingle<T> && r < count_; ++r) {
+      length.raw[r] = length_of(norm2.raw[r], [&, from = row(array, r)](double scale) {
+        double sum = 0;
+        for (int64_t at = 0; at < width; ++at) sum += (scale * from[at]) * (scale * from[at]);
+        return sum;
+      });
+    }
+  }
+
+  template <int kVectors>
+  HYPERBOLIC_INLINE void combine(const Combination<Real>& of, const Array& into) const {
+    for (int r = 0; r < count_; ++r) {
+      const Reader from = reader(r);
+      const Real g = of.g.raw[r], x = of.x.raw[r], y = of.y.raw[r], s = of.s.raw[r];
+      T* to = row(into, r);
+      for_each_vector<double>(into.size[2], [&](int64_t at, auto count) {
+        Real sum = -0.0;  // the one zero that an addition can drop
+        if constexpr ((kVectors & kG) != 0) sum += g * from.template get<kG>(at, count);
+        if constexpr ((kVectors & kX) != 0) sum += x * from.template get<kX>(at, count);
+        if constexpr ((kVectors & kY) != 0) sum += y * from.template get<kY>(at, count);
+        if constexpr ((kVectors & kS) != 0) sum += s * from.template get<kS>(at, count);
+        store(to + at, sum, count);
+      });
+    }
+  }
+
+  const RowProblem& p_;
+  const int64_t first_;
+  const int count_;
+  Real k_ = 0;
+};
+
+template <class T, template <class> class Op>
+__attribute__((flatten)) void run_row_op(const RowProblem& p, Span rows) {
+  const Ball<Vec<double>> ball(p.c.read(), p.eps, p.ceiling);
+  for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
+    const int count = smaller<int64_t>(kLanes<double>, rows.count - done);
+    RowGroup<T, Op<Vec<double>>>(p, rows.start + done, count).run(ball);
+  }
+}
+
+void run_rows(const RowProblem& p, Span rows) {
+  switch (p.op) {
+#define X(name, Op)  \
+  case RowOp::k##Op: \
+    return p.x.dtype == Dtype::kFloat32 ? run_row_op<float, Op>(p, rows) : run_row_op<double, Op>(p, rows);
+    HYPERBOLIC_ROW_OPS(X)
+#undef X
+  }
+}
+
+}  // namespace
+}  // namespace hyperbolic

@@ -1,0 +1,208 @@
+// What becomes of a pair's value. Each task prepares a tile in `begin`, answers for its pairs in
+// `visit` (by the vector, or one double at a time on the exact path), and finishes in `end`.
+//
+// In a symmetric problem a visit stands for both orders of its pair.
+#pragma once
+
+#include "cpu/panel.h"
+
+namespace hyperbolic {
+namespace {
+
+struct Tile {
+  int64_t segment;
+  Span rows, columns;
+  bool is_diagonal;
+
+  Tile mirrored() const { return {segment, columns, rows, is_diagonal}; }
+};
+
+template <class Real, class T>
+HYPERBOLIC_INLINE Real read(const T* from) {
+  if constexpr (std::is_same_v<Real, double>) return *from;
+  else return load(from);
+}
+
+template <class T>
+void read_tile(const Array& array, const Tile& tile, T* to) {
+  with_type(array.dtype, [&](auto zero) {
+    using Source = decltype(zero);
+    const int64_t count = tile.columns.count, step = array.stride[2];
+    for (int i = 0; i < tile.rows.count; ++i) {
+      const Source* from = array.at<Source>(tile.segment, tile.rows.start + i, tile.columns.start);
+      T* __restrict row = to + i * kTile;
+      if (step == 1 && count == kTile) {
+        for (int j = 0; j < kTile; ++j) row[j] = from[j];
+      } else {
+        for (int j = 0; j < count; ++j) row[j] = from[j * step];
+      }
+    }
+  });
+}
+
+// The entries (i, j) and (j, i) of a matrix over pairs, both indexed by (i, j).
+template <class T>
+struct BothOrders {
+  T *forward, *backward;
+
+  explicit BothOrders(Arena& arena)
+      : forward(arena.take<T>(kTile * kTile)), backward(arena.take<T>(kTile * kTile)) {}
+
+  void read(const Array& array, const Tile& tile) {
+    read_tile(array, tile.mirrored(), forward);
+    transpose(forward, kTile, tile.columns.count, tile.rows.count, backward, kTile);
+    if (!tile.is_diagonal) read_tile(array, tile, forward);
+  }
+};
+
+struct Task {
+  static constexpr bool kIsLoss = false;
+  const PairProblem& p;
+
+  void begin_columns(int64_t, Span, Span) {}
+  void begin(const Tile&) {}
+  void end(const Tile&) {}
+};
+
+template <class T>
+struct Distances : Task {
+  BothOrders<T> values;
+
+  Distances(const PairProblem& p, Arena& arena, int64_t) : Task{p}, values(arena) {}
+
+  template <class Real>
+  HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
+    if constexpr (std::is_same_v<Real, double>) values.forward[at] = value;
+    else store(values.forward + at, value);
+    return {0, 0};
+  }
+
+  void end(const Tile& tile) {
+    write(values.forward, tile);
+    if (p.is_symmetric() && !tile.is_diagonal) {
+      transpose(values.forward, kTile, tile.rows.count, tile.columns.count, values.backward, kTile);
+      write(values.backward, tile.mirrored());
+    }
+  }
+
+  void write(const T* from, const Tile& tile) const {
+    for (int i = 0; i < tile.rows.count; ++i, from += kTile) {
+      T* row = p.pairs.template at<T>(tile.segment, tile.rows.start + i, tile.columns.start);
+      for_each_vector<T>(tile.columns.count,
+                         [&](int64_t j, auto lanes) { store(row + j, load(from + j), lanes); });
+    }
+  }
+};
+
+template <class T>
+struct DistanceGradient : Task {
+  BothOrders<T> grad;
+  bool is_symmetric;
+
+  DistanceGradient(const PairProblem& p, Arena& arena, int64_t)
+      : Task{p}, grad(arena), is_symmetric(p.is_symmetric()) {}
+
+  void begin(const Tile& tile) {
+    if (is_symmetric) grad.read(p.pairs, tile);
+    else read_tile(p.pairs, tile, grad.forward);
+  }
+
+  template <class Real>
+  HYPERBOLIC_INLINE Term<Real> visit(Real, int at) const {
+    const Real weight = read<Real>(grad.forward + at);
+    return {0, is_symmetric ? weight + read<Real>(grad.backward + at) : weight};
+  }
+};
+
+template <class T>
+struct TargetLoss : Task {
+  static constexpr bool kIsLoss = true;
+  BothOrders<T> targets;
+  bool l2;
+
+  TargetLoss(const PairProblem& p, Arena& arena, int64_t) : Task{p}, targets(arena), l2(p.l2) {}
+
+  void begin(const Tile& tile) { targets.read(p.pairs, tile); }
+
+  template <class Real>
+  HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
+    return optional_penalty(value, read<Real>(targets.forward + at), l2) +
+           optional_penalty(value, read<Real>(targets.backward + at), l2);
+  }
+};
+
+// Path lengths from depths in preorder. Between a row and a later block of columns, the least
+// depth is that of the words before the block or that of a prefix of the block.
+template <class T>
+struct TreeLoss : Task {
+  static constexpr bool kIsLoss = true;
+  T *paths, *column_depth, *lowest_within, *lowest_before;
+  int64_t first_row = 0;
+  bool l2;
+
+  TreeLoss(const PairProblem& p, Arena& arena, int64_t rows)
+      : Task{p},
+        paths(arena.take<T>(kTile * kTile)),
+        column_depth(arena.take<T>(kTile)),
+        lowest_within(arena.take<T>(kTile)),
+        lowest_before(arena.take<T>(rows)),
+        l2(p.l2) {}
+
+  void begin_columns(int64_t segment, Span rows, Span columns) {
+    const int64_t* depth = p.depth + p.offsets[segment];
+    int64_t lowest = INT64_MAX;
+    for (int j = 0; j < round_up(columns.count, kLanes<T>); ++j) {
+      const int64_t here = j < columns.count ? depth[columns.start + j] : 0;
+      column_depth[j] = here;
+      lowest_within[j] = lowest = smaller(lowest, here);
+    }
+    first_row = rows.start;
+    const int64_t rows_end = smaller(rows.start + rows.count, columns.start);
+    lowest = INT64_MAX;
+    for (int64_t i = rows_end; i < columns.start; ++i) lowest = smaller(lowest, depth[i]);
+    for (int64_t i = rows_end - 1; i >= rows.start; --i) {
+      lowest_before[i - first_row] = lowest;
+      lowest = smaller(lowest, depth[i]);
+    }
+  }
+
+  void begin(const Tile& tile) {
+    if (tile.is_diagonal) return fill_diagonal(tile.rows.count);
+    const int64_t* depth = p.depth + p.offsets[tile.segment] + tile.rows.start;
+    const T* before = lowest_before + (tile.rows.start - first_row);
+    for (int j = 0; j < tile.columns.count; j += kLanes<T>) {
+      const Vec<T> depth_j = load(column_depth + j), within = load(lowest_within + j);
+      for (int i = 0; i < tile.rows.count; ++i) {
+        store(paths + i * kTile + j, path_length<Vec<T>>(depth[i], depth_j, minimum(before[i], within)));
+      }
+    }
+  }
+
+  // Each column's least depth grows outward from the diagonal: upward, then downward.
+  void fill_diagonal(int count) {
+    for (int j = 0; j < count; j += kLanes<T>) {
+      const Vec<T> depth_j = load(column_depth + j), column = lane_numbers<T>() + j;
+      Vec<T> lowest = INFINITY;
+      for (int i = smaller(j + kLanes<T>, count) - 1; i >= 0; --i) {
+        const Vec<T> depth_i = column_depth[i];
+        store(paths + i * kTile + j, select(column > i, path_length(depth_i, depth_j, lowest), 0));
+        lowest = select(column >= i, minimum(lowest, depth_i), lowest);
+      }
+      lowest = INFINITY;
+      for (int i = j + 1; i < count; ++i) {
+        const Vec<T> depth_i = column_depth[i];
+        T* to = paths + i * kTile + j;
+        lowest = select(column < i, minimum(lowest, depth_i), lowest);
+        store(to, select(column < i, path_length(depth_i, depth_j, lowest), load(to)));
+      }
+    }
+  }
+
+  template <class Real>
+  HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
+    return penalty(value, read<Real>(paths + at), l2);
+  }
+};
+
+}  // namespace
+}  // namespace hyperbolic

@@ -1,0 +1,73 @@
+// Maps of the form v -> scale(|v|, c) v, with the derivatives of the scale.
+#pragma once
+
+#include "formulas/real.h"
+
+namespace hyperbolic {
+
+// What all rows of a call share.
+template <class Real>
+struct Ball {
+  Real c, root_c;
+  Real clip;          // 1 - eps: the clip radius in units of the ball's radius
+  Real tangent_clip;  // artanh(1 - eps): the same in the tangent space at the origin
+  Real ceiling;       // the largest radius that stays below 1 when rounded to the output's dtype
+
+  HYPERBOLIC_INLINE Ball(double c, double eps, double ceiling)
+      : c(c),
+        root_c(square_root(c)),
+        clip(1 - eps),
+        tangent_clip(eps > 0 ? 0.5 * log_1p(2 * (1 - eps) / eps) : INFINITY),
+        ceiling(ceiling) {}
+};
+
+template <class Real>
+struct Radial {
+  Real scale;
+  Real slope;    // d (scale |v|) / d |v|
+  Real d_norm2;  // d scale / d |v|^2
+  Real d_c;      // d scale / d c
+};
+
+// Every scale here is a function of c|v|^2 alone, so its derivatives follow from its slope; where
+// that difference cancels, `series` is the derivative in c|v|^2.
+template <class Real, class Mask>
+HYPERBOLIC_INLINE Radial<Real> radial(Real scale, Real slope, Mask use_series, Real series,
+                                      Real length, Real c) {
+  const Real bend = Real(0.5) * (slope - scale);
+  return {scale, slope, select(use_series, c * series, bend / (length * length)),
+          select(use_series, length * length * series, bend / c)};
+}
+
+// The exponential map at the origin, tanh(z) / z with z = sqrt(c) |v|, and then the clip.
+template <class Real>
+HYPERBOLIC_INLINE Radial<Real> exp_scale(Real length, const Ball<Real>& ball, Real clip) {
+  const Real z = ball.root_c * length, zz = z * z;
+  const Decay<Real> e = decay(2 * z);
+  const Real half_sum = 1 / (1 + e.left), tanh = e.lost * half_sum;
+  const auto clipped = tanh > clip;
+  const Real scale = select(z < Real(1e-9), Real(1), select(clipped, clip, tanh) / z);
+  const Real slope = select(clipped, Real(0), 4 * e.left * half_sum * half_sum);
+  const Real series = polynomial(zz, -1. / 3, 4. / 15, -17. / 105, 248. / 2835);
+  return radial(scale, slope, zz < Real(1e-3) && !clipped, series, length, ball.c);
+}
+
+// The logarithmic map at the origin: artanh(z) / z.
+template <class Real>
+HYPERBOLIC_INLINE Radial<Real> log_scale(Real length, Real margin, const Ball<Real>& ball) {
+  const Real z = ball.root_c * length, zz = z * z, a = 1 / margin;
+  const Real scale = select(z < Real(1e-9), Real(1), log_1p(2 * z * (1 + z) * a) / (2 * z));
+  const Real series = polynomial(zz, 1. / 3, 2. / 5, 3. / 7, 4. / 9, 5. / 11);
+  return radial(scale, a, zz < Real(1e-3), series, length, ball.c);
+}
+
+// Caps sqrt(c) |v| at `limit`.
+template <class Real>
+HYPERBOLIC_INLINE Radial<Real> cap_scale(Real length, const Ball<Real>& ball, Real limit) {
+  const Real z = ball.root_c * length;
+  const auto within = z <= limit;
+  return radial(select(within, Real(1), limit / z), select(within, Real(1), Real(0)), within,
+                Real(0), length, ball.c);
+}
+
+}  // namespace hyperbolic

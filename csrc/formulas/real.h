@@ -1,0 +1,87 @@
+// The formulas are templates over `Real`: a float or a double on a GPU and in the CPU's exact
+// path, a SIMD vector elsewhere. This file gives the scalar types what the vectors also have.
+#pragma once
+
+#include <math.h>
+
+// Inlining is forced because the CPU units are compiled once per instruction set: of a function
+// left out of line, the linker could keep the widest copy for all of them.
+#ifdef __CUDACC__
+#define HYPERBOLIC_INLINE __host__ __device__ __forceinline__
+#else
+#define HYPERBOLIC_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace hyperbolic {
+
+template <class Real>
+constexpr bool kIsSingle = Real::kIsSingle;
+template <>
+inline constexpr bool kIsSingle<float> = true;
+template <>
+inline constexpr bool kIsSingle<double> = false;
+
+HYPERBOLIC_INLINE float select(bool condition, float a, float b) { return condition ? a : b; }
+HYPERBOLIC_INLINE double select(bool condition, double a, double b) { return condition ? a : b; }
+
+HYPERBOLIC_INLINE float square_root(float x) { return ::sqrtf(x); }
+HYPERBOLIC_INLINE double square_root(double x) { return ::sqrt(x); }
+
+#ifdef __CUDA_ARCH__
+HYPERBOLIC_INLINE float inverse_root(float x) { return ::rsqrtf(x); }
+HYPERBOLIC_INLINE double inverse_root(double x) { return ::rsqrt(x); }
+#else
+HYPERBOLIC_INLINE float inverse_root(float x) { return 1 / ::sqrtf(x); }
+HYPERBOLIC_INLINE double inverse_root(double x) { return 1 / ::sqrt(x); }
+#endif
+
+HYPERBOLIC_INLINE float log_1p(float x) { return ::log1pf(x); }
+HYPERBOLIC_INLINE double log_1p(double x) { return ::log1p(x); }
+
+// exp(-x) and 1 - exp(-x) for x >= 0, each to full relative precision.
+template <class Real>
+struct Decay {
+  Real left, lost;
+};
+HYPERBOLIC_INLINE Decay<double> decay(double x) { return {::exp(-x), -::expm1(-x)}; }
+
+// The coefficients come in rising order.
+template <class Real, class... Rest>
+HYPERBOLIC_INLINE Real polynomial(Real x, double first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return Real(first);
+  } else {
+    return Real(first) + x * polynomial(x, rest...);
+  }
+}
+
+// 1 - c|x|^2, or NaN for a point that is not strictly inside the ball.
+template <class Real>
+HYPERBOLIC_INLINE Real margin_of(Real c, Real norm2) {
+  const Real margin = 1 - c * norm2;
+  return select(margin > 0, margin, Real(NAN));
+}
+
+// The length of a vector whose squares may overflow or underflow a double. `norm2` is their plain
+// sum, and `scaled_norm2(s)` sums them again with every element multiplied by s.
+template <class ScaledNorm2>
+HYPERBOLIC_INLINE double length_of(double norm2, ScaledNorm2 scaled_norm2) {
+  if (!(norm2 < 0x1p-900 || norm2 > 0x1p900)) return square_root(norm2);
+  const double scale = norm2 < 1 ? 0x1p600 : 0x1p-600;
+  return square_root(scaled_norm2(scale)) / scale;
+}
+
+// A running sum that carries its rounding error along (Kahan). Near the boundary the margin is
+// what a norm leaves of 1, so a float64 norm cannot afford an error that grows with the width.
+template <class Real>
+struct CompensatedSum {
+  Real total = 0, excess = 0;
+
+  HYPERBOLIC_INLINE void add(Real term) {
+    const Real corrected = term - excess, next = total + corrected;
+    excess = select(next < Real(INFINITY), (next - total) - corrected, Real(0));
+    total = next;
+  }
+};
+
+}  // namespace hyperbolic

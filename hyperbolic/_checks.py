@@ -1,0 +1,114 @@
+"""Checks of users' arguments, each with an error that names the cause."""
+
+import math
+import numbers
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_POINT_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+TARGET_DTYPES = (*_POINT_DTYPES, *INTEGER_DTYPES)
+
+
+def tensor(name: str, value: object, dtypes: Sequence[torch.dtype]) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    if value.dtype not in dtypes:
+        allowed = ", ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
+        raise TypeError(f"{name} has dtype {value.dtype}, but must be one of {allowed}")
+    if value.layout != torch.strided or value.is_nested:
+        raise TypeError(f"{name} must be a dense tensor")
+
+
+def points(name: str, x: Tensor, shape: str = "(..., D)") -> None:
+    """`shape` gives the rank, or with "..." the least rank."""
+    tensor(name, x, _POINT_DTYPES)
+    rank = shape.count(",") + 1
+    if x.ndim < rank - 1 if "..." in shape else x.ndim != rank:
+        raise ValueError(f"{name} must have shape {shape}, got {tuple(x.shape)}")
+
+
+def same_device(name: str, value: Tensor, x: Tensor) -> None:
+    if value.device != x.device:
+        raise ValueError(f"{name} is on device {value.device}, but x is on {x.device}")
+
+
+def alike(name: str, value: Tensor, x: Tensor) -> None:
+    """Half precision mixes with float32, in which it is computed; float64 only with itself."""
+    same_device(name, value, x)
+    if (value.dtype == torch.float64) != (x.dtype == torch.float64):
+        raise TypeError(f"{name} has dtype {value.dtype}, but x has {x.dtype}")
+
+
+def same_width(name: str, value: Tensor, x: Tensor) -> None:
+    if value.shape[-1] != x.shape[-1]:
+        raise ValueError(
+            f"the last dimensions must match, but {name} has shape {tuple(value.shape)} "
+            f"and x has shape {tuple(x.shape)}"
+        )
+
+
+def broadcast(name: str, shape: Sequence[int], x_shape: Sequence[int]) -> list[int]:
+    # torch.broadcast_shapes would import sympy.
+    rank = max(len(shape), len(x_shape))
+    result = [1] * (rank - len(x_shape)) + list(x_shape)
+    for at, size in enumerate(shape, rank - len(shape)):
+        if result[at] == 1:
+            result[at] = size
+        elif size != 1 and size != result[at]:
+            raise ValueError(
+                f"the shapes do not broadcast: {tuple(shape)} for {name}, {tuple(x_shape)} for x"
+            )
+    return result
+
+
+def curvature_value(c: float) -> None:
+    if not 0 <= c < math.inf:
+        raise ValueError(f"c, which is minus the curvature, must be finite and >= 0, got {c}")
+
+
+def curvature(c: float | Tensor, x: Tensor) -> Tensor:
+    """c as a 0-d float64 tensor. A tensor's value is checked by the op, or by its kernel."""
+    if isinstance(c, Tensor):
+        tensor("the curvature c", c, TARGET_DTYPES)
+        if c.ndim != 0:
+            raise ValueError(f"the curvature c must be a 0-d tensor, got shape {tuple(c.shape)}")
+        if not c.is_cpu:
+            same_device("the curvature c", c, x)
+        return c.double()
+    if isinstance(c, bool) or not isinstance(c, float | int | numbers.Real):
+        raise TypeError(f"the curvature c must be a number or a 0-d tensor, got {type(c).__name__}")
+    curvature_value(c)
+    # A CPU input would keep a compiled graph out of CUDA graphs.
+    device = x.device if torch.compiler.is_compiling() else "cpu"
+    return torch.full((), float(c), dtype=torch.float64, device=device)
+
+
+def clip_margin(eps: float | None, x: Tensor) -> float:
+    if eps is None:
+        return 1e-5 if x.dtype == torch.float64 else 4e-3
+    if not isinstance(eps, float | int | numbers.Real):
+        raise TypeError(f"eps must be a number or None, got {type(eps).__name__}")
+    if not 0 <= eps < 1:
+        raise ValueError(f"eps must be at least 0 and below 1, got {eps}")
+    return float(eps)
+
+
+def choice(name: str, value: str, allowed: tuple[str, ...]) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(allowed)}, got {value!r}")
+
+
+def integers(name: str, values: Tensor | Sequence[int]) -> Tensor:
+    """A 1-d int64 tensor."""
+    if not isinstance(values, Tensor):
+        try:
+            values = torch.tensor(values, device="cpu", dtype=None if len(values) else torch.int64)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"{name} must be a flat sequence of integers: {error}") from None
+    tensor(name, values, INTEGER_DTYPES)
+    if values.ndim != 1:
+        raise ValueError(f"{name} must be 1-d, got shape {tuple(values.shape)}")
+    return values.long()

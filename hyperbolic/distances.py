@@ -1,0 +1,63 @@
+"""Distances between all pairs of points."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from hyperbolic import _checks
+from hyperbolic._autograd import register
+from hyperbolic._library import Op
+from hyperbolic._strict import after_checking
+from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.reference import pairs
+
+
+class _Cdist(Op):
+    name = "cdist"
+    tensors = ("Tensor x", "Tensor? y", "Tensor c")
+    options = ("bool squared",)
+    differentiable = (0, 1, 2)
+    batched = (0, 1)
+    reference = staticmethod(pairs.cdist)
+
+    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        x, y = arguments[:2]
+        columns = (x if y is None else y).shape[1]
+        return (x.new_empty(*x.shape[:2], columns, dtype=working_dtype(x)),)
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return (backend.cdist(*arguments),)
+
+    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return backend.cdist_backward(*arguments, needs=needs)
+
+
+_cdist = register(_Cdist())
+
+
+def _as_batch(x: Tensor, batch: Sequence[int]) -> Tensor:
+    if x.ndim == 3 and len(batch) == 1 and x.shape[0] == batch[0]:
+        return x
+    return x.expand(*batch, *x.shape[-2:]).reshape(math.prod(batch), *x.shape[-2:])
+
+
+def cdist(
+    x: Tensor, y: Tensor | None = None, *, c: float | Tensor = 1.0, squared: bool = False
+) -> Tensor:
+    """Poincaré distances from each point of x (..., N, D) to each of y (..., M, D): (..., N, M).
+
+    Batch dimensions broadcast. Without y, x is paired with itself in half the time, and the result
+    is exactly symmetric.
+    """
+    _checks.points("x", x, "(..., N, D)")
+    batch: Sequence[int] = x.shape[:-2]
+    if y is not None:
+        _checks.points("y", y, "(..., M, D)")
+        _checks.alike("y", y, x)
+        _checks.same_width("y", y, x)
+        batch = _checks.broadcast("the batch of y", y.shape[:-2], batch)
+    c = after_checking(_checks.curvature(c, x), x=x, y=y)
+    out = _cdist(_as_batch(x, batch), None if y is None else _as_batch(y, batch), c, bool(squared))
+    return out if len(batch) == 1 else out.view(*batch, *out.shape[1:])

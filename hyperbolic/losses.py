@@ -1,0 +1,188 @@
+"""Losses over all pairs of words. The forward kernel makes the gradient; backward scales it."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from hyperbolic import _checks
+from hyperbolic._autograd import register
+from hyperbolic._library import Op
+from hyperbolic._settings import settings
+from hyperbolic._strict import after_checking
+from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.reference import pairs
+from hyperbolic.trees import Trees
+
+Penalty = Literal["l1", "l2"]
+Reduction = Literal["mean", "sum", "none"]
+
+
+class _Loss(Op):
+    options = ("bool squared", "bool l2")
+    saved = ("unit_grad_x", "unit_grad_c")
+    saves_gradients = True
+
+    @abstractmethod
+    def sentences(self, *arguments: Any) -> int: ...
+
+    @abstractmethod
+    def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
+        """Spread a value per sentence so that it broadcasts against x."""
+
+    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        x, count = arguments[0], self.sentences(*arguments)
+        return (
+            x.new_empty(count, dtype=working_dtype(x)),
+            x.new_empty(x.shape, dtype=working_dtype(x)) if needs[0] else None,
+            x.new_empty(count, dtype=torch.float64) if needs[1] else None,
+        )
+
+    def backward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
+        grad, of_x, of_c, *arguments = given
+        # Under vmap, the forward pass cannot see that a gradient will be needed.
+        if (needs[0] and of_x is None) or (needs[1] and of_c is None):
+            _, of_x, of_c = self.forward(backend, needs, *arguments)
+        return (
+            of_x * self.per_word(grad, *arguments) if needs[0] else None,
+            (of_c * grad).sum() if needs[1] else None,
+        )
+
+
+class _PairwiseLoss(_Loss):
+    name = "pairwise_loss"
+    tensors = ("Tensor x", "Tensor target", "Tensor? lengths", "Tensor c")
+    differentiable = (0, 3)
+    batched = (0, 1, 2)
+    reference = staticmethod(pairs.pairwise_loss)
+
+    def sentences(self, *arguments: Any) -> int:
+        count: int = arguments[0].shape[0]
+        return count
+
+    def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
+        return grad[:, None, None]
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        x, target, lengths, *rest = arguments
+        if lengths is not None and lengths.is_cpu:
+            for sentence, length in enumerate(lengths.tolist()):
+                if not 0 <= length <= x.shape[1]:
+                    raise ValueError(
+                        f"lengths must be from 0 to {x.shape[1]}, but sentence {sentence} has {length}"
+                    )
+            lengths = lengths.to(x.device, non_blocking=True)
+        return backend.pairwise_loss(x, target, lengths, *rest, needs=needs)
+
+
+class _TreeLoss(_Loss):
+    name = "tree_loss"
+    tensors = ("Tensor x", "Tensor order", "Tensor depth", "Tensor offsets", "Tensor c")
+    differentiable = (0, 4)
+    batched = ()
+    reference = staticmethod(pairs.tree_loss)
+
+    def sentences(self, *arguments: Any) -> int:
+        count: int = arguments[3].shape[0] - 1
+        return count
+
+    def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
+        if grad.stride(0) == 0 or len(grad) == 1:  # as from a sum or a mean
+            return grad[:1]
+        x, _, _, offsets = arguments[:4]
+        return grad.repeat_interleave(offsets.diff(), output_size=len(x))[:, None]
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return backend.tree_loss(*arguments, needs=needs)
+
+
+_pairwise_loss = register(_PairwiseLoss())
+_tree_loss = register(_TreeLoss())
+
+
+def _check_options(penalty: str, reduction: str) -> None:
+    _checks.choice("penalty", penalty, ("l1", "l2"))
+    _checks.choice("reduction", reduction, ("mean", "sum", "none"))
+
+
+def _reduce(losses: Tensor, reduction: str, nonempty: Tensor | int) -> Tensor:
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.sum() / nonempty
+
+
+def pairwise_loss(
+    x: Tensor,
+    target: Tensor,
+    lengths: Tensor | Sequence[int] | None = None,
+    *,
+    c: float | Tensor = 1.0,
+    squared: bool = True,
+    penalty: Penalty = "l1",
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """Per sentence of n words, the sum over ordered pairs of penalty(d² - target), over n².
+
+    x is padded, (B, N, D), and `target` is (B, N, N), float or integer. A negative target leaves
+    its pair out. Padding may hold anything, and its gradient is 0. An empty sentence gives 0 and
+    does not count in the mean.
+    """
+    _check_options(penalty, reduction)
+    _checks.points("x", x, "(B, N, D)")
+    _checks.tensor("target", target, _checks.TARGET_DTYPES)
+    _checks.same_device("target", target, x)
+    batch, padded = x.shape[:2]
+    if target.shape != (batch, padded, padded):
+        raise ValueError(
+            f"target must have shape {(batch, padded, padded)} to match x, got {tuple(target.shape)}"
+        )
+    if target.requires_grad and torch.is_grad_enabled():
+        raise ValueError("target gets no gradient: detach it, or write the loss with cdist")
+    nonempty: Tensor | int = max(batch, 1)
+    words = x
+    if lengths is not None:
+        lengths = _checks.integers("lengths", lengths)
+        if not lengths.is_cpu:
+            _checks.same_device("lengths", lengths, x)
+        if lengths.shape[0] != batch:
+            raise ValueError(f"lengths has {lengths.shape[0]} entries, but x has {batch} sentences")
+        nonempty = (lengths > 0).sum().clamp(min=1)
+        if settings.strict:
+            is_word = torch.arange(padded, device=x.device) < lengths.to(x.device)[:, None]
+            words = torch.where(is_word[..., None], x, 0)
+    c = after_checking(_checks.curvature(c, x), x=words)
+    losses = _pairwise_loss(x, target, lengths, c, bool(squared), penalty == "l2")
+    return _reduce(losses, reduction, nonempty)
+
+
+def tree_loss(
+    x: Tensor,
+    trees: Trees,
+    *,
+    c: float | Tensor = 1.0,
+    squared: bool = True,
+    penalty: Penalty = "l1",
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """`pairwise_loss` on packed x (words, D), with the path lengths in `trees` as the targets.
+
+    No array over pairs exists at any time.
+    """
+    _check_options(penalty, reduction)
+    _checks.points("x", x, "(words, D)")
+    if not isinstance(trees, Trees):
+        raise TypeError(f"trees must be a Trees, got {type(trees).__name__}")
+    if trees.device != x.device:
+        raise ValueError(
+            f"trees are on device {trees.device}, but x is on {x.device}: use trees.to"
+        )
+    if trees.order.shape[0] != x.shape[0]:
+        raise ValueError(
+            f"x has {x.shape[0]} rows, but the trees have {trees.order.shape[0]} words"
+        )
+    c = after_checking(_checks.curvature(c, x), x=x)
+    arrays = trees.order, trees.preorder_depths, trees.offsets
+    losses = _tree_loss(x, *arrays, c, bool(squared), penalty == "l2")
+    return _reduce(losses, reduction, max(trees.nonempty, 1))

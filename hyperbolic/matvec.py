@@ -1,0 +1,60 @@
+"""The Möbius matrix-vector product."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from hyperbolic import _checks
+from hyperbolic._autograd import register
+from hyperbolic._library import Op
+from hyperbolic._strict import after_checking
+from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.reference import rows
+from hyperbolic.rows import as_rows
+
+
+class _MobiusMatvec(Op):
+    name = "mobius_matvec"
+    tensors = ("Tensor m", "Tensor x", "Tensor c")
+    options = ("float eps", "bool tangent")
+    differentiable = (0, 1, 2)
+    batched = (1,)
+    saved = ("product",)
+    reference = staticmethod(rows.mobius_matvec)
+
+    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        m, x = arguments[:2]
+        shape = x.shape[0], m.shape[0]
+        return x.new_empty(shape), x.new_empty(shape, dtype=working_dtype(x))
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return backend.mobius_matvec(*arguments)
+
+    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return backend.mobius_matvec_backward(*arguments, needs=needs)
+
+
+_mobius_matvec = register(_MobiusMatvec())
+
+
+def mobius_matvec(
+    m: Tensor,
+    x: Tensor,
+    *,
+    c: float | Tensor = 1.0,
+    eps: float | None = None,
+    tangent: bool = False,
+) -> Tensor:
+    """m ⊗ x for m (out, in) and x (..., in), clipped to radius (1 - eps) / sqrt(c): (..., out).
+
+    With `tangent`, x is a tangent vector at the origin, and the result is that of
+    `mobius_matvec(m, expmap0(x, eps=eps), eps=eps)` without rounding the point in between.
+    """
+    _checks.points("m", m, "(out, in)")
+    _checks.points("x", x, "(..., in)")
+    _checks.alike("m", m, x)
+    _checks.same_width("m", m, x)
+    c = after_checking(_checks.curvature(c, x), x=None if tangent else x)
+    out = _mobius_matvec(m, as_rows(x), c, _checks.clip_margin(eps, x), bool(tangent))
+    return out if x.ndim == 2 else out.view(*x.shape[:-1], m.shape[0])

@@ -1,0 +1,49 @@
+"""The SIMD back end."""
+
+import ctypes
+import importlib
+import os
+from functools import cache
+
+import torch
+
+from hyperbolic.kernels.interface import BackendUnavailableError
+from hyperbolic.kernels.native import NativeBackend
+
+
+@cache
+def torch_thread_pool() -> int:
+    """The address of `torch_parallel_for`, or 0 if this torch has none."""
+    try:
+        # Lookup continues into the libraries that torch's extension module links.
+        function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    except (OSError, AttributeError):
+        return 0
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class CpuBackend(NativeBackend):
+    """Uses the widest instruction set that the processor has, unless one is named."""
+
+    def __init__(self, instruction_set: str | None = None) -> None:
+        try:
+            super().__init__(importlib.import_module("hyperbolic._cpu"))
+        except ImportError as error:
+            raise BackendUnavailableError(
+                f"the compiled module is missing ({error}); reinstall with a C++ compiler"
+            ) from error
+        available: list[str] = self.module.instruction_sets()
+        self.instruction_set = instruction_set or os.environ.get("HYPERBOLIC_ISA") or available[0]
+        if self.instruction_set not in available:
+            raise ValueError(
+                f"HYPERBOLIC_ISA is {self.instruction_set!r}, "
+                f"but this processor has {', '.join(available)}"
+            )
+        self._set_index = available.index(self.instruction_set)
+        self.thread_pool = torch_thread_pool()
+
+    def accepts(self, device: torch.device) -> bool:
+        return device.type == "cpu"
+
+    def context(self, device: torch.device) -> tuple[int, ...]:
+        return self._set_index, torch.get_num_threads(), self.thread_pool

@@ -1,0 +1,124 @@
+"""What every back end offers. Back ends allocate and compute; they know nothing of autograd.
+
+Their arguments are already checked and in the shapes given here, with any strides. Points may be
+float64, or any mix of float32, float16 and bfloat16. `c` is a 0-d float64 tensor, on the CPU or
+beside the points. `needs` says which gradients are wanted, and the others come back as None.
+A gradient may be wider in dtype than its input.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+Gradients = tuple[Tensor | None, ...]
+# Per sentence: the loss, and its gradients in x and in c.
+LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
+
+# Row ops that give one number per row. The rest give a vector.
+MEASURING_OPS = frozenset({"dist0"})
+
+# The largest radius, over the ball's, that is still below 1 after rounding to each dtype.
+CEILINGS = {
+    torch.float64: 1 - 2**-48,
+    torch.float32: 1 - 2**-22,
+    torch.float16: 1 - 2**-10,
+    torch.bfloat16: 1 - 2**-8,
+}
+
+
+class BackendUnavailableError(RuntimeError):
+    """A back end cannot run on this machine, or on these tensors."""
+
+
+def working_dtype(x: Tensor) -> torch.dtype:
+    """The dtype of the arithmetic, and of distances and losses."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def empty_row_result(op: str, x: Tensor) -> Tensor:
+    if op in MEASURING_OPS:
+        return x.new_empty(x.shape[0], 1, dtype=working_dtype(x))
+    return x.new_empty(x.shape)
+
+
+class Backend(Protocol):
+    def accepts(self, device: torch.device) -> bool: ...
+
+    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Tensor:
+        """(B, N, D) and (B, M, D) -> (B, N, M). Without y, x is paired with itself."""
+
+    def cdist_backward(
+        self,
+        grad: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        *,
+        needs: Sequence[bool],
+    ) -> Gradients:
+        """The gradients of x, y and c."""
+
+    def pairwise_loss(
+        self,
+        x: Tensor,
+        target: Tensor,
+        lengths: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        l2: bool,
+        *,
+        needs: Sequence[bool],
+    ) -> LossWithGradients:
+        """(B, N, D), (B, N, N) and int64 (B,) -> (B,), (B, N, D) and float64 (B,)."""
+
+    def tree_loss(
+        self,
+        x: Tensor,
+        order: Tensor,
+        depth: Tensor,
+        offsets: Tensor,
+        c: Tensor,
+        squared: bool,
+        l2: bool,
+        *,
+        needs: Sequence[bool],
+    ) -> LossWithGradients:
+        """(W, D) and the int64 arrays of `Trees` -> (B,), (W, D) and float64 (B,)."""
+
+    def rows(self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:
+        """The row op called `op`: (R, D) and perhaps (R, D) -> (R, D) or (R, 1)."""
+
+    def rows_backward(
+        self,
+        grad: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        op: str,
+        eps: float,
+        *,
+        needs: Sequence[bool],
+    ) -> Gradients:
+        """The gradients of x, y and c."""
+
+    def mobius_matvec(
+        self, m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool
+    ) -> tuple[Tensor, Tensor]:
+        """(O, D) and (R, D) -> the result (R, O), and `product` = x mᵀ for the backward pass."""
+
+    def mobius_matvec_backward(
+        self,
+        grad: Tensor,
+        product: Tensor,
+        m: Tensor,
+        x: Tensor,
+        c: Tensor,
+        eps: float,
+        tangent: bool,
+        *,
+        needs: Sequence[bool],
+    ) -> Gradients:
+        """The gradients of m, x and c."""

@@ -1,0 +1,170 @@
+"""The back end over a compiled module. `_cpu` and `_cuda` have the same functions."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from hyperbolic.kernels.blas import BlasMatvec
+from hyperbolic.kernels.interface import (
+    CEILINGS,
+    Gradients,
+    LossWithGradients,
+    empty_row_result,
+    working_dtype,
+)
+
+# In the order of `Dtype` in csrc/problems.h.
+_DTYPES = (
+    *(torch.float32, torch.float64, torch.float16, torch.bfloat16),
+    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+)
+_DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+
+
+def _view(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.data_ptr(), _DTYPE_CODES[tensor.dtype], tensor.shape, tensor.stride()
+
+
+def _points(x: Tensor) -> Tensor:
+    """Rows of adjacent elements in the working dtype."""
+    if x.element_size() < 4:
+        x = x.float()
+    return x if x.stride(-1) == 1 else x.contiguous()
+
+
+def _optional_points(x: Tensor | None) -> Tensor | None:
+    return None if x is None else _points(x)
+
+
+def _gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:
+    return x.new_empty(x.shape) if is_needed and x is not None else None
+
+
+def _curvature_gradients(x: Tensor, count: int, is_needed: bool) -> Tensor | None:
+    return x.new_empty(count, dtype=torch.float64) if is_needed else None
+
+
+def _total(parts: Tensor | None) -> Tensor | None:
+    return None if parts is None else parts.sum()
+
+
+class NativeBackend(BlasMatvec):
+    def __init__(self, module: ModuleType) -> None:
+        self.module = module
+
+    @abstractmethod
+    def context(self, device: torch.device) -> tuple[int, ...]:
+        """Where the module is to run: its last argument."""
+
+    def _run(self, function: str, *arguments: object) -> None:
+        """Call the module, which can check all about a tensor but its device."""
+        devices = {a.device for a in arguments if isinstance(a, Tensor)}
+        if len(devices) != 1:
+            raise ValueError(f"{function} got tensors on {', '.join(sorted(map(str, devices)))}")
+        views = [_view(a) if isinstance(a, Tensor) else a for a in arguments]
+        getattr(self.module, function)(*views, self.context(devices.pop()))
+
+    def _curvature(self, c: Tensor) -> Tensor | float:
+        return c.item() if c.is_cpu else c
+
+    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Tensor:
+        x, y = _points(x), _optional_points(y)
+        out = x.new_empty(*x.shape[:2], (x if y is None else y).shape[1])
+        self._run("cdist", x, y, self._curvature(c), squared, out)
+        return out
+
+    def cdist_backward(
+        self,
+        grad: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        *,
+        needs: Sequence[bool],
+    ) -> Gradients:
+        x, y = _points(x), _optional_points(y)
+        grad_x, grad_y = _gradient(x, needs[0]), _gradient(y, needs[1])
+        grad_c = _curvature_gradients(x, len(x), needs[2])
+        inputs = grad, x, y, self._curvature(c), squared
+        self._run("cdist_backward", *inputs, grad_x, grad_y, grad_c)
+        return grad_x, grad_y, _total(grad_c)
+
+    def pairwise_loss(
+        self,
+        x: Tensor,
+        target: Tensor,
+        lengths: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        l2: bool,
+        *,
+        needs: Sequence[bool],
+    ) -> LossWithGradients:
+        inputs = target, None if lengths is None else lengths.contiguous()
+        return self._loss(
+            "pairwise_loss", x, len(x), (*inputs, self._curvature(c), squared, l2), needs
+        )
+
+    def tree_loss(
+        self,
+        x: Tensor,
+        order: Tensor,
+        depth: Tensor,
+        offsets: Tensor,
+        c: Tensor,
+        squared: bool,
+        l2: bool,
+        *,
+        needs: Sequence[bool],
+    ) -> LossWithGradients:
+        inputs = order, depth, offsets, self._curvature(c), squared, l2
+        return self._loss("tree_loss", x, offsets.shape[0] - 1, inputs, needs)
+
+    def _loss(
+        self,
+        function: str,
+        x: Tensor,
+        sentences: int,
+        inputs: tuple[object, ...],
+        needs: Sequence[bool],
+    ) -> LossWithGradients:
+        x = _points(x)
+        loss, grad_x = x.new_empty(sentences), _gradient(x, needs[0])
+        grad_c = _curvature_gradients(x, sentences, needs[1])
+        self._run(function, x, *inputs, loss, grad_x, grad_c)
+        return loss, grad_x, grad_c
+
+    def rows(self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:
+        return self.rows_into(empty_row_result(op, x), x, y, c, op, eps)
+
+    def rows_into(
+        self, out: Tensor, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float
+    ) -> Tensor:
+        wide = (
+            out if out.dtype == working_dtype(out) else torch.empty_like(out, dtype=torch.float32)
+        )
+        inputs = _points(x), _optional_points(y), self._curvature(c)
+        self._run("rows", op, *inputs, eps, CEILINGS[out.dtype], wide)
+        return out if wide is out else out.copy_(wide)
+
+    def rows_backward(
+        self,
+        grad: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        op: str,
+        eps: float,
+        *,
+        needs: Sequence[bool],
+    ) -> Gradients:
+        x, y = _points(x), _optional_points(y)
+        grad_x, grad_y = _gradient(x, needs[0]), _gradient(y, needs[1])
+        grad_c = _curvature_gradients(x, x.shape[0], needs[2])
+        inputs = _points(grad), x, y, self._curvature(c), eps
+        self._run("rows_backward", op, *inputs, grad_x, grad_y, grad_c)
+        return grad_x, grad_y, _total(grad_c)

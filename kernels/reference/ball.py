@@ -1,0 +1,101 @@
+"""The geometry, on float64 vectors along the last dimension. Numbers keep that dimension."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Power series of f(z) / z in z², which take over near z = 0 and so near c = 0.
+_SERIES_BELOW = 1e-2
+_ASINH = [(-1) ** k * math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(9)]
+_TANH = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075]
+_TANH += [-929569 / 638512875, 6404582 / 10854718875]
+
+
+class Size(NamedTuple):
+    """A vector's size twice over: `squared` is smooth at 0, and `length` never overflows."""
+
+    squared: Tensor
+    length: Tensor
+
+    def times(self, factor: Tensor) -> "Size":
+        return Size(self.squared * factor * factor, self.length * factor)
+
+
+def norm2(v: Tensor) -> Tensor:
+    return (v * v).sum(-1, keepdim=True)
+
+
+def size(v: Tensor) -> Size:
+    unit = v.detach().abs().sum(-1, keepdim=True)
+    is_zero = unit == 0
+    length = (norm2(v / (unit + is_zero)) + is_zero).sqrt() * unit
+    return Size(norm2(v), length)
+
+
+def nan_unless(condition: Tensor, value: Tensor) -> Tensor:
+    """A factor, so that the derivatives are NaN where the value is."""
+    return value * torch.where(condition, 1.0, math.nan)
+
+
+def inside(margin: Tensor) -> Tensor:
+    return nan_unless(margin > 0, margin)
+
+
+def margin(x: Tensor, c: Tensor) -> Tensor:
+    return inside(1 - c * norm2(x))
+
+
+def _radius(v: Size, c: Tensor, is_used: Tensor) -> Tensor:
+    """z = sqrt(c) |v|, and a harmless 1 where it is not used: its derivatives are infinite at 0."""
+    return torch.where(is_used, c, 1).sqrt() * torch.where(is_used, v.length, 1)
+
+
+def _ratio(f: Callable[[Tensor], Tensor], series: Sequence[float], v: Size, c: Tensor) -> Tensor:
+    """f(z) / z for z = sqrt(c) |v|."""
+    is_small = c * v.length * v.length < _SERIES_BELOW
+    zz = c * torch.where(is_small & v.squared.isfinite(), v.squared, 0)
+    near_zero = torch.zeros_like(zz)
+    for coefficient in reversed(series):
+        near_zero = near_zero * zz + coefficient
+    z = _radius(v, c, ~is_small)
+    return torch.where(is_small, near_zero, f(z) / z)
+
+
+def distance(gap: Tensor, margins: Tensor, c: Tensor, squared: bool) -> Tensor:
+    """From x - y and the product of the two margins."""
+    r = size(gap).times(margins.rsqrt())
+    ratio = 2 * _ratio(torch.asinh, _ASINH, r, c)
+    return r.squared * ratio * ratio if squared else r.length * ratio
+
+
+def exp0(u: Tensor, c: Tensor) -> Tensor:
+    return u * _ratio(torch.tanh, _TANH, size(u), c)
+
+
+def exp0_margin(u: Tensor, c: Tensor) -> Tensor:
+    """The margin of exp0(u), which is sech² z, even where exp0(u) rounds to the boundary."""
+    is_small = c * norm2(u) < _SERIES_BELOW
+    decay = torch.exp(-2 * _radius(size(u), c, ~is_small))
+    return torch.where(is_small, 1 - c * norm2(exp0(u, c)), 4 * decay / (1 + decay) ** 2)
+
+
+def log0(x: Tensor, margin_x: Tensor, c: Tensor) -> Tensor:
+    """artanh z = asinh(z / sqrt(1 - z²))."""
+    stretch = margin_x.rsqrt()
+    return x * stretch * _ratio(torch.asinh, _ASINH, size(x).times(stretch), c)
+
+
+def add(x: Tensor, margin_x: Tensor, y: Tensor, margin_y: Tensor, c: Tensor) -> Tensor:
+    """Möbius addition, arranged so that no sum cancels."""
+    q = c * norm2(x + y)
+    return (margin_x * (x + y) + q * x) / (margin_x * margin_y + q)
+
+
+def cap(v: Tensor, c: Tensor, limit: float) -> Tensor:
+    """Shorten v so that sqrt(c) |v| is at most `limit`."""
+    extent = size(v)
+    is_over = c.sqrt() * extent.length > limit
+    return v * torch.where(is_over, limit / _radius(extent, c, is_over), 1)

@@ -1,0 +1,60 @@
+"""Splits words into a tokenizer's pieces, and long sentences into overlapping windows."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from hyperbolic.probes.errors import InputError
+
+
+class Window(NamedTuple):
+    """Pieces `seen` go through the model together; the vectors of `kept` are used."""
+
+    seen: range
+    kept: range
+
+
+def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
+    """Give each word its piece ids; a word that the tokenizer drops gets the unknown token.
+
+    The words are tokenised as running text, so that byte-level tokenizers see their spaces.
+    """
+    encoded = tokenizer(
+        " ".join(words),
+        add_special_tokens=False,
+        return_offsets_mapping=True,
+        split_special_tokens=True,
+        verbose=False,
+    )
+    word_ends = [end - 1 for end in accumulate(len(word) + 1 for word in words)]
+    pieces: list[list[int]] = [[] for _ in words]
+    for piece, (start, end) in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
+        # A piece belongs to the word where it ends; a bare space, to the word after it.
+        word = bisect_left(word_ends, max(end, start + 1))
+        pieces[min(word, len(words) - 1)].append(piece)
+    for form, word_pieces in zip(words, pieces, strict=True):
+        if not word_pieces:
+            if tokenizer.unk_token_id is None:
+                raise InputError(f"the tokenizer drops {form!r} and has no unknown token")
+            word_pieces.append(tokenizer.unk_token_id)
+    return pieces
+
+
+def special_pieces(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer puts before and after a sentence, such as [CLS] and [SEP]."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    ids, is_special = encoded["input_ids"], encoded["special_tokens_mask"]
+    return ids[: is_special.index(0)], ids[len(ids) - is_special[::-1].index(0) :]
+
+
+def windows(pieces: int, size: int) -> list[Window]:
+    """Cover `pieces` with half-overlapping windows, keeping each piece where it is most central."""
+    if pieces <= size:
+        return [Window(range(pieces), range(pieces))]
+    starts = [*range(0, pieces - size, max(size // 2, 1)), pieces - size]
+    cuts = [0, *((starts[i] + size + starts[i + 1]) // 2 for i in range(len(starts) - 1)), pieces]
+    return [
+        Window(range(start, start + size), range(cuts[i], cuts[i + 1]))
+        for i, start in enumerate(starts)
+    ]
