@@ -152,18 +152,20 @@ void define_ops(py::module_& module, Run run) {
     run(p, context);
   });
   module.def("pairwise_loss", [run](View x, View target, View lengths, View c, bool squared,
-                                    bool l2, View loss, View grad_x, View grad_c, Context context) {
+                                    bool l2, double weight, View loss, View grad_x, View grad_c, Context context) {
     PairProblem p = parse_pairs(PairTask::kTargetLoss, x, py::none(), c, squared);
     p.l2 = l2;
+    p.weight = weight;
     parse_matrix(p, target, "target");
     p.lengths = parse_indices(lengths, "lengths", p.segments);
     parse_loss_outputs(p, loss, grad_x, grad_c);
     run(p, context);
   });
   module.def("tree_loss", [run](View x, View order, View depth, View offsets, View c, bool squared,
-                                bool l2, View loss, View grad_x, View grad_c, Context context) {
+                                bool l2, double weight, View loss, View grad_x, View grad_c, Context context) {
     PairProblem p = parse_pairs(PairTask::kTreeLoss, x, py::none(), c, squared);
     p.l2 = l2;
+    p.weight = weight;
     require(p.segments == 1, "x", "must be a matrix");
     p.segments = parse_array(offsets).size[2] - 1;
     require(p.segments >= 0 && !offsets.is_none() && !order.is_none() && !depth.is_none(), "trees",

@@ -85,6 +85,7 @@ struct PairProblem {
   Array pairs;  // (batch, x points, y points): the distances, their gradient, or the targets
   CurvatureArgument c;
   bool squared, l2;
+  double weight;           // of each loss and its gradients
   const int64_t* lengths;  // (segments), or null for full rows
   const int64_t* offsets;  // trees: (segments + 1) first positions
   const int64_t* order;    // trees: the row of x at each preorder position
@@ -104,6 +105,11 @@ struct PairProblem {
 
   HYPERBOLIC_INLINE int64_t y_count(int64_t segment) const {
     return is_symmetric() ? x_count(segment) : y.size[1];
+  }
+
+  // What a segment's sums over ordered pairs are multiplied by.
+  HYPERBOLIC_INLINE double result_scale(int64_t count) const {
+    return loss.given ? weight / (double(count) * count) : 1;
   }
 
   // The row of `array` (x, y or a gradient) that holds a segment's point.

@@ -1,9 +1,10 @@
-"""Turns a pair of kernels into a differentiable torch op.
+"""Turns a pair of kernels into a differentiable function.
 
     forward kernel  --backward-->  backward kernel  --backward-->  reference, in parts
 
 The backward kernel has a Function of its own, so first derivatives keep the kernel even where grad
-mode is on, and no higher derivative is silently lost. Forward mode goes to the reference whole.
+mode is on, and no higher derivative is silently lost. Forward mode goes to the reference whole: a
+`jvp` method would break `torch.compile(fullgraph=True)`.
 """
 
 import inspect
@@ -12,10 +13,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from hyperbolic import _modes
 from hyperbolic._library import (
     Op,
+    backend_for,
     cast_like,
     define_backward,
     define_forward,
@@ -33,7 +35,7 @@ def register(op: Op) -> Callable[..., Tensor]:
     count, saved_count, differentiable = len(op.tensors), len(op.saved), op.differentiable
     first_input = 1 + saved_count  # among the backward op's arguments
 
-    def at_inputs(gradients: Gradients) -> tuple[Tensor | None, ...]:
+    def at_inputs(gradients: Gradients) -> Gradients:
         spread: list[Tensor | None] = [None] * (count + len(op.options) + 2)
         for position, gradient in zip(differentiable, gradients, strict=True):
             spread[position] = gradient
@@ -55,9 +57,9 @@ def register(op: Op) -> Callable[..., Tensor]:
         def backward(ctx: Any, *outer: Tensor) -> Any:
             grad, *tensors = ctx.saved_tensors
             computation = op.reference(*tensors, *ctx.options)
-            of_grad, *of_inputs = computation.second_gradients(grad, only_needed(outer, ctx.needs))
-            like_inputs = cast_like(of_inputs, computation.inputs)
-            return *cast_like([of_grad], [grad]), *[None] * saved_count, *at_inputs(like_inputs)
+            second = computation.second_gradients(grad, only_needed(outer, ctx.needs))
+            of_grad, *of_inputs = cast_like(second, [grad, *computation.inputs])
+            return of_grad, *[None] * saved_count, *at_inputs(tuple(of_inputs))
 
     class Forward(torch.autograd.Function):
         generate_vmap_rule = True
@@ -82,18 +84,40 @@ def register(op: Op) -> Callable[..., Tensor]:
             needs = pack_needs([ctx.needs_input_grad[position] for position in differentiable])
             stored = ctx.saved_tensors
             saved, tensors = stored[:saved_count], stored[saved_count:]
-            if _in_forward_mode():
+            if _modes.in_forward_mode():
                 computation = op.reference(*tensors, *ctx.options)
                 gradients = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
                 return at_inputs(cast_like(gradients, computation.inputs))
-            if op.saves_gradients:
+            if op.saves_gradients and ctx.prepared is not None:
                 saved = only_needed(saved, ctx.prepared)
-            arguments = grad, *saved, *tensors, *ctx.options, ctx.backend, needs
-            run = Backward.apply if _is_recording() else backward_op
-            return at_inputs(only_needed(run(*arguments), needs))
+            is_recorded = torch.is_grad_enabled() or _modes.under_func_transform()
+            run = Backward.apply if is_recorded else backward_op
+            gradients = run(grad, *saved, *tensors, *ctx.options, ctx.backend, needs)
+            return at_inputs(only_needed(gradients, needs))
 
+    class Plain(torch.autograd.Function):
+        """The kernels without the dispatcher and argument binding, which cost more than a small op."""
+
+        @staticmethod
+        def forward(ctx: Any, *given: Any) -> Any:
+            *arguments, ctx.backend, ctx.needs = given
+            ctx.kernels = backend_for(ctx.backend, given[0], given[count - 1])
+            result, *saved = op.forward(ctx.kernels, ctx.needs, *arguments)
+            ctx.save_for_backward(*saved, *given[:count])
+            ctx.options, ctx.prepared = given[count:-2], None
+            return result
+
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor) -> Any:
+            if torch.is_grad_enabled() or _modes.in_forward_mode() or not _modes.is_plain((grad,)):
+                return Forward.backward(ctx, grad)
+            stored = ctx.saved_tensors
+            return at_inputs(op.backward(ctx.kernels, ctx.needs, grad, *stored, *ctx.options))
+
+    # The name that profiles and `grad_fn` show.
+    Plain.__name__ = op.name
+    Plain._backward_cls.__name__ = f"{op.name}_backward"  # type: ignore[attr-defined]
     for function, overload in ((Forward, forward_op), (Backward, backward_op)):
-        function.__name__ = overload.__name__.removesuffix(".default")
         # `apply` would otherwise work the signature out on every call.
         function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
         # For exported programs, which call the bare op.
@@ -101,24 +125,21 @@ def register(op: Op) -> Callable[..., Tensor]:
             overload, function.backward, setup_context=function.setup_context
         )
 
-    def call(*arguments: Any) -> Tensor:
-        if _in_forward_mode():
+    def call(*arguments: Any) -> Any:
+        if _modes.in_forward_mode():
             return op.reference(*arguments).value()
-        needs = 0
-        if torch.is_grad_enabled():
-            inputs = [arguments[position] for position in differentiable]
-            needs = pack_needs([x is not None and x.requires_grad for x in inputs])
-        run = Forward.apply if needs or torch._C._are_functorch_transforms_active() else forward_op
-        output = run(*arguments, settings.backend, needs)
-        result: Tensor = output[0] if saved_count else output
+        is_recorded, inputs = torch.is_grad_enabled(), [arguments[at] for at in differentiable]
+        needs = [is_recorded and x is not None and x.requires_grad for x in inputs]
+        result: Any
+        if not _modes.is_plain(arguments[:count]):
+            run = Forward.apply if any(needs) or _modes.under_func_transform() else forward_op
+            result = run(*arguments, settings.backend, pack_needs(needs))
+            result = result[0] if saved_count else result
+        elif any(needs):
+            result = Plain.apply(*arguments, settings.backend, needs)
+        else:
+            kernels = backend_for(settings.backend, arguments[0], arguments[count - 1])
+            result = op.forward(kernels, needs, *arguments)[0]
         return result
 
     return call
-
-
-def _in_forward_mode() -> bool:
-    return bool(forward_ad._current_level >= 0)
-
-
-def _is_recording() -> bool:
-    return torch.is_grad_enabled() or torch._C._are_functorch_transforms_active()

@@ -1,5 +1,6 @@
 """Loads the back ends, and chooses among them."""
 
+import os
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +10,10 @@ import torch
 from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.interface import Backend, BackendUnavailableError
 from hyperbolic.kernels.reference.backend import ReferenceBackend
+
+
+class UnknownBackendError(BackendUnavailableError, ValueError):
+    """No back end has this name."""
 
 
 def _no_gpu_kernels() -> Backend:
@@ -26,7 +31,9 @@ LOADERS: dict[str, Callable[[], Backend]] = {
 @cache
 def load(name: str) -> Backend:
     if name not in LOADERS:
-        raise ValueError(f"unknown back end {name!r}: choose from auto, {', '.join(LOADERS)}")
+        raise UnknownBackendError(
+            f"unknown back end {name!r}: choose from auto, {', '.join(LOADERS)}"
+        )
     try:
         return LOADERS[name]()
     except BackendUnavailableError as error:
@@ -44,5 +51,7 @@ def choose(name: str, device: torch.device) -> Backend:
         try:
             return load("cpu")
         except BackendUnavailableError as error:
+            if "HYPERBOLIC_ISA" in os.environ:  # The kernels were asked for.
+                raise
             warnings.warn(f"{error}. Using the far slower reference.", RuntimeWarning, stacklevel=2)
     return load("reference")

@@ -3,9 +3,12 @@
 import math
 import numbers
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from hyperbolic import _modes
 
 _POINT_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -78,12 +81,20 @@ def curvature(c: float | Tensor, x: Tensor) -> Tensor:
         if not c.is_cpu:
             same_device("the curvature c", c, x)
         return c.double()
-    if isinstance(c, bool) or not isinstance(c, float | int | numbers.Real):
+    if not isinstance(c, (float, int, numbers.Real)) or isinstance(c, bool):
         raise TypeError(f"the curvature c must be a number or a 0-d tensor, got {type(c).__name__}")
     curvature_value(c)
+    if _modes.is_eager():
+        return _constant(c)
     # A CPU input would keep a compiled graph out of CUDA graphs.
     device = x.device if torch.compiler.is_compiling() else "cpu"
     return torch.full((), float(c), dtype=torch.float64, device=device)
+
+
+@lru_cache(maxsize=64)
+def _constant(c: float) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.full((), float(c), dtype=torch.float64, device="cpu")
 
 
 def clip_margin(eps: float | None, x: Tensor) -> float:

@@ -22,10 +22,12 @@ class Op(ABC):
     tensors: tuple[str, ...]  # as in a schema: "Tensor x", "Tensor? y"
     options: tuple[str, ...]
     differentiable: tuple[int, ...]  # positions among the tensors
-    batched: tuple[int, ...]  # the tensors whose first dimension runs along the result's
+    batched: tuple[int, ...] = ()  # the tensors whose first dimension runs along the result's
     saved: tuple[str, ...] = ()  # what the forward kernel leaves for the backward kernel
     saves_gradients = False  # whether those are the gradients, each made only if it is needed
-    reference: Callable[..., Computation]
+
+    @abstractmethod
+    def reference(self, *arguments: Any) -> Computation: ...
 
     @abstractmethod
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
@@ -40,23 +42,21 @@ class Op(ABC):
         """From the incoming gradient, the saved tensors and the arguments: the inputs' gradients."""
 
 
+def backend_for(name: str, x: Tensor, c: Tensor) -> Backend:
+    """The back end for a forward pass. Only here is a tensor's value in reach, so c is checked."""
+    if c.is_cpu:
+        _checks.curvature_value(c.item())
+    return _backends.choose(name, x.device)
+
+
 def define_forward(op: Op) -> Any:
-    def outputs(tensors: Gradients, like: Tensor) -> Any:
-        filled = _filled(tensors, like)
-        return filled if op.saved else filled[0]
-
-    def run(*given: Any) -> Any:
+    def run(*given: Any) -> Gradients:
         *arguments, backend, needs = given
-        c = arguments[len(op.tensors) - 1]
-        if c.is_cpu:
-            _checks.curvature_value(c.item())
-        chosen = _backends.choose(backend, arguments[0].device)
-        wanted = unpack_needs(needs, len(op.differentiable))
-        return outputs(op.forward(chosen, wanted, *arguments), arguments[0])
+        chosen = backend_for(backend, arguments[0], arguments[len(op.tensors) - 1])
+        return op.forward(chosen, unpack_needs(needs, len(op.differentiable)), *arguments)
 
-    def fake(*arguments: Any) -> Any:
-        wanted = unpack_needs(arguments[-1], len(op.differentiable))
-        return outputs(op.allocate(wanted, *arguments[:-2]), arguments[0])
+    def fake(*given: Any) -> Gradients:
+        return op.allocate(unpack_needs(given[-1], len(op.differentiable)), *given[:-2])
 
     parameters = *op.tensors, *op.options
     return _define(op.name, parameters, 1 + len(op.saved), run, fake, lambda _: op.batched)
@@ -68,15 +68,15 @@ def define_backward(op: Op) -> Any:
     def inputs_of(arguments: Sequence[Any]) -> list[Tensor | None]:
         return [arguments[first_input + position] for position in op.differentiable]
 
-    def run(*given: Any) -> Any:
+    def run(*given: Any) -> Gradients:
         *arguments, backend, needs = given
         chosen = _backends.choose(backend, arguments[0].device)
         gradients = op.backward(chosen, unpack_needs(needs, len(op.differentiable)), *arguments)
-        return _filled(cast_like(gradients, inputs_of(arguments)), arguments[0])
+        return cast_like(gradients, inputs_of(arguments))
 
-    def fake(*arguments: Any) -> Any:
-        inputs = only_needed(inputs_of(arguments), arguments[-1])
-        return _filled([None if x is None else x.new_empty(x.shape) for x in inputs], arguments[0])
+    def fake(*given: Any) -> Gradients:
+        inputs = only_needed(inputs_of(given), given[-1])
+        return tuple(None if x is None else x.new_empty(x.shape) for x in inputs)
 
     def foldable(needs: int) -> Sequence[int]:
         """A shared input's gradient would be summed over the folded items."""
@@ -93,17 +93,22 @@ def _define(
     name: str,
     parameters: Sequence[str],
     results: int,
-    run: Callable[..., Any],
-    fake: Callable[..., Any],
+    run: Callable[..., Gradients],
+    fake: Callable[..., Gradients],
     foldable: Callable[[int], Sequence[int]],
 ) -> Any:
     """`needs` has one bit per differentiable tensor. A result that is not needed is empty."""
+
+    def as_in_schema(function: Callable[..., Gradients], *arguments: Any) -> Any:
+        outputs = [arguments[0].new_empty(0) if t is None else t for t in function(*arguments)]
+        return outputs[0] if results == 1 else tuple(outputs)
+
     returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
     schema = f"{name}({', '.join(parameters)}, str backend, int needs) -> {returns}"
     LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    LIBRARY.impl(name, partial(as_in_schema, run), "CompositeExplicitAutograd")
     overload = getattr(torch.ops.hyperbolic, name).default
-    torch.library.register_fake(overload, fake)
+    torch.library.register_fake(overload, lambda *arguments: as_in_schema(fake, *arguments))
     torch.library.register_vmap(overload, partial(_vmap.rule, overload, foldable))
     return overload
 
@@ -113,15 +118,11 @@ def pack_needs(needs: Sequence[bool]) -> int:
 
 
 def unpack_needs(needs: int, count: int) -> list[bool]:
-    return [bool(needs >> bit & 1) for bit in range(count)]
+    return [needs >> bit & 1 == 1 for bit in range(count)]
 
 
 def only_needed(tensors: Sequence[Tensor | None], needs: int) -> Gradients:
     return tuple([tensor if needs >> bit & 1 else None for bit, tensor in enumerate(tensors)])
-
-
-def _filled(tensors: Sequence[Tensor | None], like: Tensor) -> tuple[Tensor, ...]:
-    return tuple([like.new_empty(0) if tensor is None else tensor for tensor in tensors])
 
 
 def cast_like(gradients: Sequence[Tensor | None], inputs: Sequence[Tensor | None]) -> Gradients:

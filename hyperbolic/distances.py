@@ -12,6 +12,7 @@ from hyperbolic._library import Op
 from hyperbolic._strict import after_checking
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import pairs
+from hyperbolic.kernels.reference.parts import Computation
 
 
 class _Cdist(Op):
@@ -20,7 +21,9 @@ class _Cdist(Op):
     options = ("bool squared",)
     differentiable = (0, 1, 2)
     batched = (0, 1)
-    reference = staticmethod(pairs.cdist)
+
+    def reference(self, *arguments: Any) -> Computation:
+        return pairs.cdist(*arguments)
 
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         x, y = arguments[:2]

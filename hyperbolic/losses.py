@@ -1,7 +1,7 @@
 """Losses over all pairs of words. The forward kernel makes the gradient; backward scales it."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -12,8 +12,9 @@ from hyperbolic._autograd import register
 from hyperbolic._library import Op
 from hyperbolic._settings import settings
 from hyperbolic._strict import after_checking
-from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.interface import Backend, Gradients, LossWithGradients, working_dtype
 from hyperbolic.kernels.reference import pairs
+from hyperbolic.kernels.reference.parts import Computation
 from hyperbolic.trees import Trees
 
 Penalty = Literal["l1", "l2"]
@@ -21,9 +22,15 @@ Reduction = Literal["mean", "sum", "none"]
 
 
 class _Loss(Op):
-    options = ("bool squared", "bool l2")
+    """A `divisor` of 0 gives each sentence's loss; any other, their sum over it.
+
+    Reducing here spares two autograd nodes, which cost as much as a batch of short sentences.
+    """
+
+    options = ("bool squared", "bool l2", "SymInt divisor")
     saved = ("unit_grad_x", "unit_grad_c")
     saves_gradients = True
+    definition: Callable[..., Computation]
 
     @abstractmethod
     def sentences(self, *arguments: Any) -> int: ...
@@ -32,13 +39,28 @@ class _Loss(Op):
     def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
         """Spread a value per sentence so that it broadcasts against x."""
 
+    @abstractmethod
+    def kernel(
+        self, backend: Backend, needs: Sequence[bool], *arguments: Any
+    ) -> LossWithGradients: ...
+
+    def reference(self, *given: Any) -> Computation:
+        *arguments, divisor = given
+        losses = self.definition(*arguments, 1 / (divisor or 1))
+        return losses.summed() if divisor else losses
+
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         x, count = arguments[0], self.sentences(*arguments)
         return (
-            x.new_empty(count, dtype=working_dtype(x)),
+            x.new_empty((count,) if arguments[-1] == 0 else (), dtype=working_dtype(x)),
             x.new_empty(x.shape, dtype=working_dtype(x)) if needs[0] else None,
             x.new_empty(count, dtype=torch.float64) if needs[1] else None,
         )
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
+        *arguments, divisor = given
+        losses, of_x, of_c = self.kernel(backend, needs, *arguments, 1 / (divisor or 1))
+        return losses.sum() if divisor else losses, of_x, of_c
 
     def backward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
         grad, of_x, of_c, *arguments = given
@@ -46,7 +68,7 @@ class _Loss(Op):
         if (needs[0] and of_x is None) or (needs[1] and of_c is None):
             _, of_x, of_c = self.forward(backend, needs, *arguments)
         return (
-            of_x * self.per_word(grad, *arguments) if needs[0] else None,
+            of_x * (self.per_word(grad, *arguments) if grad.ndim else grad) if needs[0] else None,
             (of_c * grad).sum() if needs[1] else None,
         )
 
@@ -55,8 +77,7 @@ class _PairwiseLoss(_Loss):
     name = "pairwise_loss"
     tensors = ("Tensor x", "Tensor target", "Tensor? lengths", "Tensor c")
     differentiable = (0, 3)
-    batched = (0, 1, 2)
-    reference = staticmethod(pairs.pairwise_loss)
+    definition = staticmethod(pairs.pairwise_loss)
 
     def sentences(self, *arguments: Any) -> int:
         count: int = arguments[0].shape[0]
@@ -65,13 +86,14 @@ class _PairwiseLoss(_Loss):
     def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
         return grad[:, None, None]
 
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+    def kernel(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> LossWithGradients:
         x, target, lengths, *rest = arguments
         if lengths is not None and lengths.is_cpu:
+            padded = x.shape[1]
             for sentence, length in enumerate(lengths.tolist()):
-                if not 0 <= length <= x.shape[1]:
+                if not 0 <= length <= padded:
                     raise ValueError(
-                        f"lengths must be from 0 to {x.shape[1]}, but sentence {sentence} has {length}"
+                        f"lengths must be from 0 to {padded}, but sentence {sentence} has {length}"
                     )
             lengths = lengths.to(x.device, non_blocking=True)
         return backend.pairwise_loss(x, target, lengths, *rest, needs=needs)
@@ -81,20 +103,17 @@ class _TreeLoss(_Loss):
     name = "tree_loss"
     tensors = ("Tensor x", "Tensor order", "Tensor depth", "Tensor offsets", "Tensor c")
     differentiable = (0, 4)
-    batched = ()
-    reference = staticmethod(pairs.tree_loss)
+    definition = staticmethod(pairs.tree_loss)
 
     def sentences(self, *arguments: Any) -> int:
         count: int = arguments[3].shape[0] - 1
         return count
 
     def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
-        if grad.stride(0) == 0 or len(grad) == 1:  # as from a sum or a mean
-            return grad[:1]
         x, _, _, offsets = arguments[:4]
         return grad.repeat_interleave(offsets.diff(), output_size=len(x))[:, None]
 
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+    def kernel(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> LossWithGradients:
         return backend.tree_loss(*arguments, needs=needs)
 
 
@@ -107,10 +126,8 @@ def _check_options(penalty: str, reduction: str) -> None:
     _checks.choice("reduction", reduction, ("mean", "sum", "none"))
 
 
-def _reduce(losses: Tensor, reduction: str, nonempty: Tensor | int) -> Tensor:
-    if reduction == "none":
-        return losses
-    return losses.sum() if reduction == "sum" else losses.sum() / nonempty
+def _divisor(reduction: str, nonempty: int) -> int:
+    return max(nonempty, 1) if reduction == "mean" else int(reduction == "sum")
 
 
 def pairwise_loss(
@@ -140,7 +157,6 @@ def pairwise_loss(
         )
     if target.requires_grad and torch.is_grad_enabled():
         raise ValueError("target gets no gradient: detach it, or write the loss with cdist")
-    nonempty: Tensor | int = max(batch, 1)
     words = x
     if lengths is not None:
         lengths = _checks.integers("lengths", lengths)
@@ -148,13 +164,14 @@ def pairwise_loss(
             _checks.same_device("lengths", lengths, x)
         if lengths.shape[0] != batch:
             raise ValueError(f"lengths has {lengths.shape[0]} entries, but x has {batch} sentences")
-        nonempty = (lengths > 0).sum().clamp(min=1)
         if settings.strict:
             is_word = torch.arange(padded, device=x.device) < lengths.to(x.device)[:, None]
             words = torch.where(is_word[..., None], x, 0)
     c = after_checking(_checks.curvature(c, x), x=words)
-    losses = _pairwise_loss(x, target, lengths, c, bool(squared), penalty == "l2")
-    return _reduce(losses, reduction, nonempty)
+    arguments = x, target, lengths, c, bool(squared), penalty == "l2"
+    if reduction == "mean" and lengths is not None:  # The count may be on the device.
+        return _pairwise_loss(*arguments, 1) / lengths.count_nonzero().clamp(min=1)
+    return _pairwise_loss(*arguments, _divisor(reduction, batch))
 
 
 def tree_loss(
@@ -184,5 +201,5 @@ def tree_loss(
         )
     c = after_checking(_checks.curvature(c, x), x=x)
     arrays = trees.order, trees.preorder_depths, trees.offsets
-    losses = _tree_loss(x, *arrays, c, bool(squared), penalty == "l2")
-    return _reduce(losses, reduction, max(trees.nonempty, 1))
+    divisor = _divisor(reduction, trees.nonempty)
+    return _tree_loss(x, *arrays, c, bool(squared), penalty == "l2", divisor)

@@ -12,6 +12,7 @@ from hyperbolic._strict import after_checking
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import rows
 from hyperbolic.rows import as_rows
+from hyperbolic.kernels.reference.parts import Computation
 
 
 class _MobiusMatvec(Op):
@@ -21,7 +22,9 @@ class _MobiusMatvec(Op):
     differentiable = (0, 1, 2)
     batched = (1,)
     saved = ("product",)
-    reference = staticmethod(rows.mobius_matvec)
+
+    def reference(self, *arguments: Any) -> Computation:
+        return rows.mobius_matvec(*arguments)
 
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         m, x = arguments[:2]

@@ -12,6 +12,7 @@ from hyperbolic._library import Op
 from hyperbolic._strict import after_checking
 from hyperbolic.kernels.interface import Backend, Gradients, empty_row_result
 from hyperbolic.kernels.reference import rows
+from hyperbolic.kernels.reference.parts import Computation
 
 
 class _Rows(Op):
@@ -20,7 +21,9 @@ class _Rows(Op):
     options = ("str op", "float eps")
     differentiable = (0, 1, 2)
     batched = (0, 1)
-    reference = staticmethod(rows.rows)
+
+    def reference(self, *arguments: Any) -> Computation:
+        return rows.rows(*arguments)
 
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         x, _, _, op, _ = arguments

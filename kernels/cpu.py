@@ -35,7 +35,7 @@ class CpuBackend(NativeBackend):
         available: list[str] = self.module.instruction_sets()
         self.instruction_set = instruction_set or os.environ.get("HYPERBOLIC_ISA") or available[0]
         if self.instruction_set not in available:
-            raise ValueError(
+            raise BackendUnavailableError(
                 f"HYPERBOLIC_ISA is {self.instruction_set!r}, "
                 f"but this processor has {', '.join(available)}"
             )

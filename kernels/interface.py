@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 Gradients = tuple[Tensor | None, ...]
-# Per sentence: the loss, and its gradients in x and in c.
+# Per sentence, and each times `weight`: the loss, and its gradients in x and in c.
 LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
 
 # Row ops that give one number per row. The rest give a vector.
@@ -69,6 +69,7 @@ class Backend(Protocol):
         c: Tensor,
         squared: bool,
         l2: bool,
+        weight: float,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:
@@ -83,6 +84,7 @@ class Backend(Protocol):
         c: Tensor,
         squared: bool,
         l2: bool,
+        weight: float,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:

@@ -24,10 +24,6 @@ _DTYPES = (
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 
 
-def _view(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.data_ptr(), _DTYPE_CODES[tensor.dtype], tensor.shape, tensor.stride()
-
-
 def _points(x: Tensor) -> Tensor:
     """Rows of adjacent elements in the working dtype."""
     if x.element_size() < 4:
@@ -40,7 +36,11 @@ def _optional_points(x: Tensor | None) -> Tensor | None:
 
 
 def _gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:
-    return x.new_empty(x.shape) if is_needed and x is not None else None
+    return (
+        torch.empty_like(x, memory_format=torch.contiguous_format)
+        if is_needed and x is not None
+        else None
+    )
 
 
 def _curvature_gradients(x: Tensor, count: int, is_needed: bool) -> Tensor | None:
@@ -61,11 +61,17 @@ class NativeBackend(BlasMatvec):
 
     def _run(self, function: str, *arguments: object) -> None:
         """Call the module, which can check all about a tensor but its device."""
-        devices = {a.device for a in arguments if isinstance(a, Tensor)}
-        if len(devices) != 1:
-            raise ValueError(f"{function} got tensors on {', '.join(sorted(map(str, devices)))}")
-        views = [_view(a) if isinstance(a, Tensor) else a for a in arguments]
-        getattr(self.module, function)(*views, self.context(devices.pop()))
+        views, device = list(arguments), None
+        for at, argument in enumerate(arguments):
+            if isinstance(argument, Tensor):
+                if device is None:
+                    device = argument.device
+                elif argument.device != device:
+                    raise ValueError(f"{function} got tensors on {device} and on {argument.device}")
+                dtype = _DTYPE_CODES[argument.dtype]
+                views[at] = argument.data_ptr(), dtype, argument.shape, argument.stride()
+        assert device is not None
+        getattr(self.module, function)(*views, self.context(device))
 
     def _curvature(self, c: Tensor) -> Tensor | float:
         return c.item() if c.is_cpu else c
@@ -101,12 +107,13 @@ class NativeBackend(BlasMatvec):
         c: Tensor,
         squared: bool,
         l2: bool,
+        weight: float,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:
         inputs = target, None if lengths is None else lengths.contiguous()
         return self._loss(
-            "pairwise_loss", x, len(x), (*inputs, self._curvature(c), squared, l2), needs
+            "pairwise_loss", x, len(x), (*inputs, self._curvature(c), squared, l2, weight), needs
         )
 
     def tree_loss(
@@ -118,10 +125,11 @@ class NativeBackend(BlasMatvec):
         c: Tensor,
         squared: bool,
         l2: bool,
+        weight: float,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:
-        inputs = order, depth, offsets, self._curvature(c), squared, l2
+        inputs = order, depth, offsets, self._curvature(c), squared, l2, weight
         return self._loss("tree_loss", x, offsets.shape[0] - 1, inputs, needs)
 
     def _loss(

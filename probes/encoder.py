@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,8 @@ _BATCH_PIECES = 2048
 _DEFAULT_POSITIONS = 512
 _MODEL_FILES = {".json", ".txt", ".model", ".safetensors", ".bin"}
 
+_UNUSED_WEIGHTS = ("pooler.", "decoder.")
+
 _Item = TypeVar("_Item")
 
 
@@ -27,11 +29,17 @@ class _EnoughLayersError(Exception):
 class Encoder:
     """A model by hub name or folder. Its weights are loaded only when something is encoded."""
 
-    def __init__(self, model: str | Path, device: str | torch.device = "cpu") -> None:
+    def __init__(
+        self, model: str | Path, device: str | torch.device = "cpu", revision: str | None = None
+    ) -> None:
+        """`revision` is that of an earlier `Encoder`, whose very weights are wanted again."""
         self.is_local = Path(model).is_dir()
         self.name = str(Path(model).resolve()) if self.is_local else str(model)
         self.device = torch.device(device)
-        self._config = self._load("AutoConfig")
+        self._hub_revision = None if self.is_local else revision
+        self._config = self._load("AutoConfig", revision=self._hub_revision)
+        if self.is_local and revision is not None and revision != self.revision:
+            raise InputError(f"the files in {self.name} have changed since the probe was trained")
         try:
             self.last_layer: int = self._config.num_hidden_layers
         except AttributeError:
@@ -41,6 +49,8 @@ class Encoder:
     def revision(self) -> str:
         """The hub's commit, or a hash of the files in a model folder."""
         if not self.is_local:
+            if self._hub_revision is not None:
+                return self._hub_revision
             from transformers.utils.hub import cached_file
 
             config_file = cached_file(self.name, "config.json", local_files_only=True)
@@ -116,7 +126,15 @@ class Encoder:
 
     @cached_property
     def _model(self) -> Any:
-        model = self._load("AutoModel", dtype=torch.float32, **self._pinned)
+        with _quiet_loading():
+            model, report = self._load(
+                "AutoModel", dtype=torch.float32, output_loading_info=True, **self._pinned
+            )
+        # Checkpoints often lack the pooler, which plays no part in the hidden states.
+        if missing := sorted(
+            k for k in report["missing_keys"] if not k.startswith(_UNUSED_WEIGHTS)
+        ):
+            raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
         model.config.use_cache = False
         if self._config.is_encoder_decoder:
             model = model.get_encoder()
@@ -159,6 +177,19 @@ class Encoder:
         else:
             states = run(output_hidden_states=True).hidden_states
         return torch.stack([states[layer] for layer in layers]).cpu()
+
+
+@contextmanager
+def _quiet_loading() -> Iterator[None]:
+    """Hide the table of unused task heads, which every pretrained checkpoint brings."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
 
 
 def _block_inputs(run: Callable[[], object], blocks: Sequence[nn.Module]) -> list[Tensor]:

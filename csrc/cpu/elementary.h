@@ -28,28 +28,38 @@ HYPERBOLIC_INLINE Vec<T> inverse_root(Vec<T> x) {
   return 1 / square_root(x);
 }
 
-// For finite x >= 0; NaN stays NaN.
+// 1 + x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). For finite x >= 0, or NaN.
 template <class T>
-HYPERBOLIC_INLINE Vec<T> log_1p(Vec<T> x) {
+HYPERBOLIC_INLINE void split_1p(Vec<T> x, Vec<T>& k, Vec<T>& f) {
   using Word = std::conditional_t<kIsSingle<T>, uint32_t, uint64_t>;
   using Words = Raw<Word>;
   constexpr int kFractionBits = kIsSingle<T> ? 23 : 52;
-  // 1 + x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
   const Words one = Words(Vec<T>(1).raw), low = Words(Vec<T>(0.70710678118654752).raw);
   const Words exponent = (Words((1 + x).raw) - low) >> kFractionBits;
   const Vec<T> unscale = Raw<T>(one - (exponent << kFractionBits));
-  const Vec<T> f = x * unscale + (unscale - 1);
+  f = x * unscale + (unscale - 1);
   const Vec<T> bias = T(Word{1} << kFractionBits);
-  const Vec<T> k = Vec<T>(Raw<T>(exponent | Words(bias.raw))) - bias;
-  if constexpr (kIsSingle<T>) {
+  k = Vec<T>(Raw<T>(exponent | Words(bias.raw))) - bias;
+}
+
+template <class Real>
+HYPERBOLIC_INLINE Real log_from_parts(const Real& k, const Real& f) {
+  if constexpr (kIsSingle<Real>) {
     // A minimax fit of log1p(f) / f, good to 3e-8.
     return k * kLn2 + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557, 0.199620686, -0.165704934, 0.149179987, -0.143076517, 0.087349365);
   } else {
     // log1p(f) = 2 artanh(s)
-    const Vec<T> s = f / (2 + f);
+    const Real s = f / (2 + f);
     return k * kLn2 + s * polynomial(s * s, 2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13,
                                      2. / 15, 2. / 17, 2. / 19);
   }
+}
+
+template <class T>
+HYPERBOLIC_INLINE Vec<T> log_1p(Vec<T> x) {
+  Vec<T> k, f;
+  split_1p(x, k, f);
+  return log_from_parts(k, f);
 }
 
 HYPERBOLIC_INLINE Decay<Vec<double>> decay(Vec<double> x) {

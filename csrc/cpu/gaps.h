@@ -6,6 +6,7 @@
 
 #include "cpu/panel.h"
 #include "cpu/products.h"
+#include "cpu/stack.h"
 
 namespace hyperbolic {
 namespace {
@@ -37,6 +38,9 @@ class Gaps {
   void compute(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal) {
     from_differences = width_ <= kNarrow || !try_gram(rows, columns, is_diagonal);
     if (from_differences) fill<Form::kSquaredGap>(rows, columns, is_diagonal, 0, rows.count);
+    for (int i = rows.count; i % kStackRows != 0; ++i) {
+      for (int j = 0; j < kTile; ++j) values[i * kTile + j] = kSlow;
+    }
   }
 
  private:

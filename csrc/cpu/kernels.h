@@ -15,7 +15,8 @@ struct Span {
 };
 
 // All pairs between two spans of a segment. In a symmetric problem `rows` never lies after
-// `columns`, and where they are the same span only the upper triangle of tiles is visited.
+// `columns`, and where they are the same span only the upper triangle of tiles is visited. Its
+// round 0 meets each point once, and so sets the gradient that later rounds add to.
 struct PairJob {
   int64_t segment;
   Span rows, columns;
@@ -30,12 +31,7 @@ struct Kernels {
   void (*rows)(const RowProblem&, Span rows);
 };
 
-// What a segment's sum over pairs is multiplied by. A tree's two orders of a pair are equal, and
-// are visited as one.
-HYPERBOLIC_INLINE double result_scale(const PairProblem& p, int64_t segment) {
-  if (!p.loss.given) return 1;
-  const double count = p.x_count(segment);
-  return (p.task == PairTask::kTreeLoss ? 2 : 1) / (count * count);
-}
+// A tree's two orders of a pair are equal, so its task computes just one of them.
+HYPERBOLIC_INLINE int orders_per_visit(const PairProblem& p) { return p.task == PairTask::kTreeLoss ? 2 : 1; }
 
 }  // namespace hyperbolic

@@ -77,7 +77,10 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
                   Pause between_rounds) {
   check_indices(p);
   for (const Array* grad : {&p.grad_x, &p.grad_y}) {
-    for_each_row<T>(*grad, [&](T* row, int64_t, int64_t) { std::fill_n(row, p.width(), T(0)); });
+    if (p.is_symmetric() && !p.lengths) break;
+    for_each_row<T>(*grad, [&](T* row, int64_t batch, int64_t index) {
+      if (!p.is_symmetric() || index >= p.lengths[batch]) std::fill_n(row, p.width(), T(0));
+    });
   }
   Schedule schedule(p, threads.count);
   std::vector<PairJob>& jobs = schedule.jobs;
@@ -107,7 +110,7 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
   std::vector<double> loss(p.segments);
   if (p.grad_c) std::fill_n(p.grad_c, p.segments, 0.);
   for (const PairJob& job : jobs) {
-    const double scale = result_scale(p, job.segment);
+    const double scale = p.result_scale(p.x_count(job.segment)) * orders_per_visit(p);
     loss[job.segment] += scale * job.loss;
     if (p.grad_c) p.grad_c[job.segment] += scale * job.grad_c;
   }

@@ -4,7 +4,6 @@
 // counts half in the sums.
 #pragma once
 
-#include "cpu/elementary.h"
 #include "cpu/gaps.h"
 #include "cpu/tasks.h"
 
@@ -24,6 +23,7 @@ class PairWorker {
 
   void run(PairJob& job) {
     const bool is_triangle = p_.is_symmetric() && job.rows.start == job.columns.start;
+    const bool is_first = p_.is_symmetric() && job.round == 0;
     segment_ = job.segment;
     rows_.gather(p_, p_.x, segment_, job.rows);
     for (int64_t j = 0; j < job.columns.count; j += kTile) {
@@ -39,14 +39,14 @@ class PairWorker {
         job.grad_c += is_diagonal ? sums.grad_c / 2 : sums.grad_c;
       }
       if (!is_triangle) {
-        columns.add_gradient_to(p_, p_.is_symmetric() ? p_.grad_x : p_.grad_y, segment_);
+        columns.add_gradient_to(p_, p_.is_symmetric() ? p_.grad_x : p_.grad_y, segment_, is_first);
       }
     }
-    rows_.add_gradient_to(p_, p_.grad_x, segment_);
+    rows_.add_gradient_to(p_, p_.grad_x, segment_, is_first);
   }
 
  private:
-  using Real = Vec<T>;
+  using Real = Stack<T>;
   enum class Wanted { kValues, kPointGradients, kAllGradients };
 
   struct Sums {
@@ -83,33 +83,36 @@ class PairWorker {
     T* const values = gaps_.values;
     // After a Gram product, w x_i joins the multiple of x_i that the margin contributes.
     const Real own_share = gaps_.from_differences ? 0 : 1;
-    Real loss = 0, grad_c = 0;
-    for (int i = 0; i < rows.count; ++i) {
-      const Real a_i = rows.a[i];
-      Real row_loss = 0, row_pull = 0;
+    Vec<T> loss = 0, grad_c = 0;
+    for (int i = 0; i < rows.count; i += kStackRows) {
+      const Real a_i = Real::from_column(rows.a + i);
+      Real row_pull = 0;
       for (int j = 0; j < columns.count; j += kLanes<T>) {
         const int at = i * kTile + j;
-        const Real gap2 = load(values + at), a_j = load(columns.a + j), a_ij = a_i * a_j;
-        const Mask<T> is_fast = gap2 >= 0;
+        const Real gap2 = Real::from_tile(values + at), a_j = load(columns.a + j), a_ij = a_i * a_j;
+        const auto is_fast = gap2 >= 0;
         const Distance<Real> distance(select(is_fast, gap2 * a_ij, 0), curvature);
         const Term<Real> term = task.visit(distance.value(squared), at);
-        if constexpr (TaskType::kIsLoss) row_loss += select(is_fast, term.loss, 0);
+        if constexpr (TaskType::kIsLoss) loss += select(is_fast, term.loss, 0).sum_rows();
         if constexpr (kWanted != Wanted::kValues) {
           const Real grad_d = select(is_fast, term.weight * distance.outer_slope(squared), 0);
           const Real grad_t = grad_d * distance.slope, minus_w = -2 * grad_t * a_ij;
           const Real grad_log_t = grad_t * distance.t;
           const Real radial = 2 * curvature.c * grad_log_t, own = own_share * minus_w;
-          store(values + at, minus_w);
-          row_pull += radial * a_i - own;
-          if (!is_diagonal) store(columns.pull + j, load(columns.pull + j) + (radial * a_j - own));
+          minus_w.to_tile(values + at);
+          row_pull = row_pull + (radial * a_i - own);
+          if (!is_diagonal) {
+            store(columns.pull + j, load(columns.pull + j) + (radial * a_j - own).sum_rows());
+          }
           if constexpr (kWanted == Wanted::kAllGradients) {
-            grad_c += grad_d * distance.slope_in_c(curvature) +
-                      grad_log_t * (a_i * rows.norm2[i] + a_j * load(columns.norm2 + j));
+            const Real of_margins = a_i * Real::from_column(rows.norm2 + i) + a_j * load(columns.norm2 + j);
+            grad_c += (grad_d * distance.slope_in_c(curvature) + grad_log_t * of_margins).sum_rows();
           }
         }
       }
-      loss += row_loss;
-      if constexpr (kWanted != Wanted::kValues) rows.pull[i] += sum_lanes(row_pull);
+      for (int r = 0; kWanted != Wanted::kValues && r < kStackRows; ++r) {
+        rows.pull[i + r] += sum_lanes(row_pull.row[r]);
+      }
     }
     return {sum_lanes(loss), sum_lanes(grad_c)};
   }

@@ -98,9 +98,9 @@ struct Panel {
     }
   }
 
-  void add_gradient_to(const PairProblem& p, const Array& array, int64_t segment) const {
+  void add_gradient_to(const PairProblem& p, const Array& array, int64_t segment, bool is_first) const {
     if (!array.given) return;
-    const Vec<T> scale = result_scale(p, segment);
+    const Vec<T> scale = p.result_scale(p.x_count(segment)) * orders_per_visit(p);
     const int64_t width = p.width();
     for (int64_t i = 0; i < count; ++i) {
       T* row = p.point<T>(array, segment, start + i);
@@ -108,7 +108,7 @@ struct Panel {
       const Vec<T> radial = pull[i];
       for_each_vector<T>(width, [&](int64_t at, auto lanes) {
         const Vec<T> gradient = load(sums + at) + radial * load(point + at);
-        store(row + at, load(row + at, lanes) + scale * gradient, lanes);
+        store(row + at, (is_first ? 0 : load(row + at, lanes)) + scale * gradient, lanes);
       });
     }
   }

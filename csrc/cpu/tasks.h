@@ -1,10 +1,11 @@
 // What becomes of a pair's value. Each task prepares a tile in `begin`, answers for its pairs in
-// `visit` (by the vector, or one double at a time on the exact path), and finishes in `end`.
+// `visit` (by the stack, or one double at a time on the exact path), and finishes in `end`.
 //
 // In a symmetric problem a visit stands for both orders of its pair.
 #pragma once
 
 #include "cpu/panel.h"
+#include "cpu/stack.h"
 
 namespace hyperbolic {
 namespace {
@@ -20,7 +21,7 @@ struct Tile {
 template <class Real, class T>
 HYPERBOLIC_INLINE Real read(const T* from) {
   if constexpr (std::is_same_v<Real, double>) return *from;
-  else return load(from);
+  else return Real::from_tile(from);
 }
 
 template <class T>
@@ -73,7 +74,7 @@ struct Distances : Task {
   template <class Real>
   HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
     if constexpr (std::is_same_v<Real, double>) values.forward[at] = value;
-    else store(values.forward + at, value);
+    else value.to_tile(values.forward + at);
     return {0, 0};
   }
 
@@ -136,7 +137,7 @@ struct TargetLoss : Task {
 template <class T>
 struct TreeLoss : Task {
   static constexpr bool kIsLoss = true;
-  T *paths, *column_depth, *lowest_within, *lowest_before;
+  T *paths, *column_depth, *lowest_within, *row_depth, *lowest_before;
   int64_t first_row = 0;
   bool l2;
 
@@ -145,35 +146,39 @@ struct TreeLoss : Task {
         paths(arena.take<T>(kTile * kTile)),
         column_depth(arena.take<T>(kTile)),
         lowest_within(arena.take<T>(kTile)),
+        row_depth(arena.take<T>(rows)),
         lowest_before(arena.take<T>(rows)),
         l2(p.l2) {}
 
   void begin_columns(int64_t segment, Span rows, Span columns) {
     const int64_t* depth = p.depth + p.offsets[segment];
-    int64_t lowest = INT64_MAX;
+    T lowest = INFINITY;
     for (int j = 0; j < round_up(columns.count, kLanes<T>); ++j) {
-      const int64_t here = j < columns.count ? depth[columns.start + j] : 0;
+      const T here = j < columns.count ? depth[columns.start + j] : 0;
       column_depth[j] = here;
       lowest_within[j] = lowest = smaller(lowest, here);
     }
     first_row = rows.start;
     const int64_t rows_end = smaller(rows.start + rows.count, columns.start);
-    lowest = INT64_MAX;
-    for (int64_t i = rows_end; i < columns.start; ++i) lowest = smaller(lowest, depth[i]);
+    lowest = INFINITY;
+    for (int64_t i = rows_end; i < columns.start; ++i) lowest = smaller<T>(lowest, depth[i]);
     for (int64_t i = rows_end - 1; i >= rows.start; --i) {
+      row_depth[i - first_row] = depth[i];
       lowest_before[i - first_row] = lowest;
-      lowest = smaller(lowest, depth[i]);
+      lowest = smaller<T>(lowest, depth[i]);
     }
   }
 
   void begin(const Tile& tile) {
     if (tile.is_diagonal) return fill_diagonal(tile.rows.count);
-    const int64_t* depth = p.depth + p.offsets[tile.segment] + tile.rows.start;
     const T* before = lowest_before + (tile.rows.start - first_row);
+    const T* depth = row_depth + (tile.rows.start - first_row);
+    T* const to = paths;
+    const int rows = tile.rows.count;
     for (int j = 0; j < tile.columns.count; j += kLanes<T>) {
       const Vec<T> depth_j = load(column_depth + j), within = load(lowest_within + j);
-      for (int i = 0; i < tile.rows.count; ++i) {
-        store(paths + i * kTile + j, path_length<Vec<T>>(depth[i], depth_j, minimum(before[i], within)));
+      for (int i = 0; i < rows; ++i) {
+        store(to + i * kTile + j, path_length<Vec<T>>(depth[i], depth_j, minimum(before[i], within)));
       }
     }
   }

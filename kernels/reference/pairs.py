@@ -54,7 +54,13 @@ def _penalty_sum(
 
 
 def pairwise_loss(
-    x: Tensor, target: Tensor, lengths: Tensor | None, c: Tensor, squared: bool, l2: bool
+    x: Tensor,
+    target: Tensor,
+    lengths: Tensor | None,
+    c: Tensor,
+    squared: bool,
+    l2: bool,
+    weight: float,
 ) -> Computation:
     batch, padded, width = x.shape
     counts = torch.full((batch,), padded) if lengths is None else lengths
@@ -65,7 +71,7 @@ def pairwise_loss(
     def compute(items: slice, rows: slice, x: Tensor, c: Tensor) -> Tensor:
         is_pair = is_word[items, rows, None] & is_word[items, None, :]
         targets = torch.where(is_pair, target[items, rows].double(), -1)
-        return _penalty_sum(x[:, rows], x, targets, c, squared, l2) / pairs[items]
+        return _penalty_sum(x[:, rows], x, targets, c, squared, l2) * weight / pairs[items]
 
     parts = [
         Part(partial(compute, items, rows), items, items)
@@ -84,12 +90,20 @@ def paths_to_later_words(depth: Tensor, rows: slice) -> Tensor:
 
 
 def tree_loss(
-    x: Tensor, order: Tensor, depth: Tensor, offsets: Tensor, c: Tensor, squared: bool, l2: bool
+    x: Tensor,
+    order: Tensor,
+    depth: Tensor,
+    offsets: Tensor,
+    c: Tensor,
+    squared: bool,
+    l2: bool,
+    weight: float,
 ) -> Computation:
     def compute(words: slice, rows: slice, x: Tensor, c: Tensor) -> Tensor:
         x = x[order[words] - words.start]
         paths = paths_to_later_words(depth[words], rows)
-        return 2 * _penalty_sum(x[rows], x, paths, c, squared, l2)[None] / max(len(x), 1) ** 2
+        total = 2 * weight * _penalty_sum(x[rows], x, paths, c, squared, l2) / max(len(x), 1) ** 2
+        return total.expand(min(len(offsets) - 1, 1))  # With no trees, the one part has no entry.
 
     bounds = [int(offset) for offset in offsets]
     parts = [

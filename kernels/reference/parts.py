@@ -43,6 +43,15 @@ class Computation:
         assert out is not None
         return out.to(self.dtype)
 
+    def summed(self) -> "Computation":
+        """The computation of the sum of this one's result."""
+
+        def total(part: Part, *inputs: Tensor) -> Tensor:
+            return part.compute(*inputs).sum()
+
+        parts = [Part(partial(total, part), part.source) for part in self.parts]
+        return Computation(self.inputs, (), self.dtype, parts)
+
     def gradients(self, grad: Tensor, needs: Sequence[bool]) -> Gradients:
         totals: list[Tensor | None] = [None] * len(self.inputs)
         for part in self.parts:

@@ -1,0 +1,138 @@
+"""The work that is timed: each op at a few shapes, with every implementation that computes it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import hyperbolic
+from bench import baselines
+
+Function = Callable[..., Tensor]
+WIDTH = 64
+# geoopt's broadcast holds a dozen arrays of this many elements.
+GEOOPT_LIMIT = 4 * 512 * 512 * WIDTH
+
+
+@dataclass
+class Inputs:
+    tensors: tuple[Tensor, ...]  # all get gradients
+    ours: Function
+    plain: Function
+    geoopt: Callable[[Any], Function]  # from a PoincareBall
+    euclidean: Function | None = None  # moves the same bytes, and computes something else
+
+
+@dataclass
+class Workload:
+    op: str
+    shape: str
+    build: Callable[[str], Inputs] = field(repr=False)
+    has_geoopt: bool = True
+    has_euclidean: bool = False
+    # A variant of the usual float32 data: "float64" or "cluster".
+    data: str = "float32"
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}-{self.shape}-{self.data}"
+
+
+def points(*shape: int, device: str, data: str = "float32") -> Tensor:
+    """Directions are uniform and radii run from 0.3 to 0.9; a cluster is 1e-4 wide."""
+    directions = torch.nn.functional.normalize(torch.randn(shape), dim=-1)
+    x = directions * (0.3 + 0.6 * torch.rand(*shape[:-1], 1))
+    if data == "cluster":
+        x = 0.7 / shape[-1] ** 0.5 + 1e-4 * x
+    return x.to(device, torch.float64 if data == "float64" else torch.float32)
+
+
+def random_trees(lengths: list[int]) -> hyperbolic.Trees:
+    parents = [
+        (torch.rand(n) * torch.arange(n)).long() - (torch.arange(n) == 0).long() for n in lengths
+    ]
+    return hyperbolic.Trees(torch.cat(parents), lengths)
+
+
+def _broadcast_dist(ball: Any, x: Tensor, y: Tensor) -> Tensor:
+    distances: Tensor = ball.dist(x[..., :, None, :], y[..., None, :, :])
+    return distances
+
+
+def _loss(op: str, batch: int, words: int, width: int, data: str, device: str) -> Inputs:
+    x = points(batch, words, width, device=device, data=data)
+    trees = random_trees([words] * batch).to(device)
+    target = torch.stack([trees.path_lengths(i) for i in range(batch)]).to(x.dtype)
+    if op == "tree_loss":
+        tensor, ours = x.flatten(0, 1), partial(hyperbolic.tree_loss, trees=trees)
+    else:
+        tensor, ours = x, partial(hyperbolic.pairwise_loss, target=target)
+
+    def by_geoopt(ball: Any, x: Tensor) -> Tensor:
+        x = x.view(batch, words, width)
+        return baselines.l1_of_squares(_broadcast_dist(ball, x, x), target)
+
+    return Inputs(
+        (tensor,),
+        ours,
+        lambda x: baselines.gram_loss(x.view(batch, words, width), target),
+        lambda ball: partial(by_geoopt, ball),
+    )
+
+
+def _cdist(batch: int, count: int, width: int, data: str, device: str) -> Inputs:
+    x, y = (points(batch, count, width, device=device, data=data) for _ in "xy")
+    return Inputs(
+        (x, y), hyperbolic.cdist, baselines.gram_cdist, lambda ball: partial(_broadcast_dist, ball)
+    )
+
+
+def _row_op(op: str, rows: int, width: int, device: str) -> Inputs:
+    x = points(rows, width, device=device)
+    tensors = {
+        "expmap": (x, points(rows, width, device=device) / 4),
+        "mobius_matvec": (points(width, width, device=device), x),
+    }.get(op, (x,))
+    return Inputs(
+        tensors,
+        getattr(hyperbolic, op),
+        getattr(baselines, op),
+        lambda ball: getattr(ball, op),
+        EUCLIDEAN.get(op),
+    )
+
+
+EUCLIDEAN: dict[str, Function] = {"expmap0": torch.tanh, "mobius_matvec": lambda m, x: x @ m.T}
+
+
+def loss(op: str, batch: int, words: int, width: int = WIDTH, data: str = "float32") -> Workload:
+    has_geoopt = batch * words**2 * width <= GEOOPT_LIMIT and (width, data) == (WIDTH, "float32")
+    build = partial(_loss, op, batch, words, width, data)
+    return Workload(op, f"{batch}x{words}x{width}", build, has_geoopt, data=data)
+
+
+def cdist(batch: int, count: int, width: int = WIDTH, data: str = "float32") -> Workload:
+    has_geoopt = batch * count**2 * width <= GEOOPT_LIMIT and data == "float32"
+    build = partial(_cdist, batch, count, width, data)
+    return Workload("cdist", f"{batch}x{count}x{count}x{width}", build, has_geoopt, data=data)
+
+
+def row_op(op: str, rows: int, width: int) -> Workload:
+    build = partial(_row_op, op, rows, width)
+    return Workload(op, f"{rows}x{width}", build, has_euclidean=op in EUCLIDEAN)
+
+
+def cpu_workloads() -> Iterator[Workload]:
+    for batch, words in [(20, 32), (16, 128), (4, 512), (2, 2048)]:
+        yield loss("tree_loss", batch, words)
+        yield loss("pairwise_loss", batch, words)
+    for width in (2, 10, 16):
+        yield loss("tree_loss", 4, 512, width)
+    for data in ("float64", "cluster"):
+        yield loss("tree_loss", 4, 512, data=data)
+    yield from (cdist(4, 512), cdist(4, 512, 768), cdist(4, 512, data="cluster"))
+    for op in ("expmap0", "expmap", "dist0", "mobius_matvec"):
+        yield row_op(op, 65536, WIDTH)

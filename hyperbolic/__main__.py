@@ -1,0 +1,62 @@
+"""The `hyperbolic` command."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+
+import hyperbolic
+from hyperbolic.info import describe
+from hyperbolic.probes import InputError, commands
+
+
+def _info(args: Namespace) -> None:
+    report = describe(check=args.check)
+    if args.json:
+        print(json.dumps(report))
+    else:
+        for name in ("hyperbolic", "torch", "python", "instruction_set", "threads"):
+            print(f"{name.replace('_', ' '):<20}{report[name]}")
+        for name, backend in report["backends"].items():
+            state = "available" if backend["available"] else f"unavailable: {backend['reason']}"
+            if "passed" in backend:
+                verdict = "passed" if backend["passed"] else "FAILED"
+                state += f"; check {verdict}, worst error {backend['error']:.1e}"
+            print(f"{f'back end {name}':<20}{state}")
+    if not all(backend.get("passed", True) for backend in report["backends"].values()):
+        sys.exit(1)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser("hyperbolic", description="Probe language models in hyperbolic space.")
+    parser.add_argument("--version", action="version", version=hyperbolic.__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, handler: Callable[[Namespace], None]) -> ArgumentParser:
+        # An abbreviated flag would stop working once another flag shares its start.
+        command = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(handler=handler)
+        return command
+
+    info = add("info", "show versions, the instruction set and the back ends", _info)
+    info.add_argument("--check", action="store_true", help="test each against the reference")
+    commands.add_flags(info, "--json")
+    commands.add_commands(add)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    try:
+        args.handler(args)
+    except (InputError, hyperbolic.BackendUnavailableError, OSError) as error:
+        print(f"hyperbolic: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("hyperbolic: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,46 @@
+"""Which of torch's modes a call runs under. Every use of torch's private state is here."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_ORDINARY_KEYS = 0
+for _name in ("CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"):
+    _ORDINARY_KEYS |= torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, _name)).raw_repr()
+
+
+def in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def under_func_transform() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_eager() -> bool:
+    """Whether ops just run, with nothing tracing or transforming them."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
+
+
+def is_plain(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether these are ordinary tensors in memory, and ops just run."""
+    if not is_eager():
+        return False
+    for tensor in tensors:
+        if tensor is None or (type(tensor) is Tensor and _holds_its_values(tensor)):
+            continue
+        if torch._C._dispatch_keys(tensor).raw_repr() & ~_ORDINARY_KEYS:
+            return False
+    return True
+
+
+def _holds_its_values(tensor: Tensor) -> bool:
+    """A shortcut for the usual case: reading the dispatch keys takes microseconds."""
+    return torch._C._has_storage(tensor) and tensor.data_ptr() != 0 and not tensor.is_neg()

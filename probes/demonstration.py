@@ -1,0 +1,69 @@
+"""`hyperbolic demo`: a whole run that needs nothing from the user."""
+
+import shutil
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import hyperbolic
+
+from hyperbolic.probes.experiment import Settings, train
+from hyperbolic.probes.runs import Run, check_output_folder
+from hyperbolic.probes.storage import cache_folder
+from hyperbolic.probes.synthetic import write_synthetic_treebank
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+LAYER = 3
+NOTE = "synthetic treebank, made by a grammar"
+SPEED_SHAPE = 4, 512, 64
+
+
+@dataclass(frozen=True)
+class Demo:
+    """The run, and the best times of the loss and its gradient at `SPEED_SHAPE` on the CPU."""
+
+    run: Run
+    kernel_seconds: float
+    pytorch_seconds: float
+
+
+def demo(out: str | Path | None = None, *, device: str = "auto", overwrite: bool = False) -> Demo:
+    """Train a Poincaré probe on the synthetic treebank; by default in a new folder under runs/."""
+    if out is None:
+        names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in count(1))
+        out = next(name for name in names if not name.exists())
+    out = Path(out)
+    check_output_folder(out, overwrite)
+    staged = write_synthetic_treebank(cache_folder() / "synthetic")
+    run = train(Settings(MODEL, LAYER), staged, out, device=device, overwrite=overwrite, note=NOTE)
+    for path in staged.values():
+        shutil.copy(path, out)
+    return Demo(run, *_time_losses())
+
+
+def _time_losses() -> tuple[float, float]:
+    batch, words, width = SPEED_SHAPE
+    generator = torch.Generator().manual_seed(0)
+    x = hyperbolic.expmap0(torch.randn(SPEED_SHAPE, generator=generator) / width**0.5)
+    x.requires_grad_()
+    trees = hyperbolic.Trees([(word - 1) // 2 for word in range(words)] * batch, [words] * batch)
+    target = trees.path_lengths().float()
+
+    def fused() -> Tensor:
+        return hyperbolic.tree_loss(x.flatten(0, 1), trees)
+
+    def plain() -> Tensor:
+        norm2 = (x * x).sum(-1, keepdim=True)
+        ratio = (norm2 + norm2.mT - 2 * x @ x.mT) / ((1 - norm2) * (1 - norm2.mT))
+        return ((1 + 2 * ratio).clamp_min(1 + 1e-7).acosh().square() - target).abs().mean()
+
+    def best(loss: Callable[[], Tensor]) -> float:
+        return min(timeit.repeat(lambda: torch.autograd.grad(loss(), x), number=1, repeat=20))
+
+    torch.testing.assert_close(fused(), plain(), rtol=1e-4, atol=0)
+    return best(fused), best(plain)

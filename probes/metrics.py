@@ -1,0 +1,137 @@
+"""UUAS, root accuracy and the two Spearman scores, as Hewitt and Manning define them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.stats import rankdata
+from torch import Tensor
+
+import hyperbolic
+from hyperbolic.probes.structural import StructuralProbe
+from hyperbolic.probes.treebank import Sentence
+
+SPEARMAN_LENGTHS = range(5, 51)
+METRIC_NAMES = {"distance": ("uuas", "dspr"), "depth": ("root", "nspr")}
+_GROUP_PAIRS = 1 << 22
+
+Array = NDArray[Any]
+# For the numbers of some sentences of one length n: (sentences, n, n) or (sentences, n).
+Predictor = Callable[[list[int]], Array]
+# None stands for a metric with nothing to measure, such as DSpr with no sentence of 5 to 50 words.
+Metrics = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One entry per sentence. `found` of `wanted` counts edges, or roots."""
+
+    task: str
+    lengths: Array
+    found: Array
+    wanted: Array
+    spearman: Array
+
+    def metrics(self) -> Metrics:
+        by_length = [self.spearman[self.lengths == n] for n in SPEARMAN_LENGTHS]
+        means = [values.mean() for values in by_length if len(values)]
+        accuracy = float(self.found.sum() / self.wanted.sum()) if self.wanted.any() else None
+        spearman = float(np.mean(means)) if means else None
+        return dict(zip(METRIC_NAMES[self.task], (accuracy, spearman), strict=True))
+
+
+def score(sentences: Sequence[Sentence], task: str, predict: Predictor) -> Scores:
+    lengths = np.array([len(sentence) for sentence in sentences])
+    found, wanted, spearman = np.zeros((3, len(sentences)))
+    for group in _equal_lengths(sentences):
+        parents = np.array([sentences[i].parents for i in group])
+        counts = ~np.array([[word.is_punctuation for word in sentences[i].words] for i in group])
+        predicted = predict(group).astype(np.float64)
+        if task == "distance":
+            found[group], wanted[group] = _edges_found(predicted, parents, counts)
+        else:
+            roots = shallowest_words(predicted, counts)
+            found[group], wanted[group] = roots == parents.argmin(-1), 1
+        if parents.shape[1] in SPEARMAN_LENGTHS:
+            correlations = _spearman(predicted, _gold(parents, task))
+            spearman[group] = correlations.reshape(len(group), -1).mean(-1)
+    return Scores(task, lengths, found, wanted, spearman)
+
+
+def score_probe(probe: StructuralProbe, vectors: Tensor, sentences: Sequence[Sentence]) -> Scores:
+    """`vectors` are those of all the sentences' words, packed."""
+    starts = torch.tensor([0, *accumulate(map(len, sentences))])
+
+    @torch.no_grad()
+    def predict(group: list[int]) -> Array:
+        words = starts[group][:, None] + torch.arange(len(sentences[group[0]]))
+        return probe.predict(probe(vectors[words].to(probe.projection))).cpu().numpy()
+
+    return score(sentences, probe.task, predict)
+
+
+def score_chain(sentences: Sequence[Sentence], task: str) -> Scores:
+    """The baseline in which each word hangs from the word before it."""
+
+    def predict(group: list[int]) -> Array:
+        position = np.arange(len(sentences[group[0]]))
+        one = abs(position - position[:, None]) if task == "distance" else position
+        return np.broadcast_to(one, (len(group), *one.shape))
+
+    return score(sentences, task, predict)
+
+
+def spanning_edges(distances: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """Minimum spanning trees of (sentences, n, n) over the words that count: sentence, i, j."""
+    size = counts.shape[1]
+    sentence, i, j = np.triu(counts[:, :, None] & counts[:, None, :], 1).nonzero()
+    # One graph holds all the sentences. SciPy reads a weight of 0 as no edge.
+    weights = np.maximum(distances[sentence, i, j].astype(np.float64), np.finfo(np.float64).tiny)
+    ends = (sentence * size + i).astype(np.int32), (sentence * size + j).astype(np.int32)
+    forest = minimum_spanning_tree(coo_array((weights, ends), shape=(counts.size,) * 2)).tocoo()
+    return forest.row // size, forest.row % size, forest.col % size
+
+
+def shallowest_words(depths: Array, counts: Array) -> Array:
+    """Per sentence, among the words that count, or among all if none does."""
+    eligible = counts | ~counts.any(-1, keepdims=True)
+    roots: Array = np.where(eligible, depths, np.inf).argmin(-1)
+    return roots
+
+
+def _equal_lengths(sentences: Sequence[Sentence]) -> Iterator[list[int]]:
+    groups = defaultdict(list)
+    for number, sentence in enumerate(sentences):
+        groups[len(sentence)].append(number)
+    for length, numbers in groups.items():
+        step = max(_GROUP_PAIRS // (length * max(length, 256)), 1)
+        yield from (numbers[start : start + step] for start in range(0, len(numbers), step))
+
+
+def _edges_found(distances: Array, parents: Array, counts: Array) -> tuple[Array, Array]:
+    sentence, i, j = spanning_edges(distances, counts)
+    is_gold = (parents[sentence, i] == j) | (parents[sentence, j] == i)
+    gold_edges = counts & (parents >= 0) & np.take_along_axis(counts, parents, -1)
+    return np.bincount(sentence, is_gold, len(parents)), gold_edges.sum(-1)
+
+
+def _gold(parents: Array, task: str) -> Array:
+    trees = hyperbolic.Trees(torch.from_numpy(parents).flatten(), [parents.shape[1]] * len(parents))
+    if task == "depth":
+        return trees.depths.numpy().reshape(parents.shape)
+    return np.stack([trees.path_lengths(i).numpy() for i in range(len(trees))])
+
+
+def _spearman(a: Array, b: Array) -> Array:
+    """Along the last axis, with average ranks for ties. A constant prediction scores 0."""
+    a, b = (rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2 for values in (a, b))
+    scale = np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
+    correlation: Array = (a * b).sum(-1) / np.where(scale == 0, 1, scale)
+    return correlation

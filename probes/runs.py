@@ -1,0 +1,73 @@
+"""A run folder: `results.json`, the probe's weights, and pictures."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.storage import write_json
+from hyperbolic.probes.structural import StructuralProbe
+
+FORMAT = 1
+RESULTS = "results.json"
+WEIGHTS = "probe.safetensors"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    probe: StructuralProbe
+    results: dict[str, Any]
+
+    def save(self) -> None:
+        """`results.json` goes last: a folder that has it holds the weights that it describes."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / f"{WEIGHTS}.partial"
+        weights = {name: value.cpu() for name, value in self.probe.state_dict().items()}
+        save_file(weights, partial, metadata={"format": "pt", "hyperbolic_format": str(FORMAT)})
+        (self.folder / RESULTS).unlink(missing_ok=True)
+        partial.replace(self.folder / WEIGHTS)
+        write_json(self.folder / RESULTS, self.results)
+
+
+def load_run(folder: str | Path) -> Run:
+    folder = Path(folder)
+    if not (folder / RESULTS).is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {RESULTS}")
+    try:
+        results = json.loads((folder / RESULTS).read_bytes())
+        if results["format"] != FORMAT:
+            raise InputError(
+                f"{folder} has format {results['format']}, and this version reads format {FORMAT}: "
+                "upgrade hyperbolic"
+            )
+        config, weights = results["config"], load_file(folder / WEIGHTS)
+        width, rank = weights["projection"].shape
+        probe = StructuralProbe(
+            width, rank, config["probe"], config["task"], curvature=config["curvature"]
+        )
+        probe.load_state_dict(weights)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = (
+            f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())
+        )
+        raise InputError(f"the run in {folder} is damaged: {cause}") from error
+    return Run(folder, probe, results)
+
+
+def check_output_folder(folder: Path, overwrite: bool) -> None:
+    """Fail now, before any long work, if the results could not or must not go there."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} exists and is not a folder")
+    if folder.exists() and any(folder.iterdir()) and not overwrite:
+        raise InputError(f"{folder} exists and is not empty: choose another, or pass --overwrite")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write {folder}: {nearest} is not a writable folder")

@@ -1,0 +1,101 @@
+"""Inputs for the ops, and comparisons under the accuracy contract."""
+
+import torch
+from torch.nn.functional import normalize
+
+import hyperbolic
+
+VALUE_TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-12}
+GRADIENT_TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-10}
+
+
+def points(*shape, dtype=torch.float32, radius=None):
+    directions = normalize(torch.randn(shape, dtype=torch.float64), dim=-1)
+    if radius is None:
+        radius = 0.1 + 0.8 * torch.rand(*shape[:-1], 1, dtype=torch.float64)
+    return (directions * radius).to(dtype)
+
+
+def random_parents(n):
+    """A tree whose words are in no particular order."""
+    name = torch.randperm(n).tolist()
+    parents = [-1] * n
+    for word, share in enumerate(torch.rand(n).tolist()):
+        if word:
+            parents[name[word]] = name[int(share**0.3 * word)]
+    return parents
+
+
+def random_trees(lengths):
+    parents = [parent for n in lengths for parent in random_parents(n)]
+    return hyperbolic.Trees(torch.tensor(parents, dtype=torch.int64), lengths)
+
+
+def make_op(name, n=5, width=3, dtype=torch.float32):
+    """A function of some tensors and then c, and those tensors."""
+    x, y = points(2, n, width, dtype=dtype), points(2, n, width, dtype=dtype)
+    m = torch.randn(width + 1, width, dtype=dtype) / max(width, 1) ** 0.5
+    h = hyperbolic
+    if name.startswith("pairwise_loss"):
+        target, lengths = torch.randint(-1, 5, (2, n, n)) + 0.5, torch.tensor([n, n // 2])
+        options = {"penalty": "l2", "squared": False} if name.endswith("l2") else {}
+        return lambda x, c: h.pairwise_loss(x, target, lengths, c=c, reduction="none", **options), [
+            x
+        ]
+    if name.startswith("tree_loss"):
+        trees = random_trees([n + n // 2, 0, n - n // 2])
+        options = (
+            {"penalty": "l2", "squared": False} if name.endswith("l2") else {"reduction": "none"}
+        )
+        return lambda x, c: h.tree_loss(x, trees, c=c, **options), [x.flatten(0, 1)]
+    return {
+        "cdist": (lambda x, y, c: h.cdist(x, y, c=c), [x, y[:, : (n + 1) // 2].clone()]),
+        "cdist_self": (lambda x, c: h.cdist(x, c=c, squared=True), [x]),
+        "matvec": (lambda m, x, c: h.mobius_matvec(m, x, c=c, eps=0.3), [m, x]),
+        "matvec_tangent": (
+            lambda m, x, c: h.mobius_matvec(m, x, c=c, eps=0.1, tangent=True),
+            [m, 3 * x],
+        ),
+        "expmap0": (lambda u, c: h.expmap0(u, c=c, eps=0.1), [3 * x]),
+        "expmap": (lambda x, u, c: h.expmap(x, u, c=c, eps=0.2), [x, y]),
+        "dist0": (lambda x, c: h.dist0(x, c=c), [x]),
+    }[name]
+
+
+PAIR_OPS = ["cdist", "cdist_self", "pairwise_loss", "pairwise_loss_l2", "tree_loss", "tree_loss_l2"]
+ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
+OPS = PAIR_OPS + ROW_OPS
+
+
+def leaves(tensors):
+    return [tensor.detach().requires_grad_() for tensor in tensors]
+
+
+def both_passes(op, tensors, grad=None):
+    tensors = leaves(tensors)
+    out = op(*tensors)
+    if grad is None:
+        generator = torch.Generator(out.device).manual_seed(1)
+        grad = torch.rand(out.shape, generator=generator, device=out.device).to(out) + 0.5
+    return [out.detach(), *torch.autograd.grad(out, tensors, grad)]
+
+
+def assert_near(found, expected, tolerance, scale=None):
+    """Within `tolerance` of the norm of `expected`, or of `scale` where the contract says so."""
+    assert found.shape == expected.shape
+    unit = expected.double().abs().sum().clamp(min=1e-300)  # keeps the squares in range
+    error = ((found.double() - expected.double()) / unit).norm() * unit
+    size = (expected.double() / unit).norm() * unit
+    assert error <= tolerance * max(size, scale or 0), f"error {error:.3g} beside {size:.3g}"
+
+
+def assert_matches_reference(op, tensors, c=0.8):
+    dtype = tensors[0].dtype
+    tensors = [*tensors, torch.tensor(c, dtype=dtype)]
+    value, *gradients = both_passes(op, tensors)
+    with hyperbolic.use_backend("reference"):
+        right_value, *right_gradients = both_passes(op, tensors)
+    assert value.dtype == right_value.dtype
+    assert_near(value, right_value, VALUE_TOLERANCE[dtype])
+    for found, right in zip(gradients, right_gradients, strict=True):
+        assert_near(found, right, GRADIENT_TOLERANCE[dtype])
