@@ -36,8 +36,9 @@ inline Array parse_array(py::handle view) {
 inline Array parse_shaped(py::handle view, const char* name, int64_t batch, int64_t rows,
                           int64_t width) {
   const Array array = parse_array(view);
-  require(!array.given || (array.size[0] == batch && array.size[1] == rows && array.size[2] == width),
-          name, "has the wrong shape");
+  require(
+      !array.given || (array.size[0] == batch && array.size[1] == rows && array.size[2] == width),
+      name, "has the wrong shape");
   return array;
 }
 
@@ -45,7 +46,8 @@ inline Array parse_shaped(py::handle view, const char* name, int64_t batch, int6
 inline Array checked_rows(const Array& array, const char* name, Dtype dtype) {
   const bool is_empty = array.size[0] * array.size[1] == 0;
   require(!array.given || array.dtype == dtype, name, "has the wrong dtype");
-  require(array.size[2] <= 1 || array.stride[2] == 1 || is_empty, name, "has a strided last dimension");
+  require(array.size[2] <= 1 || array.stride[2] == 1 || is_empty, name,
+          "has a strided last dimension");
   return array;
 }
 
@@ -100,7 +102,7 @@ inline void parse_matrix(PairProblem& p, py::handle view, const char* name) {
 
 inline void parse_loss_outputs(PairProblem& p, py::handle loss, py::handle grad_x,
                                py::handle grad_c) {
-  p.loss = parse_vector(loss, "loss", p.segments, p.x.dtype);
+  p.loss = parse_vector(loss, "loss", p.divisor ? 1 : p.segments, p.x.dtype);
   require(p.loss.given, "loss", "is missing");
   p.grad_x = parse_like(grad_x, "grad_x", p.x);
   p.grad_c = parse_grad_c(grad_c, p.segments);
@@ -151,21 +153,23 @@ void define_ops(py::module_& module, Run run) {
     p.grad_c = parse_grad_c(grad_c, p.segments);
     run(p, context);
   });
-  module.def("pairwise_loss", [run](View x, View target, View lengths, View c, bool squared,
-                                    bool l2, double weight, View loss, View grad_x, View grad_c, Context context) {
-    PairProblem p = parse_pairs(PairTask::kTargetLoss, x, py::none(), c, squared);
-    p.l2 = l2;
-    p.weight = weight;
-    parse_matrix(p, target, "target");
-    p.lengths = parse_indices(lengths, "lengths", p.segments);
-    parse_loss_outputs(p, loss, grad_x, grad_c);
-    run(p, context);
-  });
+  module.def("pairwise_loss",
+             [run](View x, View target, View lengths, View c, bool squared, bool l2,
+                   int64_t divisor, View loss, View grad_x, View grad_c, Context context) {
+               PairProblem p = parse_pairs(PairTask::kTargetLoss, x, py::none(), c, squared);
+               p.l2 = l2;
+               p.divisor = divisor;
+               parse_matrix(p, target, "target");
+               p.lengths = parse_indices(lengths, "lengths", p.segments);
+               parse_loss_outputs(p, loss, grad_x, grad_c);
+               run(p, context);
+             });
   module.def("tree_loss", [run](View x, View order, View depth, View offsets, View c, bool squared,
-                                bool l2, double weight, View loss, View grad_x, View grad_c, Context context) {
+                                bool l2, int64_t divisor, View loss, View grad_x, View grad_c,
+                                Context context) {
     PairProblem p = parse_pairs(PairTask::kTreeLoss, x, py::none(), c, squared);
     p.l2 = l2;
-    p.weight = weight;
+    p.divisor = divisor;
     require(p.segments == 1, "x", "must be a matrix");
     p.segments = parse_array(offsets).size[2] - 1;
     require(p.segments >= 0 && !offsets.is_none() && !order.is_none() && !depth.is_none(), "trees",
@@ -184,18 +188,18 @@ void define_ops(py::module_& module, Run run) {
     p.ceiling = ceiling;
     run(p, context);
   });
-  module.def("rows_backward", [run](const std::string& op, View grad, View x, View y, View c,
-                                    double eps, View grad_x, View grad_y, View grad_c,
-                                    Context context) {
-    RowProblem p = parse_rows(op, x, y, grad);
-    std::swap(p.grad, p.out);
-    p.c = parse_curvature(c);
-    p.eps = eps;
-    p.grad_x = parse_like(grad_x, "grad_x", p.x);
-    p.grad_y = parse_like(grad_y, "grad_y", p.y);
-    p.grad_c = parse_grad_c(grad_c, p.rows());
-    run(p, context);
-  });
+  module.def("rows_backward",
+             [run](const std::string& op, View grad, View x, View y, View c, double eps,
+                   View grad_x, View grad_y, View grad_c, Context context) {
+               RowProblem p = parse_rows(op, x, y, grad);
+               std::swap(p.grad, p.out);
+               p.c = parse_curvature(c);
+               p.eps = eps;
+               p.grad_x = parse_like(grad_x, "grad_x", p.x);
+               p.grad_y = parse_like(grad_y, "grad_y", p.y);
+               p.grad_c = parse_grad_c(grad_c, p.rows());
+               run(p, context);
+             });
 }
 
 }  // namespace hyperbolic

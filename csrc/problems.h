@@ -85,12 +85,12 @@ struct PairProblem {
   Array pairs;  // (batch, x points, y points): the distances, their gradient, or the targets
   CurvatureArgument c;
   bool squared, l2;
-  double weight;           // of each loss and its gradients
+  int64_t divisor;         // of the sum of the losses; 0 keeps them apart
   const int64_t* lengths;  // (segments), or null for full rows
   const int64_t* offsets;  // trees: (segments + 1) first positions
   const int64_t* order;    // trees: the row of x at each preorder position
   const int64_t* depth;    // trees: the depth at each preorder position
-  Array loss;              // (segments)
+  Array loss;              // (segments), or (1) with a divisor
   Array grad_x, grad_y;    // as x and y
   double* grad_c;          // (segments), or null
 
@@ -109,7 +109,7 @@ struct PairProblem {
 
   // What a segment's sums over ordered pairs are multiplied by.
   HYPERBOLIC_INLINE double result_scale(int64_t count) const {
-    return loss.given ? weight / (double(count) * count) : 1;
+    return loss.given ? 1 / (double(count) * count * (divisor ? divisor : 1)) : 1;
   }
 
   // The row of `array` (x, y or a gradient) that holds a segment's point.

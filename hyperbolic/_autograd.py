@@ -96,7 +96,7 @@ def register(op: Op) -> Callable[..., Tensor]:
             return at_inputs(only_needed(gradients, needs))
 
     class Plain(torch.autograd.Function):
-        """The kernels without the dispatcher and argument binding, which cost more than a small op."""
+        """Skips the dispatcher and argument binding, which cost more than a small op."""
 
         @staticmethod
         def forward(ctx: Any, *given: Any) -> Any:
@@ -116,7 +116,7 @@ def register(op: Op) -> Callable[..., Tensor]:
 
     # The name that profiles and `grad_fn` show.
     Plain.__name__ = op.name
-    Plain._backward_cls.__name__ = f"{op.name}_backward"  # type: ignore[attr-defined]
+    Plain._backward_cls.__name__ = f"{op.name}_backward"
     for function, overload in ((Forward, forward_op), (Backward, backward_op)):
         # `apply` would otherwise work the signature out on every call.
         function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
@@ -136,7 +136,7 @@ def register(op: Op) -> Callable[..., Tensor]:
             result = run(*arguments, settings.backend, pack_needs(needs))
             result = result[0] if saved_count else result
         elif any(needs):
-            result = Plain.apply(*arguments, settings.backend, needs)
+            result = Plain.apply(*arguments, settings.backend, needs)  # type: ignore[no-untyped-call]
         else:
             kernels = backend_for(settings.backend, arguments[0], arguments[count - 1])
             result = op.forward(kernels, needs, *arguments)[0]

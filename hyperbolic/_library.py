@@ -39,7 +39,7 @@ class Op(ABC):
 
     @abstractmethod
     def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        """From the incoming gradient, the saved tensors and the arguments: the inputs' gradients."""
+        """The inputs' gradients, from the result's, the saved tensors and the arguments."""
 
 
 def backend_for(name: str, x: Tensor, c: Tensor) -> Backend:

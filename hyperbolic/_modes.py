@@ -34,13 +34,12 @@ def is_plain(tensors: Iterable[Tensor | None]) -> bool:
     if not is_eager():
         return False
     for tensor in tensors:
-        if tensor is None or (type(tensor) is Tensor and _holds_its_values(tensor)):
+        if tensor is None:
+            continue
+        # The usual case first: reading the dispatch keys takes microseconds.
+        has_memory = type(tensor) is Tensor and torch._C._has_storage(tensor) and tensor.data_ptr()
+        if has_memory and not tensor.is_neg():
             continue
         if torch._C._dispatch_keys(tensor).raw_repr() & ~_ORDINARY_KEYS:
             return False
     return True
-
-
-def _holds_its_values(tensor: Tensor) -> bool:
-    """A shortcut for the usual case: reading the dispatch keys takes microseconds."""
-    return torch._C._has_storage(tensor) and tensor.data_ptr() != 0 and not tensor.is_neg()

@@ -1,7 +1,7 @@
 """Losses over all pairs of words. The forward kernel makes the gradient; backward scales it."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -12,7 +12,7 @@ from hyperbolic._autograd import register
 from hyperbolic._library import Op
 from hyperbolic._settings import settings
 from hyperbolic._strict import after_checking
-from hyperbolic.kernels.interface import Backend, Gradients, LossWithGradients, working_dtype
+from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
 from hyperbolic.trees import Trees
@@ -30,7 +30,6 @@ class _Loss(Op):
     options = ("bool squared", "bool l2", "SymInt divisor")
     saved = ("unit_grad_x", "unit_grad_c")
     saves_gradients = True
-    definition: Callable[..., Computation]
 
     @abstractmethod
     def sentences(self, *arguments: Any) -> int: ...
@@ -39,16 +38,6 @@ class _Loss(Op):
     def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
         """Spread a value per sentence so that it broadcasts against x."""
 
-    @abstractmethod
-    def kernel(
-        self, backend: Backend, needs: Sequence[bool], *arguments: Any
-    ) -> LossWithGradients: ...
-
-    def reference(self, *given: Any) -> Computation:
-        *arguments, divisor = given
-        losses = self.definition(*arguments, 1 / (divisor or 1))
-        return losses.summed() if divisor else losses
-
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         x, count = arguments[0], self.sentences(*arguments)
         return (
@@ -56,11 +45,6 @@ class _Loss(Op):
             x.new_empty(x.shape, dtype=working_dtype(x)) if needs[0] else None,
             x.new_empty(count, dtype=torch.float64) if needs[1] else None,
         )
-
-    def forward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
-        *arguments, divisor = given
-        losses, of_x, of_c = self.kernel(backend, needs, *arguments, 1 / (divisor or 1))
-        return losses.sum() if divisor else losses, of_x, of_c
 
     def backward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
         grad, of_x, of_c, *arguments = given
@@ -77,7 +61,9 @@ class _PairwiseLoss(_Loss):
     name = "pairwise_loss"
     tensors = ("Tensor x", "Tensor target", "Tensor? lengths", "Tensor c")
     differentiable = (0, 3)
-    definition = staticmethod(pairs.pairwise_loss)
+
+    def reference(self, *arguments: Any) -> Computation:
+        return pairs.pairwise_loss(*arguments)
 
     def sentences(self, *arguments: Any) -> int:
         count: int = arguments[0].shape[0]
@@ -86,7 +72,7 @@ class _PairwiseLoss(_Loss):
     def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
         return grad[:, None, None]
 
-    def kernel(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> LossWithGradients:
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
         x, target, lengths, *rest = arguments
         if lengths is not None and lengths.is_cpu:
             padded = x.shape[1]
@@ -103,7 +89,9 @@ class _TreeLoss(_Loss):
     name = "tree_loss"
     tensors = ("Tensor x", "Tensor order", "Tensor depth", "Tensor offsets", "Tensor c")
     differentiable = (0, 4)
-    definition = staticmethod(pairs.tree_loss)
+
+    def reference(self, *arguments: Any) -> Computation:
+        return pairs.tree_loss(*arguments)
 
     def sentences(self, *arguments: Any) -> int:
         count: int = arguments[3].shape[0] - 1
@@ -113,7 +101,7 @@ class _TreeLoss(_Loss):
         x, _, _, offsets = arguments[:4]
         return grad.repeat_interleave(offsets.diff(), output_size=len(x))[:, None]
 
-    def kernel(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> LossWithGradients:
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
         return backend.tree_loss(*arguments, needs=needs)
 
 
@@ -153,7 +141,7 @@ def pairwise_loss(
     batch, padded = x.shape[:2]
     if target.shape != (batch, padded, padded):
         raise ValueError(
-            f"target must have shape {(batch, padded, padded)} to match x, got {tuple(target.shape)}"
+            f"target must have shape {(batch, padded, padded)}, got {tuple(target.shape)}"
         )
     if target.requires_grad and torch.is_grad_enabled():
         raise ValueError("target gets no gradient: detach it, or write the loss with cdist")

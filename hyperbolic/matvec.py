@@ -11,8 +11,8 @@ from hyperbolic._library import Op
 from hyperbolic._strict import after_checking
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import rows
-from hyperbolic.rows import as_rows
 from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic.rows import as_rows
 
 
 class _MobiusMatvec(Op):

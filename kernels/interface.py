@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 Gradients = tuple[Tensor | None, ...]
-# Per sentence, and each times `weight`: the loss, and its gradients in x and in c.
+# A loss, its gradient in x, and each sentence's share of its gradient in c. With a `divisor` of 0
+# the loss is one per sentence; with any other it is 0-d, their sum over the divisor.
 LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
 
 # Row ops that give one number per row. The rest give a vector.
@@ -69,7 +70,7 @@ class Backend(Protocol):
         c: Tensor,
         squared: bool,
         l2: bool,
-        weight: float,
+        divisor: int,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:
@@ -84,7 +85,7 @@ class Backend(Protocol):
         c: Tensor,
         squared: bool,
         l2: bool,
-        weight: float,
+        divisor: int,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:

@@ -107,14 +107,13 @@ class NativeBackend(BlasMatvec):
         c: Tensor,
         squared: bool,
         l2: bool,
-        weight: float,
+        divisor: int,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:
-        inputs = target, None if lengths is None else lengths.contiguous()
-        return self._loss(
-            "pairwise_loss", x, len(x), (*inputs, self._curvature(c), squared, l2, weight), needs
-        )
+        lengths = None if lengths is None else lengths.contiguous()
+        inputs = target, lengths, self._curvature(c), squared, l2
+        return self._loss("pairwise_loss", x, x.shape[0], inputs, divisor, needs)
 
     def tree_loss(
         self,
@@ -125,12 +124,12 @@ class NativeBackend(BlasMatvec):
         c: Tensor,
         squared: bool,
         l2: bool,
-        weight: float,
+        divisor: int,
         *,
         needs: Sequence[bool],
     ) -> LossWithGradients:
-        inputs = order, depth, offsets, self._curvature(c), squared, l2, weight
-        return self._loss("tree_loss", x, offsets.shape[0] - 1, inputs, needs)
+        inputs = order, depth, offsets, self._curvature(c), squared, l2
+        return self._loss("tree_loss", x, offsets.shape[0] - 1, inputs, divisor, needs)
 
     def _loss(
         self,
@@ -138,12 +137,13 @@ class NativeBackend(BlasMatvec):
         x: Tensor,
         sentences: int,
         inputs: tuple[object, ...],
+        divisor: int,
         needs: Sequence[bool],
     ) -> LossWithGradients:
         x = _points(x)
-        loss, grad_x = x.new_empty(sentences), _gradient(x, needs[0])
+        loss, grad_x = x.new_empty(() if divisor else sentences), _gradient(x, needs[0])
         grad_c = _curvature_gradients(x, sentences, needs[1])
-        self._run(function, x, *inputs, loss, grad_x, grad_c)
+        self._run(function, x, *inputs, divisor, loss, grad_x, grad_c)
         return loss, grad_x, grad_c
 
     def rows(self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:

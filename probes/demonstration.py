@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 import hyperbolic
-
 from hyperbolic.probes.experiment import Settings, train
 from hyperbolic.probes.runs import Run, check_output_folder
 from hyperbolic.probes.storage import cache_folder

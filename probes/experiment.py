@@ -49,7 +49,7 @@ class Settings:
             raise InputError(f"the seed must be from 0 to 2^63 - 1, got {self.seed}")
         if not LEAST_LEARNING_RATE <= self.learning_rate < float("inf"):
             raise InputError(
-                f"the learning rate must be at least {LEAST_LEARNING_RATE}, got {self.learning_rate}"
+                f"the learning rate must reach {LEAST_LEARNING_RATE}, got {self.learning_rate}"
             )
 
 

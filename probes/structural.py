@@ -69,9 +69,8 @@ class StructuralProbe(nn.Module):
         if self.kind == "poincare":
             return hyperbolic.mobius_matvec(self.transform, v, c=self.c, eps=EPS, tangent=True)
         radius = CLIP_RADIUS / math.sqrt(self.curvature)
-        return (
-            v * (radius / 2 / v.norm(dim=-1, keepdim=True).clamp(min=radius))
-        ) @ self.transform.T
+        length: Tensor = v.norm(dim=-1, keepdim=True)
+        return (v * (radius / 2) / length.clamp(min=radius)).matmul(self.transform.T)
 
     def predict(self, points: Tensor) -> Tensor:
         """From a sentence's points (..., n, rank): path lengths (..., n, n) or depths (..., n)."""

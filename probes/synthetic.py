@@ -146,12 +146,12 @@ def _tokens(root: _Node) -> list[Token]:
 
 
 def write_synthetic_treebank(
-    folder: str | Path, sizes: dict[str, int] = SIZES, seed: int = 0
+    folder: str | Path, sizes: dict[str, int] | None = None, seed: int = 0
 ) -> dict[str, Path]:
     """Write one CoNLL-U file per split, with no sentence twice, and return their paths."""
     grammar, seen, paths = _Grammar(seed), set(), {}
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for split, size in sizes.items():
+    for split, size in (sizes or SIZES).items():
         blocks: list[str] = []
         while len(blocks) < size:
             tokens = _tokens(grammar.sentence())

@@ -46,7 +46,8 @@ template <class Real>
 HYPERBOLIC_INLINE Real log_from_parts(const Real& k, const Real& f) {
   if constexpr (kIsSingle<Real>) {
     // A minimax fit of log1p(f) / f, good to 3e-8.
-    return k * kLn2 + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557, 0.199620686, -0.165704934, 0.149179987, -0.143076517, 0.087349365);
+    return k * kLn2 + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557, 0.199620686,
+                                     -0.165704934, 0.149179987, -0.143076517, 0.087349365);
   } else {
     // log1p(f) = 2 artanh(s)
     const Real s = f / (2 + f);
@@ -69,10 +70,11 @@ HYPERBOLIC_INLINE Decay<Vec<double>> decay(Vec<double> x) {
   const Real capped = select(vanishes, Real(700), x);
   const Real shifted = 0x1.8p52 - capped * (1 / kLn2), k = shifted - 0x1.8p52;
   const Real r = (-capped - k * 0x1.62e42feep-1) - k * 0x1.a39ef35793c76p-33;
-  const Real power = select(vanishes, Real(0), Raw<double>((Raw<uint64_t>(shifted.raw) + 1023) << 52));
-  const Real growth = r * polynomial(r, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040,
-                                     1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800,
-                                     1. / 479001600, 1. / 6227020800);
+  const Real power =
+      select(vanishes, Real(0), Raw<double>((Raw<uint64_t>(shifted.raw) + 1023) << 52));
+  const Real growth =
+      r * polynomial(r, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                     1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
   return {power + power * growth, (1 - power) - power * growth};
 }
 

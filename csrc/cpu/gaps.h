@@ -14,7 +14,8 @@ namespace {
 template <class T>
 class Gaps {
  public:
-  static constexpr T kSlow = -1;  // stands in `values` for a pair that needs the exact path, or none
+  static constexpr T kSlow =
+      -1;  // stands in `values` for a pair that needs the exact path, or none
 
   T* values;             // (kTile, kTile)
   uint64_t slow[kTile];  // per row, the columns that need the exact path
@@ -46,7 +47,7 @@ class Gaps {
  private:
   static constexpr int kNarrow = 4;      // up to this width, close pairs are the rule
   static constexpr int kSampleRows = 6;  // enough to notice a cluster before paying for its Gram
-  static constexpr int kSlowCost = 48;   // an exact pair, in units of what differences add to a pair
+  static constexpr int kSlowCost = 48;  // an exact pair, in units of what differences add to a pair
 
   bool try_gram(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal) {
     const int sample = smaller<int>(kSampleRows, rows.count);
@@ -60,10 +61,10 @@ class Gaps {
   template <Form kForm>
   int fill(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal, int begin, int end) {
     for (int64_t at = 0; at == 0 || at < width_; at += run_) {
-      product<kForm, T>({rows.points + begin * rows.stride + at, rows.stride, 1,
-                         transposed_ + at * kTile, kTile, smaller(run_, width_ - at),
-                         values + begin * kTile, kTile, at > 0},
-                        end - begin, columns.count);
+      product<kForm, T>(
+          {rows.points + begin * rows.stride + at, rows.stride, 1, transposed_ + at * kTile, kTile,
+           smaller(run_, width_ - at), values + begin * kTile, kTile, at > 0},
+          end - begin, columns.count);
     }
     const int columns_count = columns.count;
     const T *column_norm2 = columns.norm2, *column_floor = columns.floor;

@@ -20,8 +20,8 @@ struct Span {
 struct PairJob {
   int64_t segment;
   Span rows, columns;
-  int64_t round;   // jobs of one round write to different rows, and may run together
-  int replica;     // which copy of the shorter side's gradient this job adds to
+  int64_t round;                // jobs of one round write to different rows, and may run together
+  int replica;                  // which copy of the shorter side's gradient this job adds to
   double loss = 0, grad_c = 0;  // results
 };
 
@@ -32,6 +32,8 @@ struct Kernels {
 };
 
 // A tree's two orders of a pair are equal, so its task computes just one of them.
-HYPERBOLIC_INLINE int orders_per_visit(const PairProblem& p) { return p.task == PairTask::kTreeLoss ? 2 : 1; }
+HYPERBOLIC_INLINE int orders_per_visit(const PairProblem& p) {
+  return p.task == PairTask::kTreeLoss ? 2 : 1;
+}
 
 }  // namespace hyperbolic

@@ -23,7 +23,8 @@ inline void check_indices(const PairProblem& p) {
   check(std::is_sorted(p.offsets, p.offsets + p.segments + 1), "the trees' offsets are not sorted");
   for (int64_t s = 0; s < p.segments; ++s) {
     for (int64_t i = p.offsets[s]; i < p.offsets[s + 1]; ++i) {
-      check(p.order[i] >= p.offsets[s] && p.order[i] < p.offsets[s + 1], "a word is outside its tree");
+      check(p.order[i] >= p.offsets[s] && p.order[i] < p.offsets[s + 1],
+            "a word is outside its tree");
     }
   }
 }
@@ -107,11 +108,11 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
   }
 
   replicas.merge();
-  std::vector<double> loss(p.segments);
+  std::vector<double> loss(p.divisor ? 1 : p.segments);
   if (p.grad_c) std::fill_n(p.grad_c, p.segments, 0.);
   for (const PairJob& job : jobs) {
     const double scale = p.result_scale(p.x_count(job.segment)) * orders_per_visit(p);
-    loss[job.segment] += scale * job.loss;
+    loss[p.divisor ? 0 : job.segment] += scale * job.loss;
     if (p.grad_c) p.grad_c[job.segment] += scale * job.grad_c;
   }
   if (p.loss.given) std::copy(loss.begin(), loss.end(), p.loss.at<T>(0, 0));
@@ -120,7 +121,8 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
 inline void launch_rows(const Kernels& kernels, const RowProblem& p, Threads threads) {
   constexpr int64_t kRowCost = 32, kLeastCostPerThread = 1 << 14;  // in elements
   const int64_t cost = p.rows() * (p.x.size[2] + p.y.size[2] + kRowCost);
-  const int workers = int(std::clamp<int64_t>(cost / kLeastCostPerThread, 1, std::max(threads.count, 1)));
+  const int workers =
+      int(std::clamp<int64_t>(cost / kLeastCostPerThread, 1, std::max(threads.count, 1)));
   threads.run(workers, [&](int64_t worker) {
     const int64_t start = p.rows() * worker / workers, end = p.rows() * (worker + 1) / workers;
     kernels.rows(p, {start, end - start});

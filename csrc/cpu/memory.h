@@ -36,13 +36,17 @@ HYPERBOLIC_INLINE Raw<S, N> load_raw(const S* from, int count) {
   using Result = Raw<S, N>;
 #if defined(__AVX512F__)
   const unsigned words = (1u << count * sizeof(S) / 4) - 1;
-  if constexpr (sizeof(Result) == 64) return Result(_mm512_maskz_loadu_ps(words, from));
-  else return Result(_mm256_maskz_loadu_ps(words, from));
+  if constexpr (sizeof(Result) == 64)
+    return Result(_mm512_maskz_loadu_ps(words, from));
+  else
+    return Result(_mm256_maskz_loadu_ps(words, from));
 #elif defined(__AVX2__)
   const auto words = first_words<S, N>(count);
   const float* floats = reinterpret_cast<const float*>(from);
-  if constexpr (sizeof(Result) == 32) return Result(_mm256_maskload_ps(floats, __m256i(words)));
-  else return Result(_mm_maskload_ps(floats, __m128i(words)));
+  if constexpr (sizeof(Result) == 32)
+    return Result(_mm256_maskload_ps(floats, __m256i(words)));
+  else
+    return Result(_mm_maskload_ps(floats, __m128i(words)));
 #else
   Result raw{};
   for (int lane = 0; lane < N; ++lane) raw[lane] = lane < count ? from[lane] : 0;
@@ -54,8 +58,10 @@ template <int N, class S>
 HYPERBOLIC_INLINE void store_raw(S* to, Raw<S, N> raw, int count) {
 #if defined(__AVX512F__)
   const unsigned words = (1u << count * sizeof(S) / 4) - 1;
-  if constexpr (sizeof raw == 64) _mm512_mask_storeu_ps(to, words, __m512(raw));
-  else _mm256_mask_storeu_ps(to, words, __m256(raw));
+  if constexpr (sizeof raw == 64)
+    _mm512_mask_storeu_ps(to, words, __m512(raw));
+  else
+    _mm256_mask_storeu_ps(to, words, __m256(raw));
 #else  // AVX2 has a masked store too, but AMD's is slower than this loop.
   for (int lane = 0; lane < N; ++lane) {
     if (lane < count) to[lane] = raw[lane];
@@ -115,8 +121,10 @@ HYPERBOLIC_INLINE Vec<double> norm2_lanes(const T* row, int64_t width) {
   CompensatedSum<Vec<double>> sum;
   for_each_vector<double>(width, [&](int64_t at, auto count) {
     const Vec<double> v = load_as<double>(row + at, count);
-    if constexpr (kIsSingle<T>) sum.total += v * v;
-    else sum.add(v * v);
+    if constexpr (kIsSingle<T>)
+      sum.total += v * v;
+    else
+      sum.add(v * v);
   });
   return sum.total;
 }

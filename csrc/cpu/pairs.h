@@ -54,12 +54,13 @@ class PairWorker {
   };
 
   Sums run_tile(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal) {
-    const Tile tile{segment_, {rows.start, rows.count}, {columns.start, columns.count}, is_diagonal};
+    const Tile tile{
+        segment_, {rows.start, rows.count}, {columns.start, columns.count}, is_diagonal};
     task_.begin(tile);
     gaps_.compute(rows, columns, is_diagonal);
-    Sums sums = p_.grad_c               ? weigh<Wanted::kAllGradients>(rows, columns, is_diagonal)
+    Sums sums = p_.grad_c             ? weigh<Wanted::kAllGradients>(rows, columns, is_diagonal)
                 : p_.needs_gradient() ? weigh<Wanted::kPointGradients>(rows, columns, is_diagonal)
-                                        : weigh<Wanted::kValues>(rows, columns, is_diagonal);
+                                      : weigh<Wanted::kValues>(rows, columns, is_diagonal);
     if (p_.grad_x.given) pull_together(rows, columns, kTile, 1);
     if (!is_diagonal && (p_.is_symmetric() ? p_.grad_x : p_.grad_y).given) {
       pull_together(columns, rows, 1, kTile);
@@ -105,8 +106,10 @@ class PairWorker {
             store(columns.pull + j, load(columns.pull + j) + (radial * a_j - own).sum_rows());
           }
           if constexpr (kWanted == Wanted::kAllGradients) {
-            const Real of_margins = a_i * Real::from_column(rows.norm2 + i) + a_j * load(columns.norm2 + j);
-            grad_c += (grad_d * distance.slope_in_c(curvature) + grad_log_t * of_margins).sum_rows();
+            const Real of_margins =
+                a_i * Real::from_column(rows.norm2 + i) + a_j * load(columns.norm2 + j);
+            grad_c +=
+                (grad_d * distance.slope_in_c(curvature) + grad_log_t * of_margins).sum_rows();
           }
         }
       }
@@ -118,10 +121,12 @@ class PairWorker {
   }
 
   void pull_together(const Panel<T>& own, const Panel<T>& other, int own_step, int other_step) {
-    const Product<T> sum{gaps_.values, own_step,   other_step, other.points, other.stride,
+    const Product<T> sum{gaps_.values, own_step, other_step, other.points, other.stride,
                          other.count,  own.grad, own.stride, true,         own.points};
-    if (gaps_.from_differences) product<Form::kWeightedGap>(sum, own.count, p_.width());
-    else product<Form::kProduct>(sum, own.count, p_.width());
+    if (gaps_.from_differences)
+      product<Form::kWeightedGap>(sum, own.count, p_.width());
+    else
+      product<Form::kProduct>(sum, own.count, p_.width());
   }
 
   __attribute__((noinline)) void run_exact_pair(const Panel<T>& rows, int i,
@@ -180,16 +185,20 @@ void with_pair_worker(const PairProblem& p, Arena& arena, int64_t most_rows, Use
 
 size_t pair_scratch_bytes(const PairProblem& p, int64_t most_rows) {
   Arena arena{0};
-  if (p.x.dtype == Dtype::kFloat32) with_pair_worker<float>(p, arena, most_rows, [](auto&&) {});
-  else with_pair_worker<double>(p, arena, most_rows, [](auto&&) {});
+  if (p.x.dtype == Dtype::kFloat32)
+    with_pair_worker<float>(p, arena, most_rows, [](auto&&) {});
+  else
+    with_pair_worker<double>(p, arena, most_rows, [](auto&&) {});
   return arena.next;
 }
 
 void run_pair_job(const PairProblem& p, PairJob& job, void* scratch) {
   Arena arena{reinterpret_cast<uintptr_t>(scratch)};
   const auto run = [&](auto&& worker) { worker.run(job); };
-  if (p.x.dtype == Dtype::kFloat32) with_pair_worker<float>(p, arena, job.rows.count, run);
-  else with_pair_worker<double>(p, arena, job.rows.count, run);
+  if (p.x.dtype == Dtype::kFloat32)
+    with_pair_worker<float>(p, arena, job.rows.count, run);
+  else
+    with_pair_worker<double>(p, arena, job.rows.count, run);
 }
 
 }  // namespace

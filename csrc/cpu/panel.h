@@ -25,12 +25,12 @@ struct Panel {
   const Array* source = nullptr;
   int64_t start = 0, count = 0;  // within the segment
   int64_t stride;
-  T* points;       // (count, stride), padded with zeros; all zeros for a point that is not fast
-  T* grad;         // (count, stride): the gradient is grad + pull * point
+  T* points;  // (count, stride), padded with zeros; all zeros for a point that is not fast
+  T* grad;    // (count, stride): the gradient is grad + pull * point
   T* pull;
   T* norm2;
-  T* a;            // 1 / (1 - c|x|^2)
-  T* floor;        // a pair is fast only if its squared gap reaches the sum of its floors
+  T* a;      // 1 / (1 - c|x|^2)
+  T* floor;  // a pair is fast only if its squared gap reaches the sum of its floors
   double* exact_norm2;
 
   Panel(Arena& arena, int64_t capacity, int64_t width) {
@@ -98,7 +98,8 @@ struct Panel {
     }
   }
 
-  void add_gradient_to(const PairProblem& p, const Array& array, int64_t segment, bool is_first) const {
+  void add_gradient_to(const PairProblem& p, const Array& array, int64_t segment,
+                       bool is_first) const {
     if (!array.given) return;
     const Vec<T> scale = p.result_scale(p.x_count(segment)) * orders_per_visit(p);
     const int64_t width = p.width();

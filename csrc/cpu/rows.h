@@ -27,8 +27,10 @@ class RowGroup {
       k_ = op.k;
       mix = {dot<kS, kS>(), dot<kX, kS>(), dot<kY, kS>()};
     }
-    if (p_.out.given) forward(op.forward(mix));
-    else backward(op.backward(mix, grad_dots()));
+    if (p_.out.given)
+      forward(op.forward(mix));
+    else
+      backward(op.backward(mix, grad_dots()));
   }
 
  private:
@@ -57,7 +59,8 @@ class RowGroup {
   HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
     if (p_.grad_x.given) combine<(Traits::kGivesX ? kG : 0) | kX | kMixed>(grad.x, p_.grad_x);
     if constexpr (Traits::kTakesY) {
-      if (p_.grad_y.given) combine<(Traits::kGivesNumber ? 0 : kG) | kY | kMixed>(grad.y, p_.grad_y);
+      if (p_.grad_y.given)
+        combine<(Traits::kGivesNumber ? 0 : kG) | kY | kMixed>(grad.y, p_.grad_y);
     }
     for (int r = 0; p_.grad_c && r < count_; ++r) p_.grad_c[first_ + r] = grad.c.raw[r];
   }
@@ -71,8 +74,10 @@ class RowGroup {
 
     template <int kVector, class Count>
     HYPERBOLIC_INLINE Real get(int64_t at, Count count) const {
-      if constexpr (kVector == kS) return get<kX>(at, count) + k * get<kY>(at, count);
-      else return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
+      if constexpr (kVector == kS)
+        return get<kX>(at, count) + k * get<kY>(at, count);
+      else
+        return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
     }
   };
 
@@ -146,9 +151,10 @@ __attribute__((flatten)) void run_row_op(const RowProblem& p, Span rows) {
 
 void run_rows(const RowProblem& p, Span rows) {
   switch (p.op) {
-#define X(name, Op)  \
-  case RowOp::k##Op: \
-    return p.x.dtype == Dtype::kFloat32 ? run_row_op<float, Op>(p, rows) : run_row_op<double, Op>(p, rows);
+#define X(name, Op)                                                      \
+  case RowOp::k##Op:                                                     \
+    return p.x.dtype == Dtype::kFloat32 ? run_row_op<float, Op>(p, rows) \
+                                        : run_row_op<double, Op>(p, rows);
     HYPERBOLIC_ROW_OPS(X)
 #undef X
   }

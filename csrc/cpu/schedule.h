@@ -26,13 +26,16 @@ class Schedule {
   Schedule(const PairProblem& p, int available_threads) : p_(p) {
     double total = 0;
     for (int64_t s = 0; s < p.segments; ++s) total += cost(p.x_count(s), p.y_count(s));
-    threads = int(std::clamp<double>(total / kLeastCostPerThread, 1, std::max(available_threads, 1)));
+    threads =
+        int(std::clamp<double>(total / kLeastCostPerThread, 1, std::max(available_threads, 1)));
     for (int64_t s = 0; s < p.segments; ++s) {
       const int64_t rows = p.x_count(s), columns = p.y_count(s);
       if (rows == 0 || columns == 0) continue;
       const int64_t share = std::max(std::ceil(cost(rows, columns) / total * threads - 0.25), 1.);
-      if (p.is_symmetric()) add_triangle(s, rows, share);
-      else add_rectangle(s, rows, columns, share);
+      if (p.is_symmetric())
+        add_triangle(s, rows, share);
+      else
+        add_rectangle(s, rows, columns, share);
     }
     std::stable_sort(jobs.begin(), jobs.end(), [this](const PairJob& a, const PairJob& b) {
       return a.round != b.round ? a.round < b.round : size(a) > size(b);
@@ -62,7 +65,8 @@ class Schedule {
 
   static Span panel(int64_t points, int64_t panels, int64_t index) {
     const int64_t tiles = divide_up(points, kTile);
-    const int64_t start = tiles * index / panels * kTile, end = tiles * (index + 1) / panels * kTile;
+    const int64_t start = tiles * index / panels * kTile,
+                  end = tiles * (index + 1) / panels * kTile;
     return {start, std::min(end, points) - start};
   }
 
@@ -82,7 +86,8 @@ class Schedule {
   }
 
   void add_rectangle(int64_t segment, int64_t rows, int64_t columns, int64_t share) {
-    const int64_t row_panels = panel_count(rows, share), column_panels = panel_count(columns, share);
+    const int64_t row_panels = panel_count(rows, share),
+                  column_panels = panel_count(columns, share);
     replicates_x = row_panels < column_panels;
     const auto [few, many] = std::minmax(row_panels, column_panels);
     if (p_.needs_gradient()) replicas = int(std::min(divide_up(share, few), many));
@@ -90,7 +95,8 @@ class Schedule {
     for (int64_t i = 0; i < row_panels; ++i) {
       for (int64_t j = 0; j < column_panels; ++j) {
         const int64_t in_few = replicates_x ? i : j, in_many = replicates_x ? j : i;
-        const int64_t round = p_.needs_gradient() ? (in_few + in_many / replicas) % rounds : j / share;
+        const int64_t round =
+            p_.needs_gradient() ? (in_few + in_many / replicas) % rounds : j / share;
         add(segment, panel(rows, row_panels, i), panel(columns, column_panels, j), round,
             int(in_many % replicas));
       }

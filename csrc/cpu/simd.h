@@ -60,7 +60,9 @@ struct Mask {
   Bits raw;
 #endif
 
-  friend HYPERBOLIC_INLINE Mask operator&&(Mask a, Mask b) { return {decltype(raw)(a.raw & b.raw)}; }
+  friend HYPERBOLIC_INLINE Mask operator&&(Mask a, Mask b) {
+    return {decltype(raw)(a.raw & b.raw)};
+  }
   HYPERBOLIC_INLINE Mask operator!() const { return {decltype(raw)(~raw)}; }
 
   // One bit per lane.
@@ -80,10 +82,12 @@ struct Mask {
 };
 
 #if defined(__AVX512F__)
-#define HYPERBOLIC_COMPARISON(op, predicate)                                          \
-  friend HYPERBOLIC_INLINE Mask<T> operator op(Vec a, Vec b) {                        \
-    if constexpr (kIsSingle) return {_mm512_cmp_ps_mask(a.raw, b.raw, predicate)};    \
-    else return {_mm512_cmp_pd_mask(a.raw, b.raw, predicate)};                        \
+#define HYPERBOLIC_COMPARISON(op, predicate)                   \
+  friend HYPERBOLIC_INLINE Mask<T> operator op(Vec a, Vec b) { \
+    if constexpr (kIsSingle)                                   \
+      return {_mm512_cmp_ps_mask(a.raw, b.raw, predicate)};    \
+    else                                                       \
+      return {_mm512_cmp_pd_mask(a.raw, b.raw, predicate)};    \
   }
 #else
 #define HYPERBOLIC_COMPARISON(op, predicate) \
@@ -114,8 +118,10 @@ struct Vec {
 
   friend HYPERBOLIC_INLINE Vec select(Mask<T> mask, Vec a, Vec b) {
 #if defined(__AVX512F__)
-    if constexpr (kIsSingle) return Raw<T>(_mm512_mask_blend_ps(mask.raw, b.raw, a.raw));
-    else return Raw<T>(_mm512_mask_blend_pd(mask.raw, b.raw, a.raw));
+    if constexpr (kIsSingle)
+      return Raw<T>(_mm512_mask_blend_ps(mask.raw, b.raw, a.raw));
+    else
+      return Raw<T>(_mm512_mask_blend_pd(mask.raw, b.raw, a.raw));
 #else
     return mask.raw ? a.raw : b.raw;
 #endif
@@ -139,12 +145,15 @@ HYPERBOLIC_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b, std::integer_sequence<int, 
 // Cuts two vectors into runs of kRun lanes, and alternates their even runs or their odd runs.
 template <int N, int kRun, bool kOdd>
 struct Interleave {
-  static constexpr int from(int lane) { return (lane & ~kRun) + (lane & kRun ? N : 0) + kOdd * kRun; }
+  static constexpr int from(int lane) {
+    return (lane & ~kRun) + (lane & kRun ? N : 0) + kOdd * kRun;
+  }
 };
 
 template <int kRun, bool kOdd, class T>
 HYPERBOLIC_INLINE Vec<T> interleave(Vec<T> a, Vec<T> b) {
-  return shuffle<Interleave<kLanes<T>, kRun, kOdd>>(a, b, std::make_integer_sequence<int, kLanes<T>>{});
+  return shuffle<Interleave<kLanes<T>, kRun, kOdd>>(a, b,
+                                                    std::make_integer_sequence<int, kLanes<T>>{});
 }
 
 template <class T, int kRun = kLanes<T> / 2>

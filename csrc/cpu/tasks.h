@@ -20,8 +20,10 @@ struct Tile {
 
 template <class Real, class T>
 HYPERBOLIC_INLINE Real read(const T* from) {
-  if constexpr (std::is_same_v<Real, double>) return *from;
-  else return Real::from_tile(from);
+  if constexpr (std::is_same_v<Real, double>)
+    return *from;
+  else
+    return Real::from_tile(from);
 }
 
 template <class T>
@@ -73,8 +75,10 @@ struct Distances : Task {
 
   template <class Real>
   HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
-    if constexpr (std::is_same_v<Real, double>) values.forward[at] = value;
-    else value.to_tile(values.forward + at);
+    if constexpr (std::is_same_v<Real, double>)
+      values.forward[at] = value;
+    else
+      value.to_tile(values.forward + at);
     return {0, 0};
   }
 
@@ -104,8 +108,10 @@ struct DistanceGradient : Task {
       : Task{p}, grad(arena), is_symmetric(p.is_symmetric()) {}
 
   void begin(const Tile& tile) {
-    if (is_symmetric) grad.read(p.pairs, tile);
-    else read_tile(p.pairs, tile, grad.forward);
+    if (is_symmetric)
+      grad.read(p.pairs, tile);
+    else
+      read_tile(p.pairs, tile, grad.forward);
   }
 
   template <class Real>
@@ -178,7 +184,8 @@ struct TreeLoss : Task {
     for (int j = 0; j < tile.columns.count; j += kLanes<T>) {
       const Vec<T> depth_j = load(column_depth + j), within = load(lowest_within + j);
       for (int i = 0; i < rows; ++i) {
-        store(to + i * kTile + j, path_length<Vec<T>>(depth[i], depth_j, minimum(before[i], within)));
+        store(to + i * kTile + j,
+              path_length<Vec<T>>(depth[i], depth_j, minimum(before[i], within)));
       }
     }
   }

@@ -26,7 +26,8 @@ struct Threads {
       const auto body = [](int64_t begin, int64_t end, void* context) {
         for (int64_t worker = begin; worker < end; ++worker) (*static_cast<Work*>(context))(worker);
       };
-      if (pool(0, workers, 1, body, &work) != 0) throw std::runtime_error("torch_parallel_for failed");
+      if (pool(0, workers, 1, body, &work) != 0)
+        throw std::runtime_error("torch_parallel_for failed");
       return;
     }
     std::vector<std::future<void>> others;

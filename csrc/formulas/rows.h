@@ -127,10 +127,10 @@ struct MatvecScale {
   HYPERBOLIC_INLINE RowGradients<Real> backward(const MixDots<Real>&,
                                                 const GradDots<Real>& g) const {
     const Real grad_inner = g.y * outer.slope, grad_outer = g.y * inner.scale;
-    return {{0, 2 * grad_inner * inner.d_norm2},
-            {inner.scale * outer.scale, 0,
-             2 * grad_outer * outer.d_norm2 * inner.scale * inner.scale},
-            grad_inner * inner.d_c + grad_outer * outer.d_c};
+    return {
+        {0, 2 * grad_inner * inner.d_norm2},
+        {inner.scale * outer.scale, 0, 2 * grad_outer * outer.d_norm2 * inner.scale * inner.scale},
+        grad_inner * inner.d_c + grad_outer * outer.d_c};
   }
 };
 
@@ -159,7 +159,8 @@ struct MobiusSum {
   HYPERBOLIC_INLINE Combination<Real> point(Real xx, const MixDots<Real>& dots,
                                             const Ball<Real>& ball) const {
     const Real x = factor * q, s = factor * margin_x;
-    const Real shrink = keep_inside(square_root(x * x * xx + s * (2 * x * dots.xs + s * dots.ss)), ball);
+    const Real shrink =
+        keep_inside(square_root(x * x * xx + s * (2 * x * dots.xs + s * dots.ss)), ball);
     return {0, x * shrink, 0, s * shrink};
   }
 
@@ -217,11 +218,11 @@ struct Expmap {
 };
 
 // Every row op, by the name that Python uses for it.
-#define HYPERBOLIC_ROW_OPS(X)       \
-  X("expmap0", Expmap0)             \
-  X("expmap", Expmap)               \
-  X("dist0", Dist0)                 \
-  X("point_matvec", PointMatvec)    \
+#define HYPERBOLIC_ROW_OPS(X)    \
+  X("expmap0", Expmap0)          \
+  X("expmap", Expmap)            \
+  X("dist0", Dist0)              \
+  X("point_matvec", PointMatvec) \
   X("tangent_matvec", TangentMatvec)
 
 enum class RowOp {

@@ -1,6 +1,6 @@
 """The reference behind the back-end interface."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,16 +31,22 @@ def _gradients(computation: Computation, grad: Tensor, needs: Sequence[bool]) ->
         return computation.gradients(grad, needs)
 
 
-def _loss_with_gradients(loss: Computation, needs: Sequence[bool]) -> LossWithGradients:
-    value = loss.value()
+def _loss_with_gradients(
+    define: Callable[..., Computation], arguments: Sequence[Any], needs: Sequence[bool]
+) -> LossWithGradients:
+    losses, divisor = define(*arguments[:-1], 0), arguments[-1]
+    reduced = losses.reduced(divisor)
+    value = reduced.value()
     grad_x = grad_c = None
     if needs[0]:
-        grad_x = _gradients(loss, torch.ones_like(value), (True, False))[0]
+        grad_x = _gradients(reduced, torch.ones_like(value), (True, False))[0]
+        assert grad_x is not None
+        grad_x = grad_x.to(value.dtype)
     if needs[1]:
-        grad_c = torch.zeros_like(value, dtype=torch.float64)
+        grad_c = value.new_zeros(losses.shape, dtype=torch.float64)
         with _below_an_op():
-            for part in loss.parts:
-                grad_c[part.target] += loss.slopes_in_c(part)
+            for part in losses.parts:
+                grad_c[part.target] += losses.slopes_in_c(part) / (divisor or 1)
     return value, grad_x, grad_c
 
 
@@ -57,10 +63,10 @@ class ReferenceBackend:
         return _gradients(pairs.cdist(*arguments), grad, needs)
 
     def pairwise_loss(self, *arguments: Any, needs: Sequence[bool]) -> LossWithGradients:
-        return _loss_with_gradients(pairs.pairwise_loss(*arguments), needs)
+        return _loss_with_gradients(pairs.pairwise_loss, arguments, needs)
 
     def tree_loss(self, *arguments: Any, needs: Sequence[bool]) -> LossWithGradients:
-        return _loss_with_gradients(pairs.tree_loss(*arguments), needs)
+        return _loss_with_gradients(pairs.tree_loss, arguments, needs)
 
     def rows(self, *arguments: Any) -> Tensor:
         return rows.rows(*arguments).value()

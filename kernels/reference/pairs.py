@@ -27,7 +27,7 @@ def cdist(x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Computation:
         x, y = x[:, rows, None], (x if y is None else y)[:, None]  # (B, n, 1, D), (B, 1, M, D)
         return ball.distance(x - y, ball.margin(x, c) * ball.margin(y, c), c, squared)[..., 0]
 
-    shape = (*x.shape[:2], (x if y is None else y).shape[1])
+    shape = (x.shape[0], x.shape[1], (x if y is None else y).shape[1])
     parts = [
         Part(partial(compute, rows), items, (items, rows))
         for items, rows in _blocks(*shape, x.shape[2])
@@ -60,7 +60,7 @@ def pairwise_loss(
     c: Tensor,
     squared: bool,
     l2: bool,
-    weight: float,
+    divisor: int,
 ) -> Computation:
     batch, padded, width = x.shape
     counts = torch.full((batch,), padded) if lengths is None else lengths
@@ -71,13 +71,13 @@ def pairwise_loss(
     def compute(items: slice, rows: slice, x: Tensor, c: Tensor) -> Tensor:
         is_pair = is_word[items, rows, None] & is_word[items, None, :]
         targets = torch.where(is_pair, target[items, rows].double(), -1)
-        return _penalty_sum(x[:, rows], x, targets, c, squared, l2) * weight / pairs[items]
+        return _penalty_sum(x[:, rows], x, targets, c, squared, l2) / pairs[items]
 
     parts = [
         Part(partial(compute, items, rows), items, items)
         for items, rows in _blocks(batch, padded, padded, width)
     ]
-    return Computation((x, c), (batch,), working_dtype(x), parts)
+    return Computation((x, c), (batch,), working_dtype(x), parts).reduced(divisor)
 
 
 def paths_to_later_words(depth: Tensor, rows: slice) -> Tensor:
@@ -97,12 +97,12 @@ def tree_loss(
     c: Tensor,
     squared: bool,
     l2: bool,
-    weight: float,
+    divisor: int,
 ) -> Computation:
     def compute(words: slice, rows: slice, x: Tensor, c: Tensor) -> Tensor:
         x = x[order[words] - words.start]
         paths = paths_to_later_words(depth[words], rows)
-        total = 2 * weight * _penalty_sum(x[rows], x, paths, c, squared, l2) / max(len(x), 1) ** 2
+        total = 2 * _penalty_sum(x[rows], x, paths, c, squared, l2) / max(len(x), 1) ** 2
         return total.expand(min(len(offsets) - 1, 1))  # With no trees, the one part has no entry.
 
     bounds = [int(offset) for offset in offsets]
@@ -111,4 +111,4 @@ def tree_loss(
         for tree, (start, end) in enumerate(pairwise(bounds if len(bounds) > 1 else [0, 0]))
         for _, rows in _blocks(1, end - start, end - start, x.shape[1])
     ]
-    return Computation((x, c), (len(bounds) - 1,), working_dtype(x), parts)
+    return Computation((x, c), (len(bounds) - 1,), working_dtype(x), parts).reduced(divisor)

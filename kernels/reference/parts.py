@@ -43,11 +43,13 @@ class Computation:
         assert out is not None
         return out.to(self.dtype)
 
-    def summed(self) -> "Computation":
-        """The computation of the sum of this one's result."""
+    def reduced(self, divisor: int) -> "Computation":
+        """The sum of this result over `divisor`; for 0, the result itself."""
+        if divisor == 0:
+            return self
 
         def total(part: Part, *inputs: Tensor) -> Tensor:
-            return part.compute(*inputs).sum()
+            return part.compute(*inputs).sum() / divisor
 
         parts = [Part(partial(total, part), part.source) for part in self.parts]
         return Computation(self.inputs, (), self.dtype, parts)
@@ -87,7 +89,8 @@ class Computation:
     def slopes_in_c(self, part: Part) -> Tensor:
         """The derivative in c of each sentence's share of a loss, by giving each its own c."""
         *points, c = self._sources(part)
-        assert c is not None and points[0] is not None
+        assert c is not None
+        assert points[0] is not None
         copies = c.to(points[0].device).expand(*points[0].shape[:-2], 1, 1, 1)
         slopes = _pull_back(partial(_compute, part, *points), [copies], [True], None)[0]
         assert slopes is not None

@@ -1,4 +1,4 @@
-"""Each kernel against the reference: awkward sizes, strides, and data that defeats a Gram product."""
+"""Each kernel against the reference: awkward sizes, strides, and data that is hard for Gram."""
 
 import pytest
 import torch
@@ -95,7 +95,8 @@ def hard_points(kind, n, width, dtype):
     }[kind].to(dtype)
 
 
-KINDS = "few_close cluster boundary_cluster two_clusters every_scale constant boundary".split()
+KINDS = ["few_close", "cluster", "boundary_cluster", "two_clusters", "every_scale"]
+KINDS += ["constant", "boundary"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,0 +1,194 @@
+// Builds each kind of problem on the heap, launches it, and checks it against plain loops.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "problems.h"
+
+namespace hyperbolic {
+
+using Exact = long double;
+constexpr double kC = 0.9;
+inline int checked_values = 0;
+inline std::mt19937 generator;
+
+inline void expect_near(Exact found, Exact expected, Exact scale, const char* what) {
+  ++checked_values;
+  if (std::abs(found - expected) <= 1e-4 * scale) return;
+  std::fprintf(stderr, "wrong %s: %Lg for %Lg\n", what, found, expected);
+  std::exit(1);
+}
+
+template <class T>
+struct Buffer {
+  std::vector<T> values;
+  Array array;
+
+  // Filled with NaN, or with coordinates of points in the ball times `scale`.
+  Buffer(int64_t batch, int64_t rows, int64_t width, double scale = NAN)
+      : values(batch * rows * width) {
+    std::uniform_real_distribution<double> uniform(-1, 1);
+    for (T& value : values) value = scale * uniform(generator) / std::sqrt(width);
+    const Dtype dtype = sizeof(T) == 4 ? Dtype::kFloat32 : Dtype::kFloat64;
+    array = {true, values.data(), dtype, {batch, rows, width}, {rows * width, width, 1}};
+  }
+
+  T* at(int64_t batch, int64_t row = 0, int64_t column = 0) const {
+    return array.at<T>(batch, row, column);
+  }
+};
+
+template <class T>
+Exact dot(const T* x, const T* y, int width) {
+  return std::inner_product(x, x + width, y, Exact(0), std::plus<>(), std::multiplies<Exact>());
+}
+
+// The distance; `grad_x` gains `weight` times its gradient in x.
+template <class T>
+Exact distance(const T* x, const T* y, int width, Exact weight = 0, Exact* grad_x = nullptr) {
+  const Exact a = 1 / (1 - kC * dot(x, x, width)), b = 1 / (1 - kC * dot(y, y, width));
+  Exact t = 0;
+  for (int d = 0; d < width; ++d) t += (Exact(x[d]) - y[d]) * (Exact(x[d]) - y[d]) * a * b;
+  const Exact slope = t > 0 ? 2 * weight * a / std::sqrt(t * (1 + kC * t)) : 0;
+  for (int d = 0; grad_x && d < width; ++d)
+    grad_x[d] += slope * (b * (Exact(x[d]) - y[d]) + kC * t * x[d]);
+  return 2 * std::asinh(std::sqrt(kC * t)) / std::sqrt(Exact(kC));
+}
+
+template <class T>
+void expect_row(const T* found, const std::vector<Exact>& expected, Exact scale, const char* what) {
+  for (size_t d = 0; d < expected.size(); ++d) expect_near(found[d], expected[d], scale, what);
+}
+
+template <class T, class Launch>
+void check_cdist(Launch launch, const Buffer<T>& x, const Buffer<T>& y, bool is_symmetric) {
+  const int n = x.array.size[1], m = y.array.size[1], width = x.array.size[2];
+  Buffer<T> out(2, n, m), grad(2, n, m, 1), grad_x(2, n, width), grad_y(2, m, width);
+  std::vector<double> grad_c(2, NAN);
+  PairProblem p{PairTask::kDistances, 2, x.array, is_symmetric ? Array{} : y.array, out.array,
+                {kC, nullptr}};
+  launch(p);
+  p.task = PairTask::kDistanceGradient;
+  p.pairs = grad.array;
+  p.grad_x = grad_x.array;
+  if (!is_symmetric) p.grad_y = grad_y.array;
+  p.grad_c = grad_c.data();
+  launch(p);
+  for (int i = 0; i < n; ++i) {
+    std::vector<Exact> expected(width);
+    for (int j = 0; j < m; ++j) {
+      const Exact weight = *grad.at(1, i, j) + (is_symmetric ? *grad.at(1, j, i) : 0);
+      const Exact d = distance(x.at(1, i), y.at(1, j), width, weight, expected.data());
+      expect_near(*out.at(1, i, j), d, d / 10, "distance");
+    }
+    expect_row(grad_x.at(1, i), expected, 1, "gradient of a distance");
+  }
+  expect_near(std::isfinite(grad_c[0] + grad_c[1]), 1, 0, "gradient of c");
+}
+
+// Both losses, on chains: there the target is |i - j|.
+template <class T, class Launch>
+void check_losses(Launch launch, const Buffer<T>& x, bool is_tree) {
+  const int n = x.array.size[1], width = x.array.size[2];
+  Buffer<T> target(2, n, n), loss(1, 1, 2), grad_x(2, n, width);
+  const std::vector<int64_t> lengths{n / 2, n}, offsets{0, n, 2 * n};
+  std::vector<int64_t> order(2 * n), depth(2 * n);
+  for (int i = 0; i < 2 * n; ++i) {
+    order[i] = i;
+    depth[i] = i % n;
+    for (int j = 0; j < n; ++j) *target.at(0, i, j) = std::abs(i % n - j);
+  }
+  std::vector<double> grad_c(2);
+  PairProblem p{is_tree ? PairTask::kTreeLoss : PairTask::kTargetLoss,
+                2,
+                x.array,
+                {},
+                target.array,
+                {kC, nullptr},
+                false,
+                true,
+                0};
+  p.loss = loss.array;
+  p.grad_x = grad_x.array;
+  p.grad_c = grad_c.data();
+  if (is_tree) {
+    p.x.size[0] = p.grad_x.size[0] = 1;
+    p.x.size[1] = p.grad_x.size[1] = 2 * n;
+    p.offsets = offsets.data(), p.order = order.data(), p.depth = depth.data();
+  } else {
+    p.lengths = lengths.data();
+  }
+  launch(p);
+  Exact total = 0;
+  for (int i = 0; i < n; ++i) {
+    std::vector<Exact> expected(width);
+    for (int j = 0; j < n; ++j) {
+      const Exact residual = distance(x.at(1, i), x.at(1, j), width) - std::abs(i - j);
+      total += residual * residual / n / n;
+      distance(x.at(1, i), x.at(1, j), width, 4 * residual / n / n, expected.data());
+    }
+    expect_row(grad_x.at(1, i), expected, 1, "gradient of a loss");
+  }
+  expect_near(loss.values[1], total, total, "loss");
+}
+
+template <class T, class Op, class Launch>
+void check_row_op(Launch launch, RowOp op, int n, int width) {
+  using Traits = RowTraits<Op>;
+  const int y_width = Traits::kGivesY ? width + 2 : width;
+  const int out_width = Traits::kGivesNumber ? 1 : y_width;
+  Buffer<T> x(1, n, width, 1), y(1, n, y_width, 1), out(1, n, out_width), grad(1, n, out_width, 1);
+  Buffer<T> grad_x(1, n, width), grad_y(1, n, y_width, Traits::kTakesY ? NAN : 0);
+  std::vector<double> grad_c(n, NAN);
+  RowProblem p{op,        x.array, Traits::kTakesY ? y.array : Array{},
+               out.array, {},      {},
+               {},        nullptr, {kC, nullptr},
+               0,         1};
+  launch(p);
+  p.out = {};
+  p.grad = grad.array;
+  p.grad_x = grad_x.array;
+  if (Traits::kTakesY) p.grad_y = grad_y.array;
+  p.grad_c = grad_c.data();
+  launch(p);
+  for (int i = 0; i < n; ++i) {
+    const Exact z = std::sqrt(kC * dot(x.at(0, i), x.at(0, i), width));
+    if (op == RowOp::kExpmap0)
+      expect_near(*out.at(0, i), *x.at(0, i) * std::tanh(z) / z, z, "expmap0");
+    if (op == RowOp::kDist0)
+      expect_near(*out.at(0, i), 2 * std::atanh(z) / std::sqrt(kC), z, "dist0");
+    const Exact all = dot(out.at(0, i), out.at(0, i), out_width) + grad_c[i] +
+                      dot(grad_x.at(0, i), grad_x.at(0, i), width) +
+                      dot(grad_y.at(0, i), grad_y.at(0, i), y_width);
+    expect_near(std::isfinite(all), 1, 0, "row: an element was not written");
+  }
+}
+
+template <class T, class Launch>
+void check_all_ops_in(Launch launch, int n, int width) {
+  Buffer<T> x(2, n, width, 1), y(2, n / 8 + 1, width, 1);
+  if (n > 2) std::copy_n(x.at(1, 0), width, x.at(1, n - 1));                   // the exact path
+  for (int i = 1; i < n; ++i) std::copy_n(x.at(0, 0), width - 1, x.at(0, i));  // differences
+  check_cdist(launch, x, x, true);
+  check_cdist(launch, x, y, false);
+  check_cdist(launch, y, x, false);
+  check_losses(launch, x, true);
+  check_losses(launch, x, false);
+#define X(name, Op) check_row_op<T, Op<double>>(launch, RowOp::k##Op, n, width);
+  HYPERBOLIC_ROW_OPS(X)
+#undef X
+}
+
+template <class Launch>
+void check_all_ops(Launch launch, int n, int width) {
+  check_all_ops_in<float>(launch, n, width);
+  check_all_ops_in<double>(launch, n, width);
+}
+
+}  // namespace hyperbolic

@@ -1,0 +1,28 @@
+import os
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from tests.support import ROOT, run
+
+
+@pytest.mark.full
+def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
+    source = tmp_path / "source"
+    junk = shutil.ignore_patterns(".*", "build", "runs", "*.so", "*.egg-info")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, source)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        shipped = {name for name in wheel.namelist() if name.endswith(".py")}
+    written = {f"hyperbolic/{p.name}" for p in (ROOT / "hyperbolic").glob("*.py")}
+    for folder in ("kernels", "probes"):
+        written |= {f"hyperbolic/{p.relative_to(ROOT)}" for p in (ROOT / folder).rglob("*.py")}
+    assert shipped == written
+    code = (
+        "import hyperbolic.__main__ as m; assert 'site' in m.__file__; m.main(['info', '--check'])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    assert "check passed" in run(sys.executable, "-c", code, cwd=tmp_path, env=environment).stdout

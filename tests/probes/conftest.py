@@ -1,0 +1,92 @@
+import json
+
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+
+from hyperbolic.__main__ import main
+from hyperbolic.probes import read_treebank, write_synthetic_treebank
+
+POSITIONS = 24
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HYPERBOLIC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def splits(tmp_path_factory):
+    sizes = {"train": 200, "dev": 30, "test": 30}
+    return write_synthetic_treebank(tmp_path_factory.mktemp("treebank"), sizes)
+
+
+def _tokenizer(family, text):
+    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    if family in {"gpt2", "roberta"}:
+        core = Tokenizer(models.BPE())
+        core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        trainer = trainers.BpeTrainer(
+            vocab_size=600, special_tokens=specials, initial_alphabet=alphabet
+        )
+    else:
+        core = Tokenizer(models.WordPiece(unk_token="<unk>"))
+        core.normalizer, core.pre_tokenizer = (
+            normalizers.BertNormalizer(),
+            pre_tokenizers.Whitespace(),
+        )
+        trainer = trainers.WordPieceTrainer(vocab_size=600, special_tokens=specials)
+    core.train_from_iterator(text, trainer)
+    if family != "gpt2":
+        core.post_processor = processors.TemplateProcessing(
+            "<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)]
+        )
+    names = {"unk_token": "<unk>", "sep_token": "</s>"}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, padding_side="left", **names)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory, splits):
+    """Makes the folder of an untrained three-layer model of a family."""
+    text = [" ".join(s.forms) for s in read_treebank(splits["train"]).sentences] + [
+        "a b the cat"
+    ] * 50
+    root = tmp_path_factory.mktemp("models")
+
+    def make(family="bert"):
+        if not (root / family).exists():
+            sizes = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 2}
+            extra = {"t5": {"d_ff": 32}, "gpt2": {"bos_token_id": 0, "eos_token_id": 2}}
+            config = transformers.AutoConfig.for_model(
+                family,
+                vocab_size=600,
+                max_position_embeddings=POSITIONS,
+                **sizes,
+                **extra.get(family, {"intermediate_size": 32}),
+            )
+            torch.manual_seed(0)
+            transformers.AutoModel.from_config(config).save_pretrained(root / family)
+            _tokenizer(family, text).save_pretrained(root / family)
+        return root / family
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command. It gives the parsed JSON, the text, or with `fails` the error message."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert status == (2 if fails else 0), err
+        if fails:
+            assert not out
+            return err.splitlines()[-1]
+        return json.loads(out) if "--json" in arguments else out
+
+    return run

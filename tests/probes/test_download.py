@@ -1,0 +1,75 @@
+import io
+import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from hyperbolic.probes import InputError, find_splits
+from hyperbolic.probes.ud import RELEASE
+
+NAME = "UD_Testish-Tiny"
+
+
+@pytest.fixture
+def archive(tmp_path, splits):
+    path = tmp_path / "site" / NAME / f"archive/refs/tags/r{RELEASE}.tar.gz"
+    path.parent.mkdir(parents=True)
+    with tarfile.open(path, "w:gz") as members:
+        for split, file in splits.items():
+            members.add(file, f"{NAME}-r{RELEASE}/xx_tiny-ud-{split}.conllu")
+        members.addfile(
+            tarfile.TarInfo(f"{NAME}-r{RELEASE}/sources/old-train.conllu"), io.BytesIO()
+        )
+    return path
+
+
+@pytest.fixture
+def server(archive, tmp_path, monkeypatch):
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("HYPERBOLIC_UD_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+        server.shutdown()
+
+
+def test_a_name_is_downloaded_once(server, archive, splits):
+    found = find_splits(NAME)
+    assert all(found[split].read_bytes() == splits[split].read_bytes() for split in splits)
+    archive.unlink()
+    assert find_splits(NAME) == found
+
+
+def test_a_broken_download_leaves_nothing_behind(server, archive, cache):
+    archive.write_bytes(archive.read_bytes()[:3000])
+    with pytest.raises(InputError, match="cannot download"):
+        find_splits(NAME)
+    assert not list(cache.rglob("*.conllu"))
+
+
+def test_an_unknown_name(server):
+    with pytest.raises(InputError, match="no such treebank"):
+        find_splits("UD_Testish-Other")
+
+
+def test_with_no_network_it_says_what_to_put_where(server, cache):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(InputError, match="no connection") as caught:
+        find_splits(NAME)
+    assert f"r{RELEASE}.tar.gz" in str(caught.value)
+    assert str(cache / "ud" / RELEASE / NAME) in str(caught.value)
+
+
+def test_a_folder_needs_one_file_per_split(tmp_path):
+    (tmp_path / "test-set-train.conllu").touch()
+    with pytest.raises(InputError, match="no dev file"):
+        find_splits(tmp_path)
+    (tmp_path / "dev.conllx.gz").touch()
+    assert list(find_splits(tmp_path)) == ["train", "dev"]
+    (tmp_path / "other-dev.conllu").touch()
+    with pytest.raises(InputError, match="several dev files"):
+        find_splits(tmp_path)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+
+from hyperbolic import Trees
+from hyperbolic.probes import Sentence, Word, read_treebank, score_chain
+from hyperbolic.probes.metrics import score
+from tests.ops.samples import random_parents
+
+
+def sentence(parents, punctuation=()):
+    tags = ["PUNCT" if i in punctuation else "X" for i in range(len(parents))]
+    words = (Word("w", "w", tag, "_", {}, p, "dep") for tag, p in zip(tags, parents, strict=True))
+    return Sentence("s", tuple(words))
+
+
+def scored(sentences, task, predictions):
+    return score(sentences, task, lambda group: np.array([predictions[i] for i in group])).metrics()
+
+
+def test_uuas_pools_edges_and_drops_punctuation():
+    # Without its comma, the first chain finds 0-2 and 2-3 of the edges 0-2, 2-3 and 2-4.
+    sentences = [sentence([2, 2, -1, 2, 2], punctuation=[1]), sentence([-1, 0]), sentence([-1])]
+    assert score_chain(sentences, "distance").metrics()["uuas"] == 3 / 4
+
+
+def test_a_predicted_distance_of_zero_is_an_edge():
+    predicted = np.array([[0, 0, 5], [0, 0, 1], [5, 1, 0]])
+    assert scored([sentence([-1, 0, 1])], "distance", [predicted])["uuas"] == 1
+
+
+def test_spearman_is_averaged_by_length_from_5_to_50():
+    sentences = [sentence(random_parents(n), [0]) for n in (4, 5, 5, 5, 50, 51)]
+    trees = [Trees(s.parents) for s in sentences]
+    generator = np.random.default_rng(0)
+    for task, name, golds in (
+        ("distance", "dspr", [tree.path_lengths().numpy() for tree in trees]),
+        ("depth", "nspr", [tree.depths.numpy() for tree in trees]),
+    ):
+        noisy = [gold + generator.integers(0, 3, gold.shape) / 2 for gold in golds]
+        each = [
+            np.mean([spearmanr(a, b)[0] for a, b in zip(*map(np.atleast_2d, pair), strict=True)])
+            for pair in zip(noisy, golds, strict=True)
+        ]
+        expected = (np.mean(each[1:4]) + each[4]) / 2
+        assert scored(sentences, task, noisy)[name] == pytest.approx(expected)
+
+
+def test_the_root_is_the_shallowest_word_that_is_not_punctuation():
+    sentences = [sentence([1, -1, 1], [0]), sentence([1, -1, 1]), sentence([-1, 0], [0, 1])]
+    assert scored(sentences, "depth", [[0, 1, 2], [0, 1, 2], [0, 1]])["root"] == 2 / 3
+
+
+def test_nothing_to_measure_is_none_and_never_nan():
+    assert score_chain([sentence([-1])], "distance").metrics() == {"uuas": None, "dspr": None}
+    assert scored([sentence([-1, 0, 0, 0, 0])], "depth", [np.zeros(5)])["nspr"] == 0
+
+
+def test_the_chain_on_english_ewt(real_data):
+    sentences = read_treebank(real_data / "ud/UD_English-EWT/en_ewt-ud-test.conllu.gz").sentences
+    found = score_chain(sentences, "distance").metrics() | score_chain(sentences, "depth").metrics()
+    assert found == pytest.approx(
+        {"uuas": 0.430, "dspr": 0.550, "root": 0.293, "nspr": 0.333}, abs=6e-4
+    )

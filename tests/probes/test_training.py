@@ -1,0 +1,158 @@
+import json
+import shutil
+from itertools import pairwise
+
+import pytest
+import torch
+
+import hyperbolic
+from hyperbolic import probes
+from hyperbolic.probes.structural import CLIP_RADIUS, PROBES, TASKS
+from hyperbolic.probes.training import mean_loss
+from tests.ops.samples import random_parents
+from tests.probes.test_treebank import row
+
+
+@pytest.fixture
+def train(cli, splits, tiny_model, tmp_path):
+    def train(*flags, out="run", fails=False):
+        data = [] if "--train" in flags else ["--treebank", splits["train"].parent]
+        model = ["--model", tiny_model(), "--layer", 2, "--epochs", 2, "--rank", 8]
+        printed = cli("train", *data, *model, "--out", tmp_path / out, *flags, fails=fails)
+        return printed if fails else json.loads((tmp_path / out / "results.json").read_text())
+
+    return train
+
+
+@pytest.mark.parametrize("kind", PROBES)
+@pytest.mark.parametrize("task", TASKS)
+def test_predictions_and_loss_are_the_published_formulas(kind, task):
+    probe = probes.StructuralProbe(10, 4, kind, task).double()
+    h = torch.randn(7, 10, dtype=torch.float64) * torch.logspace(0, 3, 7)[:, None]
+
+    def clip(v):
+        return v * (CLIP_RADIUS / v.norm(dim=-1, keepdim=True)).clamp(max=1)
+
+    v = h @ probe.projection
+    v = v if kind == "euclidean" else clip(v) @ probe.transform.T
+    if kind == "poincare":
+        q = hyperbolic.expmap0(clip(v), eps=0)
+        expected = (hyperbolic.cdist(q) if task == "distance" else hyperbolic.dist0(q)) ** 2
+    else:
+        expected = (v[:, None] - v if task == "distance" else v).square().sum(-1)
+    torch.testing.assert_close(probe.predict(probe(h)), expected)
+
+    trees = hyperbolic.Trees(random_parents(5) + random_parents(2), [5, 2])
+    errors = [
+        expected[part, part] - trees.path_lengths(i)
+        if task == "distance"
+        else (expected - trees.depths)[part]
+        for i, part in enumerate([slice(5), slice(5, 7)])
+    ]
+    torch.testing.assert_close(probe.loss(h, trees), sum(e.abs().mean() for e in errors) / 2)
+
+
+def test_the_rate_falls_without_a_gain_and_the_best_weights_stay():
+    def noise():
+        return probes.Examples(torch.randn(120, 30), [random_parents(6) for _ in range(20)])
+
+    probe, dev = probes.StructuralProbe(30, 8, "euclidean"), noise()
+    history = probes.fit(probe, noise(), dev, epochs=400, batch_size=4, learning_rate=1e-2)
+    for number, (epoch, following) in enumerate(pairwise(history)):
+        gained = all(epoch.dev_loss < earlier.dev_loss for earlier in history[:number])
+        assert following.lr == (epoch.lr if gained else epoch.lr / 10)
+    assert history[-1].lr == pytest.approx(1e-7)
+    assert mean_loss(probe, dev) == min(epoch.dev_loss for epoch in history)
+
+
+@pytest.mark.parametrize("kind", PROBES)
+@pytest.mark.parametrize("task", TASKS)
+def test_a_run_folder_evaluates_to_its_own_results(train, cli, splits, tmp_path, kind, task):
+    results = train("--probe", kind, "--task", task)
+    assert results["format"] == 1
+    assert list(results["epochs"][0]) == ["train_seconds", "train_loss", "dev_loss", "lr"]
+    assert results["epochs"][1]["dev_loss"] < results["epochs"][0]["dev_loss"]
+    assert len(results["config"]["inputs"]["train"]["sha256"]) == 64
+    assert cli("evaluate", tmp_path / "run", splits["test"], "--json") == results["test"]
+    files = {path.name for path in (tmp_path / "run").iterdir()}
+    assert files == {"results.json", "probe.safetensors", "loss.png", "tree.png"}
+
+
+def test_a_seed_repeats_exactly(train, tmp_path):
+    for out, seed in ("a", 1), ("b", 1), ("c", 2):
+        train("--seed", seed, out=out)
+    a, b, c = ((tmp_path / out / "probe.safetensors").read_bytes() for out in "abc")
+    assert a == b != c
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_one_word_and_all_punctuation(train, tmp_path, task):
+    path = tmp_path / "odd.conllu"
+    marks = row(1, "$", upos="PUNCT") + "".join(row(i, r"$\x$", 1, "PUNCT") for i in range(2, 7))
+    path.write_text("\n".join([row(1), marks, row(1) + row(2, head=1)]))
+    results = train("--train", path, "--dev", path, "--task", task)
+    assert all(-1 <= value <= 1 for value in results["dev"].values())
+    assert results["test"] is None
+
+
+def test_a_run_is_never_overwritten_silently(train, tmp_path):
+    train()
+    (tmp_path / "run/notes.txt").write_text("mine")
+    assert "--overwrite" in train("--seed", 5, fails=True)
+    assert train("--seed", 5, "--overwrite")["config"]["seed"] == 5
+    assert (tmp_path / "run/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--layer", 13], "valid layers are 0 to 3"),
+        (["--rank", 0], "rank must be at least 1"),
+        (["--epochs", 0], "epochs must be at least 1"),
+        (["--curvature", -1], "must be above 0"),
+        (["--device", "tpu"], "device must be"),
+        (["--device", "cuda:99"], "no device cuda:99"),
+        (["--model", "/no/such/folder"], "cannot load the model"),
+        (["--train", "x.conllu"], "both --train and --dev"),
+        (["--treebank", "nowhere"], "no such folder"),
+    ],
+)
+def test_a_mistake_is_one_message_and_leaves_no_folder(train, tmp_path, flags, message):
+    assert message in train(*flags, fails=True)
+    assert not (tmp_path / "run").exists()
+
+
+def test_evaluate_refuses_what_it_cannot_trust(train, cli, splits, tiny_model, tmp_path):
+    model, run = shutil.copytree(tiny_model(), tmp_path / "model"), tmp_path / "run"
+
+    def message():
+        return cli("evaluate", run, splits["dev"], fails=True)
+
+    assert "not a run folder" in message()
+    results = train("--model", model)
+    (model / "config.json").write_text((model / "config.json").read_text() + " ")
+    assert "have changed" in message()
+    (run / "probe.safetensors").write_bytes(b"half")
+    assert "damaged" in message()
+    (run / "results.json").write_text(json.dumps(results | {"format": 2}))
+    assert "format 2" in message()
+
+
+def test_the_demo_runs_from_any_folder(cli, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(probes.demonstration, "MODEL", str(tiny_model()))
+    monkeypatch.setattr(probes.synthetic, "SIZES", {"train": 64, "dev": 20, "test": 20})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs/demo").mkdir(parents=True)
+    printed = cli("demo")
+    assert all(text in printed for text in ("synthetic", "left-to-right chain", "plain PyTorch"))
+    assert (
+        cli("evaluate", "runs/demo-2", "runs/demo-2/en_synthetic-test.conllu", "--json")["uuas"] > 0
+    )
+
+
+def test_info_checks_each_back_end(cli):
+    report = cli("info", "--check", "--json")
+    assert list(report["backends"])[:4] == ["reference", "cpu", "triton", "cuda"]
+    assert report["backends"]["cpu"]["passed"]
+    assert all(b["available"] or b["reason"] for b in report["backends"].values())
+    assert report["instruction_set"] in cli("info")
