@@ -184,8 +184,7 @@ void define_ops(py::module_& module, Run run) {
                            double ceiling, View out, Context context) {
     RowProblem p = parse_rows(op, x, y, out);
     p.c = parse_curvature(c);
-    p.eps = eps;
-    p.ceiling = ceiling;
+    p.clip = Clip::from_eps(eps, ceiling);
     run(p, context);
   });
   module.def("rows_backward",
@@ -194,7 +193,7 @@ void define_ops(py::module_& module, Run run) {
                RowProblem p = parse_rows(op, x, y, grad);
                std::swap(p.grad, p.out);
                p.c = parse_curvature(c);
-               p.eps = eps;
+               p.clip = Clip::from_eps(eps, 1);
                p.grad_x = parse_like(grad_x, "grad_x", p.x);
                p.grad_y = parse_like(grad_y, "grad_y", p.y);
                p.grad_c = parse_grad_c(grad_c, p.rows());

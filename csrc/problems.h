@@ -127,7 +127,7 @@ struct RowProblem {
   Array grad, grad_x, grad_y;  // as out, x and y
   double* grad_c;              // (rows), or null
   CurvatureArgument c;
-  double eps, ceiling;
+  Clip clip;
 
   HYPERBOLIC_INLINE int64_t rows() const { return x.size[1]; }
 };

@@ -88,8 +88,8 @@ def register(op: Op) -> Callable[..., Tensor]:
                 computation = op.reference(*tensors, *ctx.options)
                 gradients = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
                 return at_inputs(cast_like(gradients, computation.inputs))
-            if op.saves_gradients and ctx.prepared is not None:
-                saved = only_needed(saved, ctx.prepared)
+            if needs & ~ctx.prepared:  # Under vmap, forward cannot see which gradients are needed.
+                saved = [None] * saved_count
             is_recorded = torch.is_grad_enabled() or _modes.under_func_transform()
             run = Backward.apply if is_recorded else backward_op
             gradients = run(grad, *saved, *tensors, *ctx.options, ctx.backend, needs)
@@ -101,10 +101,10 @@ def register(op: Op) -> Callable[..., Tensor]:
         @staticmethod
         def forward(ctx: Any, *given: Any) -> Any:
             *arguments, ctx.backend, ctx.needs = given
-            ctx.kernels = backend_for(ctx.backend, given[0], given[count - 1])
+            ctx.kernels = backend_for(op, ctx.backend, arguments)
             result, *saved = op.forward(ctx.kernels, ctx.needs, *arguments)
             ctx.save_for_backward(*saved, *given[:count])
-            ctx.options, ctx.prepared = given[count:-2], None
+            ctx.options, ctx.prepared = given[count:-2], ~0
             return result
 
         @staticmethod
@@ -138,7 +138,7 @@ def register(op: Op) -> Callable[..., Tensor]:
         elif any(needs):
             result = Plain.apply(*arguments, settings.backend, needs)  # type: ignore[no-untyped-call]
         else:
-            kernels = backend_for(settings.backend, arguments[0], arguments[count - 1])
+            kernels = backend_for(op, settings.backend, arguments)
             result = op.forward(kernels, needs, *arguments)[0]
         return result
 

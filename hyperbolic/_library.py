@@ -15,6 +15,11 @@ from hyperbolic.kernels.reference.parts import Computation
 LIBRARY = torch.library.Library("hyperbolic", "DEF")
 
 
+def fills_gram_tiles(points: float, width: int) -> bool:
+    """Short sentences are bound by launches, and in few dimensions most tiles need repair."""
+    return points >= 128 and width >= 32
+
+
 class Op(ABC):
     """Describes an op. Its `arguments` are always the tensors, c last, and then the options."""
 
@@ -24,7 +29,10 @@ class Op(ABC):
     differentiable: tuple[int, ...]  # positions among the tensors
     batched: tuple[int, ...] = ()  # the tensors whose first dimension runs along the result's
     saved: tuple[str, ...] = ()  # what the forward kernel leaves for the backward kernel
-    saves_gradients = False  # whether those are the gradients, each made only if it is needed
+
+    def suits_tensor_cores(self, *arguments: Any) -> bool:
+        """Whether "auto" should take Triton before CUDA C++ for these shapes."""
+        return False
 
     @abstractmethod
     def reference(self, *arguments: Any) -> Computation: ...
@@ -42,17 +50,19 @@ class Op(ABC):
         """The inputs' gradients, from the result's, the saved tensors and the arguments."""
 
 
-def backend_for(name: str, x: Tensor, c: Tensor) -> Backend:
-    """The back end for a forward pass. Only here is a tensor's value in reach, so c is checked."""
+def backend_for(op: Op, name: str, arguments: Sequence[Any]) -> Backend:
+    """Only here, below the dispatcher, is a tensor's value in reach, so c is checked too."""
+    first, c = arguments[0], arguments[len(op.tensors) - 1]
     if c.is_cpu:
         _checks.curvature_value(c.item())
-    return _backends.choose(name, x.device)
+    is_product = first.is_cuda and first.dtype != torch.float64 and op.suits_tensor_cores(*arguments)
+    return _backends.choose(name, first.device, is_product)
 
 
 def define_forward(op: Op) -> Any:
     def run(*given: Any) -> Gradients:
         *arguments, backend, needs = given
-        chosen = backend_for(backend, arguments[0], arguments[len(op.tensors) - 1])
+        chosen = backend_for(op, backend, arguments)
         return op.forward(chosen, unpack_needs(needs, len(op.differentiable)), *arguments)
 
     def fake(*given: Any) -> Gradients:
@@ -70,8 +80,11 @@ def define_backward(op: Op) -> Any:
 
     def run(*given: Any) -> Gradients:
         *arguments, backend, needs = given
-        chosen = _backends.choose(backend, arguments[0].device)
-        gradients = op.backward(chosen, unpack_needs(needs, len(op.differentiable)), *arguments)
+        chosen = backend_for(op, backend, arguments[first_input:])
+        wanted = unpack_needs(needs, len(op.differentiable))
+        if op.saved and all(saved is None for saved in arguments[1:first_input]):
+            arguments[1:first_input] = op.forward(chosen, wanted, *arguments[first_input:])[1:]
+        gradients = op.backward(chosen, wanted, *arguments)
         return cast_like(gradients, inputs_of(arguments))
 
     def fake(*given: Any) -> Gradients:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hyperbolic import _checks
 from hyperbolic._autograd import register
-from hyperbolic._library import Op
+from hyperbolic._library import Op, fills_gram_tiles
 from hyperbolic._strict import after_checking
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import pairs
@@ -21,6 +21,10 @@ class _Cdist(Op):
     options = ("bool squared",)
     differentiable = (0, 1, 2)
     batched = (0, 1)
+
+    def suits_tensor_cores(self, *arguments: Any) -> bool:
+        x, y = arguments[:2]
+        return fills_gram_tiles(min(x.shape[1], (x if y is None else y).shape[1]), x.shape[2])
 
     def reference(self, *arguments: Any) -> Computation:
         return pairs.cdist(*arguments)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hyperbolic import _checks
 from hyperbolic._autograd import register
-from hyperbolic._library import Op
+from hyperbolic._library import Op, fills_gram_tiles
 from hyperbolic._settings import settings
 from hyperbolic._strict import after_checking
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
@@ -29,7 +29,6 @@ class _Loss(Op):
 
     options = ("bool squared", "bool l2", "SymInt divisor")
     saved = ("unit_grad_x", "unit_grad_c")
-    saves_gradients = True
 
     @abstractmethod
     def sentences(self, *arguments: Any) -> int: ...
@@ -37,6 +36,10 @@ class _Loss(Op):
     @abstractmethod
     def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
         """Spread a value per sentence so that it broadcasts against x."""
+
+    def suits_tensor_cores(self, *arguments: Any) -> bool:
+        x = arguments[0]
+        return fills_gram_tiles(x.shape[:-1].numel() / max(self.sentences(*arguments), 1), x.shape[-1])
 
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         x, count = arguments[0], self.sentences(*arguments)
@@ -48,9 +51,6 @@ class _Loss(Op):
 
     def backward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
         grad, of_x, of_c, *arguments = given
-        # Under vmap, the forward pass cannot see that a gradient will be needed.
-        if (needs[0] and of_x is None) or (needs[1] and of_c is None):
-            _, of_x, of_c = self.forward(backend, needs, *arguments)
         return (
             of_x * (self.per_word(grad, *arguments) if grad.ndim else grad) if needs[0] else None,
             (of_c * grad).sum() if needs[1] else None,

@@ -9,7 +9,7 @@ from hyperbolic import _checks
 from hyperbolic._autograd import register
 from hyperbolic._library import Op
 from hyperbolic._strict import after_checking
-from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.interface import FUSED_MATVEC_WIDTH, Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
 from hyperbolic.rows import as_rows
@@ -23,16 +23,19 @@ class _MobiusMatvec(Op):
     batched = (1,)
     saved = ("product",)
 
+    def suits_tensor_cores(self, *arguments: Any) -> bool:
+        return len(arguments[0]) <= FUSED_MATVEC_WIDTH
+
     def reference(self, *arguments: Any) -> Computation:
         return rows.mobius_matvec(*arguments)
 
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         m, x = arguments[:2]
         shape = x.shape[0], m.shape[0]
-        return x.new_empty(shape), x.new_empty(shape, dtype=working_dtype(x))
+        return x.new_empty(shape), x.new_empty(shape, dtype=working_dtype(x)) if any(needs) else None
 
     def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return backend.mobius_matvec(*arguments)
+        return backend.mobius_matvec(*arguments, keep_product=any(needs))
 
     def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
         return backend.mobius_matvec_backward(*arguments, needs=needs)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.interface import Backend, Gradients, empty_row_result, working_dtype
 
 
 def matvec_op(tangent: bool) -> str:
@@ -26,12 +26,15 @@ class BlasMatvec(Backend):
     ) -> Tensor:
         """Run a row op and return `out`, which is contiguous."""
 
+    def rows(self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:
+        return self.rows_into(empty_row_result(op, x), x, y, c, op, eps)
+
     def mobius_matvec(
-        self, m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool
-    ) -> tuple[Tensor, Tensor]:
+        self, m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool, *, keep_product: bool
+    ) -> tuple[Tensor, Tensor | None]:
         product = multiply(x, m.T)
-        out = x.new_empty(product.shape)
-        return self.rows_into(out, x, product, c, matvec_op(tangent), eps), product
+        out = self.rows_into(x.new_empty(product.shape), x, product, c, matvec_op(tangent), eps)
+        return out, product if keep_product else None
 
     def mobius_matvec_backward(
         self,

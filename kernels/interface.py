@@ -20,6 +20,9 @@ LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
 # Row ops that give one number per row. The rest give a vector.
 MEASURING_OPS = frozenset({"dist0"})
 
+# Up to this many outputs, a row of a matvec fits one tensor-core tile.
+FUSED_MATVEC_WIDTH = 128
+
 # The largest radius, over the ball's, that is still below 1 after rounding to each dtype.
 CEILINGS = {
     torch.float64: 1 - 2**-48,
@@ -42,6 +45,12 @@ def empty_row_result(op: str, x: Tensor) -> Tensor:
     if op in MEASURING_OPS:
         return x.new_empty(x.shape[0], 1, dtype=working_dtype(x))
     return x.new_empty(x.shape)
+
+
+def empty_gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:
+    if x is None or not is_needed:
+        return None
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 class Backend(Protocol):
@@ -108,9 +117,9 @@ class Backend(Protocol):
         """The gradients of x, y and c."""
 
     def mobius_matvec(
-        self, m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool
-    ) -> tuple[Tensor, Tensor]:
-        """(O, D) and (R, D) -> the result (R, O), and `product` = x mᵀ for the backward pass."""
+        self, m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool, *, keep_product: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """(O, D) and (R, D) -> the result (R, O), and if kept `product` = x mᵀ, for backward."""
 
     def mobius_matvec_backward(
         self,

@@ -12,7 +12,7 @@ from hyperbolic.kernels.interface import (
     CEILINGS,
     Gradients,
     LossWithGradients,
-    empty_row_result,
+    empty_gradient,
     working_dtype,
 )
 
@@ -35,14 +35,6 @@ def _optional_points(x: Tensor | None) -> Tensor | None:
     return None if x is None else _points(x)
 
 
-def _gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:
-    return (
-        torch.empty_like(x, memory_format=torch.contiguous_format)
-        if is_needed and x is not None
-        else None
-    )
-
-
 def _curvature_gradients(x: Tensor, count: int, is_needed: bool) -> Tensor | None:
     return x.new_empty(count, dtype=torch.float64) if is_needed else None
 
@@ -56,7 +48,7 @@ class NativeBackend(BlasMatvec):
         self.module = module
 
     @abstractmethod
-    def context(self, device: torch.device) -> tuple[int, ...]:
+    def context(self, device: torch.device) -> tuple[object, ...]:
         """Where the module is to run: its last argument."""
 
     def _run(self, function: str, *arguments: object) -> None:
@@ -93,7 +85,7 @@ class NativeBackend(BlasMatvec):
         needs: Sequence[bool],
     ) -> Gradients:
         x, y = _points(x), _optional_points(y)
-        grad_x, grad_y = _gradient(x, needs[0]), _gradient(y, needs[1])
+        grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, len(x), needs[2])
         inputs = grad, x, y, self._curvature(c), squared
         self._run("cdist_backward", *inputs, grad_x, grad_y, grad_c)
@@ -141,13 +133,10 @@ class NativeBackend(BlasMatvec):
         needs: Sequence[bool],
     ) -> LossWithGradients:
         x = _points(x)
-        loss, grad_x = x.new_empty(() if divisor else sentences), _gradient(x, needs[0])
+        loss, grad_x = x.new_empty(() if divisor else sentences), empty_gradient(x, needs[0])
         grad_c = _curvature_gradients(x, sentences, needs[1])
         self._run(function, x, *inputs, divisor, loss, grad_x, grad_c)
         return loss, grad_x, grad_c
-
-    def rows(self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:
-        return self.rows_into(empty_row_result(op, x), x, y, c, op, eps)
 
     def rows_into(
         self, out: Tensor, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float
@@ -171,7 +160,7 @@ class NativeBackend(BlasMatvec):
         needs: Sequence[bool],
     ) -> Gradients:
         x, y = _points(x), _optional_points(y)
-        grad_x, grad_y = _gradient(x, needs[0]), _gradient(y, needs[1])
+        grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, x.shape[0], needs[2])
         inputs = _points(grad), x, y, self._curvature(c), eps
         self._run("rows_backward", op, *inputs, grad_x, grad_y, grad_c)

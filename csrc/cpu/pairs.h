@@ -135,16 +135,14 @@ class PairWorker {
     using Wide = Vec<double>;
     const T* x = p_.point<T>(*rows.source, segment_, rows.start + i);
     const T* y = p_.point<T>(*columns.source, segment_, columns.start + j);
-    const auto gap2 = [&](double scale) {
-      Wide sum = 0;
-      for_each_vector<double>(p_.width(), [&](int64_t at, auto lanes) {
-        const Wide step = scale * (load_as<double>(x + at, lanes) - load_as<double>(y + at, lanes));
-        sum += step * step;
-      });
-      return sum_lanes(sum);
-    };
+    Wide gap2 = 0;
+    for_each_vector<double>(p_.width(), [&](int64_t at, auto lanes) {
+      const Wide step = load_as<double>(x + at, lanes) - load_as<double>(y + at, lanes);
+      gap2 += step * step;
+    });
+    const double gap = length_of(sum_lanes(gap2), p_.width(), [=](int64_t at) { return double(x[at]) - y[at]; });
     const double xx = rows.exact_norm2[i], yy = columns.exact_norm2[j];
-    const ExactPair pair(c_, length_of(gap2(1), gap2), margin_of(c_, xx), margin_of(c_, yy));
+    const ExactPair pair(c_, gap, margin_of(c_, xx), margin_of(c_, yy));
     const Term<double> term = task_.visit(pair.value(p_.squared), i * kTile + j);
     sums.loss += term.loss;
     if (!p_.needs_gradient() || (TaskType::kIsLoss && term.weight == 0)) return;

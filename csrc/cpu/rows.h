@@ -25,7 +25,10 @@ class RowGroup {
     MixDots<Real> mix{};
     if constexpr (Traits::kMixes) {
       k_ = op.k;
-      mix = {dot<kS, kS>(), dot<kX, kS>(), dot<kY, kS>()};
+      mix = {dot<kS, kS>(), dot<kX, kS>(), dot<kY, kS>(), 0};
+      mix.s_length = length(mix.ss, p_.x, [this](int r, int64_t at) {
+        return ::fma(k_.raw[r], row(p_.y, r)[at], row(p_.x, r)[at]);
+      });
     }
     if (p_.out.given)
       forward(op.forward(mix));
@@ -34,14 +37,11 @@ class RowGroup {
   }
 
  private:
-  static constexpr int kG = 1, kX = 2, kY = 4, kS = 8;
-  static constexpr int kMixed = Traits::kMixes ? kS : 0;
-
   HYPERBOLIC_INLINE void forward(const Combination<Real>& result) const {
     if constexpr (Traits::kGivesNumber) {
       for (int r = 0; r < count_; ++r) *row(p_.out, r) = result.x.raw[r];
     } else {
-      combine<(Traits::kGivesY ? kY : kX) | kMixed>(result, p_.out);
+      combine<Traits::kOfResult>(result, p_.out);
     }
   }
 
@@ -57,11 +57,8 @@ class RowGroup {
   }
 
   HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
-    if (p_.grad_x.given) combine<(Traits::kGivesX ? kG : 0) | kX | kMixed>(grad.x, p_.grad_x);
-    if constexpr (Traits::kTakesY) {
-      if (p_.grad_y.given)
-        combine<(Traits::kGivesNumber ? 0 : kG) | kY | kMixed>(grad.y, p_.grad_y);
-    }
+    if (p_.grad_x.given) combine<Traits::kOfGradX>(grad.x, p_.grad_x);
+    if (Traits::kTakesY && p_.grad_y.given) combine<Traits::kOfGradY>(grad.y, p_.grad_y);
     for (int r = 0; p_.grad_c && r < count_; ++r) p_.grad_c[first_ + r] = grad.c.raw[r];
   }
 
@@ -72,12 +69,12 @@ class RowGroup {
     const T *g, *x, *y;
     Real k;
 
-    template <int kVector, class Count>
+    // Zeros, and no read, for a vector that is not among `kUsed`.
+    template <int kVector, int kUsed = kVector, class Count>
     HYPERBOLIC_INLINE Real get(int64_t at, Count count) const {
-      if constexpr (kVector == kS)
-        return get<kX>(at, count) + k * get<kY>(at, count);
-      else
-        return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
+      if constexpr (!has(kUsed, kVector)) return 0;
+      else if constexpr (kVector == kS) return get<kX>(at, count) + k * get<kY>(at, count);
+      else return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
     }
   };
 
@@ -104,32 +101,30 @@ class RowGroup {
     });
   }
 
-  HYPERBOLIC_INLINE void measure(const Array& array, Real& norm2, Real& length) const {
-    const int64_t width = array.size[2];
-    norm2 = sum_per_row([&](int r) { return norm2_lanes(row(array, r), width); });
-    length = square_root(norm2);
+  template <class Element>
+  HYPERBOLIC_INLINE Real length(Real norm2, const Array& array, Element element) const {
+    Real lengths = square_root(norm2);
     for (int r = 0; !kIsSingle<T> && r < count_; ++r) {
-      length.raw[r] = length_of(norm2.raw[r], [&, from = row(array, r)](double scale) {
-        double sum = 0;
-        for (int64_t at = 0; at < width; ++at) sum += (scale * from[at]) * (scale * from[at]);
-        return sum;
-      });
+      lengths.raw[r] = length_of(norm2.raw[r], array.size[2], [&](int64_t at) { return element(r, at); });
     }
+    return lengths;
+  }
+
+  HYPERBOLIC_INLINE void measure(const Array& array, Real& norm2, Real& size) const {
+    norm2 = sum_per_row([&](int r) { return norm2_lanes(row(array, r), array.size[2]); });
+    size = length(norm2, array, [&](int r, int64_t at) { return row(array, r)[at]; });
   }
 
   template <int kVectors>
-  HYPERBOLIC_INLINE void combine(const Combination<Real>& of, const Array& into) const {
+  HYPERBOLIC_INLINE void combine(const Combination<Real>& all, const Array& into) const {
     for (int r = 0; r < count_; ++r) {
       const Reader from = reader(r);
-      const Real g = of.g.raw[r], x = of.x.raw[r], y = of.y.raw[r], s = of.s.raw[r];
+      const Combination<Real> of{all.g.raw[r], all.x.raw[r], all.y.raw[r], all.s.raw[r]};
       T* to = row(into, r);
       for_each_vector<double>(into.size[2], [&](int64_t at, auto count) {
-        Real sum = -0.0;  // the one zero that an addition can drop
-        if constexpr ((kVectors & kG) != 0) sum += g * from.template get<kG>(at, count);
-        if constexpr ((kVectors & kX) != 0) sum += x * from.template get<kX>(at, count);
-        if constexpr ((kVectors & kY) != 0) sum += y * from.template get<kY>(at, count);
-        if constexpr ((kVectors & kS) != 0) sum += s * from.template get<kS>(at, count);
-        store(to + at, sum, count);
+        const Real g = from.template get<kG, kVectors>(at, count), x = from.template get<kX, kVectors>(at, count);
+        const Real y = from.template get<kY, kVectors>(at, count), s = from.template get<kS, kVectors>(at, count);
+        store(to + at, of.template apply<kVectors>(g, x, y, s), count);
       });
     }
   }
@@ -142,7 +137,7 @@ class RowGroup {
 
 template <class T, template <class> class Op>
 __attribute__((flatten)) void run_row_op(const RowProblem& p, Span rows) {
-  const Ball<Vec<double>> ball(p.c.read(), p.eps, p.ceiling);
+  const Ball<Vec<double>> ball(p.c.read(), p.clip);
   for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
     const int count = smaller<int64_t>(kLanes<double>, rows.count - done);
     RowGroup<T, Op<Vec<double>>>(p, rows.start + done, count).run(ball);

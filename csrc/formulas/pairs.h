@@ -97,6 +97,7 @@ template <class T>
 struct FastRange {
   // Points with no smaller nonzero coordinate are either equal or far enough apart to square.
   static constexpr T kTinyCoordinate = kIsSingle<T> ? 0x1p-27 : 0x1p-400;
+  static constexpr T kHugeCoordinate = kIsSingle<T> ? 0x1p40 : 0x1p260;  // fails `holds`
   static constexpr T kTinyGap2 = kIsSingle<T> ? 0x1p-90 : 0x1p-890;
 
   // Whether t (1 + c t) stays finite for any two points that pass. False outside the ball.

@@ -5,20 +5,24 @@
 
 namespace hyperbolic {
 
+// Radii are in units of the ball's.
+struct Clip {
+  double radius;   // 1 - eps
+  double tangent;  // artanh(1 - eps): the same clip in the tangent space at the origin
+  double ceiling;  // the largest radius that stays below 1 when rounded to the output's dtype
+
+  static HYPERBOLIC_INLINE Clip from_eps(double eps, double ceiling) {
+    return {1 - eps, eps > 0 ? 0.5 * log_1p(2 * (1 - eps) / eps) : INFINITY, ceiling};
+  }
+};
+
 // What all rows of a call share.
 template <class Real>
 struct Ball {
-  Real c, root_c;
-  Real clip;          // 1 - eps: the clip radius in units of the ball's radius
-  Real tangent_clip;  // artanh(1 - eps): the same in the tangent space at the origin
-  Real ceiling;       // the largest radius that stays below 1 when rounded to the output's dtype
+  Real c, root_c, clip, tangent_clip, ceiling;
 
-  HYPERBOLIC_INLINE Ball(double c, double eps, double ceiling)
-      : c(c),
-        root_c(square_root(c)),
-        clip(1 - eps),
-        tangent_clip(eps > 0 ? 0.5 * log_1p(2 * (1 - eps) / eps) : INFINITY),
-        ceiling(ceiling) {}
+  HYPERBOLIC_INLINE Ball(double c, const Clip& clip)
+      : c(c), root_c(square_root(c)), clip(clip.radius), tangent_clip(clip.tangent), ceiling(clip.ceiling) {}
 };
 
 template <class Real>

@@ -3,11 +3,14 @@
 #pragma once
 
 #include <math.h>
+#include <stdint.h>
 
 // Inlining is forced because the CPU units are compiled once per instruction set: of a function
 // left out of line, the linker could keep the widest copy for all of them.
-#ifdef __CUDACC__
+#if defined(__CUDACC__)
 #define HYPERBOLIC_INLINE __host__ __device__ __forceinline__
+#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define HYPERBOLIC_INLINE inline  // one unit only, which would take minutes to compile
 #else
 #define HYPERBOLIC_INLINE inline __attribute__((always_inline))
 #endif
@@ -62,13 +65,14 @@ HYPERBOLIC_INLINE Real margin_of(Real c, Real norm2) {
   return select(margin > 0, margin, Real(NAN));
 }
 
-// The length of a vector whose squares may overflow or underflow a double. `norm2` is their plain
-// sum, and `scaled_norm2(s)` sums them again with every element multiplied by s.
-template <class ScaledNorm2>
-HYPERBOLIC_INLINE double length_of(double norm2, ScaledNorm2 scaled_norm2) {
+// The length of a vector whose squares may overflow or underflow a double; `norm2` is their sum.
+template <class Element>
+HYPERBOLIC_INLINE double length_of(double norm2, int64_t width, Element element) {
   if (!(norm2 < 0x1p-900 || norm2 > 0x1p900)) return square_root(norm2);
   const double scale = norm2 < 1 ? 0x1p600 : 0x1p-600;
-  return square_root(scaled_norm2(scale)) / scale;
+  double sum = 0;
+  for (int64_t at = 0; at < width; ++at) sum += (scale * element(at)) * (scale * element(at));
+  return square_root(sum) / scale;
 }
 
 // A running sum that carries its rounding error along (Kahan). Near the boundary the margin is

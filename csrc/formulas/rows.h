@@ -17,6 +17,10 @@ enum class RowShape {
   kCombine,  // x, y -> a combination of x and s
 };
 
+// Sets of the vectors.
+constexpr int kG = 1, kX = 2, kY = 4, kS = 8;
+HYPERBOLIC_INLINE constexpr bool has(int vectors, int any) { return (vectors & any) != 0; }
+
 template <class Op>
 struct RowTraits {
   static constexpr bool kMixes = Op::kShape == RowShape::kCombine;
@@ -24,6 +28,10 @@ struct RowTraits {
   static constexpr bool kGivesNumber = Op::kShape == RowShape::kMeasure;
   static constexpr bool kGivesX = kMixes || Op::kShape == RowShape::kMap;
   static constexpr bool kGivesY = Op::kShape == RowShape::kRescale;
+  // The vectors that each output is a combination of.
+  static constexpr int kOfResult = (kGivesY ? kY : kX) | (kMixes ? kS : 0);
+  static constexpr int kOfGradX = (kGivesX ? kG : 0) | kX | (kMixes ? kS : 0);
+  static constexpr int kOfGradY = (kGivesNumber ? 0 : kG) | kY | (kMixes ? kS : 0);
 };
 
 template <class Real>
@@ -34,7 +42,7 @@ struct Norms {
 // Dot products with s.
 template <class Real>
 struct MixDots {
-  Real ss, xs, ys;
+  Real ss, xs, ys, s_length;
 };
 
 // Dot products with g. Where the result is a number, `x` holds g itself.
@@ -47,6 +55,17 @@ struct GradDots {
 template <class Real>
 struct Combination {
   Real g = 0, x = 0, y = 0, s = 0;
+
+  // For one element, or one vector of them. Only the vectors in the set count.
+  template <int kVectors>
+  HYPERBOLIC_INLINE Real apply(Real at_g, Real at_x, Real at_y, Real at_s) const {
+    Real sum = -0.0;  // the one zero that an addition can drop
+    if constexpr (has(kVectors, kG)) sum += g * at_g;
+    if constexpr (has(kVectors, kX)) sum += x * at_x;
+    if constexpr (has(kVectors, kY)) sum += y * at_y;
+    if constexpr (has(kVectors, kS)) sum += s * at_s;
+    return sum;
+  }
 };
 
 template <class Real>

@@ -74,8 +74,9 @@ class ReferenceBackend:
     def rows_backward(self, grad: Tensor, *arguments: Any, needs: Sequence[bool]) -> Gradients:
         return _gradients(rows.rows(*arguments), grad, needs)
 
-    def mobius_matvec(self, m: Tensor, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-        return rows.mobius_matvec(m, x, *arguments).value(), multiply(x, m.T)
+    def mobius_matvec(self, *arguments: Any, keep_product: bool) -> tuple[Tensor, Tensor | None]:
+        m, x = arguments[:2]
+        return rows.mobius_matvec(*arguments).value(), multiply(x, m.T) if keep_product else None
 
     def mobius_matvec_backward(
         self, grad: Tensor, product: Tensor, *arguments: Any, needs: Sequence[bool]

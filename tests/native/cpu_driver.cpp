@@ -1,5 +1,5 @@
 // Runs every CPU kernel at awkward sizes on buffers of exactly the right size, for the sanitizers
-// and for emulated processors. Results are compared with plain loops in long double.
+// and for emulated processors. Results are compared with plain loops.
 #include <cstdio>
 
 #include "cpu/launch.h"

@@ -13,7 +13,7 @@
 
 namespace hyperbolic {
 
-using Exact = long double;
+using Exact = double;
 constexpr double kC = 0.9;
 inline int checked_values = 0;
 inline std::mt19937 generator;
@@ -21,7 +21,7 @@ inline std::mt19937 generator;
 inline void expect_near(Exact found, Exact expected, Exact scale, const char* what) {
   ++checked_values;
   if (std::abs(found - expected) <= 1e-4 * scale) return;
-  std::fprintf(stderr, "wrong %s: %Lg for %Lg\n", what, found, expected);
+  std::fprintf(stderr, "wrong %s: %g for %g\n", what, found, expected);
   std::exit(1);
 }
 
@@ -148,8 +148,7 @@ void check_row_op(Launch launch, RowOp op, int n, int width) {
   std::vector<double> grad_c(n, NAN);
   RowProblem p{op,        x.array, Traits::kTakesY ? y.array : Array{},
                out.array, {},      {},
-               {},        nullptr, {kC, nullptr},
-               0,         1};
+               {},        nullptr, {kC, nullptr}, Clip::from_eps(0, 1)};
   launch(p);
   p.out = {};
   p.grad = grad.array;

@@ -1,5 +1,6 @@
 """`backend` runs a test on every back end and instruction set, with its device as the default."""
 
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -8,15 +9,45 @@ import torch
 import hyperbolic
 from hyperbolic import _backends, _cpu
 from hyperbolic.kernels.cpu import CpuBackend
+from tests.native.emulated_cuda import EmulatedCudaBackend
+from tests.support import unavailable
 
-KERNELS = {f"cpu-{name}": partial(CpuBackend, name) for name in _cpu.instruction_sets()}
+HAS_GPU = torch.cuda.is_available()
+EXTRA = {f"cpu-{name}": partial(CpuBackend, name) for name in _cpu.instruction_sets()}
+KERNELS = [*EXTRA, "triton", "cuda" if HAS_GPU else "emulated-cuda"]
+EXTRA["emulated-cuda"] = EmulatedCudaBackend
+# `make test` takes every so many of the cases of each test and op; `make test-full` takes all.
+SAMPLED = {"triton": 41, "emulated-cuda": 7, "reference": 3, "cpu-avx2": 3, "cpu-baseline": 3}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        name = params.get("backend") or params.get("kernel")
+        if name in {"triton", "cuda"}:
+            item.add_marker(pytest.mark.gpu)
+        if name in SAMPLED and name != KERNELS[0]:
+            key = item.originalname, name, params.get("name")
+            if seen[key] % SAMPLED[name]:
+                item.add_marker(pytest.mark.full)
+            seen[key] += 1
 
 
 def activate(name, monkeypatch):
-    if name in KERNELS:
-        monkeypatch.setitem(_backends.LOADERS, name, KERNELS[name])
+    if name in EXTRA:
+        monkeypatch.setitem(_backends.LOADERS, name, EXTRA[name])
+    try:
+        backend = _backends.load(name)
+    except hyperbolic.BackendUnavailableError as error:
+        unavailable(str(error))
     with hyperbolic.use_backend(name):
-        yield name
+        if backend.accepts(torch.device("cpu")):
+            yield name
+        else:
+            with torch.device("cuda"):
+                yield name
 
 
 @pytest.fixture(params=["reference", *KERNELS])
@@ -24,7 +55,7 @@ def backend(request, monkeypatch):
     yield from activate(request.param, monkeypatch)
 
 
-@pytest.fixture(params=list(KERNELS))
+@pytest.fixture(params=KERNELS)
 def kernel(request, monkeypatch):
     """Every back end but the reference, for tests that compare with it."""
     yield from activate(request.param, monkeypatch)

@@ -19,10 +19,16 @@ from tests.ops.samples import (
 
 @pytest.mark.parametrize("name", OPS)
 @pytest.mark.parametrize(
-    ("n", "width"), [(1, 1), (2, 2), (7, 5), (17, 16), (33, 67), (65, 33), (131, 10), (5, 4099)]
+    ("n", "width"), [(131, 10), (1, 1), (2, 2), (7, 5), (17, 16), (33, 67), (65, 33), (5, 4099)]
 )
 def test_sizes(kernel, dtype, name, n, width):
     assert_matches_reference(*make_op(name, n, width, dtype))
+
+
+@pytest.mark.parametrize("shape", [(3, 400), (400, 3), (260,)])
+def test_few_rows_against_many(kernel, shape):
+    tensors = [points(2, n, 20) for n in shape]
+    assert_matches_reference(lambda *inputs: hyperbolic.cdist(*inputs[:-1], c=inputs[-1]), tensors)
 
 
 @pytest.mark.parametrize("name", OPS)

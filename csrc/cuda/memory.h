@@ -1,0 +1,76 @@
+// 16-byte accesses and sums across lanes.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "problems.h"
+
+namespace hyperbolic::cuda {
+
+constexpr int kWarp = 32;
+constexpr int kThreads = 128;  // per block, in every kernel
+
+template <class T>
+HYPERBOLIC_INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+HYPERBOLIC_INLINE int64_t clamp(int64_t value, int64_t low, int64_t high) {
+  return value < low ? low : smaller(value, high);
+}
+
+HYPERBOLIC_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+template <class T>
+struct alignas(16) Packet {
+  static constexpr int kSize = 16 / sizeof(T);
+  T values[kSize];
+
+  __device__ __forceinline__ T& operator[](int i) { return values[i]; }
+  __device__ __forceinline__ T operator[](int i) const { return values[i]; }
+};
+
+template <class T>
+__device__ __forceinline__ bool is_whole_packet(const T* address, int64_t remaining) {
+  return remaining >= Packet<T>::kSize && reinterpret_cast<uintptr_t>(address) % 16 == 0;
+}
+
+// Elements from `at` on, and zeros from `width` on.
+template <class T>
+__device__ __forceinline__ Packet<T> load(const T* row, int64_t at, int64_t width) {
+  if (is_whole_packet(row + at, width - at)) return *reinterpret_cast<const Packet<T>*>(row + at);
+  Packet<T> packet;
+#pragma unroll
+  for (int i = 0; i < packet.kSize; ++i) packet[i] = at + i < width ? row[at + i] : 0;
+  return packet;
+}
+
+template <class T>
+__device__ __forceinline__ void store(T* row, int64_t at, int64_t width, const Packet<T>& packet) {
+  if (is_whole_packet(row + at, width - at)) {
+    *reinterpret_cast<Packet<T>*>(row + at) = packet;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < packet.kSize; ++i) {
+    if (at + i < width) row[at + i] = packet[i];
+  }
+}
+
+// Over aligned groups of `lanes`, a power of two. The whole warp must call it.
+template <class T>
+__device__ __forceinline__ T sum_lanes(T value, int lanes = kWarp) {
+  for (int step = lanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(~0u, value, step);
+  return value;
+}
+
+// A squared norm in double precision. The squares of floats are exact, and need no compensation.
+template <class T>
+struct Norm2 : CompensatedSum<double> {
+  __device__ __forceinline__ void add_square(double value) {
+    if constexpr (kIsSingle<T>) total += value * value;
+    else add(value * value);
+  }
+};
+
+}  // namespace hyperbolic::cuda

@@ -1,0 +1,1 @@
+"""The Triton back end: Gram tiles on tensor cores, with close pairs repaired from differences."""

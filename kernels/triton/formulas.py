@@ -1,0 +1,133 @@
+"""The scalar formulas of csrc/formulas/pairs.h and radial.h, where their derivations are.
+
+A float literal stays exact only inside an expression: given a name, it would become a float32.
+"""
+
+import triton
+import triton.language as tl
+
+INF = tl.constexpr(float("inf"))
+
+
+@triton.jit
+def from_bits(bits):
+    """Triton rounds a Python float to float32, so float64 arguments travel as their bits."""
+    return bits.to(tl.int64).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def curvature_of(c_ptr, c_bits):
+    """A negative or infinite c that the host could not see makes every result NaN."""
+    c = from_bits(c_bits) if c_ptr is None else tl.load(c_ptr)
+    return tl.where((c >= 0) & (c < INF), c, float("nan"))
+
+
+@triton.jit
+def margin_of(c, norm2):
+    margin = 1 - c * norm2
+    return tl.where(margin > 0, margin, float("nan"))
+
+
+@triton.jit
+def log1p(x):
+    """The second term restores what 1 + x rounded away. The interpreter has no libdevice."""
+    rounded = 1 + x
+    return tl.log(rounded) + (x - (rounded - 1)) / rounded
+
+
+@triton.jit
+def inverse_root(x):
+    return tl.rsqrt(x) if x.dtype == tl.float32 else 1 / tl.sqrt(x)
+
+
+@triton.jit
+def squares(v, WIDE_RANGE: tl.constexpr):
+    """Each row's sum of squares; for float64 inputs, also scaled up and down by 2^1200."""
+    plain = tl.sum(v * v, 1)
+    up, down = plain, plain
+    if WIDE_RANGE:
+        up, down = tl.sum((v * 2.0**600) * (v * 2.0**600), 1), tl.sum((v * 2.0**-600) * (v * 2.0**-600), 1)
+    return plain, up, down
+
+
+@triton.jit
+def add_squares(a, b):
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@triton.jit
+def length_of(sums, WIDE_RANGE: tl.constexpr):
+    plain, up, down = sums
+    length = tl.sqrt(plain)
+    if WIDE_RANGE:
+        length = tl.where(plain * 2.0**900 < 1, tl.sqrt(up) * 2.0**-600, length)
+        length = tl.where(plain * 2.0**-900 > 1, tl.sqrt(down) * 2.0**600, length)
+    return length
+
+
+@triton.jit
+def distance(t, c, root_c, inverse_root_c):
+    """d and dd/dt, the latter taken as 0 where the points coincide."""
+    radicand = t * (1 + c * t)
+    slope = tl.where(t == 0, 0.0, inverse_root(radicand))
+    flat = 2 * (root_c * t + radicand * slope)
+    y = root_c * flat
+    is_flat = y < 2.0**-13 if t.dtype == tl.float32 else y < 2.0**-27
+    return tl.where(is_flat, flat * (1 - 0.5 * y), log1p(y) * inverse_root_c), slope
+
+
+@triton.jit
+def distance_slope_in_c(t, d, slope, c):
+    u = c * t
+    series = -315 / 1408 + u * (693 / 3328 - u * (1001 / 5120))
+    series = -1 / 3 + u * (3 / 10 + u * (-15 / 56 + u * (35 / 144 + u * series)))
+    is_small = u < 1 / 8 if t.dtype == tl.float32 else u < 1 / 64
+    return tl.where(is_small, t * tl.sqrt(t) * series, (t * slope - 0.5 * d) / c)
+
+
+@triton.jit
+def penalty(value, target, L2: tl.constexpr):
+    """A pair's loss and its derivative. A negative target leaves the pair out."""
+    residual = value - target
+    if L2:
+        loss, weight = residual * residual, 2 * residual
+    else:
+        loss = tl.abs(residual)
+        weight = tl.where(residual > 0, 1.0, tl.where(residual < 0, -1.0, residual))
+    return tl.where(target < 0, 0.0, loss), tl.where(target < 0, 0.0, weight)
+
+
+@triton.jit
+def _radial(scale, slope, use_series, series, length, c):
+    """A scale, the slope of scale |v|, and the scale's derivatives in |v|² and in c."""
+    bend = 0.5 * (slope - scale)
+    d_norm2 = tl.where(use_series, c * series, bend / (length * length))
+    return scale, slope, d_norm2, tl.where(use_series, length * length * series, bend / c)
+
+
+@triton.jit
+def exp_scale(length, c, clip):
+    z = tl.sqrt(c) * length
+    zz, left = z * z, tl.exp(-2 * z)
+    series = -1 / 3 + zz * (4 / 15 + zz * (-17 / 105 + zz * (248 / 2835)))
+    ratio = 1 + zz * (-1 / 3 + zz * (2 / 15 + zz * (-17 / 315 + zz * (62 / 2835))))
+    ratio = tl.where(zz < 2.0**-10, ratio, (1 - left) / ((1 + left) * z))
+    clipped = ratio * z > clip
+    slope = tl.where(clipped, 0.0, 4 * left / ((1 + left) * (1 + left)))
+    return _radial(tl.where(clipped, clip / z, ratio), slope, (zz < 2.0**-10) & ~clipped, series, length, c)
+
+
+@triton.jit
+def log_scale(length, margin, c):
+    z = tl.sqrt(c) * length
+    zz, a = z * z, 1 / margin
+    scale = tl.where(z < 2.0**-30, 1.0, log1p(2 * z * (1 + z) * a) / (2 * z))
+    series = 1 / 3 + zz * (2 / 5 + zz * (3 / 7 + zz * (4 / 9 + zz * (5 / 11))))
+    return _radial(scale, a, zz < 2.0**-10, series, length, c)
+
+
+@triton.jit
+def cap_scale(length, c, limit):
+    z = tl.sqrt(c) * length
+    within = z <= limit
+    return _radial(tl.where(within, 1.0, limit / z), within.to(z.dtype), within, tl.zeros_like(z), length, c)

@@ -1,0 +1,46 @@
+"""The real CUDA module, built by the host compiler against emulation/cuda_runtime.h."""
+
+import hashlib
+import importlib.util
+import sysconfig
+
+import pybind11
+from filelock import FileLock
+
+from hyperbolic.kernels.cuda import Scratch
+from hyperbolic.kernels.native import NativeBackend
+from tests.support import ROOT, need_program, run
+
+EMULATION = ROOT / "tests/native/emulation"
+
+
+def build_module():
+    sources = sorted([*(ROOT / "csrc").rglob("*.*"), *EMULATION.iterdir()])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    path = ROOT / "build/emulated" / digest / f"_cuda{sysconfig.get_config_var('EXT_SUFFIX')}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.parent / "lock"):
+        if not path.exists():
+            folders = ROOT / "csrc", EMULATION, pybind11.get_include(), sysconfig.get_path("include")
+            flags = "-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-x", "c++"
+            partial = path.with_suffix(".partial")
+            source = ROOT / "csrc/cuda/module.cu"
+            run(need_program("c++"), *flags, *(f"-I{f}" for f in folders), source, "-o", partial)
+            partial.rename(path)
+    return importlib.util.module_from_spec(importlib.util.spec_from_file_location("_cuda", path))
+
+
+class EmulatedCudaBackend(NativeBackend):
+    def __init__(self):
+        super().__init__(build_module())
+        self.module.__spec__.loader.exec_module(self.module)
+
+    def accepts(self, device):
+        return device.type == "cpu"
+
+    def _curvature(self, c):
+        """By address, as on a GPU."""
+        return c
+
+    def context(self, device):
+        return 0, 0, Scratch(device)
