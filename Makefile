@@ -1,11 +1,12 @@
 # Every target sets up what it needs in .venv.
 PYTHON ?= python3
+OUT ?= build/gpu-check
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := $(shell find csrc tests/native -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WARNINGS := -std=c++17 -fsyntax-only -Wall -Wextra -Werror -Icsrc
 
-.PHONY: demo test test-full lint format bench build clean
+.PHONY: demo test test-full lint format bench gpu-check gpu-rehearsal build clean
 
 demo: build
 	$(BIN)/hyperbolic demo
@@ -37,6 +38,13 @@ format: .venv/.packages
 bench: build
 	$(BIN)/pytest -q bench --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=2 --csv bench/results/cpu.csv
 	$(BIN)/python -m bench.report
+
+# Uses the Python that is there, and needs no network.
+gpu-check:
+	$(PYTHON) -m tests.gpu.check $(OUT)
+
+gpu-rehearsal: build
+	$(BIN)/python -m tests.gpu.check --rehearse $(OUT)
 
 build: .venv/.built
 

@@ -7,13 +7,15 @@ from typing import Any
 
 import pytest
 
-from bench.measure import machine, peak_mib
+from bench.measure import GRAPH_CALLS, as_graph, machine, peak_mib
+from bench.workloads import SUITES
 
 Measure = Callable[..., None]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--csv", type=Path, help="where to write the results")
+    parser.addoption("--suite", choices=SUITES, default="cpu", help="which workloads to time")
 
 
 @pytest.fixture(scope="session")
@@ -28,19 +30,22 @@ def results(request: pytest.FixtureRequest) -> Iterator[list[dict[str, object]]]
 
 
 @pytest.fixture
-def measure(benchmark: Any, results: list[dict[str, object]]) -> Measure:
+def measure(benchmark: Any, results: list[dict[str, object]], pytestconfig: pytest.Config) -> Measure:
+    on_gpu = pytestconfig.getoption("--suite") == "gpu"
+    to_ms = 1e3 / (GRAPH_CALLS if on_gpu else 1)
+
     def time_and_record(
         run: Callable[[], object], op: str, shape: str, data: str, implementation: str, error: float
     ) -> None:
         benchmark.group = f"{op} {shape} {data}"
-        benchmark(run)
+        benchmark(as_graph(run) if on_gpu else run)
         stats = benchmark.stats.stats
         times = {"min": stats.min, "q1": stats.q1, "median": stats.median, "q3": stats.q3}
         results.append(
             {"op": op, "shape": shape, "data": data, "implementation": implementation}
-            | {f"{name}_ms": f"{seconds * 1e3:.4g}" for name, seconds in times.items()}
-            | {"rounds": stats.rounds, "peak_mib": f"{peak_mib(run):.2f}", "error": f"{error:.1e}"}
-            | machine()
+            | {f"{name}_ms": f"{seconds * to_ms:.4g}" for name, seconds in times.items()}
+            | {"rounds": stats.rounds, "peak_mib": f"{peak_mib(run, on_gpu):.2f}", "error": f"{error:.1e}"}
+            | machine(on_gpu)
         )
 
     return time_and_record

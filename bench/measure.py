@@ -1,4 +1,4 @@
-"""Peak memory, and a description of the machine."""
+"""Device time, peak memory, and a description of the machine."""
 
 import ctypes
 import gc
@@ -13,15 +13,37 @@ import hyperbolic
 from hyperbolic.info import instruction_set
 
 
+GRAPH_CALLS = 10
+
+
+def as_graph(run: Callable[[], object]) -> Callable[[], None]:
+    """GRAPH_CALLS calls as one CUDA graph, whose time is the device's and not the host's."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(GRAPH_CALLS):
+            run()
+
+    def replay() -> None:
+        graph.replay()
+        torch.cuda.synchronize()
+
+    return replay
+
+
 def _status_bytes(field: str) -> int:
     found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
     assert found is not None
     return int(found[1]) * 1024
 
 
-def peak_mib(run: Callable[[], object]) -> float:
-    """How far one call raises resident memory, its results included. Needs Linux with glibc."""
+def peak_mib(run: Callable[[], object], on_gpu: bool = False) -> float:
+    """How far one call raises memory, its results included. The CPU's needs Linux with glibc."""
     gc.collect()
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return (torch.cuda.max_memory_allocated() - before) / 2**20
     if platform.libc_ver()[0] != "glibc":
         return float("nan")
     ctypes.CDLL(None).malloc_trim(0)
@@ -33,11 +55,12 @@ def peak_mib(run: Callable[[], object]) -> float:
     return (peak - before) / 2**20
 
 
-def machine() -> dict[str, object]:
+def machine(on_gpu: bool) -> dict[str, object]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    processor = f"{model[1] if model else platform.processor()} ({instruction_set()})"
     return {
-        "hardware": f"{model[1] if model else platform.processor()} ({instruction_set()})",
+        "hardware": torch.cuda.get_device_name() if on_gpu else processor,
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
         "hyperbolic": hyperbolic.__version__,

@@ -1,4 +1,4 @@
-"""Forward and backward of every op, beside its baselines. Nothing is timed until it is right."""
+"""Every op beside its baselines. Nothing is timed until it is right."""
 
 import math
 from collections.abc import Iterator
@@ -10,16 +10,24 @@ from torch import Tensor
 
 import hyperbolic
 from bench.conftest import Measure
-from bench.workloads import Function, Inputs, Workload, cpu_workloads
+from bench.workloads import SUITES, Function, Inputs, Workload
+from hyperbolic.kernels.reference import pairs
 
-WORKLOADS = {workload.name: workload for workload in cpu_workloads()}
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    suite = metafunc.config.getoption("--suite")
+    device = "cuda" if suite == "gpu" else "cpu"
+    cases = [(workload, kind) for workload in SUITES[suite]() for kind in kinds(workload)]
+    metafunc.parametrize(
+        ("workload", "kind", "device"),
+        [pytest.param(w, kind, device, id=f"{w.name}-{kind}") for w, kind in cases],
+    )
 
 
-def cases(workload: Workload) -> Iterator[tuple[str, str]]:
+def kinds(workload: Workload) -> Iterator[str]:
     # The two timings that are compared most run back to back.
-    names = ["hyperbolic", "compiled"]
-    names += ["euclidean"] * workload.has_euclidean + ["eager"] + ["geoopt"] * workload.has_geoopt
-    return ((workload.name, name) for name in names)
+    yield from ("hyperbolic", "compiled", *workload.backends)
+    yield from ["euclidean"] * workload.has_euclidean + ["eager"] + ["geoopt"] * workload.has_geoopt
 
 
 def implementation(inputs: Inputs, name: str) -> Function:
@@ -30,28 +38,28 @@ def implementation(inputs: Inputs, name: str) -> Function:
     if name == "compiled":
         torch.compiler.reset()
         return torch.compile(inputs.plain, fullgraph=True, dynamic=False)
-    function = {"hyperbolic": inputs.ours, "eager": inputs.plain, "euclidean": inputs.euclidean}[
-        name
-    ]
+    function = {"eager": inputs.plain, "euclidean": inputs.euclidean}.get(name, inputs.ours)
     assert function is not None
     return function
 
 
-def both_passes(function: Function, tensors: tuple[Tensor, ...], grad: Tensor) -> list[Tensor]:
+def passes(function: Function, tensors: tuple[Tensor, ...], grad: Tensor | None) -> list[Tensor]:
     out = function(*tensors)
-    return [out, *torch.autograd.grad(out, tensors, grad)]
+    return [out] if grad is None else [out.detach(), *torch.autograd.grad(out, tensors, grad)]
 
 
 @lru_cache(maxsize=1)
-def prepare(name: str) -> tuple[Inputs, Tensor, list[Tensor]]:
+def prepare(workload: Workload, device: str) -> tuple[Inputs, Tensor | None, list[Tensor]]:
     """The inputs, an incoming gradient, and the reference's results."""
     torch.manual_seed(0)
-    inputs = WORKLOADS[name].build("cpu")
+    inputs = workload.build(device)
     for tensor in inputs.tensors:
-        tensor.requires_grad_()
-    grad = torch.randn_like(inputs.ours(*inputs.tensors))
-    with hyperbolic.use_backend("reference"):
-        return inputs, grad, both_passes(inputs.ours, inputs.tensors, grad)
+        tensor.requires_grad_(workload.has_backward)
+    grad = torch.randn_like(inputs.ours(*inputs.tensors)) if workload.has_backward else None
+    with hyperbolic.use_backend("reference"), pytest.MonkeyPatch.context() as patch:
+        if device == "cuda":  # Small parts would be bound by their launches.
+            patch.setattr(pairs, "PART_ELEMENTS", 1 << 26)
+        return inputs, grad, passes(inputs.ours, inputs.tensors, grad)
 
 
 def relative_error(found: list[Tensor], expected: list[Tensor]) -> float:
@@ -59,18 +67,19 @@ def relative_error(found: list[Tensor], expected: list[Tensor]) -> float:
     return torch.stack(errors).max().item()
 
 
-@pytest.mark.parametrize(("name", "kind"), [c for w in WORKLOADS.values() for c in cases(w)])
-def test_op(measure: Measure, name: str, kind: str) -> None:
-    workload = WORKLOADS[name]
-    inputs, grad, expected = prepare(name)
+def test_op(measure: Measure, workload: Workload, kind: str, device: str) -> None:
+    inputs, grad, expected = prepare(workload, device)
     function = implementation(inputs, kind)
 
     def run() -> list[Tensor]:
-        return both_passes(function, inputs.tensors, grad)
+        return passes(function, inputs.tensors, grad)
 
-    error = math.nan if kind == "euclidean" else relative_error(run(), expected)
-    if kind == "hyperbolic":
-        assert error < 1e-4
-    elif kind != "euclidean" and workload.data != "cluster":  # There the baselines are just wrong.
-        assert error < 1e-2
-    measure(run, workload.op, workload.shape, workload.data, kind, error)
+    with hyperbolic.use_backend(kind if kind in workload.backends else "auto"):
+        results = run()
+        error = math.nan if kind == "euclidean" else relative_error(results, expected)
+        if function is inputs.ours:
+            assert error < 1e-4
+        elif kind != "euclidean" and workload.data != "cluster":  # There the baselines are wrong.
+            assert error < 1e-2
+        del results
+        measure(run, workload.op, workload.shape, workload.data, kind, error)

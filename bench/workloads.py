@@ -1,7 +1,7 @@
 """The work that is timed: each op at a few shapes, with every implementation that computes it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ class Inputs:
     euclidean: Function | None = None  # moves the same bytes, and computes something else
 
 
-@dataclass
+@dataclass(frozen=True)
 class Workload:
     op: str
     shape: str
@@ -35,6 +35,8 @@ class Workload:
     has_euclidean: bool = False
     # A variant of the usual float32 data: "float64" or "cluster".
     data: str = "float32"
+    has_backward: bool = True
+    backends: tuple[str, ...] = ()  # timed by name, beside "auto"
 
     @property
     def name(self) -> str:
@@ -86,7 +88,11 @@ def _loss(op: str, batch: int, words: int, width: int, data: str, device: str) -
 def _cdist(batch: int, count: int, width: int, data: str, device: str) -> Inputs:
     x, y = (points(batch, count, width, device=device, data=data) for _ in "xy")
     return Inputs(
-        (x, y), hyperbolic.cdist, baselines.gram_cdist, lambda ball: partial(_broadcast_dist, ball)
+        (x, y),
+        hyperbolic.cdist,
+        baselines.gram_cdist,
+        lambda ball: partial(_broadcast_dist, ball),
+        lambda x, y: x.new_ones(batch, count, count),
     )
 
 
@@ -136,3 +142,25 @@ def cpu_workloads() -> Iterator[Workload]:
     yield from (cdist(4, 512), cdist(4, 512, 768), cdist(4, 512, data="cluster"))
     for op in ("expmap0", "expmap", "dist0", "mobius_matvec"):
         yield row_op(op, 65536, WIDTH)
+
+
+def gpu_workloads(shrink: int = 1, backends: tuple[str, ...] = ("triton", "cuda")) -> Iterator[Workload]:
+    def forward(workload: Workload) -> Workload:
+        return replace(workload, op=f"{workload.op} forward", has_backward=False, has_euclidean=True)
+
+    rows, count = 2**20 // shrink**2, 4096 // shrink
+    for workload in (
+        *(loss("tree_loss", b, max(n // shrink, 4)) for b, n in [(32, 32), (32, 512), (8, 4096)]),
+        loss("pairwise_loss", 32, 512 // shrink),
+        *(cdist(32, 512 // shrink), forward(cdist(8, count))),
+        *(forward(row_op("expmap0", rows, WIDTH)), forward(row_op("mobius_matvec", rows, WIDTH))),
+        *(row_op(op, rows, WIDTH) for op in ("expmap0", "expmap", "dist0", "mobius_matvec")),
+    ):
+        yield replace(workload, has_geoopt=False, backends=backends)
+
+
+SUITES: dict[str, Callable[[], Iterator[Workload]]] = {
+    "cpu": cpu_workloads,
+    "gpu": gpu_workloads,
+    "rehearsal": partial(gpu_workloads, 256, ("cpu",)),
+}

@@ -70,8 +70,11 @@ class Trees:
 
     def to(self, device: torch.device | str) -> "Trees":
         moved = copy.copy(self)
-        moved.offsets, moved.order = self.offsets.to(device), self.order.to(device)
-        moved.preorder_depths = self.preorder_depths.to(device)
+        is_upload = torch.device(device).type == "cuda"  # which need not wait for the device
+        moved.offsets, moved.order, moved.preorder_depths = (
+            array.to(device, non_blocking=is_upload)
+            for array in (self.offsets, self.order, self.preorder_depths)
+        )
         return moved
 
     def select(self, sentences: Tensor | Sequence[int]) -> tuple["Trees", Tensor]:

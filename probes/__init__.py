@@ -1,41 +1,49 @@
-"""Probes of what a language model knows. Everything that a command does is a function here."""
+"""Probes of what a language model knows. Everything that a command does is a function here.
 
-from hyperbolic.probes.demonstration import Demo, demo
-from hyperbolic.probes.encoder import Encoder
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.experiment import Settings, evaluate, inspect, train
-from hyperbolic.probes.features import word_vectors
-from hyperbolic.probes.metrics import Scores, score_chain, score_probe
-from hyperbolic.probes.runs import Run, load_run
-from hyperbolic.probes.structural import StructuralProbe
-from hyperbolic.probes.synthetic import write_synthetic_treebank
-from hyperbolic.probes.training import Epoch, Examples, fit
-from hyperbolic.probes.treebank import Sentence, Treebank, Word, read_treebank
-from hyperbolic.probes.ud import find_splits
+A name's module loads on first use, so training on your own vectors needs no treebank reader, and
+`hyperbolic info` starts at once.
+"""
 
-__all__ = [
-    "Demo",
-    "Encoder",
-    "Epoch",
-    "Examples",
-    "InputError",
-    "Run",
-    "Scores",
-    "Sentence",
-    "Settings",
-    "StructuralProbe",
-    "Treebank",
-    "Word",
-    "demo",
-    "evaluate",
-    "find_splits",
-    "fit",
-    "inspect",
-    "load_run",
-    "read_treebank",
-    "score_chain",
-    "score_probe",
-    "train",
-    "word_vectors",
-    "write_synthetic_treebank",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hyperbolic.probes.demonstration import Demo, demo
+    from hyperbolic.probes.encoder import Encoder
+    from hyperbolic.probes.errors import InputError
+    from hyperbolic.probes.experiment import Settings, evaluate, inspect, train
+    from hyperbolic.probes.features import word_vectors
+    from hyperbolic.probes.metrics import Scores, score_chain, score_probe
+    from hyperbolic.probes.runs import Run, load_run
+    from hyperbolic.probes.structural import StructuralProbe
+    from hyperbolic.probes.synthetic import write_synthetic_treebank
+    from hyperbolic.probes.training import Epoch, Examples, fit
+    from hyperbolic.probes.treebank import Sentence, Treebank, Word, read_treebank
+    from hyperbolic.probes.ud import find_splits
+
+_NAMES = {
+    "demonstration": "Demo demo",
+    "encoder": "Encoder",
+    "errors": "InputError",
+    "experiment": "Settings evaluate inspect train",
+    "features": "word_vectors",
+    "metrics": "Scores score_chain score_probe",
+    "runs": "Run load_run",
+    "structural": "StructuralProbe",
+    "synthetic": "write_synthetic_treebank",
+    "training": "Epoch Examples fit",
+    "treebank": "Sentence Treebank Word read_treebank",
+    "ud": "find_splits",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -59,7 +59,7 @@ class Examples:
         """All indices go to the device first, so that no step waits for a copy."""
         trees, words = self.trees.select(order)
         batches = trees.to(self.device).split(size)
-        words = words.to(self.vectors.device)
+        words = words.to(self.vectors.device, non_blocking=True)
         is_streamed = self.vectors.is_cpu and self.device.type == "cuda"
         for batch, rows in zip(batches, words.split([len(b.order) for b in batches]), strict=True):
             vectors = self.vectors.index_select(0, rows).float()

@@ -25,6 +25,7 @@ from hyperbolic.kernels.interface import (
     empty_gradient,
     working_dtype,
 )
+from hyperbolic.kernels.triton.gram import closeness
 from hyperbolic.kernels.triton.pairs import pair_kernel
 from hyperbolic.kernels.triton.prepare import STATS, prepare_kernel
 from hyperbolic.kernels.triton.row_ops import ROW_OPS
@@ -122,7 +123,8 @@ class TritonBackend(BlasMatvec):
         self.launch(
             prepare_kernel, segments.slots(x),
             x, None if anchor is None else anchor.x, *points[1:],
-            segments.count, size, 0 if anchor is None else anchor.x.shape[-2], width, padded,
+            segments.count, size, 0 if anchor is None else anchor.x.shape[-2],
+            width, padded, closeness(width),
             segments.lengths, segments.offsets, segments.order, segments.depth, *_curvature(c),
         )  # fmt: skip
         return points

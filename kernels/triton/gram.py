@@ -10,6 +10,16 @@ from hyperbolic.kernels.triton.prepare import BOUND, CENTRED, STATS
 RUN = tl.constexpr(32)
 
 
+def closeness(width: int) -> float:
+    """The least squared gap, over the centred squared norms, that a Gram tile may serve.
+
+    The first term is for one run, the second for the sum of the runs. tests/gpu/test_tf32.py holds
+    the bit-level model of the tensor cores that they come from.
+    """
+    runs: float = width / RUN.value
+    return 0.125 + runs / 800
+
+
 @triton.jit
 def centred_rows(side, index, at, WIDTH: tl.constexpr):
     """`side` is a segment's (centred points, stats, count, row stride)."""

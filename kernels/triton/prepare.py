@@ -11,9 +11,6 @@ from hyperbolic.kernels.triton.formulas import INF, curvature_of, margin_of
 from hyperbolic.kernels.triton.rows import widen
 from hyperbolic.kernels.triton.segments import BLOCK, locate, rows_at
 
-# A Gram tile serves a pair whose squared gap is at least this share of its centred squared norms.
-# tests/gpu/test_tf32.py derives it from a bit-level model of the tensor cores.
-CLOSENESS = tl.constexpr(0.3)
 # Per point: 1 / margin, the centred squared norm, its part of the bound on a fast gap, |x|² / margin;
 # and for trees its depth, and the least depths up to it and after it within its block.
 A, CENTRED, BOUND, SHARE, DEPTH, LOWEST_UP_TO, LOWEST_AFTER = map(tl.constexpr, range(7))
@@ -34,7 +31,7 @@ def _tame(v):
 )
 def prepare_kernel(
     x_ptr, anchor_ptr, centred_ptr, stats_ptr, norm2_ptr,
-    segments: tl.int64, size: tl.int64, anchor_size: tl.int64, width, padded_width,
+    segments: tl.int64, size: tl.int64, anchor_size: tl.int64, width, padded_width, closeness,
     lengths_ptr, offsets_ptr, order_ptr, depth_ptr, c_ptr, c_bits: tl.int64,
 ):  # fmt: skip
     """The centre is the mean of the segment's first points in `anchor`, which both sides share."""
@@ -72,7 +69,7 @@ def prepare_kernel(
     tl.store(norm2_ptr + position, norm2, is_point)
     tl.store(stats + A, tl.where(is_fast, a, 0.0), is_point)
     tl.store(stats + CENTRED, centred_norm2, is_point)
-    tl.store(stats + BOUND, tl.where(is_fast, CLOSENESS * centred_norm2 + 2.0**-90, INF), is_point)
+    tl.store(stats + BOUND, tl.where(is_fast, closeness * centred_norm2 + 2.0**-90, INF), is_point)
     tl.store(stats + SHARE, tl.where(is_fast, a * norm2, 0.0), is_point)
     if depth_ptr is not None:
         depth = tl.where(is_point, tl.load(depth_ptr + position, is_point, 0).to(tl.float32), INF)

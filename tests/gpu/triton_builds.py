@@ -43,6 +43,7 @@ class Recorder(TritonBackend):
 
     def record(self, name, n, width, dtype=torch.float32, learns_c=False):
         self.label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
+        self.label["is_default"] = (width, dtype, learns_c) == (64, torch.float32, False)
         op, tensors = make_op(name, n, width, dtype)
         inputs = [*leaves(tensors), torch.tensor(1.0, requires_grad=learns_c)]
         with hyperbolic.use_backend("recorder"):

@@ -4,7 +4,7 @@
 #include "cuda/launch.h"
 #include "problems_by_hand.h"
 
-int main(int argc, char**) {
+int main(int argc, char** argv) {
   using namespace hyperbolic;
   const auto launch = [](const auto& p) {
     std::list<std::vector<char>> scratch;
@@ -14,7 +14,12 @@ int main(int argc, char**) {
       if (p.loss.given) expect_near(emulation::launches - before <= 1, 1, 0, "number of launches");
     }
   };
-  for (const auto& [n, width] : {std::pair{0, 1}, {3, 5}, {33, 70}, {70, 8}}) check_all_ops(launch, n, width);
-  if (argc > 1) check_all_ops(launch, 260, 3);  // long enough for the columns to be split
+  check_all_ops(launch, 0, 1);
+  check_all_ops(launch, 3, 5);
+  check_all_ops(launch, 33, 66);
+  if (argc > 1 && std::string(argv[1]) == "all") {
+    check_all_ops(launch, 70, 8);
+    check_all_ops(launch, 200, 3);  // long enough for the columns to be split
+  }
   std::printf("%d values agree\n", checked_values);
 }

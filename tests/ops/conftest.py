@@ -1,5 +1,6 @@
 """`backend` runs a test on every back end and instruction set, with its device as the default."""
 
+import os
 from collections import Counter
 from functools import partial
 
@@ -14,7 +15,8 @@ from tests.support import unavailable
 
 HAS_GPU = torch.cuda.is_available()
 EXTRA = {f"cpu-{name}": partial(CpuBackend, name) for name in _cpu.instruction_sets()}
-KERNELS = [*EXTRA, "triton", "cuda" if HAS_GPU else "emulated-cuda"]
+GPU_KERNELS = ["triton", "cuda" if HAS_GPU else "emulated-cuda"]
+KERNELS = [*EXTRA, *GPU_KERNELS]
 EXTRA["emulated-cuda"] = EmulatedCudaBackend
 # `make test` takes every so many of the cases of each test and op; `make test-full` takes all.
 SAMPLED = {"triton": 41, "emulated-cuda": 7, "reference": 3, "cpu-avx2": 3, "cpu-baseline": 3}
@@ -26,13 +28,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
         name = params.get("backend") or params.get("kernel")
-        if name in {"triton", "cuda"}:
+        if name in GPU_KERNELS:
             item.add_marker(pytest.mark.gpu)
         if name in SAMPLED and name != KERNELS[0]:
             key = item.originalname, name, params.get("name")
             if seen[key] % SAMPLED[name]:
                 item.add_marker(pytest.mark.full)
             seen[key] += 1
+    if shard := os.environ.get("HYPERBOLIC_TEST_SHARD"):  # as "2/14", from tests/gpu/check.py
+        index, count = map(int, shard.split("/"))
+        items[:] = [item for item in items if item.get_closest_marker("gpu")][index::count]
 
 
 def activate(name, monkeypatch):

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from scipy.sparse.csgraph import shortest_path
 
 import hyperbolic
 from tests.ops.samples import assert_near, both_passes, points, random_parents
@@ -9,9 +8,12 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 
 def paths_of(parents):
-    edges = torch.zeros(len(parents), len(parents) + 1, device="cpu")
-    edges[range(len(parents)), parents] = 1
-    return torch.tensor(shortest_path(edges[:, :-1].contiguous().numpy(), directed=False))
+    """By Floyd and Warshall's method."""
+    edges = torch.eye(len(parents) + 1)[parents, :-1]
+    paths = (1 / (edges + edges.T)).fill_diagonal_(0)
+    for via in range(len(parents)):
+        paths = paths.minimum(paths[:, via, None] + paths[via])
+    return paths.double()
 
 
 def by_definition(x, target, squared=True, penalty="l1"):

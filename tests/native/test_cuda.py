@@ -1,0 +1,54 @@
+"""The CUDA source without a GPU: emulated under sanitizers, and as nvcc builds it."""
+
+import re
+import shutil
+import subprocess
+from importlib.util import find_spec
+
+import pytest
+
+from tests.native.emulated_cuda import EMULATION
+from tests.support import ROOT, need_program, run, unavailable
+
+SANITIZERS = {
+    "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    "thread": ["-fsanitize=thread"],
+}
+FAULTS = {
+    "removed barrier": ("thread", "__syncthreads();  // The chunk is in place.", "", "data race"),
+    "mask off by one": ("address", "return i < rows_ ?", "return i <= rows_ ?", "buffer-overflow"),
+}
+
+
+def driver(tmp_path, sanitizer, sources=ROOT / "csrc"):
+    flags = "-std=c++17", "-O1", f"-I{sources}", f"-I{EMULATION}", *SANITIZERS[sanitizer]
+    run(need_program("c++"), *flags, ROOT / "tests/native/cuda_driver.cpp", "-o", tmp_path / "run")
+    # ThreadSanitizer cannot place its shadow memory under a recent kernel's address randomisation.
+    return ["setarch", "-R", tmp_path / "run"]
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+@pytest.mark.parametrize("sizes", ["few", pytest.param("all", marks=pytest.mark.full)])
+def test_sanitizers(tmp_path, sanitizer, sizes):
+    assert int(run(*driver(tmp_path, sanitizer), sizes).stdout.split()[0]) > 1000
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(tmp_path, monkeypatch, fault):
+    sanitizer, right, wrong, report = FAULTS[fault]
+    kernel = shutil.copytree(ROOT / "csrc", tmp_path / "csrc") / "cuda/pairs.h"
+    assert kernel.read_text().count(right) == 1
+    kernel.write_text(kernel.read_text().replace(right, wrong))
+    monkeypatch.setenv("TSAN_OPTIONS", "halt_on_error=1")
+    command = [*driver(tmp_path, sanitizer, tmp_path / "csrc"), "few"]
+    assert report in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_nvcc_keeps_float32_kernels_in_registers():
+    module = find_spec("hyperbolic._cuda") or unavailable("nvcc was not found at build time")
+    cuobjdump = pytest.importorskip("triton").knobs.nvidia.cuobjdump.path
+    usage = run(cuobjdump, "--dump-resource-usage", module.origin).stdout
+    kernels = re.findall(r"Function (\S+_kernelIf\S*):\s+REG:\d+ STACK:(\d+)", usage)
+    assert len(kernels) >= 15
+    assert [name for name, stack in kernels if stack != "0"] == []
