@@ -33,15 +33,21 @@ def find_nvcc() -> str | None:
         return None
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     folders = [str(toolkit), os.environ.get("PATH", "")]
-    return shutil.which("nvcc", path=os.pathsep.join(folders if "CUDA_HOME" in os.environ else folders[::-1]))
+    return shutil.which(
+        "nvcc", path=os.pathsep.join(folders if "CUDA_HOME" in os.environ else folders[::-1])
+    )
 
 
 def cuda_targets() -> list[str]:
     flags = []
-    for entry in re.split(r"[;,\s]+", os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or "8.0;9.0+PTX"):
+    for entry in re.split(
+        r"[;,\s]+", os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or "8.0;9.0+PTX"
+    ):
         parsed = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
         if parsed is None:
-            raise ValueError(f"TORCH_CUDA_ARCH_LIST has {entry!r}; write entries like 8.0 or 9.0+PTX")
+            raise ValueError(
+                f"TORCH_CUDA_ARCH_LIST has {entry!r}; write entries like 8.0 or 9.0+PTX"
+            )
         number = parsed[1] + parsed[2]
         flags.append(f"-gencode=arch=compute_{number},code=sm_{number}")
         if parsed[3]:
@@ -76,7 +82,15 @@ class BuildKernels(build_ext):
         output.parent.mkdir(parents=True, exist_ok=True)
         includes = [f"-I{folder}" for folder in (*ext.include_dirs, *self.include_dirs)]
         host_flags = "-Xcompiler=-fPIC,-fvisibility=hidden"
-        command = [NVCC, "-std=c++17", "-O3", "--shared", "--threads=0", host_flags, *cuda_targets()]
+        command = [
+            NVCC,
+            "-std=c++17",
+            "-O3",
+            "--shared",
+            "--threads=0",
+            host_flags,
+            *cuda_targets(),
+        ]
         if subprocess.run([*command, *includes, *ext.sources, "-o", output]).returncode != 0:
             raise CompileError("nvcc failed; HYPERBOLIC_BUILD_CUDA=0 installs without its kernels")
 
@@ -93,6 +107,8 @@ MODULES = [
     )
 ]
 if NVCC:
-    MODULES.append(Pybind11Extension("hyperbolic._cuda", ["csrc/cuda/module.cu"], include_dirs=["csrc"]))
+    MODULES.append(
+        Pybind11Extension("hyperbolic._cuda", ["csrc/cuda/module.cu"], include_dirs=["csrc"])
+    )
 
 setup(cmdclass={"build_ext": BuildKernels}, ext_modules=MODULES)

@@ -30,7 +30,9 @@ def results(request: pytest.FixtureRequest) -> Iterator[list[dict[str, object]]]
 
 
 @pytest.fixture
-def measure(benchmark: Any, results: list[dict[str, object]], pytestconfig: pytest.Config) -> Measure:
+def measure(
+    benchmark: Any, results: list[dict[str, object]], pytestconfig: pytest.Config
+) -> Measure:
     on_gpu = pytestconfig.getoption("--suite") == "gpu"
     to_ms = 1e3 / (GRAPH_CALLS if on_gpu else 1)
 
@@ -44,7 +46,11 @@ def measure(benchmark: Any, results: list[dict[str, object]], pytestconfig: pyte
         results.append(
             {"op": op, "shape": shape, "data": data, "implementation": implementation}
             | {f"{name}_ms": f"{seconds * to_ms:.4g}" for name, seconds in times.items()}
-            | {"rounds": stats.rounds, "peak_mib": f"{peak_mib(run, on_gpu):.2f}", "error": f"{error:.1e}"}
+            | {
+                "rounds": stats.rounds,
+                "peak_mib": f"{peak_mib(run, on_gpu):.2f}",
+                "error": f"{error:.1e}",
+            }
             | machine(on_gpu)
         )
 

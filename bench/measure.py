@@ -12,7 +12,6 @@ import torch
 import hyperbolic
 from hyperbolic.info import instruction_set
 
-
 GRAPH_CALLS = 10
 
 

@@ -144,9 +144,13 @@ def cpu_workloads() -> Iterator[Workload]:
         yield row_op(op, 65536, WIDTH)
 
 
-def gpu_workloads(shrink: int = 1, backends: tuple[str, ...] = ("triton", "cuda")) -> Iterator[Workload]:
+def gpu_workloads(
+    shrink: int = 1, backends: tuple[str, ...] = ("triton", "cuda")
+) -> Iterator[Workload]:
     def forward(workload: Workload) -> Workload:
-        return replace(workload, op=f"{workload.op} forward", has_backward=False, has_euclidean=True)
+        return replace(
+            workload, op=f"{workload.op} forward", has_backward=False, has_euclidean=True
+        )
 
     rows, count = 2**20 // shrink**2, 4096 // shrink
     for workload in (

@@ -55,7 +55,9 @@ def backend_for(op: Op, name: str, arguments: Sequence[Any]) -> Backend:
     first, c = arguments[0], arguments[len(op.tensors) - 1]
     if c.is_cpu:
         _checks.curvature_value(c.item())
-    is_product = first.is_cuda and first.dtype != torch.float64 and op.suits_tensor_cores(*arguments)
+    is_product = (
+        first.is_cuda and first.dtype != torch.float64 and op.suits_tensor_cores(*arguments)
+    )
     return _backends.choose(name, first.device, is_product)
 
 

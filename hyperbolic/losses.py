@@ -39,7 +39,9 @@ class _Loss(Op):
 
     def suits_tensor_cores(self, *arguments: Any) -> bool:
         x = arguments[0]
-        return fills_gram_tiles(x.shape[:-1].numel() / max(self.sentences(*arguments), 1), x.shape[-1])
+        return fills_gram_tiles(
+            x.shape[:-1].numel() / max(self.sentences(*arguments), 1), x.shape[-1]
+        )
 
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         x, count = arguments[0], self.sentences(*arguments)

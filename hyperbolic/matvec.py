@@ -32,7 +32,9 @@ class _MobiusMatvec(Op):
     def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
         m, x = arguments[:2]
         shape = x.shape[0], m.shape[0]
-        return x.new_empty(shape), x.new_empty(shape, dtype=working_dtype(x)) if any(needs) else None
+        return x.new_empty(shape), x.new_empty(shape, dtype=working_dtype(x)) if any(
+            needs
+        ) else None
 
     def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
         return backend.mobius_matvec(*arguments, keep_product=any(needs))

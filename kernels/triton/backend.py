@@ -113,11 +113,17 @@ class TritonBackend(BlasMatvec):
             with torch.cuda.device(next(a for a in arguments if isinstance(a, Tensor)).device):
                 kernel[(programs,)](*arguments, **options)
 
-    def _prepare(self, x: Tensor, anchor: _Points | None, segments: _Segments, c: Tensor) -> _Points:
+    def _prepare(
+        self, x: Tensor, anchor: _Points | None, segments: _Segments, c: Tensor
+    ) -> _Points:
         x = x.contiguous()
         size, width = x.shape[-2:]
         positions, padded = math.prod(x.shape[:-1]), _padded(width)
-        centred = None if x.dtype == torch.float64 else x.new_empty(positions, padded, dtype=torch.float32)
+        centred = (
+            None
+            if x.dtype == torch.float64
+            else x.new_empty(positions, padded, dtype=torch.float32)
+        )
         stats = x.new_empty(positions, STATS.value, dtype=torch.float32)
         points = _Points(x, centred, stats, x.new_empty(positions, dtype=torch.float64))
         self.launch(
@@ -167,49 +173,108 @@ class TritonBackend(BlasMatvec):
             grad = grad.sum(0) if splits > 1 else grad.view(x.x.shape)
         return loss, grad, grad_c
 
-    def _prepare_both(self, x: Tensor, y: Tensor | None, c: Tensor) -> tuple[_Points, _Points | None]:
+    def _prepare_both(
+        self, x: Tensor, y: Tensor | None, c: Tensor
+    ) -> tuple[_Points, _Points | None]:
         rows = self._prepare(x, None, _Segments(len(x)), c)
         return rows, None if y is None else self._prepare(y, rows, _Segments(len(x)), c)
 
     def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Tensor:
         out = x.new_empty(*x.shape[:2], (x if y is None else y).shape[1], dtype=working_dtype(x))
-        self._sweep("distances", *self._prepare_both(x, y, c), out, _Segments(len(x)), c, squared=squared)
+        self._sweep(
+            "distances", *self._prepare_both(x, y, c), out, _Segments(len(x)), c, squared=squared
+        )
         return out
 
     def cdist_backward(
-        self, grad: Tensor, x: Tensor, y: Tensor | None, c: Tensor, squared: bool, *, needs: Sequence[bool]
+        self,
+        grad: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        *,
+        needs: Sequence[bool],
     ) -> Gradients:
         (rows, columns), segments = self._prepare_both(x, y, c), _Segments(len(x))
         grad_x = grad_y = grad_c = None
         if needs[0] or needs[2]:
             wanted = needs[0], needs[2]
-            _, grad_x, grad_c = self._sweep("gradient", rows, columns, grad, segments, c, squared=squared, needs=wanted)
+            _, grad_x, grad_c = self._sweep(
+                "gradient", rows, columns, grad, segments, c, squared=squared, needs=wanted
+            )
         if needs[1] and columns is not None:
             wanted = True, False
-            grad_y = self._sweep("gradient", columns, rows, grad.mT, segments, c, squared=squared, needs=wanted)[1]
+            grad_y = self._sweep(
+                "gradient", columns, rows, grad.mT, segments, c, squared=squared, needs=wanted
+            )[1]
         return grad_x, grad_y, None if grad_c is None else grad_c.sum()
 
     def pairwise_loss(
-        self, x: Tensor, target: Tensor, lengths: Tensor | None, c: Tensor, squared: bool, l2: bool,
-        divisor: int, *, needs: Sequence[bool],
+        self,
+        x: Tensor,
+        target: Tensor,
+        lengths: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        l2: bool,
+        divisor: int,
+        *,
+        needs: Sequence[bool],
     ) -> LossWithGradients:
         segments = _Segments(len(x), None if lengths is None else lengths.contiguous())
-        return self._loss("target_loss", x, target, segments, c, squared=squared, l2=l2, divisor=divisor, needs=needs)
+        return self._loss(
+            "target_loss",
+            x,
+            target,
+            segments,
+            c,
+            squared=squared,
+            l2=l2,
+            divisor=divisor,
+            needs=needs,
+        )
 
     def tree_loss(
-        self, x: Tensor, order: Tensor, depth: Tensor, offsets: Tensor, c: Tensor, squared: bool, l2: bool,
-        divisor: int, *, needs: Sequence[bool],
+        self,
+        x: Tensor,
+        order: Tensor,
+        depth: Tensor,
+        offsets: Tensor,
+        c: Tensor,
+        squared: bool,
+        l2: bool,
+        divisor: int,
+        *,
+        needs: Sequence[bool],
     ) -> LossWithGradients:
         segments = _Segments(len(offsets) - 1, None, offsets, order, depth)
-        return self._loss("tree_loss", x, None, segments, c, squared=squared, l2=l2, divisor=divisor, needs=needs)
+        return self._loss(
+            "tree_loss", x, None, segments, c, squared=squared, l2=l2, divisor=divisor, needs=needs
+        )
 
     def _loss(
-        self, task: str, x: Tensor, target: Tensor | None, segments: _Segments, c: Tensor, **options: Any
+        self,
+        task: str,
+        x: Tensor,
+        target: Tensor | None,
+        segments: _Segments,
+        c: Tensor,
+        **options: Any,
     ) -> LossWithGradients:
         def add_up(parts: Tensor | None, dtype: torch.dtype, is_total: bool) -> Tensor:
             assert parts is not None
             out = x.new_empty(() if is_total else segments.count, dtype=dtype)
-            self.launch(sum_kernel, out.numel(), parts, out, len(parts), x.shape[-2], segments.offsets, is_total)
+            self.launch(
+                sum_kernel,
+                out.numel(),
+                parts,
+                out,
+                len(parts),
+                x.shape[-2],
+                segments.offsets,
+                is_total,
+            )
             return out
 
         points = self._prepare(x, None, segments, c)
@@ -217,9 +282,7 @@ class TritonBackend(BlasMatvec):
         loss = add_up(loss, working_dtype(x), options["divisor"] != 0)
         return loss, grad_x, None if grad_c is None else add_up(grad_c, torch.float64, False)
 
-    def _rows(
-        self, op: str, inputs: Gradients, outputs: Gradients, ball: tuple[Any, ...]
-    ) -> None:
+    def _rows(self, op: str, inputs: Gradients, outputs: Gradients, ball: tuple[Any, ...]) -> None:
         """`inputs` are (grad, x, y), and `outputs` (out, grad_x, grad_y, grad_c)."""
         _, x, y = inputs
         assert x is not None
@@ -232,12 +295,22 @@ class TritonBackend(BlasMatvec):
             *ROW_OPS[op], BLOCK_ROWS=rows, BLOCK_D=block, WIDE=max(widths) > block,
         )  # fmt: skip
 
-    def rows_into(self, out: Tensor, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:
+    def rows_into(
+        self, out: Tensor, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float
+    ) -> Tensor:
         self._rows(op, (None, x, y), (out, None, None, None), _ball(c, eps, out.dtype))
         return out
 
     def rows_backward(
-        self, grad: Tensor, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, *, needs: Sequence[bool]
+        self,
+        grad: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        op: str,
+        eps: float,
+        *,
+        needs: Sequence[bool],
     ) -> Gradients:
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = x.new_empty(len(x), dtype=torch.float64) if needs[2] else None

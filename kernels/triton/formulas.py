@@ -46,7 +46,10 @@ def squares(v, WIDE_RANGE: tl.constexpr):
     plain = tl.sum(v * v, 1)
     up, down = plain, plain
     if WIDE_RANGE:
-        up, down = tl.sum((v * 2.0**600) * (v * 2.0**600), 1), tl.sum((v * 2.0**-600) * (v * 2.0**-600), 1)
+        up, down = (
+            tl.sum((v * 2.0**600) * (v * 2.0**600), 1),
+            tl.sum((v * 2.0**-600) * (v * 2.0**-600), 1),
+        )
     return plain, up, down
 
 
@@ -114,7 +117,9 @@ def exp_scale(length, c, clip):
     ratio = tl.where(zz < 2.0**-10, ratio, (1 - left) / ((1 + left) * z))
     clipped = ratio * z > clip
     slope = tl.where(clipped, 0.0, 4 * left / ((1 + left) * (1 + left)))
-    return _radial(tl.where(clipped, clip / z, ratio), slope, (zz < 2.0**-10) & ~clipped, series, length, c)
+    return _radial(
+        tl.where(clipped, clip / z, ratio), slope, (zz < 2.0**-10) & ~clipped, series, length, c
+    )
 
 
 @triton.jit
@@ -130,4 +135,6 @@ def log_scale(length, margin, c):
 def cap_scale(length, c, limit):
     z = tl.sqrt(c) * length
     within = z <= limit
-    return _radial(tl.where(within, 1.0, limit / z), within.to(z.dtype), within, tl.zeros_like(z), length, c)
+    return _radial(
+        tl.where(within, 1.0, limit / z), within.to(z.dtype), within, tl.zeros_like(z), length, c
+    )

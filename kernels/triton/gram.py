@@ -24,7 +24,9 @@ def closeness(width: int) -> float:
 def centred_rows(side, index, at, WIDTH: tl.constexpr):
     """`side` is a segment's (centred points, stats, count, row stride)."""
     rows_ptr = side[0] + index.to(tl.int64) * side[3] + at
-    return tl.load(rows_ptr[:, None] + tl.arange(0, WIDTH)[None, :], (index < side[2])[:, None], 0.0)
+    return tl.load(
+        rows_ptr[:, None] + tl.arange(0, WIDTH)[None, :], (index < side[2])[:, None], 0.0
+    )
 
 
 @triton.jit

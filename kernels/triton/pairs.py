@@ -61,21 +61,34 @@ def pair_kernel(
     HAS_GRAM: tl.constexpr = x_centred_ptr is not None
     program = tl.program_id(0)
     slot, split = (program // splits).to(tl.int64), program % splits
-    segment, x_start, rows, first_row, is_sound = locate(slot, segments, x_size, lengths_ptr, offsets_ptr)
+    segment, x_start, rows, first_row, is_sound = locate(
+        slot, segments, x_size, lengths_ptr, offsets_ptr
+    )
     y_start, columns = x_start, rows
     if not SYMMETRIC:
         y_start, columns = segment * y_size, y_size.to(tl.int32)
     x_stats = x_stats_ptr + x_start * STATS
     if HAS_GRAM:
         x = x_centred_ptr + x_start * padded_width, x_stats, rows, padded_width
-        y = y_centred_ptr + y_start * padded_width, y_stats_ptr + y_start * STATS, columns, padded_width
-    matrix = x_stats if matrix_ptr is None else matrix_ptr + segment * matrix_batch, matrix_row, matrix_column
+        y = (
+            y_centred_ptr + y_start * padded_width,
+            y_stats_ptr + y_start * STATS,
+            columns,
+            padded_width,
+        )
+    matrix = (
+        x_stats if matrix_ptr is None else matrix_ptr + segment * matrix_batch,
+        matrix_row,
+        matrix_column,
+    )
     c = curvature_of(c_ptr, c_bits)
     curvature = c.to(tl.float32), tl.sqrt(c).to(tl.float32), (1 / tl.sqrt(c)).to(tl.float32)
     scale = tl.full((), 1, tl.float64)
     if loss_ptr is not None:
         words = tl.maximum(rows, 1).to(tl.float64)
-        scale = tl.where(is_sound, 1 / (words * words * tl.maximum(divisor, 1).to(tl.float64)), float("nan"))
+        scale = tl.where(
+            is_sound, 1 / (words * words * tl.maximum(divisor, 1).to(tl.float64)), float("nan")
+        )
 
     i = first_row + tl.arange(0, BLOCK)
     x_row = rows_at(order_ptr, x_start, rows, i)
@@ -87,7 +100,11 @@ def pair_kernel(
     # The fast pairs give row i the gradient weight_sum x'_i - pulled + radial x_i, with x' centred.
     weight_sum, radial = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
     pulled = tl.zeros((BLOCK, BLOCK_D), tl.float32)
-    marks = tl.load(marks_ptr + program) if EXACT and HAS_GRAM else tl.full((), -1 if EXACT else 0, tl.int64)
+    marks = (
+        tl.load(marks_ptr + program)
+        if EXACT and HAS_GRAM
+        else tl.full((), -1 if EXACT else 0, tl.int64)
+    )
     new_marks = tl.zeros((BLOCK,), tl.int64)
 
     blocks = tl.where((first_row < rows) & ((marks != 0) | (not EXACT)), tl.cdiv(columns, BLOCK), 0)
@@ -111,34 +128,77 @@ def pair_kernel(
             if EXACT:
                 own = x_ptr + x_row * width, x_norm2_ptr + x_start + i, i
                 other = y_ptr, y_norm2_ptr, y_start, columns, first_column
-                sums = repair_tile(is_slow, paths, own, other, grad_rows, order_ptr, width, matrix, c, scale, TASK, SYMMETRIC, SQUARED, L2)
+                sums = repair_tile(
+                    is_slow,
+                    paths,
+                    own,
+                    other,
+                    grad_rows,
+                    order_ptr,
+                    width,
+                    matrix,
+                    c,
+                    scale,
+                    TASK,
+                    SYMMETRIC,
+                    SQUARED,
+                    L2,
+                )
                 loss, grad_c = loss + sums[0], grad_c + sums[1]
             else:
                 new_marks |= tl.max(is_slow.to(tl.int32), 1).to(tl.int64) * mark
-                w, terms, of_c, of_log_t = _weigh(x, y, i, j, gap2, is_fast, paths, matrix, curvature, TASK, SYMMETRIC, SQUARED, L2)
+                w, terms, of_c, of_log_t = _weigh(
+                    x,
+                    y,
+                    i,
+                    j,
+                    gap2,
+                    is_fast,
+                    paths,
+                    matrix,
+                    curvature,
+                    TASK,
+                    SYMMETRIC,
+                    SQUARED,
+                    L2,
+                )
                 loss, grad_c = loss + terms.to(tl.float64), grad_c + of_c.to(tl.float64)
                 if grad_ptr is not None:
                     weight_sum, radial = weight_sum + tl.sum(w, 1), radial + of_log_t
                     if WIDE:
                         for at in range(0, padded_width, BLOCK_D):
-                            part = tl.dot(w, centred_rows(y, j, at, BLOCK_D), input_precision="tf32x3")
-                            add_to_rows(grad_rows, i < rows, at, width, -scale.to(tl.float32) * part)
+                            part = tl.dot(
+                                w, centred_rows(y, j, at, BLOCK_D), input_precision="tf32x3"
+                            )
+                            add_to_rows(
+                                grad_rows, i < rows, at, width, -scale.to(tl.float32) * part
+                            )
                     else:
-                        pulled += tl.dot(w, centred_rows(y, j, 0, BLOCK_D), input_precision="tf32x3")
+                        pulled += tl.dot(
+                            w, centred_rows(y, j, 0, BLOCK_D), input_precision="tf32x3"
+                        )
         if TASK == "tree_loss":
             between = pass_block(x_stats, rows, first_row, block_start, between)
 
     if not EXACT:
         bit = tl.arange(0, 64).to(tl.int64)
-        tl.store(marks_ptr + program, tl.sum(tl.max(new_marks[:, None] >> bit[None, :] & 1, 0) << bit, 0))
+        tl.store(
+            marks_ptr + program, tl.sum(tl.max(new_marks[:, None] >> bit[None, :] & 1, 0) << bit, 0)
+        )
         if grad_ptr is not None:
             is_fast_row = stat(x, i, BOUND, INF) < INF
             radial *= 2 * curvature[0] * stat(x, i, A, 0.0)
             add_to_rows(grad_rows, is_fast_row, 0, width, -scale.to(tl.float32) * pulled)
             for at in range(0, width, COLUMNS):
                 column = at + tl.arange(0, COLUMNS)[None, :]
-                point = tl.load(x_ptr + x_row[:, None] * width + column, is_fast_row[:, None] & (column < width), 0.0)
-                total = weight_sum[:, None] * centred_rows(x, i, at, COLUMNS) + radial[:, None] * point.to(tl.float32)
+                point = tl.load(
+                    x_ptr + x_row[:, None] * width + column,
+                    is_fast_row[:, None] & (column < width),
+                    0.0,
+                )
+                total = weight_sum[:, None] * centred_rows(x, i, at, COLUMNS) + radial[
+                    :, None
+                ] * point.to(tl.float32)
                 add_to_rows(grad_rows, is_fast_row, at, width, scale.to(tl.float32) * total)
     share = 0.5 * scale if SYMMETRIC else scale
     if loss_ptr is not None:

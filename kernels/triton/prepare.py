@@ -44,21 +44,32 @@ def prepare_kernel(
     if anchor_ptr is None:
         sample_ptr, in_sample = x_ptr + (start + sample) * width, sample < count
     else:
-        sample_ptr, in_sample = anchor_ptr + (segment * anchor_size + sample) * width, sample < anchor_size
+        sample_ptr, in_sample = (
+            anchor_ptr + (segment * anchor_size + sample) * width,
+            sample < anchor_size,
+        )
     sample_size = tl.maximum(tl.sum(in_sample.to(tl.float32), 0), 1.0)
 
     norm2, centred_norm2 = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
     excess = tl.zeros((BLOCK,), tl.float64)
     for at in range(0, padded_width, _CHUNK):
         column = at + tl.arange(0, _CHUNK)[None, :]
-        x = widen(tl.load(x_ptr + row[:, None] * width + column, is_point[:, None] & (column < width), 0.0))
+        x = widen(
+            tl.load(
+                x_ptr + row[:, None] * width + column, is_point[:, None] & (column < width), 0.0
+            )
+        )
         # A compensated sum: the margin is what the norm leaves of 1.
         term = tl.sum(x * x, 1) - excess
         excess, norm2 = ((norm2 + term) - norm2) - term, norm2 + term
         if centred_ptr is not None:
-            points = tl.load(sample_ptr[:, None] + column, in_sample[:, None] & (column < width), 0.0)
+            points = tl.load(
+                sample_ptr[:, None] + column, in_sample[:, None] & (column < width), 0.0
+            )
             centred = _tame(x) - tl.sum(_tame(points.to(tl.float32)), 0)[None, :] / sample_size
-            tl.store(centred_ptr + position[:, None] * padded_width + column, centred, is_point[:, None])
+            tl.store(
+                centred_ptr + position[:, None] * padded_width + column, centred, is_point[:, None]
+            )
             centred_norm2 += tl.sum(widen(centred) * widen(centred), 1)
 
     c = curvature_of(c_ptr, c_bits)

@@ -40,7 +40,9 @@ def _exact_pairs(x_rows, y_rows, xx, yy, width, mask, c):
     r = gap * stretch
     one, scaled_c = tl.full(r.shape, 1, tl.float64), c * r * r
     d, slope = distance(one, scaled_c, tl.sqrt(scaled_c), 1 / tl.sqrt(scaled_c))
-    of_c = r * r * r * distance_slope_in_c(one, d, slope, scaled_c) + slope * r * (a_x * xx + a_y * yy)
+    of_c = r * r * r * distance_slope_in_c(one, d, slope, scaled_c) + slope * r * (
+        a_x * xx + a_y * yy
+    )
     # The derivatives of r d: along (x - y) / gap, along x, and in c.
     return r * d, gap, 2 * slope * stretch, 2 * slope * r * c * a_x, of_c
 
@@ -50,7 +52,11 @@ def add_to_rows(rows_ptr, mask, at, width, values):
     column = at + tl.arange(0, values.shape[1])[None, :]
     inside = mask[:, None] & (column < width)
     tl.debug_barrier()  # Another thread may have written these elements last.
-    tl.store(rows_ptr[:, None] + column, tl.load(rows_ptr[:, None] + column, inside, 0.0) + values, inside)
+    tl.store(
+        rows_ptr[:, None] + column,
+        tl.load(rows_ptr[:, None] + column, inside, 0.0) + values,
+        inside,
+    )
 
 
 @triton.jit
@@ -59,11 +65,32 @@ def _add_gradient(grad_rows, x_rows, y_rows, width, mask, gap, along, radial):
     along = tl.where(gap == 0, 0.0, along / (scale * gap))  # The inverse of a tiny gap overflows.
     for at in range(0, width, _CHUNK):
         x, y = _load(x_rows, at, width, mask), _load(y_rows, at, width, mask)
-        add_to_rows(grad_rows, mask, at, width, (scale[:, None] * (x - y)) * along[:, None] + radial[:, None] * x)
+        add_to_rows(
+            grad_rows,
+            mask,
+            at,
+            width,
+            (scale[:, None] * (x - y)) * along[:, None] + radial[:, None] * x,
+        )
 
 
 @triton.jit
-def repair_tile(is_slow, paths, own, other, grad_rows, order_ptr, width, matrix, c, scale, TASK, SYMMETRIC, SQUARED, L2):
+def repair_tile(
+    is_slow,
+    paths,
+    own,
+    other,
+    grad_rows,
+    order_ptr,
+    width,
+    matrix,
+    c,
+    scale,
+    TASK,
+    SYMMETRIC,
+    SQUARED,
+    L2,
+):
     """Visits a tile's slow pairs. Returns each row's loss and gradient of c."""
     x_rows, xx_ptr, i = own
     y_ptr, yy_ptr, y_start, columns, first_column = other
@@ -74,17 +101,30 @@ def repair_tile(is_slow, paths, own, other, grad_rows, order_ptr, width, matrix,
         is_left, bit = flags != 0, flags & -flags
         flags ^= bit
         # The exponent of the lowest set bit, as a float, is its place.
-        place = tl.where(is_left, (bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127, 0)
+        place = tl.where(
+            is_left, (bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127, 0
+        )
         j = first_column + place
         y_rows = y_ptr + rows_at(order_ptr, y_start, columns, j) * width
         xx, yy = tl.load(xx_ptr, is_left, 0.0), tl.load(yy_ptr + y_start + j, is_left, 0.0)
         d, gap, along, radial, of_c = _exact_pairs(x_rows, y_rows, xx, yy, width, is_left, c)
         path = tl.sum(tl.where(lane[None, :] == place[:, None], paths, 0.0), 1)
-        term, weight = visit(d * d if SQUARED else d, path, matrix, i, j, is_left, TASK, SYMMETRIC, L2)
+        term, weight = visit(
+            d * d if SQUARED else d, path, matrix, i, j, is_left, TASK, SYMMETRIC, L2
+        )
         if TASK != "gradient":
             is_left &= weight != 0
         grad_d = 2 * d * weight if SQUARED else weight
         loss, grad_c = loss + term, grad_c + tl.where(is_left, grad_d * of_c, 0.0)
         if grad_rows is not None:
-            _add_gradient(grad_rows, x_rows, y_rows, width, is_left, gap, scale * grad_d * along, scale * grad_d * radial)
+            _add_gradient(
+                grad_rows,
+                x_rows,
+                y_rows,
+                width,
+                is_left,
+                gap,
+                scale * grad_d * along,
+                scale * grad_d * radial,
+            )
     return loss, grad_c

@@ -75,7 +75,9 @@ def _mobius_sum(margin_x, margin_z, ball, xx, mix, g):
     clipped = q > ball[1] * ball[1] * denominator
     factor = tl.where(clipped, ball[1] * inverse_root(q * denominator), 1 / denominator)
     of_x, of_s = factor * q, factor * margin_x
-    shrink = _keep_inside(tl.sqrt(of_x * of_x * xx + of_s * (2 * of_x * mix[1] + of_s * mix[0])), ball)
+    shrink = _keep_inside(
+        tl.sqrt(of_x * of_x * xx + of_s * (2 * of_x * mix[1] + of_s * mix[0])), ball
+    )
     along = of_s * g[2] + of_x * g[0]
     grad_denominator = -tl.where(clipped, 0.5 * along, along) / denominator
     grad_q = factor * g[0] + grad_denominator - tl.where(clipped, 0.5 * along / q, 0.0)

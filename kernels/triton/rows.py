@@ -22,7 +22,9 @@ _SCALARS = ["rows", "c_bits", "clip_bits", "tangent_clip_bits", "ceiling_bits"]
 def _load(pointer, width, at, start, BLOCK_D: tl.constexpr):
     """A chunk of contiguous rows, in their own dtype. `at` is (row indices, which are real)."""
     columns = start + tl.arange(0, BLOCK_D)[None, :]
-    return tl.load(pointer + at[0][:, None] * width + columns, at[1][:, None] & (columns < width), 0.0)
+    return tl.load(
+        pointer + at[0][:, None] * width + columns, at[1][:, None] & (columns < width), 0.0
+    )
 
 
 @triton.jit
@@ -51,7 +53,11 @@ def _dots(chunk, k):
     g, x, y = widen(chunk[0]), widen(chunk[1]), widen(chunk[2])
     s = tl.fma(k[:, None], y, x)
     of_s = squares(s, chunk[1].dtype == tl.float64)
-    return of_s, (tl.sum(x * s, 1), tl.sum(y * s, 1)), (tl.sum(g * x, 1), tl.sum(g * y, 1), tl.sum(g * s, 1))
+    return (
+        of_s,
+        (tl.sum(x * s, 1), tl.sum(y * s, 1)),
+        (tl.sum(g * x, 1), tl.sum(g * y, 1), tl.sum(g * s, 1)),
+    )
 
 
 @triton.jit
@@ -106,7 +112,9 @@ def row_kernel(
     of_s, with_s, g = _dots(first, k)
     if WIDE:
         for start in range(BLOCK_D, end, BLOCK_D):
-            chunk = _chunk((None if GIVES == "number" else grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D)
+            chunk = _chunk(
+                (None if GIVES == "number" else grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D
+            )
             more = _dots(chunk, k)
             of_s, g = add_squares(of_s, more[0]), add_squares(g, more[2])
             with_s = with_s[0] + more[1][0], with_s[1] + more[1][1]
@@ -121,8 +129,20 @@ def row_kernel(
     _write((out_ptr, grad_x_ptr, grad_y_ptr), widths, at, 0, first, k, of, GIVES, K is not None)
     if WIDE:
         for start in range(BLOCK_D, end, BLOCK_D):
-            chunk = _chunk((None if GIVES == "number" else grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D)
-            _write((out_ptr, grad_x_ptr, grad_y_ptr), widths, at, start, chunk, k, of, GIVES, K is not None)
+            chunk = _chunk(
+                (None if GIVES == "number" else grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D
+            )
+            _write(
+                (out_ptr, grad_x_ptr, grad_y_ptr),
+                widths,
+                at,
+                start,
+                chunk,
+                k,
+                of,
+                GIVES,
+                K is not None,
+            )
 
 
 @triton.jit(do_not_specialize=_SCALARS)

@@ -43,7 +43,10 @@ def locate(slot, segments, size, lengths_ptr, offsets_ptr):
         while segment < last:
             middle = (segment + last + 1) // 2
             is_behind = first_slot(middle, size, offsets_ptr) <= slot
-            segment, last = tl.where(is_behind, middle, segment), tl.where(is_behind, last, middle - 1)
+            segment, last = (
+                tl.where(is_behind, middle, segment),
+                tl.where(is_behind, last, middle - 1),
+            )
         start = clamp(tl.load(offsets_ptr + segment), 0, size)
         stated = tl.load(offsets_ptr + segment + 1) - tl.load(offsets_ptr + segment)
         count = clamp(stated, 0, size - start)
@@ -61,7 +64,9 @@ def rows_at(order_ptr, start, count, index):
 
 
 @triton.jit(do_not_specialize=["slots", "size"], do_not_specialize_on_alignment=["offsets_ptr"])
-def sum_kernel(parts_ptr, out_ptr, slots: tl.int64, size: tl.int64, offsets_ptr, TOTAL: tl.constexpr):
+def sum_kernel(
+    parts_ptr, out_ptr, slots: tl.int64, size: tl.int64, offsets_ptr, TOTAL: tl.constexpr
+):
     """Adds the slots of each segment, or all of them, in a fixed order."""
     segment = tl.program_id(0).to(tl.int64)
     begin, end = segment * 0, slots.to(tl.int64)

@@ -17,7 +17,9 @@ def _read(matrix, i, j, mask, like):
 
 
 @triton.jit
-def visit(value, path, matrix, i, j, mask, TASK: tl.constexpr, SYMMETRIC: tl.constexpr, L2: tl.constexpr):
+def visit(
+    value, path, matrix, i, j, mask, TASK: tl.constexpr, SYMMETRIC: tl.constexpr, L2: tl.constexpr
+):
     """The loss and weight of a tile, or of one pair per row. `matrix` is a pointer and strides."""
     loss, weight = tl.zeros_like(value), tl.zeros_like(value)
     if TASK == "distances":

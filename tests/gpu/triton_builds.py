@@ -69,7 +69,9 @@ def describe(label, kernel, packed, target):
         "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*tf32", ptx))),
         "atomics": len(re.findall(r"\b(atom|red)\.", ptx)),
         # A float64 constant that fits a float32 has 29 zero bits, unless it is short anyway.
-        "rounded_constants": sorted(set(re.findall(r"0d[0-9A-F]{6}(?!00)[0-9A-F]{2}[02468ACE]0{7}\b", ptx))),
+        "rounded_constants": sorted(
+            set(re.findall(r"0d[0-9A-F]{6}(?!00)[0-9A-F]{2}[02468ACE]0{7}\b", ptx))
+        ),
     }
 
 

@@ -21,7 +21,12 @@ def build_module():
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.parent / "lock"):
         if not path.exists():
-            folders = ROOT / "csrc", EMULATION, pybind11.get_include(), sysconfig.get_path("include")
+            folders = (
+                ROOT / "csrc",
+                EMULATION,
+                pybind11.get_include(),
+                sysconfig.get_path("include"),
+            )
             flags = "-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-x", "c++"
             partial = path.with_suffix(".partial")
             source = ROOT / "csrc/cuda/module.cu"
