@@ -140,7 +140,8 @@ class PairWorker {
       const Wide step = load_as<double>(x + at, lanes) - load_as<double>(y + at, lanes);
       gap2 += step * step;
     });
-    const double gap = length_of(sum_lanes(gap2), p_.width(), [=](int64_t at) { return double(x[at]) - y[at]; });
+    const double gap =
+        length_of(sum_lanes(gap2), p_.width(), [=](int64_t at) { return double(x[at]) - y[at]; });
     const double xx = rows.exact_norm2[i], yy = columns.exact_norm2[j];
     const ExactPair pair(c_, gap, margin_of(c_, xx), margin_of(c_, yy));
     const Term<double> term = task_.visit(pair.value(p_.squared), i * kTile + j);

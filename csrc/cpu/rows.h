@@ -72,9 +72,12 @@ class RowGroup {
     // Zeros, and no read, for a vector that is not among `kUsed`.
     template <int kVector, int kUsed = kVector, class Count>
     HYPERBOLIC_INLINE Real get(int64_t at, Count count) const {
-      if constexpr (!has(kUsed, kVector)) return 0;
-      else if constexpr (kVector == kS) return get<kX>(at, count) + k * get<kY>(at, count);
-      else return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
+      if constexpr (!has(kUsed, kVector))
+        return 0;
+      else if constexpr (kVector == kS)
+        return get<kX>(at, count) + k * get<kY>(at, count);
+      else
+        return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
     }
   };
 
@@ -105,7 +108,8 @@ class RowGroup {
   HYPERBOLIC_INLINE Real length(Real norm2, const Array& array, Element element) const {
     Real lengths = square_root(norm2);
     for (int r = 0; !kIsSingle<T> && r < count_; ++r) {
-      lengths.raw[r] = length_of(norm2.raw[r], array.size[2], [&](int64_t at) { return element(r, at); });
+      lengths.raw[r] =
+          length_of(norm2.raw[r], array.size[2], [&](int64_t at) { return element(r, at); });
     }
     return lengths;
   }
@@ -122,8 +126,10 @@ class RowGroup {
       const Combination<Real> of{all.g.raw[r], all.x.raw[r], all.y.raw[r], all.s.raw[r]};
       T* to = row(into, r);
       for_each_vector<double>(into.size[2], [&](int64_t at, auto count) {
-        const Real g = from.template get<kG, kVectors>(at, count), x = from.template get<kX, kVectors>(at, count);
-        const Real y = from.template get<kY, kVectors>(at, count), s = from.template get<kS, kVectors>(at, count);
+        const Real g = from.template get<kG, kVectors>(at, count),
+                   x = from.template get<kX, kVectors>(at, count);
+        const Real y = from.template get<kY, kVectors>(at, count),
+                   s = from.template get<kS, kVectors>(at, count);
         store(to + at, of.template apply<kVectors>(g, x, y, s), count);
       });
     }

@@ -65,7 +65,8 @@ void launch_sweep(PairProblem p, const Queue& queue) {
   Workspace work{1, nullptr, nullptr};
   if (!p.loss.given) {  // Too few rows to fill the device share their columns out.
     const int64_t tiles = divide_up((p.y.given ? p.y : p.x).size[1], kColumns);
-    work.splits = std::max<int64_t>(std::min(kEnoughBlocks / slots, tiles / kLeastTilesPerSplit), 1);
+    work.splits =
+        std::max<int64_t>(std::min(kEnoughBlocks / slots, tiles / kLeastTilesPerSplit), 1);
   }
   const int64_t blocks = slots * work.splits;
   if (p.loss.given || p.grad_c) {
@@ -113,7 +114,8 @@ void launch_in(const PairProblem& p, const Queue& queue) {
     case PairTask::kTargetLoss:
       return launch_sweep<T, PairTask::kTargetLoss>(p, queue);
     case PairTask::kTreeLoss:
-      if (p.segments == 0 && p.x.size[1] > 0) throw std::invalid_argument("the trees do not cover x");
+      if (p.segments == 0 && p.x.size[1] > 0)
+        throw std::invalid_argument("the trees do not cover x");
       return launch_sweep<T, PairTask::kTreeLoss>(p, queue);
   }
 }
@@ -123,12 +125,15 @@ void launch_in(const RowProblem& p, const Queue& queue) {
   // All of a row's lanes repeat its scalar work, so each should have several packets to move.
   constexpr int kPacketsPerLane = 4;
   int lanes = 1;
-  while (lanes < kWarp && lanes * kPacketsPerLane * Packet<T>::kSize < std::max(p.x.size[2], p.y.size[2])) lanes *= 2;
+  while (lanes < kWarp &&
+         lanes * kPacketsPerLane * Packet<T>::kSize < std::max(p.x.size[2], p.y.size[2]))
+    lanes *= 2;
   const int64_t blocks = divide_up(p.rows() * lanes, kThreads);
   switch (p.op) {
-#define X(name, Op)  \
-  case RowOp::k##Op: \
-    return queue.launch(p.out.given ? row_kernel<T, Op, true> : row_kernel<T, Op, false>, blocks, p, lanes);
+#define X(name, Op)                                                                               \
+  case RowOp::k##Op:                                                                              \
+    return queue.launch(p.out.given ? row_kernel<T, Op, true> : row_kernel<T, Op, false>, blocks, \
+                        p, lanes);
     HYPERBOLIC_ROW_OPS(X)
 #undef X
   }

@@ -68,8 +68,10 @@ __device__ __forceinline__ T sum_lanes(T value, int lanes = kWarp) {
 template <class T>
 struct Norm2 : CompensatedSum<double> {
   __device__ __forceinline__ void add_square(double value) {
-    if constexpr (kIsSingle<T>) total += value * value;
-    else add(value * value);
+    if constexpr (kIsSingle<T>)
+      total += value * value;
+    else
+      add(value * value);
   }
 };
 

@@ -31,13 +31,16 @@ class PairBlock {
         c_(p.c.read()),
         splits_(splits),
         rows_(clamp(segment_.rows - segment_.first_row, 0, kRows)),
-        scale_(!segment_.is_sound ? NAN : rows_ ? p.result_scale(segment_.rows) : 0) {}
+        scale_(!segment_.is_sound ? NAN
+               : rows_            ? p.result_scale(segment_.rows)
+                                  : 0) {}
 
   __device__ __forceinline__ Sums run() {
     if (kHasGradient && p_.grad_x.given) clear_gradient();
     const int own = smaller<int>(threadIdx.x, rows_ - 1);
     if (rows_ > 0 && !segment_.has_point(p_, segment_.first_row + own)) sums_.loss = NAN;
-    PathWalk<T> walk(segment_.first_row + own, kIsTree && rows_ > 0 ? depth(segment_.first_row + own) : 0);
+    PathWalk<T> walk(segment_.first_row + own,
+                     kIsTree && rows_ > 0 ? depth(segment_.first_row + own) : 0);
 
     const int64_t tiles = rows_ > 0 ? divide_up(segment_.columns, kColumns) : 0;
     const int64_t home = kIsTree ? segment_.first_row / kColumns : 0;
@@ -47,7 +50,8 @@ class PairBlock {
       T gap2[kPerThread][kPerThread] = {}, pull[kPerThread] = {};
       measure_gaps(gap2, step == split());
       if (kIsTree && int(threadIdx.x) < rows_) {
-        walk.cross(memory_.depths, first_column_, columns_, &memory_.weights[0][own], memory_.kWeightStride);
+        walk.cross(memory_.depths, first_column_, columns_, &memory_.weights[0][own],
+                   memory_.kWeightStride);
       }
       __syncthreads();
       weigh(gap2, pull);
@@ -68,8 +72,12 @@ class PairBlock {
   static constexpr int kPerThread = 4, kAcross = kColumns / kPerThread;
   static_assert(kAcross == kPackets && kRows / kPerThread * kAcross == kThreads);
 
-  __device__ __forceinline__ static int row(int r) { return threadIdx.x / kAcross * kPerThread + r; }
-  __device__ __forceinline__ static int column(int k) { return threadIdx.x % kAcross + k * kAcross; }
+  __device__ __forceinline__ static int row(int r) {
+    return threadIdx.x / kAcross * kPerThread + r;
+  }
+  __device__ __forceinline__ static int column(int k) {
+    return threadIdx.x % kAcross + k * kAcross;
+  }
   __device__ __forceinline__ int split() const { return blockIdx.x % splits_; }
   __device__ __forceinline__ T depth(int64_t i) const { return p_.depth[segment_.start + i]; }
 
@@ -84,11 +92,13 @@ class PairBlock {
 
   // Each split has its own copy of the gradient, as further items of the batch.
   __device__ __forceinline__ T* grad_point(int i) const {
-    return segment_.point<T>(p_, p_.grad_x, segment_.first_row + i) + split() * p_.segments * p_.grad_x.stride[0];
+    return segment_.point<T>(p_, p_.grad_x, segment_.first_row + i) +
+           split() * p_.segments * p_.grad_x.stride[0];
   }
 
   __device__ __forceinline__ void clear_gradient() const {
-    const int rows = kIsTree ? rows_ : clamp(p_.x.size[1] - segment_.first_row, 0, kRows);  // padding too
+    const int rows =
+        kIsTree ? rows_ : clamp(p_.x.size[1] - segment_.first_row, 0, kRows);  // padding too
     for (int i = threadIdx.x / kWarp; i < rows; i += kThreads / kWarp) {
       T* grad = grad_point(i);
       for (int64_t at = threadIdx.x % kWarp; at < p_.width(); at += kWarp) grad[at] = 0;
@@ -100,10 +110,13 @@ class PairBlock {
     Loader<T, kColumns> y(memory_.y, y_point(Loader<T, kColumns>::point()), p_.width());
     for (int64_t start = 0; start == 0 || start < p_.width(); start += kChunk<T>) {
       __syncthreads();
-      if (is_first) x.template load_chunk<true>(start);
-      else if (p_.width() > kChunk<T>) x.template load_chunk<false>(start);
+      if (is_first)
+        x.template load_chunk<true>(start);
+      else if (p_.width() > kChunk<T>)
+        x.template load_chunk<false>(start);
       y.template load_chunk<true>(start);
-      if (kIsTree && int(threadIdx.x) < columns_) memory_.depths[threadIdx.x] = depth(first_column_ + threadIdx.x);
+      if (kIsTree && int(threadIdx.x) < columns_)
+        memory_.depths[threadIdx.x] = depth(first_column_ + threadIdx.x);
       __syncthreads();  // The chunk is in place.
       // Summed by chunks, the rounding error grows with the root of the width.
       T sums[kPerThread][kPerThread] = {};
@@ -131,7 +144,8 @@ class PairBlock {
   }
 
   // Visits the fast pairs. x_i's gradient gains weight (x_i - x_j) and pull x_i.
-  __device__ __forceinline__ void weigh(const T (&gap2)[kPerThread][kPerThread], T (&pull)[kPerThread]) {
+  __device__ __forceinline__ void weigh(const T (&gap2)[kPerThread][kPerThread],
+                                        T (&pull)[kPerThread]) {
     const Curvature<T> curvature(c_);
     T loss = 0, grad_c = 0;
 #pragma unroll
@@ -141,8 +155,10 @@ class PairBlock {
         const int i = row(r), j = column(k);
         T& slot = memory_.weights[j][i];
         if (!(gap2[r][k] >= memory_.x.floor[i] + memory_.y.floor[j])) {
-          if (i < rows_ && j < columns_) atomicOr(&memory_.slow[i][j / 32], 1u << j % 32);
-          else slot = 0;
+          if (i < rows_ && j < columns_)
+            atomicOr(&memory_.slow[i][j / 32], 1u << j % 32);
+          else
+            slot = 0;
           continue;
         }
         const T a_i = memory_.x.a[i], a_j = memory_.y.a[j];
@@ -166,8 +182,8 @@ class PairBlock {
 
   template <class Real>
   __device__ __forceinline__ Term<Real> visit_pair(int i, int j, Real value) const {
-    return visit<kTask, T, Real>(p_, segment_.index, segment_.first_row + i, first_column_ + j, value,
-                                 kIsTree ? memory_.weights[j][i] : 0);
+    return visit<kTask, T, Real>(p_, segment_.index, segment_.first_row + i, first_column_ + j,
+                                 value, kIsTree ? memory_.weights[j][i] : 0);
   }
 
   // A warp takes a row's slow pairs in turn.
@@ -239,7 +255,8 @@ class PairBlock {
         T* grad = grad_point(row(r));
         Packet<T> total = load(grad, at, p_.width());
 #pragma unroll
-        for (int i = 0; i < kPacket; ++i) total[i] += T(scale_) * (sums[r][i] + pull[r] * own[r][i]);
+        for (int i = 0; i < kPacket; ++i)
+          total[i] += T(scale_) * (sums[r][i] + pull[r] * own[r][i]);
         store(grad, at, p_.width(), total);
       }
     }
@@ -257,7 +274,8 @@ class PairBlock {
 };
 
 template <class T, PairTask kTask>
-__global__ __launch_bounds__(kThreads) void pair_kernel(const __grid_constant__ PairProblem p, const Workspace work) {
+__global__ __launch_bounds__(kThreads) void pair_kernel(const __grid_constant__ PairProblem p,
+                                                        const Workspace work) {
   __shared__ TileMemory<T> memory;
   const Sums sums = PairBlock<T, kTask>(p, work.splits, memory).run();
   if (kTask != PairTask::kDistances && work.sums) finish_sums<T>(p, work, sums);

@@ -55,7 +55,8 @@ class Loader {
   // After every chunk has been measured.
   __device__ __forceinline__ void publish(double c) const {
     const double norm2 = sum_lanes(norm2_.total, kLanes), a = 1 / margin_of(c, norm2);
-    const bool has_tiny = sum_lanes(tiny_, kLanes), is_fast = row_ && FastRange<T>::holds(c, norm2, a);
+    const bool has_tiny = sum_lanes(tiny_, kLanes),
+               is_fast = row_ && FastRange<T>::holds(c, norm2, a);
     if (threadIdx.x % kLanes != 0) return;
     panel_.norm2[point()] = norm2;
     panel_.a[point()] = is_fast ? a : 0;

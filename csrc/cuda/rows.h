@@ -31,7 +31,9 @@ class RowGroup {
     constexpr bool kWithGrad = !kForward && !Traits::kGivesNumber;
     if constexpr (kWithGrad || Traits::kMixes) take_dots<kWithGrad>(mix, dots);
     if constexpr (Traits::kMixes) {
-      mix.s_length = length(mix.ss, p_.x, [&](int64_t at) { return mixed(*p_.x.at<T>(0, row_, at), *p_.y.at<T>(0, row_, at)); });
+      mix.s_length = length(mix.ss, p_.x, [&](int64_t at) {
+        return mixed(*p_.x.at<T>(0, row_, at), *p_.y.at<T>(0, row_, at));
+      });
     }
     if (!writes_) return;
 
@@ -55,14 +57,19 @@ class RowGroup {
 
   template <bool kIsUsed>
   __device__ __forceinline__ Packet<T> read(const Array& array, int64_t at) const {
-    if constexpr (kIsUsed) return load(array.at<T>(0, row_), at, array.size[2]);
-    else return {};
+    if constexpr (kIsUsed)
+      return load(array.at<T>(0, row_), at, array.size[2]);
+    else
+      return {};
   }
 
   template <class Element>
-  __device__ __forceinline__ double length(double norm2, const Array& array, Element element) const {
-    if constexpr (kIsSingle<T>) return square_root(norm2);
-    else return length_of(norm2, array.size[2], element);
+  __device__ __forceinline__ double length(double norm2, const Array& array,
+                                           Element element) const {
+    if constexpr (kIsSingle<T>)
+      return square_root(norm2);
+    else
+      return length_of(norm2, array.size[2], element);
   }
 
   __device__ __forceinline__ void measure(const Array& array, double& norm2, double& size) const {
@@ -80,8 +87,10 @@ class RowGroup {
   template <bool kWithGrad>
   __device__ __forceinline__ void take_dots(MixDots<double>& mix, GradDots<double>& dots) const {
     constexpr bool kWithX = Traits::kGivesX || Traits::kMixes, kWithY = Traits::kTakesY;
-    for (int64_t at = lane_ * kPacket; at < (kWithX ? p_.x : p_.y).size[2]; at += lanes_ * kPacket) {
-      const Packet<T> g = read<kWithGrad>(p_.grad, at), x = read<kWithX>(p_.x, at), y = read<kWithY>(p_.y, at);
+    for (int64_t at = lane_ * kPacket; at < (kWithX ? p_.x : p_.y).size[2];
+         at += lanes_ * kPacket) {
+      const Packet<T> g = read<kWithGrad>(p_.grad, at), x = read<kWithX>(p_.x, at),
+                      y = read<kWithY>(p_.y, at);
 #pragma unroll
       for (int i = 0; i < kPacket; ++i) {
         const double s = mixed(x[i], y[i]), wide_g = g[i];
@@ -89,7 +98,9 @@ class RowGroup {
         dots.x += wide_g * x[i], dots.y += wide_g * y[i], dots.s += wide_g * s;
       }
     }
-    const auto total = [&](bool is_used, double& sum) { sum = is_used ? sum_lanes(sum, lanes_) : 0; };
+    const auto total = [&](bool is_used, double& sum) {
+      sum = is_used ? sum_lanes(sum, lanes_) : 0;
+    };
     total(Traits::kMixes, mix.ss), total(Traits::kMixes, mix.xs), total(Traits::kMixes, mix.ys);
     total(kWithGrad && kWithX, dots.x), total(kWithGrad && kWithY, dots.y);
     total(kWithGrad && Traits::kMixes, dots.s);
@@ -118,7 +129,8 @@ class RowGroup {
 };
 
 template <class T, template <class> class Op, bool kForward>
-__global__ __launch_bounds__(kThreads) void row_kernel(const __grid_constant__ RowProblem p, int lanes) {
+__global__ __launch_bounds__(kThreads) void row_kernel(const __grid_constant__ RowProblem p,
+                                                       int lanes) {
   RowGroup<T, Op<double>>(p, lanes).template run<kForward>();
 }
 

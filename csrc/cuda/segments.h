@@ -32,8 +32,10 @@ struct Segment {
       index = 0;
       for (int64_t last = p.segments - 1; index < last;) {
         const int64_t middle = (index + last + 1) / 2;
-        if (first_slot(p, middle) <= slot) index = middle;
-        else last = middle - 1;
+        if (first_slot(p, middle) <= slot)
+          index = middle;
+        else
+          last = middle - 1;
       }
       start = clamp(p.offsets[index], 0, size);
       rows = clamp(p.offsets[index + 1], start, size) - start;
@@ -54,7 +56,8 @@ struct Segment {
   }
 
   __device__ __forceinline__ bool has_point(const PairProblem& p, int64_t i) const {
-    return p.task != PairTask::kTreeLoss || (p.order[start + i] >= start && p.order[start + i] < start + rows);
+    return p.task != PairTask::kTreeLoss ||
+           (p.order[start + i] >= start && p.order[start + i] < start + rows);
   }
 };
 

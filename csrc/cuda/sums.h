@@ -60,7 +60,8 @@ __device__ __forceinline__ void finish_sums(const PairProblem& p, const Workspac
 
 // out = the sum of `count` contiguous copies of it, in their order.
 template <class T>
-__global__ __launch_bounds__(kThreads) void sum_copies_kernel(const T* copies, int count, Array out) {
+__global__ __launch_bounds__(kThreads) void sum_copies_kernel(const T* copies, int count,
+                                                              Array out) {
   const int64_t width = out.size[2], size = out.size[0] * out.size[1] * width;
   const int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (at >= size) return;

@@ -1,4 +1,5 @@
-// What becomes of a pair's value. In a symmetric problem a visit stands for both orders of its pair.
+// What becomes of a pair's value. In a symmetric problem a visit stands for both orders of its
+// pair.
 #pragma once
 
 #include "cuda/segments.h"
@@ -7,9 +8,11 @@
 namespace hyperbolic::cuda {
 
 template <class Real>
-__device__ __forceinline__ Real read_pair(const Array& pairs, int64_t segment, int64_t i, int64_t j) {
+__device__ __forceinline__ Real read_pair(const Array& pairs, int64_t segment, int64_t i,
+                                          int64_t j) {
   if (pairs.dtype == Dtype::kFloat32) return *pairs.at<float>(segment, i, j);
-  return with_type(pairs.dtype, [&](auto zero) { return Real(*pairs.at<decltype(zero)>(segment, i, j)); });
+  return with_type(pairs.dtype,
+                   [&](auto zero) { return Real(*pairs.at<decltype(zero)>(segment, i, j)); });
 }
 
 // `path` is the pair's target if the task is a tree's.
@@ -40,7 +43,8 @@ class PathWalk {
       : word_(word), depth_(depth), lowest_before_(depth) {}
 
   // Writes each of `count` columns' paths `stride` apart.
-  __device__ __forceinline__ void cross(const T* depths, int64_t first, int count, T* paths, int stride) {
+  __device__ __forceinline__ void cross(const T* depths, int64_t first, int count, T* paths,
+                                        int stride) {
     const int own = clamp(word_ - first, -1, kColumns);
     for (int j = own + 1; j < count; ++j) {
       lowest_after_ = smaller(lowest_after_, depths[j]);

@@ -22,7 +22,11 @@ struct Ball {
   Real c, root_c, clip, tangent_clip, ceiling;
 
   HYPERBOLIC_INLINE Ball(double c, const Clip& clip)
-      : c(c), root_c(square_root(c)), clip(clip.radius), tangent_clip(clip.tangent), ceiling(clip.ceiling) {}
+      : c(c),
+        root_c(square_root(c)),
+        clip(clip.radius),
+        tangent_clip(clip.tangent),
+        ceiling(clip.ceiling) {}
 };
 
 template <class Real>

@@ -15,8 +15,8 @@ from hyperbolic.kernels.triton.gram import RUN, closeness
 # Products per addition, and the fraction bits that survive their alignment.
 CORES = {"sm_80": (4, 24), "sm_90": (8, 25)}
 PAIRS = 3000
-# Of the contract's 1e-5, this much may go to the Gram product; the rest is for the formulas.
-BUDGET = 7e-6
+# Of the contract's 1e-5, the formulas need 3e-6. Half of the rest is kept for flaws in the model.
+BUDGET = 3.5e-6
 
 
 def to_tf32(values, *, rounds):
@@ -73,13 +73,13 @@ def worst_distance_error(core, width, share, precision="tf32x3"):
 
 @pytest.mark.parametrize("core", CORES)
 @pytest.mark.parametrize("width", [2, 32, 64, 768, pytest.param(8192, marks=pytest.mark.full)])
-def test_a_pair_at_the_threshold_meets_the_contract(core, width):
+def test_a_pair_at_the_threshold_is_within_the_budget(core, width):
     assert worst_distance_error(core, width, closeness(width)) < BUDGET
 
 
 @pytest.mark.parametrize("width", [64, 768])
-def test_a_quarter_of_the_threshold_would_not(width):
-    assert worst_distance_error("sm_80", width, closeness(width) / 4) > 1e-5
+def test_half_of_the_threshold_would_not(width):
+    assert worst_distance_error("sm_80", width, closeness(width) / 2) > BUDGET
 
 
 @pytest.mark.parametrize("core", CORES)

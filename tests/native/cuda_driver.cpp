@@ -9,7 +9,8 @@ int main(int argc, char** argv) {
   const auto launch = [](const auto& p) {
     std::list<std::vector<char>> scratch;
     const int before = emulation::launches;
-    cuda::launch(p, {nullptr, [&](size_t bytes) { return scratch.emplace_back(bytes, -1).data(); }});
+    cuda::launch(p,
+                 {nullptr, [&](size_t bytes) { return scratch.emplace_back(bytes, -1).data(); }});
     if constexpr (std::is_same_v<decltype(p), const PairProblem&>) {
       if (p.loss.given) expect_near(emulation::launches - before <= 1, 1, 0, "number of launches");
     }

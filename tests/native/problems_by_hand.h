@@ -146,9 +146,16 @@ void check_row_op(Launch launch, RowOp op, int n, int width) {
   Buffer<T> x(1, n, width, 1), y(1, n, y_width, 1), out(1, n, out_width), grad(1, n, out_width, 1);
   Buffer<T> grad_x(1, n, width), grad_y(1, n, y_width, Traits::kTakesY ? NAN : 0);
   std::vector<double> grad_c(n, NAN);
-  RowProblem p{op,        x.array, Traits::kTakesY ? y.array : Array{},
-               out.array, {},      {},
-               {},        nullptr, {kC, nullptr}, Clip::from_eps(0, 1)};
+  RowProblem p{op,
+               x.array,
+               Traits::kTakesY ? y.array : Array{},
+               out.array,
+               {},
+               {},
+               {},
+               nullptr,
+               {kC, nullptr},
+               Clip::from_eps(0, 1)};
   launch(p);
   p.out = {};
   p.grad = grad.array;

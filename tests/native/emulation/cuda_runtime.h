@@ -2,8 +2,8 @@
 // compiler builds the real kernels and launchers.
 //
 // Blocks run one after another. A block's threads are fibers that run until a barrier or a shuffle.
-// ThreadSanitizer is told that only barriers order them, so it reports a missing barrier whatever order
-// the fibers took. It cannot see races between blocks.
+// ThreadSanitizer is told that only barriers order them, so it reports a missing barrier whatever
+// order the fibers took. It cannot see races between blocks.
 #pragma once
 
 #include <stdint.h>
@@ -127,7 +127,8 @@ EMULATION_UNSEEN inline void run_block() {
     bool has_moved = false;
     for (current = 0; current < kMostThreads; ++current) {
       Fiber& fiber = fibers[current];
-      if (fiber.is_done || (fiber.waits_at && fiber.waits_at->generation == fiber.generation)) continue;
+      if (fiber.is_done || (fiber.waits_at && fiber.waits_at->generation == fiber.generation))
+        continue;
       fiber.waits_at = nullptr;
       switch_to(scheduler, fiber);
       running -= fiber.is_done;
@@ -150,8 +151,12 @@ inline const dim3& gridDim = emulation::grid_size;
 inline void __syncthreads() { emulation::sync_block(); }
 inline void __threadfence() {}
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
-inline unsigned atomicAdd(unsigned* at, unsigned value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
-inline unsigned atomicOr(unsigned* at, unsigned value) { return __atomic_fetch_or(at, value, __ATOMIC_RELAXED); }
+inline unsigned atomicAdd(unsigned* at, unsigned value) {
+  return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+}
+inline unsigned atomicOr(unsigned* at, unsigned value) {
+  return __atomic_fetch_or(at, value, __ATOMIC_RELAXED);
+}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, unsigned lane) {
@@ -178,8 +183,10 @@ struct cudaLaunchConfig_t {
 };
 
 template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
-  if (config->gridDim.x == 0 || config->blockDim.x != emulation::kMostThreads) return cudaErrorInvalidConfiguration;
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments... arguments) {
+  if (config->gridDim.x == 0 || config->blockDim.x != emulation::kMostThreads)
+    return cudaErrorInvalidConfiguration;
   const std::lock_guard<std::mutex> lock(emulation::device_lock);
   ++emulation::launches;
   emulation::grid_size = config->gridDim;
