@@ -138,19 +138,31 @@ inline RowProblem parse_rows(const std::string& op, py::handle x, py::handle y, 
 template <class Context, class Run>
 void define_ops(py::module_& module, Run run) {
   using View = py::handle;
-  module.def("cdist", [run](View x, View y, View c, bool squared, View out, Context context) {
-    PairProblem p = parse_pairs(PairTask::kDistances, x, y, c, squared);
-    parse_matrix(p, out, "out");
-    checked_rows(p.pairs, "out", p.x.dtype);
-    run(p, context);
-  });
-  module.def("cdist_backward", [run](View grad, View x, View y, View c, bool squared, View grad_x,
-                                     View grad_y, View grad_c, Context context) {
+  module.def("cdist",
+             [run](View x, View y, View c, bool squared, bool floored, View out, Context context) {
+               PairProblem p = parse_pairs(PairTask::kDistances, x, y, c, squared);
+               p.is_floored = floored;
+               parse_matrix(p, out, "out");
+               checked_rows(p.pairs, "out", p.x.dtype);
+               run(p, context);
+             });
+  module.def("cdist_backward", [run](View grad, View x, View y, View c, bool squared, bool floored,
+                                     View grad_x, View grad_y, View grad_c, Context context) {
     PairProblem p = parse_pairs(PairTask::kDistanceGradient, x, y, c, squared);
+    p.is_floored = floored;
     parse_matrix(p, grad, "grad");
     p.grad_x = parse_like(grad_x, "grad_x", p.x);
     p.grad_y = parse_like(grad_y, "grad_y", p.y);
     p.grad_c = parse_grad_c(grad_c, p.segments);
+    run(p, context);
+  });
+  module.def("nearest", [run](View x, View y, View c, int64_t k, View heaps, Context context) {
+    PairProblem p = parse_pairs(PairTask::kNearest, x, y, c, false);
+    p.k = k;
+    const int64_t size = parse_array(heaps).size[2];
+    require(p.y.given && k > 0 && k <= size / 2 && size % (2 * k) == 0, "k", "does not fit");
+    p.pairs = checked_rows(parse_shaped(heaps, "heaps", p.segments, p.x.size[1], size), "heaps",
+                           Dtype::kFloat64);
     run(p, context);
   });
   module.def("pairwise_loss",
@@ -180,20 +192,22 @@ void define_ops(py::module_& module, Run run) {
     parse_loss_outputs(p, loss, grad_x, grad_c);
     run(p, context);
   });
-  module.def("rows", [run](const std::string& op, View x, View y, View c, double eps,
+  module.def("rows", [run](const std::string& op, View x, View y, View c, double eps, bool floored,
                            double ceiling, View out, Context context) {
     RowProblem p = parse_rows(op, x, y, out);
     p.c = parse_curvature(c);
     p.clip = Clip::from_eps(eps, ceiling);
+    p.is_floored = floored;
     run(p, context);
   });
   module.def("rows_backward",
              [run](const std::string& op, View grad, View x, View y, View c, double eps,
-                   View grad_x, View grad_y, View grad_c, Context context) {
+                   bool floored, View grad_x, View grad_y, View grad_c, Context context) {
                RowProblem p = parse_rows(op, x, y, grad);
                std::swap(p.grad, p.out);
                p.c = parse_curvature(c);
                p.clip = Clip::from_eps(eps, 1);
+               p.is_floored = floored;
                p.grad_x = parse_like(grad_x, "grad_x", p.x);
                p.grad_y = parse_like(grad_y, "grad_y", p.y);
                p.grad_c = parse_grad_c(grad_c, p.rows());

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "formulas/neighbours.h"
 #include "formulas/rows.h"
 
 namespace hyperbolic {
@@ -71,11 +72,11 @@ struct CurvatureArgument {
   // A negative or infinite one that the host could not see makes every result NaN.
   HYPERBOLIC_INLINE double read() const {
     const double c = address ? *address : value;
-    return c >= 0 && c < INFINITY ? c : NAN;
+    return c >= 0 && c < INFINITY ? ::fabs(c) : NAN;
   }
 };
 
-enum class PairTask { kDistances, kDistanceGradient, kTargetLoss, kTreeLoss };
+enum class PairTask { kDistances, kDistanceGradient, kTargetLoss, kTreeLoss, kNearest };
 
 // All pairs within each segment: an item of a batch, or a sentence of packed trees.
 struct PairProblem {
@@ -93,6 +94,8 @@ struct PairProblem {
   Array loss;              // (segments), or (1) with a divisor
   Array grad_x, grad_y;    // as x and y
   double* grad_c;          // (segments), or null
+  bool is_floored;         // see `Margin`
+  int64_t k;               // nearest: each row of `pairs` is some heaps of this many neighbours
 
   HYPERBOLIC_INLINE int64_t width() const { return x.size[2]; }
   HYPERBOLIC_INLINE bool is_symmetric() const { return !y.given; }
@@ -105,6 +108,17 @@ struct PairProblem {
 
   HYPERBOLIC_INLINE int64_t y_count(int64_t segment) const {
     return is_symmetric() ? x_count(segment) : y.size[1];
+  }
+
+  HYPERBOLIC_INLINE int64_t heaps() const { return pairs.size[2] / (2 * k); }
+
+  HYPERBOLIC_INLINE Neighbour* heap(int64_t segment, int64_t row, int64_t which) const {
+    return reinterpret_cast<Neighbour*>(pairs.at<double>(segment, row)) + which * k;
+  }
+
+  HYPERBOLIC_INLINE ExactPair<double> exact_pair(double gap, double xx, double yy) const {
+    const double curvature = c.read(), floor = margin_floor(is_floored);
+    return {curvature, gap, {curvature, xx, floor}, {curvature, yy, floor}};
   }
 
   // What a segment's sums over ordered pairs are multiplied by.
@@ -128,6 +142,7 @@ struct RowProblem {
   double* grad_c;              // (rows), or null
   CurvatureArgument c;
   Clip clip;
+  bool is_floored;
 
   HYPERBOLIC_INLINE int64_t rows() const { return x.size[1]; }
 };

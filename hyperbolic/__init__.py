@@ -1,11 +1,13 @@
 """Fast, exact ops on the Poincaré ball for PyTorch."""
 
+from hyperbolic import nn
 from hyperbolic._settings import strict, use_backend
 from hyperbolic.distances import cdist
 from hyperbolic.kernels.interface import BackendUnavailableError
 from hyperbolic.losses import pairwise_loss, tree_loss
 from hyperbolic.matvec import mobius_matvec
-from hyperbolic.rows import dist0, expmap, expmap0
+from hyperbolic.neighbours import knn
+from hyperbolic.rows import dist, dist0, expmap, expmap0, logmap, logmap0, mobius_add, project
 from hyperbolic.trees import Trees
 
 __version__ = "0.1.0"
@@ -14,11 +16,18 @@ __all__ = [
     "BackendUnavailableError",
     "Trees",
     "cdist",
+    "dist",
     "dist0",
     "expmap",
     "expmap0",
+    "knn",
+    "logmap",
+    "logmap0",
+    "mobius_add",
     "mobius_matvec",
+    "nn",
     "pairwise_loss",
+    "project",
     "strict",
     "tree_loss",
     "use_backend",

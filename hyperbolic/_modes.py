@@ -43,3 +43,17 @@ def is_plain(tensors: Iterable[Tensor | None]) -> bool:
         if torch._C._dispatch_keys(tensor).raw_repr() & ~_ORDINARY_KEYS:
             return False
     return True
+
+
+def is_watched(x: Tensor) -> bool:
+    """Whether someone will see the gradient of this intermediate tensor."""
+    return x.retains_grad or bool(x._backward_hooks)
+
+
+def backward_continues_past(x: Tensor) -> bool:
+    """During backward: whether the gradient of x is on its way further, or is itself the goal."""
+    assert x.grad_fn is not None
+    try:
+        return torch._C._will_engine_execute_node(x.grad_fn.next_functions[0][0])  # type: ignore[attr-defined, no-any-return]
+    except RuntimeError:  # which it raises for a leaf whose gradient `autograd.grad` will return
+        return True

@@ -18,7 +18,7 @@ from hyperbolic.kernels.reference.parts import Computation
 class _Cdist(Op):
     name = "cdist"
     tensors = ("Tensor x", "Tensor? y", "Tensor c")
-    options = ("bool squared",)
+    options = ("bool squared", "bool floored")
     differentiable = (0, 1, 2)
     batched = (0, 1)
 
@@ -44,7 +44,7 @@ class _Cdist(Op):
 _cdist = register(_Cdist())
 
 
-def _as_batch(x: Tensor, batch: Sequence[int]) -> Tensor:
+def as_batch(x: Tensor, batch: Sequence[int]) -> Tensor:
     if x.ndim == 3 and len(batch) == 1 and x.shape[0] == batch[0]:
         return x
     return x.expand(*batch, *x.shape[-2:]).reshape(math.prod(batch), *x.shape[-2:])
@@ -58,13 +58,24 @@ def cdist(
     Batch dimensions broadcast. Without y, x is paired with itself in half the time, and the result
     is exactly symmetric.
     """
+    return all_pairs(x, y, c, bool(squared), floored=False)
+
+
+def checked_batch(x: Tensor, y: Tensor | None) -> Sequence[int]:
+    """The batch shape of two sets of points that are to be paired."""
     _checks.points("x", x, "(..., N, D)")
-    batch: Sequence[int] = x.shape[:-2]
-    if y is not None:
-        _checks.points("y", y, "(..., M, D)")
-        _checks.alike("y", y, x)
-        _checks.same_width("y", y, x)
-        batch = _checks.broadcast("the batch of y", y.shape[:-2], batch)
+    if y is None:
+        return x.shape[:-2]
+    _checks.points("y", y, "(..., M, D)")
+    _checks.alike("y", y, x)
+    _checks.same_width("y", y, x)
+    return _checks.broadcast("the batch of y", y.shape[:-2], x.shape[:-2])
+
+
+def all_pairs(
+    x: Tensor, y: Tensor | None, c: float | Tensor, squared: bool, floored: bool
+) -> Tensor:
+    batch = checked_batch(x, y)
     c = after_checking(_checks.curvature(c, x), x=x, y=y)
-    out = _cdist(_as_batch(x, batch), None if y is None else _as_batch(y, batch), c, bool(squared))
+    out = _cdist(as_batch(x, batch), None if y is None else as_batch(y, batch), c, squared, floored)
     return out if len(batch) == 1 else out.view(*batch, *out.shape[1:])

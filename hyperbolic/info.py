@@ -60,9 +60,12 @@ def _samples(device: torch.device) -> Iterator[tuple[Callable[..., Tensor], tupl
     yield partial(hyperbolic.tree_loss, trees=trees), (x,)
     yield partial(hyperbolic.pairwise_loss, target=trees.path_lengths()[None]), (x[None],)
     yield hyperbolic.mobius_matvec, (y, x)
-    yield hyperbolic.expmap0, (x,)
-    yield hyperbolic.expmap, (x, y)
-    yield hyperbolic.dist0, (x,)
+    yield lambda x, y, c: hyperbolic.knn(x, y, 3, c=c)[0], (x, y)
+    for op in (hyperbolic.expmap0, hyperbolic.logmap0, hyperbolic.dist0):
+        yield op, (x,)
+    yield hyperbolic.project, (3 * x,)
+    for name in ("expmap", "logmap", "mobius_add", "dist"):
+        yield getattr(hyperbolic, name), (x, y)
 
 
 def _error(name: str, op: Callable[..., Tensor], tensors: tuple[Tensor, ...]) -> Tensor:

@@ -8,17 +8,17 @@ from torch import Tensor
 from hyperbolic import _checks
 from hyperbolic._autograd import register
 from hyperbolic._library import Op
+from hyperbolic._rows import as_rows
 from hyperbolic._strict import after_checking
 from hyperbolic.kernels.interface import FUSED_MATVEC_WIDTH, Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
-from hyperbolic.rows import as_rows
 
 
 class _MobiusMatvec(Op):
     name = "mobius_matvec"
     tensors = ("Tensor m", "Tensor x", "Tensor c")
-    options = ("float eps", "bool tangent")
+    options = ("float eps", "bool tangent", "bool floored")
     differentiable = (0, 1, 2)
     batched = (1,)
     saved = ("product",)
@@ -59,10 +59,16 @@ def mobius_matvec(
     With `tangent`, x is a tangent vector at the origin, and the result is that of
     `mobius_matvec(m, expmap0(x, eps=eps), eps=eps)` without rounding the point in between.
     """
+    return multiply(m, x, c, eps, bool(tangent), floored=False)
+
+
+def multiply(
+    m: Tensor, x: Tensor, c: float | Tensor, eps: float | None, tangent: bool, floored: bool
+) -> Tensor:
     _checks.points("m", m, "(out, in)")
     _checks.points("x", x, "(..., in)")
     _checks.alike("m", m, x)
     _checks.same_width("m", m, x)
     c = after_checking(_checks.curvature(c, x), x=None if tangent else x)
-    out = _mobius_matvec(m, as_rows(x), c, _checks.clip_margin(eps, x), bool(tangent))
+    out = _mobius_matvec(m, as_rows(x), c, _checks.clip_margin(eps, x), tangent, floored)
     return out if x.ndim == 2 else out.view(*x.shape[:-1], m.shape[0])

@@ -22,18 +22,37 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
 class BlasMatvec(Backend):
     @abstractmethod
     def rows_into(
-        self, out: Tensor, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float
+        self,
+        out: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        op: str,
+        eps: float,
+        floored: bool,
     ) -> Tensor:
         """Run a row op and return `out`, which is contiguous."""
 
-    def rows(self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:
-        return self.rows_into(empty_row_result(op, x), x, y, c, op, eps)
+    def rows(
+        self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, floored: bool
+    ) -> Tensor:
+        return self.rows_into(empty_row_result(op, x), x, y, c, op, eps, floored)
 
     def mobius_matvec(
-        self, m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool, *, keep_product: bool
+        self,
+        m: Tensor,
+        x: Tensor,
+        c: Tensor,
+        eps: float,
+        tangent: bool,
+        floored: bool,
+        *,
+        keep_product: bool,
     ) -> tuple[Tensor, Tensor | None]:
         product = multiply(x, m.T)
-        out = self.rows_into(x.new_empty(product.shape), x, product, c, matvec_op(tangent), eps)
+        out = self.rows_into(
+            x.new_empty(product.shape), x, product, c, matvec_op(tangent), eps, floored
+        )
         return out, product if keep_product else None
 
     def mobius_matvec_backward(
@@ -45,13 +64,14 @@ class BlasMatvec(Backend):
         c: Tensor,
         eps: float,
         tangent: bool,
+        floored: bool,
         *,
         needs: Sequence[bool],
     ) -> Gradients:
         needs_m, needs_x, needs_c = needs
         x = x.to(product.dtype)
         grad_x, grad_product, grad_c = self.rows_backward(
-            grad, x, product, c, matvec_op(tangent), eps, needs=(needs_x, True, needs_c)
+            grad, x, product, c, matvec_op(tangent), eps, floored, needs=(needs_x, True, needs_c)
         )
         assert grad_product is not None
         if grad_x is not None:

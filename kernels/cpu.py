@@ -47,3 +47,6 @@ class CpuBackend(NativeBackend):
 
     def context(self, device: torch.device) -> tuple[int, ...]:
         return self._set_index, torch.get_num_threads(), self.thread_pool
+
+    def parallel_rows(self) -> int:
+        return 128 * torch.get_num_threads()

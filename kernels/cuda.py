@@ -43,3 +43,6 @@ class CudaBackend(NativeBackend):
 
     def context(self, device: torch.device) -> tuple[object, ...]:
         return device.index, torch.cuda.current_stream(device).cuda_stream, Scratch(device)
+
+    def parallel_rows(self) -> int:
+        return 16384

@@ -3,7 +3,8 @@
 Their arguments are already checked and in the shapes given here, with any strides. Points may be
 float64, or any mix of float32, float16 and bfloat16. `c` is a 0-d float64 tensor, on the CPU or
 beside the points. `needs` says which gradients are wanted, and the others come back as None.
-A gradient may be wider in dtype than its input.
+A gradient may be wider in dtype than its input. With `floored`, a point that is not inside the ball
+has the margin MARGIN_FLOOR, where it would have had NaN.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,9 @@ Gradients = tuple[Tensor | None, ...]
 LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
 
 # Row ops that give one number per row. The rest give a vector.
-MEASURING_OPS = frozenset({"dist0"})
+MEASURING_OPS = frozenset({"dist0", "dist"})
+
+MARGIN_FLOOR = 1e-15  # geoopt's, and kMarginFloor in csrc/formulas/real.h
 
 # Up to this many outputs, a row of a matvec fits one tensor-core tile.
 FUSED_MATVEC_WIDTH = 128
@@ -56,7 +59,7 @@ def empty_gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:
 class Backend(Protocol):
     def accepts(self, device: torch.device) -> bool: ...
 
-    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Tensor:
+    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool, floored: bool) -> Tensor:
         """(B, N, D) and (B, M, D) -> (B, N, M). Without y, x is paired with itself."""
 
     def cdist_backward(
@@ -66,10 +69,14 @@ class Backend(Protocol):
         y: Tensor | None,
         c: Tensor,
         squared: bool,
+        floored: bool,
         *,
         needs: Sequence[bool],
     ) -> Gradients:
         """The gradients of x, y and c."""
+
+    def nearest(self, x: Tensor, y: Tensor, c: Tensor, k: int) -> Tensor:
+        """(B, N, D) and (B, M, D) -> (B, N, k) indices, in any order. 0 < k <= M; NaN is last."""
 
     def pairwise_loss(
         self,
@@ -100,7 +107,9 @@ class Backend(Protocol):
     ) -> LossWithGradients:
         """(W, D) and the int64 arrays of `Trees` -> (B,), (W, D) and float64 (B,)."""
 
-    def rows(self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Tensor:
+    def rows(
+        self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, floored: bool
+    ) -> Tensor:
         """The row op called `op`: (R, D) and perhaps (R, D) -> (R, D) or (R, 1)."""
 
     def rows_backward(
@@ -111,13 +120,22 @@ class Backend(Protocol):
         c: Tensor,
         op: str,
         eps: float,
+        floored: bool,
         *,
         needs: Sequence[bool],
     ) -> Gradients:
         """The gradients of x, y and c."""
 
     def mobius_matvec(
-        self, m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool, *, keep_product: bool
+        self,
+        m: Tensor,
+        x: Tensor,
+        c: Tensor,
+        eps: float,
+        tangent: bool,
+        floored: bool,
+        *,
+        keep_product: bool,
     ) -> tuple[Tensor, Tensor | None]:
         """(O, D) and (R, D) -> the result (R, O), and if kept `product` = x mᵀ, for backward."""
 
@@ -130,6 +148,7 @@ class Backend(Protocol):
         c: Tensor,
         eps: float,
         tangent: bool,
+        floored: bool,
         *,
         needs: Sequence[bool],
     ) -> Gradients:

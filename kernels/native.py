@@ -15,6 +15,7 @@ from hyperbolic.kernels.interface import (
     empty_gradient,
     working_dtype,
 )
+from hyperbolic.kernels.search import HeapSearch
 
 # In the order of `Dtype` in csrc/problems.h.
 _DTYPES = (
@@ -43,7 +44,7 @@ def _total(parts: Tensor | None) -> Tensor | None:
     return None if parts is None else parts.sum()
 
 
-class NativeBackend(BlasMatvec):
+class NativeBackend(BlasMatvec, HeapSearch):
     def __init__(self, module: ModuleType) -> None:
         self.module = module
 
@@ -68,10 +69,10 @@ class NativeBackend(BlasMatvec):
     def _curvature(self, c: Tensor) -> Tensor | float:
         return c.item() if c.is_cpu else c
 
-    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Tensor:
+    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool, floored: bool) -> Tensor:
         x, y = _points(x), _optional_points(y)
         out = x.new_empty(*x.shape[:2], (x if y is None else y).shape[1])
-        self._run("cdist", x, y, self._curvature(c), squared, out)
+        self._run("cdist", x, y, self._curvature(c), squared, floored, out)
         return out
 
     def cdist_backward(
@@ -81,15 +82,19 @@ class NativeBackend(BlasMatvec):
         y: Tensor | None,
         c: Tensor,
         squared: bool,
+        floored: bool,
         *,
         needs: Sequence[bool],
     ) -> Gradients:
         x, y = _points(x), _optional_points(y)
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, len(x), needs[2])
-        inputs = grad, x, y, self._curvature(c), squared
+        inputs = grad, x, y, self._curvature(c), squared, floored
         self._run("cdist_backward", *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)
+
+    def fill_heaps(self, x: Tensor, y: Tensor, c: Tensor, k: int, heaps: Tensor) -> None:
+        self._run("nearest", _points(x), _points(y), self._curvature(c), k, heaps)
 
     def pairwise_loss(
         self,
@@ -139,13 +144,20 @@ class NativeBackend(BlasMatvec):
         return loss, grad_x, grad_c
 
     def rows_into(
-        self, out: Tensor, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float
+        self,
+        out: Tensor,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        op: str,
+        eps: float,
+        floored: bool,
     ) -> Tensor:
         wide = (
             out if out.dtype == working_dtype(out) else torch.empty_like(out, dtype=torch.float32)
         )
         inputs = _points(x), _optional_points(y), self._curvature(c)
-        self._run("rows", op, *inputs, eps, CEILINGS[out.dtype], wide)
+        self._run("rows", op, *inputs, eps, floored, CEILINGS[out.dtype], wide)
         return out if wide is out else out.copy_(wide)
 
     def rows_backward(
@@ -156,12 +168,13 @@ class NativeBackend(BlasMatvec):
         c: Tensor,
         op: str,
         eps: float,
+        floored: bool,
         *,
         needs: Sequence[bool],
     ) -> Gradients:
         x, y = _points(x), _optional_points(y)
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, x.shape[0], needs[2])
-        inputs = _points(grad), x, y, self._curvature(c), eps
+        inputs = _points(grad), x, y, self._curvature(c), eps, floored
         self._run("rows_backward", op, *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)

@@ -1,12 +1,17 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.gpu.interpreter import patch_once_per_launch
+
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+    if find_spec("triton"):
+        patch_once_per_launch()
 
 settings.register_profile(
     "seeded",

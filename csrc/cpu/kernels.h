@@ -21,7 +21,7 @@ struct PairJob {
   int64_t segment;
   Span rows, columns;
   int64_t round;                // jobs of one round write to different rows, and may run together
-  int replica;                  // which copy of the shorter side's gradient this job adds to
+  int replica;                  // which heap, or copy of the shorter side's gradient, it adds to
   double loss = 0, grad_c = 0;  // results
 };
 

@@ -31,7 +31,7 @@ class PairWorker {
       if (!is_triangle) columns_.gather(p_, p_.is_symmetric() ? p_.x : p_.y, segment_, span);
       const Panel<T> columns = is_triangle ? rows_.block(j) : columns_;
       gaps_.set_columns(columns);
-      task_.begin_columns(segment_, job.rows, span);
+      task_.begin_columns(job, span);
       for (int64_t i = 0; i < (is_triangle ? j + 1 : job.rows.count); i += kTile) {
         const bool is_diagonal = is_triangle && i == j;
         const Sums sums = run_tile(rows_.block(i), columns, is_diagonal);
@@ -143,12 +143,12 @@ class PairWorker {
     const double gap =
         length_of(sum_lanes(gap2), p_.width(), [=](int64_t at) { return double(x[at]) - y[at]; });
     const double xx = rows.exact_norm2[i], yy = columns.exact_norm2[j];
-    const ExactPair pair(c_, gap, margin_of(c_, xx), margin_of(c_, yy));
+    const auto pair = p_.exact_pair(gap, xx, yy);
     const Term<double> term = task_.visit(pair.value(p_.squared), i * kTile + j);
     sums.loss += term.loss;
     if (!p_.needs_gradient() || (TaskType::kIsLoss && term.weight == 0)) return;
 
-    const ExactPair::Gradient grad = pair.gradient(term.weight, p_.squared, xx, yy);
+    const auto grad = pair.gradient(term.weight, p_.squared, xx, yy);
     sums.grad_c += grad.c;
     T *grad_x = rows.grad + i * rows.stride, *grad_y = columns.grad + j * columns.stride;
     for_each_vector<double>(p_.width(), [&](int64_t at, auto lanes) {
@@ -179,6 +179,8 @@ void with_pair_worker(const PairProblem& p, Arena& arena, int64_t most_rows, Use
       return use(PairWorker<T, TargetLoss<T>>(p, arena, most_rows));
     case PairTask::kTreeLoss:
       return use(PairWorker<T, TreeLoss<T>>(p, arena, most_rows));
+    case PairTask::kNearest:
+      return use(PairWorker<T, Nearest<T>>(p, arena, most_rows));
   }
 }
 

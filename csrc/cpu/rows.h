@@ -51,8 +51,8 @@ class RowGroup {
       for (int r = 0; r < count_; ++r) dots.x.raw[r] = *row(p_.grad, r);
     }
     if constexpr (Traits::kGivesX) dots.x = dot<kG, kX>();
-    if constexpr (Traits::kGivesY || Traits::kMixes) dots.y = dot<kG, kY>();
-    if constexpr (Traits::kMixes) dots.s = dot<kG, kS>();
+    if constexpr (Traits::kTakesY && !Traits::kGivesNumber) dots.y = dot<kG, kY>();
+    if constexpr (Traits::kMixes && !Traits::kGivesNumber) dots.s = dot<kG, kS>();
     return dots;
   }
 
@@ -143,7 +143,7 @@ class RowGroup {
 
 template <class T, template <class> class Op>
 __attribute__((flatten)) void run_row_op(const RowProblem& p, Span rows) {
-  const Ball<Vec<double>> ball(p.c.read(), p.clip);
+  const Ball<Vec<double>> ball(p.c.read(), p.clip, p.is_floored);
   for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
     const int count = smaller<int64_t>(kLanes<double>, rows.count - done);
     RowGroup<T, Op<Vec<double>>>(p, rows.start + done, count).run(ball);

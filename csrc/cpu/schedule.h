@@ -88,6 +88,7 @@ class Schedule {
   void add_rectangle(int64_t segment, int64_t rows, int64_t columns, int64_t share) {
     const int64_t row_panels = panel_count(rows, share),
                   column_panels = panel_count(columns, share);
+    if (p_.task == PairTask::kNearest) return add_search(segment, row_panels, column_panels);
     replicates_x = row_panels < column_panels;
     const auto [few, many] = std::minmax(row_panels, column_panels);
     if (p_.needs_gradient()) replicas = int(std::min(divide_up(share, few), many));
@@ -99,6 +100,17 @@ class Schedule {
             p_.needs_gradient() ? (in_few + in_many / replicas) % rounds : j / share;
         add(segment, panel(rows, row_panels, i), panel(columns, column_panels, j), round,
             int(in_many % replicas));
+      }
+    }
+  }
+
+  // In a round, each of a row's heaps meets one panel.
+  void add_search(int64_t segment, int64_t row_panels, int64_t column_panels) {
+    replicas = int(std::min(p_.heaps(), column_panels));
+    for (int64_t i = 0; i < row_panels; ++i) {
+      for (int64_t j = 0; j < column_panels; ++j) {
+        add(segment, panel(p_.x.size[1], row_panels, i), panel(p_.y.size[1], column_panels, j),
+            j / replicas, int(j % replicas));
       }
     }
   }

@@ -62,7 +62,7 @@ struct Task {
   static constexpr bool kIsLoss = false;
   const PairProblem& p;
 
-  void begin_columns(int64_t, Span, Span) {}
+  void begin_columns(const PairJob&, Span) {}
   void begin(const Tile&) {}
   void end(const Tile&) {}
 };
@@ -95,6 +95,32 @@ struct Distances : Task {
       T* row = p.pairs.template at<T>(tile.segment, tile.rows.start + i, tile.columns.start);
       for_each_vector<T>(tile.columns.count,
                          [&](int64_t j, auto lanes) { store(row + j, load(from + j), lanes); });
+    }
+  }
+};
+
+template <class T>
+struct Nearest : Distances<T> {
+  using Distances<T>::Distances;
+  int which_heap = 0;
+
+  void begin_columns(const PairJob& job, Span) { which_heap = job.replica; }
+
+  void end(const Tile& tile) const {
+    const PairProblem& p = this->p;
+    for (int i = 0; i < tile.rows.count; ++i) {
+      Neighbour* heap = p.heap(tile.segment, tile.rows.start + i, which_heap);
+      const T* row = this->values.forward + i * kTile;
+      const Vec<T> farthest = heap->distance;
+      uint64_t beyond = 0;
+      for (int j = 0; j < tile.columns.count; j += kLanes<T>) {
+        beyond |= (load(row + j) > farthest).lanes() << j;
+      }
+      uint64_t left = ~beyond & ~uint64_t{0} >> (kTile - tile.columns.count);
+      for (; left; left &= left - 1) {
+        const int j = __builtin_ctzll(left);
+        offer(heap, p.k, row[j], tile.columns.start + j);
+      }
     }
   }
 };
@@ -156,8 +182,9 @@ struct TreeLoss : Task {
         lowest_before(arena.take<T>(rows)),
         l2(p.l2) {}
 
-  void begin_columns(int64_t segment, Span rows, Span columns) {
-    const int64_t* depth = p.depth + p.offsets[segment];
+  void begin_columns(const PairJob& job, Span columns) {
+    const Span rows = job.rows;
+    const int64_t* depth = p.depth + p.offsets[job.segment];
     T lowest = INFINITY;
     for (int j = 0; j < round_up(columns.count, kLanes<T>); ++j) {
       const T here = j < columns.count ? depth[columns.start + j] : 0;

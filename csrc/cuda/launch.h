@@ -63,7 +63,9 @@ void launch_sweep(PairProblem p, const Queue& queue) {
     return;
   }
   Workspace work{1, nullptr, nullptr};
-  if (!p.loss.given) {  // Too few rows to fill the device share their columns out.
+  if (kTask == PairTask::kNearest) {
+    work.splits = p.heaps();
+  } else if (!p.loss.given) {  // Too few rows to fill the device share their columns out.
     const int64_t tiles = divide_up((p.y.given ? p.y : p.x).size[1], kColumns);
     work.splits =
         std::max<int64_t>(std::min(kEnoughBlocks / slots, tiles / kLeastTilesPerSplit), 1);
@@ -111,6 +113,8 @@ void launch_in(const PairProblem& p, const Queue& queue) {
       return launch_sweep<T, PairTask::kDistances>(p, queue);
     case PairTask::kDistanceGradient:
       return launch_gradient<T>(p, queue);
+    case PairTask::kNearest:
+      return launch_sweep<T, PairTask::kNearest>(p, queue);
     case PairTask::kTargetLoss:
       return launch_sweep<T, PairTask::kTargetLoss>(p, queue);
     case PairTask::kTreeLoss:

@@ -10,6 +10,10 @@
 
 namespace hyperbolic::cuda {
 
+HYPERBOLIC_INLINE constexpr bool has_gradient(PairTask task) {
+  return task != PairTask::kDistances && task != PairTask::kNearest;
+}
+
 template <class T>
 struct TileMemory {
   static constexpr int kWeightStride = kRows + Packet<T>::kSize;
@@ -58,6 +62,7 @@ class PairBlock {
       __syncthreads();
       run_exact_pairs();
       if (kHasGradient && p_.grad_x.given) add_gradient(pull);
+      if constexpr (kIsSearch) keep_nearest();
     }
     const double share = scale_ * (p_.is_symmetric() ? 0.5 : 1);
     return {share * sums_.loss, share * sums_.grad_c};
@@ -66,7 +71,8 @@ class PairBlock {
  private:
   static constexpr bool kIsTree = kTask == PairTask::kTreeLoss;
   static constexpr bool kIsLoss = kIsTree || kTask == PairTask::kTargetLoss;
-  static constexpr bool kHasGradient = kTask != PairTask::kDistances;
+  static constexpr bool kIsSearch = kTask == PairTask::kNearest;
+  static constexpr bool kHasGradient = has_gradient(kTask);
   static constexpr int kPacket = Packet<T>::kSize;
   // A thread has 4 x 4 pairs: neighbouring rows, and every 16th column.
   static constexpr int kPerThread = 4, kAcross = kColumns / kPerThread;
@@ -164,6 +170,7 @@ class PairBlock {
         const T a_i = memory_.x.a[i], a_j = memory_.y.a[j];
         const Distance<T> distance(gap2[r][k] * (a_i * a_j), curvature);
         const Term<T> term = visit_pair<T>(i, j, distance.value(p_.squared));
+        if constexpr (kIsSearch) slot = term.weight;
         if constexpr (kHasGradient) {
           const T grad_d = term.weight * distance.outer_slope(p_.squared);
           const T grad_t = grad_d * distance.slope, grad_log_t = grad_t * distance.t;
@@ -202,23 +209,34 @@ class PairBlock {
     for (int64_t at = lane; at < p_.width(); at += kWarp) gap2 += difference(at) * difference(at);
     const double gap = length_of(sum_lanes(gap2), p_.width(), difference);
     const double xx = memory_.x.norm2[i], yy = memory_.y.norm2[j];
-    const ExactPair pair(c_, gap, margin_of(c_, xx), margin_of(c_, yy));
+    const auto pair = p_.exact_pair(gap, xx, yy);
     double weight = 0;
     if (lane == 0) {
       const Term<double> term = visit_pair(i, j, pair.value(p_.squared));
-      memory_.weights[j][i] = 0;
+      memory_.weights[j][i] = kIsSearch ? term.weight : 0;
       sums_.loss += term.loss;
       weight = term.weight;
     }
     weight = __shfl_sync(~0u, weight, 0);
     if (!kHasGradient || (kIsLoss && weight == 0)) return;
 
-    const ExactPair::Gradient grad = pair.gradient(weight, p_.squared, xx, yy);
+    const auto grad = pair.gradient(weight, p_.squared, xx, yy);
     if (lane == 0) sums_.grad_c += grad.c;
     if (!p_.grad_x.given) return;
     T* grad_x = grad_point(i);
     for (int64_t at = lane; at < p_.width(); at += kWarp) {
       grad_x[at] += scale_ * (pair.along(grad, difference(at)) + grad.radial * pair.a_x * x[at]);
+    }
+  }
+
+  __device__ __forceinline__ void keep_nearest() const {
+    __syncthreads();
+    if (int(threadIdx.x) >= rows_) return;
+    Neighbour* heap = p_.heap(segment_.index, segment_.first_row + threadIdx.x, split());
+    const T farthest = heap->distance;
+    for (int j = 0; j < columns_; ++j) {
+      const T distance = memory_.weights[j][threadIdx.x];
+      if (!(distance > farthest)) offer(heap, p_.k, distance, first_column_ + j);
     }
   }
 
@@ -273,12 +291,13 @@ class PairBlock {
   Sums sums_{0, 0};
 };
 
+// Asked to fit more blocks on a multiprocessor, the kernels with a gradient would spill.
 template <class T, PairTask kTask>
-__global__ __launch_bounds__(kThreads) void pair_kernel(const __grid_constant__ PairProblem p,
-                                                        const Workspace work) {
+__global__ __launch_bounds__(kThreads, has_gradient(kTask) ? 2 : 3) void pair_kernel(
+    const __grid_constant__ PairProblem p, const Workspace work) {
   __shared__ TileMemory<T> memory;
   const Sums sums = PairBlock<T, kTask>(p, work.splits, memory).run();
-  if (kTask != PairTask::kDistances && work.sums) finish_sums<T>(p, work, sums);
+  if (has_gradient(kTask) && work.sums) finish_sums<T>(p, work, sums);
 }
 
 }  // namespace hyperbolic::cuda

@@ -20,7 +20,7 @@ class RowGroup {
 
   template <bool kForward>
   __device__ __forceinline__ void run() {
-    const Ball<double> ball(p_.c.read(), p_.clip);
+    const Ball<double> ball(p_.c.read(), p_.clip, p_.is_floored);
     Norms<double> norms{};
     measure(p_.x, norms.xx, norms.x_length);
     if constexpr (Traits::kTakesY) measure(p_.y, norms.yy, norms.y_length);

@@ -22,6 +22,8 @@ __device__ __forceinline__ Term<Real> visit(const PairProblem& p, int64_t segmen
   if constexpr (kTask == PairTask::kDistances) {
     *p.pairs.at<T>(segment, i, j) = value;
     return {0, 0};
+  } else if constexpr (kTask == PairTask::kNearest) {
+    return {0, value};  // which waits among the weights for the row's thread
   } else if constexpr (kTask == PairTask::kDistanceGradient) {
     const Real weight = *p.pairs.at<T>(segment, i, j);
     return {0, p.is_symmetric() ? weight + *p.pairs.at<T>(segment, j, i) : weight};

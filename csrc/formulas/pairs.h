@@ -14,7 +14,8 @@ template <class Real>
 struct Curvature {
   Real c, root, inverse_root;
 
-  HYPERBOLIC_INLINE explicit Curvature(double value)
+  template <class Value>
+  HYPERBOLIC_INLINE explicit Curvature(Value value)
       : c(value), root(square_root(value)), inverse_root(1 / square_root(value)) {}
 };
 
@@ -49,46 +50,48 @@ struct Distance {
   }
 };
 
-// A pair in double precision and at any scale, for those that the fast path cannot serve. Since
-// d(r^2, c) = r d(1, c r^2), no square of a tiny gap is ever needed.
+// A pair in double precision and at any scale: a row op's, or one that the fast path cannot serve.
+// Since d(r^2, c) = r d(1, c r^2), no square of a tiny gap is ever needed.
+template <class Real>
 struct ExactPair {
-  double c, gap, a_x, a_y, r;
-  Curvature<double> scaled;
-  Distance<double> unit;
+  Real c, gap, stretch, r;
+  Real a_x, a_y;  // of the margins that move with their points, and 0 for a floored one
+  Curvature<Real> scaled;
+  Distance<Real> unit;
 
-  HYPERBOLIC_INLINE ExactPair(double c, double gap, double margin_x, double margin_y)
+  HYPERBOLIC_INLINE ExactPair(Real c, Real gap, const Margin<Real>& x, const Margin<Real>& y)
       : c(c),
         gap(gap),
-        a_x(1 / margin_x),
-        a_y(1 / margin_y),
-        r(gap * square_root(a_x * a_y)),
+        stretch(inverse_root(x.value * y.value)),
+        r(gap * stretch),
+        a_x(x.slope / x.value),
+        a_y(y.slope / y.value),
         scaled(c * r * r),
         unit(1, scaled) {}
 
-  HYPERBOLIC_INLINE double value(bool squared) const {
-    const double d = r * unit.d;
+  HYPERBOLIC_INLINE Real value(bool squared) const {
+    const Real d = r * unit.d;
     return squared ? d * d : d;
   }
 
   // grad x = along (x - y) / gap + radial a_x x, and the same for y with the roles swapped.
   struct Gradient {
-    double along, radial, c;
+    Real along, radial, c;
   };
 
-  HYPERBOLIC_INLINE Gradient gradient(double weight, bool squared, double norm2_x,
-                                      double norm2_y) const {
-    const double grad_d = squared ? weight * 2 * r * unit.d : weight;
-    const double grad_r = 2 * grad_d * unit.slope;
-    return {grad_r * square_root(a_x * a_y), grad_r * r * c,
+  HYPERBOLIC_INLINE Gradient gradient(Real weight, bool squared, Real norm2_x, Real norm2_y) const {
+    const Real grad_d = squared ? weight * 2 * r * unit.d : weight;
+    const Real grad_r = 2 * grad_d * unit.slope;
+    return {grad_r * stretch, grad_r * r * c,
             grad_d * r * r * r * unit.slope_in_c(scaled) +
                 0.5 * grad_r * r * (a_x * norm2_x + a_y * norm2_y)};
   }
 
   // The first of those terms for coordinates of x - y. The inverse of a tiny gap would overflow.
-  template <class Real>
-  HYPERBOLIC_INLINE Real along(const Gradient& grad, Real difference) const {
-    const double scale = gap < 0x1p-500 ? 0x1p500 : 1;
-    return (scale * difference) * (gap == 0 ? 0 : grad.along / (scale * gap));
+  template <class Coordinates>
+  HYPERBOLIC_INLINE Coordinates along(const Gradient& grad, Coordinates difference) const {
+    const Real scale = select(gap < 0x1p-500, Real(0x1p500), Real(1));
+    return (scale * difference) * select(gap == 0, Real(0), grad.along / (scale * gap));
   }
 };
 

@@ -19,14 +19,17 @@ struct Clip {
 // What all rows of a call share.
 template <class Real>
 struct Ball {
-  Real c, root_c, clip, tangent_clip, ceiling;
+  Real c, root_c, clip, tangent_clip, ceiling, floor;
 
-  HYPERBOLIC_INLINE Ball(double c, const Clip& clip)
+  HYPERBOLIC_INLINE Ball(double c, const Clip& clip, bool is_floored)
       : c(c),
         root_c(square_root(c)),
         clip(clip.radius),
         tangent_clip(clip.tangent),
-        ceiling(clip.ceiling) {}
+        ceiling(clip.ceiling),
+        floor(margin_floor(is_floored)) {}
+
+  HYPERBOLIC_INLINE Margin<Real> margin(Real norm2) const { return {c, norm2, floor}; }
 };
 
 template <class Real>
@@ -60,13 +63,17 @@ HYPERBOLIC_INLINE Radial<Real> exp_scale(Real length, const Ball<Real>& ball, Re
   return radial(scale, slope, zz < Real(1e-3) && !clipped, series, length, ball.c);
 }
 
-// The logarithmic map at the origin: artanh(z) / z.
+// The logarithmic map at the origin: artanh(z) / z, as asinh(z / sqrt(margin)) / z.
 template <class Real>
-HYPERBOLIC_INLINE Radial<Real> log_scale(Real length, Real margin, const Ball<Real>& ball) {
-  const Real z = ball.root_c * length, zz = z * z, a = 1 / margin;
-  const Real scale = select(z < Real(1e-9), Real(1), log_1p(2 * z * (1 + z) * a) / (2 * z));
+HYPERBOLIC_INLINE Radial<Real> log_scale(Real length, Real norm2, const Ball<Real>& ball) {
+  const Margin<Real> margin = ball.margin(norm2);
+  const auto is_floored = margin.slope == 0;
+  const Real z = ball.root_c * length, zz = z * z, a = 1 / margin.value;
+  const Real root = select(is_floored, z, Real(1));  // of margin + z^2
+  const Real scale = select(z < Real(1e-9), Real(1), log_1p(2 * z * (root + z) * a) / (2 * z));
   const Real series = polynomial(zz, 1. / 3, 2. / 5, 3. / 7, 4. / 9, 5. / 11);
-  return radial(scale, a, zz < Real(1e-3), series, length, ball.c);
+  const Real slope = 1 / select(is_floored, z + 0 * a, margin.value);
+  return radial(scale, slope, zz < Real(1e-3), series, length, ball.c);
 }
 
 // Caps sqrt(c) |v| at `limit`.

@@ -58,12 +58,24 @@ HYPERBOLIC_INLINE Real polynomial(Real x, double first, Rest... rest) {
   }
 }
 
-// 1 - c|x|^2, or NaN for a point that is not strictly inside the ball.
+// A point that is not strictly inside the ball has the margin `floor`: NaN, or else this.
+constexpr double kMarginFloor = 1e-15;
+
+HYPERBOLIC_INLINE double margin_floor(bool is_floored) { return is_floored ? kMarginFloor : NAN; }
+
 template <class Real>
-HYPERBOLIC_INLINE Real margin_of(Real c, Real norm2) {
-  const Real margin = 1 - c * norm2;
-  return select(margin > 0, margin, Real(NAN));
-}
+struct Margin {
+  Real value;         // 1 - c|x|^2 inside the ball
+  Real slope;         // of `value` in 1 - c|x|^2
+  Real signed_value;  // 1 - c|x|^2 everywhere, unless the floor is NaN
+
+  HYPERBOLIC_INLINE Margin(Real c, Real norm2, Real floor = NAN) {
+    const Real margin = 1 - c * norm2;
+    value = select(margin <= 0, floor, margin);
+    slope = select(margin <= 0, Real(0), Real(1));
+    signed_value = select(margin <= 0, margin + 0 * floor, margin);
+  }
+};
 
 // The length of a vector whose squares may overflow or underflow a double; `norm2` is their sum.
 template <class Element>

@@ -62,6 +62,9 @@ class ReferenceBackend:
     def cdist_backward(self, grad: Tensor, *arguments: Any, needs: Sequence[bool]) -> Gradients:
         return _gradients(pairs.cdist(*arguments), grad, needs)
 
+    def nearest(self, *arguments: Any) -> Tensor:
+        return pairs.nearest(*arguments).value()
+
     def pairwise_loss(self, *arguments: Any, needs: Sequence[bool]) -> LossWithGradients:
         return _loss_with_gradients(pairs.pairwise_loss, arguments, needs)
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hyperbolic.kernels.interface import MARGIN_FLOOR
+
 # Power series of f(z) / z in z², which take over near z = 0 and so near c = 0.
 _SERIES_BELOW = 1e-2
 _ASINH = [(-1) ** k * math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(9)]
@@ -40,12 +42,18 @@ def nan_unless(condition: Tensor, value: Tensor) -> Tensor:
     return value * torch.where(condition, 1.0, math.nan)
 
 
-def inside(margin: Tensor) -> Tensor:
+def inside(margin: Tensor, floored: bool = False) -> Tensor:
+    if floored:
+        return torch.where(margin <= 0, MARGIN_FLOOR, margin)
     return nan_unless(margin > 0, margin)
 
 
-def margin(x: Tensor, c: Tensor) -> Tensor:
-    return inside(1 - c * norm2(x))
+def margin(x: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return inside(1 - c * norm2(x), floored)
+
+
+def signed_margin(x: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return 1 - c * norm2(x) if floored else margin(x, c, floored)
 
 
 def _radius(v: Size, c: Tensor, is_used: Tensor) -> Tensor:
@@ -88,10 +96,19 @@ def log0(x: Tensor, margin_x: Tensor, c: Tensor) -> Tensor:
     return x * stretch * _ratio(torch.asinh, _ASINH, size(x).times(stretch), c)
 
 
-def add(x: Tensor, margin_x: Tensor, y: Tensor, margin_y: Tensor, c: Tensor) -> Tensor:
-    """Möbius addition, arranged so that no sum cancels."""
+def log(x: Tensor, margin_x: Tensor, y: Tensor, margin_y: Tensor, c: Tensor) -> Tensor:
+    """The direction of -x ⊕ y, with the distance from the margins."""
+    q, margins = c * norm2(y - x), margin_x * margin_y
+    ratio = _ratio(torch.asinh, _ASINH, size(y - x).times(margins.rsqrt()), c)
+    return (margin_x * (y - x) - q * x) * ratio / (margin_y * (1 + q / margins).sqrt())
+
+
+def add(
+    x: Tensor, margin_x: Tensor, y: Tensor, margin_y: Tensor, c: Tensor, floored: bool
+) -> Tensor:
+    """Möbius addition, arranged so that no sum cancels. It holds for negative margins too."""
     q = c * norm2(x + y)
-    return (margin_x * (x + y) + q * x) / (margin_x * margin_y + q)
+    return (margin_x * (x + y) + q * x) / inside(margin_x * margin_y + q, floored)
 
 
 def cap(v: Tensor, c: Tensor, limit: float) -> Tensor:

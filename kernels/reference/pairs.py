@@ -10,6 +10,7 @@ from torch import Tensor
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference import ball
 from hyperbolic.kernels.reference.parts import Computation, Part
+from hyperbolic.kernels.reference.rows import dist
 
 PART_ELEMENTS = 1 << 20  # of the differences that exist at one time
 
@@ -22,10 +23,10 @@ def _blocks(batch: int, rows: int, columns: int, width: int) -> Iterator[tuple[s
         yield slice(b, b + batch_step), slice(r, r + row_step)
 
 
-def cdist(x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Computation:
+def cdist(x: Tensor, y: Tensor | None, c: Tensor, squared: bool, floored: bool) -> Computation:
     def compute(rows: slice, x: Tensor, y: Tensor | None, c: Tensor) -> Tensor:
         x, y = x[:, rows, None], (x if y is None else y)[:, None]  # (B, n, 1, D), (B, 1, M, D)
-        return ball.distance(x - y, ball.margin(x, c) * ball.margin(y, c), c, squared)[..., 0]
+        return dist(x, y, c, floored, squared)[..., 0]
 
     shape = (x.shape[0], x.shape[1], (x if y is None else y).shape[1])
     parts = [
@@ -33,6 +34,28 @@ def cdist(x: Tensor, y: Tensor | None, c: Tensor, squared: bool) -> Computation:
         for items, rows in _blocks(*shape, x.shape[2])
     ]
     return Computation((x, y, c), shape, working_dtype(x), parts)
+
+
+def nearest(x: Tensor, y: Tensor, c: Tensor, k: int) -> Computation:
+    def compute(part: Part, *inputs: Tensor) -> Tensor:
+        return part.compute(*inputs).argsort(dim=-1, stable=True)[..., :k]
+
+    distances = cdist(x, y, c, squared=False, floored=False)
+    parts = [part._replace(compute=partial(compute, part)) for part in distances.parts]
+    return Computation((x, y, c), (*x.shape[:2], k), torch.int64, parts)
+
+
+def indexed_dist(x: Tensor, y: Tensor, indices: Tensor, c: Tensor) -> Computation:
+    def compute(items: slice, rows: slice, x: Tensor, y: Tensor, c: Tensor) -> Tensor:
+        item = torch.arange(len(y), device=y.device)[:, None, None]
+        return dist(x[:, rows, None], y[item, indices[items, rows]], c, floored=False)[..., 0]
+
+    batch, count, k = indices.shape
+    parts = [
+        Part(partial(compute, items, rows), items, (items, rows))
+        for items, rows in _blocks(batch, count, k, x.shape[2])
+    ]
+    return Computation((x, y, c), indices.shape, working_dtype(x), parts)
 
 
 def _penalty_sum(

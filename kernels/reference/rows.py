@@ -11,48 +11,76 @@ from hyperbolic.kernels.reference import ball
 from hyperbolic.kernels.reference.parts import Computation, Part
 
 
-def expmap0(u: Tensor, c: Tensor) -> Tensor:
+def expmap0(u: Tensor, c: Tensor, floored: bool) -> Tensor:
     return ball.exp0(u, c)
 
 
-def expmap(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
-    margin = ball.margin(x, c)
-    step = u / margin
-    return ball.add(x, margin, ball.exp0(step, c), ball.exp0_margin(step, c), c)
+def logmap0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return ball.log0(x, ball.margin(x, c, floored), c)
 
 
-def dist0(x: Tensor, c: Tensor) -> Tensor:
-    return ball.distance(x, ball.margin(x, c), c, squared=False)
+def project(x: Tensor, c: Tensor, floored: bool) -> Tensor:
+    """The clip that follows does the work, but would not pass a NaN on."""
+    return ball.nan_unless((c * x).isfinite().all(-1, keepdim=True), x)
 
 
-_ROW_OPS: dict[str, Callable[..., Tensor]] = {op.__name__: op for op in (expmap0, expmap, dist0)}
+def dist0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return ball.distance(x, ball.margin(x, c, floored), c, squared=False)
 
 
-def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+def expmap(x: Tensor, u: Tensor, c: Tensor, floored: bool) -> Tensor:
+    step = u / ball.margin(x, c, floored)
+    target = ball.exp0(step, c), ball.exp0_margin(step, c)
+    return ball.add(x, ball.signed_margin(x, c, floored), *target, c, floored)
+
+
+def logmap(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return ball.log(x, ball.margin(x, c, floored), y, ball.margin(y, c, floored), c)
+
+
+def mobius_add(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
+    margin_x, margin_y = (ball.signed_margin(point, c, floored) for point in (x, y))
+    return ball.add(x, margin_x, y, margin_y, c, floored)
+
+
+def dist(x: Tensor, y: Tensor, c: Tensor, floored: bool, squared: bool = False) -> Tensor:
+    margins = ball.margin(x, c, floored) * ball.margin(y, c, floored)
+    return ball.distance(x - y, margins, c, squared)
+
+
+_GIVES_POINT: tuple[Callable[..., Tensor], ...] = (expmap0, project, expmap, mobius_add)
+_ROW_OPS = {op.__name__: op for op in (*_GIVES_POINT, logmap0, dist0, logmap, dist)}
+
+
+def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype, may_leave: bool) -> Tensor:
     """Clip, and leave room to round without reaching the boundary. Only the clip is in the map."""
-    if eps > 0:
+    if eps > 0 or may_leave:
         point = ball.cap(point, c, 1 - eps)
     return point + (ball.cap(point, c, CEILINGS[dtype]) - point).detach()
 
 
-def rows(x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float) -> Computation:
-    measures = op in MEASURING_OPS
+def rows(x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, floored: bool) -> Computation:
+    measures, function = op in MEASURING_OPS, _ROW_OPS[op]
     dtype = working_dtype(x) if measures else x.dtype
 
     def compute(x: Tensor, y: Tensor | None, c: Tensor) -> Tensor:
-        result = _ROW_OPS[op](x, c) if y is None else _ROW_OPS[op](x, y, c)
-        return result if measures else _clipped(result, c, eps, dtype)
+        result = function(x, c, floored) if y is None else function(x, y, c, floored)
+        if function not in _GIVES_POINT:
+            return result
+        return _clipped(result, c, eps, dtype, may_leave=floored or function is project)
 
     shape = (x.shape[0], 1 if measures else x.shape[1])
     return Computation((x, y, c), shape, dtype, [Part(compute)])
 
 
-def mobius_matvec(m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool) -> Computation:
+def mobius_matvec(
+    m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool, floored: bool
+) -> Computation:
     def compute(m: Tensor, u: Tensor, c: Tensor) -> Tensor:
         if not tangent:
-            u = ball.log0(u, ball.margin(u, c), c)
+            u = logmap0(u, c, floored)
         elif eps > 0:
             u = ball.cap(u, c, 0.5 * math.log((2 - eps) / eps))  # artanh(1 - eps)
-        return _clipped(ball.exp0(u @ m.T, c), c, eps, x.dtype)
+        return _clipped(ball.exp0(u @ m.T, c), c, eps, x.dtype, may_leave=False)
 
     return Computation((m, x, c), (x.shape[0], m.shape[0]), x.dtype, [Part(compute)])

@@ -1,7 +1,7 @@
 """The pass over points that comes before the pass over pairs.
 
-It centres each segment, which leaves gaps as they are and keeps a tight cluster on the tensor cores,
-and it does all float64 work that a fast pair needs.
+It centres each segment, which leaves gaps as they are and keeps a tight cluster on the tensor
+cores, and it does all float64 work that a fast pair needs.
 """
 
 import triton
@@ -10,9 +10,10 @@ import triton.language as tl
 from hyperbolic.kernels.triton.formulas import INF, curvature_of, margin_of
 from hyperbolic.kernels.triton.rows import widen
 from hyperbolic.kernels.triton.segments import BLOCK, locate, rows_at
+from hyperbolic.kernels.triton.types import Pointer, Tile
 
-# Per point: 1 / margin, the centred squared norm, its part of the bound on a fast gap, |x|² / margin;
-# and for trees its depth, and the least depths up to it and after it within its block.
+# Per point: 1 / margin, the centred squared norm, its part of the bound on a fast gap, and
+# |x|² / margin. For trees: its depth, and the least depths up to it and after it within its block.
 A, CENTRED, BOUND, SHARE, DEPTH, LOWEST_UP_TO, LOWEST_AFTER = map(tl.constexpr, range(7))
 STATS = tl.constexpr(8)
 _CENTRE_POINTS = tl.constexpr(32)
@@ -20,7 +21,7 @@ _CHUNK = tl.constexpr(16)
 
 
 @triton.jit
-def _tame(v):
+def _tame(v: Tile) -> Tile:
     """A point with such a coordinate is not fast, and its weights of 0 must not meet a NaN."""
     return tl.where(tl.abs(v) < 2.0**40, v, 0.0).to(tl.float32)
 
@@ -30,10 +31,13 @@ def _tame(v):
     do_not_specialize_on_alignment=["lengths_ptr", "offsets_ptr", "order_ptr", "depth_ptr"],
 )
 def prepare_kernel(
-    x_ptr, anchor_ptr, centred_ptr, stats_ptr, norm2_ptr,
-    segments: tl.int64, size: tl.int64, anchor_size: tl.int64, width, padded_width, closeness,
-    lengths_ptr, offsets_ptr, order_ptr, depth_ptr, c_ptr, c_bits: tl.int64,
-):  # fmt: skip
+    x_ptr: Pointer, anchor_ptr: Pointer, centred_ptr: Pointer, stats_ptr: Pointer,
+    norm2_ptr: Pointer,
+    segments: tl.int64, size: tl.int64, anchor_size: tl.int64, width: Tile, padded_width: Tile,
+    closeness: Tile,
+    lengths_ptr: Pointer, offsets_ptr: Pointer, order_ptr: Pointer, depth_ptr: Pointer,
+    c_ptr: Pointer, c_bits: tl.int64,
+) -> None:  # fmt: skip
     """The centre is the mean of the segment's first points in `anchor`, which both sides share."""
     slot = tl.program_id(0).to(tl.int64)
     segment, start, count, first, _ = locate(slot, segments, size, lengths_ptr, offsets_ptr)
@@ -73,7 +77,7 @@ def prepare_kernel(
             centred_norm2 += tl.sum(widen(centred) * widen(centred), 1)
 
     c = curvature_of(c_ptr, c_bits)
-    a = 1 / margin_of(c, norm2)
+    a = 1 / margin_of(c, norm2, float("nan"))[0]
     # As FastRange in csrc/formulas/pairs.h.
     is_fast = (a <= 2.0**24) & (tl.maximum(norm2 * a * a, c) <= 2.0**70)
     stats = stats_ptr + position * STATS

@@ -6,49 +6,34 @@ Every row takes its next flagged column at once, so the cost follows the row wit
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import (
-    add_squares,
-    distance,
-    distance_slope_in_c,
-    length_of,
-    margin_of,
-    squares,
-)
+from hyperbolic.kernels.triton.formulas import add_squares, exact_pair, length_of, squares
 from hyperbolic.kernels.triton.rows import widen
 from hyperbolic.kernels.triton.segments import rows_at
 from hyperbolic.kernels.triton.tasks import visit
+from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
 
 _CHUNK = tl.constexpr(16)
 
 
 @triton.jit
-def _load(rows_ptr, at, width, mask):
+def _load(rows_ptr: Pointer, at: Tile, width: Tile, mask: Tile) -> Tile:
     column = at + tl.arange(0, _CHUNK)[None, :]
     return widen(tl.load(rows_ptr[:, None] + column, mask[:, None] & (column < width), 0.0))
 
 
 @triton.jit
-def _exact_pairs(x_rows, y_rows, xx, yy, width, mask, c):
-    """As ExactPair in csrc/formulas/pairs.h: the distance, and what its gradient needs."""
+def _gaps(x_rows: Pointer, y_rows: Pointer, width: Tile, mask: Tile) -> Tile:
     IS_DOUBLE: tl.constexpr = x_rows.dtype.element_ty == tl.float64
-    sums = tl.zeros_like(xx), tl.zeros_like(xx), tl.zeros_like(xx)
+    zeros = tl.zeros(mask.shape, tl.float64)
+    sums = zeros, zeros, zeros
     for at in range(0, width, _CHUNK):
         difference = _load(x_rows, at, width, mask) - _load(y_rows, at, width, mask)
         sums = add_squares(sums, squares(difference, IS_DOUBLE))
-    gap, a_x, a_y = length_of(sums, IS_DOUBLE), 1 / margin_of(c, xx), 1 / margin_of(c, yy)
-    stretch = tl.sqrt(a_x * a_y)
-    r = gap * stretch
-    one, scaled_c = tl.full(r.shape, 1, tl.float64), c * r * r
-    d, slope = distance(one, scaled_c, tl.sqrt(scaled_c), 1 / tl.sqrt(scaled_c))
-    of_c = r * r * r * distance_slope_in_c(one, d, slope, scaled_c) + slope * r * (
-        a_x * xx + a_y * yy
-    )
-    # The derivatives of r d: along (x - y) / gap, along x, and in c.
-    return r * d, gap, 2 * slope * stretch, 2 * slope * r * c * a_x, of_c
+    return length_of(sums, IS_DOUBLE)
 
 
 @triton.jit
-def add_to_rows(rows_ptr, mask, at, width, values):
+def add_to_rows(rows_ptr: Pointer, mask: Tile, at: Tile, width: Tile, values: Tile) -> None:
     column = at + tl.arange(0, values.shape[1])[None, :]
     inside = mask[:, None] & (column < width)
     tl.debug_barrier()  # Another thread may have written these elements last.
@@ -60,39 +45,27 @@ def add_to_rows(rows_ptr, mask, at, width, values):
 
 
 @triton.jit
-def _add_gradient(grad_rows, x_rows, y_rows, width, mask, gap, along, radial):
+def _add_gradient(
+    grad_rows: Pointer, x_rows: Pointer, y_rows: Pointer, width: Tile, mask: Tile, gap: Tile,
+    along: Tile, radial: Tile,
+) -> None:  # fmt: skip
+    # The inverse of a tiny gap overflows.
     scale = tl.where(gap * 2.0**500 < 1, tl.full(gap.shape, 2.0**500, tl.float64), 1.0)
-    along = tl.where(gap == 0, 0.0, along / (scale * gap))  # The inverse of a tiny gap overflows.
+    along = tl.where(gap == 0, 0.0, along / (scale * gap))
     for at in range(0, width, _CHUNK):
         x, y = _load(x_rows, at, width, mask), _load(y_rows, at, width, mask)
-        add_to_rows(
-            grad_rows,
-            mask,
-            at,
-            width,
-            (scale[:, None] * (x - y)) * along[:, None] + radial[:, None] * x,
-        )
+        gradient = (scale[:, None] * (x - y)) * along[:, None] + radial[:, None] * x
+        add_to_rows(grad_rows, mask, at, width, gradient)
 
 
 @triton.jit
 def repair_tile(
-    is_slow,
-    paths,
-    own,
-    other,
-    grad_rows,
-    order_ptr,
-    width,
-    matrix,
-    c,
-    scale,
-    TASK,
-    SYMMETRIC,
-    SQUARED,
-    L2,
-):
+    is_slow: Tile, paths: Tile, own: Group, other: Group, grad_rows: Pointer, order_ptr: Pointer,
+    matrix: Group,
+    TASK: Const, SYMMETRIC: Const, SQUARED: Const, L2: Const,
+) -> Group:  # fmt: skip
     """Visits a tile's slow pairs. Returns each row's loss and gradient of c."""
-    x_rows, xx_ptr, i = own
+    x_rows, xx_ptr, i, width, c, floor, scale = own
     y_ptr, yy_ptr, y_start, columns, first_column = other
     lane = tl.arange(0, is_slow.shape[1])
     flags = tl.sum(is_slow.to(tl.int32) << lane[None, :], 1)
@@ -101,30 +74,21 @@ def repair_tile(
         is_left, bit = flags != 0, flags & -flags
         flags ^= bit
         # The exponent of the lowest set bit, as a float, is its place.
-        place = tl.where(
-            is_left, (bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127, 0
-        )
+        exponent = bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255
+        place = tl.where(is_left, exponent - 127, 0)
         j = first_column + place
         y_rows = y_ptr + rows_at(order_ptr, y_start, columns, j) * width
         xx, yy = tl.load(xx_ptr, is_left, 0.0), tl.load(yy_ptr + y_start + j, is_left, 0.0)
-        d, gap, along, radial, of_c = _exact_pairs(x_rows, y_rows, xx, yy, width, is_left, c)
+        gap = _gaps(x_rows, y_rows, width, is_left)
+        d, along, radial, _, of_c = exact_pair(gap, xx, yy, c, floor)
         path = tl.sum(tl.where(lane[None, :] == place[:, None], paths, 0.0), 1)
-        term, weight = visit(
-            d * d if SQUARED else d, path, matrix, i, j, is_left, TASK, SYMMETRIC, L2
-        )
+        value = d * d if SQUARED else d
+        term, weight = visit(value, path, matrix, i, j, is_left, TASK, SYMMETRIC, L2)
         if TASK != "gradient":
             is_left &= weight != 0
         grad_d = 2 * d * weight if SQUARED else weight
         loss, grad_c = loss + term, grad_c + tl.where(is_left, grad_d * of_c, 0.0)
         if grad_rows is not None:
-            _add_gradient(
-                grad_rows,
-                x_rows,
-                y_rows,
-                width,
-                is_left,
-                gap,
-                scale * grad_d * along,
-                scale * grad_d * radial,
-            )
+            along, radial = scale * grad_d * along, scale * grad_d * radial
+            _add_gradient(grad_rows, x_rows, y_rows, width, is_left, gap, along, radial)
     return loss, grad_c

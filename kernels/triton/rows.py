@@ -14,12 +14,19 @@ from hyperbolic.kernels.triton.formulas import (
     length_of,
     squares,
 )
+from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
 
-_SCALARS = ["rows", "c_bits", "clip_bits", "tangent_clip_bits", "ceiling_bits"]
+_SCALARS = ["rows", "c_bits", "floor_bits", "clip_bits", "tangent_clip_bits", "ceiling_bits"]
 
 
 @triton.jit
-def _load(pointer, width, at, start, BLOCK_D: tl.constexpr):
+def _ball(c_ptr: Pointer, c: Tile, floor: Tile, clip: Tile, tangent: Tile, ceiling: Tile) -> Group:
+    c = curvature_of(c_ptr, c)
+    return c, from_bits(clip), from_bits(tangent), from_bits(ceiling), from_bits(floor)
+
+
+@triton.jit
+def _load(pointer: Pointer, width: Tile, at: Group, start: Tile, BLOCK_D: Const) -> Tile:
     """A chunk of contiguous rows, in their own dtype. `at` is (row indices, which are real)."""
     columns = start + tl.arange(0, BLOCK_D)[None, :]
     return tl.load(
@@ -28,7 +35,7 @@ def _load(pointer, width, at, start, BLOCK_D: tl.constexpr):
 
 
 @triton.jit
-def _store(pointer, width, at, start, values):
+def _store(pointer: Pointer, width: Tile, at: Group, start: Tile, values: Tile) -> None:
     columns = start + tl.arange(0, values.shape[1])[None, :]
     if pointer.dtype.element_ty != tl.float64:
         values = values.to(tl.float32)
@@ -36,12 +43,12 @@ def _store(pointer, width, at, start, values):
 
 
 @triton.jit
-def widen(values):
+def widen(values: Tile) -> Tile:
     return values if values.dtype == tl.float64 else values.to(tl.float32).to(tl.float64)
 
 
 @triton.jit
-def _chunk(pointers, widths, at, start, BLOCK_D: tl.constexpr):
+def _chunk(pointers: Group, widths: Group, at: Group, start: Tile, BLOCK_D: Const) -> Group:
     """(g, x, y); x stands in for a vector that the op does not have."""
     x = _load(pointers[1], widths[1], at, start, BLOCK_D)
     g = x if pointers[0] is None else _load(pointers[0], widths[0], at, start, BLOCK_D)
@@ -49,7 +56,7 @@ def _chunk(pointers, widths, at, start, BLOCK_D: tl.constexpr):
 
 
 @triton.jit
-def _dots(chunk, k):
+def _dots(chunk: Group, k: Tile) -> Group:
     g, x, y = widen(chunk[0]), widen(chunk[1]), widen(chunk[2])
     s = tl.fma(k[:, None], y, x)
     of_s = squares(s, chunk[1].dtype == tl.float64)
@@ -61,7 +68,7 @@ def _dots(chunk, k):
 
 
 @triton.jit
-def _combine(of, chunk, k, G: tl.constexpr, OWN: tl.constexpr, S: tl.constexpr):
+def _combine(of: Group, chunk: Group, k: Tile, G: Const, OWN: Const, S: Const) -> Tile:
     """A multiple of x (OWN = 1) or of y (2), and perhaps of g and of s."""
     total = of[OWN][:, None] * widen(chunk[OWN])
     if G:
@@ -72,7 +79,10 @@ def _combine(of, chunk, k, G: tl.constexpr, OWN: tl.constexpr, S: tl.constexpr):
 
 
 @triton.jit
-def _write(outputs, widths, at, start, chunk, k, of, GIVES: tl.constexpr, S: tl.constexpr):
+def _write(
+    outputs: Group, widths: Group, at: Group, start: Tile, chunk: Group, k: Tile, of: Group,
+    GIVES: Const, S: Const,
+) -> None:  # fmt: skip
     if outputs[0] is not None and GIVES != "number":
         result = _combine(of[0], chunk, k, False, 2 if GIVES == "y" else 1, S)
         _store(outputs[0], widths[0], at, start, result)
@@ -84,21 +94,24 @@ def _write(outputs, widths, at, start, chunk, k, of, GIVES: tl.constexpr, S: tl.
 
 @triton.jit(do_not_specialize=_SCALARS)
 def row_kernel(
-    grad_ptr, x_ptr, y_ptr, out_ptr, grad_x_ptr, grad_y_ptr, grad_c_ptr,
-    rows: tl.int64, x_width, y_width,
-    c_ptr, c_bits: tl.int64, clip_bits: tl.int64, tangent_clip_bits: tl.int64, ceiling_bits: tl.int64,
-    OP: tl.constexpr, GIVES: tl.constexpr, K: tl.constexpr,
-    BLOCK_ROWS: tl.constexpr, BLOCK_D: tl.constexpr, WIDE: tl.constexpr,
-):  # fmt: skip
+    grad_ptr: Pointer, x_ptr: Pointer, y_ptr: Pointer, out_ptr: Pointer, grad_x_ptr: Pointer,
+    grad_y_ptr: Pointer, grad_c_ptr: Pointer,
+    rows: tl.int64, x_width: Tile, y_width: Tile,
+    c_ptr: Pointer, c_bits: tl.int64, floor_bits: tl.int64,
+    clip_bits: tl.int64, tangent_clip_bits: tl.int64, ceiling_bits: tl.int64,
+    OP: Const, GIVES: Const, K: Const,
+    BLOCK_ROWS: Const, BLOCK_D: Const, WIDE: Const,
+) -> None:  # fmt: skip
     """Forward if `out_ptr` is given, else backward."""
     row = tl.program_id(0).to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
     at = row, row < rows
-    c = curvature_of(c_ptr, c_bits)
-    ball = c, from_bits(clip_bits), from_bits(tangent_clip_bits), from_bits(ceiling_bits)
+    ball = _ball(c_ptr, c_bits, floor_bits, clip_bits, tangent_clip_bits, ceiling_bits)
     widths = y_width if GIVES == "y" else x_width, x_width, y_width
     end = tl.maximum(x_width, y_width)
     IS_DOUBLE: tl.constexpr = x_ptr.dtype.element_ty == tl.float64
-    first = _chunk((None if GIVES == "number" else grad_ptr, x_ptr, y_ptr), widths, at, 0, BLOCK_D)
+    HAS_S: tl.constexpr = K is not None
+    vector_grad_ptr = None if GIVES == "number" else grad_ptr
+    first = _chunk((vector_grad_ptr, x_ptr, y_ptr), widths, at, 0, BLOCK_D)
 
     of_x, of_y = squares(widen(first[1]), IS_DOUBLE), squares(widen(first[2]), IS_DOUBLE)
     if WIDE:
@@ -112,9 +125,7 @@ def row_kernel(
     of_s, with_s, g = _dots(first, k)
     if WIDE:
         for start in range(BLOCK_D, end, BLOCK_D):
-            chunk = _chunk(
-                (None if GIVES == "number" else grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D
-            )
+            chunk = _chunk((vector_grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D)
             more = _dots(chunk, k)
             of_s, g = add_squares(of_s, more[0]), add_squares(g, more[2])
             with_s = with_s[0] + more[1][0], with_s[1] + more[1][1]
@@ -126,32 +137,21 @@ def row_kernel(
         tl.store(out_ptr + row, of[0][1], at[1])
     if grad_c_ptr is not None:
         tl.store(grad_c_ptr + row, of[3], at[1])
-    _write((out_ptr, grad_x_ptr, grad_y_ptr), widths, at, 0, first, k, of, GIVES, K is not None)
+    _write((out_ptr, grad_x_ptr, grad_y_ptr), widths, at, 0, first, k, of, GIVES, HAS_S)
     if WIDE:
         for start in range(BLOCK_D, end, BLOCK_D):
-            chunk = _chunk(
-                (None if GIVES == "number" else grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D
-            )
-            _write(
-                (out_ptr, grad_x_ptr, grad_y_ptr),
-                widths,
-                at,
-                start,
-                chunk,
-                k,
-                of,
-                GIVES,
-                K is not None,
-            )
+            chunk = _chunk((vector_grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D)
+            _write((out_ptr, grad_x_ptr, grad_y_ptr), widths, at, start, chunk, k, of, GIVES, HAS_S)
 
 
 @triton.jit(do_not_specialize=_SCALARS)
 def matvec_kernel(
-    m_ptr, x_ptr, out_ptr, product_ptr,
-    rows: tl.int64, in_width, out_width,
-    c_ptr, c_bits: tl.int64, clip_bits: tl.int64, tangent_clip_bits: tl.int64, ceiling_bits: tl.int64,
-    OP: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_IN: tl.constexpr, BLOCK_OUT: tl.constexpr,
-):  # fmt: skip
+    m_ptr: Pointer, x_ptr: Pointer, out_ptr: Pointer, product_ptr: Pointer,
+    rows: tl.int64, in_width: Tile, out_width: Tile,
+    c_ptr: Pointer, c_bits: tl.int64, floor_bits: tl.int64,
+    clip_bits: tl.int64, tangent_clip_bits: tl.int64, ceiling_bits: tl.int64,
+    OP: Const, BLOCK_ROWS: Const, BLOCK_IN: Const, BLOCK_OUT: Const,
+) -> None:  # fmt: skip
     """The product, both norms, the scale and the clip, for an output row that fits a tile."""
     row = tl.program_id(0).to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
     at, m_row = (row, row < rows), tl.arange(0, BLOCK_OUT).to(tl.int64)
@@ -164,8 +164,7 @@ def matvec_kernel(
         xx += tl.sum(widen(x) * widen(x), 1)
     yy = tl.sum(widen(product) * widen(product), 1)
 
-    c = curvature_of(c_ptr, c_bits)
-    ball = c, from_bits(clip_bits), from_bits(tangent_clip_bits), from_bits(ceiling_bits)
+    ball = _ball(c_ptr, c_bits, floor_bits, clip_bits, tangent_clip_bits, ceiling_bits)
     of = OP(ball, (xx, tl.sqrt(xx), yy, tl.sqrt(yy)), (xx, xx, xx, xx), (xx, xx, xx))
     _store(out_ptr, out_width, at, 0, of[0][2][:, None] * widen(product))
     if product_ptr is not None:

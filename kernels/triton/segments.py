@@ -7,6 +7,8 @@ and tree indices are clamped, and one that was out of range makes the results Na
 import triton
 import triton.language as tl
 
+from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
+
 BLOCK = tl.constexpr(64)  # points along each side of a tile of pairs
 
 
@@ -17,12 +19,12 @@ def slot_count(segments: int, size: int, is_tree: bool) -> int:
 
 
 @triton.jit
-def clamp(value, low, high):
+def clamp(value: Tile, low: Tile, high: Tile) -> Tile:
     return tl.minimum(tl.maximum(value, low), high)
 
 
 @triton.jit
-def first_slot(segment, size, offsets_ptr):
+def first_slot(segment: Tile, size: Tile, offsets_ptr: Pointer) -> Tile:
     if offsets_ptr is None:
         slot = segment * tl.cdiv(size, BLOCK)
     else:
@@ -31,8 +33,10 @@ def first_slot(segment, size, offsets_ptr):
 
 
 @triton.jit
-def locate(slot, segments, size, lengths_ptr, offsets_ptr):
-    """The segment, its first position, its points, the slot's first row, and whether all is well."""
+def locate(
+    slot: Tile, segments: Tile, size: Tile, lengths_ptr: Pointer, offsets_ptr: Pointer
+) -> Group:
+    """The segment, its first position, its count, the slot's first row, and whether it is sound."""
     if offsets_ptr is None:
         segment = slot // tl.cdiv(size, BLOCK)
         start = segment * size
@@ -55,7 +59,7 @@ def locate(slot, segments, size, lengths_ptr, offsets_ptr):
 
 
 @triton.jit
-def rows_at(order_ptr, start, count, index):
+def rows_at(order_ptr: Pointer, start: Tile, count: Tile, index: Tile) -> Tile:
     """The rows of x that hold a segment's points."""
     row = start + index
     if order_ptr is not None:
@@ -65,8 +69,9 @@ def rows_at(order_ptr, start, count, index):
 
 @triton.jit(do_not_specialize=["slots", "size"], do_not_specialize_on_alignment=["offsets_ptr"])
 def sum_kernel(
-    parts_ptr, out_ptr, slots: tl.int64, size: tl.int64, offsets_ptr, TOTAL: tl.constexpr
-):
+    parts_ptr: Pointer, out_ptr: Pointer, slots: tl.int64, size: tl.int64, offsets_ptr: Pointer,
+    TOTAL: Const,
+) -> None:  # fmt: skip
     """Adds the slots of each segment, or all of them, in a fixed order."""
     segment = tl.program_id(0).to(tl.int64)
     begin, end = segment * 0, slots.to(tl.int64)

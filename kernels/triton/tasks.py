@@ -4,12 +4,14 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import INF, penalty
+from hyperbolic.kernels.triton.neighbours import keep_nearest, rank_of
 from hyperbolic.kernels.triton.prepare import DEPTH, LOWEST_AFTER, LOWEST_UP_TO, STATS
 from hyperbolic.kernels.triton.segments import BLOCK
+from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
 
 
 @triton.jit
-def _read(matrix, i, j, mask, like):
+def _read(matrix: Group, i: Tile, j: Tile, mask: Tile, like: Tile) -> Tile:
     values = tl.load(matrix[0] + i.to(tl.int64) * matrix[1] + j.to(tl.int64) * matrix[2], mask, 0)
     if values.dtype == tl.bfloat16:
         values = values.to(tl.float32)
@@ -18,9 +20,10 @@ def _read(matrix, i, j, mask, like):
 
 @triton.jit
 def visit(
-    value, path, matrix, i, j, mask, TASK: tl.constexpr, SYMMETRIC: tl.constexpr, L2: tl.constexpr
-):
-    """The loss and weight of a tile, or of one pair per row. `matrix` is a pointer and strides."""
+    value: Tile, path: Tile, matrix: Group, i: Tile, j: Tile, mask: Tile,
+    TASK: Const, SYMMETRIC: Const, L2: Const,
+) -> Group:  # fmt: skip
+    """The loss and weight of a tile, or of one pair per row. `matrix` is (pointer, strides, k)."""
     loss, weight = tl.zeros_like(value), tl.zeros_like(value)
     if TASK == "distances":
         is_own = mask
@@ -28,6 +31,14 @@ def visit(
             is_own = mask & (i <= j)
             tl.store(matrix[0] + j.to(tl.int64) * matrix[1] + i, value, mask & (i < j))
         tl.store(matrix[0] + i.to(tl.int64) * matrix[1] + j, value, is_own)
+    elif TASK == "nearest":
+        lists = matrix[0] + i.to(tl.int64) * matrix[1]
+        if len(value.shape) == 2:
+            keep_nearest(lists, matrix[3], value, j, mask)
+        else:
+            keep_nearest(
+                lists[:, None], matrix[3], rank_of(value)[:, None], j[:, None], mask[:, None]
+            )
     elif TASK == "gradient":
         weight = _read(matrix, i, j, mask, value)
         if SYMMETRIC:
@@ -43,7 +54,9 @@ def visit(
 
 
 @triton.jit
-def tile_paths(stats_ptr, count, first_row, j, block_start, between):
+def tile_paths(
+    stats_ptr: Pointer, count: Tile, first_row: Tile, j: Tile, block_start: Tile, between: Tile
+) -> Tile:
     """A tile's path lengths, in registers, from the depths in preorder.
 
     For i < j the path is depth[i] + depth[j] - 2 (min(depth[i+1 .. j]) - 1). The columns lie in the
@@ -67,7 +80,9 @@ def tile_paths(stats_ptr, count, first_row, j, block_start, between):
 
 
 @triton.jit
-def pass_block(stats_ptr, count, first_row, block_start, between):
+def pass_block(
+    stats_ptr: Pointer, count: Tile, first_row: Tile, block_start: Tile, between: Tile
+) -> Tile:
     """`between` for the next block, in the order: the rows' own, those after, those before."""
     last = tl.minimum(block_start + BLOCK, count) - 1
     lowest = tl.minimum(between, tl.load(stats_ptr + last.to(tl.int64) * STATS + LOWEST_UP_TO))

@@ -19,6 +19,7 @@ from triton.runtime.jit import create_function_from_signature
 
 import hyperbolic
 from hyperbolic import _backends
+from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op
 
@@ -34,7 +35,12 @@ class Recorder(TritonBackend):
     def accepts(self, device):
         return True
 
+    def nearest(self, *arguments):
+        """Nothing runs, so the indices are made up."""
+        return torch.zeros_like(super().nearest(*arguments))
+
     def launch(self, kernel, programs, *arguments, **options):
+        options["enable_fp_fusion"] = True
         bind = create_function_from_signature(kernel.signature, kernel.params, self.compiler)
         bound, specialisation, extra = bind(*arguments, **options)
         key = kernel.__name__, str(specialisation), str(extra)
@@ -77,8 +83,8 @@ def describe(label, kernel, packed, target):
 
 def main(capability, everything):
     recorder = Recorder(capability)
-    _backends.LOADERS["recorder"] = lambda: recorder
-    for name in OPS if everything else ["cdist", "tree_loss", "matvec"]:
+    _backends.LOADERS["recorder"], launch.run = lambda: recorder, recorder.launch
+    for name in OPS if everything else ["cdist", "tree_loss", "matvec", "knn"]:
         recorder.record(name, 40, 64)
     compiled_once = len(recorder.launches)
     for n in (2, 16, 17, 600):
@@ -92,8 +98,8 @@ def main(capability, everything):
         for width, dtype in (2, torch.float16), (32, torch.float32), (100, torch.float32):
             for name in ("tree_loss", "matvec_tangent", "expmap"):
                 recorder.record(name, 40, width, dtype)
-    for launch in recorder.launches.values():
-        print(json.dumps(describe(*launch, recorder.target)), flush=True)
+    for recorded in recorder.launches.values():
+        print(json.dumps(describe(*recorded, recorder.target)), flush=True)
 
 
 if __name__ == "__main__":

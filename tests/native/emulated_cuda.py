@@ -7,7 +7,7 @@ import sysconfig
 import pybind11
 from filelock import FileLock
 
-from hyperbolic.kernels.cuda import Scratch
+from hyperbolic.kernels.cuda import CudaBackend, Scratch
 from hyperbolic.kernels.native import NativeBackend
 from tests.support import ROOT, need_program, run
 
@@ -49,3 +49,5 @@ class EmulatedCudaBackend(NativeBackend):
 
     def context(self, device):
         return 0, 0, Scratch(device)
+
+    parallel_rows = CudaBackend.parallel_rows

@@ -92,6 +92,23 @@ void check_cdist(Launch launch, const Buffer<T>& x, const Buffer<T>& y, bool is_
   expect_near(std::isfinite(grad_c[0] + grad_c[1]), 1, 0, "gradient of c");
 }
 
+template <class T, class Launch>
+void check_nearest(Launch launch, const Buffer<T>& x, const Buffer<T>& y) {
+  constexpr int kHeaps = 2, k = 3;
+  const int n = x.array.size[1], m = y.array.size[1], width = x.array.size[2];
+  Buffer<double> heaps(2, n, kHeaps * k * 2);
+  std::fill(heaps.values.begin(), heaps.values.end(), INFINITY);
+  PairProblem p{PairTask::kNearest, 2, x.array, y.array, heaps.array, {kC, nullptr}};
+  p.k = k;
+  launch(p);
+  for (int i = 0; m > 0 && i < n; ++i) {
+    Exact least = INFINITY;
+    for (int j = 0; j < m; ++j) least = std::min(least, distance(x.at(1, i), y.at(1, j), width));
+    const Neighbour found = *std::min_element(p.heap(1, i, 0), p.heap(1, i, kHeaps));
+    expect_near(distance(x.at(1, i), y.at(1, found.index), width), least, least, "neighbour");
+  }
+}
+
 // Both losses, on chains: there the target is |i - j|.
 template <class T, class Launch>
 void check_losses(Launch launch, const Buffer<T>& x, bool is_tree) {
@@ -184,6 +201,7 @@ void check_all_ops_in(Launch launch, int n, int width) {
   check_cdist(launch, x, x, true);
   check_cdist(launch, x, y, false);
   check_cdist(launch, y, x, false);
+  check_nearest(launch, y, x);
   check_losses(launch, x, true);
   check_losses(launch, x, false);
 #define X(name, Op) check_row_op<T, Op<double>>(launch, RowOp::k##Op, n, width);

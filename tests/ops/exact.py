@@ -48,6 +48,10 @@ def expmap(x, u, c):
     return mobius_add(x, expmap0(scaled(1 / (1 - c * dot(x, x)), u), c), c)
 
 
+def logmap(x, y, c):
+    return scaled(1 - c * dot(x, x), logmap0(mobius_add(scaled(-1, x), y, c), c))
+
+
 def dist0(x, c):
     return [2 * norm(logmap0(x, c))]
 

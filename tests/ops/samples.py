@@ -39,9 +39,8 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
     if name.startswith("pairwise_loss"):
         target, lengths = torch.randint(-1, 5, (2, n, n)) + 0.5, torch.tensor([n, n // 2])
         options = {"penalty": "l2", "squared": False} if name.endswith("l2") else {}
-        return lambda x, c: h.pairwise_loss(x, target, lengths, c=c, reduction="none", **options), [
-            x
-        ]
+        options["reduction"] = "none"
+        return lambda x, c: h.pairwise_loss(x, target, lengths, c=c, **options), [x]
     if name.startswith("tree_loss"):
         trees = random_trees([n + n // 2, 0, n - n // 2])
         options = (
@@ -59,11 +58,19 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         "expmap0": (lambda u, c: h.expmap0(u, c=c, eps=0.1), [3 * x]),
         "expmap": (lambda x, u, c: h.expmap(x, u, c=c, eps=0.2), [x, y]),
         "dist0": (lambda x, c: h.dist0(x, c=c), [x]),
+        "logmap0": (lambda x, c: h.logmap0(x, c=c), [x]),
+        "project": (lambda x, c: h.project(x, c=c, eps=0.1), [2 * x]),
+        "logmap": (lambda x, y, c: h.logmap(x, y, c=c), [x, y]),
+        "mobius_add": (lambda x, y, c: h.mobius_add(x, y, c=c, eps=0.2), [x, y]),
+        "dist": (lambda x, y, c: h.dist(x, y, c=c), [x, y]),
+        "knn": (lambda x, y, c: h.knn(x, y, min(n, 3), c=c)[0], [x, y]),
     }[name]
 
 
 PAIR_OPS = ["cdist", "cdist_self", "pairwise_loss", "pairwise_loss_l2", "tree_loss", "tree_loss_l2"]
 ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
+ROW_OPS += ["logmap0", "project", "logmap", "mobius_add", "dist"]
+PAIR_OPS += ["knn"]
 OPS = PAIR_OPS + ROW_OPS
 
 

@@ -7,13 +7,7 @@ import torch
 
 import hyperbolic
 from tests.ops import exact
-from tests.ops.samples import (
-    GRADIENT_TOLERANCE,
-    VALUE_TOLERANCE,
-    assert_near,
-    both_passes,
-    points,
-)
+from tests.ops.samples import GRADIENT_TOLERANCE, VALUE_TOLERANCE, assert_near, both_passes, points
 
 pytestmark = pytest.mark.usefixtures("backend")
 WIDTH = 6
@@ -47,6 +41,8 @@ def check(request, ours, formula, tensors, c, *, at=(), is_map=False):
             v.norm() * dv.norm() for v, dv in zip(tensors[:-1], right_gradients, strict=False)
         )
         scale = right.norm() ** 2 * max(grad.norm() * right.norm(), terms if at else 0)
+        if formula is exact.logmap:  # The shares of the two margins cancel for close points.
+            scale = max(scale, grad.norm() * right.norm() * at[0].double().norm() ** 2)
     assert_near(gradients[-1], right_gradients[-1], slack * GRADIENT_TOLERANCE[dtype], scale)
 
 
@@ -54,17 +50,71 @@ def in_ball(radius, c, dtype):
     return points(WIDTH, dtype=dtype, radius=radius / (c if c >= 0.1 else 1) ** 0.5)
 
 
+def pair(radius, apart, c, dtype):
+    x = in_ball(radius, c, dtype)
+    return [x, ((1 - apart) * x.double() + apart * in_ball(radius, c, torch.float64)).to(dtype)]
+
+
 @pytest.mark.parametrize("c", CURVATURES)
 @pytest.mark.parametrize("radius", RADII)
 @pytest.mark.parametrize("apart", [1, 0.2, 1e-4, 3e-7])
-def test_distance(request, dtype, c, radius, apart):
-    x = in_ball(radius, c, dtype)
-    y = ((1 - apart) * x.double() + apart * in_ball(radius, c, torch.float64)).to(dtype)
+@pytest.mark.parametrize("name", ["cdist", "dist"])
+def test_distance(request, dtype, c, radius, apart, name):
+    x, y = pair(radius, apart, c, dtype)
 
     def ours(x, y, c):
-        return hyperbolic.cdist(x[None], y[None], c=c)
+        return getattr(hyperbolic, name)(x[None], y[None], c=c).view(1)
 
     check(request, ours, exact.dist, [x, y], c, at=[x, y])
+
+
+@pytest.mark.parametrize("c", [0, 1e-9, 0.3, 1])
+@pytest.mark.parametrize("radius", RADII)
+@pytest.mark.parametrize("apart", [1, 0.2, 1e-4, 3e-7])
+def test_logmap(request, dtype, c, radius, apart):
+    def ours(x, y, c):
+        return hyperbolic.logmap(x, y, c=c)
+
+    points = pair(radius, apart, c, dtype)
+    check(request, ours, exact.logmap, points, c, at=points, is_map=True)
+
+
+@pytest.mark.parametrize("c", [0, 1e-9, 0.3, 1])
+@pytest.mark.parametrize("radius", RADII)
+@pytest.mark.parametrize(("apart", "eps"), [(1, 0), (1, 0.4), (0.2, 0), (1e-4, 0), (3e-7, 0)])
+def test_mobius_add(request, dtype, c, radius, apart, eps):
+    x, y = pair(radius, apart, c, dtype)
+    check(
+        request,
+        lambda x, y, c: hyperbolic.mobius_add(x, y, c=c, eps=eps),
+        lambda x, y, c: exact.clip(exact.mobius_add(x, y, c), c, eps),
+        [x * (1 - eps / 8), -y],
+        c,
+        at=[x, y],
+        is_map=True,
+    )
+
+
+@pytest.mark.parametrize("c", CURVATURES)
+@pytest.mark.parametrize("radius", RADII)
+def test_logmap0(request, dtype, c, radius):
+    x = in_ball(radius, c, dtype)
+    check(
+        request, lambda x, c: hyperbolic.logmap0(x, c=c), exact.logmap0, [x], c, at=[x], is_map=True
+    )
+
+
+@pytest.mark.parametrize("c", CURVATURES)
+@pytest.mark.parametrize("length", [1e-20, 0.9, 0.999, 1.5, 1e3])
+def test_project(request, dtype, c, length):
+    check(
+        request,
+        lambda x, c: hyperbolic.project(x, c=c, eps=4e-3),
+        lambda x, c: exact.clip(x, c, 4e-3),
+        [in_ball(length, c, dtype)],
+        c,
+        is_map=True,
+    )
 
 
 @pytest.mark.parametrize("c", CURVATURES)
@@ -143,12 +193,15 @@ def test_tangent_matvec(request, dtype, c, length, eps):
 
 
 @pytest.mark.parametrize("beside", [0, 0.6])
-def test_a_gap_too_small_to_square(dtype, beside):
+@pytest.mark.parametrize("name", ["cdist", "dist"])
+def test_a_gap_too_small_to_square(dtype, beside, name):
     gap = {torch.float32: 1e-30, torch.float64: 1e-200}[dtype]
     x, y = (torch.tensor([[beside, v, 0, 0, 0]], dtype=dtype) for v in (gap, 0))
-    value, grad_x, _ = both_passes(hyperbolic.cdist, [x, y], x.new_ones(1, 1))
+    value, grad_x, _ = both_passes(
+        lambda x, y: getattr(hyperbolic, name)(x, y).sum(), [x, y], x.new_ones(())
+    )
     conformal = 2 / (1 - x[0, 0].double() ** 2)
-    assert_near(value[0, 0], conformal * x[0, 1], VALUE_TOLERANCE[dtype])
+    assert_near(value, conformal * x[0, 1], VALUE_TOLERANCE[dtype])
     assert_near(grad_x[0], conformal * torch.eye(5)[1], GRADIENT_TOLERANCE[dtype])
 
 
@@ -175,6 +228,8 @@ def test_outputs_are_strictly_inside(out_dtype, c, eps):
         edge,
         hyperbolic.expmap(edge, u.flip(0), c=c, eps=eps),
         hyperbolic.expmap(edge, -u, c=c, eps=eps),
+        hyperbolic.project(u, c=c, eps=eps),
+        hyperbolic.mobius_add(edge, edge.flip(0), c=c, eps=eps),
         hyperbolic.mobius_matvec(u, edge, c=c, eps=eps),
         hyperbolic.mobius_matvec(u, u, c=c, eps=eps, tangent=True),
     ]

@@ -57,11 +57,12 @@ def test_the_compiled_module_checks_for_itself():
     c, ops = torch.ones((), dtype=torch.float64), torch.ops.hyperbolic
     order, depth, offsets = TREES.order, TREES.preorder_depths, TREES.offsets
     for call in (
-        lambda: ops.cdist(BATCH, BATCH[:1], c, False, "cpu", 0),
-        lambda: ops.cdist(BATCH, BATCH.double(), c, False, "cpu", 0),
-        lambda: ops.cdist_backward(TARGET[:, :1], BATCH, None, c, False, "cpu", 1),
-        lambda: ops.rows(X, None, c, "expmap", 0.0, "cpu", 0),
-        lambda: ops.rows(X, X[:1], c, "expmap", 0.0, "cpu", 0),
+        lambda: ops.cdist(BATCH, BATCH[:1], c, False, False, "cpu", 0),
+        lambda: ops.cdist(BATCH, BATCH.double(), c, False, False, "cpu", 0),
+        lambda: ops.cdist_backward(TARGET[:, :1], BATCH, None, c, False, False, "cpu", 1),
+        lambda: ops.nearest(BATCH, BATCH[:1], c, 1, "cpu", 0),
+        lambda: ops.rows(X, None, c, "expmap", 0.0, False, "cpu", 0),
+        lambda: ops.rows(X, X[:1], c, "expmap", 0.0, False, "cpu", 0),
         lambda: ops.tree_loss(X, order + 9, depth, offsets, c, True, False, 0, "cpu", 1),
         lambda: ops.tree_loss(X, order, depth, 2 * offsets, c, True, False, 0, "cpu", 1),
         lambda: ops.tree_loss(X, order.int(), depth, offsets, c, True, False, 0, "cpu", 1),

@@ -41,11 +41,11 @@ def test_a_bad_curvature_spoils_everything(kernel, c):
     backend, x = _backends.load(kernel), points(2, 5, 4)
     assert losses(kernel, "pairwise_loss", x, torch.ones(2, 5, 5), None, c=c).isnan().all()
     c = torch.tensor(c, dtype=torch.float64)
-    assert backend.cdist(x, None, c, False).isnan().all()
-    assert backend.rows(x[0], None, c, "expmap0", 0.0).isnan().all()
+    assert backend.cdist(x, None, c, False, False).isnan().all()
+    assert backend.rows(x[0], None, c, "expmap0", 0.0, False).isnan().all()
 
 
-@pytest.mark.parametrize("name", ["cdist", "tree_loss", "pairwise_loss", "matvec"])
+@pytest.mark.parametrize("name", ["cdist", "tree_loss", "pairwise_loss", "matvec", "knn"])
 def test_results_repeat_exactly(kernel, name, monkeypatch):
     op, tensors = make_op(name, 300 if HAS_GPU else 9, 33)
     tensors.append(torch.tensor(0.8))

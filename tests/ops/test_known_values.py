@@ -26,6 +26,8 @@ def loss_distance(x, y):
 
 
 ROUTES = {
+    "dist": hyperbolic.dist,
+    "knn": lambda x, y: hyperbolic.knn(x[None], y[None], 1)[0][0, 0],
     "cdist": lambda x, y: hyperbolic.cdist(x[None], y[None])[0, 0],
     "cdist_self": lambda x, y: hyperbolic.cdist(torch.stack([x, y]))[1, 0],
     "pairwise_loss": loss_distance,
@@ -82,6 +84,12 @@ def test_matvec_gradients_where_the_product_is_zero():
 def test_jacobians_at_the_origin():
     origin, m, identity = torch.zeros(2), torch.tensor([[1.0, 2], [3, 4], [5, 6]]), torch.eye(2)
     assert torch.equal(jacobian(hyperbolic.expmap0, origin), identity)
+    assert torch.equal(jacobian(hyperbolic.logmap0, origin), identity)
+    assert torch.equal(jacobian(hyperbolic.project, origin), identity)
+    for op, sign in (hyperbolic.mobius_add, 1), (hyperbolic.logmap, -1):
+        assert torch.equal(
+            torch.stack(jacobian(op, (origin, origin))), torch.stack([sign * identity, identity])
+        )
     for tangent in (False, True):
         assert torch.equal(
             jacobian(lambda x, t=tangent: hyperbolic.mobius_matvec(m, x, tangent=t), origin), m
@@ -97,10 +105,10 @@ def test_expmap0_of_zero_in_float16():
 
 @pytest.mark.parametrize("half", HALVES)
 @pytest.mark.parametrize("eps", [None, 0])
-def test_a_far_point_in_half_precision_has_a_finite_distance(half, eps):
-    assert hyperbolic.dist0(
-        hyperbolic.expmap0(torch.tensor([5, 0], dtype=half), eps=eps)
-    ).isfinite()
+def test_a_far_point_in_half_precision_comes_back_finite(half, eps):
+    point = hyperbolic.expmap0(torch.tensor([5, 0], dtype=half), eps=eps)
+    assert hyperbolic.dist0(point).isfinite()
+    assert hyperbolic.logmap0(point).isfinite().all()
 
 
 @pytest.mark.parametrize(
@@ -112,3 +120,4 @@ def test_a_huge_vector_lands_on_the_clip_radius(size, dtype, radius):
     expected = torch.full((2,), radius * 0.5**0.5, dtype=torch.float64)
     assert_near(hyperbolic.expmap0(u), expected, 1e-6)
     assert_near(hyperbolic.expmap(torch.zeros_like(u), u), expected, 1e-6)
+    assert_near(hyperbolic.project(u), expected, 1e-6)

@@ -33,6 +33,13 @@ def test_row_ops(x):
     m = points(4, 6, dtype=x.dtype)
     for op in (
         lambda x: hyperbolic.dist0(x, keepdim=True),
+        hyperbolic.logmap0,
+        lambda x: hyperbolic.dist(x, m[0], keepdim=True),
+        lambda x: hyperbolic.dist(m[0], x, keepdim=True),
+        lambda x: hyperbolic.logmap(x, m[0]),
+        lambda x: hyperbolic.logmap(m[0], x),
+        lambda x: hyperbolic.mobius_add(x, m[0]),
+        lambda x: hyperbolic.mobius_add(m[0], x),
         lambda x: hyperbolic.expmap(x, 0 * m[0]),
         lambda x: hyperbolic.mobius_matvec(m, x),
         lambda x: hyperbolic.mobius_matvec(0 * m, x),
@@ -40,6 +47,15 @@ def test_row_ops(x):
         for result in both_passes(op, [x]):
             assert torch.equal(result.isnan().all(-1), is_bad())
             assert result[~is_bad()].isfinite().all()
+
+
+def test_knn_ranks_such_a_point_last(x):
+    good = points(2, 3, 6, dtype=x.dtype)
+    assert torch.equal(hyperbolic.knn(x, good, 2)[0].isnan(), is_bad()[..., None].expand(2, 9, 2))
+    distances, indices = hyperbolic.knn(good, x, 9)
+    assert indices[1, :, 8].tolist() == [4] * 3
+    assert torch.equal(distances.isnan(), (indices == 4) & is_bad().any(1)[:, None, None])
+    assert hyperbolic.knn(good, x, 8)[0].isfinite().all()
 
 
 def test_losses(x):
@@ -76,12 +92,15 @@ def test_strict_names_the_argument_index_and_norm():
         r"x\[1, 2\] is": lambda: hyperbolic.pairwise_loss(x, torch.ones(2, 3, 3)),
         r"x\[1, 2\] is not": lambda: hyperbolic.expmap(x.mT, good.mT, dim=1),
         r"x\[2\]": lambda: hyperbolic.mobius_matvec(good[0], x[1]),
+        r"y\[1, 2\] is": lambda: hyperbolic.knn(good, x, 1),
+        r"y\[2\]": lambda: hyperbolic.mobius_add(good, x[1]),
         r"x is": lambda: hyperbolic.dist0(x[1, 2]),
     }
     with hyperbolic.strict():
         for where, call in calls.items():
             with pytest.raises(ValueError, match=rf"{where} .* norm is 1\.25,"):
                 call()
+        assert hyperbolic.project(x).isfinite().all()
         assert hyperbolic.expmap0(x).isfinite().all()
         assert hyperbolic.mobius_matvec(good[0], x, tangent=True).isfinite().all()
         assert hyperbolic.dist0(x, c=0.5).isfinite().all()

@@ -1,5 +1,7 @@
 """Laws of the geometry, on seeded random points."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given
@@ -73,3 +75,25 @@ def test_a_tangent_matvec_is_expmap0_and_then_matvec(ball):
     m, options = points(3, x.shape[1], dtype=x.dtype), {"c": c, "eps": 0.01}
     expected = h.mobius_matvec(m, h.expmap0(6 * x, **options), **options)
     assert_near(h.mobius_matvec(m, 6 * x, tangent=True, **options), expected, 1e-11)
+
+
+@given(balls())
+def test_the_gyrogroup_laws(ball):
+    x, c = ball
+    y, z, add = x.flip(0), x.roll(1, 1), partial(h.mobius_add, c=c, eps=0)
+    assert torch.equal(add(-x, x), torch.zeros_like(x))
+    assert_near(add(0 * x, x), x, 1e-12)
+    assert_near(add(-x, add(x, y)), y, 1e-11)
+    assert_near(add(-x, -y), -add(x, y), 1e-12)
+    assert_near(add(x, add(y, add(x, z))), add(add(x, add(y, x)), z), 1e-9)
+    assert_near(h.dist(add(z, x), add(z, y), c=c), h.dist(x, y, c=c), 1e-10)
+    assert_near(add(x, x), scalar_product(2, x, c), 1e-12)
+
+
+@given(balls())
+def test_logmap_undoes_expmap(ball):
+    x, c = ball
+    y = x.flip(0)
+    assert_near(h.expmap(x, h.logmap(x, y, c=c), c=c, eps=0), y, 1e-11)
+    assert_near(h.expmap0(h.logmap0(x, c=c), c=c), x, 1e-12)
+    assert_near(h.dist(x, y, c=c), h.cdist(x, y, c=c).diagonal(), 1e-11)

@@ -36,8 +36,10 @@ def test_opcheck(case):
 
     with Record():
         both_passes(*case)
-    (forward, forward_args), (backward, backward_args) = calls
-    torch.library.opcheck(forward, forward_args)
+    *forwards, (backward, backward_args) = calls
+    assert forwards
+    for forward, forward_args in forwards:
+        torch.library.opcheck(forward, forward_args)
     plain = [a.detach() if isinstance(a, torch.Tensor) else a for a in backward_args]
     torch.library.opcheck(backward, plain)
 

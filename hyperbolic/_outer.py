@@ -1,0 +1,81 @@
+"""Recognises a broadcast `dist` that pairs each x with each y, and hands it to `cdist`."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hyperbolic import _modes
+from hyperbolic.distances import all_pairs
+
+
+def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor | None:
+    """The (..., 1) distances if x and y each have a dimension that the other lacks, else None."""
+    rank = max(x.ndim, y.ndim)
+    x, y = x[(None,) * (rank - x.ndim)], y[(None,) * (rank - y.ndim)]
+    of_x = [at for at in range(rank - 1) if y.shape[at] == 1 and x.shape[at] != 1]
+    of_y = [at for at in range(rank - 1) if x.shape[at] == 1 and y.shape[at] != 1]
+    if not (of_x and of_y):
+        return None
+    shared = [at for at in range(rank - 1) if at not in of_x + of_y]
+    order = [*shared, *of_x, *of_y, rank - 1]
+    batch = [x.shape[at] for at in shared]
+    rows, columns = [x.shape[at] for at in of_x], [y.shape[at] for at in of_y]
+    x = x.permute(order).reshape(*batch, math.prod(rows), x.shape[-1])
+    y = y.permute(order).reshape(*batch, math.prod(columns), y.shape[-1])
+    out = all_pairs(x, y, c, False, floored).view(*batch, *rows, *columns, 1)
+    return out.permute([order.index(at) for at in range(rank)]).contiguous()
+
+
+def without_repeats(inputs: dict[str, Tensor], dim: int) -> dict[str, Tensor]:
+    """Undo `expand` where that leaves x and y pairing each with each. `dim` is negative."""
+    x, y = inputs["x"], inputs["y"]
+    if min(x.ndim, y.ndim) < 2 or not _modes.is_eager() or _modes.in_forward_mode():
+        return inputs
+    if 0 not in x.stride() and 0 not in y.stride():
+        return inputs
+    dims = [at for at in range(-max(x.ndim, y.ndim), 0) if at != dim]
+    of_x = [at for at in dims if _varies(x, at) and not _varies(y, at)]
+    of_y = [at for at in dims if _varies(y, at) and not _varies(x, at)]
+    if not (of_x and of_y):
+        return inputs
+    return {"x": _narrowed(x, of_y, y), "y": _narrowed(y, of_x, x)}
+
+
+def _varies(x: Tensor, at: int) -> bool:
+    return at >= -x.ndim and x.shape[at] > 1 and x.stride(at) != 0
+
+
+def _narrowed(x: Tensor, dims: list[int], other: Tensor) -> Tensor:
+    sizes = list(x.shape)
+    for at in dims:
+        if at >= -x.ndim and sizes[at] == other.shape[at]:
+            sizes[at] = 1
+    if sizes == list(x.shape):
+        return x
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return x.as_strided(sizes, x.stride())
+    if x.grad_fn is None or x.grad_fn.name() != "ExpandBackward0" or _modes.is_watched(x):
+        return x  # Each of its copies needs a gradient of its own.
+    narrowed: Tensor = _OneCopy.apply(x, sizes)  # type: ignore[no-untyped-call]
+    return narrowed
+
+
+class _OneCopy(torch.autograd.Function):
+    """One of the copies that `expand` made. They share its gradient, which `expand` then sums."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, sizes: list[int]) -> Tensor:
+        ctx.expanded = x
+        return x.detach().as_strided(sizes, x.stride())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        x = ctx.expanded
+        if _modes.is_watched(x) or not _modes.backward_continues_past(x):
+            raise RuntimeError(
+                "dist gives the gradient of the tensor that was expanded, and not that of each "
+                "copy; for the latter, pass the expanded tensor's .contiguous()"
+            )
+        return (grad * (grad.numel() / max(x.numel(), 1))).expand(x.shape), None

@@ -1,0 +1,82 @@
+"""The one op behind all row ops, and the shaping of its inputs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from hyperbolic import _checks, _outer
+from hyperbolic._autograd import register
+from hyperbolic._library import Op
+from hyperbolic._strict import after_checking
+from hyperbolic.kernels.interface import Backend, Gradients, empty_row_result
+from hyperbolic.kernels.reference import rows
+from hyperbolic.kernels.reference.parts import Computation
+
+
+class _Rows(Op):
+    name = "rows"
+    tensors = ("Tensor x", "Tensor? y", "Tensor c")
+    options = ("str op", "float eps", "bool floored")
+    differentiable = (0, 1, 2)
+    batched = (0, 1)
+
+    def reference(self, *arguments: Any) -> Computation:
+        return rows.rows(*arguments)
+
+    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        x, _, _, op = arguments[:4]
+        return (empty_row_result(op, x),)
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return (backend.rows(*arguments),)
+
+    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return backend.rows_backward(*arguments, needs=needs)
+
+
+_rows = register(_Rows())
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def apply(
+    op: str,
+    inputs: dict[str, Tensor],
+    c: float | Tensor,
+    dim: int,
+    eps: float | None = 0.0,
+    floored: bool = False,
+) -> Tensor:
+    """Run a row op. By their names, `x` and `y` must be in the ball, and others may be anywhere."""
+    for name, value in inputs.items():
+        _checks.points(name, value)
+    rank = max([value.ndim for value in inputs.values()])
+    if not -rank <= dim < rank:
+        raise IndexError(f"dim must be from {-rank} to {rank - 1}, got {dim}")
+    dim = dim % rank - rank  # counted from the end, where broadcast shapes line up
+    if op == "dist":
+        inputs = _outer.without_repeats(inputs, dim)
+    if dim != -1:
+        inputs = {n: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for n, v in inputs.items()}
+
+    (_, x), *others = inputs.items()
+    c = after_checking(_checks.curvature(c, x), x=inputs.get("x"), y=inputs.get("y"))
+    y = None
+    for name, y in others:
+        _checks.alike(name, y, x)
+        _checks.same_width(name, y, x)
+        if y.shape != x.shape:
+            shape = _checks.broadcast(name, y.shape, x.shape)
+            if op == "dist" and (out := _outer.distances(x, y, c, floored)) is not None:
+                return out.movedim(-1, dim)
+            x, y = x.expand(shape), y.expand(shape)
+        y = as_rows(y)
+
+    out = _rows(as_rows(x), y, c, op, _checks.clip_margin(eps, x), floored)
+    if rank != 2:
+        out = out.view(*x.shape[:-1], out.shape[1])
+    return out if dim == -1 else out.movedim(-1, dim)

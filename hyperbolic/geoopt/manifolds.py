@@ -1,0 +1,162 @@
+"""geoopt's stereographic manifolds, with a kernel behind each method that has one."""
+
+from abc import ABCMeta
+from functools import reduce
+from typing import Any
+
+import geoopt
+import torch
+from geoopt.manifolds.base import ScalingInfo
+from torch import Tensor
+
+from hyperbolic import _rows, distances, matvec
+
+
+class _StandIn(ABCMeta):
+    """While a class stands in geoopt's place, `isinstance` answers as for the one it replaced."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        is_patched = cls in ORIGINALS and getattr(geoopt, cls.__name__) is cls
+        return (
+            isinstance(instance, ORIGINALS[cls])
+            if is_patched
+            else super().__instancecheck__(instance)
+        )
+
+
+def _alike(k: Tensor, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """In one dtype, by the promotion that geoopt's arithmetic would apply."""
+    dtypes = [t.dtype for t in (*tensors, k) if t.ndim]
+    if dtypes.count(dtypes[0]) == len(dtypes):
+        return tensors
+    dtype = reduce(torch.promote_types, dtypes)
+    return tuple([t.to(dtype) for t in tensors])
+
+
+def _line_up(tensors: tuple[Tensor, ...], dim: int) -> bool:
+    """geoopt also broadcasts along `dim` itself, and counts a positive `dim` in each input."""
+    x, y = tensors[0], tensors[-1]
+    rank = min(x.ndim, y.ndim)
+    return -rank <= dim < (rank if x.ndim == y.ndim else 0) and x.shape[dim] == y.shape[dim]
+
+
+def _eps(x: Tensor, project: bool) -> float:
+    return 0.0 if not project else 4e-3 if x.dtype == torch.float32 else 1e-5
+
+
+class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
+    """As geoopt's. The kernels serve one curvature k <= 0; the rest runs geoopt's own code."""
+
+    __scaling__ = geoopt.Stereographic.__scaling__.copy()
+
+    def _ball_curvature(self) -> Tensor | None:
+        k: Tensor = self.k
+        return -k if k.numel() == 1 and k <= 0 else None
+
+    def _for_kernel(self, *tensors: Tensor, dim: int = -1) -> tuple[Tensor, ...] | None:
+        """c and then the inputs, if a kernel gives what geoopt would."""
+        c = self._ball_curvature()
+        if c is None or not _line_up(tensors, dim):
+            return None
+        if c.ndim and c.ndim >= min([t.ndim for t in tensors]):  # It may shape the result.
+            return None
+        return c.reshape(()) if c.ndim else c, *_alike(c, tensors)
+
+    def _map(
+        self, op: str, inputs: dict[str, Tensor], dim: int, project: bool = False
+    ) -> Tensor | None:
+        if (found := self._for_kernel(*inputs.values(), dim=dim)) is None:
+            return None
+        c, *tensors = found
+        inputs = dict(zip(inputs, tensors, strict=True))
+        return _rows.apply(op, inputs, c, dim, _eps(tensors[0], project), floored=True)
+
+    @__scaling__(ScalingInfo(1))
+    def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+        """Distances from each point of x (..., N, D) to each of y (..., M, D), or of x itself."""
+        other = x if y is None else y
+        if (found := self._for_kernel(x, other)) is None:
+            return self.dist(x.unsqueeze(-2), other.unsqueeze(-3))
+        c, x, other = found
+        return distances.all_pairs(x, None if y is None else other, c, squared=False, floored=True)
+
+    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False, dim: int = -1) -> Tensor:
+        if (out := self._map("dist", {"x": x, "y": y}, dim)) is None:
+            return super().dist(x, y, keepdim=keepdim, dim=dim)
+        return out if keepdim else out.squeeze(dim)
+
+    def dist2(self, x: Tensor, y: Tensor, *, keepdim: bool = False, dim: int = -1) -> Tensor:
+        return Stereographic.dist(self, x, y, keepdim=keepdim, dim=dim).square()
+
+    def dist0(self, x: Tensor, *, dim: int = -1, keepdim: bool = False) -> Tensor:
+        if (out := self._map("dist0", {"x": x}, dim)) is None:
+            return super().dist0(x, dim=dim, keepdim=keepdim)
+        return out if keepdim else out.squeeze(dim)
+
+    def projx(self, x: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map("project", {"the input x": x}, dim, project=True)
+        return super().projx(x, dim=dim) if out is None else out
+
+    def retr(self, x: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
+        return Stereographic.projx(self, x + u, dim=dim)
+
+    def expmap0(self, u: Tensor, *, dim: int = -1, project: bool = True) -> Tensor:
+        out = self._map("expmap0", {"u": u}, dim, project)
+        return super().expmap0(u, dim=dim, project=project) if out is None else out
+
+    def expmap(self, x: Tensor, u: Tensor, *, project: bool = True, dim: int = -1) -> Tensor:
+        out = self._map("expmap", {"x": x, "u": u}, dim, project)
+        return super().expmap(x, u, project=project, dim=dim) if out is None else out
+
+    def logmap0(self, x: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map("logmap0", {"x": x}, dim)
+        return super().logmap0(x, dim=dim) if out is None else out
+
+    def logmap(self, x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map("logmap", {"x": x, "y": y}, dim)
+        return super().logmap(x, y, dim=dim) if out is None else out
+
+    def mobius_add(self, x: Tensor, y: Tensor, *, dim: int = -1, project: bool = True) -> Tensor:
+        out = self._map("mobius_add", {"x": x, "y": y}, dim, project)
+        return super().mobius_add(x, y, dim=dim, project=project) if out is None else out
+
+    def mobius_sub(self, x: Tensor, y: Tensor, *, dim: int = -1, project: bool = True) -> Tensor:
+        return Stereographic.mobius_add(self, x, -y, dim=dim, project=project)
+
+    def mobius_matvec(self, m: Tensor, x: Tensor, *, dim: int = -1, project: bool = True) -> Tensor:
+        is_plain = m.ndim == 2 and dim in (-1, x.ndim - 1)
+        if not is_plain or (found := self._for_kernel(m, x)) is None:
+            return super().mobius_matvec(m, x, dim=dim, project=project)
+        c, m, x = found
+        return matvec.multiply(m, x, c, _eps(x, project), tangent=False, floored=True)
+
+
+class StereographicExact(Stereographic, geoopt.StereographicExact):
+    """As geoopt's: the retraction is the exponential map."""
+
+    retr = Stereographic.expmap
+
+
+class PoincareBall(Stereographic, geoopt.PoincareBall):
+    """As geoopt's. Its curvature cannot be positive, so no call has to read its value."""
+
+    def _ball_curvature(self) -> Tensor | None:
+        c: Tensor = self.c
+        return c if c.numel() == 1 else None
+
+
+class PoincareBallExact(PoincareBall, StereographicExact, geoopt.PoincareBallExact):
+    """As geoopt's: the retraction is the exponential map."""
+
+
+ORIGINALS: dict[type, type] = {
+    ours: getattr(geoopt, ours.__name__)
+    for ours in (Stereographic, StereographicExact, PoincareBall, PoincareBallExact)
+}
+
+
+def __getattr__(name: str) -> Any:
+    """This module stands for `geoopt.manifolds`."""
+    if name.startswith("__"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(geoopt.manifolds, name)

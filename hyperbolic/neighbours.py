@@ -1,0 +1,130 @@
+"""Nearest neighbours: a search that has no gradient, then the distances to what it found."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hyperbolic import _checks
+from hyperbolic._autograd import register
+from hyperbolic._library import Op, define_forward, fills_gram_tiles
+from hyperbolic._settings import settings
+from hyperbolic._strict import after_checking
+from hyperbolic.distances import as_batch, checked_batch
+from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.reference import pairs
+from hyperbolic.kernels.reference.parts import Computation
+
+_GATHERED_ELEMENTS = 1 << 20  # at one time
+_SHORT_LIST = 32  # Triton scans a row's list for each new neighbour, where CUDA C++ has a heap.
+
+
+class _Nearest(Op):
+    name = "nearest"
+    tensors = ("Tensor x", "Tensor y", "Tensor c")
+    options = ("SymInt k",)
+    differentiable = ()
+    batched = (0, 1)
+
+    def suits_tensor_cores(self, *arguments: Any) -> bool:
+        x, y, _, k = arguments
+        return k <= _SHORT_LIST and fills_gram_tiles(min(x.shape[1], y.shape[1]), x.shape[2])
+
+    def reference(self, *arguments: Any) -> Computation:
+        return pairs.nearest(*arguments)
+
+    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        x, _, _, k = arguments
+        return (x.new_empty(*x.shape[:2], k, dtype=torch.int64),)
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        return (backend.nearest(*arguments),)
+
+    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        raise NotImplementedError("indices have no gradient")
+
+
+def _pairs(indices: Tensor, y: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Runs of the flattened pairs, each with its rows in the flattened x and y."""
+    _, rows, k = indices.shape
+    flat, step = indices.flatten(), max(_GATHERED_ELEMENTS // max(y.shape[2], 1), 1)
+    for start in range(0, len(flat), step):
+        run = slice(start, min(start + step, len(flat)))
+        of_x = torch.arange(run.start, run.stop, device=y.device) // k
+        yield run, of_x, of_x // rows * y.shape[1] + flat[run]
+
+
+class _IndexedDist(Op):
+    """The distances from x (B, N, D) to the points of y that `indices` (B, N, k) picks."""
+
+    name = "indexed_dist"
+    tensors = ("Tensor x", "Tensor y", "Tensor indices", "Tensor c")
+    options = ()
+    differentiable = (0, 1, 3)
+    batched = (0, 1, 2)
+
+    def reference(self, *arguments: Any) -> Computation:
+        return pairs.indexed_dist(*arguments)
+
+    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        x, _, indices, _ = arguments
+        return (x.new_empty(indices.shape, dtype=working_dtype(x)),)
+
+    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        x, y, indices, c = arguments
+        out = x.new_empty(indices.shape, dtype=working_dtype(x))
+        x_rows, y_rows = x.flatten(0, 1), y.flatten(0, 1)
+        for run, i, j in _pairs(indices, y):
+            points = x_rows.index_select(0, i), y_rows.index_select(0, j)
+            out.view(-1, 1)[run] = backend.rows(*points, c, "dist", 0.0, False)
+        return (out,)
+
+    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        grad, x, y, indices, c = arguments
+        totals = [
+            t.new_zeros(t.shape, dtype=grad.dtype) if need else None
+            for t, need in zip((x, y), needs, strict=False)
+        ]
+        grad_c = x.new_zeros((), dtype=torch.float64) if needs[2] else None
+        grad, x_rows, y_rows = grad.reshape(-1, 1), x.flatten(0, 1), y.flatten(0, 1)
+        for run, i, j in _pairs(indices, y):
+            points = x_rows.index_select(0, i).to(grad), y_rows.index_select(0, j).to(grad)
+            inputs = grad[run], *points, c, "dist", 0.0, False
+            *parts, of_c = backend.rows_backward(*inputs, needs=needs)
+            for total, at, part in zip(totals, (i, j), parts, strict=True):
+                if total is not None and part is not None:
+                    total.flatten(0, 1).index_add_(0, at, part.to(total))
+            if grad_c is not None and of_c is not None:
+                grad_c += of_c
+        return *totals, grad_c
+
+
+_nearest, _indexed_dist = define_forward(_Nearest()), register(_IndexedDist())
+
+
+def knn(x: Tensor, y: Tensor, k: int, *, c: float | Tensor = 1.0) -> tuple[Tensor, Tensor]:
+    """For each point of x (..., N, D), its k nearest in y (..., M, D), nearest first.
+
+    Returns their distances, which are differentiable, and their indices, both (..., N, k). No array
+    over all pairs exists at any time. As in `torch.topk`, a NaN distance ranks last.
+    """
+    _checks.points("y", y, "(..., M, D)")
+    batch = checked_batch(x, y)
+    if not isinstance(k, int | torch.SymInt):
+        try:
+            k = operator.index(k)
+        except TypeError:
+            raise TypeError(f"k must be an integer, got {type(k).__name__}") from None
+    if not 0 <= k <= y.shape[-2]:
+        raise ValueError(f"k must be from 0 to {y.shape[-2]}, the number of points in y, got {k}")
+    c = after_checking(_checks.curvature(c, x), x=x, y=y)
+    x, y = as_batch(x, batch), as_batch(y, batch)
+    if k == 0:
+        indices = x.new_zeros(*x.shape[:2], 0, dtype=torch.int64)
+    else:
+        indices = _nearest(x.detach(), y.detach(), c.detach(), k, settings.backend, 0).sort().values
+    distances, order = _indexed_dist(x, y, indices, c).sort(stable=True)
+    shape = *batch, x.shape[1], k
+    return distances.view(shape), indices.gather(-1, order).view(shape)

@@ -1,0 +1,149 @@
+"""The rest of geoopt, working with our manifolds; and `patch`."""
+
+import copy
+import pickle
+import sys
+
+import geoopt
+import pytest
+import torch
+
+from hyperbolic import geoopt as ours
+from tests.dropin.test_methods import CLASSES
+from tests.ops.samples import assert_near, points
+from tests.support import ROOT, run, run_python
+
+BALL = geoopt.PoincareBall
+
+
+@pytest.fixture
+def patched():
+    ours.patch()
+    yield
+    ours.unpatch()
+
+
+def manifold_from(module, kind):
+    ball = module.PoincareBall(0.7)
+    return {
+        "ball": ball,
+        "exact": module.PoincareBallExact(0.7),
+        "scaled": module.Scaled(ball, 1.5),
+        "product": module.ProductManifold((ball, 2), (module.Euclidean(1), 2)),
+        "stereographic product": module.StereographicProductManifold(
+            (ball, 2), (module.SphereProjection(), 2)
+        ),
+    }[kind].double()
+
+
+@pytest.mark.parametrize("kind", ["ball", "exact", "scaled", "product", "stereographic product"])
+@pytest.mark.parametrize(
+    "optimiser", ["RiemannianAdam", "RiemannianSGD", "SparseRiemannianAdam", "SparseRiemannianSGD"]
+)
+def test_training_follows_the_same_path(kind, optimiser):
+    start, target = points(2, 6, 4, dtype=torch.float64)
+    rows = torch.tensor([0, 2, 3])
+
+    def train(module):
+        manifold = manifold_from(module, kind)
+        table = module.ManifoldParameter(start.clone(), manifold=manifold)
+        steps = getattr(module.optim, optimiser)([table], lr=0.03)
+        for _ in range(10):
+            steps.zero_grad()
+            found = torch.nn.functional.embedding(
+                rows, table, sparse=optimiser.startswith("Sparse")
+            )
+            manifold.dist2(found, target[rows]).sum().backward()
+            steps.step()
+        return table.detach()
+
+    assert (train(ours) - start).norm() > 0.05
+    assert_near(train(ours), train(geoopt), 1e-9)
+
+
+def test_scaled_scales_cdist_and_the_maps():
+    x = points(4, 3, dtype=torch.float64)
+    scaled, original = (manifold_from(module, "scaled") for module in (ours, geoopt))
+    assert_near(scaled.cdist(x), original.dist(x[:, None], x), 1e-10)
+    for method in ("expmap0", "logmap0", "dist0"):
+        assert_near(getattr(scaled, method)(x), getattr(original, method)(x), 1e-10)
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_state_and_copies(name):
+    original, manifold = getattr(geoopt, name)(0.3), getattr(ours, name)(2.0, learnable=True)
+    manifold.load_state_dict(original.state_dict())
+    assert (manifold.k, repr(manifold), manifold.reversible) == (
+        original.k,
+        repr(original),
+        original.reversible,
+    )
+    parameter = geoopt.ManifoldParameter(points(3, 2), manifold=manifold)
+    for clone in copy.deepcopy(parameter), pickle.loads(pickle.dumps(parameter)):
+        assert type(clone.manifold) is type(manifold)
+        assert torch.equal(clone.manifold.dist0(clone), manifold.dist0(parameter))
+
+
+def test_one_changed_import_reaches_all_of_geoopt():
+    assert ours.optim is geoopt.optim
+    assert ours.manifolds.PoincareBall is ours.PoincareBall
+    assert ours.manifolds.Lorentz is geoopt.Lorentz
+    with pytest.raises(AttributeError, match="nothing"):
+        _ = ours.nothing
+
+
+def test_patch_reaches_every_path_and_unpatch_undoes_it(patched):
+    def found():
+        from geoopt.manifolds.stereographic.manifold import PoincareBall
+
+        return {PoincareBall, geoopt.PoincareBall, geoopt.manifolds.PoincareBall}
+
+    ours.patch()
+    assert found() == {ours.PoincareBall}
+    ours.unpatch()
+    assert found() == {BALL}
+    assert not isinstance(BALL(), ours.PoincareBall)
+
+
+def test_earlier_manifolds_keep_working_under_patch(patched):
+    earlier = BALL(0.3)
+    assert isinstance(earlier, geoopt.PoincareBall)
+    assert isinstance(geoopt.SphereProjection(), geoopt.Stereographic)
+    assert not isinstance(geoopt.SphereProjection(), geoopt.PoincareBall)
+    assert not isinstance(earlier, type("Special", (geoopt.PoincareBall,), {}))
+    for clone in copy.deepcopy(earlier), pickle.loads(pickle.dumps(earlier)):
+        assert (type(clone), clone.c) == (ours.PoincareBall, earlier.c)
+
+
+def test_a_script_runs_patched(tmp_path):
+    (tmp_path / "beside.py").write_text("from geoopt import PoincareBall")
+    script = tmp_path / "script.py"
+    script.write_text("import sys, beside; print(beside.PoincareBall.__module__, *sys.argv[1:])")
+    printed = run(sys.executable, "-m", "hyperbolic.geoopt", script, "-x", cwd=ROOT).stdout
+    assert printed.split() == ["hyperbolic.geoopt.manifolds", "-x"]
+
+
+def test_without_geoopt_only_what_needs_it_fails():
+    code = """
+import sys; sys.modules["geoopt"] = None
+import hyperbolic.nn
+hyperbolic.nn.PrototypeClassifier(2, 3)
+try:
+    hyperbolic.nn.BallEmbedding(2, 3)
+except ImportError as error:
+    print(error)
+"""
+    assert "pip install geoopt" in run_python(code).stdout
+
+
+def test_the_example_scores_the_same_with_and_without_the_patch(tmp_path):
+    ancestors = [(node, node >> up) for node in range(2, 64) for up in range(1, node.bit_length())]
+    closure = tmp_path / "closure.csv"
+    closure.write_text("id1,id2\n" + "".join(f"{a},{b}\n" for a, b in ancestors))
+    example = ROOT / "examples/wordnet_mammals.py", closure
+    plain, patched = (
+        float(run(sys.executable, *runner, *example, cwd=ROOT).stdout.split()[3])
+        for runner in ((), ("-m", "hyperbolic.geoopt"))
+    )
+    assert plain > 0.5
+    assert patched == pytest.approx(plain, abs=0.01)

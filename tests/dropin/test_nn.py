@@ -1,0 +1,92 @@
+import copy
+import pickle
+
+import geoopt
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+import hyperbolic
+from hyperbolic import nn
+from tests.ops.samples import assert_near, points
+
+
+@pytest.mark.parametrize("c", [1e-6, 0.3, 1, 500])
+def test_a_curvature_starts_at_its_value(c):
+    assert nn.Curvature(c)().item() == pytest.approx(c, rel=1e-6)
+
+
+def test_a_curvature_stays_positive():
+    curvature = nn.Curvature()
+    torch.nn.init.constant_(curvature.isp_c, -1e4)
+    assert curvature() > 0
+    assert not nn.Curvature(learnable=False)().requires_grad
+
+
+@pytest.mark.parametrize(
+    ("build", "error"),
+    [
+        (lambda: nn.Curvature(0), ValueError),
+        (lambda: nn.MobiusLinear(2, 2, c=-1), ValueError),
+        (lambda: nn.MobiusLinear(2, 2, c=torch.tensor(1.0)), TypeError),
+        (lambda: nn.BallEmbedding(2, 2, c=0), ValueError),
+        (lambda: nn.PrototypeClassifier(2, 2, temperature=0), ValueError),
+    ],
+)
+def test_wrong_arguments(build, error):
+    with pytest.raises(error, match="must be"):
+        build()
+
+
+def test_the_linear_layer_is_that_of_geoopt():
+    layer, ball = nn.MobiusLinear(4, 3, c=0.5).double(), geoopt.Stereographic(-0.5).double()
+    torch.nn.init.normal_(layer.bias, std=0.3)
+    x = points(2, 5, 4, dtype=torch.float64)
+    expected = ball.mobius_add(ball.mobius_matvec(layer.weight, x), ball.expmap0(layer.bias))
+    assert_near(layer(x), expected, 1e-10)
+    layer.tangent = True
+    assert_near(layer(ball.logmap0(x)), expected, 1e-10)
+
+
+def test_logits_are_minus_the_distances():
+    head, x = nn.PrototypeClassifier(4, 3, temperature=0.5), points(2, 5, 4)
+    assert_near(head(x), -2 * hyperbolic.dist(x[..., None, :], head.prototypes), 1e-5)
+    assert head(x[0, 0]).shape == (3,)
+
+
+def network(sparse=False):
+    c = nn.Curvature(0.5)
+    layers = nn.BallEmbedding(12, 4, c=c, sparse=sparse), nn.MobiusLinear(4, 3, c=c)
+    return torch.nn.Sequential(*layers, nn.PrototypeClassifier(3, 4, c=c)), c
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_network_learns_its_labels_and_its_curvature(sparse):
+    (model, c), words = network(sparse), torch.arange(12)
+    rest = [p for p in model.parameters() if p is not model[0].weight]
+    table = geoopt.optim.SparseRiemannianAdam if sparse else geoopt.optim.RiemannianAdam
+    optimisers = table([model[0].weight], lr=0.05), geoopt.optim.RiemannianAdam(rest, lr=0.05)
+    for _ in range(60):
+        model.zero_grad()
+        cross_entropy(model(words), words % 4).backward()
+        for optimiser in optimisers:
+            optimiser.step()
+    assert torch.equal(model(words).argmax(-1), words % 4)
+    assert abs(c().item() - 0.5) > 0.05
+
+
+def test_a_growing_curvature_leaves_no_embedding_outside():
+    c = nn.Curvature()
+    table = nn.BallEmbedding(5, 2, c=c, init_radius=0.9)
+    torch.nn.init.constant_(c.isp_c, 100)
+    assert hyperbolic.dist0(table(torch.arange(5)), c=c()).isfinite().all()
+
+
+def test_a_network_copies_converts_and_compiles():
+    (model, _), words = network(), torch.arange(12)
+    loaded = network()[0]
+    loaded.load_state_dict(model.state_dict())
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for other in loaded, pickle.loads(pickle.dumps(model)), copy.deepcopy(model).double(), compiled:
+        assert_near(other(words), model(words), 1e-5)
