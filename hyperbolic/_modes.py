@@ -52,8 +52,9 @@ def is_watched(x: Tensor) -> bool:
 
 def backward_continues_past(x: Tensor) -> bool:
     """During backward: whether the gradient of x is on its way further, or is itself the goal."""
-    assert x.grad_fn is not None
+    source = x.grad_fn and x.grad_fn.next_functions[0][0]
+    assert source is not None
     try:
-        return torch._C._will_engine_execute_node(x.grad_fn.next_functions[0][0])  # type: ignore[attr-defined, no-any-return]
+        return torch._C._will_engine_execute_node(source)
     except RuntimeError:  # which it raises for a leaf whose gradient `autograd.grad` will return
         return True

@@ -4,6 +4,7 @@ No parameter's validity depends on c, so a learned curvature cannot leave a poin
 """
 
 import math
+from importlib import import_module
 
 import torch
 from torch import Tensor, nn
@@ -96,7 +97,7 @@ class BallEmbedding(_OnBall):
         sparse: bool = False,
         init_radius: float = 1e-3,
     ) -> None:
-        from hyperbolic import geoopt
+        geoopt = import_module("hyperbolic.geoopt")  # an extra, which only this layer needs
 
         super().__init__(c)
         if c == 0:

@@ -48,8 +48,9 @@ def dist(x: Tensor, y: Tensor, c: Tensor, floored: bool, squared: bool = False) 
     return ball.distance(x - y, margins, c, squared)
 
 
-_GIVES_POINT: tuple[Callable[..., Tensor], ...] = (expmap0, project, expmap, mobius_add)
-_ROW_OPS = {op.__name__: op for op in (*_GIVES_POINT, logmap0, dist0, logmap, dist)}
+_GIVES_POINT: list[Callable[..., Tensor]] = [expmap0, project, expmap, mobius_add]
+_ALL: list[Callable[..., Tensor]] = [*_GIVES_POINT, logmap0, dist0, logmap, dist]
+_ROW_OPS = {op.__name__: op for op in _ALL}
 
 
 def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype, may_leave: bool) -> Tensor:

@@ -6,7 +6,7 @@ A float literal stays exact only inside an expression: given a name, it would be
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
+from hyperbolic.kernels.triton.types import Group, Pointer, Tile
 
 INF = tl.constexpr(float("inf"))
 
@@ -46,7 +46,7 @@ def inverse_root(x: Tile) -> Tile:
 
 
 @triton.jit
-def squares(v: Tile, WIDE_RANGE: Const) -> Group:
+def squares(v: Tile, WIDE_RANGE: tl.constexpr) -> Group:
     """Each row's sum of squares; for float64 inputs, also scaled up and down by 2^1200."""
     plain = tl.sum(v * v, 1)
     up, down = plain, plain
@@ -64,7 +64,7 @@ def add_squares(a: Group, b: Group) -> Group:
 
 
 @triton.jit
-def length_of(sums: Group, WIDE_RANGE: Const) -> Tile:
+def length_of(sums: Group, WIDE_RANGE: tl.constexpr) -> Tile:
     plain, up, down = sums
     length = tl.sqrt(plain)
     if WIDE_RANGE:
@@ -114,7 +114,7 @@ def exact_pair(gap: Tile, xx: Tile, yy: Tile, c: Tile, floor: Tile) -> Group:
 
 
 @triton.jit
-def penalty(value: Tile, target: Tile, L2: Const) -> Group:
+def penalty(value: Tile, target: Tile, L2: tl.constexpr) -> Group:
     """A pair's loss and its derivative. A negative target leaves the pair out."""
     residual = value - target
     if L2:

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import INF
 from hyperbolic.kernels.triton.prepare import BOUND, CENTRED, STATS
-from hyperbolic.kernels.triton.types import Const, Group, Tile
+from hyperbolic.kernels.triton.types import Group, Tile
 
 # Tensor cores truncate as they accumulate, so short runs are summed apart.
 RUN = tl.constexpr(32)
@@ -22,7 +22,7 @@ def closeness(width: int) -> float:
 
 
 @triton.jit
-def centred_rows(side: Group, index: Tile, at: Tile, WIDTH: Const) -> Tile:
+def centred_rows(side: Group, index: Tile, at: Tile, WIDTH: tl.constexpr) -> Tile:
     """`side` is a segment's (centred points, stats, count, row stride)."""
     rows_ptr = side[0] + index.to(tl.int64) * side[3] + at
     return tl.load(
@@ -31,12 +31,12 @@ def centred_rows(side: Group, index: Tile, at: Tile, WIDTH: Const) -> Tile:
 
 
 @triton.jit
-def stat(side: Group, index: Tile, which: Const, other: Tile) -> Tile:
+def stat(side: Group, index: Tile, which: tl.constexpr, other: Tile) -> Tile:
     return tl.load(side[1] + index.to(tl.int64) * STATS + which, index < side[2], other)
 
 
 @triton.jit
-def fast_gaps(x: Group, y: Group, i: Tile, j: Tile, SYMMETRIC: Const) -> Group:
+def fast_gaps(x: Group, y: Group, i: Tile, j: Tile, SYMMETRIC: tl.constexpr) -> Group:
     dots = tl.zeros((i.shape[0], j.shape[0]), tl.float32)
     for at in tl.range(0, x[3], RUN, disable_licm=True):
         columns = tl.trans(centred_rows(y, j, at, RUN))

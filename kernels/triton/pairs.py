@@ -23,7 +23,7 @@ from hyperbolic.kernels.triton.prepare import BOUND, SHARE, STATS, A
 from hyperbolic.kernels.triton.repair import add_to_rows, repair_tile
 from hyperbolic.kernels.triton.segments import BLOCK, locate, rows_at
 from hyperbolic.kernels.triton.tasks import pass_block, tile_paths, visit
-from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
+from hyperbolic.kernels.triton.types import Group, Pointer, Tile
 
 _STRETCHES = tl.constexpr(62)  # per program, each with a bit in an int64
 _CHUNK = tl.constexpr(16)
@@ -33,7 +33,7 @@ _CHUNK = tl.constexpr(16)
 def _weigh(
     x: Group, y: Group, i: Tile, j: Tile, gap2: Tile, is_fast: Tile, paths: Tile, matrix: Group,
     curvature: Group,
-    TASK: Const, SYMMETRIC: Const, SQUARED: Const, L2: Const,
+    TASK: tl.constexpr, SYMMETRIC: tl.constexpr, SQUARED: tl.constexpr, L2: tl.constexpr,
 ) -> Group:  # fmt: skip
     """The weights w of x_i - x_j, and per row: the loss, c's gradient, and that of log t."""
     a_ij = stat(x, i, A, 0.0)[:, None] * stat(y, j, A, 0.0)[None, :]
@@ -66,7 +66,7 @@ def _finish_gradient(
 
 
 @triton.jit
-def _pull(w: Tile, y: Group, j: Tile, at: Tile, BLOCK_D: Const) -> Tile:
+def _pull(w: Tile, y: Group, j: Tile, at: Tile, BLOCK_D: tl.constexpr) -> Tile:
     return tl.dot(w, centred_rows(y, j, at, BLOCK_D), input_precision="tf32x3")
 
 
@@ -82,12 +82,12 @@ def pair_kernel(
     y_ptr: Pointer, y_centred_ptr: Pointer, y_stats_ptr: Pointer, y_norm2_ptr: Pointer,
     matrix_ptr: Pointer, matrix_batch: tl.int64, matrix_row: tl.int64, matrix_column: tl.int64,
     loss_ptr: Pointer, grad_ptr: Pointer, grad_c_ptr: Pointer, marks_ptr: Pointer,
-    segments: tl.int64, x_size: tl.int64, y_size: tl.int64, splits: Tile, divisor: tl.int64,
-    k: Tile,
+    segments: tl.int64, x_size: tl.int64, y_size: tl.int64,
+    splits: Tile, divisor: tl.int64, k: Tile,
     width: Tile, padded_width: Tile, lengths_ptr: Pointer, offsets_ptr: Pointer, order_ptr: Pointer,
     c_ptr: Pointer, c_bits: tl.int64, floor_bits: tl.int64,
-    TASK: Const, SYMMETRIC: Const, SQUARED: Const, L2: Const,
-    BLOCK_D: Const, WIDE: Const, COLUMNS: Const, EXACT: Const,
+    TASK: tl.constexpr, SYMMETRIC: tl.constexpr, SQUARED: tl.constexpr, L2: tl.constexpr,
+    BLOCK_D: tl.constexpr, WIDE: tl.constexpr, COLUMNS: tl.constexpr, EXACT: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each of a slot's `splits` programs has a share of the columns, and its own copy of `grad`.
 
@@ -195,5 +195,5 @@ def pair_kernel(
 
 
 @triton.jit
-def _record(pointer: Pointer, value: Tile, ADD: Const) -> None:
+def _record(pointer: Pointer, value: Tile, ADD: tl.constexpr) -> None:
     tl.store(pointer, tl.load(pointer) + value if ADD else value)

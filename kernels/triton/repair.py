@@ -10,7 +10,7 @@ from hyperbolic.kernels.triton.formulas import add_squares, exact_pair, length_o
 from hyperbolic.kernels.triton.rows import widen
 from hyperbolic.kernels.triton.segments import rows_at
 from hyperbolic.kernels.triton.tasks import visit
-from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
+from hyperbolic.kernels.triton.types import Group, Pointer, Tile
 
 _CHUNK = tl.constexpr(16)
 
@@ -62,7 +62,7 @@ def _add_gradient(
 def repair_tile(
     is_slow: Tile, paths: Tile, own: Group, other: Group, grad_rows: Pointer, order_ptr: Pointer,
     matrix: Group,
-    TASK: Const, SYMMETRIC: Const, SQUARED: Const, L2: Const,
+    TASK: tl.constexpr, SYMMETRIC: tl.constexpr, SQUARED: tl.constexpr, L2: tl.constexpr,
 ) -> Group:  # fmt: skip
     """Visits a tile's slow pairs. Returns each row's loss and gradient of c."""
     x_rows, xx_ptr, i, width, c, floor, scale = own

@@ -22,7 +22,7 @@ from hyperbolic.kernels.triton.formulas import (
     margin_of,
     unit_distance,
 )
-from hyperbolic.kernels.triton.types import Const, Group, Tile
+from hyperbolic.kernels.triton.types import Group, Tile
 
 
 @triton.jit
@@ -148,7 +148,7 @@ def _minus_one(ball: Group, norms: Group) -> Tile:
 @triton.jit
 def _two_points(
     result: Group, of_x: Tile, of_s: Tile, grads: Group, c: Tile, norms: Group, ss: Tile,
-    SIGN: Const,
+    SIGN: tl.constexpr,
 ) -> Group:  # fmt: skip
     """`grads` are those of q and of the two margins, and s = x + SIGN y."""
     along_s, o = 2 * c * grads[0], tl.zeros_like(ss)

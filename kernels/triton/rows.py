@@ -14,7 +14,7 @@ from hyperbolic.kernels.triton.formulas import (
     length_of,
     squares,
 )
-from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
+from hyperbolic.kernels.triton.types import Group, Pointer, Tile
 
 _SCALARS = ["rows", "c_bits", "floor_bits", "clip_bits", "tangent_clip_bits", "ceiling_bits"]
 
@@ -26,7 +26,7 @@ def _ball(c_ptr: Pointer, c: Tile, floor: Tile, clip: Tile, tangent: Tile, ceili
 
 
 @triton.jit
-def _load(pointer: Pointer, width: Tile, at: Group, start: Tile, BLOCK_D: Const) -> Tile:
+def _load(pointer: Pointer, width: Tile, at: Group, start: Tile, BLOCK_D: tl.constexpr) -> Tile:
     """A chunk of contiguous rows, in their own dtype. `at` is (row indices, which are real)."""
     columns = start + tl.arange(0, BLOCK_D)[None, :]
     return tl.load(
@@ -48,10 +48,12 @@ def widen(values: Tile) -> Tile:
 
 
 @triton.jit
-def _chunk(pointers: Group, widths: Group, at: Group, start: Tile, BLOCK_D: Const) -> Group:
+def _chunk(
+    pointers: Group, widths: Group, at: Group, start: Tile, BLOCK_D: tl.constexpr, G: tl.constexpr
+) -> Group:
     """(g, x, y); x stands in for a vector that the op does not have."""
     x = _load(pointers[1], widths[1], at, start, BLOCK_D)
-    g = x if pointers[0] is None else _load(pointers[0], widths[0], at, start, BLOCK_D)
+    g = _load(pointers[0], widths[0], at, start, BLOCK_D) if G else x
     return g, x, x if pointers[2] is None else _load(pointers[2], widths[2], at, start, BLOCK_D)
 
 
@@ -68,7 +70,9 @@ def _dots(chunk: Group, k: Tile) -> Group:
 
 
 @triton.jit
-def _combine(of: Group, chunk: Group, k: Tile, G: Const, OWN: Const, S: Const) -> Tile:
+def _combine(
+    of: Group, chunk: Group, k: Tile, G: tl.constexpr, OWN: tl.constexpr, S: tl.constexpr
+) -> Tile:
     """A multiple of x (OWN = 1) or of y (2), and perhaps of g and of s."""
     total = of[OWN][:, None] * widen(chunk[OWN])
     if G:
@@ -81,7 +85,7 @@ def _combine(of: Group, chunk: Group, k: Tile, G: Const, OWN: Const, S: Const) -
 @triton.jit
 def _write(
     outputs: Group, widths: Group, at: Group, start: Tile, chunk: Group, k: Tile, of: Group,
-    GIVES: Const, S: Const,
+    GIVES: tl.constexpr, S: tl.constexpr,
 ) -> None:  # fmt: skip
     if outputs[0] is not None and GIVES != "number":
         result = _combine(of[0], chunk, k, False, 2 if GIVES == "y" else 1, S)
@@ -99,8 +103,8 @@ def row_kernel(
     rows: tl.int64, x_width: Tile, y_width: Tile,
     c_ptr: Pointer, c_bits: tl.int64, floor_bits: tl.int64,
     clip_bits: tl.int64, tangent_clip_bits: tl.int64, ceiling_bits: tl.int64,
-    OP: Const, GIVES: Const, K: Const,
-    BLOCK_ROWS: Const, BLOCK_D: Const, WIDE: Const,
+    OP: tl.constexpr, GIVES: tl.constexpr, K: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_D: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Forward if `out_ptr` is given, else backward."""
     row = tl.program_id(0).to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
@@ -110,13 +114,13 @@ def row_kernel(
     end = tl.maximum(x_width, y_width)
     IS_DOUBLE: tl.constexpr = x_ptr.dtype.element_ty == tl.float64
     HAS_S: tl.constexpr = K is not None
-    vector_grad_ptr = None if GIVES == "number" else grad_ptr
-    first = _chunk((vector_grad_ptr, x_ptr, y_ptr), widths, at, 0, BLOCK_D)
+    HAS_G: tl.constexpr = grad_ptr is not None and GIVES != "number"
+    first = _chunk((grad_ptr, x_ptr, y_ptr), widths, at, 0, BLOCK_D, HAS_G)
 
     of_x, of_y = squares(widen(first[1]), IS_DOUBLE), squares(widen(first[2]), IS_DOUBLE)
     if WIDE:
         for start in range(BLOCK_D, end, BLOCK_D):
-            chunk = _chunk((None, x_ptr, y_ptr), widths, at, start, BLOCK_D)
+            chunk = _chunk((grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D, False)
             of_x = add_squares(of_x, squares(widen(chunk[1]), IS_DOUBLE))
             of_y = add_squares(of_y, squares(widen(chunk[2]), IS_DOUBLE))
     norms = of_x[0], length_of(of_x, IS_DOUBLE), of_y[0], length_of(of_y, IS_DOUBLE)
@@ -125,7 +129,7 @@ def row_kernel(
     of_s, with_s, g = _dots(first, k)
     if WIDE:
         for start in range(BLOCK_D, end, BLOCK_D):
-            chunk = _chunk((vector_grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D)
+            chunk = _chunk((grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D, HAS_G)
             more = _dots(chunk, k)
             of_s, g = add_squares(of_s, more[0]), add_squares(g, more[2])
             with_s = with_s[0] + more[1][0], with_s[1] + more[1][1]
@@ -140,7 +144,7 @@ def row_kernel(
     _write((out_ptr, grad_x_ptr, grad_y_ptr), widths, at, 0, first, k, of, GIVES, HAS_S)
     if WIDE:
         for start in range(BLOCK_D, end, BLOCK_D):
-            chunk = _chunk((vector_grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D)
+            chunk = _chunk((grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D, HAS_G)
             _write((out_ptr, grad_x_ptr, grad_y_ptr), widths, at, start, chunk, k, of, GIVES, HAS_S)
 
 
@@ -150,7 +154,7 @@ def matvec_kernel(
     rows: tl.int64, in_width: Tile, out_width: Tile,
     c_ptr: Pointer, c_bits: tl.int64, floor_bits: tl.int64,
     clip_bits: tl.int64, tangent_clip_bits: tl.int64, ceiling_bits: tl.int64,
-    OP: Const, BLOCK_ROWS: Const, BLOCK_IN: Const, BLOCK_OUT: Const,
+    OP: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_IN: tl.constexpr, BLOCK_OUT: tl.constexpr,
 ) -> None:  # fmt: skip
     """The product, both norms, the scale and the clip, for an output row that fits a tile."""
     row = tl.program_id(0).to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)

@@ -7,7 +7,7 @@ and tree indices are clamped, and one that was out of range makes the results Na
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
+from hyperbolic.kernels.triton.types import Group, Pointer, Tile
 
 BLOCK = tl.constexpr(64)  # points along each side of a tile of pairs
 
@@ -70,7 +70,7 @@ def rows_at(order_ptr: Pointer, start: Tile, count: Tile, index: Tile) -> Tile:
 @triton.jit(do_not_specialize=["slots", "size"], do_not_specialize_on_alignment=["offsets_ptr"])
 def sum_kernel(
     parts_ptr: Pointer, out_ptr: Pointer, slots: tl.int64, size: tl.int64, offsets_ptr: Pointer,
-    TOTAL: Const,
+    TOTAL: tl.constexpr,
 ) -> None:  # fmt: skip
     """Adds the slots of each segment, or all of them, in a fixed order."""
     segment = tl.program_id(0).to(tl.int64)

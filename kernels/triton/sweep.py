@@ -101,7 +101,7 @@ class Sweep:
                 *launch.curvature(self.c), launch.floor_bits(self.floored),
                 TASK=self.task, SYMMETRIC=y is None, SQUARED=self.squared, L2=self.l2,
                 BLOCK_D=block, WIDE=width > block, EXACT=is_exact, num_stages=1,
-                COLUMNS=16 if needs[0] else 32,  # With a gradient, a wider tile would spill.
+                COLUMNS=16 if needs[0] or self.k else 32,  # The most that does not spill.
             )  # fmt: skip
         if grad is not None:
             grad = grad.sum(0) if splits > 1 else grad.view(x.x.shape)

@@ -7,7 +7,7 @@ from hyperbolic.kernels.triton.formulas import INF, penalty
 from hyperbolic.kernels.triton.neighbours import keep_nearest, rank_of
 from hyperbolic.kernels.triton.prepare import DEPTH, LOWEST_AFTER, LOWEST_UP_TO, STATS
 from hyperbolic.kernels.triton.segments import BLOCK
-from hyperbolic.kernels.triton.types import Const, Group, Pointer, Tile
+from hyperbolic.kernels.triton.types import Group, Pointer, Tile
 
 
 @triton.jit
@@ -21,7 +21,7 @@ def _read(matrix: Group, i: Tile, j: Tile, mask: Tile, like: Tile) -> Tile:
 @triton.jit
 def visit(
     value: Tile, path: Tile, matrix: Group, i: Tile, j: Tile, mask: Tile,
-    TASK: Const, SYMMETRIC: Const, L2: Const,
+    TASK: tl.constexpr, SYMMETRIC: tl.constexpr, L2: tl.constexpr,
 ) -> Group:  # fmt: skip
     """The loss and weight of a tile, or of one pair per row. `matrix` is (pointer, strides, k)."""
     loss, weight = tl.zeros_like(value), tl.zeros_like(value)

@@ -7,4 +7,3 @@ import triton.language as tl
 Tile: TypeAlias = tl.tensor  # of any rank, so a scalar too
 Pointer: TypeAlias = tl.tensor  # one or a tile of them; None where the array is not wanted
 Group: TypeAlias = tl.tuple
-Const: TypeAlias = tl.constexpr  # known when compiling
