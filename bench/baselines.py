@@ -13,6 +13,10 @@ def gram_cdist(x: Tensor, y: Tensor) -> Tensor:
     return torch.acosh((1 + 2 * gap2 / ((1 - xx) * (1 - yy))).clamp_min(1 + 1e-7))
 
 
+def gram_knn(x: Tensor, y: Tensor, k: int) -> Tensor:
+    return gram_cdist(x, y).topk(k, largest=False).values
+
+
 def l1_of_squares(distances: Tensor, target: Tensor) -> Tensor:
     return (distances * distances - target).abs().mean()
 
@@ -30,16 +34,44 @@ def expmap0(u: Tensor) -> Tensor:
     return u * (length.tanh().clamp_max(CLIP) / length)
 
 
-def expmap(x: Tensor, u: Tensor) -> Tensor:
-    xx, length = (x * x).sum(-1, keepdim=True), _norm(u)
-    y = u * ((length / (1 - xx)).tanh() / length)
-    xy, yy = (x * y).sum(-1, keepdim=True), (y * y).sum(-1, keepdim=True)
-    point = ((1 + 2 * xy + yy) * x + (1 - xx) * y) / (1 + 2 * xy + xx * yy)
-    return point * (CLIP / _norm(point)).clamp_max(1)
+def logmap0(x: Tensor) -> Tensor:
+    length = _norm(x)
+    return x * (length.atanh() / length)
+
+
+def project(x: Tensor) -> Tensor:
+    return x * (CLIP / _norm(x)).clamp_max(1)
 
 
 def dist0(x: Tensor) -> Tensor:
     return 2 * _norm(x).squeeze(-1).atanh()
+
+
+def _dot(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(-1, keepdim=True)
+
+
+def _add(x: Tensor, y: Tensor) -> Tensor:
+    xx, xy, yy = _dot(x, x), _dot(x, y), _dot(y, y)
+    return ((1 + 2 * xy + yy) * x + (1 - xx) * y) / (1 + 2 * xy + xx * yy)
+
+
+def mobius_add(x: Tensor, y: Tensor) -> Tensor:
+    return project(_add(x, y))
+
+
+def expmap(x: Tensor, u: Tensor) -> Tensor:
+    length = _norm(u)
+    return mobius_add(x, u * ((length / (1 - _dot(x, x))).tanh() / length))
+
+
+def logmap(x: Tensor, y: Tensor) -> Tensor:
+    return (1 - _dot(x, x)) * logmap0(_add(-x, y))
+
+
+def dist(x: Tensor, y: Tensor) -> Tensor:
+    margins = (1 - _dot(x, x)) * (1 - _dot(y, y))
+    return torch.acosh(1 + 2 * _dot(x - y, x - y) / margins).squeeze(-1)
 
 
 def mobius_matvec(m: Tensor, x: Tensor) -> Tensor:

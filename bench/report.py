@@ -83,6 +83,7 @@ def plot(results: Results) -> Figure:
 
 def main() -> None:
     results, page = read(ROOT / "bench/results/cpu.csv"), ROOT / "docs/benchmarks.md"
+    (ROOT / "docs/images").mkdir(exist_ok=True)
     plot(results).savefig(ROOT / "docs/images/tree_loss.png", dpi=110)
     block = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end -->)", re.DOTALL)
     page.write_text(block.sub(table(results) + "\n", page.read_text()))

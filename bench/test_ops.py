@@ -56,6 +56,9 @@ def prepare(workload: Workload, device: str) -> tuple[Inputs, Tensor | None, lis
     for tensor in inputs.tensors:
         tensor.requires_grad_(workload.has_backward)
     grad = torch.randn_like(inputs.ours(*inputs.tensors)) if workload.has_backward else None
+    # The reference would take minutes over this search, so the baseline in float64 checks it.
+    if workload.op.startswith("knn"):
+        return inputs, grad, passes(inputs.plain, tuple(t.double() for t in inputs.tensors), grad)
     with hyperbolic.use_backend("reference"), pytest.MonkeyPatch.context() as patch:
         if device == "cuda":  # Small parts would be bound by their launches.
             patch.setattr(pairs, "PART_ELEMENTS", 1 << 26)

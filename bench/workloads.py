@@ -96,21 +96,39 @@ def _cdist(batch: int, count: int, width: int, data: str, device: str) -> Inputs
     )
 
 
-def _row_op(op: str, rows: int, width: int, device: str) -> Inputs:
-    x = points(rows, width, device=device)
-    tensors = {
-        "expmap": (x, points(rows, width, device=device) / 4),
-        "mobius_matvec": (points(width, width, device=device), x),
-    }.get(op, (x,))
+def _knn(queries: int, count: int, k: int, device: str) -> Inputs:
     return Inputs(
-        tensors,
+        (points(queries, WIDTH, device=device), points(count, WIDTH, device=device)),
+        lambda x, y: hyperbolic.knn(x, y, k)[0],
+        partial(baselines.gram_knn, k=k),
+        lambda ball: lambda x, y: _broadcast_dist(ball, x, y).topk(k, largest=False).values,
+    )
+
+
+def _row_op(op: str, rows: int, width: int, device: str) -> Inputs:
+    x, y = points(2, rows, width, device=device)
+    tensors = {
+        "expmap": (x, y / 4),
+        "project": (1.5 * x,),
+        "mobius_matvec": (points(width, width, device=device), x),
+    }.get(op, (x, y) if op in {"dist", "logmap", "mobius_add"} else (x,))
+    return Inputs(
+        tuple(tensor.clone() for tensor in tensors),
         getattr(hyperbolic, op),
         getattr(baselines, op),
-        lambda ball: getattr(ball, op),
+        lambda ball: getattr(ball, "projx" if op == "project" else op),
         EUCLIDEAN.get(op),
     )
 
 
+def _through_the_class(build: Callable[[str], Inputs], device: str) -> Inputs:
+    from hyperbolic.geoopt import PoincareBall
+
+    inputs = build(device)
+    return replace(inputs, ours=inputs.geoopt(PoincareBall()))
+
+
+ROW_OPS = "expmap0", "logmap0", "project", "dist0", "expmap", "logmap", "mobius_add", "dist"
 EUCLIDEAN: dict[str, Function] = {"expmap0": torch.tanh, "mobius_matvec": lambda m, x: x @ m.T}
 
 
@@ -131,6 +149,17 @@ def row_op(op: str, rows: int, width: int) -> Workload:
     return Workload(op, f"{rows}x{width}", build, has_euclidean=op in EUCLIDEAN)
 
 
+def knn(queries: int, count: int, k: int = 10) -> Workload:
+    build = partial(_knn, queries, count, k)
+    shape = f"{queries}x{count}x{WIDTH}"
+    return Workload(f"knn k={k} forward", shape, build, has_geoopt=False, has_backward=False)
+
+
+def drop_in(workload: Workload, op: str) -> Workload:
+    build = partial(_through_the_class, workload.build)
+    return replace(workload, op=f"drop-in {op}", build=build, has_geoopt=True, has_euclidean=False)
+
+
 def cpu_workloads() -> Iterator[Workload]:
     for batch, words in [(20, 32), (16, 128), (4, 512), (2, 2048)]:
         yield loss("tree_loss", batch, words)
@@ -140,8 +169,12 @@ def cpu_workloads() -> Iterator[Workload]:
     for data in ("float64", "cluster"):
         yield loss("tree_loss", 4, 512, data=data)
     yield from (cdist(4, 512), cdist(4, 512, 768), cdist(4, 512, data="cluster"))
-    for op in ("expmap0", "expmap", "dist0", "mobius_matvec"):
-        yield row_op(op, 65536, WIDTH)
+    yield from (row_op("expmap0", 65536, WIDTH), row_op("mobius_matvec", 65536, WIDTH))
+    yield knn(1000, 82115)
+    yield drop_in(cdist(1, 450, 128), "broadcast dist")
+    for rows, width in (16384, 128), (32, 16):
+        for op in (*ROW_OPS, "mobius_matvec"):
+            yield drop_in(row_op(op, rows, width), op)
 
 
 def gpu_workloads(
@@ -158,7 +191,8 @@ def gpu_workloads(
         loss("pairwise_loss", 32, 512 // shrink),
         *(cdist(32, 512 // shrink), forward(cdist(8, count))),
         *(forward(row_op("expmap0", rows, WIDTH)), forward(row_op("mobius_matvec", rows, WIDTH))),
-        *(row_op(op, rows, WIDTH) for op in ("expmap0", "expmap", "dist0", "mobius_matvec")),
+        *(row_op(op, rows, WIDTH) for op in ("expmap0", "expmap", "dist", "mobius_matvec")),
+        knn(count, 16 * count),
     ):
         yield replace(workload, has_geoopt=False, backends=backends)
 
