@@ -118,7 +118,7 @@ struct PairProblem {
 
   HYPERBOLIC_INLINE ExactPair<double> exact_pair(double gap, double xx, double yy) const {
     const double curvature = c.read(), floor = margin_floor(is_floored);
-    return {curvature, gap, {curvature, xx, floor}, {curvature, yy, floor}};
+    return {curvature, gap, Margin(1 - curvature * xx, floor), Margin(1 - curvature * yy, floor)};
   }
 
   // What a segment's sums over ordered pairs are multiplied by.

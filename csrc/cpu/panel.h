@@ -82,7 +82,7 @@ struct Panel {
       exact_norm2[i] = sum_lanes(norm2_lanes(row, width));
     }
     for (int64_t i = 0; i < padded; ++i) {
-      const double exact_a = i < count ? 1 / Margin(c, exact_norm2[i]).value : NAN;
+      const double exact_a = i < count ? 1 / Margin(1 - c * exact_norm2[i]).value : NAN;
       if (i < count && FastRange<T>::holds(c, exact_norm2[i], exact_a)) {
         norm2[i] = exact_norm2[i];
         a[i] = exact_a;

@@ -21,6 +21,7 @@ class RowGroup {
     Norms<Real> norms{};
     measure(p_.x, norms.xx, norms.x_length);
     if constexpr (Traits::kTakesY) measure(p_.y, norms.yy, norms.y_length);
+    if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
     MixDots<Real> mix{};
     if constexpr (Traits::kMixes) {
@@ -117,6 +118,18 @@ class RowGroup {
   HYPERBOLIC_INLINE void measure(const Array& array, Real& norm2, Real& size) const {
     norm2 = sum_per_row([&](int r) { return norm2_lanes(row(array, r), array.size[2]); });
     size = length(norm2, array, [&](int r, int64_t at) { return row(array, r)[at]; });
+  }
+
+  HYPERBOLIC_INLINE Real x_margin(const Norms<Real>& norms, Real c) const {
+    if constexpr (kIsSingle<T>) return 1 - c * norms.xx;
+    SplitNorm2<Real> rows[kLanes<double>];
+    for (int r = 0; r < count_; ++r) {
+      for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
+        rows[r].add_square(load_as<double>(row(p_.x, r) + at, count), norms.x_length.raw[r]);
+      });
+    }
+    const Real high = sum_per_row([&](int r) { return rows[r].high; });
+    return SplitNorm2<Real>{high, sum_per_row([&](int r) { return rows[r].low; })}.margin(c);
   }
 
   template <int kVectors>

@@ -54,7 +54,7 @@ class Loader {
 
   // After every chunk has been measured.
   __device__ __forceinline__ void publish(double c) const {
-    const double norm2 = sum_lanes(norm2_.total, kLanes), a = 1 / Margin(c, norm2).value;
+    const double norm2 = sum_lanes(norm2_.total, kLanes), a = 1 / Margin(1 - c * norm2).value;
     const bool has_tiny = sum_lanes(tiny_, kLanes),
                is_fast = row_ && FastRange<T>::holds(c, norm2, a);
     if (threadIdx.x % kLanes != 0) return;

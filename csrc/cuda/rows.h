@@ -24,6 +24,7 @@ class RowGroup {
     Norms<double> norms{};
     measure(p_.x, norms.xx, norms.x_length);
     if constexpr (Traits::kTakesY) measure(p_.y, norms.yy, norms.y_length);
+    if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
     if constexpr (Traits::kMixes) k_ = op.k;
     MixDots<double> mix{};
@@ -82,6 +83,18 @@ class RowGroup {
     }
     norm2 = sum_lanes(sum.total, lanes_);
     size = length(norm2, array, [&](int64_t at) { return *array.at<T>(0, row_, at); });
+  }
+
+  __device__ __forceinline__ double x_margin(const Norms<double>& norms, double c) const {
+    if constexpr (kIsSingle<T>) {
+      return 1 - c * norms.xx;
+    } else {
+      SplitNorm2<double> sum;
+      for (int64_t at = lane_; at < p_.x.size[2]; at += lanes_) {
+        sum.add_square(*p_.x.at<T>(0, row_, at), norms.x_length);
+      }
+      return SplitNorm2<double>{sum_lanes(sum.high, lanes_), sum_lanes(sum.low, lanes_)}.margin(c);
+    }
   }
 
   template <bool kWithGrad>

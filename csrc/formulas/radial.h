@@ -29,7 +29,9 @@ struct Ball {
         ceiling(clip.ceiling),
         floor(margin_floor(is_floored)) {}
 
-  HYPERBOLIC_INLINE Margin<Real> margin(Real norm2) const { return {c, norm2, floor}; }
+  HYPERBOLIC_INLINE Margin<Real> margin(Real norm2) const {
+    return Margin<Real>(1 - c * norm2, floor);
+  }
 };
 
 template <class Real>

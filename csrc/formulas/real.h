@@ -69,11 +69,33 @@ struct Margin {
   Real slope;         // of `value` in 1 - c|x|^2
   Real signed_value;  // 1 - c|x|^2 everywhere, unless the floor is NaN
 
-  HYPERBOLIC_INLINE Margin(Real c, Real norm2, Real floor = NAN) {
-    const Real margin = 1 - c * norm2;
+  HYPERBOLIC_INLINE explicit Margin(Real margin, Real floor = NAN) {
     value = select(margin <= 0, floor, margin);
     slope = select(margin <= 0, Real(0), Real(1));
     signed_value = select(margin <= 0, margin + 0 * floor, margin);
+  }
+};
+
+// `value` rounded to a grid of about 2^-25 `size`. Products of such numbers are exact.
+template <class Real>
+HYPERBOLIC_INLINE Real coarse(Real value, Real size) {
+  return (value + 0x1p28 * size) - 0x1p28 * size;
+}
+
+// A squared norm to twice a double's precision, given its root. In any order, `high` is exact.
+template <class Real>
+struct SplitNorm2 {
+  Real high = 0, low = 0;
+
+  HYPERBOLIC_INLINE void add_square(Real value, Real length) {
+    const Real part = coarse(value, length);
+    high += part * part;
+    low += (value - part) * (value + part);
+  }
+
+  HYPERBOLIC_INLINE Real margin(Real c) const {
+    const Real c_part = coarse(c, c), part = coarse(high, high);
+    return (1 - c_part * part) - (c_part * (high - part) + (c - c_part) * high + c * low);
   }
 };
 

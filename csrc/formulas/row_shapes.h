@@ -40,6 +40,7 @@ struct RowTraits {
 template <class Real>
 struct Norms {
   Real xx, x_length, yy, y_length;
+  Real x_margin;  // for kCombine, free of the rounding of xx: a long step multiplies that
 };
 
 // Dot products with s.

@@ -61,10 +61,14 @@ struct Expmap {
       : ball(ball),
         xx(norms.xx),
         length(norms.y_length),
-        margin(ball.margin(xx)),
+        margin(norms.x_margin, ball.floor),
         a(1 / margin.value),
         step(exp_scale(a * length, ball, Real(INFINITY))),
-        k(a * step.scale) {}
+        k(a * step.scale) {
+    // A long step may all but cancel x, so take its length with the fewest roundings.
+    const Real zz = ball.c * norms.yy;
+    k = select(step.slope < 0.5 && zz < 0x1p900, square_root((1 - step.slope) / zz), k);
+  }
 
   HYPERBOLIC_INLINE Combination<Real> forward(const MixDots<Real>& dots) const {
     return MobiusSum<Real>(margin.signed_value, step.slope, dots.ss, ball).point(xx, dots, ball);

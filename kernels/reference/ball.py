@@ -52,8 +52,20 @@ def margin(x: Tensor, c: Tensor, floored: bool) -> Tensor:
     return inside(1 - c * norm2(x), floored)
 
 
+def _coarse(value: Tensor, extent: Tensor) -> Tensor:
+    """Rounded to a grid of about 2⁻²⁵ `extent`, so that products, and sums of those, are exact."""
+    return (value + 2**28 * extent) - 2**28 * extent
+
+
 def signed_margin(x: Tensor, c: Tensor, floored: bool) -> Tensor:
-    return 1 - c * norm2(x) if floored else margin(x, c, floored)
+    """Free of the rounding of |x|², which a long step of `expmap` would multiply."""
+    rough, x, c = 1 - c * norm2(x), x.detach(), c.detach()
+    part = _coarse(x, size(x).length)
+    high, low = norm2(part), ((x - part) * (x + part)).sum(-1, keepdim=True)
+    c_part, top = _coarse(c, c), _coarse(high, high)
+    exact = (1 - c_part * top) - (c_part * (high - top) + (c - c_part) * high + c * low)
+    signed = exact + (rough - rough.detach())
+    return signed if floored else inside(signed)
 
 
 def _radius(v: Size, c: Tensor, is_used: Tensor) -> Tensor:

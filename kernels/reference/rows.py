@@ -29,9 +29,10 @@ def dist0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
 
 
 def expmap(x: Tensor, u: Tensor, c: Tensor, floored: bool) -> Tensor:
-    step = u / ball.margin(x, c, floored)
+    margin = ball.signed_margin(x, c, floored)
+    step = u / ball.inside(margin, floored)
     target = ball.exp0(step, c), ball.exp0_margin(step, c)
-    return ball.add(x, ball.signed_margin(x, c, floored), *target, c, floored)
+    return ball.add(x, margin, *target, c, floored)
 
 
 def logmap(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:

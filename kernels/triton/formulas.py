@@ -26,11 +26,33 @@ def curvature_of(c_ptr: Pointer, c_bits: Tile) -> Tile:
 
 @triton.jit
 def margin_of(c: Tile, norm2: Tile, floor: Tile) -> Group:
+    return floored(1 - c * norm2, floor)
+
+
+@triton.jit
+def floored(margin: Tile, floor: Tile) -> Group:
     """As Margin in real.h: its value, its slope and its signed value."""
-    margin = 1 - c * norm2
     is_outside = margin <= 0
     signed = tl.where(is_outside, margin + 0 * floor, margin)
     return tl.where(is_outside, floor, margin), tl.where(is_outside, 0.0, 1.0), signed
+
+
+@triton.jit
+def _coarse(value: Tile, size: Tile) -> Tile:
+    return (value + size * 2.0**28) - size * 2.0**28
+
+
+@triton.jit
+def split_squares(v: Tile, length: Tile) -> Group:
+    """As SplitNorm2 in real.h: each row's exact high part, and its low part."""
+    part = _coarse(v, length[:, None])
+    return tl.sum(part * part, 1), tl.sum((v - part) * (v + part), 1)
+
+
+@triton.jit
+def split_margin(c: Tile, high: Tile, low: Tile) -> Tile:
+    c_part, part = _coarse(c, c), _coarse(high, high)
+    return (1 - c_part * part) - (c_part * (high - part) + (c - c_part) * high + c * low)
 
 
 @triton.jit

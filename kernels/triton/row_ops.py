@@ -1,7 +1,7 @@
 """The row ops of csrc/formulas/, where their derivations are, on float64 numbers per row.
 
 Each op maps
-    ball = (c, clip, tangent_clip, ceiling, floor),    norms = (xx, |x|, yy, |y|),
+    ball = (c, clip, tangent_clip, ceiling, floor),    norms = (xx, |x|, yy, |y|, 1 - c xx),
     mix = (ss, xs, ys, |s|) for s = x + k y,    g = (g·x, g·y, g·s), or g itself for a number,
 to the coefficients of (g, x, y, s) in its result and in the two gradients, and the gradient of c.
 The compiler drops what a pass does not use.
@@ -17,6 +17,7 @@ from hyperbolic.kernels.triton.formulas import (
     cap_scale,
     exact_pair,
     exp_scale,
+    floored,
     inverse_root,
     log_scale,
     margin_of,
@@ -110,14 +111,16 @@ def _mobius_sum(
 
 @triton.jit
 def expmap_k(ball: Group, norms: Group) -> Tile:
-    a = 1 / margin_of(ball[0], norms[0], ball[4])[0]
-    return a * exp_scale(a * norms[3], ball[0], INF)[0]
+    a = 1 / floored(norms[4], ball[4])[0]
+    scale, slope, _, _ = exp_scale(a * norms[3], ball[0], INF)
+    zz = ball[0] * norms[2]
+    return tl.where((slope < 0.5) & (zz * 2.0**-900 < 1), tl.sqrt((1 - slope) / zz), a * scale)
 
 
 @triton.jit
 def expmap(ball: Group, norms: Group, mix: Group, g: Group) -> Group:
     c, xx, length, o = ball[0], norms[0], norms[3], tl.zeros_like(norms[0])
-    margin = margin_of(c, xx, ball[4])
+    margin = floored(norms[4], ball[4])
     a = 1 / margin[0]
     scale, slope, d_norm2, d_c = exp_scale(a * length, c, INF)
     of_x, of_g, result, grads = _mobius_sum(margin[2], slope, ball, xx, mix, g)

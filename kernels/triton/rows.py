@@ -12,6 +12,8 @@ from hyperbolic.kernels.triton.formulas import (
     curvature_of,
     from_bits,
     length_of,
+    split_margin,
+    split_squares,
     squares,
 )
 from hyperbolic.kernels.triton.types import Group, Pointer, Tile
@@ -123,7 +125,15 @@ def row_kernel(
             chunk = _chunk((grad_ptr, x_ptr, y_ptr), widths, at, start, BLOCK_D, False)
             of_x = add_squares(of_x, squares(widen(chunk[1]), IS_DOUBLE))
             of_y = add_squares(of_y, squares(widen(chunk[2]), IS_DOUBLE))
-    norms = of_x[0], length_of(of_x, IS_DOUBLE), of_y[0], length_of(of_y, IS_DOUBLE)
+    x_length, x_margin = length_of(of_x, IS_DOUBLE), 1 - ball[0] * of_x[0]
+    if IS_DOUBLE and HAS_S:
+        high, low = split_squares(first[1], x_length)
+        if WIDE:
+            for start in range(BLOCK_D, end, BLOCK_D):
+                rest = split_squares(_load(x_ptr, x_width, at, start, BLOCK_D), x_length)
+                high, low = high + rest[0], low + rest[1]
+        x_margin = split_margin(ball[0], high, low)
+    norms = of_x[0], x_length, of_y[0], length_of(of_y, IS_DOUBLE), x_margin
 
     k = tl.zeros_like(norms[0]) if K is None else K(ball, norms)
     of_s, with_s, g = _dots(first, k)

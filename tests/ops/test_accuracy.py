@@ -1,5 +1,6 @@
 """The accuracy contract, against mpmath on hard inputs."""
 
+import math
 from functools import cache
 
 import pytest
@@ -157,6 +158,19 @@ def test_expmap(request, dtype, c, radius, step):
         at=[x],
         is_map=True,
     )
+
+
+@pytest.mark.parametrize("c", [0.3, 1])
+@pytest.mark.parametrize("width", [3, 1500])
+@pytest.mark.parametrize("gap", [1e-5, 1e-8, 1e-11])
+def test_a_float64_step_from_the_boundary_back_to_the_centre(c, width, gap):
+    """Its length multiplies the rounding of the margin."""
+    x = points(4, width, dtype=torch.float64, radius=(1 - gap) / c**0.5)
+    u = x * -2 * gap * math.atanh(1 - gap)
+    for found, *inputs in zip(hyperbolic.expmap(x, u, c=c), x.tolist(), u.tolist(), strict=True):
+        right = exact.expmap(*([exact.mp.mpf(v) for v in row] for row in inputs), exact.mp.mpf(c))
+        right = x.new_tensor([float(v) for v in right])
+        assert_near(found, right, 1e-12 * 1e-3 / (2 * gap), scale=c**-0.5)
 
 
 @pytest.mark.parametrize("c", [0, 1e-9, 0.3, 1])
