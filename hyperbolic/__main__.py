@@ -1,13 +1,15 @@
 """The `hyperbolic` command."""
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import hyperbolic
 from hyperbolic.info import describe
 from hyperbolic.probes import InputError, commands
+from hyperbolic.probes.tense import commands as tense_commands
 
 
 def _info(args: Namespace) -> None:
@@ -27,21 +29,27 @@ def _info(args: Namespace) -> None:
         sys.exit(1)
 
 
-def _parser() -> ArgumentParser:
-    parser = ArgumentParser("hyperbolic", description="Probe language models in hyperbolic space.")
-    parser.add_argument("--version", action="version", version=hyperbolic.__version__)
+def _commands_of(parser: ArgumentParser) -> commands.AddCommand:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, summary: str, handler: Callable[[Namespace], None]) -> ArgumentParser:
+    def add(name: str, summary: str, handler: commands.Handler | None) -> ArgumentParser:
         # An abbreviated flag would stop working once another flag shares its start.
         command = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(handler=handler)
         return command
 
+    return add
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser("hyperbolic", description="Probe language models in hyperbolic space.")
+    parser.add_argument("--version", action="version", version=hyperbolic.__version__)
+    add = _commands_of(parser)
     info = add("info", "show versions, the instruction set and the back ends", _info)
     info.add_argument("--check", action="store_true", help="test each against the reference")
     commands.add_flags(info, "--json")
     commands.add_commands(add)
+    tense_commands.add_commands(_commands_of(add("tense", "the main-clause tense study", None)))
     return parser
 
 
@@ -49,6 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     try:
         args.handler(args)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, hyperbolic.BackendUnavailableError, OSError) as error:
         print(f"hyperbolic: error: {error}", file=sys.stderr)
         return 2

@@ -125,6 +125,6 @@ def knn(x: Tensor, y: Tensor, k: int, *, c: float | Tensor = 1.0) -> tuple[Tenso
         indices = x.new_zeros(*x.shape[:2], 0, dtype=torch.int64)
     else:
         indices = _nearest(x.detach(), y.detach(), c.detach(), k, settings.backend, 0).sort().values
-    distances, order = _indexed_dist(x, y, indices, c).sort(stable=True)
-    shape = *batch, x.shape[1], k
-    return distances.view(shape), indices.gather(-1, order).view(shape)
+    distances = _indexed_dist(x, y, indices, c)
+    order, shape = pairs.nearest_first(distances), (*batch, x.shape[1], k)
+    return distances.gather(-1, order).view(shape), indices.gather(-1, order).view(shape)

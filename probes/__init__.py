@@ -4,8 +4,9 @@ A name's module loads on first use, so training on your own vectors needs no tre
 `hyperbolic info` starts at once.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from hyperbolic.probes._lazy import load_on_first_use
 
 if TYPE_CHECKING:
     from hyperbolic.probes.demonstration import Demo, demo
@@ -21,29 +22,18 @@ if TYPE_CHECKING:
     from hyperbolic.probes.treebank import Sentence, Treebank, Word, read_treebank
     from hyperbolic.probes.ud import find_splits
 
-_NAMES = {
-    "demonstration": "Demo demo",
-    "encoder": "Encoder",
-    "errors": "InputError",
-    "experiment": "Settings evaluate inspect train",
-    "features": "word_vectors",
-    "metrics": "Scores score_chain score_probe",
-    "runs": "Run load_run",
-    "structural": "StructuralProbe",
-    "synthetic": "write_synthetic_treebank",
-    "training": "Epoch Examples fit",
-    "treebank": "Sentence Treebank Word read_treebank",
-    "ud": "find_splits",
-}
-_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
-__all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+__all__, __getattr__ = load_on_first_use(
+    __name__,
+    demonstration="Demo demo",
+    encoder="Encoder",
+    errors="InputError",
+    experiment="Settings evaluate inspect train",
+    features="word_vectors",
+    metrics="Scores score_chain score_probe",
+    runs="Run load_run",
+    structural="StructuralProbe",
+    synthetic="write_synthetic_treebank",
+    training="Epoch Examples fit",
+    treebank="Sentence Treebank Word read_treebank",
+    ud="find_splits",
+)

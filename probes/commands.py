@@ -11,7 +11,7 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.structural import PROBES, TASKS
 
 Handler = Callable[[Namespace], None]
-AddCommand = Callable[[str, str, Handler], ArgumentParser]
+AddCommand = Callable[[str, str, Handler | None], ArgumentParser]
 
 _SHARED_FLAGS: dict[str, dict[str, str]] = {
     "--json": {"action": "store_true", "help": "print the result as JSON"},

@@ -4,7 +4,6 @@ import shutil
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import torch
@@ -12,13 +11,12 @@ from torch import Tensor
 
 import hyperbolic
 from hyperbolic.probes.experiment import Settings, train
-from hyperbolic.probes.runs import Run, check_output_folder
+from hyperbolic.probes.runs import Run, check_output_folder, new_run_folder
 from hyperbolic.probes.storage import cache_folder
-from hyperbolic.probes.synthetic import write_synthetic_treebank
+from hyperbolic.probes.synthetic import NOTE, write_synthetic_treebank
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LAYER = 3
-NOTE = "synthetic treebank, made by a grammar"
 SPEED_SHAPE = 4, 512, 64
 
 
@@ -33,10 +31,7 @@ class Demo:
 
 def demo(out: str | Path | None = None, *, device: str = "auto", overwrite: bool = False) -> Demo:
     """Train a Poincaré probe on the synthetic treebank; by default in a new folder under runs/."""
-    if out is None:
-        names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in count(1))
-        out = next(name for name in names if not name.exists())
-    out = Path(out)
+    out = new_run_folder("demo") if out is None else Path(out)
     check_output_folder(out, overwrite)
     staged = write_synthetic_treebank(cache_folder() / "synthetic")
     run = train(Settings(MODEL, LAYER), staged, out, device=device, overwrite=overwrite, note=NOTE)

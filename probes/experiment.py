@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -22,7 +21,7 @@ from hyperbolic.probes.metrics import Metrics, score_chain, score_probe
 from hyperbolic.probes.runs import Run, check_output_folder, load_run
 from hyperbolic.probes.structural import StructuralProbe, check_probe
 from hyperbolic.probes.training import LEAST_LEARNING_RATE, Examples, fit
-from hyperbolic.probes.treebank import Sentence, Treebank, read_treebank, summarise
+from hyperbolic.probes.treebank import Sentence, Treebank, read_reporting, summarise
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,6 @@ def choose_device(name: str) -> torch.device:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"there is no device {name}: torch sees {torch.cuda.device_count()} GPUs")
     return torch.device(name)
-
-
-def read_reporting(path: str | Path, skip_invalid: bool) -> Treebank:
-    """Read a treebank, and say on standard error how many sentences were dropped."""
-    treebank = read_treebank(path, skip_invalid=skip_invalid)
-    if treebank.skipped:
-        count, first = len(treebank.skipped), treebank.skipped[0]
-        print(f"skipped {count} invalid sentence(s); the first is {first}", file=sys.stderr)
-    return treebank
 
 
 def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,11 @@ def load_run(folder: str | Path) -> Run:
         )
         raise InputError(f"the run in {folder} is damaged: {cause}") from error
     return Run(folder, probe, results)
+
+
+def new_run_folder(name: str) -> Path:
+    folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(folder for folder in folders if not folder.exists())
 
 
 def check_output_folder(folder: Path, overwrite: bool) -> None:

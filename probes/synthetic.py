@@ -10,6 +10,7 @@ from conllu.parser import DEFAULT_FIELDS
 
 from hyperbolic.probes.storage import write_text
 
+NOTE = "synthetic treebank, made by a grammar"
 SIZES = {"train": 2400, "dev": 300, "test": 300}
 
 _PEOPLE = "teacher doctor farmer pilot student lawyer painter sailor singer judge nurse baker"

@@ -102,6 +102,15 @@ def read_treebank(path: str | Path, *, skip_invalid: bool = False) -> Treebank:
     return Treebank(path, sentences, skipped)
 
 
+def read_reporting(path: str | Path, skip_invalid: bool) -> Treebank:
+    """Read a treebank, and say on standard error how many sentences were dropped."""
+    treebank = read_treebank(path, skip_invalid=skip_invalid)
+    if treebank.skipped:
+        count, first = len(treebank.skipped), treebank.skipped[0]
+        print(f"skipped {count} invalid sentence(s); the first is {first}", file=sys.stderr)
+    return treebank
+
+
 def summarise(sentences: Iterable[Sentence]) -> dict[str, int]:
     """Count sentences and words, and measure the longest sentence and all edges."""
     trees = [sentence.parents for sentence in sentences]

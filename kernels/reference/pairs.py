@@ -1,5 +1,6 @@
 """Pairwise distances and the losses on them, from explicit differences."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise, product
@@ -36,9 +37,14 @@ def cdist(x: Tensor, y: Tensor | None, c: Tensor, squared: bool, floored: bool) 
     return Computation((x, y, c), shape, working_dtype(x), parts)
 
 
+def nearest_first(distances: Tensor) -> Tensor:
+    """The order of the last dimension. A GPU's sort would put a NaN with its sign bit set first."""
+    return distances.detach().nan_to_num(math.inf, math.inf).argsort(dim=-1, stable=True)
+
+
 def nearest(x: Tensor, y: Tensor, c: Tensor, k: int) -> Computation:
     def compute(part: Part, *inputs: Tensor) -> Tensor:
-        return part.compute(*inputs).argsort(dim=-1, stable=True)[..., :k]
+        return nearest_first(part.compute(*inputs))[..., :k]
 
     distances = cdist(x, y, c, squared=False, floored=False)
     parts = [part._replace(compute=partial(compute, part)) for part in distances.parts]

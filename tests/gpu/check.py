@@ -6,29 +6,38 @@ Every step runs even if an earlier one failed, and all output goes to `gpu-check
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
 
 ROOT = Path(__file__).parent.parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-STEP_SECONDS = 270
+SECONDS = 460  # in all, of which no step may take more than half
 
 
-def execute(command, environment, seconds):
+def execute(seconds, command, environment):
     """Whether it passed, and what it printed."""
     with tempfile.TemporaryFile("w+") as output:
-        options = {"cwd": ROOT, "env": os.environ | environment, "timeout": seconds}
+        options = {"cwd": ROOT, "env": os.environ | environment, "stdout": output, "stderr": output}
+        process = None
         try:
-            passed = not subprocess.run(command, stdout=output, stderr=output, **options).returncode
-            fault = ""
+            process = subprocess.Popen(command, **options)
+            passed, fault = not process.wait(seconds), ""
         except (OSError, subprocess.TimeoutExpired) as error:
             passed, fault = False, f"{error}\n"
+            if process:  # Interrupted, pytest still prints its failures and writes its CSV.
+                process.send_signal(signal.SIGINT)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
+                process.kill()
         output.seek(0)
         return passed, f"$ {' '.join(map(str, command))}\n{output.read()}{fault}"
 
@@ -68,12 +77,13 @@ def main():
     elif not torch.cuda.is_available():
         sys.exit("gpu-check: torch sees no CUDA GPU; `make gpu-rehearsal` runs on the CPU")
     args.out.mkdir(parents=True, exist_ok=True)
-    seconds, failures = None if args.rehearse else STEP_SECONDS, 0
+    deadline, failures = time.monotonic() + SECONDS, 0
     with (args.out / "gpu-check.log").open("w", buffering=1) as log:
         for name, commands in steps(args.out.resolve(), args.rehearse):
             start = time.monotonic()
+            seconds = None if args.rehearse else min(deadline - start, SECONDS / 2)
             with ThreadPoolExecutor(len(commands)) as pool:
-                results = list(pool.map(lambda pair: execute(*pair, seconds), commands))
+                results = list(pool.map(partial(execute, seconds), *zip(*commands, strict=True)))
             failed = sum(not passed for passed, _ in results)
             verdict = f"FAILED in {failed} of {len(results)}" if failed else "passed"
             summary = f"{name}: {verdict}, {time.monotonic() - start:.0f} s"

@@ -95,8 +95,8 @@ def main(capability, everything):
         for name in OPS:
             recorder.record(name, 40, 1100, torch.bfloat16, learns_c=True)
             recorder.record(name, 40, 10, torch.float64, learns_c=True)
-        for width, dtype in (2, torch.float16), (32, torch.float32), (100, torch.float32):
-            for name in ("tree_loss", "matvec_tangent", "expmap"):
+        for width, dtype in (1, torch.float16), (32, torch.float32), (100, torch.float32):
+            for name in ("tree_loss", "matvec_tangent", "expmap", "knn"):
                 recorder.record(name, 40, width, dtype)
     for recorded in recorder.launches.values():
         print(json.dumps(describe(*recorded, recorder.target)), flush=True)

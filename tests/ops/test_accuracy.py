@@ -23,7 +23,7 @@ def check(request, ours, formula, tensors, c, *, at=(), is_map=False):
     tensors = [*tensors, torch.tensor(c, dtype=torch.float64)]
     shape = ours(*tensors).shape
     grad = torch.linspace(-1, 2, shape.numel()).view(shape).to(dtype)
-    known = _oracle((request.function, *(str(t.tolist()) for t in tensors)))
+    known = _oracle((request.function, grad.device, *(str(t.tolist()) for t in tensors)))
     if not known:
         known["results"] = exact.evaluate(formula, tensors, grad)
     right, *right_gradients = known["results"]

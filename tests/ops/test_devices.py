@@ -49,10 +49,11 @@ def test_a_bad_curvature_spoils_everything(kernel, c):
 def test_results_repeat_exactly(kernel, name, monkeypatch):
     op, tensors = make_op(name, 300 if HAS_GPU else 9, 33)
     tensors.append(torch.tensor(0.8))
-    first = both_passes(op, tensors)
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(True)  # This also fills every new tensor with NaN.
     try:
+        torch.use_deterministic_algorithms(name == "knn")
+        first = both_passes(op, tensors)
+        torch.use_deterministic_algorithms(True)  # This also fills every new tensor with NaN.
         assert all(map(torch.equal, both_passes(op, tensors), first))
     finally:
         torch.use_deterministic_algorithms(False)

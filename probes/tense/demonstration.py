@@ -1,0 +1,34 @@
+"""`hyperbolic tense demo`: the study in small, on sentences from the synthetic grammar."""
+
+from pathlib import Path
+from typing import Any
+
+from hyperbolic.probes.runs import new_run_folder
+from hyperbolic.probes.storage import cache_folder, write_text
+from hyperbolic.probes.synthetic import NOTE, write_synthetic_treebank
+from hyperbolic.probes.tense.settings import BAGS, Settings
+from hyperbolic.probes.tense.study import run
+from hyperbolic.probes.treebank import read_treebank
+
+SETTINGS = Settings(
+    (*BAGS, "lstm", "untrained-lstm"), dims=(20, 40, 60), recurrent_dims=(64,), epochs=6
+)
+
+
+def demo(
+    out: str | Path | None = None, *, device: str = "auto", overwrite: bool = False
+) -> tuple[Path, dict[str, Any]]:
+    """The folder, by default a new one under runs/, and its results."""
+    folder = new_run_folder("tense-demo") if out is None else Path(out)
+    files = write_synthetic_treebank(cache_folder() / "synthetic", {"probing": 3000, "text": 6000})
+    corpus = files["text"].with_suffix(".txt")
+    write_text(
+        corpus, "".join(" ".join(s.forms) + "\n" for s in read_treebank(files["text"]).sentences)
+    )
+    options: dict[str, Any] = {
+        "corpus": corpus,
+        "device": device,
+        "overwrite": overwrite,
+        "note": NOTE,
+    }
+    return folder, run(files["probing"], "en", folder, SETTINGS, **options)

@@ -1,0 +1,122 @@
+"""What the study knows of each language. A new language is one more entry in `LANGUAGES`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hyperbolic.probes.errors import InputError
+
+Perfect = Literal["past", "auxiliary"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A kind of verb group, by its finite word. The first rule that fits is the clause's.
+
+    The clause has that word's tense, unless it is a perfect and perfects count as past.
+    """
+
+    name: str
+    example: str
+    relations: str  # of the finite word to its clause's head; "head" for the head itself
+    lemmas: str = ""  # any, if empty
+    governs: str = ""  # what must come next: "participle", "participle auxiliary" or "gerund"
+    is_perfect: bool = False
+
+
+@dataclass(frozen=True)
+class Language:
+    name: str
+    perfect: Perfect
+    rules: tuple[Rule, ...]
+    modals: str = ""  # auxiliaries that have no tense
+    # Substitutions before and after the Moses tokenizer, so that running text and a treebank's
+    # words end up alike, and then the words that treebanks split.
+    before_moses: tuple[tuple[str, str], ...] = ()
+    after_moses: tuple[tuple[str, str], ...] = ()
+    contractions: dict[str, str] = field(default_factory=dict)
+
+
+_AUX = "aux aux:tense aux:pass aux:caus"
+_JOIN_ELISIONS = ((r"(?<=\w)' (?=\w)", "'"),)
+_ITALIAN_PREPOSITIONS = {"de": "di", "a": "a", "da": "da", "ne": "in", "su": "su"}
+_ITALIAN_ARTICLES = {"l": "il", "llo": "lo", "lla": "la", "ll'": "l'", "i": "i", "gli": "gli"}
+_ITALIAN_ARTICLES |= {"lle": "le"}
+
+LANGUAGES = {
+    "en": Language(
+        "English",
+        "auxiliary",
+        (
+            Rule("perfect", "she has left", _AUX, "have", "participle", is_perfect=True),
+            Rule("passive", "it was sold", _AUX, "be get", "participle"),
+            Rule("progressive", "she is leaving", _AUX, "be", "gerund"),
+            Rule("auxiliary", "she did not leave", _AUX),
+            Rule("copula", "she was late", "cop"),
+            Rule("simple", "she leaves", "head"),
+        ),
+        modals="can could may might must ought shall should will would",
+        before_moses=((r"(?i) (?=(n't|'s|'m|'re|'ve|'ll|'d)\b)", ""),),
+        after_moses=((r"(?i)(n) ('t)\b", r" \1\2"),),
+        contractions={"cannot": "can not", "gonna": "gon na", "wanna": "wan na"},
+    ),
+    "es": Language(
+        "Spanish",
+        "auxiliary",
+        (
+            Rule("perfect", "ha salido", _AUX, "haber", "participle", is_perfect=True),
+            Rule("passive", "fue vendido", _AUX, "ser estar", "participle"),
+            Rule("progressive", "está saliendo", _AUX, governs="gerund"),
+            Rule("auxiliary", "pudo salir", _AUX),
+            Rule("copula", "era tarde", "cop"),
+            Rule("simple", "sale", "head"),
+        ),
+        contractions={"del": "de el", "al": "a el"},
+    ),
+    "fr": Language(
+        "French",
+        "past",
+        (
+            Rule("perfect-avoir", "a mangé, a été mangé", _AUX, "avoir", "participle", True),
+            Rule("perfect-être", "est parti", "aux aux:tense", "être", "participle", True),
+            Rule("passive", "est mangé", "aux:pass"),
+            Rule("auxiliary", "fait manger", _AUX),
+            Rule("copula", "était tard", "cop"),
+            Rule("simple", "mange", "head"),
+        ),
+        before_moses=_JOIN_ELISIONS,
+        contractions={"au": "à le", "aux": "à les", "du": "de le", "des": "de les"},
+    ),
+    "it": Language(
+        "Italian",
+        "past",
+        (
+            Rule("perfect-avere", "ha mangiato", _AUX, "avere", "participle", True),
+            Rule("perfect-essere", "è andato", "aux aux:tense", "essere", "participle", True),
+            Rule(
+                "perfect-stato",
+                "è stato visto",
+                f"{_AUX} cop",
+                "essere",
+                "participle auxiliary",
+                True,
+            ),
+            Rule("passive", "è mangiato, viene mangiato", "aux:pass"),
+            Rule("auxiliary", "può mangiare, sta mangiando", _AUX),
+            Rule("copula", "era tardi", "cop"),
+            Rule("simple", "mangia", "head"),
+        ),
+        before_moses=_JOIN_ELISIONS,
+        contractions={"col": "con il", "coi": "con i"}
+        | {
+            stem + ending: f"{preposition} {article}"
+            for stem, preposition in _ITALIAN_PREPOSITIONS.items()
+            for ending, article in _ITALIAN_ARTICLES.items()
+        },
+    ),
+}
+
+
+def language(code: str) -> Language:
+    if code not in LANGUAGES:
+        raise InputError(f"the language must be one of {', '.join(LANGUAGES)}, got {code!r}")
+    return LANGUAGES[code]

@@ -1,0 +1,79 @@
+"""The choices that define a study."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from hyperbolic.probes.errors import InputError
+
+# From sentences, each a list of words, to an array or tensor (sentences, width).
+CustomEncoder = Callable[[list[list[str]]], Any]
+
+BAGS = ("sum", "mean", "sif")
+RECURRENT = ("srn", "lstm", "untrained-lstm")
+PROBES = ("logistic", "poincare")
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "encoders": (*BAGS, "srn", "lstm"),
+        "dims": tuple(range(20, 1001, 20)),
+        "probes": ("logistic",),
+        "known_words": "all",
+    }
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`Settings(**PRESETS["paper"])` makes the paper's choices."""
+
+    encoders: Sequence[str | CustomEncoder] = BAGS  # also RECURRENT, or a Hugging Face model
+    dims: Sequence[int] = (100,)
+    recurrent_dims: Sequence[int] | None = None  # by default `dims`
+    vectors: Sequence[str | Path] = ()  # word2vec files, for the bags in place of `dims`
+    layer: int | None = None  # of a Hugging Face model; by default its last
+    probes: Sequence[str] = PROBES
+    known_words: str = "carrier"  # or "all": the words of a sentence that the corpus must have
+    corpus_sentences: int = 1_000_000
+    vocabulary: int = 50_000
+    epochs: int = 10  # at most, for each autoencoder
+    minutes: float | None = None  # likewise
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("encoders", "dims", "recurrent_dims", "vectors", "probes"):
+            values = getattr(self, name)
+            if isinstance(values, str):
+                raise InputError(f"{name} must be a list, got the text {values!r}")
+            if values is not None and len(set(map(name_of, values))) < len(values):
+                raise InputError(f"{name} has an entry twice")
+            if values is not None and not values and name != "vectors":
+                raise InputError(f"{name} is empty")
+        counts = {
+            name: [getattr(self, name)] for name in ("corpus_sentences", "vocabulary", "epochs")
+        }
+        for name, values in (
+            counts | {"a size": [*self.dims, *(self.recurrent_dims or ())]}
+        ).items():
+            if min(values) < 1:
+                raise InputError(f"{name} must be at least 1, got {min(values)}")
+        if unknown := set(self.probes) - set(PROBES):
+            raise InputError(f"a probe must be one of {', '.join(PROBES)}, got {min(unknown)!r}")
+        if self.known_words not in {"carrier", "all"}:
+            raise InputError(f"known_words must be carrier or all, got {self.known_words!r}")
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise InputError(f"minutes must be above 0, got {self.minutes}")
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"the seed must be from 0 to 2^63 - 1, got {self.seed}")
+
+    def as_json(self) -> dict[str, Any]:
+        named = {
+            "encoders": list(map(name_of, self.encoders)),
+            "vectors": list(map(str, self.vectors)),
+        }
+        return {field.name: getattr(self, field.name) for field in fields(self)} | named
+
+
+def name_of(value: object) -> str:
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)

@@ -1,0 +1,35 @@
+"""Splits that keep each group of sentences on one side, and still balance size and classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hyperbolic.probes.tense.stages import Array
+
+
+def deal(groups: Array, classes: Array, shares: Sequence[float], seed: int) -> Array:
+    """Each sentence's part, where part i is to get `shares[i]` of every class.
+
+    A few verb forms carry much of a language, so groups go largest first, each to the part that it
+    brings nearest to its targets, and the many small ones make up the difference.
+    """
+    group_of = np.unique(groups, return_inverse=True)[1]
+    class_of = np.unique(classes, return_inverse=True)[1]
+    counts = np.zeros((group_of.max() + 1, class_of.max() + 1))
+    np.add.at(counts, (group_of, class_of), 1)
+    targets = np.outer(shares, counts.sum(0))
+    lacking, part_of = targets.copy(), np.empty(len(counts), np.int64)
+    jitter = np.random.default_rng(seed).uniform(1, 2, len(counts))
+    for group in np.argsort(-counts.sum(1) * jitter):
+        count = counts[group]
+        part_of[group] = part = (count * (2 * lacking - count) / targets).sum(1).argmax()
+        lacking[part] -= count
+    parts: Array = part_of[group_of]
+    return parts
+
+
+def folds(groups: Array, classes: Array, count: int, seed: int) -> list[tuple[Array, Array]]:
+    """Indices to fit on and to score. A fold that would take a whole class away is left out."""
+    part = deal(groups, classes, [1 / count] * count, seed)
+    pairs = [(np.flatnonzero(part != at), np.flatnonzero(part == at)) for at in np.unique(part)]
+    return [(fit, rest) for fit, rest in pairs if len(set(classes[fit])) == len(set(classes))]

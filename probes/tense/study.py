@@ -1,0 +1,242 @@
+"""The whole study: from labelled sentences and a corpus to a folder of results."""
+
+import platform
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+import hyperbolic
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.experiment import choose_device
+from hyperbolic.probes.tense import analysis, classifiers, outputs
+from hyperbolic.probes.tense.corpus import Corpus, corpus_files, read_corpus
+from hyperbolic.probes.tense.encoders import Encoders, open_models
+from hyperbolic.probes.tense.labels import label
+from hyperbolic.probes.tense.languages import Perfect, language
+from hyperbolic.probes.tense.sentences import Item, from_labels, read_table
+from hyperbolic.probes.tense.settings import BAGS, RECURRENT, Settings
+from hyperbolic.probes.tense.splits import deal
+from hyperbolic.probes.tense.stages import Array, file_hash
+from hyperbolic.probes.tense.tokens import Tokenizer
+
+Paths = str | Path | Sequence[str | Path]
+_TEST_SHARE = 0.3
+
+
+def run(
+    files: Paths,
+    lang: str,
+    out: str | Path,
+    settings: Settings | None = None,
+    *,
+    corpus: Paths = (),
+    perfect: Perfect | None = None,
+    device: str = "auto",
+    skip_invalid: bool = False,
+    overwrite: bool = False,
+    note: str | None = None,
+) -> dict[str, Any]:
+    """Probe the sentences of treebanks for main-clause tense. Returns what `results.json` holds.
+
+    Each stage is cached, so the same call resumes a run that was killed.
+    """
+    study = _Study(settings or Settings(), lang, _listed(corpus), Path(out), device, overwrite)
+    labels = label(_listed(files), lang, perfect=perfect, skip_invalid=skip_invalid)
+    study.left_out.update(labels.left_out)
+    config = {
+        "perfect": perfect or language(lang).perfect,
+        "skip_invalid": skip_invalid,
+        "note": note,
+    }
+    return study.run(from_labels(labels.sentences), _listed(files), config)
+
+
+def probe_table(
+    file: str | Path,
+    out: str | Path,
+    settings: Settings | None = None,
+    *,
+    lang: str = "en",
+    corpus: Paths = (),
+    device: str = "auto",
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """As `run`, for any labelled sentences: see `read_table`. `lang` only picks the tokenizer."""
+    study = _Study(settings or Settings(), lang, _listed(corpus), Path(out), device, overwrite)
+    return study.run(read_table(file), [Path(file)], {"note": None})
+
+
+def _listed(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+
+
+@dataclass
+class _Study:
+    settings: Settings
+    lang: str
+    corpus_paths: list[Path]
+    out: Path
+    device: str
+    overwrite: bool
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        language(self.lang)
+        outputs.check_folder(self.out, self.overwrite)
+        learners = [name for name in self.settings.encoders if name in BAGS + RECURRENT]
+        if learners and not self.corpus_paths:
+            raise InputError(f"the encoder {learners[0]} needs a corpus: give --corpus")
+
+    def run(self, items: list[Item], files: list[Path], config: dict[str, Any]) -> dict[str, Any]:
+        settings, device = self.settings, choose_device(self.device)
+        config = settings.as_json() | config | self._provenance(files) | {"device": str(device)}
+        models = open_models(settings, device)
+        corpus, items, numbers, data = self._read_corpus(self._distinct(items))
+        names, classes = np.unique([item.label for item in items], return_inverse=True)
+        groups = np.unique([item.group for item in items], return_inverse=True)[1]
+        is_train = self._split(items, groups, classes, names)
+        distractors = {
+            name: np.array([item.distractors[name] for item in items])[~is_train]
+            for name in items[0].distractors
+        }
+        truth = classes[~is_train]
+        is_majority = truth == np.bincount(classes[is_train]).argmax()
+        data |= self._describe(classes, names, is_train) | {"majority": float(is_majority.mean())}
+        if "conflicts" in distractors:
+            data["commonest_tense"] = analysis.commonest_tense_accuracy(distractors, is_majority)
+
+        words = [list(item.words) for item in items]
+        encoders = Encoders(settings, models, corpus, words, numbers, is_train, device)
+        entries, wrong = [], defaultdict(list)
+        for name, vectors, details in tqdm(encoders, "probing", encoders.count(), unit="encoder"):
+            if not np.isfinite(vectors).all():
+                raise InputError(f"the vectors of the encoder {name} hold NaN or infinity")
+            for probe in settings.probes:
+                found = classifiers.predict(
+                    probe, vectors, classes, groups, is_train, settings.seed
+                )
+                is_wrong = found["predicted"] != truth
+                wrong[name, probe].append(is_wrong)
+                entries.append(
+                    {"name": name, "dim": vectors.shape[1], "probe": probe, **details}
+                    | {"C" if probe == "logistic" else "epochs": found["choice"].item()}
+                    | {"accuracy": float(1 - is_wrong.mean()), "majority": data["majority"]}
+                    | {
+                        "length_correlation": analysis.length_correlation(
+                            is_wrong, distractors["length"]
+                        )
+                    }
+                    | {
+                        "distractors": {
+                            d: analysis.errors_by_value(is_wrong, v) for d, v in distractors.items()
+                        }
+                    }
+                )
+        summary = [
+            {
+                "name": name,
+                "probe": probe,
+                **analysis.summarise(by_size, distractors, settings.seed),
+            }
+            for (name, probe), by_size in wrong.items()
+        ]
+        results = {"config": config, "data": data, "encoders": entries, "summary": summary}
+        outputs.check_folder(self.out, self.overwrite)  # Another run may have finished meanwhile.
+        return outputs.write(self.out, results, items, is_train)
+
+    def _distinct(self, items: list[Item]) -> list[Item]:
+        """Treebanks share sentences. A table with its own split is taken as it is."""
+        if not items or items[0].is_train is not None:
+            return items
+        distinct = list({(item.words, item.label): item for item in items}.values())
+        self.left_out += Counter(duplicate=len(items) - len(distinct))
+        return distinct
+
+    def _read_corpus(
+        self, items: list[Item]
+    ) -> tuple[Corpus | None, list[Item], list[list[int]], dict[str, Any]]:
+        """The corpus, the sentences that it covers, their words' numbers, and its description."""
+        if not self.corpus_paths or not items:
+            return None, items, [], {"corpus": None}
+        tokenizer, settings = Tokenizer(self.lang), self.settings
+        tokens = [tokenizer.words(item.words) for item in items]
+        corpus = read_corpus(self.corpus_paths, self.lang, settings.corpus_sentences)
+        corpus = corpus.limited(settings.vocabulary, {token for row in tokens for token in row})
+        numbers = [corpus.encode(row) for row in tokens]
+
+        def is_covered(item: Item, row: list[int]) -> bool:
+            if settings.known_words == "all":
+                return all(row)
+            # After a word, because that is where a clitic such as 's is told from a quote.
+            return not item.carrier or all(corpus.encode(tokenizer.words(["x", item.carrier])[1:]))
+
+        kept = [at for at, item in enumerate(items) if is_covered(item, numbers[at])]
+        reason = "unknown word" if settings.known_words == "all" else "unknown carrier"
+        self.left_out += Counter({reason: len(items) - len(kept)})
+        description = {
+            "sentences": len(corpus),
+            "tokens": len(corpus.tokens),
+            "vocabulary": len(corpus.words) - 1,
+            "unknown_token_share": float(corpus.counts[0] / len(corpus.tokens)),
+            "probing_token_coverage": float(np.mean(np.concatenate(numbers) != 0)),
+            "probing_sentence_coverage": float(np.mean(list(map(all, numbers)))),
+        }
+        return (
+            corpus,
+            [items[at] for at in kept],
+            [numbers[at] for at in kept],
+            {"corpus": description},
+        )
+
+    def _split(self, items: list[Item], groups: Array, classes: Array, names: Array) -> Array:
+        if len(names) < 2:
+            reasons = "".join(
+                f"; {count} left out as {why}" for why, count in self.left_out.items()
+            )
+            raise InputError(
+                f"a probe needs two labels, but {len(items)} sentences have {len(names)}{reasons}"
+            )
+        is_train: Array = np.array([item.is_train for item in items])
+        if items[0].is_train is None:
+            is_train = (
+                deal(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], self.settings.seed) == 0
+            )
+        if missing := set(range(len(names))) - set(classes[is_train]):
+            raise InputError(f"no training sentence has the label {names[min(missing)]}")
+        if is_train.all():
+            raise InputError(f"none of the {len(items)} sentences is left for the test set")
+        return is_train
+
+    def _describe(self, classes: Array, names: Array, is_train: Array) -> dict[str, Any]:
+        data: dict[str, Any] = {
+            "sentences": len(classes),
+            "left_out": dict(self.left_out.most_common()),
+        }
+        data["labels"] = dict(zip(names.tolist(), np.bincount(classes).tolist(), strict=True))
+        for side, among in ("train", is_train), ("test", ~is_train):
+            data[side] = int(among.sum())
+            if "past" in names:
+                data[f"{side}_past_share"] = float((names[classes[among]] == "past").mean())
+        return data | {"test_share": data["test"] / len(classes)}
+
+    def _provenance(self, files: list[Path]) -> dict[str, Any]:
+        def described(paths: Sequence[str | Path]) -> list[dict[str, str]]:
+            return [
+                {"path": str(Path(p).resolve()), "sha256": file_hash(corpus_files([p]))}
+                for p in paths
+            ]
+
+        packages = "torch", "transformers", "gensim", "scikit-learn", "sacremoses"
+        inputs = {"sentences": files, "corpus": self.corpus_paths, "vectors": self.settings.vectors}
+        return {
+            "lang": self.lang,
+            "inputs": {name: described(paths) for name, paths in inputs.items()},
+            "versions": {"hyperbolic": hyperbolic.__version__, "python": platform.python_version()}
+            | {package: version(package) for package in packages},
+        }

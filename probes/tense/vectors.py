@@ -1,0 +1,120 @@
+"""Word vectors for a corpus's vocabulary, and the three ways to make a sentence's from them."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+from typing import NoReturn
+
+import numpy as np
+import torch
+from gensim.models import KeyedVectors, Word2Vec
+from gensim.models.callbacks import CallbackAny2Vec
+from scipy.sparse import csr_array
+from tqdm import tqdm
+
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.tense.corpus import Corpus
+from hyperbolic.probes.tense.stages import Array, Arrays, cached
+
+_EPOCHS, _WINDOW, _SIF_A = 5, 5, 1e-3
+
+
+class _AbandonedError(Exception):
+    """Ends a size's training after its epoch, once the caller has stopped waiting."""
+
+
+class _Progress(CallbackAny2Vec):
+    def __init__(self, bar: "tqdm[NoReturn]") -> None:
+        self.bar, self.abandoned = bar, Event()
+
+    def on_epoch_end(self, model: Word2Vec) -> None:
+        if self.abandoned.is_set():
+            raise _AbandonedError
+        self.bar.update()
+
+
+def train_skipgrams(corpus: Corpus, sizes: Sequence[int], seed: int) -> None:
+    """Fill the cache. Each size has one thread, since more would not repeat; sizes run together."""
+    with (
+        tqdm(desc="word vectors", total=_EPOCHS * len(sizes), unit="epoch") as bar,
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+    ):
+        progress = _Progress(bar)
+
+        def train(size: int) -> None:
+            skipgram(corpus, size, seed, [progress])
+
+        try:
+            list(pool.map(train, sorted(sizes, reverse=True)))
+        finally:
+            progress.abandoned.set()
+        bar.update(_EPOCHS * len(sizes) - bar.n)  # the sizes that were cached
+
+
+def skipgram(
+    corpus: Corpus, size: int, seed: int, callbacks: Sequence[CallbackAny2Vec] = ()
+) -> Array:
+    """(words, size), by skip-gram with hierarchical softmax."""
+
+    def train() -> Arrays:
+        if np.count_nonzero(corpus.counts) < 2:
+            raise InputError("the corpus has only one word")
+        options = {"sg": 1, "hs": 1, "negative": 0, "window": _WINDOW, "min_count": 1, "workers": 1}
+        model = Word2Vec(vector_size=size, seed=seed % 2**32, **options)
+        counts = zip(corpus.words, corpus.counts.tolist(), strict=True)
+        model.build_vocab_from_freq({word: count for word, count in counts if count})
+        model.train(corpus, total_examples=len(corpus), epochs=_EPOCHS, callbacks=callbacks)
+        return {"vectors": _table(model.wv, corpus.words)}
+
+    return cached("skipgram", [corpus.fingerprint, size, seed], train)["vectors"]
+
+
+def load_word2vec(path: Path, corpus: Corpus) -> Array:
+    """(words, size) from a file in word2vec's text or binary format; zeros for a word it lacks."""
+    faults = []
+    for is_binary in (False, True):  # Binary numbers are no text, but text would pass for binary.
+        try:
+            with path.open("rb"):  # gensim would also fetch a URL
+                known = KeyedVectors.load_word2vec_format(str(path.resolve()), binary=is_binary)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror or error}") from error
+        except (ValueError, EOFError, IndexError) as error:
+            faults.append(error)
+            if not is_binary and not isinstance(error, UnicodeError):
+                break
+        else:
+            table = _table(known, corpus.words)
+            if not table.any():
+                raise InputError(f"{path} has none of the corpus's words")
+            return table
+    raise InputError(f"{path} is not in word2vec's text or binary format: {faults[-1]}")
+
+
+def _table(known: KeyedVectors, words: list[str]) -> Array:
+    table = np.zeros((len(words), known.vector_size), np.float32)
+    for number, word in enumerate(words[1:], 1):  # The unknown word stays zero.
+        if found := [form for form in (word, word.capitalize()) if form in known]:
+            table[number] = known[found[0]]
+    return table
+
+
+def bag_of_vectors(
+    kind: str, sentences: Sequence[Sequence[int]], table: Array, counts: Array, is_train: Array
+) -> Array:
+    """Sum, mean or SIF (Arora et al., 2017) over the words that have a vector."""
+    words = np.concatenate(sentences).astype(np.int64)
+    weights = table.any(1).astype(np.float32)
+    offsets = np.cumsum([0, *map(len, sentences)])
+    bags = csr_array((weights[words], words, offsets), (len(sentences), len(table)))
+    if kind == "sif":
+        shares = np.reshape(counts / counts.sum(), (-1, 1))
+        table = (table * _SIF_A / (_SIF_A + shares)).astype(np.float32)
+    vectors: Array = bags @ table
+    if kind != "sum":
+        vectors /= np.reshape(bags.sum(1), (-1, 1)).clip(min=1)
+    if kind == "sif":
+        train = vectors[is_train].astype(np.float64)
+        common = np.linalg.eigh(np.dot(train.T, train))[1][:, -1]
+        vectors -= np.outer(vectors @ common, common)
+    return vectors

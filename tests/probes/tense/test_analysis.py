@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from hyperbolic.probes.tense import analysis
+from hyperbolic.probes.tense.splits import deal, folds
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_split_is_balanced_although_a_few_forms_dominate(seed):
+    sizes = [2600, 900, 800, *(600 // rank for rank in range(2, 300))]
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    is_past = groups % 3 == 2
+    is_test = deal(groups, is_past, [0.7, 0.3], seed) == 1
+    assert not set(groups[is_test]) & set(groups[~is_test])
+    assert is_test.mean() == pytest.approx(0.3, abs=0.01)
+    assert is_past[is_test].mean() == pytest.approx(is_past[~is_test].mean(), abs=0.01)
+    parts = folds(groups, is_past, 10, seed)
+    assert sorted(np.concatenate([rest for _, rest in parts])) == list(range(len(groups)))
+    assert [set(groups[fit]) & set(groups[rest]) for fit, rest in parts] == [set()] * 10
+
+
+CONFLICTS = {"conflicts": np.repeat([0, 1, 7], 100)}
+
+
+def wrong(*counts):
+    return np.concatenate([np.arange(100) < count for count in counts])
+
+
+def test_intervals_across_sizes():
+    summary = analysis.summarise(
+        [wrong(10, 30, 50), wrong(10, 40, 50), wrong(20, 60, 60)], CONFLICTS, 0
+    )
+    first, second, last = summary["distractors"]["conflicts"]
+    assert (first["rise"], last["value"], last["n"]) == (0, 3, 100)
+    # The rises are 0.2, 0.3 and 0.4, and Student's t for two degrees of freedom is 4.3027.
+    found = second["rise_low"], second["rise"], second["rise_high"]
+    assert found == pytest.approx((0.3 - 0.24841, 0.3, 0.3 + 0.24841), abs=1e-4)
+
+
+def test_one_size_gets_a_bootstrap_interval():
+    summary = analysis.summarise([wrong(20, 50, 50)], CONFLICTS, 0)
+    row, half = summary["distractors"]["conflicts"][1], 1.96 * (0.0016 + 0.0025) ** 0.5
+    assert (summary["interval"], summary["accuracy"]) == ("bootstrap", pytest.approx(0.6))
+    assert (row["rise_low"], row["rise_high"]) == pytest.approx((0.3 - half, 0.3 + half), abs=0.015)
+
+
+def test_the_commonest_tense_heuristic():
+    distractors = {"conflicts": np.array([0, 1, 1, 3]), "agreeing": np.array([0, 0, 0, 1])}
+    is_majority = np.array([False, True, False, True])
+    assert analysis.commonest_tense_accuracy(distractors, is_majority) == 0.5
+
+
+def test_the_correlation_with_length():
+    lengths = np.array([1, 1, 9, 9])
+    assert analysis.length_correlation(lengths > 1, lengths)["r"] == pytest.approx(-1)
+    assert analysis.length_correlation(lengths < 0, lengths) is None

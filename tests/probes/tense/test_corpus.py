@@ -1,0 +1,97 @@
+import bz2
+import json
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+
+from hyperbolic.probes import InputError
+from hyperbolic.probes.tense import vectors
+from hyperbolic.probes.tense.corpus import UNKNOWN, read_corpus
+from hyperbolic.probes.tense.tokens import Tokenizer
+
+ONE, TWO = "The red hen met Dr. Fox today.", '"The hen ran off!"'
+TOKENS = ["the red hen met dr. fox today .".split(), '" the hen ran off ! "'.split()]  # noqa: SIM905
+
+
+@pytest.mark.parametrize(
+    ("lang", "text", "words", "tokens"),
+    [
+        ("en", "I can\u2019t re-read Jo's note.", "I ca n't re - read Jo 's note .", "i ca n't re - read jo 's note ."),
+        ("es", "¿Vas al bar del puerto?", "¿ Vas a el bar de el puerto ?", "¿ vas a el bar de el puerto ?"),
+        ("fr", "L'ami du roi a-t-il des ânes?", "L' ami de le roi a -t-il des ânes ?", "l' ami de le roi a - t - il de les ânes ?"),
+        ("it", "Nell\u2019orto c'è il re dei gatti.", "In l' orto c' è il re di i gatti .", "in l' orto c' è il re di i gatti ."),
+    ],
+)  # fmt: skip
+def test_text_and_treebank_are_tokenised_alike(lang, text, words, tokens):
+    tokenizer = Tokenizer(lang)
+    assert list(tokenizer.sentences(text)) == [tokens.split()] == [tokenizer.words(words.split())]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"{ONE}\r\nToo short.\r\n\r\n{'long ' * 71}\r\n{TWO}",
+        f'<doc id="1" title="A">\nA title of more than five words\n\n{ONE} {TWO}\n</doc>\n',
+        json.dumps({"id": "1", "text": f"{ONE}\n{TWO}"}),
+    ],
+    ids=["plain", "wikiextractor", "json"],
+)
+def test_formats(tmp_path, content):
+    (tmp_path / "dump/AA").mkdir(parents=True)
+    (tmp_path / "dump/AA/wiki_00.bz2").write_bytes(bz2.compress(content.encode()))
+    assert list(read_corpus([tmp_path / "dump"], "en")) == TOKENS
+    assert list(read_corpus([tmp_path / "dump"], "en", most=1)) == TOKENS[:1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"Hi.\n", "no sentence of 5 to 70"), (b"a\ncaf\xe9\n", r":2: byte 0xe9")],
+)
+def test_a_bad_corpus(tmp_path, content, message):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_corpus([tmp_path / "a.txt"], "en")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    (tmp_path / "a.txt").write_text(f"{ONE}\n{TWO}\n")
+    return read_corpus([tmp_path / "a.txt"], "en")
+
+
+def test_the_vocabulary_is_the_commonest_and_the_probing_words(corpus):
+    limited = corpus.limited(2, ["fox", "absent"])
+    assert limited.words == [UNKNOWN, "the", "hen", "fox"]
+    assert next(iter(limited)) == [word if word in limited.words else UNKNOWN for word in TOKENS[0]]
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_word2vec_files(tmp_path, corpus, is_binary):
+    known = KeyedVectors(3)
+    known.add_vectors(["hen", "Fox", "owl"], np.arange(9.0).reshape(3, 3))
+    known.save_word2vec_format(str(tmp_path / "vectors"), binary=is_binary)
+    table = vectors.load_word2vec(tmp_path / "vectors", corpus)
+    assert table[corpus.encode(["hen", "fox", "red"])].tolist() == [[0, 1, 2], [3, 4, 5], [0, 0, 0]]
+    with pytest.raises(InputError, match="not in word2vec's"):
+        vectors.load_word2vec(tmp_path / "a.txt", corpus)
+
+
+def test_skipgram_vectors_repeat(corpus, cache, monkeypatch):
+    first = vectors.skipgram(corpus, 8, seed=1)
+    monkeypatch.setenv("HYPERBOLIC_CACHE", str(cache / "other"))
+    assert np.array_equal(vectors.skipgram(corpus, 8, seed=1), first)
+    assert first.any(1).tolist() == [False] + [True] * (len(corpus.words) - 1)
+
+
+def test_the_bags():
+    table, counts = np.array([[0, 0], [1, 0], [3, 4]], np.float32), np.array([0, 999, 1])
+    sentences, is_train = [[1, 1], [1, 0, 2], [0]], np.array([True, False, False])
+
+    def bag(kind):
+        return vectors.bag_of_vectors(kind, sentences, table, counts, is_train)
+
+    assert bag("sum").tolist() == [[2, 0], [4, 4], [0, 0]]
+    assert bag("mean").tolist() == [[1, 0], [2, 2], [0, 0]]
+    # The rare word weighs a half, and the one training sentence's direction is taken out.
+    np.testing.assert_allclose(bag("sif"), [[0, 0], [0, 1], [0, 0]], atol=1e-6)

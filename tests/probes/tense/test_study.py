@@ -1,0 +1,157 @@
+import csv
+
+import numpy as np
+import pytest
+
+from hyperbolic.probes import InputError, read_treebank, tense
+from hyperbolic.probes.tense import classifiers, outputs, vectors
+from hyperbolic.probes.tense.sentences import read_table
+
+
+@pytest.fixture
+def corpus(splits, tmp_path):
+    sentences = read_treebank(splits["train"]).sentences
+    (tmp_path / "corpus.txt").write_text("".join(" ".join(s.forms) + "\n" for s in sentences))
+    return tmp_path / "corpus.txt"
+
+
+def test_a_whole_run(splits, corpus, tiny_model, cli, tmp_path):
+    out, model = tmp_path / "out", str(tiny_model())
+    command = "tense", "run", *splits.values(), splits["dev"], "--lang", "en", "--corpus", corpus
+    command += (
+        "--encoders",
+        f"sif,srn,untrained-lstm,{model}",
+        "--dims",
+        "8,12",
+        "--recurrent-dims",
+        "6",
+    )
+    results = cli(*command, "--epochs", 1, "--out", out, "--json")
+    assert results == tense.load_results(out)
+    assert [(e["name"], e["dim"], e["probe"]) for e in results["encoders"]] == [
+        (name, dim, probe)
+        for name, dim in [("sif", 8), ("sif", 12), ("srn", 6), ("untrained-lstm", 6), (model, 48)]
+        for probe in ("logistic", "poincare")
+    ]
+    data = results["data"]
+    assert data["left_out"]["duplicate"] == 30
+    assert data["sentences"] + sum(data["left_out"].values()) == 290
+    assert abs(data["train_past_share"] - data["test_past_share"]) < 0.03
+    for entry in results["encoders"]:
+        assert list(entry["distractors"]) == list(tense.DISTRACTORS)
+        for rows in entry["distractors"].values():
+            errors = sum(row["n"] * row["error"] for row in rows)
+            assert errors / data["test"] == pytest.approx(1 - entry["accuracy"])
+    items = read_table(out / "sentences.tsv")
+    assert not {i.group for i in items if i.is_train} & {i.group for i in items if not i.is_train}
+    with (out / "accuracy.csv").open() as file:
+        assert [float(r["accuracy"]) for r in csv.DictReader(file)] == [
+            e["accuracy"] for e in results["encoders"]
+        ]
+    assert "--overwrite" in cli(*command, "--out", out, fails=True)
+    cli("tense", "figure", out, out, "--out", tmp_path / "both.svg", "--distractor", "length")
+    assert "<svg" in (tmp_path / "both.svg").read_text()
+
+
+def test_a_killed_run_repeats_no_stage(splits, corpus, tmp_path, monkeypatch):
+    def run():
+        settings = tense.Settings(["sum"], [8], probes=["logistic"])
+        return tense.run(splits["train"], "en", tmp_path / "out", settings, corpus=corpus)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(outputs, "write_json", None)
+        with pytest.raises(TypeError):
+            run()
+    monkeypatch.setattr(vectors, "Word2Vec", None)
+    monkeypatch.setattr(classifiers, "GridSearchCV", None)
+    assert run() == tense.load_results(tmp_path / "out")
+
+
+def test_the_papers_filter_drops_any_sentence_with_an_unknown_word(splits, corpus, tmp_path):
+    corpus.write_text(corpus.read_text().replace("garden", "park").replace(" has ", " hath "))
+
+    def left_out(known_words):
+        settings = tense.Settings(["sum"], [4], probes=["logistic"], known_words=known_words)
+        out = tmp_path / known_words
+        return tense.run(splits["train"], "en", out, settings, corpus=corpus)["data"]["left_out"]
+
+    labelled = tense.label([splits["train"]], "en").sentences
+    assert left_out("carrier") == {"unknown carrier": sum(s.carrier == "has" for s in labelled)}
+    assert left_out("all") == {
+        "unknown word": sum(
+            bool({"garden", "gardens", "has"} & {*s.sentence.forms}) for s in labelled
+        )
+    }
+
+
+def count_colours(sentences):
+    noise = np.random.default_rng(0).normal(size=(len(sentences), 5)) / 20
+    return noise + [
+        [word in words for word in ("red", "green", "blue", "", "")] for words in sentences
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("", "{label}\t{text}"),
+        ("", "{split}\t{label}\textra\t{text}"),
+        ("Text\tLabel\n", "{text}\t{label}"),
+    ],
+    ids=["plain", "SentEval", "header"],
+)
+def test_both_probes_learn_a_table_through_an_own_encoder(tmp_path, header, line):
+    rows = [
+        line.format(
+            label=colour[0], text=f'"a {colour} thing {n}', split=("tr", "tr", "va", "te")[n % 4]
+        )
+        for n in range(40)
+        for colour in ("red", "green", "blue")
+    ]
+    (tmp_path / "a.tsv").write_text(header + "\n".join(rows))
+    results = tense.probe_table(
+        tmp_path / "a.tsv", tmp_path / "out", tense.Settings([count_colours])
+    )
+    assert [(e["name"], e["accuracy"]) for e in results["encoders"]] == [("count_colours", 1)] * 2
+    assert results["data"]["test"] == (30 if "split" in line else 36)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no sentences"),
+        ("a,one two\n", ":1: expected tab-separated"),
+        ("a\tone\nb\n", ":2: expected 2"),
+        ("a\tone\n\ttwo\n", ":2: the label is empty"),
+        ("tr\ta\tone\nxx\tb\ttwo\n", ":2: the split 'xx'"),
+        ("a\tone\na\ttwo\n", "needs two labels"),
+        ("tr\ta\tone\nte\tb\ttwo\n", "no training sentence has the label b"),
+        ("tr\ta\tone\ntr\tb\ttwo\nte\tb\tsix\n", "too few"),
+    ],
+)
+def test_a_bad_table(tmp_path, content, message):
+    (tmp_path / "a.tsv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        tense.probe_table(tmp_path / "a.tsv", tmp_path / "out", tense.Settings([count_colours]))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "needs a corpus"),
+        ("--corpus absent.txt", "absent.txt: No such file"),
+        ("--dims 0", "at least 1"),
+        ("--dims 4,4", "twice"),
+        ("--probes svm", "logistic, poincare"),
+    ],
+)
+def test_a_bad_option(splits, cli, tmp_path, flags, message):
+    command = "tense", "run", splits["dev"], "--lang", "en", "--out", tmp_path / "out"
+    assert message in cli(*command, *flags.split(), fails=True)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.full
+def test_the_demo(cli, tmp_path):
+    assert "synthetic" in cli("tense", "demo", "--out", tmp_path / "out")
+    assert (tmp_path / "out/figure.png").stat().st_size > 10_000
