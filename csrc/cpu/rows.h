@@ -19,42 +19,32 @@ class RowGroup {
 
   HYPERBOLIC_INLINE void run(const Ball<Real>& ball) {
     Norms<Real> norms{};
-    measure(p_.x, norms.xx, norms.x_length);
-    if constexpr (Traits::kTakesY) measure(p_.y, norms.yy, norms.y_length);
+    measure<kX>(norms.xx, norms.x_length);
+    if constexpr (Traits::kTakesY) measure<kY>(norms.yy, norms.y_length);
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
+    if constexpr (Traits::kMixes) k_ = op.k;
     MixDots<Real> mix{};
-    if constexpr (Traits::kMixes) {
-      k_ = op.k;
-      mix = {dot<kS, kS>(), dot<kX, kS>(), dot<kY, kS>(), 0};
-      mix.s_length = length(mix.ss, p_.x, [this](int r, int64_t at) {
-        return ::fma(k_.raw[r], row(p_.y, r)[at], row(p_.x, r)[at]);
-      });
-    }
-    if (p_.out.given)
+    GradDots<Real> dots{};
+    if (p_.out.given) {
+      take_dots<false>(mix, dots);
       forward(op.forward(mix));
-    else
-      backward(op.backward(mix, grad_dots()));
+    } else {
+      take_dots<!Traits::kGivesNumber>(mix, dots);
+      for (int r = 0; Traits::kGivesNumber && r < count_; ++r) dots.x.raw[r] = *row(p_.grad, r);
+      backward(op.backward(mix, dots));
+    }
   }
 
  private:
+  static constexpr int kRows = kLanes<double>;
+
   HYPERBOLIC_INLINE void forward(const Combination<Real>& result) const {
     if constexpr (Traits::kGivesNumber) {
       for (int r = 0; r < count_; ++r) *row(p_.out, r) = result.x.raw[r];
     } else {
       combine<Traits::kOfResult>(result, p_.out);
     }
-  }
-
-  HYPERBOLIC_INLINE GradDots<Real> grad_dots() const {
-    GradDots<Real> dots{};
-    if constexpr (Traits::kGivesNumber) {
-      for (int r = 0; r < count_; ++r) dots.x.raw[r] = *row(p_.grad, r);
-    }
-    if constexpr (Traits::kGivesX) dots.x = dot<kG, kX>();
-    if constexpr (Traits::kTakesY && !Traits::kGivesNumber) dots.y = dot<kG, kY>();
-    if constexpr (Traits::kMixes && !Traits::kGivesNumber) dots.s = dot<kG, kS>();
-    return dots;
   }
 
   HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
@@ -65,44 +55,79 @@ class RowGroup {
 
   HYPERBOLIC_INLINE T* row(const Array& array, int r) const { return array.at<T>(0, first_ + r); }
 
-  // One row's vectors, read in double precision.
+  // One row's vectors, read as `Number`s.
+  template <class Number>
   struct Reader {
     const T *g, *x, *y;
-    Real k;
+    Vec<Number> k;
 
     // Zeros, and no read, for a vector that is not among `kUsed`.
     template <int kVector, int kUsed = kVector, class Count>
-    HYPERBOLIC_INLINE Real get(int64_t at, Count count) const {
+    HYPERBOLIC_INLINE Vec<Number> get(int64_t at, Count count) const {
       if constexpr (!has(kUsed, kVector))
         return 0;
       else if constexpr (kVector == kS)
         return get<kX>(at, count) + k * get<kY>(at, count);
       else
-        return load_as<double>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
+        return load_as<Number>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
     }
   };
 
-  HYPERBOLIC_INLINE Reader reader(int r) const {
-    return {row(p_.grad, r), row(p_.x, r), row(p_.y, r), k_.raw[r]};
+  // Spare lanes repeat the last row.
+  template <class Number = double>
+  HYPERBOLIC_INLINE Reader<Number> reader(int r) const {
+    const int at = smaller(r, count_ - 1);
+    return {row(p_.grad, at), row(p_.x, at), row(p_.y, at), k_.raw[r]};
   }
 
   template <class Lanes>
   HYPERBOLIC_INLINE Real sum_per_row(Lanes lanes) const {
-    Real sums[kLanes<double>];
-    for (int r = 0; r < kLanes<double>; ++r) sums[r] = r < count_ ? lanes(r) : Real(0);
+    Real sums[kRows];
+    for (int r = 0; r < kRows; ++r) sums[r] = r < count_ ? lanes(r) : Real(0);
     return sum_each(sums);
   }
 
+  // All rows advance together, so that no addition waits for the one before it.
   template <int kLeft, int kRight>
   HYPERBOLIC_INLINE Real dot() const {
-    return sum_per_row([this](int r) {
-      const Reader row = reader(r);
-      Real sum = 0;
-      for_each_vector<double>((kRight == kY ? p_.y : p_.x).size[2], [&](int64_t at, auto count) {
-        sum += row.template get<kLeft>(at, count) * row.template get<kRight>(at, count);
-      });
-      return sum;
+    Real sums[kRows] = {};
+    for_each_vector<double>((kRight == kY ? p_.y : p_.x).size[2], [&](int64_t at, auto count) {
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const auto row = reader(r);
+        sums[r] += row.template get<kLeft>(at, count) * row.template get<kRight>(at, count);
+      }
     });
+    return sum_each(sums);
+  }
+
+  template <bool kWithGrad>
+  HYPERBOLIC_INLINE void take_dots(MixDots<Real>& mix, GradDots<Real>& dots) const {
+    if constexpr (Traits::kMixes) {
+      Real ss[kRows], xs[kRows], ys[kRows], gx[kRows], gy[kRows], gs[kRows];
+      for (int r = 0; r < kRows; ++r) {
+        const auto row = reader(r);
+        Real sums[6] = {};
+        for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
+          const Real g = row.template get<kG, kWithGrad ? kG : 0>(at, count);
+          const Real x = row.template get<kX>(at, count), y = row.template get<kY>(at, count);
+          const Real s = x + row.k * y;
+          sums[0] += s * s, sums[1] += x * s, sums[2] += y * s;
+          sums[3] += g * x, sums[4] += g * y, sums[5] += g * s;
+        });
+        ss[r] = sums[0], xs[r] = sums[1], ys[r] = sums[2];
+        gx[r] = sums[3], gy[r] = sums[4], gs[r] = sums[5];
+      }
+      mix = {sum_each(ss), sum_each(xs), sum_each(ys), 0};
+      mix.s_length = length(mix.ss, p_.x, [this](int r, int64_t at) {
+        return ::fma(k_.raw[r], row(p_.y, r)[at], row(p_.x, r)[at]);
+      });
+      if constexpr (kWithGrad) dots = {sum_each(gx), sum_each(gy), sum_each(gs)};
+    } else if constexpr (kWithGrad && Traits::kGivesX) {
+      dots.x = dot<kG, kX>();
+    } else if constexpr (kWithGrad) {
+      dots.y = dot<kG, kY>();
+    }
   }
 
   template <class Element>
@@ -115,8 +140,13 @@ class RowGroup {
     return lengths;
   }
 
-  HYPERBOLIC_INLINE void measure(const Array& array, Real& norm2, Real& size) const {
-    norm2 = sum_per_row([&](int r) { return norm2_lanes(row(array, r), array.size[2]); });
+  template <int kVector>
+  HYPERBOLIC_INLINE void measure(Real& norm2, Real& size) const {
+    const Array& array = kVector == kX ? p_.x : p_.y;
+    if constexpr (kIsSingle<T>)
+      norm2 = dot<kVector, kVector>();
+    else
+      norm2 = sum_per_row([&](int r) { return norm2_lanes(row(array, r), array.size[2]); });
     size = length(norm2, array, [&](int r, int64_t at) { return row(array, r)[at]; });
   }
 
@@ -132,16 +162,29 @@ class RowGroup {
     return SplitNorm2<Real>{high, sum_per_row([&](int r) { return rows[r].low; })}.margin(c);
   }
 
+  // Multiples of one vector, and of g, need no more than T's precision, if they fit its range.
   template <int kVectors>
-  HYPERBOLIC_INLINE void combine(const Combination<Real>& all, const Array& into) const {
+  HYPERBOLIC_INLINE void combine(const Combination<Real>& of, const Array& into) const {
+    if constexpr (kIsSingle<T> && !Traits::kMixes) {
+      const auto fits = [](Real v) {
+        return select(v == 0, Real(1), v * v) > 0x1p-200 && v * v < 0x1p200;
+      };
+      if (!(!(fits(of.g) && fits(of.x) && fits(of.y))).lanes())
+        return combine_as<T, kVectors>(of, into);
+    }
+    combine_as<double, kVectors>(of, into);
+  }
+
+  template <class Number, int kVectors>
+  HYPERBOLIC_INLINE void combine_as(const Combination<Real>& all, const Array& into) const {
     for (int r = 0; r < count_; ++r) {
-      const Reader from = reader(r);
-      const Combination<Real> of{all.g.raw[r], all.x.raw[r], all.y.raw[r], all.s.raw[r]};
+      const auto from = reader<Number>(r);
+      const Combination<Vec<Number>> of{all.g.raw[r], all.x.raw[r], all.y.raw[r], all.s.raw[r]};
       T* to = row(into, r);
-      for_each_vector<double>(into.size[2], [&](int64_t at, auto count) {
-        const Real g = from.template get<kG, kVectors>(at, count),
+      for_each_vector<Number>(into.size[2], [&](int64_t at, auto count) {
+        const auto g = from.template get<kG, kVectors>(at, count),
                    x = from.template get<kX, kVectors>(at, count);
-        const Real y = from.template get<kY, kVectors>(at, count),
+        const auto y = from.template get<kY, kVectors>(at, count),
                    s = from.template get<kS, kVectors>(at, count);
         store(to + at, of.template apply<kVectors>(g, x, y, s), count);
       });

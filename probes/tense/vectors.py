@@ -104,7 +104,7 @@ def bag_of_vectors(
 ) -> Array:
     """Sum, mean or SIF (Arora et al., 2017) over the words that have a vector."""
     words = np.concatenate(sentences).astype(np.int64)
-    weights = table.any(1).astype(np.float32)
+    weights = np.asarray(table.any(1), np.float32)
     offsets = np.cumsum([0, *map(len, sentences)])
     bags = csr_array((weights[words], words, offsets), (len(sentences), len(table)))
     if kind == "sif":
