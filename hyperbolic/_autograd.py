@@ -8,7 +8,7 @@ mode is on, and no higher derivative is silently lost. Forward mode goes to the 
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +27,15 @@ from hyperbolic._library import (
 )
 from hyperbolic._settings import settings
 from hyperbolic.kernels.interface import Gradients
+
+
+def _distinct(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """torch.compile cannot trace a Function that gets one tensor twice, as in `dist(x, x)`."""
+    distinct: list[Tensor | None] = []
+    for tensor in tensors:
+        is_repeated = any(tensor is earlier for earlier in distinct)
+        distinct.append(tensor.view_as(tensor) if tensor is not None and is_repeated else tensor)
+    return distinct
 
 
 def register(op: Op) -> Callable[..., Tensor]:
@@ -133,7 +142,8 @@ def register(op: Op) -> Callable[..., Tensor]:
         result: Any
         if not _modes.is_plain(arguments[:count]):
             run = Forward.apply if any(needs) or _modes.under_func_transform() else forward_op
-            result = run(*arguments, settings.backend, pack_needs(needs))
+            tensors = _distinct(arguments[:count])
+            result = run(*tensors, *arguments[count:], settings.backend, pack_needs(needs))
             result = result[0] if saved_count else result
         elif any(needs):
             result = Plain.apply(*arguments, settings.backend, needs)  # type: ignore[no-untyped-call]

@@ -14,7 +14,7 @@ from hyperbolic.probes.tense.analysis import BINS
 from hyperbolic.probes.tense.languages import LANGUAGES
 
 _COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
-_MOST_COLUMNS = 4
+_MOST_COLUMNS = 7
 
 
 def draw_figure(studies: Sequence[dict[str, Any]], distractor: str | None = None) -> Figure:
@@ -27,12 +27,12 @@ def draw_figure(studies: Sequence[dict[str, Any]], distractor: str | None = None
     probes, names = (list(dict.fromkeys(key[at] for of in entries for key in of)) for at in (0, 1))
     columns = min(len(names), _MOST_COLUMNS)
     rows = -(-len(names) // columns)
-    figure = Figure((max(2.7 * columns, 5), 2.2 * rows * len(probes) + 0.9), layout="constrained")
+    figure = Figure((max(1.9 * columns, 5), 2.2 * rows * len(probes) + 0.9), layout="constrained")
     grid = figure.subplots(rows * len(probes), columns, sharey=True, squeeze=False)
     for probe, panels in zip(probes, grid.reshape(len(probes), -1), strict=True):
         for name, axes in zip(names, panels, strict=False):
             _draw_panel(axes, [of.get((probe, name)) for of in entries], distractor)
-            axes.set_title(f"{Path(name).name}, {probe}", fontsize=9, parse_math=False)
+            axes.set_title(f"{Path(name).name}\n{probe}", fontsize=8, parse_math=False)
         for axes in panels[len(names) :]:
             axes.set_axis_off()
     label = (

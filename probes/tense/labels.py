@@ -99,6 +99,8 @@ def label_sentence(
     ]
     if doubt := _doubt(sentence, root, main.carrier, rivals):
         return doubt
+    if table.imperatives_look_present and _may_be_a_command(sentence, root):
+        return "maybe imperative"
     tensed = sorted((r for r in readings if isinstance(r, Tensed)), key=lambda r: r.carrier)
     conflicts = [other.tense != main.tense for other in tensed]
     values = (
@@ -129,6 +131,19 @@ def _doubt(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> st
     return None
 
 
+def _may_be_a_command(sentence: Sentence, root: int) -> bool:
+    features = sentence.words[root].features
+    return (
+        (features.get("Person"), features.get("Tense")) == ("2", "Pres")
+        and not _subjects(sentence, root)
+        and "?" not in sentence.forms
+    )
+
+
+def _subjects(sentence: Sentence, root: int) -> list[int]:
+    return [at for at, w in enumerate(sentence.words) if w.parent == root and "subj" in w.relation]
+
+
 def _clause_depth(sentence: Sentence) -> int:
     depths = {-1: 0}
     for at in hyperbolic.Trees(sentence.parents).order.tolist():  # parents first
@@ -139,9 +154,4 @@ def _clause_depth(sentence: Sentence) -> int:
 
 def _subject_gap(sentence: Sentence, root: int, carrier: int) -> int:
     """0 where the subject is not spoken."""
-    subjects = (
-        at
-        for at, word in enumerate(sentence.words)
-        if word.parent == root and "subj" in word.relation
-    )
-    return next((abs(at - carrier) - 1 for at in subjects), 0)
+    return next((abs(at - carrier) - 1 for at in _subjects(sentence, root)), 0)

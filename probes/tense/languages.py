@@ -29,6 +29,7 @@ class Language:
     perfect: Perfect
     rules: tuple[Rule, ...]
     modals: str = ""  # auxiliaries that have no tense
+    imperatives_look_present: bool = False  # and have no subject to tell them apart
     # Substitutions before and after the Moses tokenizer, so that running text and a treebank's
     # words end up alike, and then the words that treebanks split.
     before_moses: tuple[tuple[str, str], ...] = ()
@@ -105,6 +106,7 @@ LANGUAGES = {
             Rule("copula", "era tardi", "cop"),
             Rule("simple", "mangia", "head"),
         ),
+        imperatives_look_present=True,
         before_moses=_JOIN_ELISIONS,
         contractions={"col": "con il", "coi": "con i"}
         | {

@@ -147,3 +147,23 @@ def test_the_example_scores_the_same_with_and_without_the_patch(tmp_path):
     )
     assert plain > 0.5
     assert patched == pytest.approx(plain, abs=0.01)
+
+
+def test_a_module_with_a_manifold_parameter_compiles_and_exports():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.ball = ours.PoincareBall(learnable=True)
+            self.table = geoopt.ManifoldParameter(points(4, 3), manifold=self.ball)
+
+        def forward(self, u):
+            doubled = self.ball.mobius_add(self.table, self.table)
+            return self.ball.dist(self.ball.expmap0(u)[:, None], doubled[None])
+
+    model, u = Model(), torch.randn(5, 3)
+    torch.compiler.reset()
+    for other in (
+        torch.compile(model, fullgraph=True, backend="aot_eager"),
+        torch.export.export(model, (u,)).module(),
+    ):
+        assert_near(other(u), model(u), 1e-6)

@@ -51,6 +51,18 @@ def test_compile_as_one_graph_with_dynamic_shapes(case):
     assert torch.equal(compiled(*tensors), op(*tensors))
 
 
+def test_compile_with_one_tensor_for_every_input(name):
+    op, tensors = make_op(name, 3, 3, torch.float64)
+    x = tensors[-1][0] if len(tensors) > 1 else tensors[0]
+
+    def repeated(x):
+        return op(*[x] * len(tensors), 0.8)
+
+    torch.compiler.reset()
+    compiled = torch.compile(repeated, fullgraph=True, backend="aot_eager")
+    assert_all_near(both_passes(compiled, [x / 4]), both_passes(repeated, [x / 4]))
+
+
 def test_export(case):
     op, tensors = case
     module = type("Wrapper", (torch.nn.Module,), {"forward": lambda self, *inputs: op(*inputs)})()

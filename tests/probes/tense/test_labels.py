@@ -27,6 +27,7 @@ TAGS = {
     "Modal": ("AUX", "VerbForm=Fin"),
     "Cnd": finite("VERB", "Pres", "Cnd"),
     "Order": finite("VERB", "Pres", "Imp"),
+    "You": ("VERB", "Mood=Ind|Person=2|Tense=Pres"),
     "Sub": finite("VERB", "Pres", "Sub"),
     "MoodOnly": ("VERB", "Mood=Ind|Tense=Past"),
 }
@@ -70,6 +71,8 @@ CASES = [
     ("it", "È/essere/APres/3/aux:pass stato/essere/APart/3/aux:pass dipinto/_/Part/0/root", "past È stato perfect-stato"),
     ("it", "È/essere/APres/2/aux:pass dipinto/_/Part/0/root", "present È È passive"),
     ("it", "Va/andare/APres/2/aux dipinto/_/Part/0/root", "present Va Va auxiliary"),
+    ("it", "Resti/_/You/0/root ?/_/X/1/punct", "present Resti Resti simple"),
+    ("it", "Scrivi/_/You/0/root", "maybe imperative"),
     ("it", "Nuota/_/Order/0/root", "imperative"),
 ]  # fmt: skip
 
