@@ -12,7 +12,7 @@ demo: build
 	$(BIN)/hyperbolic demo
 
 test: build
-	$(BIN)/pytest -q -n auto --dist worksteal -m 'not full'
+	$(BIN)/pytest -q -n auto --dist worksteal --durations 10 -m 'not full'
 
 test-full: build
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -54,9 +54,10 @@ build: .venv/.built
 	$(PIP) --no-build-isolation --editable '.[dev]'
 	touch $@ .venv/.built
 
+# Installing has built the modules already.
 .venv/.built: .venv/.packages setup.py $(filter csrc/%,$(NATIVE))
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(if $(filter .venv/.packages,$?),,$(BIN)/python setup.py --quiet build_ext --inplace)
 	touch $@
 
 clean:
-	rm -rf build hyperbolic/*.so .venv/.built
+	rm -rf build hyperbolic/*.so .venv/.packages .venv/.built

@@ -30,7 +30,8 @@ class Run:
         self.folder.mkdir(parents=True, exist_ok=True)
         partial = self.folder / f"{WEIGHTS}.partial"
         weights = {name: value.cpu() for name, value in self.probe.state_dict().items()}
-        save_file(weights, partial, metadata={"format": "pt", "hyperbolic_format": str(FORMAT)})
+        # One key: several would be written in any order, and equal runs would differ in bytes.
+        save_file(weights, partial, metadata={"hyperbolic_format": str(FORMAT)})
         (self.folder / RESULTS).unlink(missing_ok=True)
         partial.replace(self.folder / WEIGHTS)
         write_json(self.folder / RESULTS, self.results)

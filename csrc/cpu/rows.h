@@ -198,7 +198,10 @@ class RowGroup {
 };
 
 template <class T, template <class> class Op>
-__attribute__((flatten)) void run_row_op(const RowProblem& p, Span rows) {
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // see HYPERBOLIC_INLINE
+__attribute__((flatten))
+#endif
+void run_row_op(const RowProblem& p, Span rows) {
   const Ball<Vec<double>> ball(p.c.read(), p.clip, p.is_floored);
   for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
     const int count = smaller<int64_t>(kLanes<double>, rows.count - done);

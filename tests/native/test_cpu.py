@@ -22,7 +22,7 @@ def check_driver(tmp_path, compiler, *flags, runner=()):
 @pytest.mark.parametrize("name", SETS)
 def test_address_and_undefined_behaviour_sanitizers(tmp_path, name):
     sanitize = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
-    check_driver(tmp_path, "c++", "-O1", *sanitize, *FLAGS.get(name, []))
+    check_driver(tmp_path, "c++", "-Og", *sanitize, *FLAGS.get(name, []))
 
 
 @pytest.mark.full

@@ -21,7 +21,7 @@ FAULTS = {
 
 
 def driver(tmp_path, sanitizer, sources=ROOT / "csrc"):
-    flags = "-std=c++17", "-O1", f"-I{sources}", f"-I{EMULATION}", *SANITIZERS[sanitizer]
+    flags = "-std=c++17", "-Og", f"-I{sources}", f"-I{EMULATION}", *SANITIZERS[sanitizer]
     run(need_program("c++"), *flags, ROOT / "tests/native/cuda_driver.cpp", "-o", tmp_path / "run")
     # ThreadSanitizer cannot place its shadow memory under a recent kernel's address randomisation.
     return ["setarch", "-R", tmp_path / "run"]

@@ -19,7 +19,7 @@ GPU_KERNELS = ["triton", "cuda" if HAS_GPU else "emulated-cuda"]
 KERNELS = [*EXTRA, *GPU_KERNELS]
 EXTRA["emulated-cuda"] = EmulatedCudaBackend
 # `make test` takes every so many of the cases of each test and op; `make test-full` takes all.
-SAMPLED = {"triton": 41, "emulated-cuda": 7, "reference": 3, "cpu-avx2": 3, "cpu-baseline": 3}
+SAMPLED = {"triton": 41, "emulated-cuda": 11, "reference": 7, "cpu-avx2": 7, "cpu-baseline": 7}
 
 
 @pytest.hookimpl(tryfirst=True)

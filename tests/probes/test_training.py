@@ -139,8 +139,8 @@ def test_evaluate_refuses_what_it_cannot_trust(train, cli, splits, tiny_model, t
 
 
 def test_the_demo_runs_from_any_folder(cli, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(probes.demonstration, "MODEL", str(tiny_model()))
-    monkeypatch.setattr(probes.synthetic, "SIZES", {"train": 64, "dev": 20, "test": 20})
+    monkeypatch.setattr("hyperbolic.probes.demonstration.MODEL", str(tiny_model()))
+    monkeypatch.setattr("hyperbolic.probes.synthetic.SIZES", {"train": 64, "dev": 20, "test": 20})
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     printed = cli("demo")
