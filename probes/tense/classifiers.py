@@ -19,7 +19,7 @@ from hyperbolic.probes.structural import StructuralProbe
 from hyperbolic.probes.tense.splits import folds
 from hyperbolic.probes.tense.stages import Array, Arrays, array_hash, cached
 
-_STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # scikit-learn's C
+_STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)  # scikit-learn's C
 _FOLDS = 10
 _WORTH_PROCESSES = 500_000  # elements
 _RANK, _BATCH, _MOST_EPOCHS, _PATIENCE, _LEAST_STEPS = 64, 64, 40, 4, 50

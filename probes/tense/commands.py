@@ -1,5 +1,6 @@
 """The `hyperbolic tense` commands: their flags, and how their results are printed."""
 
+import io
 import json
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -107,6 +108,8 @@ def _label(args: Namespace) -> None:
     labels = tense.label(
         args.files, args.lang, perfect=args.perfect, skip_invalid=args.skip_invalid
     )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as the treebank is, whatever the locale
     print("\n".join("\t".join(row) for row in labels.rows()))
     reasons = ", ".join(f"{count} {reason}" for reason, count in labels.left_out.most_common())
     print(f"labelled {len(labels.sentences)}; left out: {reasons or 'none'}", file=sys.stderr)

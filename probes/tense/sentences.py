@@ -1,5 +1,6 @@
 """The labelled sentences that are probed: from treebanks, or from a table."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ from hyperbolic.probes.tense.labels import Labelled
 from hyperbolic.probes.textfile import encoding_fault, read_lines
 
 _IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
+# As a spreadsheet quotes a cell. A tokenised quotation, with a space after its mark, is not.
+_QUOTED = re.compile(r'"(?! )(?:[^"]|"")*"')
 _COLUMNS = {
     "label": "label",
     "sentence": "sentence",
@@ -50,12 +53,13 @@ def read_table(path: str | Path) -> list[Item]:
     a line is a label and a sentence, or SentEval's: tr, va or te, the label, and last the sentence.
     """
     items, columns, width = [], None, 0
+    spellings: dict[str, str] = {}
     for number, line in read_lines(Path(path)):
         if not line.strip():
             continue
         if fault := encoding_fault(line):
             raise InputError(f"{path}:{number}: {fault}")
-        cells = [cell.strip() for cell in line.rstrip().split("\t")]
+        cells = [_unquoted(cell.strip()) for cell in line.rstrip().split("\t")]
         if columns is None:
             columns, is_header = _columns(cells, f"{path}:{number}")
             width = len(cells)
@@ -72,6 +76,8 @@ def read_table(path: str | Path) -> list[Item]:
             raise InputError(
                 f"{path}:{number}: the split {row['split']!r} is none of {', '.join(_IS_TRAIN)}"
             )
+        if (first := spellings.setdefault(row["label"].casefold(), row["label"])) != row["label"]:
+            raise InputError(f"{path}:{number}: the label {row['label']!r} was {first!r} before")
         words = tuple(row["sentence"].split())
         group, is_train = (
             row.get("group", " ".join(words)),
@@ -81,6 +87,10 @@ def read_table(path: str | Path) -> list[Item]:
     if not items:
         raise InputError(f"{path}:1: the file has no sentences")
     return items
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
 
 
 def _columns(cells: list[str], where: str) -> tuple[dict[str, int], bool]:

@@ -17,7 +17,8 @@ def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         shipped = {name for name in wheel.namelist() if name.endswith(".py")}
-    written = {f"hyperbolic/{p.name}" for p in (ROOT / "hyperbolic").glob("*.py")}
+    own = [*(ROOT / "hyperbolic").glob("*.py"), *(ROOT / "hyperbolic/geoopt").glob("*.py")]
+    written = {str(path.relative_to(ROOT)) for path in own}
     for folder in ("kernels", "probes"):
         written |= {f"hyperbolic/{p.relative_to(ROOT)}" for p in (ROOT / folder).rglob("*.py")}
     assert shipped == written

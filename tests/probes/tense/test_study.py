@@ -124,6 +124,7 @@ def test_both_probes_learn_a_table_through_an_own_encoder(tmp_path, header, line
         ("a\tone\nb\n", ":2: expected 2"),
         ("a\tone\n\ttwo\n", ":2: the label is empty"),
         ("tr\ta\tone\nxx\tb\ttwo\n", ":2: the split 'xx'"),
+        ("a\tone\nA\ttwo\n", ":2: the label 'A' was 'a'"),
         ("a\tone\na\ttwo\n", "needs two labels"),
         ("tr\ta\tone\nte\tb\ttwo\n", "no training sentence has the label b"),
         ("tr\ta\tone\ntr\tb\ttwo\nte\tb\tsix\n", "too few"),
@@ -155,3 +156,11 @@ def test_a_bad_option(splits, cli, tmp_path, flags, message):
 def test_the_demo(cli, tmp_path):
     assert "synthetic" in cli("tense", "demo", "--out", tmp_path / "out")
     assert (tmp_path / "out/figure.png").stat().st_size > 10_000
+
+
+def test_a_spreadsheets_quotes_are_not_words(tmp_path):
+    (tmp_path / "a.tsv").write_text('"label"\t"text"\n"a"\t""" go "" she said"\nb\t" go now "\n')
+    assert [(item.label, " ".join(item.words)) for item in read_table(tmp_path / "a.tsv")] == [
+        ("a", '" go " she said'),
+        ("b", '" go now "'),
+    ]
