@@ -27,7 +27,7 @@ class Autoencoder(nn.Module):
     def __init__(self, cell: str, words: int, size: int) -> None:
         super().__init__()
         self.end = words  # also the decoder's first input, and what stands for a dropped word
-        self.embedding = nn.Embedding(words + 1, size)
+        self.embedding = nn.Embedding(words + 1, size, sparse=True)
         self.encoder = CELLS[cell](size, size, batch_first=True)
         self.decoder = CELLS[cell](2 * size, size, batch_first=True)
         cutoffs = [cutoff for cutoff in _CUTOFFS if cutoff < words] or [words]

@@ -69,6 +69,9 @@ class _Training:
     def __init__(self, model: Autoencoder, corpus: Corpus, seed: int) -> None:
         self.model, self.corpus, self.seed = model, corpus, seed
         self.optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
+        # The embedding's few rows of gradient add into these. A new table a step costs a third.
+        for parameter in model.parameters():
+            parameter.grad = torch.zeros_like(parameter)
         self.lengths = np.diff(corpus.offsets)
         order = np.random.default_rng(seed).permutation(len(corpus))
         self.held_out, self.train = np.split(order, [min(len(corpus) // 10, _MOST_HELD_OUT)])
@@ -129,7 +132,7 @@ class _Training:
         self.model(self._words(batch), torch.Generator().manual_seed(self.seed ^ step)).backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), _CLIP)
         self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=False)
         self.progress["steps"] += 1
 
     @torch.no_grad()

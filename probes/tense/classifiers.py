@@ -23,6 +23,7 @@ _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)  # scikit-learn's C
 _FOLDS = 10
 _WORTH_PROCESSES = 500_000  # elements
 _RANK, _BATCH, _MOST_EPOCHS, _PATIENCE, _LEAST_STEPS = 64, 64, 40, 4, 50
+_STEPS_PER_CHECK = 10  # On unseen forms the best loss often comes within the first epoch.
 
 
 def predict(
@@ -84,17 +85,19 @@ def _poincare(
         def loss(rows: Tensor) -> Tensor:
             return nn.functional.cross_entropy(model(x[rows]), y[rows])
 
-        least, best, best_epoch = math.inf, model.state_dict(), 0
-        for epoch in range(1, _MOST_EPOCHS + 1):
-            for rows in fit[torch.randperm(len(fit))].split(
-                min(_BATCH, -(-len(fit) // _LEAST_STEPS))
-            ):
-                loss(rows).backward()
-                optimizer.step()
-                optimizer.zero_grad()
+        size = min(_BATCH, -(-len(fit) // _LEAST_STEPS))
+        steps_per_epoch = -(-len(fit) // size)
+        orders = (fit[torch.randperm(len(fit))] for _ in range(_MOST_EPOCHS))
+        least, best, best_step = math.inf, model.state_dict(), 0
+        for step, rows in enumerate((rows for order in orders for rows in order.split(size)), 1):
+            loss(rows).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if step % _STEPS_PER_CHECK:
+                continue
             if (found := loss(held_out).item()) < least:
-                least, best, best_epoch = found, copy.deepcopy(model.state_dict()), epoch
-            elif epoch - best_epoch >= _PATIENCE:
+                least, best, best_step = found, copy.deepcopy(model.state_dict()), step
+            elif step - best_step >= _PATIENCE * steps_per_epoch:
                 break
     model.load_state_dict(best)
-    return model(torch.from_numpy(test)).argmax(1).numpy(), best_epoch
+    return model(torch.from_numpy(test)).argmax(1).numpy(), best_step / steps_per_epoch
