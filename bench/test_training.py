@@ -31,7 +31,7 @@ def test_epoch(measure: Measure, examples: probes.Examples) -> None:
     optimizer = torch.optim.Adam(probe.parameters(), fused=True)
 
     def epoch() -> float:
-        return train_epoch(probe, optimizer, examples, torch.randperm(len(examples)), BATCH)
+        return train_epoch([probe], optimizer, examples, torch.randperm(len(examples)), BATCH)[0]
 
     assert epoch() > epoch()
     measure(epoch, "training epoch", "EWT", "float32", "hyperbolic", math.nan)

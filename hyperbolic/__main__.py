@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import hyperbolic
 from hyperbolic.info import describe
-from hyperbolic.probes import InputError, commands
+from hyperbolic.probes import InputError, commands, flags
+from hyperbolic.probes.sweeps import commands as sweep_commands
 from hyperbolic.probes.tense import commands as tense_commands
 
 
@@ -29,10 +30,10 @@ def _info(args: Namespace) -> None:
         sys.exit(1)
 
 
-def _commands_of(parser: ArgumentParser) -> commands.AddCommand:
+def _commands_of(parser: ArgumentParser) -> flags.AddCommand:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, summary: str, handler: commands.Handler | None) -> ArgumentParser:
+    def add(name: str, summary: str, handler: flags.Handler | None) -> ArgumentParser:
         # An abbreviated flag would stop working once another flag shares its start.
         command = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(handler=handler)
@@ -47,8 +48,9 @@ def _parser() -> ArgumentParser:
     add = _commands_of(parser)
     info = add("info", "show versions, the instruction set and the back ends", _info)
     info.add_argument("--check", action="store_true", help="test each against the reference")
-    commands.add_flags(info, "--json")
+    flags.add_flags(info, "--json")
     commands.add_commands(add)
+    sweep_commands.add_commands(add)
     tense_commands.add_commands(_commands_of(add("tense", "the main-clause tense study", None)))
     return parser
 

@@ -5,7 +5,7 @@ from importlib import import_module
 
 
 def load_on_first_use(
-    package: str, **names_by_module: str
+    package: str, names_by_module: dict[str, str]
 ) -> tuple[list[str], Callable[[str], object]]:
     """The package's `__all__` and `__getattr__`."""
     modules = {name: module for module, names in names_by_module.items() for name in names.split()}

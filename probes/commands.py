@@ -1,32 +1,15 @@
-"""The probing commands: their flags, and how their results are printed."""
+"""The commands for one structural probe: their flags, and how their results are printed."""
 
 import json
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
 
 from hyperbolic import probes
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes import flags
+from hyperbolic.probes.flags import AddCommand, add_flags
 from hyperbolic.probes.structural import PROBES, TASKS
-
-Handler = Callable[[Namespace], None]
-AddCommand = Callable[[str, str, Handler | None], ArgumentParser]
-
-_SHARED_FLAGS: dict[str, dict[str, str]] = {
-    "--json": {"action": "store_true", "help": "print the result as JSON"},
-    "--skip-invalid": {
-        "action": "store_true",
-        "help": "drop and count sentences that are not trees",
-    },
-    "--overwrite": {"action": "store_true", "help": "replace the results in an existing folder"},
-    "--device": {"default": "auto", "help": "auto (default), cpu, cuda or cuda:N"},
-}
-
-
-def add_flags(parser: ArgumentParser, *names: str) -> None:
-    for name in names:
-        parser.add_argument(name, **_SHARED_FLAGS[name])  # type: ignore[arg-type]
+from hyperbolic.probes.tense.languages import LANGUAGES
 
 
 def add_commands(add: AddCommand) -> None:
@@ -39,10 +22,7 @@ def add_commands(add: AddCommand) -> None:
     add_flags(parser, "--json", "--skip-invalid")
 
     parser = add("train", "train a structural probe", _train)
-    add_treebank_flags(parser)
-    parser.add_argument(
-        "--model", required=True, metavar="NAME_OR_DIR", help="a Hugging Face model"
-    )
+    flags.add_data_flags(parser)
     parser.add_argument("--layer", required=True, type=int, help="0 is the embeddings")
     parser.add_argument("--out", required=True, metavar="DIR", help="the run folder")
     parser.add_argument("--probe", choices=PROBES, help="default: poincare")
@@ -50,32 +30,34 @@ def add_commands(add: AddCommand) -> None:
     parser.add_argument("--rank", type=int, help="default: 64")
     parser.add_argument("--curvature", type=float, metavar="C", help="the ball's c (default: 1)")
     parser.add_argument("--seed", type=int, help="default: 0")
-    parser.add_argument("--epochs", type=int, help="at most this many (default: 40)")
-    parser.add_argument("--batch-size", type=int, help="sentences per step (default: 32)")
-    parser.add_argument("--learning-rate", type=float, help="at the start (default: 1e-3)")
+    flags.add_training_flags(parser)
     add_flags(parser, "--device", "--skip-invalid", "--overwrite", "--json")
 
     parser = add("evaluate", "score a trained probe on a treebank file", _evaluate)
     parser.add_argument("run", metavar="RUN_DIR")
     parser.add_argument("file", metavar="FILE")
-    add_flags(parser, "--device", "--skip-invalid", "--json")
+    parser.add_argument("--features", metavar="FILE", help="HDF5 vectors, in place of the model's")
+    add_flags(parser, "--first-layer", "--device", "--skip-invalid", "--json")
 
-
-def add_treebank_flags(parser: ArgumentParser) -> None:
+    parser = add("parse", "turn text into trees with a trained distance probe", _parse)
+    parser.add_argument("run", metavar="RUN_DIR")
+    parser.add_argument("text", metavar="TEXT_OR_FILE")
+    parser.add_argument("--depth", metavar="RUN_DIR", help="a depth probe, to choose the root")
     parser.add_argument(
-        "--treebank", metavar="DIR_OR_UD_NAME", help="a folder, or a name such as UD_English-EWT"
+        "--input",
+        choices=("text", "tokens", "treebank"),
+        help="default: text; for a file, tokens with a sentence a line, or by its name a treebank",
     )
-    for split in ("train", "dev", "test"):
-        parser.add_argument(f"--{split}", type=Path, metavar="FILE", help="in place of --treebank")
+    parser.add_argument("--lang", choices=LANGUAGES, default="en", help="of text (default: en)")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="CoNLL-U, or .svg, .pdf or .png")
+    add_flags(parser, "--device", "--overwrite")
 
-
-def splits_from(args: Namespace) -> dict[str, Path]:
-    files = {split: path for split in ("train", "dev", "test") if (path := getattr(args, split))}
-    if args.treebank and files:
-        raise InputError("give either --treebank, or --train and --dev, but not both")
-    if not args.treebank and not {"train", "dev"} <= files.keys():
-        raise InputError("give --treebank, or both --train and --dev")
-    return probes.find_splits(args.treebank) if args.treebank else files
+    parser = add("import", "make a run folder from a published probe's checkpoint", _import)
+    parser.add_argument("checkpoint", metavar="FILE")
+    parser.add_argument("--layer", required=True, type=int, help="0 is the embeddings")
+    parser.add_argument("--task", choices=TASKS, default="distance", help="default: distance")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the run folder")
+    add_flags(parser, "--model", "--overwrite")
 
 
 def _demo(args: Namespace) -> None:
@@ -97,12 +79,14 @@ def _inspect(args: Namespace) -> None:
 
 
 def _train(args: Namespace) -> None:
-    given = {field.name: getattr(args, field.name) for field in fields(probes.Settings)}
-    settings = probes.Settings(
-        **{name: value for name, value in given.items() if value is not None}
+    chosen = flags.given(args, [field.name for field in fields(probes.Settings)])
+    run = probes.train(
+        probes.Settings(**chosen | {"model": args.model}),
+        flags.splits_from(args),
+        args.out,
+        features=flags.features_from(args),
+        **flags.given(args, ["device", "skip_invalid", "overwrite"]),
     )
-    options = {name: getattr(args, name) for name in ("device", "skip_invalid", "overwrite")}
-    run = probes.train(settings, splits_from(args), args.out, **options)
     if args.json:
         print(json.dumps({split: run.results[split] for split in ("dev", "test")}))
     else:
@@ -110,11 +94,30 @@ def _train(args: Namespace) -> None:
 
 
 def _evaluate(args: Namespace) -> None:
-    metrics = probes.evaluate(
-        args.run, args.file, device=args.device, skip_invalid=args.skip_invalid
-    )
+    features = probes.OwnFeatures(args.features, args.first_layer) if args.features else None
+    options = flags.given(args, ["device", "skip_invalid"])
+    metrics = probes.evaluate(args.run, args.file, features=features, **options)
     lines = (f"{name}  {_fraction(value)}" for name, value in metrics.items())
     print(json.dumps(metrics) if args.json else "\n".join(lines))
+
+
+def _parse(args: Namespace) -> None:
+    from hyperbolic.probes.runs import check_output_file
+
+    if args.out:
+        check_output_file(args.out, args.overwrite)
+    words = probes.read_words(args.text, args.input, args.lang)
+    sentences = probes.parse(args.run, words, depth=args.depth, device=args.device)
+    if args.out:
+        probes.save_trees(sentences, args.out)
+    else:
+        flags.print_utf8(probes.as_conllu(sentences))
+
+
+def _import(args: Namespace) -> None:
+    options = {name: getattr(args, name) for name in ("model", "layer", "task", "overwrite")}
+    run = probes.import_checkpoint(args.checkpoint, args.out, **options)
+    print(f"The {run.probe.kind} {run.probe.task} probe is in {run.folder}")
 
 
 def _fraction(value: float | None) -> str:
@@ -123,9 +126,8 @@ def _fraction(value: float | None) -> str:
 
 def _print_run(run: "probes.Run") -> None:
     results, config = run.results, run.results["config"]
-    print(
-        f"{config['model']}, layer {config['layer']}" + (f"; {n}" if (n := config["note"]) else "")
-    )
+    note = f"; {config['note']}" if config["note"] else ""
+    print(f"{config['model'] or 'own features'}, layer {config['layer']}{note}")
     print(f"{'':<32}" + "".join(f"{name:>8}" for name in results["dev"]))
     for split, chain in results["chain"].items():
         for name, metrics in (

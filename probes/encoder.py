@@ -1,6 +1,6 @@
 """Word vectors from the hidden states of a Hugging Face model."""
 
-import hashlib
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.pieces import special_pieces, split_words, windows
+from hyperbolic.probes.pieces import pool, special_pieces, split_words, windows
+from hyperbolic.probes.storage import content_hash, file_hash
 
 _BATCH_PIECES = 2048
 _DEFAULT_POSITIONS = 512
@@ -37,32 +38,44 @@ class Encoder:
         self.name = str(Path(model).resolve()) if self.is_local else str(model)
         self.device = torch.device(device)
         self._hub_revision = None if self.is_local else revision
-        self._config = self._load("AutoConfig", revision=self._hub_revision)
-        if self.is_local and revision is not None and revision != self.revision:
+        self._is_untrained = False
+        if revision is None:
+            self.check_layers([0])  # A wrong name fails now. A known one may never need loading.
+        elif self.is_local and revision != self.revision:
             raise InputError(f"the files in {self.name} have changed since the probe was trained")
-        try:
-            self.last_layer: int = self._config.num_hidden_layers
-        except AttributeError:
-            raise InputError(f"{self.name} is not a text model with hidden layers") from None
+
+    def untrained(self) -> "Encoder":
+        """The same model and tokenizer with random weights, which are the same each time."""
+        control = copy.copy(self)
+        control.release()
+        control._is_untrained, control._pinned = True, self._pinned
+        control.revision = f"{self.revision}, untrained"
+        return control
+
+    def release(self) -> None:
+        """Free the weights until they are needed again."""
+        for name in ("_model", "_blocks"):
+            vars(self).pop(name, None)
 
     @cached_property
     def revision(self) -> str:
         """The hub's commit, or a hash of the files in a model folder."""
-        if not self.is_local:
-            if self._hub_revision is not None:
-                return self._hub_revision
-            from transformers.utils.hub import cached_file
+        if self.is_local:
+            files = [p for p in Path(self.name).iterdir() if p.suffix in _MODEL_FILES]
+            return content_hash({path.name: file_hash([path]) for path in files if path.is_file()})
+        if self._hub_revision is not None:
+            return self._hub_revision
+        from transformers.utils.hub import cached_file
 
-            config_file = cached_file(self.name, "config.json", local_files_only=True)
-            return Path(str(config_file)).parent.name
-        digest = hashlib.sha256()
-        for path in sorted(Path(self.name).iterdir()):
-            if path.suffix in _MODEL_FILES and path.is_file():
-                digest.update(path.name.encode())
-                with path.open("rb") as file:
-                    while chunk := file.read(1 << 20):
-                        digest.update(chunk)
-        return digest.hexdigest()
+        return Path(str(cached_file(self.name, "config.json", local_files_only=True))).parent.name
+
+    @property
+    def last_layer(self) -> int:
+        return self._size("num_hidden_layers")
+
+    @property
+    def width(self) -> int:
+        return self._size("hidden_size")
 
     def check_layers(self, layers: Sequence[int]) -> None:
         for layer in layers:
@@ -100,7 +113,29 @@ class Encoder:
         parts: list[list[Tensor]] = [[] for _ in sentences]
         for i, (sentence, span) in enumerate(kept):
             parts[sentence].append(states[i][:, span])
-        return [_pool(torch.cat(part, 1), words) for part, words in zip(parts, split, strict=True)]
+        counts = ([len(pieces) for pieces in words] for words in split)
+        return [pool(torch.cat(part, 1), n) for part, n in zip(parts, counts, strict=True)]
+
+    def vectors_of(
+        self, text: Sequence[Sequence[str]], numbers: Sequence[int], layers: Sequence[int]
+    ) -> list[Tensor]:
+        return self.encode([text[number] for number in numbers], layers)
+
+    def piece_counts(self, words: Sequence[str], is_running_text: bool) -> list[int]:
+        """Per word. Hewitt and Manning's words are not running text: no mark is split off first."""
+        if is_running_text:
+            return list(map(len, split_words(self._tokenizer, words)))
+        split = self._tokenizer.backend_tokenizer.model.tokenize
+        return [sum(len(split(part)) for part in word.split()) for word in words]
+
+    def _size(self, name: str) -> int:
+        if not isinstance(size := getattr(self._config, name, None), int):
+            raise InputError(f"{self.name} is not a text model with hidden layers")
+        return size
+
+    @cached_property
+    def _config(self) -> Any:
+        return self._load("AutoConfig", revision=self._hub_revision)
 
     def _load(self, auto_class: str, **options: Any) -> Any:
         import transformers
@@ -126,6 +161,13 @@ class Encoder:
 
     @cached_property
     def _model(self) -> Any:
+        model = self._random_model() if self._is_untrained else self._pretrained_model()
+        model.config.use_cache = False
+        if self._config.is_encoder_decoder:
+            model = model.get_encoder()
+        return model.to(self.device).eval()
+
+    def _pretrained_model(self) -> Any:
         with _quiet_loading():
             model, report = self._load(
                 "AutoModel", dtype=torch.float32, output_loading_info=True, **self._pinned
@@ -135,10 +177,14 @@ class Encoder:
             k for k in report["missing_keys"] if not k.startswith(_UNUSED_WEIGHTS)
         ):
             raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
-        model.config.use_cache = False
-        if self._config.is_encoder_decoder:
-            model = model.get_encoder()
-        return model.to(self.device).eval()
+        return model
+
+    def _random_model(self) -> Any:
+        from transformers import AutoModel
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return AutoModel.from_config(self._config, dtype=torch.float32)
 
     @cached_property
     def _positions(self) -> int:
@@ -214,9 +260,3 @@ def _batches(longest_first: list[_Item], length: Callable[[_Item], int]) -> Iter
         count = max(_BATCH_PIECES // length(longest_first[start]), 1)
         yield longest_first[start : start + count]
         start += count
-
-
-def _pool(states: Tensor, words: list[list[int]]) -> Tensor:
-    counts = torch.tensor([len(pieces) for pieces in words])
-    sums = states.new_zeros(len(states), len(words), states.shape[-1])
-    return sums.index_add_(1, torch.repeat_interleave(counts), states) / counts[:, None]

@@ -1,34 +1,29 @@
 """From treebank files and a model's name to a run folder, and from that to scores."""
 
-import hashlib
-import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import hyperbolic
-from hyperbolic.info import instruction_set
 from hyperbolic.probes import runs
 from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.features import word_vectors
-from hyperbolic.probes.metrics import Metrics, score_chain, score_probe
+from hyperbolic.probes.inputs import Inputs, check_splits, choose_device, machine
+from hyperbolic.probes.metrics import Metrics, Scores, score_chain, score_probe
 from hyperbolic.probes.runs import Run, check_output_folder, load_run
 from hyperbolic.probes.structural import StructuralProbe, check_probe
-from hyperbolic.probes.training import LEAST_LEARNING_RATE, Examples, fit
-from hyperbolic.probes.treebank import Sentence, Treebank, read_reporting, summarise
+from hyperbolic.probes.training import LEAST_LEARNING_RATE, Examples, Training, fit_together
+from hyperbolic.probes.treebank import Sentence, read_reporting, summarise
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The choices that define a structural probe's run."""
+    """The choices that define a structural probe's run. Own features need no `model`."""
 
-    model: str
+    model: str | None
     layer: int
     probe: str = "poincare"
     task: str = "distance"
@@ -52,18 +47,6 @@ class Settings:
             )
 
 
-def choose_device(name: str) -> torch.device:
-    """The name "auto" stands for a CUDA GPU if there is one, and else for the CPU."""
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
-        raise InputError(f"the device must be auto, cpu, cuda or cuda:N, got {name!r}")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(f"there is no device {name}: torch sees {torch.cuda.device_count()} GPUs")
-    return torch.device(name)
-
-
 def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[str, int]:
     """Count what the files hold together; with `skip_invalid`, also the sentences `skipped`."""
     treebanks = [read_reporting(file, skip_invalid) for file in files]
@@ -75,9 +58,10 @@ def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[
 
 def train(
     settings: Settings,
-    splits: dict[str, Path],
+    splits: Mapping[str, str | Path],
     out: str | Path,
     *,
+    features: Mapping[str, Any] | None = None,
     device: str = "auto",
     skip_invalid: bool = False,
     overwrite: bool = False,
@@ -86,96 +70,106 @@ def train(
     """Train a probe and write its run folder.
 
     `splits` maps "train", "dev" and perhaps "test" to files, as `find_splits` gives them.
+    `features` maps splits to `OwnFeatures`, or to just their `vectors`.
     `note` describes the data, in `results.json` and on the pictures.
     """
     from hyperbolic.probes.pictures import draw_run
 
     out = Path(out)
     check_output_folder(out, overwrite)
-    if not {"train", "dev"} <= splits.keys() <= {"train", "dev", "test"}:
-        raise InputError(f"the splits must be train, dev and perhaps test, got {', '.join(splits)}")
+    check_splits(splits)
     chosen = choose_device(device)
-    treebanks = {split: read_reporting(path, skip_invalid) for split, path in splits.items()}
-    encoder = Encoder(settings.model, chosen)
-    sentences = {split: treebank.sentences for split, treebank in treebanks.items()}
-    vectors = {split: _vectors(sentences[split], encoder, settings.layer) for split in splits}
-    config = asdict(settings) | _provenance(encoder, treebanks, chosen)
-    config |= {"skip_invalid": skip_invalid, "note": note}
-    del encoder  # and with it the model's weights
+    encoder = None if settings.model is None else Encoder(settings.model, chosen)
+    inputs = Inputs(splits, encoder, features, skip_invalid)
+    sentences, vectors = inputs.sentences, inputs.vectors(settings.layer)
+    config = asdict(settings) | inputs.provenance() | machine(chosen) | {"note": note}
+    if encoder:
+        encoder.release()
 
-    generator = torch.Generator().manual_seed(settings.seed)
-    probe = StructuralProbe(
-        vectors["train"].shape[1],
-        settings.rank,
-        settings.probe,
-        settings.task,
-        curvature=settings.curvature,
-        generator=generator,
-    ).to(chosen)
-    history = fit(
-        probe,
-        *(
-            Examples(vectors[s], [t.parents for t in sentences[s]], chosen)
-            for s in ("train", "dev")
-        ),
-        epochs=settings.epochs,
-        batch_size=settings.batch_size,
-        learning_rate=settings.learning_rate,
-        generator=generator,
-    )
-
-    results: dict[str, Any] = {"format": runs.FORMAT, "config": config}
-    results |= {
-        "epochs": [asdict(epoch) for epoch in history],
-        "dev": None,
-        "test": None,
-        "chain": {},
+    (training,) = train_probes([settings], sentences, vectors, chosen)
+    results = describe(training, config, score_splits(training, sentences, vectors))
+    results["chain"] = {
+        split: score_chain(sentences[split], settings.task).metrics()
+        for split in splits
+        if split != "train"
     }
-    for split in (split for split in ("dev", "test") if split in splits):
-        results[split] = score_probe(probe, vectors[split], sentences[split]).metrics()
-        results["chain"][split] = score_chain(sentences[split], settings.task).metrics()
-    run = Run(out, probe, results)
+    run = Run(out, training.probe, results)
     check_output_folder(out, overwrite)  # Another run may have finished there meanwhile.
     run.save()
     draw_run(run, sentences["dev"], vectors["dev"])
     return run
 
 
-def evaluate(
-    run_folder: str | Path, file: str | Path, *, device: str = "auto", skip_invalid: bool = False
-) -> Metrics:
-    """Score a trained probe on a treebank file, with the model revision that it was trained on."""
-    run, chosen = load_run(run_folder), choose_device(device)
-    config = run.results["config"]
-    sentences = read_reporting(file, skip_invalid).sentences
-    encoder = Encoder(config["model"], chosen, config["model_revision"])
-    vectors = _vectors(sentences, encoder, config["layer"])
-    return score_probe(run.probe.to(chosen), vectors, sentences).metrics()
+def train_probes(
+    group: Sequence[Settings],
+    sentences: Mapping[str, Sequence[Sentence]],
+    vectors: Mapping[str, Tensor],
+    device: torch.device,
+    quiet: bool = False,
+) -> list[Training]:
+    """Probes that differ only in kind, task, rank and curvature, and so share their batches."""
+    shared, width = group[0], vectors["train"].shape[1]
+
+    def probe(own: Settings) -> StructuralProbe:
+        start = torch.Generator().manual_seed(own.seed)
+        options: dict[str, Any] = {"curvature": own.curvature, "generator": start}
+        return StructuralProbe(width, own.rank, own.probe, own.task, **options).to(device)
+
+    return fit_together(
+        list(map(probe, group)),
+        *(
+            Examples(vectors[split], [sentence.parents for sentence in sentences[split]], device)
+            for split in ("train", "dev")
+        ),
+        epochs=shared.epochs,
+        batch_size=shared.batch_size,
+        learning_rate=shared.learning_rate,
+        generator=torch.Generator().manual_seed(shared.seed),
+        quiet=quiet,
+    )
 
 
-def _vectors(sentences: Sequence[Sentence], encoder: Encoder, layer: int) -> Tensor:
-    return word_vectors([sentence.forms for sentence in sentences], encoder, [layer])[layer]
+def score_splits(
+    training: Training, sentences: Mapping[str, Sequence[Sentence]], vectors: Mapping[str, Tensor]
+) -> dict[str, Scores]:
+    if training.fault:
+        raise InputError(training.fault)
+    held_out = (split for split in sentences if split != "train")
+    return {s: score_probe(training.probe, vectors[s], sentences[s]) for s in held_out}
 
 
-def _provenance(
-    encoder: Encoder, treebanks: dict[str, Treebank], device: torch.device
+def describe(
+    training: Training, config: dict[str, Any], scores: Mapping[str, Scores]
 ) -> dict[str, Any]:
-    inputs = {
-        split: {
-            "path": str(treebank.path.resolve()),
-            "sha256": hashlib.sha256(treebank.path.read_bytes()).hexdigest(),
-            "sentences": len(treebank.sentences),
-            "skipped": len(treebank.skipped),
-        }
-        for split, treebank in treebanks.items()
-    }
-    return {
-        "model": encoder.name,
-        "model_revision": encoder.revision,
-        "inputs": inputs,
-        "device": str(device),
-        "threads": torch.get_num_threads(),
-        "instruction_set": instruction_set(),
-        "versions": {"hyperbolic": hyperbolic.__version__, "python": platform.python_version()}
-        | {package: version(package) for package in ("torch", "transformers", "tokenizers")},
-    }
+    """What `results.json` says of a trained probe."""
+    epochs = [asdict(epoch) for epoch in training.history]
+    results = {"format": runs.FORMAT, "config": config, "epochs": epochs, "dev": None, "test": None}
+    return results | {split: own.metrics() for split, own in scores.items()}
+
+
+def encoder_of(run: Run, device: torch.device) -> Encoder | None:
+    """The very model that a probe was trained on, if it names one."""
+    config = run.results["config"]
+    if config["model"] is None:
+        return None
+    encoder = Encoder(config["model"], device, config["model_revision"])
+    return encoder.untrained() if config.get("untrained") else encoder
+
+
+def evaluate(
+    run_folder: str | Path,
+    file: str | Path,
+    *,
+    features: Any = None,
+    device: str = "auto",
+    skip_invalid: bool = False,
+) -> Metrics:
+    """Score a trained probe on a treebank file, with its own model or the `OwnFeatures` given."""
+    run, chosen = load_run(run_folder), choose_device(device)
+    encoder = encoder_of(run, chosen)
+    if encoder is None and features is None:
+        raise InputError(f"the probe in {run_folder} names no model: give --features")
+    own = None if features is None else {"test": features}
+    inputs = Inputs({"test": file}, encoder, own, skip_invalid)
+    vectors = inputs.vectors(run.results["config"]["layer"])["test"]
+    return score_probe(run.probe.to(chosen), vectors, inputs.sentences["test"]).metrics()

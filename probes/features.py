@@ -11,33 +11,61 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import accumulate
+from typing import Protocol
 
 import torch
 from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
-from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import cache_folder, content_hash, write_json
+from hyperbolic.probes.storage import (
+    cache_folder,
+    check_space,
+    content_hash,
+    explaining_full_disk,
+    write_json,
+)
 
 FORMAT = 1
 _WORDS_PER_STEP = 4096
 _ITEM_BYTES = 4
 
+Text = Sequence[Sequence[str]]  # sentences of words
 
-class _Entry:
-    def __init__(self, encoder: Encoder, layer: int, text_hash: str, lengths: list[int]) -> None:
+
+class Source(Protocol):
+    """What gives word vectors: a model, a file or arrays."""
+
+    name: str
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever the vectors would."""
+
+    @property
+    def width(self) -> int: ...
+
+    def check_layers(self, layers: Sequence[int]) -> None: ...
+
+    def vectors_of(self, text: Text, numbers: Sequence[int], layers: Sequence[int]) -> list[Tensor]:
+        """(layers, words, width) for each sentence `text[number]`."""
+
+
+class Entry:
+    """One layer of one text. Another process that sees the cache can `read` a copy of it."""
+
+    def __init__(self, source: Source, layer: int, text_hash: str, offsets: list[int]) -> None:
         self.key = {
             "format": FORMAT,
             "text": text_hash,
-            "revision": encoder.revision,
+            "revision": source.revision,
             "layer": layer,
         }
-        self.model = encoder.name
-        self.folder = cache_folder() / "features" / content_hash(self.key)[:32]
+        self.model = source.name
+        self.folder = cache_folder().absolute() / "features" / content_hash(self.key)[:32]
         self.vectors = self.folder / "vectors.f32"
-        self.offsets = [0, *accumulate(lengths)]
+        self.offsets = offsets
 
     def progress(self) -> tuple[int, int]:
         """The sentences done and the width; zeros if the entry is missing or damaged."""
@@ -68,44 +96,65 @@ class _Entry:
         write_json(self.folder / "entry.json", self.key | state | {"sentences_done": done})
 
     def read(self) -> Tensor:
+        if not self.is_complete():
+            raise InputError(f"{self.folder} was cleared, or is not on storage that is shared")
         words, width = self.offsets[-1], self.progress()[1]
         mapped = torch.from_file(str(self.vectors), False, words * width, dtype=torch.float32)
         return mapped.view(words, width)
 
 
-def word_vectors(
-    sentences: Sequence[Sequence[str]], encoder: Encoder, layers: Sequence[int]
-) -> dict[int, Tensor]:
-    """Map each layer to the packed (words, width) vectors, encoding only what the cache lacks."""
-    encoder.check_layers(layers)
-    if not sentences:
-        raise InputError("there are no sentences to encode")
-    text_hash = content_hash([list(words) for words in sentences])
-    lengths = [len(words) for words in sentences]
-    entries = {layer: _Entry(encoder, layer, text_hash, lengths) for layer in sorted(layers)}
-    with ExitStack() as locks:
-        for entry in entries.values():
-            if not entry.is_complete():
+class Features:
+    """The entries for some layers of a text."""
+
+    def __init__(self, text: Text, source: Source, layers: Sequence[int]) -> None:
+        if not text:
+            raise InputError("there are no sentences to encode")
+        self.text, self.source = text, source
+        text_hash = content_hash([list(words) for words in text])
+        offsets = [0, *accumulate(map(len, text))]
+        self.entries = {layer: Entry(source, layer, text_hash, offsets) for layer in sorted(layers)}
+        self._queue = sorted(range(len(text)), key=lambda i: -len(text[i]))
+        self._words_before = [0, *accumulate(len(text[i]) for i in self._queue)]
+        if missing := self._missing():  # What is cached needs no look at the source.
+            source.check_layers(list(missing))
+
+    def bytes_needed(self) -> int:
+        words = self._words_before
+        return sum(
+            (words[-1] - words[entry.progress()[0]]) * self.source.width * _ITEM_BYTES
+            for entry in self._missing().values()
+        )
+
+    def fill(self) -> dict[int, Entry]:
+        """Extract what the cache lacks, all layers in one pass."""
+        check_space(cache_folder(), self.bytes_needed())
+        with explaining_full_disk(cache_folder()), ExitStack() as locks:
+            for entry in self._missing().values():
                 entry.folder.mkdir(parents=True, exist_ok=True)
                 locks.enter_context(FileLock(entry.folder / "lock"))
-        # Another process may have finished while this one waited for a lock.
-        if missing := {layer: entry for layer, entry in entries.items() if not entry.is_complete()}:
-            _extract(sentences, encoder, missing)
+            # Another process may have finished while this one waited for a lock.
+            if missing := self._missing():
+                self._extract(missing)
+        return self.entries
+
+    def _missing(self) -> dict[int, Entry]:
+        return {layer: entry for layer, entry in self.entries.items() if not entry.is_complete()}
+
+    def _extract(self, entries: dict[int, Entry]) -> None:
+        queue, words = self._queue, self._words_before
+        done = min(entry.progress()[0] for entry in entries.values())
+        with tqdm(desc="encoding", unit="word", total=words[-1], initial=words[done]) as bar:
+            while done < len(queue):
+                stop = min(bisect_left(words, words[done] + _WORDS_PER_STEP), len(queue))
+                step = queue[done:stop]
+                found = self.source.vectors_of(self.text, step, list(entries))
+                for k, entry in enumerate(entries.values()):
+                    entry.write({i: rows[k] for i, rows in zip(step, found, strict=True)}, stop)
+                bar.update(words[stop] - words[done])
+                done = stop
+
+
+def word_vectors(sentences: Text, encoder: Source, layers: Sequence[int]) -> dict[int, Tensor]:
+    """Map each layer to the packed (words, width) vectors, encoding only what the cache lacks."""
+    entries = Features(sentences, encoder, layers).fill()
     return {layer: entry.read() for layer, entry in entries.items()}
-
-
-def _extract(
-    sentences: Sequence[Sequence[str]], encoder: Encoder, entries: dict[int, _Entry]
-) -> None:
-    queue = sorted(range(len(sentences)), key=lambda i: -len(sentences[i]))
-    done = min(entry.progress()[0] for entry in entries.values())
-    words = [0, *accumulate(len(sentences[i]) for i in queue)]
-    with tqdm(desc="encoding", unit="word", total=words[-1], initial=words[done]) as bar:
-        while done < len(queue):
-            stop = min(bisect_left(words, words[done] + _WORDS_PER_STEP), len(queue))
-            step = queue[done:stop]
-            encoded = encoder.encode([sentences[i] for i in step], list(entries))
-            for k, entry in enumerate(entries.values()):
-                entry.write({i: vectors[k] for i, vectors in zip(step, encoded, strict=True)}, stop)
-            bar.update(words[stop] - words[done])
-            done = stop

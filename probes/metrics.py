@@ -4,25 +4,26 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.stats import rankdata
 from torch import Tensor
 
 import hyperbolic
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.storage import Array
 from hyperbolic.probes.structural import StructuralProbe
 from hyperbolic.probes.treebank import Sentence
 
 SPEARMAN_LENGTHS = range(5, 51)
 METRIC_NAMES = {"distance": ("uuas", "dspr"), "depth": ("root", "nspr")}
+MOST_WORDS = 10_000  # A sentence is scored on a matrix of all its pairs.
 _GROUP_PAIRS = 1 << 22
+_ALL = slice(None)
 
-Array = NDArray[Any]
 # For the numbers of some sentences of one length n: (sentences, n, n) or (sentences, n).
 Predictor = Callable[[list[int]], Array]
 # None stands for a metric with nothing to measure, such as DSpr with no sentence of 5 to 50 words.
@@ -31,48 +32,63 @@ Metrics = dict[str, float | None]
 
 @dataclass(frozen=True)
 class Scores:
-    """One entry per sentence. `found` of `wanted` counts edges, or roots."""
+    """One entry per sentence. `found` of `wanted` counts edges, or roots.
+
+    `edges` has one per word: 1 if the edge to its parent was found, 0 if not, NaN if none counts.
+    """
 
     task: str
     lengths: Array
     found: Array
     wanted: Array
     spearman: Array
+    edges: Array
 
-    def metrics(self) -> Metrics:
-        by_length = [self.spearman[self.lengths == n] for n in SPEARMAN_LENGTHS]
-        means = [values.mean() for values in by_length if len(values)]
-        accuracy = float(self.found.sum() / self.wanted.sum()) if self.wanted.any() else None
-        spearman = float(np.mean(means)) if means else None
+    def metrics(self, sentences: Array | slice = _ALL) -> Metrics:
+        """Over the sentences of an index, which may repeat them, or of a mask."""
+        lengths, wanted = self.lengths[sentences], self.wanted[sentences].sum()
+        counted = slice(SPEARMAN_LENGTHS.start, SPEARMAN_LENGTHS.stop)
+        sums = np.bincount(lengths, self.spearman[sentences])[counted]
+        counts = np.bincount(lengths)[counted]
+        accuracy = float(self.found[sentences].sum() / wanted) if wanted else None
+        spearman = float(np.mean(sums[counts > 0] / counts[counts > 0])) if counts.any() else None
         return dict(zip(METRIC_NAMES[self.task], (accuracy, spearman), strict=True))
+
+
+def check_length(words: int, sentence: str) -> None:
+    if words > MOST_WORDS:
+        raise InputError(f"{sentence} has {words:,} words, and the limit is {MOST_WORDS:,}")
 
 
 def score(sentences: Sequence[Sentence], task: str, predict: Predictor) -> Scores:
     lengths = np.array([len(sentence) for sentence in sentences])
     found, wanted, spearman = np.zeros((3, len(sentences)))
+    starts, edges = lengths.cumsum() - lengths, np.full(lengths.sum(), np.nan, np.float32)
     for group in _equal_lengths(sentences):
         parents = np.array([sentences[i].parents for i in group])
         counts = ~np.array([[word.is_punctuation for word in sentences[i].words] for i in group])
         predicted = predict(group).astype(np.float64)
         if task == "distance":
-            found[group], wanted[group] = _edges_found(predicted, parents, counts)
+            own = _edges_found(predicted, parents, counts)
+            edges[starts[group, None] + np.arange(parents.shape[1])] = own
+            found[group], wanted[group] = (own == 1).sum(-1), np.isfinite(own).sum(-1)
         else:
             roots = shallowest_words(predicted, counts)
             found[group], wanted[group] = roots == parents.argmin(-1), 1
         if parents.shape[1] in SPEARMAN_LENGTHS:
-            correlations = _spearman(predicted, _gold(parents, task))
+            correlations = _spearman(predicted, gold_values(parents, task))
             spearman[group] = correlations.reshape(len(group), -1).mean(-1)
-    return Scores(task, lengths, found, wanted, spearman)
+    return Scores(task, lengths, found, wanted, spearman, edges)
 
 
 def score_probe(probe: StructuralProbe, vectors: Tensor, sentences: Sequence[Sentence]) -> Scores:
     """`vectors` are those of all the sentences' words, packed."""
+    probe.check_width(vectors.shape[-1])
     starts = torch.tensor([0, *accumulate(map(len, sentences))])
 
-    @torch.no_grad()
     def predict(group: list[int]) -> Array:
         words = starts[group][:, None] + torch.arange(len(sentences[group[0]]))
-        return probe.predict(probe(vectors[words].to(probe.projection))).cpu().numpy()
+        return probe.answer(vectors[words]).numpy()
 
     return score(sentences, probe.task, predict)
 
@@ -115,14 +131,18 @@ def _equal_lengths(sentences: Sequence[Sentence]) -> Iterator[list[int]]:
         yield from (numbers[start : start + step] for start in range(0, len(numbers), step))
 
 
-def _edges_found(distances: Array, parents: Array, counts: Array) -> tuple[Array, Array]:
+def _edges_found(distances: Array, parents: Array, counts: Array) -> Array:
     sentence, i, j = spanning_edges(distances, counts)
-    is_gold = (parents[sentence, i] == j) | (parents[sentence, j] == i)
-    gold_edges = counts & (parents >= 0) & np.take_along_axis(counts, parents, -1)
-    return np.bincount(sentence, is_gold, len(parents)), gold_edges.sum(-1)
+    found = np.zeros(parents.shape)
+    for word, other in (i, j), (j, i):
+        is_gold = parents[sentence, word] == other
+        found[sentence[is_gold], word[is_gold]] = 1
+    has_edge = counts & (parents >= 0) & np.take_along_axis(counts, parents, -1)
+    return np.where(has_edge, found, np.nan)
 
 
-def _gold(parents: Array, task: str) -> Array:
+def gold_values(parents: Array, task: str) -> Array:
+    """From (sentences, n): the path lengths (sentences, n, n), or the depths (sentences, n)."""
     trees = hyperbolic.Trees(torch.from_numpy(parents).flatten(), [parents.shape[1]] * len(parents))
     if task == "depth":
         return trees.depths.numpy().reshape(parents.shape)

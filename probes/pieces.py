@@ -1,9 +1,12 @@
-"""Splits words into a tokenizer's pieces, and long sentences into overlapping windows."""
+"""From words to a tokenizer's pieces and back, and long sentences in overlapping windows."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
 
 from hyperbolic.probes.errors import InputError
 
@@ -58,3 +61,10 @@ def windows(pieces: int, size: int) -> list[Window]:
         Window(range(start, start + size), range(cuts[i], cuts[i + 1]))
         for i, start in enumerate(starts)
     ]
+
+
+def pool(states: Tensor, pieces_per_word: Sequence[int]) -> Tensor:
+    """(layers, pieces, width) -> (layers, words, width), by the mean."""
+    counts = torch.tensor(pieces_per_word)
+    sums = states.new_zeros(len(states), len(counts), states.shape[-1])
+    return sums.index_add_(1, torch.repeat_interleave(counts), states) / counts[:, None]

@@ -8,15 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import write_json
+from hyperbolic.probes.storage import (
+    explaining_full_disk,
+    nearest_existing,
+    write_bytes,
+    write_json,
+)
 from hyperbolic.probes.structural import StructuralProbe
 
 FORMAT = 1
 RESULTS = "results.json"
 WEIGHTS = "probe.safetensors"
+# One key: several would be written in any order, and equal runs would differ in bytes.
+METADATA = {"hyperbolic_format": str(FORMAT)}
 
 
 @dataclass(frozen=True)
@@ -27,13 +34,11 @@ class Run:
 
     def save(self) -> None:
         """`results.json` goes last: a folder that has it holds the weights that it describes."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / f"{WEIGHTS}.partial"
         weights = {name: value.cpu() for name, value in self.probe.state_dict().items()}
-        # One key: several would be written in any order, and equal runs would differ in bytes.
-        save_file(weights, partial, metadata={"hyperbolic_format": str(FORMAT)})
+        with explaining_full_disk(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / RESULTS).unlink(missing_ok=True)
-        partial.replace(self.folder / WEIGHTS)
+        write_bytes(self.folder / WEIGHTS, save(weights, METADATA))
         write_json(self.folder / RESULTS, self.results)
 
 
@@ -53,7 +58,7 @@ def load_run(folder: str | Path) -> Run:
         probe = StructuralProbe(
             width, rank, config["probe"], config["task"], curvature=config["curvature"]
         )
-        probe.load_state_dict(weights)
+        probe.to(weights["projection"].dtype).load_state_dict(weights)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
@@ -75,6 +80,13 @@ def check_output_folder(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder} exists and is not a folder")
     if folder.exists() and any(folder.iterdir()) and not overwrite:
         raise InputError(f"{folder} exists and is not empty: choose another, or pass --overwrite")
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    nearest = nearest_existing(folder)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"cannot write {folder}: {nearest} is not a writable folder")
+
+
+def check_output_file(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists: choose another, or pass --overwrite")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: it must be a file in a folder that exists")

@@ -13,6 +13,7 @@ TASKS = ("distance", "depth")
 EPS = 1e-5
 CLIP_RADIUS = math.atanh(1 - EPS)
 _INITIAL_RANGE = 0.05
+_MOST_RANK = 16_384
 
 
 def check_probe(kind: str, task: str, rank: int, curvature: float) -> None:
@@ -20,8 +21,8 @@ def check_probe(kind: str, task: str, rank: int, curvature: float) -> None:
         raise InputError(f"the probe must be one of {', '.join(PROBES)}, got {kind!r}")
     if task not in TASKS:
         raise InputError(f"the task must be one of {', '.join(TASKS)}, got {task!r}")
-    if rank < 1:
-        raise InputError(f"the rank must be at least 1, got {rank}")
+    if not 1 <= rank <= _MOST_RANK:
+        raise InputError(f"the rank must be at least 1 and at most {_MOST_RANK}, got {rank}")
     if not 0 < curvature < math.inf:
         raise InputError(f"the curvature option is c in -c, and must be above 0, got {curvature}")
 
@@ -61,6 +62,12 @@ class StructuralProbe(nn.Module):
         """The `c` of the space that the points lie in."""
         return self.curvature if self.kind == "poincare" else 0.0
 
+    def check_width(self, width: int) -> None:
+        if width != len(self.projection):
+            raise InputError(
+                f"the probe reads vectors of width {len(self.projection)}, but these have {width}"
+            )
+
     def forward(self, vectors: Tensor) -> Tensor:
         """(..., width) -> (..., rank). Euclidean points are halved: at c = 0, d is 2|x - y|."""
         v = vectors @ self.projection
@@ -77,6 +84,11 @@ class StructuralProbe(nn.Module):
         if self.task == "distance":
             return hyperbolic.cdist(points, c=self.c, squared=True)
         return hyperbolic.dist0(points, c=self.c).square()
+
+    @torch.no_grad()
+    def answer(self, vectors: Tensor) -> Tensor:
+        """`predict` from word vectors of any type and device, to the CPU."""
+        return self.predict(self(vectors.to(self.projection))).cpu()
 
     def loss(self, vectors: Tensor, trees: hyperbolic.Trees) -> Tensor:
         """The L1 loss of packed sentences, each over its n² pairs or n words, then their mean."""

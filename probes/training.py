@@ -1,10 +1,11 @@
-"""Fits a structural probe to packed sentences."""
+"""Fits structural probes to packed sentences."""
 
 import copy
 import math
+import operator
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ _GPU_SHARE = 0.5  # of the free memory, that one split's vectors may take
 
 @dataclass(frozen=True)
 class Epoch:
-    """`train_seconds` leaves out the dev loss; `lr` is the rate that the epoch ran at."""
+    """`train_seconds` is a probe's share of the pass, without the dev loss. `lr` is its rate."""
 
     train_seconds: float
     train_loss: float
@@ -69,29 +70,103 @@ class Examples:
 
 
 @torch.no_grad()
-def mean_loss(probe: StructuralProbe, examples: Examples) -> float:
-    batches = examples.batches(torch.arange(len(examples)), _EVALUATION_BATCH)
-    losses = [probe.loss(vectors, trees).double() * len(trees) for vectors, trees in batches]
-    return torch.stack(losses).sum().item() / len(examples)
+def mean_losses(probes: Sequence[StructuralProbe], examples: Examples) -> list[float]:
+    losses, sizes = [], []
+    for vectors, trees in examples.batches(torch.arange(len(examples)), _EVALUATION_BATCH):
+        losses += [probe.loss(vectors, trees) for probe in probes]
+        sizes.append(len(trees))
+    return _per_sentence(losses, sizes)
 
 
 def train_epoch(
-    probe: StructuralProbe,
+    probes: Sequence[StructuralProbe],
     optimizer: torch.optim.Optimizer,
     examples: Examples,
     order: Tensor,
     batch_size: int,
-) -> float:
-    """One pass; the mean loss of its sentences is the only value read back from the device."""
+) -> list[float]:
+    """One pass; each probe's mean loss is all that is read back from the device."""
     losses, sizes = [], []
     for vectors, trees in examples.batches(order, batch_size):
-        loss = probe.loss(vectors, trees)
-        loss.backward()
+        step = [probe.loss(vectors, trees) for probe in probes]
+        torch.autograd.backward(step)
         optimizer.step()
-        probe.zero_grad()
-        losses.append(loss.detach())
+        for probe in probes:
+            probe.zero_grad()
+        losses += [loss.detach() for loss in step]
         sizes.append(len(trees))
-    return torch.stack(losses).cpu().double().dot(torch.tensor(sizes).double()).item() / len(order)
+    return _per_sentence(losses, sizes)
+
+
+def _per_sentence(losses: list[Tensor], sizes: list[int]) -> list[float]:
+    """From each batch's losses in a row, each probe's mean."""
+    by_probe = torch.stack(losses).view(len(sizes), -1).T.tolist()
+    return [math.fsum(map(operator.mul, own, sizes)) / sum(sizes) for own in by_probe]
+
+
+@dataclass
+class Training:
+    """One probe's course. `fault` says why it has no result."""
+
+    probe: StructuralProbe
+    rate: float
+    history: list[Epoch] = field(default_factory=list)
+    fault: str | None = None
+    _best_loss: float = math.inf
+    _best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def is_running(self) -> bool:
+        return self.fault is None and self.rate >= LEAST_LEARNING_RATE
+
+    def record(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        if not math.isfinite(epoch.train_loss + epoch.dev_loss):
+            self.fault = (
+                f"the loss is not finite in epoch {len(self.history)}: "
+                "the word vectors hold NaN or infinity, or the learning rate is too high"
+            )
+        elif epoch.dev_loss < self._best_loss:
+            self._best_loss = epoch.dev_loss
+            self._best_weights = copy.deepcopy(self.probe.state_dict())
+        else:
+            self.rate /= 10
+
+    def keep_best(self) -> None:
+        if self._best_weights:
+            self.probe.load_state_dict(self._best_weights)
+
+
+def fit_together(
+    probes: Sequence[StructuralProbe],
+    train: Examples,
+    dev: Examples,
+    *,
+    epochs: int = 40,
+    batch_size: int = 32,
+    learning_rate: float = 1e-3,
+    generator: torch.Generator | None = None,
+    quiet: bool = False,
+) -> list[Training]:
+    """`fit` for several probes, with one pass over the vectors. Each ends as it would alone."""
+    optimizer = torch.optim.Adam([{"params": probe.parameters()} for probe in probes], fused=True)
+    trainings = [Training(probe, learning_rate) for probe in probes]
+    with tqdm(range(epochs), "training", unit="epoch", disable=quiet) as bar:
+        for _ in bar:
+            if not (running := [training for training in trainings if training.is_running()]):
+                break
+            for training, group in zip(trainings, optimizer.param_groups, strict=True):
+                group["lr"] = training.rate
+            active, start = [training.probe for training in running], time.perf_counter()
+            order = torch.randperm(len(train), generator=generator)
+            train_losses = train_epoch(active, optimizer, train, order, batch_size)
+            seconds = (time.perf_counter() - start) / len(active)
+            dev_losses = mean_losses(active, dev)
+            for training, *losses in zip(running, train_losses, dev_losses, strict=True):
+                training.record(Epoch(seconds, losses[0], losses[1], training.rate))
+            bar.set_postfix(dev_loss=f"{dev_losses[0]:.4f}", refresh=False)
+    for training in trainings:
+        training.keep_best()
+    return trainings
 
 
 def fit(
@@ -108,28 +183,15 @@ def fit(
 
     The rate falls tenfold after an epoch with no gain, until it is below `LEAST_LEARNING_RATE`.
     """
-    optimizer = torch.optim.Adam(probe.parameters(), lr=learning_rate, fused=True)
-    history: list[Epoch] = []
-    best_loss, best_weights = math.inf, probe.state_dict()
-    with tqdm(total=epochs, desc="training", unit="epoch") as bar:
-        while len(history) < epochs and learning_rate >= LEAST_LEARNING_RATE:
-            optimizer.param_groups[0]["lr"] = learning_rate
-            start = time.perf_counter()
-            order = torch.randperm(len(train), generator=generator)
-            train_loss = train_epoch(probe, optimizer, train, order, batch_size)
-            seconds = time.perf_counter() - start
-            dev_loss = mean_loss(probe, dev)
-            if not math.isfinite(train_loss + dev_loss):
-                raise InputError(
-                    f"the loss is not finite in epoch {len(history) + 1}: "
-                    "the word vectors hold NaN or infinity, or the learning rate is too high"
-                )
-            history.append(Epoch(seconds, train_loss, dev_loss, learning_rate))
-            if dev_loss < best_loss:
-                best_loss, best_weights = dev_loss, copy.deepcopy(probe.state_dict())
-            else:
-                learning_rate /= 10
-            bar.set_postfix(dev_loss=f"{dev_loss:.4f}", lr=f"{learning_rate:.0e}", refresh=False)
-            bar.update()
-    probe.load_state_dict(best_weights)
-    return history
+    (training,) = fit_together(
+        [probe],
+        train,
+        dev,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        generator=generator,
+    )
+    if training.fault:
+        raise InputError(training.fault)
+    return training.history

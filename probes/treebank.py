@@ -124,13 +124,14 @@ def summarise(sentences: Iterable[Sentence]) -> dict[str, int]:
     }
 
 
-def _blocks(path: Path) -> Iterator[list[tuple[int, str]]]:
+def _blocks(path: Path) -> Iterator[Iterator[tuple[int, str]]]:
+    """Lazily, so that a large file of another kind fails at its first line."""
     for is_blank, lines in groupby(read_lines(path), key=lambda line: not line[1].strip()):
         if not is_blank:
-            yield list(lines)
+            yield lines
 
 
-def _parse_sentence(block: list[tuple[int, str]], position: int) -> Sentence | None:
+def _parse_sentence(block: Iterable[tuple[int, str]], position: int) -> Sentence | None:
     sentence_id = str(position)
     words: list[Word] = []
     lines: list[int] = []

@@ -15,11 +15,13 @@ if TYPE_CHECKING:
 
 __all__, __getattr__ = load_on_first_use(
     __name__,
-    demonstration="demo",
-    figure="draw_figure",
-    labels="DISTRACTORS Labelled Labels label label_sentence",
-    languages="LANGUAGES Language Rule",
-    outputs="load_results",
-    settings="PRESETS Settings",
-    study="probe_table run",
+    {
+        "demonstration": "demo",
+        "figure": "draw_figure",
+        "labels": "DISTRACTORS Labelled Labels label label_sentence",
+        "languages": "LANGUAGES Language Rule",
+        "outputs": "load_results",
+        "settings": "PRESETS Settings",
+        "study": "probe_table run",
+    },
 )

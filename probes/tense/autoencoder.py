@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hyperbolic.probes.tense.stages import Array
+from hyperbolic.probes.storage import Array
 
 CELLS = {"srn": nn.RNN, "lstm": nn.LSTM}
 _CUTOFFS = (1000, 6000, 24000)  # of the adaptive softmax; words are numbered by falling frequency

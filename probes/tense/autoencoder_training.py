@@ -13,9 +13,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.storage import Array
 from hyperbolic.probes.tense.autoencoder import Autoencoder, length_buckets
 from hyperbolic.probes.tense.corpus import Corpus
-from hyperbolic.probes.tense.stages import Array, cached, read_arrays, stage_path, write_arrays
+from hyperbolic.probes.tense.stages import cached, read_arrays, stage_path, write_arrays
 
 _BATCH, _LEARNING_RATE, _CLIP = 64, 3e-3, 1.0
 _STEPS_PER_CHECK, _PATIENCE, _MOST_HELD_OUT = 400, 3, 1000

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from hyperbolic.nn import PrototypeClassifier
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.storage import Array, array_hash
 from hyperbolic.probes.structural import StructuralProbe
 from hyperbolic.probes.tense.splits import folds
-from hyperbolic.probes.tense.stages import Array, Arrays, array_hash, cached
+from hyperbolic.probes.tense.stages import Arrays, cached
 
 _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)  # scikit-learn's C
 _FOLDS = 10

@@ -1,16 +1,17 @@
 """The `hyperbolic tense` commands: their flags, and how their results are printed."""
 
-import io
 import json
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes import tense
-from hyperbolic.probes.commands import AddCommand, add_flags
-from hyperbolic.probes.errors import InputError
+import torch
+
+from hyperbolic import probes
+from hyperbolic.probes import flags, tense
+from hyperbolic.probes.flags import AddCommand, add_flags
 from hyperbolic.probes.tense.languages import LANGUAGES
 from hyperbolic.probes.tense.settings import BAGS, PRESETS, RECURRENT, Settings
 
@@ -49,17 +50,6 @@ def _add_treebank_flags(parser: ArgumentParser) -> None:
     add_flags(parser, "--skip-invalid")
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _sizes(text: str) -> list[int]:
-    try:
-        return list(map(int, _names(text)))
-    except ValueError:
-        raise ArgumentTypeError(f"expected sizes such as 20,100, got {text!r}") from None
-
-
 def _add_study_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the results")
@@ -73,14 +63,14 @@ def _add_study_flags(parser: ArgumentParser) -> None:
     add("--preset", choices=PRESETS, help="the paper's choices, which other flags override")
     add(
         "--encoders",
-        type=_names,
+        type=flags.names,
         help=f"of {','.join(BAGS + RECURRENT)} and Hugging Face models (default: {','.join(BAGS)})",
     )
-    add("--dims", type=_sizes, help="sizes of the vectors (default: 100)")
-    add("--recurrent-dims", type=_sizes, help="other sizes for the recurrent encoders")
+    add("--dims", type=flags.integers, help="sizes of the vectors (default: 100)")
+    add("--recurrent-dims", type=flags.integers, help="other sizes for the recurrent encoders")
     add("--vectors", action="append", metavar="FILE", help="word2vec vectors to use; may repeat")
     add("--layer", type=int, help="of a Hugging Face model (default: its last)")
-    add("--probes", type=_names, help="default: logistic,poincare")
+    add("--probes", type=flags.names, help="default: logistic,poincare")
     add(
         "--known-words",
         choices=("carrier", "all"),
@@ -91,13 +81,23 @@ def _add_study_flags(parser: ArgumentParser) -> None:
     add("--epochs", type=int, help="at most, for each autoencoder (default: 10)")
     add("--minutes", type=float, help="at most, for each autoencoder")
     add("--seed", type=int, help="default: 0")
-    add_flags(parser, "--device", "--overwrite", "--json")
+    add(
+        "--workers", type=int, default=1, metavar="N", help="processes on this machine (default: 1)"
+    )
+    add("--threads", type=int, metavar="N", help="for each job (default: this machine's share)")
+    add_flags(parser, "--scheduler", "--figures", "--device", "--overwrite", "--json")
 
 
 def _settings(args: Namespace) -> Settings:
-    given = {field.name: getattr(args, field.name) for field in fields(Settings)}
-    chosen = {name: value for name, value in given.items() if value is not None}
+    chosen = flags.given(args, [field.name for field in fields(Settings)])
     return Settings(**PRESETS.get(args.preset, {}) | chosen)
+
+
+def _options(args: Namespace, *more: str) -> dict[str, Any]:
+    share = max(torch.get_num_threads() // max(args.workers, 1), 1)
+    threads = share if args.threads is None else args.threads
+    options = flags.given(args, ["corpus", "device", "figures", "overwrite", *more])
+    return options | {"workers": probes.Workers(args.scheduler, args.workers, threads)}
 
 
 def _demo(args: Namespace) -> None:
@@ -108,36 +108,35 @@ def _label(args: Namespace) -> None:
     labels = tense.label(
         args.files, args.lang, perfect=args.perfect, skip_invalid=args.skip_invalid
     )
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # as the treebank is, whatever the locale
-    print("\n".join("\t".join(row) for row in labels.rows()))
+    flags.print_utf8("".join("\t".join(row) + "\n" for row in labels.rows()))
     reasons = ", ".join(f"{count} {reason}" for reason, count in labels.left_out.most_common())
     print(f"labelled {len(labels.sentences)}; left out: {reasons or 'none'}", file=sys.stderr)
 
 
 def _run(args: Namespace) -> None:
-    names = "corpus", "perfect", "device", "skip_invalid", "overwrite"
-    options = {name: getattr(args, name) for name in names}
+    options = _options(args, "perfect", "skip_invalid")
     results = tense.run(args.files, args.lang, args.out, _settings(args), **options)
     _print_results(args.out, results, args.json)
 
 
 def _probe(args: Namespace) -> None:
-    options = {name: getattr(args, name) for name in ("lang", "corpus", "device", "overwrite")}
+    options = _options(args, "lang")
     results = tense.probe_table(args.file, args.out, _settings(args), **options)
     _print_results(args.out, results, args.json)
 
 
 def _figure(args: Namespace) -> None:
-    if args.out.suffix.lower() not in {".png", ".svg", ".pdf"}:
-        raise InputError(f"{args.out} must end in .png, .svg or .pdf")
-    if args.out.exists() and not args.overwrite:
-        raise InputError(f"{args.out} exists: choose another, or pass --overwrite")
+    from hyperbolic.probes.report.files import save_figure
+    from hyperbolic.probes.runs import check_output_file
+
+    check_output_file(args.out, args.overwrite)
     studies = [tense.load_results(folder) for folder in args.folders]
-    tense.draw_figure(studies, args.distractor).savefig(args.out, dpi=130)
+    save_figure(tense.draw_figure(studies, args.distractor), args.out)
 
 
 def _print_results(folder: str | Path, results: dict[str, Any], as_json: bool = False) -> None:
+    from hyperbolic.probes.tense.report import reconstructions
+
     if as_json:
         print(json.dumps(results))
         return
@@ -158,15 +157,6 @@ def _print_results(folder: str | Path, results: dict[str, Any], as_json: bool = 
     for name in ("majority", "commonest_tense"):
         if name in data:
             print(f"{name.replace('_', ' '):<{width + 10}}{data[name]:8.3f}")
-    reports = {
-        (e["name"], e["dim"]): e["reconstruction"]
-        for e in results["encoders"]
-        if "reconstruction" in e
-    }
-    for (name, size), report in reports.items():
-        print(
-            f"{name} {size} reconstructs {report['accuracy']:.1%} of held-out words, and "
-            f"{report['shuffled_accuracy']:.1%} from shuffled vectors"
-            + ("" if report["uses_vector"] else ": its probing results are inconclusive")
-        )
-    print(f"Results and the figure are in {folder}")
+    for line in reconstructions(results):
+        print(line)
+    print(f"Results, figures and report.html are in {folder}")

@@ -13,8 +13,9 @@ import numpy as np
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.storage import Array, array_hash, file_hash
 from hyperbolic.probes.tense.languages import language
-from hyperbolic.probes.tense.stages import Array, Arrays, array_hash, cached, file_hash
+from hyperbolic.probes.tense.stages import Arrays, cached
 from hyperbolic.probes.tense.tokens import Tokenizer
 from hyperbolic.probes.textfile import encoding_fault, read_lines
 

@@ -1,5 +1,6 @@
 """Sentence vectors from each encoder of a study, at each of its sizes."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,11 @@ import torch
 from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.features import word_vectors
+from hyperbolic.probes.inputs import choose_device
+from hyperbolic.probes.storage import Array
 from hyperbolic.probes.tense import autoencoder_training, vectors
 from hyperbolic.probes.tense.corpus import Corpus
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, CustomEncoder, Settings, name_of
-from hyperbolic.probes.tense.stages import Array
 
 
 class Encoded(NamedTuple):
@@ -23,13 +25,35 @@ class Encoded(NamedTuple):
     details: dict[str, Any]
 
 
-def open_models(settings: Settings, device: torch.device) -> dict[str, Encoder]:
+class Job(NamedTuple):
+    """One encoder at one size, or the bags that share a table of word vectors."""
+
+    encoders: tuple[str | CustomEncoder, ...]
+    size: int | str | Path | None = None  # or a word2vec file
+
+    @property
+    def name(self) -> str:
+        return ", ".join(map(name_of, self.encoders)) + (f" ({self.size})" if self.size else "")
+
+
+def jobs_of(settings: Settings) -> list[Job]:
+    bags = tuple(name for name in settings.encoders if name in BAGS)
+    jobs = [Job(bags, source) for source in settings.vectors or settings.dims if bags]
+    for name in settings.encoders:
+        if name in RECURRENT:
+            jobs += [Job((name,), size) for size in settings.recurrent_dims or settings.dims]
+        elif name not in BAGS:
+            jobs.append(Job((name,)))
+    return jobs
+
+
+def open_models(settings: Settings) -> dict[str, Encoder]:
     """The Hugging Face models among the encoders, so that a wrong name fails before long work."""
     models = {}
     for name in settings.encoders:
         if isinstance(name, str) and name not in BAGS + RECURRENT:
             try:
-                models[name] = Encoder(name, device)
+                models[name] = Encoder(name)
             except InputError as error:
                 own = ", ".join(BAGS + RECURRENT)
                 raise InputError(f"the encoder {name!r} is none of {own}; {error}") from error
@@ -45,59 +69,44 @@ class Encoders:
     words: list[list[str]]
     numbers: Sequence[list[int]]  # the same sentences, in the corpus's vocabulary
     is_train: Array
-    device: torch.device
+    device: str  # chosen where the job runs
 
-    def count(self) -> int:
-        settings = self.settings
-        sizes = dict.fromkeys(BAGS, len(settings.vectors or settings.dims))
-        sizes |= dict.fromkeys(RECURRENT, len(settings.recurrent_dims or settings.dims))
-        return sum(sizes.get(name, 1) if isinstance(name, str) else 1 for name in settings.encoders)
+    def encode(self, job: Job) -> Iterator[Encoded]:
+        name = job.encoders[0]
+        if not isinstance(name, str):
+            yield self._custom(name)
+        elif job.size is None:
+            yield self._pooled(name)
+        elif name in RECURRENT and isinstance(job.size, int):
+            yield self._recurrent(name, job.size)
+        else:
+            yield from self._bags(list(map(str, job.encoders)), job.size)
 
-    def __iter__(self) -> Iterator[Encoded]:
-        if kinds := [name for name in self.settings.encoders if name in BAGS]:
-            yield from self._bags(list(map(str, kinds)))
-        for name in self.settings.encoders:
-            if not isinstance(name, str):
-                yield self._custom(name)
-            elif name in RECURRENT:
-                yield from self._recurrent(name)
-            elif name in self.models:
-                yield self._pooled(name)
-
-    def _bags(self, kinds: list[str]) -> Iterator[Encoded]:
-        corpus, settings = self.corpus, self.settings
+    def _bags(self, kinds: list[str], source: int | str | Path) -> Iterator[Encoded]:
+        corpus = self.corpus
         assert corpus is not None
-        if not settings.vectors:
-            vectors.train_skipgrams(corpus, settings.dims, settings.seed)
-        for source in settings.vectors or settings.dims:
-            if isinstance(source, int):
-                table, details = vectors.skipgram(corpus, source, settings.seed), {}
-            else:
-                table, details = (
-                    vectors.load_word2vec(Path(source), corpus),
-                    {"vectors": str(source)},
-                )
-            for kind in kinds:
-                found = vectors.bag_of_vectors(
-                    kind, self.numbers, table, corpus.counts, self.is_train
-                )
-                yield Encoded(kind, found, details)
+        if isinstance(source, int):
+            table, details = vectors.skipgram(corpus, source, self.settings.seed), {}
+        else:
+            table, details = vectors.load_word2vec(Path(source), corpus), {"vectors": str(source)}
+        for kind in kinds:
+            found = vectors.bag_of_vectors(kind, self.numbers, table, corpus.counts, self.is_train)
+            yield Encoded(kind, found, details)
 
-    def _recurrent(self, name: str) -> Iterator[Encoded]:
-        corpus, settings = self.corpus, self.settings
+    def _recurrent(self, name: str, size: int) -> Encoded:
+        corpus, settings, device = self.corpus, self.settings, choose_device(self.device)
         assert corpus is not None
-        for size in settings.recurrent_dims or settings.dims:
-            if name == "untrained-lstm":
-                model = autoencoder_training.untrained("lstm", corpus, size, settings.seed)
-                details = {}
-            else:
-                limits = settings.seed, settings.epochs, settings.minutes, self.device
-                model, report = autoencoder_training.trained(name, corpus, size, *limits)
-                details = {"reconstruction": report}
-            yield Encoded(name, model.to(self.device).sentence_vectors(self.numbers), details)
+        if name == "untrained-lstm":
+            model, details = autoencoder_training.untrained("lstm", corpus, size, settings.seed), {}
+        else:
+            limits = settings.seed, settings.epochs, settings.minutes, device
+            model, report = autoencoder_training.trained(name, corpus, size, *limits)
+            details = {"reconstruction": report}
+        return Encoded(name, model.to(device).sentence_vectors(self.numbers), details)
 
     def _pooled(self, name: str) -> Encoded:
-        model = self.models.pop(name)  # and with it, afterwards, its weights
+        model = copy.copy(self.models[name])  # whose weights go when the job ends
+        model.device = choose_device(self.device)
         layer = model.last_layer if self.settings.layer is None else self.settings.layer
         packed = word_vectors(self.words, model, [layer])[layer]
         means = torch.stack([rows.mean(0) for rows in packed.split(list(map(len, self.words)))])

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.report.files import COLOURS
 from hyperbolic.probes.tense.analysis import BINS
 from hyperbolic.probes.tense.languages import LANGUAGES
 
-_COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 _MOST_COLUMNS = 7
 
 
@@ -40,16 +40,16 @@ def draw_figure(studies: Sequence[dict[str, Any]], distractor: str | None = None
     )
     figure.supxlabel(label, fontsize=10)
     figure.supylabel("rise in error (points)", fontsize=10)
-    keys = [Patch(color=_colour(at), label=_title(study)) for at, study in enumerate(studies)]
+    keys = [Patch(color=_colour(at), label=title_of(study)) for at, study in enumerate(studies)]
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     return figure
 
 
 def _colour(study: int) -> str:
-    return _COLOURS[study % len(_COLOURS)]
+    return COLOURS[study % len(COLOURS)]
 
 
-def _title(study: dict[str, Any]) -> str:
+def title_of(study: dict[str, Any]) -> str:
     lang, note = study["config"]["lang"], study["config"]["note"]
     return (LANGUAGES[lang].name if lang in LANGUAGES else lang) + (f" ({note})" if note else "")
 

@@ -1,18 +1,17 @@
-"""A study's folder: `results.json`, the same numbers as CSV, the split, and the figure."""
+"""A study's folder: `results.json`, the same numbers as CSV, the split, and the report."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.report.files import save_figure
 from hyperbolic.probes.runs import RESULTS, check_output_folder
-from hyperbolic.probes.storage import write_json, write_text
+from hyperbolic.probes.storage import Array, as_text, write_csv, write_json, write_text
 from hyperbolic.probes.tense.figure import draw_figure
+from hyperbolic.probes.tense.report import write_tense_report
 from hyperbolic.probes.tense.sentences import Item
-from hyperbolic.probes.tense.stages import Array
 
 FORMAT = 1
 _UNFINISHED = ".unfinished"
@@ -24,13 +23,17 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 
 
 def write(
-    folder: Path, results: dict[str, Any], items: Sequence[Item], is_train: Array
+    folder: Path,
+    results: dict[str, Any],
+    items: Sequence[Item],
+    is_train: Array,
+    formats: Sequence[str],
 ) -> dict[str, Any]:
     results = dict(json.loads(json.dumps({"format": FORMAT} | results)))  # as it will be read
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _UNFINISHED).touch()
     (folder / RESULTS).unlink(missing_ok=True)
-    _write_csv(
+    write_csv(
         folder / "accuracy.csv",
         (
             {name: entry[name] for name in ("name", "dim", "probe", "accuracy", "majority")}
@@ -38,7 +41,7 @@ def write(
             for entry in results["encoders"]
         ),
     )
-    _write_csv(
+    write_csv(
         folder / "distractors.csv",
         (
             {name: entry[name] for name in ("name", "probe", "interval")}
@@ -49,23 +52,16 @@ def write(
             for row in rows
         ),
     )
-    lines = (
-        f"{'train' if side else 'test'}\t{item.label}\t{item.group}\t{' '.join(item.words)}\n"
-        for item, side in zip(items, is_train, strict=True)
-    )
-    write_text(folder / "sentences.tsv", "split\tlabel\tgroup\tsentence\n" + "".join(lines))
-    draw_figure([results]).savefig(folder / "figure.png", dpi=130)
+    lines = ["split\tlabel\tgroup\tsentence\n"]
+    for item, side in zip(items, is_train, strict=True):
+        cells = "train" if side else "test", item.label, item.group, " ".join(item.words)
+        lines.append("\t".join(str(as_text(cell, " ")) for cell in cells) + "\n")  # read unpadded
+    write_text(folder / "sentences.tsv", "".join(lines))
+    save_figure(draw_figure([results]), folder / "figure.png")
+    write_tense_report(folder, results, formats)
     write_json(folder / RESULTS, results)
     (folder / _UNFINISHED).unlink()
     return results
-
-
-def _write_csv(path: Path, rows: Iterable[dict[str, Any]]) -> None:
-    table, text = list(rows), io.StringIO()
-    writer = csv.DictWriter(text, list(table[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(table)
-    write_text(path, text.getvalue())
 
 
 def load_results(folder: str | Path) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from hyperbolic.probes.textfile import encoding_fault, read_lines
 _IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
 # As a spreadsheet quotes a cell. A tokenised quotation, with a space after its mark, is not.
 _QUOTED = re.compile(r'"(?! )(?:[^"]|"")*"')
+_MOST_SENTENCES = 1_000_000
 _COLUMNS = {
     "label": "label",
     "sentence": "sentence",
@@ -52,7 +53,8 @@ def read_table(path: str | Path) -> list[Item]:
     A header names the columns `label` and `sentence`, and perhaps `split` and `group`. Without one,
     a line is a label and a sentence, or SentEval's: tr, va or te, the label, and last the sentence.
     """
-    items, columns, width = [], None, 0
+    items: list[Item] = []
+    columns, width = None, 0
     spellings: dict[str, str] = {}
     for number, line in read_lines(Path(path)):
         if not line.strip():
@@ -65,6 +67,8 @@ def read_table(path: str | Path) -> list[Item]:
             width = len(cells)
             if is_header:
                 continue
+        if len(items) == _MOST_SENTENCES:
+            raise InputError(f"{path} has more than {_MOST_SENTENCES:,} sentences, the limit")
         if len(cells) != width:
             raise InputError(
                 f"{path}:{number}: expected {width} tab-separated columns, found {len(cells)}"

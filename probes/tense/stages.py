@@ -1,21 +1,15 @@
 """The cache of the study's stages. Each result is one file, which appears whole or not at all."""
 
-import hashlib
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import cache_folder, content_hash
+from hyperbolic.probes.storage import Array, cache_folder, content_hash, write_bytes
 
 FORMAT = 1
-Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 
@@ -34,15 +28,8 @@ def read_arrays(path: Path) -> Arrays | None:
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        save_file(whole, partial, metadata={"hyperbolic_format": str(FORMAT)})
-        partial.replace(path)
-    except SafetensorError as error:
-        raise InputError(f"cannot write {path}: {error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_bytes(path, save(whole, {"hyperbolic_format": str(FORMAT)}))
 
 
 def cached(stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
@@ -50,23 +37,3 @@ def cached(stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
     if (arrays := read_arrays(path)) is None:
         write_arrays(path, arrays := compute())
     return arrays
-
-
-def array_hash(*arrays: Array) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
-
-
-def file_hash(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                while chunk := file.read(1 << 20):
-                    digest.update(chunk)
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror or error}") from error
-    return digest.hexdigest()

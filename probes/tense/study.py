@@ -1,29 +1,28 @@
 """The whole study: from labelled sentences and a corpus to a folder of results."""
 
-import platform
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-import hyperbolic
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.experiment import choose_device
-from hyperbolic.probes.tense import analysis, classifiers, outputs
+from hyperbolic.probes.inputs import choose_device, versions
+from hyperbolic.probes.report.files import check_formats
+from hyperbolic.probes.storage import Array, file_hash
+from hyperbolic.probes.tense import analysis, outputs
 from hyperbolic.probes.tense.corpus import Corpus, corpus_files, read_corpus
 from hyperbolic.probes.tense.encoders import Encoders, open_models
 from hyperbolic.probes.tense.labels import label
 from hyperbolic.probes.tense.languages import Perfect, language
+from hyperbolic.probes.tense.probing import Probing
 from hyperbolic.probes.tense.sentences import Item, from_labels, read_table
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, Settings
 from hyperbolic.probes.tense.splits import deal
-from hyperbolic.probes.tense.stages import Array, file_hash
 from hyperbolic.probes.tense.tokens import Tokenizer
+from hyperbolic.probes.workers import Workers
 
 Paths = str | Path | Sequence[str | Path]
 _TEST_SHARE = 0.3
@@ -37,7 +36,9 @@ def run(
     *,
     corpus: Paths = (),
     perfect: Perfect | None = None,
+    workers: Workers | None = None,
     device: str = "auto",
+    figures: Sequence[str] = ("svg",),
     skip_invalid: bool = False,
     overwrite: bool = False,
     note: str | None = None,
@@ -46,7 +47,8 @@ def run(
 
     Each stage is cached, so the same call resumes a run that was killed.
     """
-    study = _Study(settings or Settings(), lang, _listed(corpus), Path(out), device, overwrite)
+    where = Path(out), workers, device, figures, overwrite
+    study = _Study(settings or Settings(), lang, _listed(corpus), *where)
     labels = label(_listed(files), lang, perfect=perfect, skip_invalid=skip_invalid)
     study.left_out.update(labels.left_out)
     config = {
@@ -64,11 +66,14 @@ def probe_table(
     *,
     lang: str = "en",
     corpus: Paths = (),
+    workers: Workers | None = None,
     device: str = "auto",
+    figures: Sequence[str] = ("svg",),
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """As `run`, for any labelled sentences: see `read_table`. `lang` only picks the tokenizer."""
-    study = _Study(settings or Settings(), lang, _listed(corpus), Path(out), device, overwrite)
+    where = Path(out), workers, device, figures, overwrite
+    study = _Study(settings or Settings(), lang, _listed(corpus), *where)
     return study.run(read_table(file), [Path(file)], {"note": None})
 
 
@@ -82,12 +87,15 @@ class _Study:
     lang: str
     corpus_paths: list[Path]
     out: Path
+    workers: Workers | None
     device: str
+    figures: Sequence[str]
     overwrite: bool
     left_out: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         language(self.lang)
+        check_formats(self.figures)
         outputs.check_folder(self.out, self.overwrite)
         learners = [name for name in self.settings.encoders if name in BAGS + RECURRENT]
         if learners and not self.corpus_paths:
@@ -96,7 +104,7 @@ class _Study:
     def run(self, items: list[Item], files: list[Path], config: dict[str, Any]) -> dict[str, Any]:
         settings, device = self.settings, choose_device(self.device)
         config = settings.as_json() | config | self._provenance(files) | {"device": str(device)}
-        models = open_models(settings, device)
+        models = open_models(settings)
         corpus, items, numbers, data = self._read_corpus(self._distinct(items))
         names, classes = np.unique([item.label for item in items], return_inverse=True)
         groups = np.unique([item.group for item in items], return_inverse=True)[1]
@@ -112,43 +120,12 @@ class _Study:
             data["commonest_tense"] = analysis.commonest_tense_accuracy(distractors, is_majority)
 
         words = [list(item.words) for item in items]
-        encoders = Encoders(settings, models, corpus, words, numbers, is_train, device)
-        entries, wrong = [], defaultdict(list)
-        for name, vectors, details in tqdm(encoders, "probing", encoders.count(), unit="encoder"):
-            if not np.isfinite(vectors).all():
-                raise InputError(f"the vectors of the encoder {name} hold NaN or infinity")
-            for probe in settings.probes:
-                found = classifiers.predict(
-                    probe, vectors, classes, groups, is_train, settings.seed
-                )
-                is_wrong = found["predicted"] != truth
-                wrong[name, probe].append(is_wrong)
-                entries.append(
-                    {"name": name, "dim": vectors.shape[1], "probe": probe, **details}
-                    | {"C" if probe == "logistic" else "epochs": found["choice"].item()}
-                    | {"accuracy": float(1 - is_wrong.mean()), "majority": data["majority"]}
-                    | {
-                        "length_correlation": analysis.length_correlation(
-                            is_wrong, distractors["length"]
-                        )
-                    }
-                    | {
-                        "distractors": {
-                            d: analysis.errors_by_value(is_wrong, v) for d, v in distractors.items()
-                        }
-                    }
-                )
-        summary = [
-            {
-                "name": name,
-                "probe": probe,
-                **analysis.summarise(by_size, distractors, settings.seed),
-            }
-            for (name, probe), by_size in wrong.items()
-        ]
+        encoders = Encoders(settings, models, corpus, words, numbers, is_train, self.device)
+        probing = Probing(encoders, classes, groups, distractors, data["majority"])
+        entries, summary = probing.run(self.workers)
         results = {"config": config, "data": data, "encoders": entries, "summary": summary}
         outputs.check_folder(self.out, self.overwrite)  # Another run may have finished meanwhile.
-        return outputs.write(self.out, results, items, is_train)
+        return outputs.write(self.out, results, items, is_train, self.figures)
 
     def _distinct(self, items: list[Item]) -> list[Item]:
         """Treebanks share sentences. A table with its own split is taken as it is."""
@@ -232,11 +209,9 @@ class _Study:
                 for p in paths
             ]
 
-        packages = "torch", "transformers", "gensim", "scikit-learn", "sacremoses"
         inputs = {"sentences": files, "corpus": self.corpus_paths, "vectors": self.settings.vectors}
         return {
             "lang": self.lang,
             "inputs": {name: described(paths) for name, paths in inputs.items()},
-            "versions": {"hyperbolic": hyperbolic.__version__, "python": platform.python_version()}
-            | {package: version(package) for package in packages},
+            "versions": versions("gensim", "scikit-learn", "sacremoses"),
         }

@@ -24,6 +24,9 @@ class Tokenizer:
         return self._lowered(self._cased(" ".join(forms)))
 
     def sentences(self, paragraph: str) -> Iterator[list[str]]:
+        return map(self._lowered, self.sentences_as_written(paragraph))
+
+    def sentences_as_written(self, paragraph: str) -> Iterator[list[str]]:
         """Moses has left the stop on every abbreviation, so a lone one may end a sentence."""
         tokens, start, has_ended, in_quotes = self._cased(paragraph), 0, False, False
         for at, token in enumerate(tokens):
@@ -34,11 +37,11 @@ class Tokenizer:
                 and not closes
                 and (token[0].isupper() or token in '"¿¡' or token.isdigit())
             ):
-                yield self._lowered(tokens[start:at])
+                yield tokens[start:at]
                 start = at
             has_ended = token in _ENDS or (has_ended and closes)
         if tokens:
-            yield self._lowered(tokens[start:])
+            yield tokens[start:]
 
     def _cased(self, text: str) -> list[str]:
         text = text.translate(_PLAIN)

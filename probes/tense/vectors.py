@@ -14,8 +14,9 @@ from scipy.sparse import csr_array
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.storage import Array
 from hyperbolic.probes.tense.corpus import Corpus
-from hyperbolic.probes.tense.stages import Array, Arrays, cached
+from hyperbolic.probes.tense.stages import Arrays, cached
 
 _EPOCHS, _WINDOW, _SIF_A = 5, 5, 1e-3
 

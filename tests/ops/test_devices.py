@@ -74,7 +74,7 @@ def epoch_losses(examples, epochs):
     probe = StructuralProbe(12, 16).to(examples.device)
     optimizer = torch.optim.Adam(probe.parameters(), lr=0.05, fused=True)
     order = torch.arange(len(examples))
-    return [training.train_epoch(probe, optimizer, examples, order, 4) for _ in range(epochs)]
+    return [training.train_epoch([probe], optimizer, examples, order, 4)[0] for _ in range(epochs)]
 
 
 @pytest.mark.parametrize("gpu_share", [0.5, 0], ids=["resident", "streamed"])
@@ -93,11 +93,11 @@ def test_an_epoch_waits_for_the_device_only_to_read_its_loss(kernel):
     with torch.device("cpu"):
         examples, probe = synthetic_examples(40, "cuda"), StructuralProbe(12, 16).cuda()
         optimizer = torch.optim.Adam(probe.parameters(), fused=True)
-        training.train_epoch(probe, optimizer, examples, torch.arange(40), 4)
+        training.train_epoch([probe], optimizer, examples, torch.arange(40), 4)
         torch.cuda.set_sync_debug_mode("warn")
         try:
             with pytest.warns(UserWarning, match="synchronizing") as caught:
-                training.train_epoch(probe, optimizer, examples, torch.arange(40), 4)
+                training.train_epoch([probe], optimizer, examples, torch.arange(40), 4)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert sum("synchronizing CUDA" in str(warning.message) for warning in caught) == 1

@@ -8,7 +8,7 @@ import torch
 import hyperbolic
 from hyperbolic import probes
 from hyperbolic.probes.structural import CLIP_RADIUS, PROBES, TASKS
-from hyperbolic.probes.training import mean_loss
+from hyperbolic.probes.training import mean_losses
 from tests.ops.samples import random_parents
 from tests.probes.test_treebank import row
 
@@ -62,7 +62,7 @@ def test_the_rate_falls_without_a_gain_and_the_best_weights_stay():
         gained = all(epoch.dev_loss < earlier.dev_loss for earlier in history[:number])
         assert following.lr == (epoch.lr if gained else epoch.lr / 10)
     assert history[-1].lr == pytest.approx(1e-7)
-    assert mean_loss(probe, dev) == min(epoch.dev_loss for epoch in history)
+    assert mean_losses([probe], dev) == [min(epoch.dev_loss for epoch in history)]
 
 
 @pytest.mark.parametrize("kind", PROBES)

@@ -1,0 +1,103 @@
+"""The flags that several commands share, and how their values are read."""
+
+import io
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from hyperbolic import probes
+from hyperbolic.probes.errors import InputError
+
+Handler = Callable[[Namespace], None]
+AddCommand = Callable[[str, str, Handler | None], ArgumentParser]
+
+_SPLITS = ("train", "dev", "test")
+_LONGEST_RANGE = 10_000
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def integers(text: str) -> list[int]:
+    found: list[int] = []
+    for part in names(text):
+        if not (match := re.fullmatch(r"(\d{1,19})(?: *[-–] *(\d{1,19}))?", part)):
+            raise ArgumentTypeError(f"expected whole numbers such as 2,64 or 0-12, got {text!r}")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if not 0 <= last - first < _LONGEST_RANGE:
+            raise ArgumentTypeError(f"a range must rise, by under {_LONGEST_RANGE:,}, got {part}")
+        found += range(first, last + 1)
+    return found
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return list(map(float, names(text)))
+    except ValueError:
+        raise ArgumentTypeError(f"expected numbers such as 0.5,1, got {text!r}") from None
+
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "--json": {"action": "store_true", "help": "print the result as JSON"},
+    "--skip-invalid": {
+        "action": "store_true",
+        "help": "drop and count sentences that are not trees",
+    },
+    "--overwrite": {"action": "store_true", "help": "replace existing results"},
+    "--device": {"default": "auto", "help": "auto (default), cpu, cuda or cuda:N"},
+    "--model": {"metavar": "NAME_OR_DIR", "help": "a Hugging Face model"},
+    "--first-layer": {"type": int, "help": "the number of the first layer in a features file"},
+    "--scheduler": {"metavar": "ADDRESS", "help": "run the jobs on this Dask cluster"},
+    "--figures": {"type": names, "help": "formats, of svg (default), pdf and png"},
+}
+
+
+def add_flags(parser: ArgumentParser, *flags: str) -> None:
+    for flag in flags:
+        parser.add_argument(flag, **_SHARED[flag])
+
+
+def add_data_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--treebank", metavar="DIR_OR_UD_NAME", help="a folder, or a name such as UD_English-EWT")
+    for split in _SPLITS:
+        add(f"--{split}", type=Path, metavar="FILE", help="in place of --treebank")
+    add_flags(parser, "--model")
+    for split in _SPLITS:
+        add(f"--{split}-features", metavar="FILE", help="HDF5 vectors, in place of the model's")
+    add_flags(parser, "--first-layer")
+
+
+def add_training_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--epochs", type=int, help="at most this many (default: 40)")
+    parser.add_argument("--batch-size", type=int, help="sentences per step (default: 32)")
+    parser.add_argument("--learning-rate", type=float, help="at the start (default: 1e-3)")
+
+
+def given(args: Namespace, options: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in options if (value := getattr(args, name)) is not None}
+
+
+def splits_from(args: Namespace) -> dict[str, Path]:
+    files = given(args, _SPLITS)
+    if args.treebank and files:
+        raise InputError("give either --treebank, or --train and --dev, but not both")
+    if not args.treebank and not {"train", "dev"} <= files.keys():
+        raise InputError("give --treebank, or both --train and --dev")
+    return probes.find_splits(args.treebank) if args.treebank else files
+
+
+def features_from(args: Namespace) -> dict[str, "probes.OwnFeatures"]:
+    files = {split: getattr(args, f"{split}_features") for split in _SPLITS}
+    return {s: probes.OwnFeatures(file, args.first_layer) for s, file in files.items() if file}
+
+
+def print_utf8(text: str) -> None:
+    """As treebanks are, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.stdout.write(text)

@@ -1,0 +1,62 @@
+"""Turns figures into files in which users' words stay text, whatever their script."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.storage import write_bytes
+
+FORMATS = ("svg", "pdf", "png")
+COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
+_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+
+
+def check_formats(formats: Sequence[str]) -> None:
+    if unknown := set(formats) - set(FORMATS):
+        raise InputError(f"a figure's format is one of {', '.join(FORMATS)}, got {min(unknown)!r}")
+
+
+def format_of(path: Path) -> str:
+    if (kind := path.suffix.lower().lstrip(".")) not in FORMATS:
+        raise InputError(f"{path} must end in .svg, .pdf or .png")
+    return kind
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    write_bytes(path, render(figure, format_of(path)))
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    for text in figure.findobj(Text):
+        words = _NOT_IN_XML.sub("\ufffd", text.get_text())
+        text.set(text=words, parse_math=False)
+        if not words.isascii():
+            families = dict.fromkeys(["DejaVu Sans", *map(_family_with, words), "sans-serif"])
+            text.set_fontfamily(list(families))
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "hyperbolic", "pdf.fonttype": 42}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+        if kind == "svg":  # Its viewer brings the fonts.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure.savefig(file := io.BytesIO(), format=kind, dpi=130, metadata=_UNDATED[kind])
+    return file.getvalue()
+
+
+@cache
+def _family_with(character: str) -> str:
+    """An installed font that has the character. Without one, matplotlib warns."""
+    fonts = font_manager.fontManager.ttflist
+    for font in sorted(fonts, key=lambda font: (font.name != "DejaVu Sans", font.name)):
+        is_plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
+        if is_plain and font_manager.get_font(font.fname).get_char_index(ord(character)):
+            return font.name
+    return "DejaVu Sans"

@@ -1,0 +1,67 @@
+"""A report: sections of text, tables and figures, in one HTML file that needs nothing else."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from matplotlib.figure import Figure
+
+from hyperbolic.probes.report.files import render
+from hyperbolic.probes.storage import write_bytes, write_text
+
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first row's keys are the headings. A folded table opens on a click."""
+
+    caption: str
+    rows: Sequence[Mapping[str, object]]
+    is_folded: bool = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    """It is also saved under `name` in the folder `figures`."""
+
+    name: str
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: list[str | Table | Picture] = field(default_factory=list)
+
+
+def write_report(
+    folder: Path, title: str, sections: Iterable[Section], formats: Sequence[str] = ("svg",)
+) -> None:
+    (folder / "figures").mkdir(exist_ok=True)
+
+    def inline(picture: Picture) -> str:
+        files = {kind: render(picture.figure, kind) for kind in dict.fromkeys(["svg", *formats])}
+        for kind in formats:
+            write_bytes(folder / "figures" / f"{picture.name}.{kind}", files[kind])
+        svg = files["svg"].decode()
+        return re.sub(r"<metadata>.*?</metadata>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    filled = [section for section in sections if section.parts]
+    write_text(folder / REPORT, template.render(title=title, sections=filled, inline=inline))
+
+
+def number(value: float | None, spec: str = ".3f") -> str:
+    return "n/a" if value is None else format(value, spec)
+
+
+def with_interval(row: Mapping[str, Any], name: str, spec: str = ".3f") -> str:
+    """From the keys `name`, `name_low` and `name_high`."""
+    value, low, high = (number(row[name + end], spec) for end in ("", "_low", "_high"))
+    return value if row[name] is None else f"{value} [{low}, {high}]"

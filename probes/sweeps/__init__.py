@@ -1,0 +1,1 @@
+"""Many structural probes at once, with controls, intervals and a report."""

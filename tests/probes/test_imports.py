@@ -1,0 +1,141 @@
+import geoopt
+import h5py
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from hyperbolic import probes
+from hyperbolic.probes.own_features import OwnSource
+from tests.probes.test_treebank import row
+
+SENTENCES = [["the", "cat", "can't", "sleep"], ["gardens"], ["a", "U.S.", "bookkeeper"]]
+
+
+@pytest.fixture
+def treebank(tmp_path):
+    blocks = ("".join(row(i + 1, word, i) for i, word in enumerate(s)) for s in SENTENCES)
+    (tmp_path / "t.conllu").write_text("\n".join(blocks))
+    return tmp_path / "t.conllu"
+
+
+def hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        for number, array in enumerate(arrays):
+            file[str(number)] = array
+    return path
+
+
+def read(vectors, treebank, layer, encoder=None, first_layer=None):
+    sentences = probes.read_treebank(treebank).sentences
+    source = OwnSource(probes.OwnFeatures(vectors, first_layer), sentences, encoder)
+    return probes.word_vectors([s.forms for s in sentences], source, [layer])[layer]
+
+
+@pytest.mark.parametrize("is_running_text", [False, True])
+def test_a_file_of_pieces_is_pooled_and_starts_at_layer_1(
+    treebank, tiny_model, tmp_path, is_running_text
+):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model())
+    split = tokenizer.tokenize if is_running_text else tokenizer.backend_tokenizer.model.tokenize
+    counts = [[len(split(word)) for word in words] for words in SENTENCES]
+    arrays = [torch.randn(3, sum(own) + 2, 48) for own in counts]
+    means = [
+        pieces.mean(0)
+        for array, own in zip(arrays, counts, strict=True)
+        for pieces in array[1, 1:-1].split(own)
+    ]
+    path, encoder = hdf5(tmp_path / "f.h5", arrays), probes.Encoder(tiny_model())
+    torch.testing.assert_close(read(path, treebank, 2, encoder), torch.stack(means))
+    with pytest.raises(probes.InputError, match="valid layers are 1 to 3"):
+        read(path, treebank, 0, encoder)
+    with pytest.raises(probes.InputError, match=r"sentence 0 .* but 4 words; .* --model"):
+        read(path, treebank, 1)
+    arrays[2] = arrays[2][:, 1:]
+    wanted = sum(counts[2]) + 2
+    with pytest.raises(
+        probes.InputError, match=f"sentence 2 .* {wanted - 1} vectors, but {wanted}"
+    ):
+        read(hdf5(tmp_path / "g.h5", arrays), treebank, 1, encoder)
+
+
+def test_words_come_alike_from_a_file_a_list_and_one_array(treebank, tmp_path):
+    packed = torch.randn(2, 8, 5).half()
+    parts = [part.numpy() for part in packed.split([4, 1, 3], 1)]
+    for vectors in hdf5(tmp_path / "f.h5", parts), parts, packed:
+        assert torch.equal(read(vectors, treebank, 1), packed[1].float())
+    assert torch.equal(read(packed[0], treebank, 7, first_layer=7), packed[0].float())
+
+
+@pytest.mark.parametrize(
+    ("vectors", "message"),
+    [
+        ([np.ones((4, 5))] * 2, "2 sentences, but the treebank has 3"),
+        ([np.ones((4, 5))] * 3, r"sentence 1 \(sent_id 2\) has 4 vectors, but 1 words"),
+        ([np.ones((n, n)) for n in (4, 1, 3)], "width 1, but the first has 1 of width 4"),
+        ([np.ones(4)] * 3, "must be numbers shaped"),
+        (np.ones((9, 5)), r"8 words, but their array has shape \(9, 5\)"),
+        (np.full((8, 5), np.nan), "holds NaN"),
+        (__file__, "not a readable HDF5 file"),
+    ],
+)
+def test_vectors_that_do_not_fit_are_named(treebank, vectors, message):
+    with pytest.raises(probes.InputError, match=message):
+        read(vectors, treebank, 0)
+
+
+def test_own_features_need_no_model(cli, treebank, tmp_path):
+    path = hdf5(tmp_path / "f.h5", [torch.randn(2, len(words), 5) for words in SENTENCES])
+    data = "--train", treebank, "--dev", treebank, "--epochs", 1, "--train-features", path
+    assert "features for the dev file" in cli("sweep", *data, "--out", tmp_path / "s", fails=True)
+    data += "--dev-features", path
+    dev = cli("train", *data, "--layer", 1, "--out", tmp_path / "run", "--json")["dev"]
+    assert cli("evaluate", tmp_path / "run", treebank, "--features", path, "--json") == dev
+    assert "give --features" in cli("evaluate", tmp_path / "run", treebank, fails=True)
+    results = cli("sweep", *data, "--out", tmp_path / "s", "--workers", 1, "--json")
+    assert (results["runs"], results["config"]["layers"]) == (6, [0, 1])
+    assert "no untrained control" in results["notes"][0]
+
+
+def save_as_from_a_gpu(weights, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
+        torch.save(weights, path, _use_new_zipfile_serialization=False)
+
+
+@pytest.mark.parametrize(("size", "k"), [(6, -1.0), (3, -0.5), (9, -1.0)])
+@pytest.mark.parametrize("task", ["distance", "depth"])
+def test_a_poincare_checkpoint_predicts_as_geoopt_does(
+    cli, tiny_model, tmp_path, monkeypatch, size, k, task
+):
+    ball = geoopt.Stereographic(k).double()
+    proj, trans = torch.randn(48, 6).double() / 20, torch.randn(size, 6).double() / 6
+    save_as_from_a_gpu(
+        {"proj": proj, "trans": trans, "ball.k": ball.k}, tmp_path / "p", monkeypatch
+    )
+    flags = "--model", tiny_model(), "--layer", 2, "--task", task, "--out", tmp_path / "run"
+    cli("import", tmp_path / "p", *flags)
+    h = torch.randn(5, 48).double() * torch.logspace(0, 2, 5)[:, None]  # some are clipped
+    q = ball.mobius_matvec(trans, ball.expmap0(h @ proj))
+    expected = ball.dist(q[:, None], q) if task == "distance" else ball.dist0(q)
+    found = probes.load_run(tmp_path / "run").probe.answer(h)
+    torch.testing.assert_close(found, expected**2, rtol=1e-5, atol=1e-6)
+
+
+def test_a_euclidean_checkpoint_is_scored_and_a_wrong_one_refused(
+    cli, splits, tiny_model, tmp_path
+):
+    def load(content, fails=True):
+        torch.save(content, tmp_path / "p")
+        flags = "--model", tiny_model(), "--layer", 2, "--out", tmp_path / "run"
+        return cli("import", tmp_path / "p", *flags, fails=fails)
+
+    proj, h = torch.randn(48, 4), torch.randn(3, 48)
+    assert "more than tensors" in load(torch.nn.Linear(1, 1))
+    assert "holds ['weight']" in load({"weight": proj})
+    assert "width 47, but these have 48" in load({"proj": proj[1:]})
+    assert "negative" in load({"proj": proj, "trans": torch.eye(4), "ball.k": torch.tensor(1.0)})
+    load({"proj": proj}, fails=False)
+    found = probes.load_run(tmp_path / "run").probe.answer(h)
+    torch.testing.assert_close(found, ((h[:, None] - h) @ proj).square().sum(-1))
+    assert 0 < cli("evaluate", tmp_path / "run", splits["dev"], "--json")["uuas"] < 1

@@ -1,0 +1,92 @@
+import os
+import signal
+import socket
+import threading
+import time
+
+import pytest
+from distributed import Client, LocalCluster
+
+from hyperbolic import probes
+from hyperbolic.probes import tense, workers
+from hyperbolic.probes.sweeps import study
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    loopback["worker_dashboard_address"] = "127.0.0.1:0"
+    environment = {"HYPERBOLIC_CACHE": str(tmp_path_factory.mktemp("cache"))}
+    options = {"n_workers": 2, "threads_per_worker": 1, "env": environment, "memory_limit": 0}
+    with LocalCluster(**loopback, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def sweep(splits, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(study, "write_sweep_report", lambda *_: None)
+
+    def sweep(name, workers):
+        grid = probes.Grid(str(tiny_model()), [1, 2], ranks=[4], seeds=[0, 1, 2], epochs=3)
+        results = probes.sweep(grid, splits, tmp_path / name, workers=workers)
+        files = sorted((tmp_path / name).glob("runs/*/*.safetensors"))
+        return results, [file.read_bytes() for file in files]
+
+    return sweep
+
+
+def test_results_are_the_same_in_processes_and_on_a_cluster_that_loses_a_worker(
+    sweep, cluster, tmp_path
+):
+    killed, deadline = [], time.monotonic() + 300
+
+    def kill_a_busy_worker():
+        while not killed and time.monotonic() < deadline:
+            time.sleep(0.01)
+            if any(tmp_path.glob("dask/runs/*")):
+                busy = [a for a, w in list(cluster.scheduler.workers.items()) if w.processing]
+                killed.extend(pids[address] for address in busy[:1])
+        os.kill(killed[0], signal.SIGKILL)
+
+    with Client(cluster, set_as_default=False) as client:
+        pids = client.run(os.getpid)
+    expected = sweep("here", probes.Workers())
+    assert sweep("processes", probes.Workers(processes=2)) == expected
+    killer = threading.Thread(target=kill_a_busy_worker, daemon=True)
+    killer.start()
+    assert sweep("dask", probes.Workers(cluster.scheduler_address)) == expected
+    assert len(killed) == 1
+    assert expected[0]["failed"] == []
+
+
+def test_a_tense_study_is_the_same_on_a_cluster(cluster, splits, tiny_model, tmp_path):
+    sentences = probes.read_treebank(splits["train"]).sentences
+    (tmp_path / "corpus").write_text("".join(" ".join(s.forms) + "\n" for s in sentences))
+    settings = tense.Settings(["sum", "lstm", str(tiny_model())], [6], epochs=1)
+
+    def run(name, workers):
+        options = {"corpus": tmp_path / "corpus", "workers": workers}
+        return tense.run(splits["train"], "en", tmp_path / name, settings, **options)["summary"]
+
+    assert run("dask", probes.Workers(cluster.scheduler_address)) == run("here", probes.Workers())
+
+
+def test_a_failed_encoder_is_named_and_the_others_are_kept(splits, tmp_path, cache):
+    def broken(sentences):
+        raise RuntimeError("out of memory")
+
+    def lengths(sentences):
+        return [[len(words)] for words in sentences]
+
+    settings = tense.Settings([broken, lengths], probes=["logistic"])
+    with pytest.raises(probes.InputError, match="broken: RuntimeError: out of memory"):
+        tense.run(splits["train"], "en", tmp_path / "out", settings)
+    assert len(list(cache.glob("tense/probe/*"))) == 1
+
+
+def test_a_scheduler_that_has_gone_is_one_message(monkeypatch):
+    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(probes.InputError, match="cannot reach a Dask scheduler"):
+            probes.Workers(f"tcp://127.0.0.1:{closed.getsockname()[1]}")
