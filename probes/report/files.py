@@ -17,7 +17,7 @@ from hyperbolic.probes.storage import write_bytes
 
 FORMATS = ("svg", "pdf", "png")
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
-_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]")
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
@@ -38,9 +38,8 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 def render(figure: Figure, kind: str) -> bytes:
     for text in figure.findobj(Text):
-        words = _NOT_IN_XML.sub("\ufffd", text.get_text())
-        text.set(text=words, parse_math=False)
-        if not words.isascii():
+        text.set_parse_math(False)
+        if not (words := text.get_text()).isascii():
             families = dict.fromkeys(["DejaVu Sans", *map(_family_with, words), "sans-serif"])
             text.set_fontfamily(list(families))
     settings = {"svg.fonttype": "none", "svg.hashsalt": "hyperbolic", "pdf.fonttype": 42}
@@ -48,6 +47,8 @@ def render(figure: Figure, kind: str) -> bytes:
         if kind == "svg":  # Its viewer brings the fonts.
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
         figure.savefig(file := io.BytesIO(), format=kind, dpi=130, metadata=_UNDATED[kind])
+    if kind == "svg":
+        return _NOT_IN_XML.sub("\ufffd", file.getvalue().decode()).encode()
     return file.getvalue()
 
 
