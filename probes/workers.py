@@ -86,7 +86,7 @@ class Workers:
                 client.submit(_call, function, held, job, self.threads, pure=False): number
                 for number, job in enumerate(jobs)
             }
-            for future in distributed.as_completed(list(numbers)):
+            for future in distributed.as_completed(list(numbers), loop=client.loop):
                 try:
                     outcome = future.result()
                 except Exception as error:

@@ -67,8 +67,8 @@ def sweep(
             state.encode(inputs.features(layers, state.untrained), untrained=True)
         state.run("controls", [Trial(s, seed) for s in finalists for seed in grid.all_seeds])
 
-        results: dict[str, Any] = {"format": FORMAT, "config": asdict(grid) | provenance}
-        results = json.loads(json.dumps(results | state.results(compared, controls)))
+        head = {"format": FORMAT, "config": asdict(grid) | provenance}
+        results: dict[str, Any] = json.loads(json.dumps(head | state.results(compared, controls)))
         write_csv(folder.path / "results.csv", state.rows())
         write_csv(folder.path / "breakdown.csv", results["breakdown"])
         write_json(folder.path / RESULTS, results)
