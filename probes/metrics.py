@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.stats import rankdata
 from torch import Tensor
 
 import hyperbolic
@@ -68,6 +67,9 @@ def score(sentences: Sequence[Sentence], task: str, predict: Predictor) -> Score
         parents = np.array([sentences[i].parents for i in group])
         counts = ~np.array([[word.is_punctuation for word in sentences[i].words] for i in group])
         predicted = predict(group).astype(np.float64)
+        if not np.isfinite(predicted).all():
+            first = np.isfinite(predicted).reshape(len(group), -1).all(1).argmin()
+            raise InputError(f"sentence {sentences[group[first]].id}: a prediction is not finite")
         if task == "distance":
             own = _edges_found(predicted, parents, counts)
             edges[starts[group, None] + np.arange(parents.shape[1])] = own
@@ -151,7 +153,15 @@ def gold_values(parents: Array, task: str) -> Array:
 
 def _spearman(a: Array, b: Array) -> Array:
     """Along the last axis, with average ranks for ties. A constant prediction scores 0."""
-    a, b = (rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2 for values in (a, b))
+    a, b = _centred_ranks(a), _centred_ranks(b)
     scale = np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
     correlation: Array = (a * b).sum(-1) / np.where(scale == 0, 1, scale)
     return correlation
+
+
+def _centred_ranks(array: Array) -> Array:
+    """Importing SciPy's `rankdata` would take longer than scoring a test set does."""
+    values = torch.from_numpy(np.ascontiguousarray(array, np.float64))
+    ordered = values.sort().values
+    below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
+    return (below + up_to - values.shape[-1]).numpy() / 2

@@ -80,6 +80,9 @@ def _fits(rule: Rule, sentence: Sentence, group: VerbGroup) -> bool:
     relation = "head" if group.carrier == group.head else carrier.relation
     if relation not in {"aux:pass", "aux:tense", "aux:caus"}:
         relation = relation.partition(":")[0]
+    clitics = (w for w in sentence.words if w.parent == group.head and "expl" in w.relation)
+    if relation == "aux:pass" and "aux:reflexive" in rule.relations and any(clitics):
+        relation = "aux:reflexive"
     # Where a treebank has no lemmas, the relation must tell a perfect from a passive.
     could_be = carrier.lemma == "_" and relation != "aux:pass"
     return (

@@ -17,7 +17,9 @@ class Rule:
 
     name: str
     example: str
-    relations: str  # of the finite word to its clause's head; "head" for the head itself
+    # Of the finite word to its clause's head, or "head" for the head itself. "aux:reflexive" is a
+    # passive's auxiliary beside a clitic such as "si": treebanks mark some perfects so.
+    relations: str
     lemmas: str = ""  # any, if empty
     governs: str = ""  # what must come next: "participle", "participle auxiliary" or "gerund"
     is_perfect: bool = False
@@ -92,7 +94,14 @@ LANGUAGES = {
         "past",
         (
             Rule("perfect-avere", "ha mangiato", _AUX, "avere", "participle", True),
-            Rule("perfect-essere", "è andato", "aux aux:tense", "essere", "participle", True),
+            Rule(
+                "perfect-essere",
+                "è andato, si è mosso",
+                "aux aux:tense aux:reflexive",
+                "essere",
+                "participle",
+                True,
+            ),
             Rule(
                 "perfect-stato",
                 "è stato visto",

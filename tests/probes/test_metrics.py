@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from hyperbolic import Trees
-from hyperbolic.probes import Sentence, Word, read_treebank, score_chain
+from hyperbolic.probes import InputError, Sentence, Word, read_treebank, score_chain
 from hyperbolic.probes.metrics import score
 from tests.ops.samples import random_parents
 
@@ -62,3 +62,8 @@ def test_the_chain_on_english_ewt(real_data):
     assert found == pytest.approx(
         {"uuas": 0.430, "dspr": 0.550, "root": 0.293, "nspr": 0.333}, abs=6e-4
     )
+
+
+def test_a_prediction_that_is_not_finite_has_no_score():
+    with pytest.raises(InputError, match="sentence s: a prediction is not finite"):
+        scored([sentence([-1, 0])], "depth", [[0, np.nan]])

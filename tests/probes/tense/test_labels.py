@@ -69,6 +69,8 @@ CASES = [
     ("it", "Ha/avere/APres/2/aux nuotato/_/Part/0/root", "past Ha nuotato perfect-avere"),
     ("it", "È/essere/APres/2/aux caduto/_/Part/0/root", "past È caduto perfect-essere"),
     ("it", "È/essere/APres/3/aux:pass stato/essere/APart/3/aux:pass dipinto/_/Part/0/root", "past È stato perfect-stato"),
+    ("it", "Si/si/X/3/expl è/essere/APres/3/aux:pass lavato/_/Part/0/root", "past è lavato perfect-essere"),
+    ("it", "Si/si/X/3/expl:impers viene/venire/APres/3/aux:pass lavati/_/Part/0/root", "present viene viene passive"),
     ("it", "È/essere/APres/2/aux:pass dipinto/_/Part/0/root", "present È È passive"),
     ("it", "Va/andare/APres/2/aux dipinto/_/Part/0/root", "present Va Va auxiliary"),
     ("it", "Resti/_/You/0/root ?/_/X/1/punct", "present Resti Resti simple"),
