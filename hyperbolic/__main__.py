@@ -1,5 +1,6 @@
 """The `hyperbolic` command."""
 
+import io
 import json
 import os
 import sys
@@ -56,6 +57,8 @@ def _parser() -> ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A narrow locale must not lose the results.
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser().parse_args(arguments)
     try:
         args.handler(args)

@@ -19,6 +19,7 @@ from hyperbolic.probes.sweeps.grid import Grid, Setting, Trial
 from hyperbolic.probes.treebank import Sentence
 
 RESAMPLES = 1000
+BEST = "best on dev"
 CHAIN = "left-to-right chain"
 _MOST_RELATIONS = 200
 _EDGE_LENGTHS = 1, 2, 3, 4, 5, 7, 11  # the lowest of each bin
@@ -44,7 +45,7 @@ def choose(grid: Grid, done: Mapping[Trial, Result], task: str) -> dict[Setting,
     best: dict[str, Setting] = {}
     for setting in sorted(ranked, key=lambda s: s.probe not in grid.probes):
         best.setdefault(setting.probe, setting)
-    chosen = dict.fromkeys(best.values(), "best on dev")
+    chosen = dict.fromkeys(best.values(), BEST)
     if "poincare" in best:
         for probe in grid.all_probes:
             chosen.setdefault(best["poincare"].with_probe(probe), "at the Poincaré probe's best")

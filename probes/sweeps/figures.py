@@ -1,6 +1,7 @@
 """A sweep's charts, drawn from the tables of its `results.json`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from hyperbolic.probes.metrics import METRIC_NAMES
 from hyperbolic.probes.report.files import COLOURS
 from hyperbolic.probes.structural import PROBES
-from hyperbolic.probes.sweeps.analysis import CHAIN, Row
+from hyperbolic.probes.sweeps.analysis import BEST, CHAIN, Row
 
 TITLES = {"uuas": "UUAS", "dspr": "DSpr", "root": "root accuracy", "nspr": "NSpr"}
 _MARKERS = "os^Dv<>"
@@ -43,15 +44,21 @@ def along(axis: str, summary: Sequence[Row], best: Sequence[Row]) -> Figure:
     return figure
 
 
-def by_length(breakdown: Sequence[Row], labels: Mapping[str, str]) -> Figure:
+def by_length(
+    breakdown: Sequence[Row], compared: Sequence[Row], labels: Mapping[str, str]
+) -> Figure:
     """`breakdown` is of one task and split, and `labels` names its settings."""
+    # A probe's best setting looks as it does in `along`.
+    best = {row["setting"]: row["probe"] for row in compared if row["role"] == BEST}
+    spare = count(len(PROBES))
+    styles = [PROBES.index(best[setting]) if setting in best else next(spare) for setting in labels]
     kinds = [
         by for by in ("edge length", "sentence length") if any(r["by"] == by for r in breakdown)
     ]
     figure = Figure((9, 3.9), layout="constrained")
     panels = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
     for axes, by in zip(panels, kinds, strict=True):
-        for at, (setting, label) in enumerate(labels.items()):
+        for at, (setting, label) in zip(styles, labels.items(), strict=True):
             rows = [row for row in breakdown if (row["setting"], row["by"]) == (setting, by)]
             colour = _GREY if setting == CHAIN else COLOURS[at % len(COLOURS)]
             style = _MARKERS[at % len(_MARKERS)] + (":" if setting == CHAIN else "-")

@@ -12,7 +12,7 @@ from hyperbolic.probes.report import trees
 from hyperbolic.probes.report.page import Picture, Section, Table, write_report
 from hyperbolic.probes.runs import load_run
 from hyperbolic.probes.sweeps import figures
-from hyperbolic.probes.sweeps.analysis import RESAMPLES, Row
+from hyperbolic.probes.sweeps.analysis import BEST, RESAMPLES, Row
 from hyperbolic.probes.sweeps.tables import View, views
 from hyperbolic.probes.treebank import Sentence
 
@@ -55,7 +55,7 @@ def _comparison(view: View) -> list[str | Table | Picture]:
 
 
 def _settings(view: View) -> Iterator[Picture]:
-    best = [row for row in view.compared if row["role"] == "best on dev"]
+    best = [row for row in view.compared if row["role"] == BEST]
     for axis in ("layer", "rank", "curvature"):
         if axis == "layer" or len(view.config[f"{axis}s"]) > 1:
             caption = (
@@ -70,8 +70,9 @@ def _errors(view: View) -> list[str | Table | Picture]:
     if not (rows := view.rows("breakdown")):
         return []
     caption = f"On {view.split}, by length in words."
+    figure = figures.by_length(rows, view.compared, view.labels)
     return [
-        Picture(f"{view.task}-by-length", caption, figures.by_length(rows, view.labels)),
+        Picture(f"{view.task}-by-length", caption, figure),
         Table("The share of edges found, by the dependent's relation.", view.by_relation(), True),
     ]
 

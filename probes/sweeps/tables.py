@@ -51,14 +51,14 @@ class View:
         ]
 
     def clip_share(self) -> list[str]:
-        return [
-            f"The Poincaré probe has no clear gain in {TITLES[metric]} over the Euclidean probe."
-            if row[metric] is None
-            else f"The clip alone gives {with_interval(row, metric, '.0%')} of the Poincaré "
-            f"probe's gain in {TITLES[metric]} over the Euclidean probe."
-            for row in self.rows("clip_share")
-            for metric in self.metrics
-        ]
+        def in_words(row: Row, metric: str) -> str:
+            gain = f"gain in {TITLES[metric]} over the Euclidean probe"
+            if row[metric] is None:
+                return f"The Poincaré probe has no clear {gain}."
+            share = "none" if row[f"{metric}_high"] <= 0 else with_interval(row, metric, ".0%")
+            return f"The clip alone gives {share} of the Poincaré probe's {gain}."
+
+        return [in_words(row, metric) for row in self.rows("clip_share") for metric in self.metrics]
 
     def by_relation(self) -> list[Row]:
         table: dict[str, Row] = {}

@@ -156,3 +156,19 @@ def test_info_checks_each_back_end(cli):
     assert report["backends"]["cpu"]["passed"]
     assert all(b["available"] or b["reason"] for b in report["backends"].values())
     assert report["instruction_set"] in cli("info")
+
+
+def test_a_probe_trains_and_is_scored_on_a_tree_of_2500_words(tmp_path):
+    parents = random_parents(2500)
+    (tmp_path / "t.conllu").write_text(
+        "".join(row(i, "w", p + 1) for i, p in enumerate(parents, 1))
+    )
+    # A coordinate per edge, which is 1 below that edge: squared distances are path lengths.
+    vectors = torch.eye(len(parents))
+    for word in hyperbolic.Trees(parents).order[1:].tolist():
+        vectors[word] += vectors[parents[word]]
+    splits = dict.fromkeys(("train", "dev"), tmp_path / "t.conllu")
+    settings = probes.Settings(None, 0, epochs=3)
+    run = probes.train(settings, splits, tmp_path / "run", features=dict.fromkeys(splits, vectors))
+    assert run.results["epochs"][-1]["dev_loss"] < run.results["epochs"][0]["dev_loss"]
+    assert run.results["dev"]["uuas"] > 0.9

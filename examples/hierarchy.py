@@ -1,0 +1,72 @@
+"""Embeds a tree so that distances match path lengths, on all of its pairs at every step.
+
+    python examples/hierarchy.py noun_tree.tsv.gz
+
+The file is tab-separated, with a header. Each row has a `parent`: a row's number from 0, or -1.
+"""
+
+import argparse
+import csv
+import gzip
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import hyperbolic
+
+SAMPLED_PAIRS = 100_000
+
+
+def read_parents(path: Path) -> Tensor:
+    opener = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig") as file:
+        rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        return torch.tensor([int(row["parent"]) for row in rows])
+
+
+def random_walks(parents: Tensor, depths: Tensor, width: int) -> Tensor:
+    """Tangent vectors that start each node a short step from its parent."""
+    tangents = 0.15 * torch.nn.functional.normalize(torch.randn(len(parents), width))
+    for depth in range(1, int(depths.max()) + 1):
+        tangents[depths == depth] += tangents[parents[depths == depth]]
+    return tangents
+
+
+def distortion(points: Tensor, parents: Tensor, depths: Tensor) -> float:
+    """The mean of |distance - path length| / path length, over a sample of the pairs."""
+    i, j = torch.randint(len(points), (2, SAMPLED_PAIRS))
+    distances, paths = hyperbolic.dist(points[i], points[j]), torch.zeros(SAMPLED_PAIRS)
+    while (is_apart := i != j).any():  # The deeper of the two climbs.
+        paths += is_apart
+        i_climbs = is_apart & (depths[i] >= depths[j])
+        i, j = parents[i].where(i_climbs, i), parents[j].where(is_apart & ~i_climbs, j)
+    return (distances / paths - 1)[paths > 0].abs().mean().item()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tree", type=Path)
+    parser.add_argument("--width", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=30)
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    parents = read_parents(args.tree)
+    trees = hyperbolic.Trees(parents)
+    tangents = random_walks(parents, trees.depths, args.width).requires_grad_()
+    # A node's gradient is about 1 / N, far below what Adam's usual epsilon expects.
+    optimizer = torch.optim.Adam([tangents], lr=0.8, betas=(0.5, 0.9), eps=1e-15)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, args.steps)
+    for step in range(args.steps):
+        optimizer.zero_grad()
+        loss = hyperbolic.tree_loss(hyperbolic.expmap0(tangents, eps=1e-6), trees, squared=False)
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        print(f"step {step + 1}: a distance is {loss.item():.3f} edges off", flush=True)
+    points = hyperbolic.expmap0(tangents.detach(), eps=1e-6)
+    print(f"distortion {distortion(points, parents, trees.depths):.3f}")
+
+
+if __name__ == "__main__":
+    main()
