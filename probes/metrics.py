@@ -164,4 +164,5 @@ def _centred_ranks(array: Array) -> Array:
     values = torch.from_numpy(np.ascontiguousarray(array, np.float64))
     ordered = values.sort().values
     below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
-    return (below + up_to - values.shape[-1]).numpy() / 2
+    ranks: Array = (below + up_to - values.shape[-1]).numpy() / 2
+    return ranks
