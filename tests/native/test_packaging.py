@@ -22,6 +22,7 @@ def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     for folder in ("kernels", "probes"):
         written |= {f"hyperbolic/{p.relative_to(ROOT)}" for p in (ROOT / folder).rglob("*.py")}
     assert shipped == written
+    assert (tmp_path / "site/hyperbolic/probes/report/page.html").is_file()
     code = (
         "import hyperbolic.__main__ as m; assert 'site' in m.__file__; m.main(['info', '--check'])"
     )
