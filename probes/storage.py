@@ -63,15 +63,13 @@ def size_text(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
-def check_space(folder: Path, needed: int) -> int:
-    """The bytes that are free for `folder`, which must be `needed` or more."""
+def check_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(nearest_existing(folder)).free
     if free < needed:
         raise InputError(
             f"not enough disk space in {folder}: {size_text(needed)} needed, "
             f"{size_text(free)} free. {_MAKING_ROOM}"
         )
-    return free
 
 
 @contextmanager

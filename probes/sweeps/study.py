@@ -56,8 +56,7 @@ def sweep(
     grid = replace(grid, layers=grid.layers or _layers_of(inputs.sources["train"]))
     state = _Sweep(grid, inputs, folder, workers or default_workers(chosen), device)
     planned = state.plan()
-    provenance = inputs.provenance()
-    with folder.claimed(_basis(grid, provenance), {a: list(getattr(grid, a)) for a in AXES}):
+    with folder.claimed(_basis(grid, state.provenance), {a: list(getattr(grid, a)) for a in AXES}):
         state.encode(planned)
         state.run("grid", [Trial(s, seed) for s in grid.settings() for seed in grid.seeds])
         compared = {task: choose(grid, state.done, task) for task in grid.tasks}
@@ -67,7 +66,7 @@ def sweep(
             state.encode(inputs.features(layers, state.untrained), untrained=True)
         state.run("controls", [Trial(s, seed) for s in finalists for seed in grid.all_seeds])
 
-        head = {"format": FORMAT, "config": asdict(grid) | provenance}
+        head = {"format": FORMAT, "config": asdict(grid) | state.provenance}
         results: dict[str, Any] = json.loads(json.dumps(head | state.results(compared, controls)))
         write_csv(folder.path / "results.csv", state.rows())
         write_csv(folder.path / "breakdown.csv", results["breakdown"])
@@ -111,6 +110,7 @@ class _Sweep:
         encoder, sources, wanted = self.inputs.encoder, self.inputs.sources, self.grid.controls
         self.untrained = encoder.untrained() if encoder and "untrained" in wanted else None
         self.has_layer0 = "layer0" in wanted and all(0 in _layers_of(s) for s in sources.values())
+        self.provenance = self.inputs.provenance()
         self.notes = []
         if "untrained" in wanted and not self.untrained:
             self.notes.append("There is no untrained control, because no model was named.")
@@ -163,8 +163,7 @@ class _Sweep:
             if trial not in self.done and (result := self.folder.load(trial)):
                 self.done[trial] = result
         groups = jobs.group(t for t in trials if t not in self.done and t not in self.failed)
-        provenance = self.inputs.provenance() | {"note": None}
-        shared = jobs.Shared(self.grid, provenance, self.device, self.entries)
+        shared = jobs.Shared(self.grid, self.provenance | {"note": None}, self.device, self.entries)
         before = len(trials) - sum(map(len, groups))
         with tqdm(desc=stage, total=len(trials), initial=before, unit="run") as bar:
             for number, outcomes in self.workers.run(jobs.work, shared, groups):
