@@ -84,6 +84,7 @@ struct PairProblem {
   int64_t segments;
   Array x, y;   // (batch, points, width); without y, x is paired with itself
   Array pairs;  // (batch, x points, y points): the distances, their gradient, or the targets
+  Array gaps;  // CPU, optional, as `pairs`: the squared gaps that distances keep for their gradient
   CurvatureArgument c;
   bool squared, l2;
   int64_t divisor;         // of the sum of the losses; 0 keeps them apart

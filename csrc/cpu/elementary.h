@@ -28,31 +28,53 @@ HYPERBOLIC_INLINE Vec<T> inverse_root(Vec<T> x) {
   return 1 / square_root(x);
 }
 
-// 1 + x = 2^k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). For finite x >= 0, or NaN.
+template <class T>
+HYPERBOLIC_INLINE Vec<T> sign(Vec<T> x) {
+#if defined(__AVX512F__)
+  constexpr int kTable = 0xa9a9a111;  // per class of number: 9 gives -1, a gives 1, 1 keeps it
+  if constexpr (kIsSingle<T>)
+    return Raw<T>(_mm512_fixupimm_ps(x.raw, x.raw, _mm512_set1_epi32(kTable), 0));
+  else
+    return Raw<T>(_mm512_fixupimm_pd(x.raw, x.raw, _mm512_set1_epi64(kTable), 0));
+#else
+  // Bitwise, since blends compete with multiplications for their ports. All ones is a NaN.
+  using Bits = typename Mask<T>::Bits;
+  const Bits unit = (Bits(x.raw) & Bits(Vec<T>(-0.).raw)) | Bits(Vec<T>(1).raw);
+  return Raw<T>((unit & (x.raw != 0)) | (x.raw != x.raw));
+#endif
+}
+
+// 1 + x = 2^-k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). For finite x >= 0, or NaN.
 template <class T>
 HYPERBOLIC_INLINE void split_1p(Vec<T> x, Vec<T>& k, Vec<T>& f) {
-  using Word = std::conditional_t<kIsSingle<T>, uint32_t, uint64_t>;
-  using Words = Raw<Word>;
-  constexpr int kFractionBits = kIsSingle<T> ? 23 : 52;
-  const Words one = Words(Vec<T>(1).raw), low = Words(Vec<T>(0.70710678118654752).raw);
-  const Words exponent = (Words((1 + x).raw) - low) >> kFractionBits;
-  const Vec<T> unscale = Raw<T>(one - (exponent << kFractionBits));
-  f = x * unscale + (unscale - 1);
-  const Vec<T> bias = T(Word{1} << kFractionBits);
-  k = Vec<T>(Raw<T>(exponent | Words(bias.raw))) - bias;
+  using Words = Raw<std::conditional_t<kIsSingle<T>, int32_t, uint64_t>>;
+  constexpr double kRoot8 = 2.82842712474619009760;
+  // Flipping the bits of an exponent e makes it 1 - e.
+  const Words power = ~Words((kRoot8 * x + kRoot8).raw) & Words(Vec<T>(INFINITY).raw);
+  const Vec<T> two_to_k = Raw<T>(power);
+  f = x * two_to_k + (two_to_k - 1);
+  if constexpr (kIsSingle<T>) {
+#if defined(__AVX512F__)
+    k = Raw<T>(_mm512_maskz_getexp_ps(0xffff, two_to_k.raw));
+#else
+    k = __builtin_convertvector((power >> 23) - 127, Raw<T>);
+#endif
+  } else {
+    k = Vec<T>(Raw<T>(power >> 52 | Words(Vec<T>(0x1p52).raw))) - (0x1p52 + 1023);
+  }
 }
 
 template <class Real>
 HYPERBOLIC_INLINE Real log_from_parts(const Real& k, const Real& f) {
   if constexpr (kIsSingle<Real>) {
     // A minimax fit of log1p(f) / f, good to 3e-8.
-    return k * kLn2 + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557, 0.199620686,
-                                     -0.165704934, 0.149179987, -0.143076517, 0.087349365);
+    return k * -kLn2 + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557, 0.199620686,
+                                      -0.165704934, 0.149179987, -0.143076517, 0.087349365);
   } else {
     // log1p(f) = 2 artanh(s)
     const Real s = f / (2 + f);
-    return k * kLn2 + s * polynomial(s * s, 2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13,
-                                     2. / 15, 2. / 17, 2. / 19);
+    return k * -kLn2 + s * polynomial(s * s, 2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13,
+                                      2. / 15, 2. / 17, 2. / 19);
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "cpu/panel.h"
 #include "cpu/products.h"
-#include "cpu/stack.h"
+#include "cpu/tile.h"
 
 namespace hyperbolic {
 namespace {
@@ -14,33 +14,39 @@ namespace {
 template <class T>
 class Gaps {
  public:
-  static constexpr T kSlow =
-      -1;  // stands in `values` for a pair that needs the exact path, or none
+  T* values;       // (kTile, kTile), negative for a pair that needs the exact path, or no pair
+  uint16_t* slow;  // where in `values` the former are
+  int slow_count = 0;
+  bool from_differences = false;
 
-  T* values;             // (kTile, kTile)
-  uint64_t slow[kTile];  // per row, the columns that need the exact path
-  bool from_differences;
-
-  Gaps(Arena& arena, int64_t width)
+  Gaps(const PairProblem& p, Arena& arena)
       : values(arena.take<T>(kTile * kTile)),
-        transposed_(arena.take<T>(round_up(width, kLanes<T>) * kTile)),
-        width_(width) {
+        slow(arena.take<uint16_t>(kTile * kTile)),
+        p_(p),
+        transposed_(arena.take<T>(round_up(p.width(), kLanes<T>) * kTile)) {
     // Summing in runs makes the rounding error grow with the root of the width. It stays below
     // (run + runs + 8) / 4 roundings of |x|^2 + |y|^2, and a gap may lose 112 roundings of itself.
+    const int64_t width = p.width();
     while (run_ * run_ < width) run_ *= 2;
     const double roundings = (smaller(width, run_) + (width + run_ - 1) / run_ + 8) / 4.;
     closeness_ = roundings / (kIsSingle<T> ? 112 : 1792);
   }
 
-  void set_columns(const Panel<T>& columns) {
-    transpose(columns.points, columns.stride, columns.count, width_, transposed_, kTile);
-  }
+  void forget_columns() { is_transposed_ = false; }
 
-  void compute(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal) {
-    from_differences = width_ <= kNarrow || !try_gram(rows, columns, is_diagonal);
-    if (from_differences) fill<Form::kSquaredGap>(rows, columns, is_diagonal, 0, rows.count);
-    for (int i = rows.count; i % kStackRows != 0; ++i) {
-      for (int j = 0; j < kTile; ++j) values[i * kTile + j] = kSlow;
+  void compute(const Tile& tile, const Panel<T>& rows, const Panel<T>& columns) {
+    const Block block{tile, rows, columns};
+    const bool was_kept = p_.gaps.given && p_.task == PairTask::kDistanceGradient;
+    slow_count = 0;
+    from_differences = p_.width() <= kNarrow || !(was_kept ? try_kept(block) : try_gram(block));
+    if (from_differences) {
+      slow_count = 0;
+      fill<Form::kSquaredGap>(block, 0, rows.count);
+      screen<false>(block, 0, rows.count, 0);
+    }
+    if (p_.gaps.given && !was_kept) write_tile(values, tile, p_.gaps);
+    for (int at = rows.count * kTile; at % (kLanes<T> * kTile) != 0; at += kLanes<T>) {
+      store(values + at, Vec<T>(-1));
     }
   }
 
@@ -49,54 +55,100 @@ class Gaps {
   static constexpr int kSampleRows = 6;  // enough to notice a cluster before paying for its Gram
   static constexpr int kSlowCost = 48;  // an exact pair, in units of what differences add to a pair
 
-  bool try_gram(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal) {
-    const int sample = smaller<int>(kSampleRows, rows.count);
-    int count = fill<Form::kProduct>(rows, columns, is_diagonal, 0, sample);
-    if (count * kSlowCost > 2 * sample * columns.count) return false;
-    count += fill<Form::kProduct>(rows, columns, is_diagonal, sample, rows.count);
-    return count * kSlowCost <= rows.count * columns.count;
+  struct Block {
+    const Tile& tile;
+    const Panel<T>&rows, &columns;
+  };
+
+  bool has_few_slow(const Tile& tile) const {
+    return slow_count * kSlowCost * (1 + tile.is_diagonal) <= tile.rows.count * tile.columns.count;
   }
 
-  // Fills rows `begin` to `end`, and counts their slow pairs.
+  bool try_gram(const Block& block) {
+    const int rows = block.rows.count, sample = smaller(kSampleRows, rows);
+    fill<Form::kProduct>(block, 0, sample);
+    screen<true>(block, 0, sample, closeness_);
+    if (slow_count * kSlowCost > 2 * sample * block.columns.count) return false;
+    fill<Form::kProduct>(block, sample, rows);
+    screen<true>(block, sample, rows, closeness_);
+    return has_few_slow(block.tile);
+  }
+
+  // A kept gap is accurate even for a close pair, but the gradient's product would cancel there.
+  bool try_kept(const Block& block) {
+    read_tile(p_.gaps, block.tile, values);
+    screen<false>(block, 0, block.rows.count, closeness_);
+    return has_few_slow(block.tile);
+  }
+
+  // The sums over the coordinates, for rows `begin` to `end`.
   template <Form kForm>
-  int fill(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal, int begin, int end) {
-    for (int64_t at = 0; at == 0 || at < width_; at += run_) {
-      product<kForm, T>(
-          {rows.points + begin * rows.stride + at, rows.stride, 1, transposed_ + at * kTile, kTile,
-           smaller(run_, width_ - at), values + begin * kTile, kTile, at > 0},
-          end - begin, columns.count);
+  void fill(const Block& block, int begin, int end) {
+    const Panel<T>&rows = block.rows, &columns = block.columns;
+    const int64_t width = p_.width();
+    if (!is_transposed_) {
+      transpose(columns.points, columns.stride, columns.count, width, transposed_, kTile);
+      is_transposed_ = true;
     }
-    const int columns_count = columns.count;
-    const T *column_norm2 = columns.norm2, *column_floor = columns.floor;
-    const Vec<T> closeness = closeness_;
-    int count = 0;
-    for (int i = begin; i < end; ++i) {
-      const Vec<T> row_norm2 = rows.norm2[i], row_floor = rows.floor[i];
-      T* row = values + i * kTile;
-      uint64_t fast = 0;
-      for (int j = 0; j < columns_count; j += kLanes<T>) {
-        Vec<T> gap2 = load(row + j), bound = row_floor + load(column_floor + j);
-        if constexpr (kForm == Form::kProduct) {
-          const Vec<T> norms = row_norm2 + load(column_norm2 + j);
-          gap2 = norms - 2 * gap2;
-          bound += closeness * norms;
-        }
-        const Mask<T> is_fast = gap2 >= bound;
-        store(row + j, select(is_fast, gap2, kSlow));
-        fast |= is_fast.lanes() << j;
+    const int step = block.tile.is_diagonal ? 2 * kLanes<T> : kTile;
+    for (int j = 0; j < columns.count; j += step) {
+      const int count = smaller(end, block.tile.rows_before(j + step)) - begin;
+      for (int64_t at = 0; at == 0 || at < width; at += run_) {
+        product<kForm, T>(
+            {rows.points + begin * rows.stride + at, rows.stride, 1, transposed_ + at * kTile + j,
+             kTile, smaller(run_, width - at), values + begin * kTile + j, kTile, at > 0},
+            count, smaller<int>(step, columns.count - j));
       }
-      if (is_diagonal && rows.floor[i] < INFINITY) {
-        row[i] = 0;
-        fast |= uint64_t{1} << i;
-      }
-      slow[i] = ~fast & ~uint64_t{0} >> (kTile - columns_count);
-      if (slow[i]) count += __builtin_popcountll(slow[i]);
     }
-    return count;
   }
 
+  // Makes squared gaps of the sums, and sets aside those that are too small to trust.
+  template <bool kIsGram>
+  __attribute__((noinline)) void screen(const Block& block, int begin, int end, T closeness) {
+    const Panel<T> rows = block.rows, columns = block.columns;
+    T *const tile = values, row_bound[kTile];
+    for (int i = 0; i < end; i += kLanes<T>) {
+      store(row_bound + i, load(rows.floor + i) + closeness * load(rows.norm2 + i));
+    }
+    for (int j = 0; j < columns.count; j += kLanes<T>) {
+      const Vec<T> norm2 = load(columns.norm2 + j), column = lane_numbers<T>() + j;
+      const Vec<T> column_bound = load(columns.floor + j) + closeness * norm2;
+      const uint64_t in_tile = (column < columns.count).lanes();
+      const auto gap2_at = [&](int i) {
+        const Vec<T> sum = load(tile + i * kTile + j);
+        return kIsGram ? (rows.norm2[i] + norm2) - 2 * sum : sum;
+      };
+      int i = begin;
+      for (const int above = smaller(end, block.tile.rows_before(j)); i < above; ++i) {
+        const Vec<T> gap2 = gap2_at(i);
+        keep(tile, i * kTile + j, gap2, gap2 >= row_bound[i] + column_bound, in_tile);
+      }
+      for (; i < smaller(end, block.tile.rows_before(j + kLanes<T>)); ++i) {
+        // A point is at 0 from itself, however its sum was rounded.
+        const Vec<T> gap2 = select(column == i, Vec<T>(0), gap2_at(i));
+        const Vec<T> bound = select(column == i, Vec<T>(rows.floor[i] < INFINITY ? 0 : 1),
+                                    row_bound[i] + column_bound);
+        const Mask<T> is_pair = column >= i;
+        keep(tile, i * kTile + j, gap2, is_pair && gap2 >= bound, in_tile & is_pair.lanes());
+      }
+    }
+  }
+
+  HYPERBOLIC_INLINE void keep(T* tile, int at, Vec<T> gap2, Mask<T> is_fast, uint64_t pairs) {
+    const uint64_t fast = is_fast.lanes();
+    if (__builtin_expect(fast != (1 << kLanes<T>)-1, false)) {
+      gap2 = select(is_fast, gap2, -1);
+      for (pairs &= ~fast; pairs; pairs &= pairs - 1) {
+        slow[slow_count++] = at + __builtin_ctzll(pairs);
+      }
+    }
+    store(tile + at, gap2);
+  }
+
+  const PairProblem& p_;
   T* transposed_;  // (width, kTile): the columns' points
-  int64_t width_, run_ = 64;
+  bool is_transposed_ = false;
+  int64_t run_ = 64;
   T closeness_;  // the least squared gap, over |x|^2 + |y|^2, that a Gram product may serve
 };
 

@@ -115,16 +115,12 @@ void transpose(const T* from, int64_t from_stride, int rows, int64_t columns, T*
   }
 }
 
-// The squared norm of a row in double precision, still spread over the lanes.
-template <class T>
-HYPERBOLIC_INLINE Vec<double> norm2_lanes(const T* row, int64_t width) {
+// The squared norm of a float64 row, still spread over the lanes.
+HYPERBOLIC_INLINE Vec<double> norm2_lanes(const double* row, int64_t width) {
   CompensatedSum<Vec<double>> sum;
   for_each_vector<double>(width, [&](int64_t at, auto count) {
-    const Vec<double> v = load_as<double>(row + at, count);
-    if constexpr (kIsSingle<T>)
-      sum.total += v * v;
-    else
-      sum.add(v * v);
+    const Vec<double> v = load(row + at, count);
+    sum.add(v * v);
   });
   return sum.total;
 }

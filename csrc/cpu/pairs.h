@@ -1,10 +1,8 @@
 // One pass over tiles of pairs: gaps, distances, the task's weights, and both sides' gradients.
-//
-// A tile on the diagonal holds both orders of each pair, so it moves only its rows' gradients and
-// counts half in the sums.
 #pragma once
 
 #include "cpu/gaps.h"
+#include "cpu/strip.h"
 #include "cpu/tasks.h"
 
 namespace hyperbolic {
@@ -18,7 +16,7 @@ class PairWorker {
         c_(p.c.read()),
         rows_(arena, most_rows, p.width()),
         columns_(arena, kTile, p.width()),
-        gaps_(arena, p.width()),
+        gaps_(p, arena),
         task_(p, arena, most_rows) {}
 
   void run(PairJob& job) {
@@ -30,13 +28,12 @@ class PairWorker {
       const Span span{job.columns.start + j, smaller<int64_t>(kTile, job.columns.count - j)};
       if (!is_triangle) columns_.gather(p_, p_.is_symmetric() ? p_.x : p_.y, segment_, span);
       const Panel<T> columns = is_triangle ? rows_.block(j) : columns_;
-      gaps_.set_columns(columns);
+      gaps_.forget_columns();
       task_.begin_columns(job, span);
       for (int64_t i = 0; i < (is_triangle ? j + 1 : job.rows.count); i += kTile) {
-        const bool is_diagonal = is_triangle && i == j;
-        const Sums sums = run_tile(rows_.block(i), columns, is_diagonal);
-        job.loss += is_diagonal ? sums.loss / 2 : sums.loss;
-        job.grad_c += is_diagonal ? sums.grad_c / 2 : sums.grad_c;
+        const Sums sums = run_tile(rows_.block(i), columns, is_triangle && i == j);
+        job.loss += sums.loss;
+        job.grad_c += sums.grad_c;
       }
       if (!is_triangle) {
         columns.add_gradient_to(p_, p_.is_symmetric() ? p_.grad_x : p_.grad_y, segment_, is_first);
@@ -46,7 +43,7 @@ class PairWorker {
   }
 
  private:
-  using Real = Stack<T>;
+  using Real = Vec<T>;
   enum class Wanted { kValues, kPointGradients, kAllGradients };
 
   struct Sums {
@@ -57,18 +54,19 @@ class PairWorker {
     const Tile tile{
         segment_, {rows.start, rows.count}, {columns.start, columns.count}, is_diagonal};
     task_.begin(tile);
-    gaps_.compute(rows, columns, is_diagonal);
-    Sums sums = p_.grad_c             ? weigh<Wanted::kAllGradients>(rows, columns, is_diagonal)
-                : p_.needs_gradient() ? weigh<Wanted::kPointGradients>(rows, columns, is_diagonal)
-                                      : weigh<Wanted::kValues>(rows, columns, is_diagonal);
-    if (p_.grad_x.given) pull_together(rows, columns, kTile, 1);
+    gaps_.compute(tile, rows, columns);
+    Sums sums = p_.grad_c             ? weigh<Wanted::kAllGradients>(tile, rows, columns)
+                : p_.needs_gradient() ? weigh<Wanted::kPointGradients>(tile, rows, columns)
+                                      : weigh<Wanted::kValues>(tile, rows, columns);
+    if (p_.grad_x.given) {
+      if (is_diagonal) mirror_triangle(gaps_.values, rows.count);
+      pull_together(rows, columns, kTile, 1);
+    }
     if (!is_diagonal && (p_.is_symmetric() ? p_.grad_x : p_.grad_y).given) {
       pull_together(columns, rows, 1, kTile);
     }
-    for (int i = 0; i < rows.count; ++i) {
-      for (uint64_t slow = gaps_.slow[i]; slow; slow &= slow - 1) {
-        run_exact_pair(rows, i, columns, __builtin_ctzll(slow), is_diagonal, sums);
-      }
+    for (int at = 0; at < gaps_.slow_count; ++at) {
+      run_exact_pair(rows, gaps_.slow[at] / kTile, columns, gaps_.slow[at] % kTile, sums);
     }
     task_.end(tile);
     return sums;
@@ -76,48 +74,49 @@ class PairWorker {
 
   // Visits the fast pairs, and replaces each gap with -w, where x_i's gradient has w (x_i - x_j).
   template <Wanted kWanted>
-  __attribute__((noinline)) Sums weigh(const Panel<T> rows, const Panel<T> columns,
-                                       bool is_diagonal) {
+  __attribute__((noinline)) Sums weigh(const Tile& tile, const Panel<T> rows,
+                                       const Panel<T> columns) {
+    // Copies, which the compiler knows that no store changes.
     const Curvature<Real> curvature(c_);
     const TaskType task = task_;
     const bool squared = p_.squared;
     T* const values = gaps_.values;
     // After a Gram product, w x_i joins the multiple of x_i that the margin contributes.
     const Real own_share = gaps_.from_differences ? 0 : 1;
-    Vec<T> loss = 0, grad_c = 0;
-    for (int i = 0; i < rows.count; i += kStackRows) {
-      const Real a_i = Real::from_column(rows.a + i);
-      Real row_pull = 0;
-      for (int j = 0; j < columns.count; j += kLanes<T>) {
-        const int at = i * kTile + j;
-        const Real gap2 = Real::from_tile(values + at), a_j = load(columns.a + j), a_ij = a_i * a_j;
-        const auto is_fast = gap2 >= 0;
-        const Distance<Real> distance(select(is_fast, gap2 * a_ij, 0), curvature);
-        const Term<Real> term = task.visit(distance.value(squared), at);
-        if constexpr (TaskType::kIsLoss) loss += select(is_fast, term.loss, 0).sum_rows();
-        if constexpr (kWanted != Wanted::kValues) {
-          const Real grad_d = select(is_fast, term.weight * distance.outer_slope(squared), 0);
-          const Real grad_t = grad_d * distance.slope, minus_w = -2 * grad_t * a_ij;
-          const Real grad_log_t = grad_t * distance.t;
-          const Real radial = 2 * curvature.c * grad_log_t, own = own_share * minus_w;
-          minus_w.to_tile(values + at);
-          row_pull = row_pull + (radial * a_i - own);
-          if (!is_diagonal) {
-            store(columns.pull + j, load(columns.pull + j) + (radial * a_j - own).sum_rows());
-          }
-          if constexpr (kWanted == Wanted::kAllGradients) {
-            const Real of_margins =
-                a_i * Real::from_column(rows.norm2 + i) + a_j * load(columns.norm2 + j);
-            grad_c +=
-                (grad_d * distance.slope_in_c(curvature) + grad_log_t * of_margins).sum_rows();
-          }
+    const T power = squared ? 2 : 1;
+    Real loss = 0, grad_c = 0;
+    Strip<T> strip;
+    for (int j = 0; j < columns.count; j += kLanes<T>) {
+      const int count = tile.rows_before(j + kLanes<T>);
+      const Real a_j = load(columns.a + j), scale = -2 * power * a_j;
+      Real sum_w = 0, sum_w_gap2 = 0;
+      strip.measure(values + j, rows.a, count, a_j, c_);
+      for (int i = 0; i < count; ++i) {
+        const Real gap2 = load(values + i * kTile + j), a_i = rows.a[i];
+        const Mask<T> is_fast = gap2 >= 0;
+        const Distance<Real> distance(gap2 * (a_i * a_j), strip.d[i], strip.slope[i]);
+        const Term<Real> term = task.visit(distance.value(squared), i, j);
+        if constexpr (TaskType::kIsLoss) loss += select(is_fast, term.loss, 0);
+        if constexpr (kWanted == Wanted::kValues) continue;
+
+        const Real grad_d = term.weight * distance.factor(squared);
+        const Real minus_w = select(is_fast, grad_d * (distance.slope * a_i * scale), 0);
+        store(values + i * kTile + j, minus_w);
+        rows.pull_lanes[i] = rows.pull_lanes[i] - minus_w * (gap2 * rows.c_a[i] + own_share);
+        sum_w += minus_w;
+        sum_w_gap2 += minus_w * gap2;
+        if constexpr (kWanted == Wanted::kAllGradients) {
+          const Real of_margins = a_i * rows.norm2[i] + a_j * load(columns.norm2 + j);
+          const Real of_t = distance.slope * distance.t * of_margins;
+          grad_c += select(is_fast, grad_d * (distance.slope_in_c(curvature) + of_t), 0);
         }
       }
-      for (int r = 0; kWanted != Wanted::kValues && r < kStackRows; ++r) {
-        rows.pull[i + r] += sum_lanes(row_pull.row[r]);
+      if constexpr (kWanted != Wanted::kValues) {
+        const Real minus_pull = sum_w * own_share + sum_w_gap2 * load(columns.c_a + j);
+        store(columns.pull + j, load(columns.pull + j) - minus_pull);
       }
     }
-    return {sum_lanes(loss), sum_lanes(grad_c)};
+    return {sum_lanes(loss), power * sum_lanes(grad_c)};
   }
 
   void pull_together(const Panel<T>& own, const Panel<T>& other, int own_step, int other_step) {
@@ -130,8 +129,7 @@ class PairWorker {
   }
 
   __attribute__((noinline)) void run_exact_pair(const Panel<T>& rows, int i,
-                                                const Panel<T>& columns, int j, bool is_diagonal,
-                                                Sums& sums) {
+                                                const Panel<T>& columns, int j, Sums& sums) {
     using Wide = Vec<double>;
     const T* x = p_.point<T>(*rows.source, segment_, rows.start + i);
     const T* y = p_.point<T>(*columns.source, segment_, columns.start + j);
@@ -144,7 +142,7 @@ class PairWorker {
         length_of(sum_lanes(gap2), p_.width(), [=](int64_t at) { return double(x[at]) - y[at]; });
     const double xx = rows.exact_norm2[i], yy = columns.exact_norm2[j];
     const auto pair = p_.exact_pair(gap, xx, yy);
-    const Term<double> term = task_.visit(pair.value(p_.squared), i * kTile + j);
+    const Term<double> term = task_.visit(pair.value(p_.squared), i, j);
     sums.loss += term.loss;
     if (!p_.needs_gradient() || (TaskType::kIsLoss && term.weight == 0)) return;
 
@@ -155,13 +153,12 @@ class PairWorker {
       const Wide u = load_as<double>(x + at, lanes), v = load_as<double>(y + at, lanes);
       const Wide along = pair.along(grad, u - v);
       store(grad_x + at, load_as<double>(grad_x + at) + along + grad.radial * pair.a_x * u);
-      if (is_diagonal) return;
       store(grad_y + at, load_as<double>(grad_y + at) - along + grad.radial * pair.a_y * v);
     });
   }
 
   const PairProblem& p_;
-  const double c_;
+  const Curvature<T> c_;
   int64_t segment_ = 0;
   Panel<T> rows_, columns_;
   Gaps<T> gaps_;

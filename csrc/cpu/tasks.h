@@ -1,46 +1,23 @@
 // What becomes of a pair's value. Each task prepares a tile in `begin`, answers for its pairs in
-// `visit` (by the stack, or one double at a time on the exact path), and finishes in `end`.
+// `visit` (by the vector, or one double at a time on the exact path), and finishes in `end`.
 //
 // In a symmetric problem a visit stands for both orders of its pair.
 #pragma once
 
+#include "cpu/elementary.h"
 #include "cpu/panel.h"
-#include "cpu/stack.h"
+#include "cpu/tile.h"
 
 namespace hyperbolic {
 namespace {
 
-struct Tile {
-  int64_t segment;
-  Span rows, columns;
-  bool is_diagonal;
-
-  Tile mirrored() const { return {segment, columns, rows, is_diagonal}; }
-};
-
+// A number for the exact path's pair, or a vector of them for the columns from there on.
 template <class Real, class T>
 HYPERBOLIC_INLINE Real read(const T* from) {
   if constexpr (std::is_same_v<Real, double>)
     return *from;
   else
-    return Real::from_tile(from);
-}
-
-template <class T>
-void read_tile(const Array& array, const Tile& tile, T* to) {
-  with_type(array.dtype, [&](auto zero) {
-    using Source = decltype(zero);
-    const int64_t count = tile.columns.count, step = array.stride[2];
-    for (int i = 0; i < tile.rows.count; ++i) {
-      const Source* from = array.at<Source>(tile.segment, tile.rows.start + i, tile.columns.start);
-      T* __restrict row = to + i * kTile;
-      if (step == 1 && count == kTile) {
-        for (int j = 0; j < kTile; ++j) row[j] = from[j];
-      } else {
-        for (int j = 0; j < count; ++j) row[j] = from[j * step];
-      }
-    }
-  });
+    return load(from);
 }
 
 // The entries (i, j) and (j, i) of a matrix over pairs, both indexed by (i, j).
@@ -74,27 +51,20 @@ struct Distances : Task {
   Distances(const PairProblem& p, Arena& arena, int64_t) : Task{p}, values(arena) {}
 
   template <class Real>
-  HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
+  HYPERBOLIC_INLINE Term<Real> visit(Real value, int i, int j) const {
     if constexpr (std::is_same_v<Real, double>)
-      values.forward[at] = value;
+      values.forward[i * kTile + j] = value;
     else
-      value.to_tile(values.forward + at);
+      store(values.forward + i * kTile + j, value);
     return {0, 0};
   }
 
   void end(const Tile& tile) {
-    write(values.forward, tile);
+    if (tile.is_diagonal) mirror_triangle(values.forward, tile.rows.count);
+    write_tile(values.forward, tile, p.pairs);
     if (p.is_symmetric() && !tile.is_diagonal) {
       transpose(values.forward, kTile, tile.rows.count, tile.columns.count, values.backward, kTile);
-      write(values.backward, tile.mirrored());
-    }
-  }
-
-  void write(const T* from, const Tile& tile) const {
-    for (int i = 0; i < tile.rows.count; ++i, from += kTile) {
-      T* row = p.pairs.template at<T>(tile.segment, tile.rows.start + i, tile.columns.start);
-      for_each_vector<T>(tile.columns.count,
-                         [&](int64_t j, auto lanes) { store(row + j, load(from + j), lanes); });
+      write_tile(values.backward, tile.mirrored(), p.pairs);
     }
   }
 };
@@ -141,9 +111,9 @@ struct DistanceGradient : Task {
   }
 
   template <class Real>
-  HYPERBOLIC_INLINE Term<Real> visit(Real, int at) const {
-    const Real weight = read<Real>(grad.forward + at);
-    return {0, is_symmetric ? weight + read<Real>(grad.backward + at) : weight};
+  HYPERBOLIC_INLINE Term<Real> visit(Real, int i, int j) const {
+    const Real weight = read<Real>(grad.forward + i * kTile + j);
+    return {0, is_symmetric ? weight + read<Real>(grad.backward + i * kTile + j) : weight};
   }
 };
 
@@ -155,12 +125,18 @@ struct TargetLoss : Task {
 
   TargetLoss(const PairProblem& p, Arena& arena, int64_t) : Task{p}, targets(arena), l2(p.l2) {}
 
-  void begin(const Tile& tile) { targets.read(p.pairs, tile); }
+  void begin(const Tile& tile) {
+    targets.read(p.pairs, tile);
+    // A word and itself have one order only.
+    for (int i = 0; tile.is_diagonal && i < tile.rows.count; ++i) {
+      targets.backward[i * kTile + i] = -1;
+    }
+  }
 
   template <class Real>
-  HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
-    return optional_penalty(value, read<Real>(targets.forward + at), l2) +
-           optional_penalty(value, read<Real>(targets.backward + at), l2);
+  HYPERBOLIC_INLINE Term<Real> visit(Real value, int i, int j) const {
+    return optional_penalty(value, read<Real>(targets.forward + i * kTile + j), l2) +
+           optional_penalty(value, read<Real>(targets.backward + i * kTile + j), l2);
   }
 };
 
@@ -170,8 +146,8 @@ template <class T>
 struct TreeLoss : Task {
   static constexpr bool kIsLoss = true;
   T *paths, *column_depth, *lowest_within, *row_depth, *lowest_before;
-  int64_t first_row = 0;
-  bool l2;
+  int64_t first_row = 0, tile_row = 0;
+  bool l2, is_diagonal = false;
 
   TreeLoss(const PairProblem& p, Arena& arena, int64_t rows)
       : Task{p},
@@ -203,21 +179,12 @@ struct TreeLoss : Task {
   }
 
   void begin(const Tile& tile) {
-    if (tile.is_diagonal) return fill_diagonal(tile.rows.count);
-    const T* before = lowest_before + (tile.rows.start - first_row);
-    const T* depth = row_depth + (tile.rows.start - first_row);
-    T* const to = paths;
-    const int rows = tile.rows.count;
-    for (int j = 0; j < tile.columns.count; j += kLanes<T>) {
-      const Vec<T> depth_j = load(column_depth + j), within = load(lowest_within + j);
-      for (int i = 0; i < rows; ++i) {
-        store(to + i * kTile + j,
-              path_length<Vec<T>>(depth[i], depth_j, minimum(before[i], within)));
-      }
-    }
+    is_diagonal = tile.is_diagonal;
+    tile_row = tile.rows.start - first_row;
+    if (is_diagonal) fill_diagonal(tile.rows.count);
   }
 
-  // Each column's least depth grows outward from the diagonal: upward, then downward.
+  // Each column's least depth is carried upward from the diagonal.
   void fill_diagonal(int count) {
     for (int j = 0; j < count; j += kLanes<T>) {
       const Vec<T> depth_j = load(column_depth + j), column = lane_numbers<T>() + j;
@@ -227,19 +194,16 @@ struct TreeLoss : Task {
         store(paths + i * kTile + j, select(column > i, path_length(depth_i, depth_j, lowest), 0));
         lowest = select(column >= i, minimum(lowest, depth_i), lowest);
       }
-      lowest = INFINITY;
-      for (int i = j + 1; i < count; ++i) {
-        const Vec<T> depth_i = column_depth[i];
-        T* to = paths + i * kTile + j;
-        lowest = select(column < i, minimum(lowest, depth_i), lowest);
-        store(to, select(column < i, path_length(depth_i, depth_j, lowest), load(to)));
-      }
     }
   }
 
   template <class Real>
-  HYPERBOLIC_INLINE Term<Real> visit(Real value, int at) const {
-    return penalty(value, read<Real>(paths + at), l2);
+  HYPERBOLIC_INLINE Term<Real> visit(Real value, int i, int j) const {
+    if (is_diagonal) return penalty(value, read<Real>(paths + i * kTile + j), l2);
+    const Real lowest = minimum(Real(lowest_before[tile_row + i]), read<Real>(lowest_within + j));
+    return penalty(value,
+                   path_length(Real(row_depth[tile_row + i]), read<Real>(column_depth + j), lowest),
+                   l2);
   }
 };
 

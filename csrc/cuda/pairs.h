@@ -172,7 +172,7 @@ class PairBlock {
         const Term<T> term = visit_pair<T>(i, j, distance.value(p_.squared));
         if constexpr (kIsSearch) slot = term.weight;
         if constexpr (kHasGradient) {
-          const T grad_d = term.weight * distance.outer_slope(p_.squared);
+          const T grad_d = term.weight * distance.factor(p_.squared) * (p_.squared ? 2 : 1);
           const T grad_t = grad_d * distance.slope, grad_log_t = grad_t * distance.t;
           loss += term.loss;
           slot = 2 * grad_t * (a_i * a_j);

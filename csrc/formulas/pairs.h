@@ -10,35 +10,54 @@
 
 namespace hyperbolic {
 
+// Below kLeastRoot no distance of a `FastRange` can tell the ball from flat space. So the root
+// stops there, and c = 0 needs no formula of its own.
 template <class Real>
 struct Curvature {
+  static constexpr double kLeastRoot = kIsSingle<Real> ? 0x1p-50 : 0x1p-300;
   Real c, root, inverse_root;
 
   template <class Value>
-  HYPERBOLIC_INLINE explicit Curvature(Value value)
-      : c(value), root(square_root(value)), inverse_root(1 / square_root(value)) {}
+  HYPERBOLIC_INLINE explicit Curvature(const Curvature<Value>& other)
+      : c(other.c), root(other.root), inverse_root(other.inverse_root) {}
+
+  template <class Value>
+  HYPERBOLIC_INLINE explicit Curvature(Value value) : c(value) {
+    const Value floored =
+        select(value < kLeastRoot * kLeastRoot, Value(kLeastRoot), square_root(value));
+    root = floored;
+    inverse_root = 1 / floored;
+  }
+};
+
+// The distance up to its logarithm.
+template <class Real>
+struct Spread {
+  Real slope;   // dd/dt = 1 / sqrt(t (1 + c t)), but finite where the points coincide
+  Real excess;  // exp(d sqrt(c)) - 1 = 2 z^2 + 2 z sqrt(1 + z^2), with z^2 = c t
+
+  HYPERBOLIC_INLINE Spread(Real t, const Curvature<Real>& curvature) {
+    const Real growth = 1 + curvature.c * t, twice_root = 2 * curvature.root;
+    slope = inverse_root(t * growth + (kIsSingle<Real> ? 0x1p-126 : 0x1p-1022));
+    excess = t * (twice_root * growth * slope + twice_root * curvature.root);
+  }
 };
 
 // d or d^2 as a function of t and c.
 template <class Real>
 struct Distance {
-  Real t, d;
-  Real slope;  // dd/dt = 1 / sqrt(t (1 + c t)), taken as 0 where the points coincide
+  Real t, d, slope;
 
+  HYPERBOLIC_INLINE Distance(Real t, Real d, Real slope) : t(t), d(d), slope(slope) {}
   HYPERBOLIC_INLINE Distance(Real t, const Curvature<Real>& curvature) : t(t) {
-    const Real radicand = t * (1 + curvature.c * t);
-    slope = select(t == 0, Real(0), inverse_root(radicand));
-    // 2 asinh(z) = log1p(2 z^2 + 2 z sqrt(1 + z^2)); the first two terms of log1p reach c = 0.
-    const Real flat = 2 * (curvature.root * t + radicand * slope);
-    const Real y = curvature.root * flat;
-    d = select(y < Real(kIsSingle<Real> ? 1e-4 : 1e-8), flat * (1 - Real(0.5) * y),
-               log_1p(y) * curvature.inverse_root);
+    const Spread<Real> spread(t, curvature);
+    d = log_1p(spread.excess) * curvature.inverse_root;
+    slope = spread.slope;
   }
 
-  HYPERBOLIC_INLINE Real value(bool squared) const { return squared ? d * d : d; }
-
-  // d value / dd
-  HYPERBOLIC_INLINE Real outer_slope(bool squared) const { return squared ? d + d : Real(1); }
+  // The value is d times this factor, and its slope in d the power times it. Both are 0 at t = 0.
+  HYPERBOLIC_INLINE Real factor(bool squared) const { return squared ? d : sign(d); }
+  HYPERBOLIC_INLINE Real value(bool squared) const { return d * factor(squared); }
 
   // dd/dc at fixed t. The closed form cancels as c t goes to 0.
   HYPERBOLIC_INLINE Real slope_in_c(const Curvature<Real>& curvature) const {
@@ -124,9 +143,8 @@ struct Term {
 template <class Real>
 HYPERBOLIC_INLINE Term<Real> penalty(Real value, Real target, bool l2) {
   const Real residual = value - target;
-  if (l2) return {residual * residual, residual + residual};
-  const Real sign = select(residual > 0, Real(1), select(residual < 0, Real(-1), residual));
-  return {residual * sign, sign};
+  const Real side = l2 ? residual : sign(residual);
+  return {residual * side, l2 ? side + side : side};
 }
 
 // As `penalty`, but a negative target leaves the pair out, whatever its value.
@@ -139,7 +157,7 @@ HYPERBOLIC_INLINE Term<Real> optional_penalty(Real value, Real target, bool l2) 
 // For words i < j in preorder, `lowest` is the least depth among the words i + 1 to j.
 template <class Real>
 HYPERBOLIC_INLINE Real path_length(Real depth_i, Real depth_j, Real lowest) {
-  return (depth_i + 2) + depth_j - 2 * lowest;
+  return depth_i + (depth_j + 2) - 2 * lowest;
 }
 
 }  // namespace hyperbolic

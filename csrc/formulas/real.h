@@ -27,6 +27,8 @@ inline constexpr bool kIsSingle<double> = false;
 HYPERBOLIC_INLINE float select(bool condition, float a, float b) { return condition ? a : b; }
 HYPERBOLIC_INLINE double select(bool condition, double a, double b) { return condition ? a : b; }
 
+HYPERBOLIC_INLINE double minimum(double a, double b) { return a < b ? a : b; }
+
 HYPERBOLIC_INLINE float square_root(float x) { return ::sqrtf(x); }
 HYPERBOLIC_INLINE double square_root(double x) { return ::sqrt(x); }
 
@@ -47,6 +49,12 @@ struct Decay {
   Real left, lost;
 };
 HYPERBOLIC_INLINE Decay<double> decay(double x) { return {::exp(-x), -::expm1(-x)}; }
+
+// NaN for NaN.
+template <class Real>
+HYPERBOLIC_INLINE Real sign(Real x) {
+  return select(x > 0, Real(1), select(x < 0, Real(-1), x));
+}
 
 // The coefficients come in rising order.
 template <class Real, class... Rest>
