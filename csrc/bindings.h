@@ -100,6 +100,11 @@ inline void parse_matrix(PairProblem& p, py::handle view, const char* name) {
   require(p.pairs.given, name, "is missing");
 }
 
+inline void parse_gaps(PairProblem& p, py::handle view) {
+  const int64_t* size = p.pairs.size;
+  p.gaps = checked_rows(parse_shaped(view, "gaps", size[0], size[1], size[2]), "gaps", p.x.dtype);
+}
+
 inline void parse_loss_outputs(PairProblem& p, py::handle loss, py::handle grad_x,
                                py::handle grad_c) {
   p.loss = parse_vector(loss, "loss", p.divisor ? 1 : p.segments, p.x.dtype);
@@ -138,24 +143,27 @@ inline RowProblem parse_rows(const std::string& op, py::handle x, py::handle y, 
 template <class Context, class Run>
 void define_ops(py::module_& module, Run run) {
   using View = py::handle;
-  module.def("cdist",
-             [run](View x, View y, View c, bool squared, bool floored, View out, Context context) {
-               PairProblem p = parse_pairs(PairTask::kDistances, x, y, c, squared);
-               p.is_floored = floored;
-               parse_matrix(p, out, "out");
-               checked_rows(p.pairs, "out", p.x.dtype);
-               run(p, context);
-             });
-  module.def("cdist_backward", [run](View grad, View x, View y, View c, bool squared, bool floored,
-                                     View grad_x, View grad_y, View grad_c, Context context) {
-    PairProblem p = parse_pairs(PairTask::kDistanceGradient, x, y, c, squared);
+  module.def("cdist", [run](View x, View y, View c, bool squared, bool floored, View out, View gaps,
+                            Context context) {
+    PairProblem p = parse_pairs(PairTask::kDistances, x, y, c, squared);
     p.is_floored = floored;
-    parse_matrix(p, grad, "grad");
-    p.grad_x = parse_like(grad_x, "grad_x", p.x);
-    p.grad_y = parse_like(grad_y, "grad_y", p.y);
-    p.grad_c = parse_grad_c(grad_c, p.segments);
+    parse_matrix(p, out, "out");
+    checked_rows(p.pairs, "out", p.x.dtype);
+    parse_gaps(p, gaps);
     run(p, context);
   });
+  module.def("cdist_backward",
+             [run](View grad, View gaps, View x, View y, View c, bool squared, bool floored,
+                   View grad_x, View grad_y, View grad_c, Context context) {
+               PairProblem p = parse_pairs(PairTask::kDistanceGradient, x, y, c, squared);
+               p.is_floored = floored;
+               parse_matrix(p, grad, "grad");
+               parse_gaps(p, gaps);
+               p.grad_x = parse_like(grad_x, "grad_x", p.x);
+               p.grad_y = parse_like(grad_y, "grad_y", p.y);
+               p.grad_c = parse_grad_c(grad_c, p.segments);
+               run(p, context);
+             });
   module.def("nearest", [run](View x, View y, View c, int64_t k, View heaps, Context context) {
     PairProblem p = parse_pairs(PairTask::kNearest, x, y, c, false);
     p.k = k;

@@ -84,7 +84,6 @@ struct PairProblem {
   int64_t segments;
   Array x, y;   // (batch, points, width); without y, x is paired with itself
   Array pairs;  // (batch, x points, y points): the distances, their gradient, or the targets
-  Array gaps;  // CPU, optional, as `pairs`: the squared gaps that distances keep for their gradient
   CurvatureArgument c;
   bool squared, l2;
   int64_t divisor;         // of the sum of the losses; 0 keeps them apart
@@ -97,6 +96,7 @@ struct PairProblem {
   double* grad_c;          // (segments), or null
   bool is_floored;         // see `Margin`
   int64_t k;               // nearest: each row of `pairs` is some heaps of this many neighbours
+  Array gaps;              // CPU: as `pairs`, where distances keep squared gaps for their gradient
 
   HYPERBOLIC_INLINE int64_t width() const { return x.size[2]; }
   HYPERBOLIC_INLINE bool is_symmetric() const { return !y.given; }

@@ -92,7 +92,7 @@ def register(op: Op) -> Callable[..., Tensor]:
                 return at_inputs((None,) * len(differentiable))
             needs = pack_needs([ctx.needs_input_grad[position] for position in differentiable])
             stored = ctx.saved_tensors
-            saved, tensors = stored[:saved_count], stored[saved_count:]
+            saved, tensors = stored[:saved_count], stored[-count:]
             if _modes.in_forward_mode():
                 computation = op.reference(*tensors, *ctx.options)
                 gradients = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
@@ -111,7 +111,7 @@ def register(op: Op) -> Callable[..., Tensor]:
         def forward(ctx: Any, *given: Any) -> Any:
             *arguments, ctx.backend, ctx.needs = given
             ctx.kernels = backend_for(op, ctx.backend, arguments)
-            result, *saved = op.forward(ctx.kernels, ctx.needs, *arguments)
+            result, *saved = op.eager_forward(ctx.kernels, ctx.needs, *arguments)
             ctx.save_for_backward(*saved, *given[:count])
             ctx.options, ctx.prepared = given[count:-2], ~0
             return result
@@ -121,7 +121,7 @@ def register(op: Op) -> Callable[..., Tensor]:
             if torch.is_grad_enabled() or _modes.in_forward_mode() or not _modes.is_plain((grad,)):
                 return Forward.backward(ctx, grad)
             stored = ctx.saved_tensors
-            return at_inputs(op.backward(ctx.kernels, ctx.needs, grad, *stored, *ctx.options))
+            return at_inputs(op.eager_backward(ctx.kernels, ctx.needs, grad, *stored, *ctx.options))
 
     # The name that profiles and `grad_fn` show.
     Plain.__name__ = op.name

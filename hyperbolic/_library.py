@@ -49,6 +49,14 @@ class Op(ABC):
     def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
         """The inputs' gradients, from the result's, the saved tensors and the arguments."""
 
+    def eager_forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        """As `forward`. Outside the dispatcher, it may save more tensors than the schema has."""
+        return self.forward(backend, needs, *arguments)
+
+    def eager_backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        """As `backward`, with all that `eager_forward` saved."""
+        return self.backward(backend, needs, *arguments)
+
 
 def backend_for(op: Op, name: str, arguments: Sequence[Any]) -> Backend:
     """Only here, below the dispatcher, is a tensor's value in reach, so c is checked too."""

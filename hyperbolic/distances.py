@@ -40,6 +40,14 @@ class _Cdist(Op):
     def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
         return backend.cdist_backward(*arguments, needs=needs)
 
+    def eager_forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+        gaps = backend.room_for_gaps(*arguments[:2])
+        return backend.cdist(*arguments, gaps=gaps), gaps
+
+    def eager_backward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
+        grad, gaps, *arguments = given
+        return backend.cdist_backward(grad, *arguments, needs=needs, gaps=gaps)
+
 
 _cdist = register(_Cdist())
 

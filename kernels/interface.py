@@ -59,7 +59,20 @@ def empty_gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:
 class Backend(Protocol):
     def accepts(self, device: torch.device) -> bool: ...
 
-    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool, floored: bool) -> Tensor:
+    def room_for_gaps(self, x: Tensor, y: Tensor | None) -> Tensor | None:
+        """Memory in which `cdist` can leave its `gaps` for `cdist_backward`, if that saves time."""
+        return None
+
+    def cdist(
+        self,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        floored: bool,
+        *,
+        gaps: Tensor | None = None,
+    ) -> Tensor:
         """(B, N, D) and (B, M, D) -> (B, N, M). Without y, x is paired with itself."""
 
     def cdist_backward(
@@ -72,6 +85,7 @@ class Backend(Protocol):
         floored: bool,
         *,
         needs: Sequence[bool],
+        gaps: Tensor | None = None,
     ) -> Gradients:
         """The gradients of x, y and c."""
 

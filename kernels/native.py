@@ -69,10 +69,19 @@ class NativeBackend(BlasMatvec, HeapSearch):
     def _curvature(self, c: Tensor) -> Tensor | float:
         return c.item() if c.is_cpu else c
 
-    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool, floored: bool) -> Tensor:
+    def cdist(
+        self,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        floored: bool,
+        *,
+        gaps: Tensor | None = None,
+    ) -> Tensor:
         x, y = _points(x), _optional_points(y)
         out = x.new_empty(*x.shape[:2], (x if y is None else y).shape[1])
-        self._run("cdist", x, y, self._curvature(c), squared, floored, out)
+        self._run("cdist", x, y, self._curvature(c), squared, floored, out, gaps)
         return out
 
     def cdist_backward(
@@ -85,11 +94,12 @@ class NativeBackend(BlasMatvec, HeapSearch):
         floored: bool,
         *,
         needs: Sequence[bool],
+        gaps: Tensor | None = None,
     ) -> Gradients:
         x, y = _points(x), _optional_points(y)
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, len(x), needs[2])
-        inputs = grad, x, y, self._curvature(c), squared, floored
+        inputs = grad, gaps, x, y, self._curvature(c), squared, floored
         self._run("cdist_backward", *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)
 

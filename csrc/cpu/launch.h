@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 
 #include "cpu/schedule.h"
@@ -72,10 +73,34 @@ class Replicas {
   std::vector<T> copies_;
 };
 
-// `between_rounds` may throw to end a long run.
+// Runs the jobs round by round. Ten times a second the threads stop, and `pause` may throw.
+template <class RunJob, class Pause>
+void run_rounds(Schedule& schedule, Threads threads, RunJob run_job, Pause pause) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds kPatience(100);
+  std::vector<PairJob>& jobs = schedule.jobs;
+  Clock::time_point deadline = Clock::now() + kPatience;
+  for (size_t begin = 0, end = 0; begin < jobs.size();) {
+    while (end < jobs.size() && jobs[end].round == jobs[begin].round) ++end;
+    if (Clock::now() >= deadline) {
+      pause();
+      deadline = Clock::now() + kPatience;
+    }
+    std::atomic<size_t> next{begin};
+    threads.run(int(std::min<size_t>(schedule.threads, end - begin)), [&](int64_t worker) {
+      for (size_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < end;) {
+        PairJob job = jobs[i];  // a copy: neighbours in the list share cache lines
+        run_job(job, worker);
+        jobs[i] = job;
+        if (Clock::now() >= deadline) break;
+      }
+    });
+    begin = std::min(next.load(), end);
+  }
+}
+
 template <class T, class Pause>
-void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
-                  Pause between_rounds) {
+void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads, Pause pause) {
   check_indices(p);
   for (const Array* grad : {&p.grad_x, &p.grad_y}) {
     if (p.is_symmetric() && !p.lengths) break;
@@ -84,7 +109,6 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
     });
   }
   Schedule schedule(p, threads.count);
-  std::vector<PairJob>& jobs = schedule.jobs;
   const Replicas<T> replicas(p, schedule);
 
   struct alignas(kScratchAlignment) Line {
@@ -94,23 +118,15 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
   std::vector<std::unique_ptr<Line[]>> scratch(schedule.threads);
   for (auto& memory : scratch) memory.reset(new Line[lines]);
 
-  for (size_t begin = 0, end = 0; begin < jobs.size(); begin = end) {
-    while (end < jobs.size() && jobs[end].round == jobs[begin].round) ++end;
-    if (begin > 0) between_rounds();
-    std::atomic<size_t> next{begin};
-    threads.run(int(std::min<size_t>(schedule.threads, end - begin)), [&](int64_t worker) {
-      for (size_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < end;) {
-        PairJob job = jobs[i];  // a copy: neighbours in the list share cache lines
-        kernels.pairs(replicas[job.replica], job, scratch[worker].get());
-        jobs[i] = job;
-      }
-    });
-  }
+  const auto run_job = [&](PairJob& job, int64_t worker) {
+    kernels.pairs(replicas[job.replica], job, scratch[worker].get());
+  };
+  run_rounds(schedule, threads, run_job, pause);
 
   replicas.merge();
   std::vector<double> loss(p.divisor ? 1 : p.segments);
   if (p.grad_c) std::fill_n(p.grad_c, p.segments, 0.);
-  for (const PairJob& job : jobs) {
+  for (const PairJob& job : schedule.jobs) {
     const double scale = p.result_scale(p.x_count(job.segment)) * orders_per_visit(p);
     loss[p.divisor ? 0 : job.segment] += scale * job.loss;
     if (p.grad_c) p.grad_c[job.segment] += scale * job.grad_c;

@@ -1,5 +1,4 @@
 // The module `hyperbolic._cpu`.
-#include <chrono>
 #include <tuple>
 
 #include "bindings.h"
@@ -36,20 +35,11 @@ const std::vector<std::pair<const char*, const Kernels*>>& instruction_sets() {
 // (index into the instruction sets, threads, address of torch_parallel_for or 0)
 using Context = std::tuple<size_t, int, uintptr_t>;
 
-// Lets Ctrl-C through, without taking the GIL for every short round.
-class SignalCheck {
- public:
-  void operator()() {
-    if (Clock::now() - last_ < std::chrono::milliseconds(100)) return;
-    py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    last_ = Clock::now();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point last_ = Clock::now();
-};
+// Lets Ctrl-C through.
+void check_signals() {
+  py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
 
 struct Run {
   template <class Problem>
@@ -61,9 +51,9 @@ struct Run {
     if constexpr (std::is_same_v<Problem, RowProblem>) {
       launch_rows(kernels, p, threads);
     } else if (p.x.dtype == Dtype::kFloat32) {
-      launch_pairs<float>(kernels, p, threads, SignalCheck());
+      launch_pairs<float>(kernels, p, threads, check_signals);
     } else {
-      launch_pairs<double>(kernels, p, threads, SignalCheck());
+      launch_pairs<double>(kernels, p, threads, check_signals);
     }
   }
 };

@@ -147,6 +147,7 @@ struct TreeLoss : Task {
   static constexpr bool kIsLoss = true;
   T *paths, *column_depth, *lowest_within, *row_depth, *lowest_before;
   int64_t first_row = 0, tile_row = 0;
+  int64_t passed = 0, lowest_passed = INT64_MAX;  // the words between the rows and the columns
   bool l2, is_diagonal = false;
 
   TreeLoss(const PairProblem& p, Arena& arena, int64_t rows)
@@ -169,8 +170,10 @@ struct TreeLoss : Task {
     }
     first_row = rows.start;
     const int64_t rows_end = smaller(rows.start + rows.count, columns.start);
-    lowest = INFINITY;
-    for (int64_t i = rows_end; i < columns.start; ++i) lowest = smaller<T>(lowest, depth[i]);
+    for (passed = passed < rows_end ? rows_end : passed; passed < columns.start; ++passed) {
+      lowest_passed = smaller(lowest_passed, depth[passed]);
+    }
+    lowest = lowest_passed;
     for (int64_t i = rows_end - 1; i >= rows.start; --i) {
       row_depth[i - first_row] = depth[i];
       lowest_before[i - first_row] = lowest;

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic.kernels.blas import multiply
-from hyperbolic.kernels.interface import Gradients, LossWithGradients
+from hyperbolic.kernels.interface import Backend, Gradients, LossWithGradients
 from hyperbolic.kernels.reference import pairs, rows
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -50,16 +50,18 @@ def _loss_with_gradients(
     return value, grad_x, grad_c
 
 
-class ReferenceBackend:
+class ReferenceBackend(Backend):
     """Each method hands its arguments, which `Backend` names, to the function of that name."""
 
     def accepts(self, device: torch.device) -> bool:
         return True
 
-    def cdist(self, *arguments: Any) -> Tensor:
+    def cdist(self, *arguments: Any, gaps: Tensor | None = None) -> Tensor:
         return pairs.cdist(*arguments).value()
 
-    def cdist_backward(self, grad: Tensor, *arguments: Any, needs: Sequence[bool]) -> Gradients:
+    def cdist_backward(
+        self, grad: Tensor, *arguments: Any, needs: Sequence[bool], gaps: Tensor | None = None
+    ) -> Gradients:
         return _gradients(pairs.cdist(*arguments), grad, needs)
 
     def nearest(self, *arguments: Any) -> Tensor:

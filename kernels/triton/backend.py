@@ -64,7 +64,16 @@ class TritonBackend(BlasMatvec, HeapSearch):
             return device.type in {"cpu", "cuda"}
         return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
-    def cdist(self, x: Tensor, y: Tensor | None, c: Tensor, squared: bool, floored: bool) -> Tensor:
+    def cdist(
+        self,
+        x: Tensor,
+        y: Tensor | None,
+        c: Tensor,
+        squared: bool,
+        floored: bool,
+        *,
+        gaps: Tensor | None = None,
+    ) -> Tensor:
         out = x.new_empty(*x.shape[:2], (x if y is None else y).shape[1], dtype=working_dtype(x))
         sweep = Sweep("distances", len(x), c, squared, floored)
         sweep.run(*sweep.prepare_both(x, y), out)
@@ -80,6 +89,7 @@ class TritonBackend(BlasMatvec, HeapSearch):
         floored: bool,
         *,
         needs: Sequence[bool],
+        gaps: Tensor | None = None,
     ) -> Gradients:
         sweep = Sweep("gradient", len(x), c, squared, floored)
         rows, columns = sweep.prepare_both(x, y)

@@ -73,6 +73,8 @@ void check_cdist(Launch launch, const Buffer<T>& x, const Buffer<T>& y, bool is_
   std::vector<double> grad_c(2, NAN);
   PairProblem p{PairTask::kDistances, 2, x.array, is_symmetric ? Array{} : y.array, out.array,
                 {kC, nullptr}};
+  const Buffer<T> gaps(2, n, m);
+  if (width > 16) p.gaps = gaps.array;
   launch(p);
   p.task = PairTask::kDistanceGradient;
   p.pairs = grad.array;

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import hyperbolic
+from hyperbolic.kernels.cpu import CpuBackend
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
     OPS,
@@ -117,6 +118,25 @@ def test_every_distance_and_every_gradient_row(kernel, dtype, kind, n, width):
         for found, expected in zip(gradients, right_gradients, strict=True):
             errors = (found - expected).norm(dim=-1) / expected.norm(dim=-1)
             assert errors.max() < GRADIENT_TOLERANCE[dtype]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("sides", [1, 2])
+def test_kept_gaps_give_the_gradient_that_fresh_ones_give(dtype, kind, sides, monkeypatch):
+    def overwritten(*inputs):
+        return hyperbolic.cdist(*inputs).mul_(3)
+
+    x = hard_points(kind, 150, 96, dtype)
+    inputs = [x, x.flip(0)][:sides]
+    assert CpuBackend().room_for_gaps(x[None], None) is not None
+    kept = both_passes(overwritten, inputs)
+    monkeypatch.setattr(CpuBackend, "room_for_gaps", lambda *_: None)
+    for found, fresh in zip(kept, both_passes(overwritten, inputs), strict=True):
+        assert ((found - fresh).norm(dim=1) / fresh.norm(dim=1)).max() < GRADIENT_TOLERANCE[dtype]
+
+
+def test_no_gaps_are_kept_that_would_dwarf_the_points():
+    assert CpuBackend().room_for_gaps(torch.empty(1, 5000, 128), None) is None
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -60,18 +60,23 @@ def test_indices_are_right_past_two_to_the_31():
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-3)
 
 
-def test_ctrl_c_ends_a_call_that_would_take_minutes():
-    code = """
+@pytest.mark.parametrize(("sentences", "words"), [(1, 600_000), (20_000, 1000)])
+def test_ctrl_c_ends_a_long_call(sentences, words):
+    """Uninterrupted, it would outlast the second timer, which ends the process."""
+    code = f"""
 import signal, torch, hyperbolic
-trees, x = hyperbolic.Trees(torch.arange(-1, 599_999)), torch.rand(600_000, 8) / 4
+torch.set_num_threads(2)
+x = (torch.rand({words}, 8) / 4).expand({sentences}, -1, -1)
+target = torch.ones(1, 1, 1).expand({sentences}, {words}, {words})
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-signal.alarm(1)
+signal.setitimer(signal.ITIMER_REAL, 0.5)
+signal.setitimer(signal.ITIMER_PROF, 5)
 try:
-    hyperbolic.tree_loss(x, trees)
+    hyperbolic.pairwise_loss(x, target)
 except KeyboardInterrupt:
     print("interrupted")
 """
-    assert run(sys.executable, "-c", code, timeout=90).stdout == "interrupted\n"
+    assert run(sys.executable, "-c", code).stdout == "interrupted\n"
 
 
 def test_the_hierarchy_example_finds_and_measures_an_embedding(tmp_path):
