@@ -19,10 +19,11 @@ class Gaps {
   int slow_count = 0;
   bool from_differences = false;
 
-  Gaps(const PairProblem& p, Arena& arena)
+  Gaps(const PairProblem& p, Arena& arena, Lookahead& ahead)
       : values(arena.take<T>(kTile * kTile)),
         slow(arena.take<uint16_t>(kTile * kTile)),
         p_(p),
+        ahead_(ahead),
         transposed_(arena.take<T>(round_up(p.width(), kLanes<T>) * kTile)) {
     // Summing in runs makes the rounding error grow with the root of the width. It stays below
     // (run + runs + 8) / 4 roundings of |x|^2 + |y|^2, and a gap may lose 112 roundings of itself.
@@ -96,7 +97,7 @@ class Gaps {
       for (int64_t at = 0; at == 0 || at < width; at += run_) {
         product<kForm, T>(
             {rows.points + begin * rows.stride + at, rows.stride, 1, transposed_ + at * kTile + j,
-             kTile, smaller(run_, width - at), values + begin * kTile + j, kTile, at > 0},
+             kTile, smaller(run_, width - at), values + begin * kTile + j, kTile, at > 0, &ahead_},
             count, smaller<int>(step, columns.count - j));
       }
     }
@@ -146,6 +147,7 @@ class Gaps {
   }
 
   const PairProblem& p_;
+  Lookahead& ahead_;
   T* transposed_;  // (width, kTile): the columns' points
   bool is_transposed_ = false;
   int64_t run_ = 64;

@@ -12,6 +12,10 @@ constexpr int kScratchAlignment = 64;
 
 struct Span {
   int64_t start, count;
+
+  HYPERBOLIC_INLINE Span tile_at(int64_t offset) const {
+    return {start + offset, count - offset < kTile ? count - offset : kTile};
+  }
 };
 
 // All pairs between two spans of a segment. In a symmetric problem `rows` never lies after

@@ -16,7 +16,7 @@ class PairWorker {
         c_(p.c.read()),
         rows_(arena, most_rows, p.width()),
         columns_(arena, kTile, p.width()),
-        gaps_(p, arena),
+        gaps_(p, arena, ahead_),
         task_(p, arena, most_rows) {}
 
   void run(PairJob& job) {
@@ -25,13 +25,18 @@ class PairWorker {
     segment_ = job.segment;
     rows_.gather(p_, p_.x, segment_, job.rows);
     for (int64_t j = 0; j < job.columns.count; j += kTile) {
-      const Span span{job.columns.start + j, smaller<int64_t>(kTile, job.columns.count - j)};
+      const Span span = job.columns.tile_at(j);
       if (!is_triangle) columns_.gather(p_, p_.is_symmetric() ? p_.x : p_.y, segment_, span);
       const Panel<T> columns = is_triangle ? rows_.block(j) : columns_;
       gaps_.forget_columns();
       task_.begin_columns(job, span);
-      for (int64_t i = 0; i < (is_triangle ? j + 1 : job.rows.count); i += kTile) {
-        const Sums sums = run_tile(rows_.block(i), columns, is_triangle && i == j);
+      const int64_t rows = is_triangle ? j + span.count : job.rows.count;
+      for (int64_t i = 0; i < rows; i += kTile) {
+        if (i + kTile < rows)
+          ahead_.aim(p_, tile_at(job, i + kTile, j));
+        else if (j + kTile < job.columns.count)
+          ahead_.aim(p_, tile_at(job, 0, j + kTile));
+        const Sums sums = run_tile(tile_at(job, i, j), rows_.block(i), columns);
         job.loss += sums.loss;
         job.grad_c += sums.grad_c;
       }
@@ -50,19 +55,22 @@ class PairWorker {
     double loss = 0, grad_c = 0;
   };
 
-  Sums run_tile(const Panel<T>& rows, const Panel<T>& columns, bool is_diagonal) {
-    const Tile tile{
-        segment_, {rows.start, rows.count}, {columns.start, columns.count}, is_diagonal};
+  Tile tile_at(const PairJob& job, int64_t i, int64_t j) const {
+    const Span rows = job.rows.tile_at(i), columns = job.columns.tile_at(j);
+    return {job.segment, rows, columns, p_.is_symmetric() && rows.start == columns.start};
+  }
+
+  Sums run_tile(const Tile& tile, const Panel<T>& rows, const Panel<T>& columns) {
     task_.begin(tile);
     gaps_.compute(tile, rows, columns);
     Sums sums = p_.grad_c             ? weigh<Wanted::kAllGradients>(tile, rows, columns)
                 : p_.needs_gradient() ? weigh<Wanted::kPointGradients>(tile, rows, columns)
                                       : weigh<Wanted::kValues>(tile, rows, columns);
     if (p_.grad_x.given) {
-      if (is_diagonal) mirror_triangle(gaps_.values, rows.count);
+      if (tile.is_diagonal) mirror_triangle(gaps_.values, rows.count);
       pull_together(rows, columns, kTile, 1);
     }
-    if (!is_diagonal && (p_.is_symmetric() ? p_.grad_x : p_.grad_y).given) {
+    if (!tile.is_diagonal && (p_.is_symmetric() ? p_.grad_x : p_.grad_y).given) {
       pull_together(columns, rows, 1, kTile);
     }
     for (int at = 0; at < gaps_.slow_count; ++at) {
@@ -84,18 +92,25 @@ class PairWorker {
     // After a Gram product, w x_i joins the multiple of x_i that the margin contributes.
     const Real own_share = gaps_.from_differences ? 0 : 1;
     const T power = squared ? 2 : 1;
+    // The points' gradient of a plain distance asks only whether it is 0.
+    const bool needs_logarithm = p_.task != PairTask::kDistanceGradient || squared || p_.grad_c;
     Real loss = 0, grad_c = 0;
     Strip<T> strip;
     for (int j = 0; j < columns.count; j += kLanes<T>) {
       const int count = tile.rows_before(j + kLanes<T>);
       const Real a_j = load(columns.a + j), scale = -2 * power * a_j;
       Real sum_w = 0, sum_w_gap2 = 0;
-      strip.measure(values + j, rows.a, count, a_j, c_);
+      strip.take_roots(values + j, rows.a, count, a_j, c_);
+      if (needs_logarithm) strip.take_logarithms(count, c_);
       for (int i = 0; i < count; ++i) {
         const Real gap2 = load(values + i * kTile + j), a_i = rows.a[i];
         const Mask<T> is_fast = gap2 >= 0;
         const Distance<Real> distance(gap2 * (a_i * a_j), strip.d[i], strip.slope[i]);
-        const Term<Real> term = task.visit(distance.value(squared), i, j);
+        // The select keeps the value out of a fused multiply-add in some of these loops, so that a
+        // loss has the same bits whichever gradients are wanted.
+        const Real value = distance.value(squared);
+        const Term<Real> term =
+            task.visit(TaskType::kIsLoss ? select(is_fast, value, 0) : value, i, j);
         if constexpr (TaskType::kIsLoss) loss += select(is_fast, term.loss, 0);
         if constexpr (kWanted == Wanted::kValues) continue;
 
@@ -120,8 +135,9 @@ class PairWorker {
   }
 
   void pull_together(const Panel<T>& own, const Panel<T>& other, int own_step, int other_step) {
-    const Product<T> sum{gaps_.values, own_step, other_step, other.points, other.stride,
-                         other.count,  own.grad, own.stride, true,         own.points};
+    const Product<T> sum{gaps_.values, own_step,    other_step, other.points,
+                         other.stride, other.count, own.grad,   own.stride,
+                         true,         &ahead_,     own.points};
     if (gaps_.from_differences)
       product<Form::kWeightedGap>(sum, own.count, p_.width());
     else
@@ -161,6 +177,7 @@ class PairWorker {
   const Curvature<T> c_;
   int64_t segment_ = 0;
   Panel<T> rows_, columns_;
+  Lookahead ahead_;
   Gaps<T> gaps_;
   TaskType task_;
 };

@@ -1,7 +1,7 @@
 // The register-tiled loop behind every O(pairs x width) step.
 #pragma once
 
-#include "cpu/memory.h"
+#include "cpu/lookahead.h"
 
 namespace hyperbolic {
 namespace {
@@ -22,6 +22,7 @@ struct Product {
   T* out;
   int64_t out_row;
   bool accumulate;
+  Lookahead* ahead;
   const T* own = nullptr;  // laid out as `out`
 };
 
@@ -60,7 +61,10 @@ HYPERBOLIC_INLINE void product_block(const Product<T>& p, int row, int64_t colum
 
 template <Form kForm, int kRows, int kVectors, class T>
 HYPERBOLIC_INLINE void product_rows(const Product<T>& p, int row, int rows, int64_t column) {
-  for (; row + kRows <= rows; row += kRows) product_block<kForm, kRows, kVectors>(p, row, column);
+  for (; row + kRows <= rows; row += kRows) {
+    p.ahead->advance(kRows);
+    product_block<kForm, kRows, kVectors>(p, row, column);
+  }
   if constexpr (kRows > 1) {
     product_rows<kForm, (kRows > 4 ? 4 : kRows / 2), kVectors>(p, row, rows, column);
   }

@@ -58,7 +58,7 @@ class Schedule {
 
   // Enough panels to fit the cache, in a multiple of `multiple`, but none smaller than a tile.
   int64_t panel_count(int64_t points, int64_t multiple) const {
-    const int64_t most = std::clamp<int64_t>(kPanelElements / (p_.width() + 1) + kTile, 256, 1024);
+    const int64_t most = std::clamp<int64_t>(kPanelElements / (p_.width() + 1) + kTile, 512, 1024);
     const int64_t wanted = divide_up(divide_up(points, most), multiple) * multiple;
     return std::min(wanted, divide_up(points, kTile));
   }

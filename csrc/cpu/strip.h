@@ -13,12 +13,13 @@ namespace {
 
 template <class T>
 struct Strip {
+  using Real = Stack<T>;
   Vec<T> d[kTile], slope[kTile];
 
-  // Reads whole stacks of rows. A negative gap gives results that mean nothing.
-  __attribute__((noinline)) void measure(const T* gaps2, const T* row_a, int rows, Vec<T> column_a,
-                                         const Curvature<T>& of_ball) {
-    using Real = Stack<T>;
+  // Leaves in `d` each pair's `Spread::excess`. Reads whole stacks of rows. A negative gap gives
+  // results that mean nothing.
+  __attribute__((noinline)) void take_roots(const T* gaps2, const T* row_a, int rows,
+                                            Vec<T> column_a, const Curvature<T>& of_ball) {
     const Curvature<Real> curvature(of_ball);
     for (int i = 0; i < rows; i += Real::kRows) {
       const Real t = Real::from(
@@ -27,9 +28,13 @@ struct Strip {
       spread.slope.copy_to(slope + i);
       spread.excess.copy_to(d + i);
     }
+  }
+
+  __attribute__((noinline)) void take_logarithms(int rows, const Curvature<T>& of_ball) {
+    const Real inverse_root = of_ball.inverse_root;
     for (int i = 0; i < rows; i += Real::kRows) {
       const Real excess = Real::from([&](int r) { return d[i + r]; });
-      (log_1p(excess) * curvature.inverse_root).copy_to(d + i);
+      (log_1p(excess) * inverse_root).copy_to(d + i);
     }
   }
 };
