@@ -134,6 +134,8 @@ def register(op: Op) -> Callable[..., Tensor]:
             overload, function.backward, setup_context=function.setup_context
         )
 
+    apply_plain = _modes.bare_apply(Plain)
+
     def call(*arguments: Any) -> Any:
         if _modes.in_forward_mode():
             return op.reference(*arguments).value()
@@ -146,7 +148,7 @@ def register(op: Op) -> Callable[..., Tensor]:
             result = run(*tensors, *arguments[count:], settings.backend, pack_needs(needs))
             result = result[0] if saved_count else result
         elif any(needs):
-            result = Plain.apply(*arguments, settings.backend, needs)  # type: ignore[no-untyped-call]
+            result = apply_plain(*arguments, settings.backend, needs)
         else:
             kernels = backend_for(op, settings.backend, arguments)
             result = op.forward(kernels, needs, *arguments)[0]

@@ -1,6 +1,6 @@
 """Which of torch's modes a call runs under. Every use of torch's private state is here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -43,6 +43,11 @@ def is_plain(tensors: Iterable[Tensor | None]) -> bool:
         if torch._C._dispatch_keys(tensor).raw_repr() & ~_ORDINARY_KEYS:
             return False
     return True
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """`function.apply` without its Python wrapper, which plain tensors do not need."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
 def is_watched(x: Tensor) -> bool:

@@ -99,6 +99,23 @@ HYPERBOLIC_INLINE void for_each_vector(int64_t size, Step step) {
   if (start < size) step(start, int(size - start));
 }
 
+// The sum of `term(start, count)` over those vectors, in chains that do not wait for each other.
+template <class Term>
+HYPERBOLIC_INLINE Vec<double> sum_over_vectors(int64_t size, Term term) {
+  constexpr int kChains = 4, kStep = kLanes<double>;
+  Vec<double> sums[kChains] = {};
+  int64_t start = 0;
+  for (; start + kChains * kStep <= size; start += kChains * kStep) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < kChains; ++chain)
+      sums[chain] += term(start + chain * kStep, Whole{});
+  }
+  for_each_vector<double>(size - start,
+                          [&](int64_t at, auto count) { sums[0] += term(start + at, count); });
+  for (int chain = 1; chain < kChains; ++chain) sums[0] += sums[chain];
+  return sums[0];
+}
+
 // Both matrices must have room for whole vectors in both directions.
 template <class T>
 void transpose(const T* from, int64_t from_stride, int rows, int64_t columns, T* to,

@@ -87,16 +87,25 @@ class RowGroup {
     return sum_each(sums);
   }
 
-  // All rows advance together, so that no addition waits for the one before it.
+  // Short rows advance together, so that no addition waits for the one before it. With long rows
+  // that would defeat the processor's prefetcher.
   template <int kLeft, int kRight>
   HYPERBOLIC_INLINE Real dot() const {
-    Real sums[kRows] = {};
-    for_each_vector<double>((kRight == kY ? p_.y : p_.x).size[2], [&](int64_t at, auto count) {
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
+    const int64_t width = (kRight == kY ? p_.y : p_.x).size[2];
+    const auto term = [](const Reader<double>& row, int64_t at, auto count) {
+      return row.template get<kLeft>(at, count) * row.template get<kRight>(at, count);
+    };
+    if (width > 32) {
+      return sum_per_row([&](int r) {
         const auto row = reader(r);
-        sums[r] += row.template get<kLeft>(at, count) * row.template get<kRight>(at, count);
-      }
+        return sum_over_vectors(width,
+                                [&](int64_t at, auto count) { return term(row, at, count); });
+      });
+    }
+    Real sums[kRows] = {};
+    for_each_vector<double>(width, [&](int64_t at, auto count) {
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) sums[r] += term(reader(r), at, count);
     });
     return sum_each(sums);
   }
@@ -162,14 +171,14 @@ class RowGroup {
     return SplitNorm2<Real>{high, sum_per_row([&](int r) { return rows[r].low; })}.margin(c);
   }
 
-  // Multiples of one vector, and of g, need no more than T's precision, if they fit its range.
+  // Where the terms cannot cancel, they need no more than T's precision, if they fit its range.
   template <int kVectors>
   HYPERBOLIC_INLINE void combine(const Combination<Real>& of, const Array& into) const {
-    if constexpr (kIsSingle<T> && !Traits::kMixes) {
+    if constexpr (kIsSingle<T> && Op::kShape != RowShape::kCombine) {
       const auto fits = [](Real v) {
         return select(v == 0, Real(1), v * v) > 0x1p-200 && v * v < 0x1p200;
       };
-      if (!(!(fits(of.g) && fits(of.x) && fits(of.y))).lanes())
+      if (!(!(fits(of.g) && fits(of.x) && fits(of.y) && fits(of.s))).lanes())
         return combine_as<T, kVectors>(of, into);
     }
     combine_as<double, kVectors>(of, into);
