@@ -25,6 +25,10 @@ def gram_loss(x: Tensor, target: Tensor) -> Tensor:
     return l1_of_squares(gram_cdist(x, x), target)
 
 
+def weighted_gram_loss(x: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    return (weight * (gram_cdist(x, x).square() - target).abs()).sum()
+
+
 def _norm(x: Tensor) -> Tensor:
     return x.norm(dim=-1, keepdim=True).clamp_min(TINY)
 

@@ -7,13 +7,21 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from bench.inputs import WIDTH
+from bench.workloads import PLOTTED_BATCH, PLOTTED_LENGTHS
+
 ROOT = Path(__file__).parent.parent
 LABELS = {
     "hyperbolic": "hyperbolic",
     "compiled": "plain PyTorch, compiled",
     "eager": "plain PyTorch",
     "geoopt": "geoopt",
+}
+OTHERS = {
     "euclidean": "Euclidean floor",
+    "mm": "`torch.mm`",
+    "one thread": "ours on one thread",
+    "keops": "KeOps",
 }
 COLOURS = {"hyperbolic": "#0072b2", "compiled": "#e69f00", "eager": "#999999", "geoopt": "#cc79a7"}
 
@@ -33,43 +41,56 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def table(results: Results) -> str:
-    def cell(rows: dict[str, Row], name: str) -> str:
-        if name not in rows:
-            return ""
-        time, ours = float(rows[name]["min_ms"]), float(rows["hyperbolic"]["min_ms"])
-        ratio = "" if name == "hyperbolic" else f" (**{number(round(time / ours, 2))}×**)"
-        return f"{number(time)}{ratio} / {float(rows[name]['peak_mib']):.0f}"
+def cell(rows: dict[str, Row], name: str) -> str:
+    if name not in rows:
+        return ""
+    time, ours = float(rows[name]["min_ms"]), float(rows["hyperbolic"]["min_ms"])
+    ratio = "" if name == "hyperbolic" else f" (**{number(round(time / ours, 2))}×**)"
+    return f"{number(time)}{ratio} / {float(rows[name]['peak_mib']):.0f}"
+
+
+def table(headings: list[str], cells: dict[tuple[str, str, str], list[str]]) -> str:
+    lines = ["| op | shape | " + " | ".join(headings) + " |", "|---|---|" + "--:|" * len(headings)]
+    for (op, shape, data), values in cells.items():
+        shape = shape.replace("x", "×") + ("" if data == "float32" else f", {data}")
+        lines.append(f"| {op} | {shape} | " + " | ".join(values) + " |")
+    return "\n".join(lines)
+
+
+def peers_table(results: Results) -> str:
+    def cells(rows: dict[str, Row]) -> list[str]:
+        others = (f"{label}: {cell(rows, name)}" for name, label in OTHERS.items() if name in rows)
+        return [*(cell(rows, name) for name in LABELS), "; ".join(others)]
 
     first = next(iter(results.values()))["hyperbolic"]
-    lines = [
-        f"{first['hardware']}, {first['threads']} threads, torch {first['torch']}.\n",
-        "| op | shape | " + " | ".join(LABELS.values()) + " |",
-        "|---|---|" + "--:|" * len(LABELS),
-    ]
-    for (op, shape, data), rows in results.items():
-        shape = shape.replace("x", "×") + ("" if data == "float32" else f", {data}")
-        lines.append(
-            f"| {op} | {shape} | " + " | ".join(cell(rows, name) for name in LABELS) + " |"
-        )
-    return "\n".join(lines)
+    machine = f"{first['hardware']}, {first['threads']} threads, torch {first['torch']}.\n\n"
+    return machine + table(
+        [*LABELS.values(), "others"], {key: cells(rows) for key, rows in results.items()}
+    )
+
+
+def scale_table(results: Results) -> str:
+    cells = {
+        key: [cell(rows, "hyperbolic"), cell(rows, "ten times")]
+        for key, rows in results.items()
+        if "ten times" in rows
+    }
+    return table(["at that shape", "at ten times its first dimension"], cells)
 
 
 def plot(results: Results) -> Figure:
     losses = {
-        shape.removesuffix("x64").replace("x", " × "): rows
-        for (op, shape, data), rows in results.items()
-        if (op, data) == ("tree_loss", "float32") and shape.endswith("x64")
+        n: results["tree_loss", f"{PLOTTED_BATCH}x{n}x{WIDTH}", "float32"] for n in PLOTTED_LENGTHS
     }
     figure = Figure((9, 3.4), layout="constrained")
     panels = {"min_ms": "time (ms)", "peak_mib": "peak memory (MiB)"}
     for axes, (column, label) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         for name, colour in COLOURS.items():
-            values = [
-                float(r[name][column]) if name in r else float("nan") for r in losses.values()
-            ]
-            axes.plot(list(losses), values, "o-", color=colour, label=LABELS[name])
-        axes.set(yscale="log", xlabel="sentences × words", ylabel=label)
+            values = {n: float(rows[name][column]) for n, rows in losses.items() if name in rows}
+            axes.plot(list(values), list(values.values()), "o-", color=colour, label=LABELS[name])
+        axes.set(xscale="log", yscale="log", xlabel="words in a sentence", ylabel=label)
+        axes.set_xticks(PLOTTED_LENGTHS, map(str, PLOTTED_LENGTHS))
+        axes.minorticks_off()
         axes.yaxis.set_major_formatter("{x:g}")
         axes.grid(axis="y", alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
@@ -77,7 +98,8 @@ def plot(results: Results) -> Figure:
         *axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
     hardware = next(iter(results.values()))["hyperbolic"]["hardware"]
-    figure.suptitle(f"Tree loss and its gradient, D = 64, on {hardware}", fontsize=10)
+    title = f"Tree loss and its gradient, {PLOTTED_BATCH} sentences, D = {WIDTH}, on {hardware}"
+    figure.suptitle(title, fontsize=10)
     return figure
 
 
@@ -85,8 +107,10 @@ def main() -> None:
     results, page = read(ROOT / "bench/results/cpu.csv"), ROOT / "docs/benchmarks.md"
     (ROOT / "docs/images").mkdir(exist_ok=True)
     plot(results).savefig(ROOT / "docs/images/tree_loss.png", dpi=110)
-    block = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end -->)", re.DOTALL)
-    page.write_text(block.sub(table(results) + "\n", page.read_text()))
+    text = page.read_text()
+    for name, make in {"results": peers_table, "scale": scale_table}.items():
+        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", make(results) + "\n", text)
+    page.write_text(text)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Every op beside its baselines. Nothing is timed until it is right."""
+"""Every op beside its peers. Nothing is timed until it is right."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import pytest
@@ -10,37 +11,56 @@ from torch import Tensor
 
 import hyperbolic
 from bench.conftest import Measure
-from bench.workloads import SUITES, Function, Inputs, Workload
+from bench.inputs import Function, Inputs
+from bench.workloads import SUITES, Workload
 from hyperbolic.kernels.reference import pairs
+
+BACKENDS = "cpu", "triton", "cuda"
+FLOORS = "euclidean", "mm"  # These compute something else.
+# The timings that are compared most run back to back. Any other kind is our op.
+ORDER = (
+    "hyperbolic",
+    *FLOORS,
+    "compiled",
+    "one thread",
+    *BACKENDS,
+    "eager",
+    "geoopt",
+    "keops",
+    "ten times",
+)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     suite = metafunc.config.getoption("--suite")
     device = "cuda" if suite == "gpu" else "cpu"
-    cases = [(workload, kind) for workload in SUITES[suite]() for kind in kinds(workload)]
-    metafunc.parametrize(
-        ("workload", "kind", "device"),
-        [pytest.param(w, kind, device, id=f"{w.name}-{kind}") for w, kind in cases],
-    )
+    cases = [
+        pytest.param(workload, kind, device, id=f"{workload.name}-{kind}")
+        for workload in SUITES[suite]()
+        for kind in sorted(("hyperbolic", *workload.peers), key=ORDER.index)
+    ]
+    metafunc.parametrize(("workload", "kind", "device"), cases)
 
 
-def kinds(workload: Workload) -> Iterator[str]:
-    # The two timings that are compared most run back to back.
-    yield from ("hyperbolic", "compiled", *workload.backends)
-    yield from ["euclidean"] * workload.has_euclidean + ["eager"] + ["geoopt"] * workload.has_geoopt
+@pytest.fixture(autouse=True)
+def _threads(kind: str) -> Iterator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1 if kind == "one thread" else usual)
+    yield
+    torch.set_num_threads(usual)
 
 
-def implementation(inputs: Inputs, name: str) -> Function:
-    if name == "geoopt":
+def implementation(inputs: Inputs, kind: str) -> Function:
+    if kind == "geoopt" and inputs.geoopt:
         import geoopt
 
         return inputs.geoopt(geoopt.PoincareBall())
-    if name == "compiled":
+    if kind == "compiled":
         torch.compiler.reset()
         return torch.compile(inputs.plain, fullgraph=True, dynamic=False)
-    function = {"eager": inputs.plain, "euclidean": inputs.euclidean}.get(name, inputs.ours)
-    assert function is not None
-    return function
+    if kind in {*FLOORS, "keops"}:
+        return inputs.others[kind]
+    return inputs.plain if kind == "eager" else inputs.ours
 
 
 def passes(function: Function, tensors: tuple[Tensor, ...], grad: Tensor | None) -> list[Tensor]:
@@ -52,12 +72,15 @@ def passes(function: Function, tensors: tuple[Tensor, ...], grad: Tensor | None)
 def prepare(workload: Workload, device: str) -> tuple[Inputs, Tensor | None, list[Tensor]]:
     """The inputs, an incoming gradient, and the reference's results."""
     torch.manual_seed(0)
-    inputs = workload.build(device)
+    inputs = workload.build(workload.count, device)
     for tensor in inputs.tensors:
         tensor.requires_grad_(workload.has_backward)
     grad = torch.randn_like(inputs.ours(*inputs.tensors)) if workload.has_backward else None
-    # The reference would take minutes over this search, so the baseline in float64 checks it.
+    # Where the reference would take minutes, the baseline in float64 stands in.
     if workload.op.startswith("knn"):
+        queries, points = (tensor.double() for tensor in inputs.tensors)
+        return inputs, grad, [torch.cat([inputs.plain(x, points) for x in queries.split(32)])]
+    if workload.is_huge:
         return inputs, grad, passes(inputs.plain, tuple(t.double() for t in inputs.tensors), grad)
     with hyperbolic.use_backend("reference"), pytest.MonkeyPatch.context() as patch:
         if device == "cuda":  # Small parts would be bound by their launches.
@@ -71,18 +94,20 @@ def relative_error(found: list[Tensor], expected: list[Tensor]) -> float:
 
 
 def test_op(measure: Measure, workload: Workload, kind: str, device: str) -> None:
+    if kind == "ten times":
+        workload = replace(workload, count=10 * workload.count)
     inputs, grad, expected = prepare(workload, device)
     function = implementation(inputs, kind)
 
     def run() -> list[Tensor]:
-        return passes(function, inputs.tensors, grad)
+        return passes(function, inputs.tensors, None if kind == "mm" else grad)
 
-    with hyperbolic.use_backend(kind if kind in workload.backends else "auto"):
+    with hyperbolic.use_backend(kind if kind in BACKENDS else "auto"):
         results = run()
-        error = math.nan if kind == "euclidean" else relative_error(results, expected)
+        error = math.nan if kind in FLOORS else relative_error(results, expected)
         if function is inputs.ours:
             assert error < 1e-4
-        elif kind != "euclidean" and workload.data != "cluster":  # There the baselines are wrong.
+        elif kind not in FLOORS and workload.data != "cluster":  # There the baselines are wrong.
             assert error < 1e-2
         del results
         measure(run, workload.op, workload.shape, workload.data, kind, error)

@@ -1,0 +1,133 @@
+"""Each op's inputs, with every implementation that computes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import hyperbolic
+from bench import baselines, keops
+
+Function = Callable[..., Tensor]
+WIDTH = 64
+EUCLIDEAN: dict[str, Function] = {"expmap0": torch.tanh, "mobius_matvec": lambda m, x: x @ m.T}
+
+
+@dataclass
+class Inputs:
+    tensors: tuple[Tensor, ...]  # all get gradients
+    ours: Function
+    plain: Function
+    geoopt: Callable[[Any], Function] | None = None  # from a PoincareBall
+    others: dict[str, Function] = field(default_factory=dict)
+
+
+def points(*shape: int, device: str, data: str = "float32") -> Tensor:
+    """Directions are uniform and radii run from 0.3 to 0.9; a cluster is 1e-4 wide."""
+    directions = torch.nn.functional.normalize(torch.randn(shape), dim=-1)
+    x = directions * (0.3 + 0.6 * torch.rand(*shape[:-1], 1))
+    if data == "cluster":
+        x = 0.7 / shape[-1] ** 0.5 + 1e-4 * x
+    return x.to(device, torch.float64 if data == "float64" else torch.float32)
+
+
+def random_trees(lengths: list[int], are_chains: bool = False) -> hyperbolic.Trees:
+    def parents(n: int) -> Tensor:
+        words = torch.arange(n)
+        return words - 1 if are_chains else (torch.rand(n) * words).long() - (words == 0).long()
+
+    return hyperbolic.Trees(torch.cat([parents(n) for n in lengths]), lengths)
+
+
+def _broadcast_dist(ball: Any, x: Tensor, y: Tensor) -> Tensor:
+    distances: Tensor = ball.dist(x[..., :, None, :], y[..., None, :, :])
+    return distances
+
+
+def loss(op: str, words: int, width: int, data: str, batch: int, device: str) -> Inputs:
+    x = points(batch, words, width, device=device, data=data)
+    trees = random_trees([words] * batch, data == "chains").to(device)
+    target = torch.stack([trees.path_lengths(i).to(x.dtype) for i in range(batch)])
+    if op == "tree_loss":
+        tensor, ours = x.flatten(0, 1), partial(hyperbolic.tree_loss, trees=trees)
+    else:
+        tensor, ours = x, partial(hyperbolic.pairwise_loss, target=target)
+
+    def by_geoopt(ball: Any, x: Tensor) -> Tensor:
+        x = x.view(batch, words, width)
+        return baselines.l1_of_squares(_broadcast_dist(ball, x, x), target)
+
+    # The loss's 3 N² D operations a sentence, in a shape at which BLAS is at its best.
+    side, depth = words // 4, 24 * width * batch
+    factors = cache(lambda: (torch.randn(side, depth), torch.randn(depth, side)))
+    product = x.new_empty(side, side)
+    return Inputs(
+        (tensor,),
+        ours,
+        lambda x: baselines.gram_loss(x.view(batch, words, width), target),
+        lambda ball: partial(by_geoopt, ball),
+        {
+            "keops": lambda x: keops.chain_loss(x.view(batch, words, width)),
+            "mm": lambda x: torch.mm(*factors(), out=product),
+        },
+    )
+
+
+def uneven_loss(longest: int, batch: int, device: str) -> Inputs:
+    """The baseline weighs one matrix over all the words, which is far smaller than padding."""
+    lengths = [longest, *torch.randint(1, 33, (batch - 1,)).tolist()]
+    trees = random_trees(lengths).to(device)
+    target = torch.block_diag(*(trees.path_lengths(i).float() for i in range(batch)))
+    weight = torch.block_diag(*(target.new_full((n, n), 1 / (n * n * batch)) for n in lengths))
+    return Inputs(
+        (points(sum(lengths), WIDTH, device=device),),
+        partial(hyperbolic.tree_loss, trees=trees),
+        partial(baselines.weighted_gram_loss, target=target, weight=weight),
+    )
+
+
+def cdist(count: int, width: int, data: str, batch: int, device: str) -> Inputs:
+    x, y = (points(batch, count, width, device=device, data=data) for _ in "xy")
+    return Inputs(
+        (x, y),
+        hyperbolic.cdist,
+        baselines.gram_cdist,
+        lambda ball: partial(_broadcast_dist, ball),
+        {"euclidean": lambda x, y: x.new_ones(batch, count, count)},
+    )
+
+
+def knn(count: int, k: int, queries: int, device: str) -> Inputs:
+    return Inputs(
+        (points(queries, WIDTH, device=device), points(count, WIDTH, device=device)),
+        lambda x, y: hyperbolic.knn(x, y, k)[0],
+        partial(baselines.gram_knn, k=k),
+        others={"keops": partial(keops.knn, k=k)},
+    )
+
+
+def row_op(op: str, width: int, rows: int, device: str) -> Inputs:
+    x, y = points(2, rows, width, device=device)
+    tensors = {
+        "expmap": (x, y / 4),
+        "project": (1.5 * x,),
+        "mobius_matvec": (points(width, width, device=device), x),
+    }.get(op, (x, y) if op in {"dist", "logmap", "mobius_add"} else (x,))
+    return Inputs(
+        tuple(tensor.clone() for tensor in tensors),
+        getattr(hyperbolic, op),
+        getattr(baselines, op),
+        lambda ball: getattr(ball, "projx" if op == "project" else op),
+        {"euclidean": EUCLIDEAN[op]} if op in EUCLIDEAN else {},
+    )
+
+
+def through_the_class(build: Callable[[int, str], Inputs], count: int, device: str) -> Inputs:
+    from hyperbolic.geoopt import PoincareBall
+
+    inputs = build(count, device)
+    assert inputs.geoopt is not None
+    return replace(inputs, ours=inputs.geoopt(PoincareBall()))
