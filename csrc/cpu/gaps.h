@@ -17,7 +17,7 @@ class Gaps {
   T* values;       // (kTile, kTile), negative for a pair that needs the exact path, or no pair
   uint16_t* slow;  // where in `values` the former are
   int slow_count = 0;
-  bool from_differences = false;
+  bool from_differences = false;  // then so must the gradient be
 
   Gaps(const PairProblem& p, Arena& arena, Lookahead& ahead)
       : values(arena.take<T>(kTile * kTile)),
@@ -42,7 +42,10 @@ class Gaps {
     from_differences = p_.width() <= kNarrow || !(was_kept ? try_kept(block) : try_gram(block));
     if (from_differences) {
       slow_count = 0;
-      fill<Form::kSquaredGap>(block, 0, rows.count);
+      if (was_kept)
+        read_tile(p_.gaps, tile, values);
+      else
+        fill<Form::kSquaredGap>(block, 0, rows.count);
       screen<false>(block, 0, rows.count, 0);
     }
     if (p_.gaps.given && !was_kept) write_tile(values, tile, p_.gaps);
@@ -61,25 +64,28 @@ class Gaps {
     const Panel<T>&rows, &columns;
   };
 
-  bool has_few_slow(const Tile& tile) const {
-    return slow_count * kSlowCost * (1 + tile.is_diagonal) <= tile.rows.count * tile.columns.count;
+  // Whether few enough pairs are slow, as `screen_rows(begin, end)` finds them.
+  template <class Screen>
+  bool has_few_slow(const Tile& tile, Screen screen_rows) {
+    const int rows = tile.rows.count, sample = smaller(kSampleRows, rows);
+    screen_rows(0, sample);
+    if (slow_count * kSlowCost > 2 * sample * tile.columns.count) return false;
+    screen_rows(sample, rows);
+    return slow_count * kSlowCost * (1 + tile.is_diagonal) <= rows * tile.columns.count;
   }
 
   bool try_gram(const Block& block) {
-    const int rows = block.rows.count, sample = smaller(kSampleRows, rows);
-    fill<Form::kProduct>(block, 0, sample);
-    screen<true>(block, 0, sample, closeness_);
-    if (slow_count * kSlowCost > 2 * sample * block.columns.count) return false;
-    fill<Form::kProduct>(block, sample, rows);
-    screen<true>(block, sample, rows, closeness_);
-    return has_few_slow(block.tile);
+    return has_few_slow(block.tile, [&](int begin, int end) {
+      fill<Form::kProduct>(block, begin, end);
+      screen<true>(block, begin, end, closeness_);
+    });
   }
 
   // A kept gap is accurate even for a close pair, but the gradient's product would cancel there.
   bool try_kept(const Block& block) {
     read_tile(p_.gaps, block.tile, values);
-    screen<false>(block, 0, block.rows.count, closeness_);
-    return has_few_slow(block.tile);
+    return has_few_slow(block.tile,
+                        [&](int begin, int end) { screen<false>(block, begin, end, closeness_); });
   }
 
   // The sums over the coordinates, for rows `begin` to `end`.

@@ -97,13 +97,11 @@ def length_of(sums: Group, WIDE_RANGE: tl.constexpr) -> Tile:
 
 @triton.jit
 def distance(t: Tile, c: Tile, root_c: Tile, inverse_root_c: Tile) -> Group:
-    """d and dd/dt, the latter taken as 0 where the points coincide."""
-    radicand = t * (1 + c * t)
-    slope = tl.where(t == 0, 0.0, inverse_root(radicand))
-    flat = 2 * (root_c * t + radicand * slope)
-    y = root_c * flat
-    is_flat = y < 2.0**-13 if t.dtype == tl.float32 else y < 2.0**-27
-    return tl.where(is_flat, flat * (1 - 0.5 * y), log1p(y) * inverse_root_c), slope
+    """d and dd/dt, the latter 0 where the points coincide. The root is floored, as in Curvature."""
+    growth = 1 + c * t
+    slope = tl.where(t == 0, 0.0, inverse_root(t * growth))
+    excess = t * (2 * root_c * growth * slope + 2 * root_c * root_c)
+    return log1p(excess) * inverse_root_c, slope
 
 
 @triton.jit
@@ -119,7 +117,8 @@ def distance_slope_in_c(t: Tile, d: Tile, slope: Tile, c: Tile) -> Tile:
 def unit_distance(c: Tile) -> Group:
     """d, dd/dt and dd/dc at t = 1."""
     one = tl.full(c.shape, 1, tl.float64)
-    d, slope = distance(one, c, tl.sqrt(c), 1 / tl.sqrt(c))
+    root = tl.sqrt(c + 2.0**-600)
+    d, slope = distance(one, c, root, 1 / root)
     return d, slope, distance_slope_in_c(one, d, slope, c)
 
 

@@ -111,7 +111,8 @@ def pair_kernel(
         corner += 2 * k * split
     matrix = corner, matrix_row, matrix_column, k
     c = curvature_of(c_ptr, c_bits)
-    curvature = c.to(tl.float32), tl.sqrt(c).to(tl.float32), (1 / tl.sqrt(c)).to(tl.float32)
+    root = tl.sqrt(c + 2.0**-100)
+    curvature = c.to(tl.float32), root.to(tl.float32), (1 / root).to(tl.float32)
     scale = tl.full((), 1, tl.float64)
     if loss_ptr is not None:
         words = tl.maximum(rows, 1).to(tl.float64)
