@@ -74,7 +74,7 @@ def cpu_workloads() -> Iterator[Workload]:
     yield from (loss("tree_loss", PLOTTED_BATCH, n) for n in PLOTTED_LENGTHS if n != 512)
     yield loss("tree_loss", 4, 512, data="chains").beside("keops")
     yield uneven_loss(32, 1024)
-    yield from (cdist(4, 512).beside("ten times"), cdist(4, 512, 768))
+    yield from (cdist(4, 512).beside("ten times"), cdist(4, 512, 768), cdist(32, 32, 768))
     for make in partial(loss, "tree_loss", 4, 512), partial(cdist, 4, 512):
         yield from (make(width) for width in (2, 10, 16))
         yield from (make(data=data) for data in ("float64", "cluster"))
