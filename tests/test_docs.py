@@ -1,7 +1,9 @@
 import re
+import shlex
 
 import pytest
 
+from hyperbolic.__main__ import _parser
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -10,6 +12,20 @@ EXAMPLES = {
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
+
+COMMANDS = [
+    line
+    for page in PAGES
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    for line in block.replace("\\\n", " ").splitlines()
+    if line.startswith("hyperbolic ") and "[" not in line  # Brackets mark a synopsis.
+]
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_command_is_understood(line):
+    """Running it would take a large model and many minutes."""
+    assert callable(_parser().parse_args(shlex.split(line, comments=True)[1:]).handler)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -119,8 +119,11 @@ class Gaps {
     }
     for (int j = 0; j < columns.count; j += kLanes<T>) {
       const Vec<T> norm2 = load(columns.norm2 + j), column = lane_numbers<T>() + j;
-      const Vec<T> column_bound = load(columns.floor + j) + closeness * norm2;
-      const uint64_t in_tile = (column < columns.count).lanes();
+      // Past the edge lies whatever the memory last held, and nothing reaches NaN.
+      const Mask<T> is_column = column < columns.count;
+      const Vec<T> column_bound =
+          select(is_column, load(columns.floor + j) + closeness * norm2, NAN);
+      const uint64_t in_tile = is_column.lanes();
       const auto gap2_at = [&](int i) {
         const Vec<T> sum = load(tile + i * kTile + j);
         return kIsGram ? (rows.norm2[i] + norm2) - 2 * sum : sum;

@@ -135,6 +135,17 @@ def test_kept_gaps_give_the_gradient_that_fresh_ones_give(dtype, kind, sides, mo
         assert ((found - fresh).norm(dim=1) / fresh.norm(dim=1)).max() < GRADIENT_TOLERANCE[dtype]
 
 
+@pytest.mark.parametrize("weight", [-torch.inf, torch.inf, torch.nan])
+def test_a_weight_that_is_not_finite_spoils_only_its_own_two_points(kernel, dtype, weight, threads):
+    """It stays in scratch memory, beyond the edge of the narrower tile that comes next."""
+    grad = torch.ones(128, 65, dtype=dtype)
+    grad[70, 1] = weight
+    inputs = [points(n, 64, dtype=dtype, radius=0.7) for n in grad.shape]
+    threads(1)
+    gradients = both_passes(hyperbolic.cdist, inputs, grad)[1:]
+    assert [(~g.isfinite()).any(1).nonzero().item() for g in gradients] == [70, 1]
+
+
 def test_no_gaps_are_kept_that_would_dwarf_the_points():
     assert CpuBackend().room_for_gaps(torch.empty(1, 5000, 128), None) is None
 
