@@ -19,14 +19,14 @@ struct Span {
 };
 
 // All pairs between two spans of a segment. In a symmetric problem `rows` never lies after
-// `columns`, and where they are the same span only the upper triangle of tiles is visited. Its
-// round 0 meets each point once, and so sets the gradient that later rounds add to.
+// `columns`, and where they are the same span only the upper triangle of tiles is visited.
 struct PairJob {
   int64_t segment;
   Span rows, columns;
-  int64_t round;                // jobs of one round write to different rows, and may run together
-  int replica;                  // which heap, or copy of the shorter side's gradient, it adds to
-  double loss = 0, grad_c = 0;  // results
+  int64_t round;                 // jobs of one round write to different rows, and may run together
+  int replica;                   // which heap, or copy of the shorter side's gradient, it adds to
+  bool sets_rows, sets_columns;  // as the first to meet a span; later jobs add to its gradient
+  double loss = 0, grad_c = 0;   // results
 };
 
 struct Kernels {

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 
+#include "cpu/pages.h"
 #include "cpu/schedule.h"
 #include "cpu/threads.h"
 
@@ -102,13 +103,18 @@ void run_rounds(Schedule& schedule, Threads threads, RunJob run_job, Pause pause
 template <class T, class Pause>
 void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads, Pause pause) {
   check_indices(p);
-  for (const Array* grad : {&p.grad_x, &p.grad_y}) {
-    if (p.is_symmetric() && !p.lengths) break;
-    for_each_row<T>(*grad, [&](T* row, int64_t batch, int64_t index) {
-      if (!p.is_symmetric() || index >= p.lengths[batch]) std::fill_n(row, p.width(), T(0));
-    });
+  if (p.task == PairTask::kDistances) {
+    for (const Array* result : {&p.pairs, &p.gaps}) prefer_huge_pages(*result);
   }
   Schedule schedule(p, threads.count);
+  for (const Array* grad : {&p.grad_x, &p.grad_y}) {
+    prefer_huge_pages(*grad);
+    if (!p.lengths && !schedule.jobs.empty()) continue;
+    for_each_row<T>(*grad, [&](T* row, int64_t batch, int64_t index) {
+      const bool has_pairs = p.lengths && index < p.lengths[batch];
+      if (!has_pairs) std::fill_n(row, p.width(), T(0));
+    });
+  }
   const Replicas<T> replicas(p, schedule);
 
   struct alignas(kScratchAlignment) Line {
@@ -136,6 +142,7 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
 
 inline void launch_rows(const Kernels& kernels, const RowProblem& p, Threads threads) {
   constexpr int64_t kRowCost = 32, kLeastCostPerThread = 1 << 14;  // in elements
+  for (const Array* result : {&p.out, &p.grad_x, &p.grad_y}) prefer_huge_pages(*result);
   const int64_t cost = p.rows() * (p.x.size[2] + p.y.size[2] + kRowCost);
   const int workers =
       int(std::clamp<int64_t>(cost / kLeastCostPerThread, 1, std::max(threads.count, 1)));

@@ -21,7 +21,6 @@ class PairWorker {
 
   void run(PairJob& job) {
     const bool is_triangle = p_.is_symmetric() && job.rows.start == job.columns.start;
-    const bool is_first = p_.is_symmetric() && job.round == 0;
     segment_ = job.segment;
     rows_.gather(p_, p_.x, segment_, job.rows);
     for (int64_t j = 0; j < job.columns.count; j += kTile) {
@@ -41,10 +40,11 @@ class PairWorker {
         job.grad_c += sums.grad_c;
       }
       if (!is_triangle) {
-        columns.add_gradient_to(p_, p_.is_symmetric() ? p_.grad_x : p_.grad_y, segment_, is_first);
+        columns.add_gradient_to(p_, p_.is_symmetric() ? p_.grad_x : p_.grad_y, segment_,
+                                job.sets_columns);
       }
     }
-    rows_.add_gradient_to(p_, p_.grad_x, segment_, is_first);
+    rows_.add_gradient_to(p_, p_.grad_x, segment_, job.sets_rows);
   }
 
  private:

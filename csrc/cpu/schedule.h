@@ -70,9 +70,9 @@ class Schedule {
     return {start, std::min(end, points) - start};
   }
 
-  void add(int64_t segment, Span rows, Span columns, int64_t round, int replica) {
-    jobs.push_back({segment, rows, columns, round, replica});
-    most_rows = std::max(most_rows, rows.count);
+  void add(const PairJob& job) {
+    jobs.push_back(job);
+    most_rows = std::max(most_rows, job.rows.count);
   }
 
   // Panel i meets panel j in round i + j, as in a round-robin tournament.
@@ -80,7 +80,9 @@ class Schedule {
     const int64_t panels = panel_count(points, share > 1 ? 2 * share : 1);
     for (int64_t j = 0; j < panels; ++j) {
       for (int64_t i = 0; i <= j; ++i) {
-        add(segment, panel(points, panels, i), panel(points, panels, j), (i + j) % panels, 0);
+        const int64_t round = (i + j) % panels;
+        add({segment, panel(points, panels, i), panel(points, panels, j), round, 0, round == 0,
+             round == 0});
       }
     }
   }
@@ -92,14 +94,21 @@ class Schedule {
     replicates_x = row_panels < column_panels;
     const auto [few, many] = std::minmax(row_panels, column_panels);
     if (p_.needs_gradient()) replicas = int(std::min(divide_up(share, few), many));
-    const int64_t rounds = std::max(few, divide_up(many, replicas));
+    const int64_t groups = divide_up(many, replicas), rounds = std::max(few, groups);
+    // A panel is met in `count` rounds from `start` on, which may wrap round to 0.
+    const auto first_of = [=](int64_t start, int64_t count) {
+      return start + count > rounds ? 0 : start;
+    };
     for (int64_t i = 0; i < row_panels; ++i) {
       for (int64_t j = 0; j < column_panels; ++j) {
         const int64_t in_few = replicates_x ? i : j, in_many = replicates_x ? j : i;
-        const int64_t round =
-            p_.needs_gradient() ? (in_few + in_many / replicas) % rounds : j / share;
-        add(segment, panel(rows, row_panels, i), panel(columns, column_panels, j), round,
-            int(in_many % replicas));
+        const int64_t group = in_many / replicas;
+        const int64_t round = p_.needs_gradient() ? (in_few + group) % rounds : j / share;
+        const bool sets_few = round == first_of(in_few, groups),
+                   sets_many = round == first_of(group, few);
+        add({segment, panel(rows, row_panels, i), panel(columns, column_panels, j), round,
+             int(in_many % replicas), replicates_x ? sets_few : sets_many,
+             replicates_x ? sets_many : sets_few});
       }
     }
   }
@@ -109,8 +118,8 @@ class Schedule {
     replicas = int(std::min(p_.heaps(), column_panels));
     for (int64_t i = 0; i < row_panels; ++i) {
       for (int64_t j = 0; j < column_panels; ++j) {
-        add(segment, panel(p_.x.size[1], row_panels, i), panel(p_.y.size[1], column_panels, j),
-            j / replicas, int(j % replicas));
+        add({segment, panel(p_.x.size[1], row_panels, i), panel(p_.y.size[1], column_panels, j),
+             j / replicas, int(j % replicas), false, false});
       }
     }
   }
