@@ -2,6 +2,7 @@
 
 import signal
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -34,6 +35,21 @@ def test_results_are_right_and_repeat_exactly(threads, name, count):
     first = both_passes(op, tensors)
     for _ in range(3):
         assert all(map(torch.equal, both_passes(op, tensors), first))
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 130, 3100), (1, 2100, 200), (3, 300, 700), (1, 9, 700), (2, 0, 5), (2, 5, 0)]
+)
+def test_one_job_sets_each_gradient_row_and_the_others_add_to_it(threads, shape, monkeypatch):
+    batch, rows, columns = shape
+    tensors = [points(batch, rows, 5), points(batch, columns, 5)]
+    with hyperbolic.use_backend("reference"):
+        expected = both_passes(hyperbolic.cdist, tensors)
+    monkeypatch.setattr(torch, "empty_like", partial(torch.full_like, fill_value=torch.nan))
+    for count in range(1, 13):
+        threads(count)
+        found = both_passes(hyperbolic.cdist, tensors)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
 
 
 def test_plain_threads_give_the_same_as_the_pool_of_torch(threads, monkeypatch):
