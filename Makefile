@@ -37,7 +37,7 @@ format: .venv/.packages
 
 bench: build
 	$(PIP) pykeops
-	$(BIN)/pytest -q bench --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=2 --csv bench/results/cpu.csv
+	$(BIN)/pytest -q bench --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1 --csv bench/results/cpu.csv
 	$(BIN)/python -m bench.report
 
 # Uses the Python that is there, and needs no network.

@@ -1,6 +1,7 @@
 """Collects every benchmark of a run into one long CSV."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from bench.measure import GRAPH_CALLS, as_graph, machine, peak_mib
 from bench.workloads import SUITES
 
 Measure = Callable[..., None]
+Results = dict[tuple[str, ...], list[dict[str, Any]]]
+# A neighbour's load on a shared processor lasts for seconds, so close rivals are timed in turns.
+TURNS = 3
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -19,9 +23,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def results(request: pytest.FixtureRequest) -> Iterator[list[dict[str, object]]]:
-    rows: list[dict[str, object]] = []
-    yield rows
+def results(request: pytest.FixtureRequest) -> Iterator[Results]:
+    turns: Results = defaultdict(list)
+    yield turns
+    rows = [min(own, key=lambda row: float(row["min_ms"])) for own in turns.values()]
     if rows and (path := request.config.getoption("--csv")):
         with path.open("w", newline="") as file:
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
@@ -30,9 +35,7 @@ def results(request: pytest.FixtureRequest) -> Iterator[list[dict[str, object]]]
 
 
 @pytest.fixture
-def measure(
-    benchmark: Any, results: list[dict[str, object]], pytestconfig: pytest.Config
-) -> Measure:
+def measure(benchmark: Any, results: Results, pytestconfig: pytest.Config) -> Measure:
     on_gpu = pytestconfig.getoption("--suite") == "gpu"
     to_ms = 1e3 / (GRAPH_CALLS if on_gpu else 1)
 
@@ -43,7 +46,7 @@ def measure(
         benchmark(as_graph(run) if on_gpu else run)
         stats = benchmark.stats.stats
         times = {"min": stats.min, "q1": stats.q1, "median": stats.median, "q3": stats.q3}
-        results.append(
+        results[op, shape, data, implementation].append(
             {"op": op, "shape": shape, "data": data, "implementation": implementation}
             | {f"{name}_ms": f"{seconds * to_ms:.4g}" for name, seconds in times.items()}
             | {

@@ -10,25 +10,16 @@ import torch
 from torch import Tensor
 
 import hyperbolic
-from bench.conftest import Measure
+from bench.conftest import TURNS, Measure
 from bench.inputs import Function, Inputs
 from bench.workloads import SUITES, Workload
 from hyperbolic.kernels.reference import pairs
 
 BACKENDS = "cpu", "triton", "cuda"
 FLOORS = "euclidean", "mm"  # These compute something else.
-# The timings that are compared most run back to back. Any other kind is our op.
-ORDER = (
-    "hyperbolic",
-    *FLOORS,
-    "compiled",
-    "one thread",
-    *BACKENDS,
-    "eager",
-    "geoopt",
-    "keops",
-    "ten times",
-)
+# Any kind that `implementation` does not name is our op.
+RIVALS = "hyperbolic", *FLOORS, "compiled", "one thread", *BACKENDS
+OTHERS = "eager", "geoopt", "keops", "ten times"
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -37,7 +28,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     cases = [
         pytest.param(workload, kind, device, id=f"{workload.name}-{kind}")
         for workload in SUITES[suite]()
-        for kind in sorted(("hyperbolic", *workload.peers), key=ORDER.index)
+        for kind in RIVALS * (TURNS if suite == "cpu" else 1) + OTHERS
+        if kind in {"hyperbolic", *workload.peers}
     ]
     metafunc.parametrize(("workload", "kind", "device"), cases)
 

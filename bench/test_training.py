@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pytest
 import torch
 from torch import Tensor
 
-from bench.conftest import Measure
+from bench.conftest import TURNS, Measure
 from hyperbolic import probes
 from hyperbolic.probes.training import train_epoch
 
@@ -36,32 +36,31 @@ def vectors(sentences: list[probes.Sentence]) -> Tensor:
     return probes.word_vectors([s.forms for s in sentences], probes.Encoder(MODEL), [LAYER])[LAYER]
 
 
-def time_epoch(measure: Measure, examples: probes.Examples, kind: str) -> None:
+def epoch(examples: probes.Examples) -> Callable[[], object]:
     probe = probes.StructuralProbe(examples.vectors.shape[1], RANK)
     optimizer = torch.optim.Adam(probe.parameters(), fused=True)
 
-    def epoch() -> float:
+    def run() -> float:
         return train_epoch([probe], optimizer, examples, torch.randperm(len(examples)), BATCH)[0]
 
-    assert epoch() > epoch()
-    measure(epoch, "training epoch", "EWT", "float32", kind, math.nan)
+    assert run() > run()
+    return run
 
 
-def test_epoch(measure: Measure, vectors: Tensor, parents: list[Sequence[int]]) -> None:
-    time_epoch(measure, probes.Examples(vectors, parents), "hyperbolic")
+def projection_floor(examples: probes.Examples) -> Callable[[], object]:
+    batches = examples.vectors.split([len(batch.order) for batch in examples.trees.split(BATCH)])
+    projection = torch.randn(examples.vectors.shape[1], RANK)
 
-
-def test_projection_floor(measure: Measure, vectors: Tensor, parents: list[Sequence[int]]) -> None:
-    trees = probes.Examples(vectors, parents).trees
-    batches = vectors.split([len(batch.order) for batch in trees.split(BATCH)])
-    projection = torch.randn(vectors.shape[1], RANK)
-
-    def products() -> None:
+    def run() -> None:
         for batch in batches:
             batch.T @ (batch @ projection)
 
-    measure(products, "training epoch", "EWT", "float32", "euclidean", math.nan)
+    return run
 
 
-def test_ten_times(measure: Measure, vectors: Tensor, parents: list[Sequence[int]]) -> None:
-    time_epoch(measure, probes.Examples(vectors.repeat(10, 1), parents * 10), "ten times")
+@pytest.mark.parametrize("kind", [*("hyperbolic", "euclidean") * TURNS, "ten times"])
+def test_epoch(measure: Measure, vectors: Tensor, parents: list[Sequence[int]], kind: str) -> None:
+    if kind == "ten times":
+        vectors, parents = vectors.repeat(10, 1), parents * 10
+    run = (projection_floor if kind == "euclidean" else epoch)(probes.Examples(vectors, parents))
+    measure(run, "training epoch", "EWT", "float32", kind, math.nan)
