@@ -89,7 +89,7 @@ def plot(results: Results) -> Figure:
             values = {n: float(rows[name][column]) for n, rows in losses.items() if name in rows}
             axes.plot(list(values), list(values.values()), "o-", color=colour, label=LABELS[name])
         axes.set(xscale="log", yscale="log", xlabel="words in a sentence", ylabel=label)
-        axes.set_xticks(PLOTTED_LENGTHS, map(str, PLOTTED_LENGTHS))
+        axes.set_xticks(PLOTTED_LENGTHS, map(str, PLOTTED_LENGTHS), fontsize=8)
         axes.minorticks_off()
         axes.yaxis.set_major_formatter("{x:g}")
         axes.grid(axis="y", alpha=0.3)
