@@ -100,7 +100,8 @@ def distance(t: Tile, c: Tile, root_c: Tile, inverse_root_c: Tile) -> Group:
     """d and dd/dt, the latter 0 where the points coincide. The root is floored, as in Curvature."""
     growth = 1 + c * t
     slope = tl.where(t == 0, 0.0, inverse_root(t * growth))
-    excess = t * (2 * root_c * growth * slope + 2 * root_c * root_c)
+    # root_c * t could underflow. The order also decides whether a tile fits in the registers.
+    excess = 2 * t * (root_c * (growth * slope + root_c))
     return log1p(excess) * inverse_root_c, slope
 
 

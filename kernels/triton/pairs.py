@@ -42,7 +42,7 @@ def _weigh(
     value = d * d if SQUARED else d
     loss, weight = visit(value, paths, matrix, i[:, None], j[None, :], is_fast, TASK, SYMMETRIC, L2)
     grad_d = 2 * d * weight if SQUARED else weight
-    grad_t = tl.where(is_fast, grad_d * slope, 0.0)
+    grad_t = grad_d * slope
     shares = stat(x, i, SHARE, 0.0)[:, None] + stat(y, j, SHARE, 0.0)[None, :]
     of_c = grad_d * distance_slope_in_c(t, d, slope, curvature[0]) + grad_t * t * shares
     of_c = tl.where(is_fast, of_c, 0.0)
