@@ -219,7 +219,7 @@ def test_a_gap_too_small_to_square(dtype, beside, name):
     assert_near(grad_x[0], conformal * torch.eye(5)[1], GRADIENT_TOLERANCE[dtype])
 
 
-@pytest.mark.parametrize("size", [1e-25, 1, 1e4, 1e25])
+@pytest.mark.parametrize("size", [1e-25, 1e-14, 1, 1e4, 1e25])
 def test_flat_space_at_any_scale(size):
     x, y = size * torch.randn(5, 8), size * torch.randn(6, 8)
     expected = 2 * (x.double()[:, None] - y.double()).norm(dim=-1)
