@@ -22,14 +22,19 @@ RIVALS = "hyperbolic", *FLOORS, "compiled", "one thread", *BACKENDS
 OTHERS = "eager", "geoopt", "keops", "ten times"
 
 
+def in_turns(workload: Workload, turns: int) -> list[str]:
+    kinds = sorted(("hyperbolic", *workload.peers), key=(RIVALS + OTHERS).index)
+    rivals = [kind for kind in kinds if kind in RIVALS]
+    return rivals * (turns - 1) + kinds
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     suite = metafunc.config.getoption("--suite")
     device = "cuda" if suite == "gpu" else "cpu"
     cases = [
         pytest.param(workload, kind, device, id=f"{workload.name}-{kind}")
         for workload in SUITES[suite]()
-        for kind in RIVALS * (TURNS if suite == "cpu" else 1) + OTHERS
-        if kind in {"hyperbolic", *workload.peers}
+        for kind in in_turns(workload, TURNS if suite == "cpu" else 1)
     ]
     metafunc.parametrize(("workload", "kind", "device"), cases)
 
