@@ -3,10 +3,15 @@ PYTHON ?= python3
 OUT ?= build/gpu-check
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# With no card here, one GPU target is enough to develop against, and saves minutes.
+TARGETS := TORCH_CUDA_ARCH_LIST='$(or $(TORCH_CUDA_ARCH_LIST),$(shell nvidia-smi -L >/dev/null 2>&1 || echo 9.0))'
+# Triton 3.6, which the oldest torch brings, cannot interpret kernels with a later NumPy.
+TORCH_oldest := 'torch==2.11.*' 'numpy<2.4'
+TORCH_newest := --upgrade-package torch
 NATIVE := $(shell find csrc tests/native -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WARNINGS := -std=c++17 -fsyntax-only -Wall -Wextra -Werror -Icsrc
 
-.PHONY: demo test test-full lint format bench gpu-check gpu-rehearsal build clean
+.PHONY: demo test test-full test-torch lint format bench gpu-check gpu-rehearsal build clean
 
 demo: build
 	$(BIN)/hyperbolic demo
@@ -16,6 +21,15 @@ test: build
 
 test-full: build
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-torch: test-torch-oldest test-torch-newest
+
+# PyPI's build, in an environment of its own. The compiled modules serve every version of torch.
+test-torch-%: build
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/torch-$*
+	$(BIN)/uv pip install --quiet --python build/torch-$* -r pyproject.toml --extra dev $(TORCH_$*)
+	build/torch-$*/bin/python -c 'import torch; print("torch", torch.__version__)'
+	build/torch-$*/bin/python -m pytest -q -n auto --dist worksteal -m 'not full' tests/ops tests/dropin
 
 lint: build
 	$(BIN)/ruff check .
@@ -40,9 +54,11 @@ bench: build
 	$(BIN)/pytest -q bench --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1 --csv bench/results/cpu.csv
 	$(BIN)/python -m bench.report
 
-# Uses the Python that is there, and needs no network.
-gpu-check:
-	$(PYTHON) -m tests.gpu.check $(OUT)
+# These use the Python that is there, and need no network. docs/gpu.md lists the steps.
+gpu-check: gpu-check-quick
+
+gpu-check-%:
+	$(PYTHON) -m tests.gpu.check $(OUT) $*
 
 gpu-rehearsal: build
 	$(BIN)/python -m tests.gpu.check --rehearse $(OUT)
@@ -52,13 +68,13 @@ build: .venv/.built
 .venv/.packages: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) pip setuptools pybind11
-	$(PIP) --no-build-isolation --editable '.[dev]'
+	$(TARGETS) $(PIP) --no-build-isolation --editable '.[dev]'
 	touch $@ .venv/.built
 
 # Installing has built the modules already.
-.venv/.built: .venv/.packages setup.py $(filter csrc/%,$(NATIVE))
-	$(if $(filter .venv/.packages,$?),,$(BIN)/python setup.py --quiet build_ext --inplace)
+.venv/.built: .venv/.packages setup.py csrc/nvcc.py $(filter csrc/%,$(NATIVE))
+	$(if $(filter .venv/.packages,$?),,$(TARGETS) $(BIN)/python setup.py --quiet build_ext --inplace)
 	touch $@
 
 clean:
-	rm -rf build hyperbolic/*.so .venv/.packages .venv/.built
+	rm -rf build hyperbolic/*.so hyperbolic/_cuda_warning.txt .venv/.packages .venv/.built

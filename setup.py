@@ -2,16 +2,14 @@
 
 import os
 import platform
-import re
-import shutil
-import subprocess
+import runpy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pybind11.setup_helpers import Pybind11Extension
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError
 
 FLAGS = ["-std=c++17", "-O3", "-fno-math-errno", "-fvisibility=hidden", "-g0"]
 # Python's own flags include -fwrapv, which gets in the way of loop optimisation.
@@ -19,6 +17,10 @@ KERNEL_FLAGS = [*FLAGS, "-fno-wrapv", "-ffp-contract=fast"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"]
 HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
+CUDA_MODULE = "hyperbolic._cuda"
+CUDA_WARNING = "_cuda_warning.txt"  # which kernels/cuda.py reads
+
+nvcc = runpy.run_path("csrc/nvcc.py")  # A build has no project folder on its path.
 
 
 def instruction_sets() -> dict[str, list[str]]:
@@ -28,41 +30,27 @@ def instruction_sets() -> dict[str, list[str]]:
     return {"neon": []} if machine in {"aarch64", "arm64"} else {"baseline": []}
 
 
-def find_nvcc() -> str | None:
-    if os.environ.get("HYPERBOLIC_BUILD_CUDA") == "0":
-        return None
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    folders = [str(toolkit), os.environ.get("PATH", "")]
-    return shutil.which(
-        "nvcc", path=os.pathsep.join(folders if "CUDA_HOME" in os.environ else folders[::-1])
-    )
-
-
-def cuda_targets() -> list[str]:
-    flags = []
-    for entry in re.split(
-        r"[;,\s]+", os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or "8.0;9.0+PTX"
-    ):
-        parsed = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
-        if parsed is None:
-            raise ValueError(
-                f"TORCH_CUDA_ARCH_LIST has {entry!r}; write entries like 8.0 or 9.0+PTX"
-            )
-        number = parsed[1] + parsed[2]
-        flags.append(f"-gencode=arch=compute_{number},code=sm_{number}")
-        if parsed[3]:
-            flags.append(f"-gencode=arch=compute_{number},code=compute_{number}")
-    return flags
-
-
 class BuildKernels(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or True
+        self.cuda_warning: str | None = None
+
+    def run(self) -> None:
+        super().run()
+        module = Path(self.get_ext_fullpath(CUDA_MODULE))
+        if self.inplace and self.cuda_warning and not self.built_cuda_module.exists():
+            module.unlink(missing_ok=True)  # An earlier build's would not match the sources.
+        module.with_name(CUDA_WARNING).unlink(missing_ok=True)
+        if self.cuda_warning:
+            print(f"warning: {self.cuda_warning}", file=sys.stderr)
+            module.with_name(CUDA_WARNING).write_text(self.cuda_warning + "\n", "utf-8")
 
     def build_extension(self, ext: Extension) -> None:
-        if ext.name.endswith("_cuda"):
-            self.build_with_nvcc(ext, Path(self.get_ext_fullpath(ext.name)))
+        if ext.name == CUDA_MODULE:
+            self.built_cuda_module = Path(self.get_ext_fullpath(ext.name))
+            folders = [*ext.include_dirs, *self.include_dirs]
+            self.cuda_warning = nvcc["build"](NVCC, ext.sources, folders, self.built_cuda_module)
         else:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 ext.extra_objects = list(pool.map(self.compile_cpu_kernels, instruction_sets()))
@@ -78,24 +66,8 @@ class BuildKernels(build_ext):
         )
         return unit
 
-    def build_with_nvcc(self, ext: Extension, output: Path) -> None:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        includes = [f"-I{folder}" for folder in (*ext.include_dirs, *self.include_dirs)]
-        host_flags = "-Xcompiler=-fPIC,-fvisibility=hidden"
-        command = [
-            NVCC,
-            "-std=c++17",
-            "-O3",
-            "--shared",
-            "--threads=0",
-            host_flags,
-            *cuda_targets(),
-        ]
-        if subprocess.run([*command, *includes, *ext.sources, "-o", output]).returncode != 0:
-            raise CompileError("nvcc failed; HYPERBOLIC_BUILD_CUDA=0 installs without its kernels")
 
-
-NVCC = find_nvcc()
+NVCC = nvcc["find"]()
 MODULES = [
     Pybind11Extension(
         "hyperbolic._cpu",
@@ -107,8 +79,8 @@ MODULES = [
     )
 ]
 if NVCC:
-    MODULES.append(
-        Pybind11Extension("hyperbolic._cuda", ["csrc/cuda/module.cu"], include_dirs=["csrc"])
-    )
+    sources = ["csrc/cuda/module.cu"]
+    MODULES.append(Pybind11Extension(CUDA_MODULE, sources, include_dirs=["csrc"], optional=True))
 
-setup(cmdclass={"build_ext": BuildKernels}, ext_modules=MODULES)
+# pyproject.toml has no way to state a licence that setuptools accepts both before and after 77.
+setup(cmdclass={"build_ext": BuildKernels}, ext_modules=MODULES, license="MIT")

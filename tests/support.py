@@ -2,11 +2,14 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
+needs_gensim = pytest.mark.skipif(sys.version_info >= (3, 14), reason="gensim has no build here")
 
 
 def unavailable(reason):
@@ -26,3 +29,25 @@ def run(*command, **options):
 
 def run_python(code, **environment):
     return run(sys.executable, "-c", code, env=os.environ | environment, cwd=ROOT)
+
+
+@cache
+def rotation():
+    """Which cases the sample takes. It changes with each commit, so that all get their turn."""
+    if chosen := os.environ.get("HYPERBOLIC_TEST_ROTATION"):
+        return int(chosen)
+    with suppress(OSError, subprocess.CalledProcessError):  # Not every copy is a clone.
+        command = "git", "rev-parse", "HEAD"
+        return int(subprocess.check_output(command, cwd=ROOT, stderr=subprocess.DEVNULL)[:7], 16)
+    return 0
+
+
+def uv(*arguments, **options):
+    return run(sys.executable, "-m", "uv", *arguments, **options)
+
+
+def installed_apart(requirement):
+    """A folder with just that package, for PYTHONPATH."""
+    folder = ROOT / "build/packages" / requirement
+    uv("pip", "install", "--python", sys.executable, "--no-deps", "--target", folder, requirement)
+    return folder

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 from importlib.util import find_spec
 
 import pytest
@@ -45,10 +46,17 @@ def test_a_planted_fault_is_caught(tmp_path, monkeypatch, fault):
     assert report in subprocess.run(command, capture_output=True, text=True).stderr
 
 
+def float32_stacks(module):
+    """The bytes that each float32 kernel spills, by target."""
+    cuobjdump = pytest.importorskip("triton").knobs.nvidia.cuobjdump.path
+    stacks = defaultdict(list)
+    for part in run(cuobjdump, "--dump-resource-usage", module).stdout.split("arch = sm_")[1:]:
+        found = re.findall(r"Function \S+_kernelIf\S*:\s+REG:\d+ STACK:(\d+)", part)
+        stacks[part.split()[0]] += map(int, found)
+    assert min(map(len, stacks.values())) >= 15
+    return stacks
+
+
 def test_nvcc_keeps_float32_kernels_in_registers():
     module = find_spec("hyperbolic._cuda") or unavailable("nvcc was not found at build time")
-    cuobjdump = pytest.importorskip("triton").knobs.nvidia.cuobjdump.path
-    usage = run(cuobjdump, "--dump-resource-usage", module.origin).stdout
-    kernels = re.findall(r"Function (\S+_kernelIf\S*):\s+REG:\d+ STACK:(\d+)", usage)
-    assert len(kernels) >= 15
-    assert [name for name, stack in kernels if stack != "0"] == []
+    assert not any(map(any, float32_stacks(module.origin).values()))

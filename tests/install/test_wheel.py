@@ -1,11 +1,13 @@
 import os
+import re
 import shutil
 import sys
 import zipfile
 
 import pytest
 
-from tests.support import ROOT, run
+from tests.native.test_cuda import float32_stacks
+from tests.support import ROOT, need_program, run
 
 
 @pytest.mark.full
@@ -13,7 +15,10 @@ def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     source = tmp_path / "source"
     junk = shutil.ignore_patterns(".*", "build", "runs", "*.so", "*.egg-info")
     shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, source)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvidia-smi").symlink_to(need_program("false"))  # a machine with no card
+    no_card = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "TORCH_CUDA_ARCH_LIST": ""}
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, source, env=os.environ | no_card)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         shipped = {name for name in wheel.namelist() if name.endswith(".py")}
@@ -28,3 +33,8 @@ def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     assert "check passed" in run(sys.executable, "-c", code, cwd=tmp_path, env=environment).stdout
+
+    known = re.findall(r"sm_(\d+)", run(need_program("nvcc"), "--list-gpu-code").stdout)
+    stacks = float32_stacks(next(tmp_path.glob("site/hyperbolic/_cuda.*.so")))
+    assert stacks.keys() == {"75", "80", "86", "90", "100", "120"}.intersection(known)
+    assert {target: max(own) for target, own in stacks.items()} == dict.fromkeys(stacks, 0)
