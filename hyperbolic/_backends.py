@@ -45,23 +45,47 @@ def load(name: str) -> Backend:
 
 
 @cache
-def choose(name: str, device: torch.device, prefers_tensor_cores: bool = False) -> Backend:
-    if name != "auto":
-        backend = load(name)
-        if not backend.accepts(device):
-            raise BackendUnavailableError(f"the {name} back end cannot run on {device} tensors")
-        return backend
-    names, reasons = _KERNELS_BY_DEVICE.get(device.type, ()), []
-    for candidate in reversed(names) if prefers_tensor_cores else names:
+def load_for(name: str, device: torch.device) -> Backend:
+    backend = load(name)
+    if not backend.accepts(device):
+        raise BackendUnavailableError(f"the {name} back end cannot run on {device} tensors")
+    try:
+        backend.check(device)
+    except BackendUnavailableError as error:
+        raise BackendUnavailableError(
+            f"the {name} back end cannot run on {device}: {error}"
+        ) from error
+    return backend
+
+
+def first_that_runs(
+    device: torch.device, prefers_tensor_cores: bool = False
+) -> tuple[str | None, list[str]]:
+    """The best back end with kernels for `device`, if any runs, and why each better one fails."""
+    names, reasons = _KERNELS_BY_DEVICE.get(device.type, ()), list[str]()
+    for name in reversed(names) if prefers_tensor_cores else names:
         try:
-            return choose(candidate, device)
+            load_for(name, device)
         except BackendUnavailableError as error:
-            if candidate == "cpu" and "HYPERBOLIC_ISA" in os.environ:  # It was asked for.
+            if name == "cpu" and "HYPERBOLIC_ISA" in os.environ:  # It was asked for.
                 raise
             reasons.append(str(error))
+        else:
+            return name, reasons
+    return None, sorted(reasons)
+
+
+@cache
+def choose(name: str, device: torch.device, prefers_tensor_cores: bool = False) -> Backend:
+    if name != "auto":
+        return load_for(name, device)
+    found, reasons = first_that_runs(device, prefers_tensor_cores)
+    if not reasons and not found and device.type != "meta":
+        reasons = [f"there are no kernels for {device.type} tensors"]
     if reasons:
-        _warn_once(f"{'; '.join(sorted(reasons))}. Using the far slower reference.")
-    return load("reference")
+        instead = f"the {found} back end instead" if found else "the far slower reference"
+        _warn_once(f"{'; '.join(reasons)}. Using {instead}.")
+    return load(found or "reference")
 
 
 @cache

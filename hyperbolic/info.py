@@ -11,6 +11,7 @@ from torch import Tensor
 import hyperbolic
 from hyperbolic import _backends
 from hyperbolic.kernels.cpu import CpuBackend
+from hyperbolic.kernels.cuda import build_warning
 
 _TOLERANCE = 1e-4
 
@@ -25,6 +26,12 @@ def instruction_set() -> str | None:
     return backend.instruction_set
 
 
+def why_no_kernels(device: torch.device | str) -> str | None:
+    """None if some back end has kernels that run on `device`."""
+    found, reasons = _backends.first_that_runs(torch.device(device))
+    return None if found else "; ".join(reasons) or f"there are none for {device} tensors"
+
+
 def describe(*, check: bool = False) -> dict[str, Any]:
     """Versions and back ends. With `check`, each that can run is compared with the reference."""
     return {
@@ -34,17 +41,19 @@ def describe(*, check: bool = False) -> dict[str, Any]:
         "instruction_set": instruction_set(),
         "threads": torch.get_num_threads(),
         "backends": {name: _describe_backend(name, check) for name in _backends.LOADERS},
+        "build_warning": build_warning(),
     }
 
 
 def _describe_backend(name: str, check: bool) -> dict[str, Any]:
     try:
         backend = _backends.load(name)
+        device = torch.device("cpu" if backend.accepts(torch.device("cpu")) else "cuda")
+        _backends.load_for(name, device)
     except hyperbolic.BackendUnavailableError as error:
         return {"available": False, "reason": str(error.__cause__)}
     report: dict[str, Any] = {"available": True, "reason": None}
     if check and name != "reference":
-        device = torch.device("cpu" if backend.accepts(torch.device("cpu")) else "cuda")
         errors = torch.stack([_error(name, op, tensors) for op, tensors in _samples(device)])
         worst = errors.nan_to_num(1).max().item()
         report |= {"passed": worst < _TOLERANCE, "error": worst}

@@ -1,12 +1,20 @@
 """The CUDA C++ back end: exact differences, float64, and short sentences in one launch."""
 
 import importlib
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from hyperbolic.kernels.interface import BackendUnavailableError
 from hyperbolic.kernels.native import NativeBackend
+
+_BUILD_WARNING = Path(__file__).parent.with_name("_cuda_warning.txt")  # from setup.py
+
+
+def build_warning() -> str | None:
+    """Why the install left out the module, or some of its targets. pip hides that as it builds."""
+    return _BUILD_WARNING.read_text("utf-8").strip() if _BUILD_WARNING.exists() else None
 
 
 class Scratch:
@@ -26,20 +34,25 @@ class CudaBackend(NativeBackend):
         try:
             super().__init__(importlib.import_module("hyperbolic._cuda"))
         except ImportError as error:
-            raise BackendUnavailableError(
-                f"the compiled module is missing ({error}); reinstall with nvcc on the PATH"
-            ) from error
-        if not torch.cuda.is_available():
+            cause = f"the compiled module is missing ({error}); reinstall with nvcc on the PATH"
+            raise BackendUnavailableError(build_warning() or cause) from error
+        if not torch.cuda.is_available() or torch.version.hip:
             raise BackendUnavailableError("the module is built, but torch sees no CUDA GPU")
-        try:
-            self.module.check_device(torch.cuda.current_device())
-        except RuntimeError as error:
-            raise BackendUnavailableError(
-                f"{error}; reinstall with an nvcc and a TORCH_CUDA_ARCH_LIST that suit this GPU"
-            ) from error
 
     def accepts(self, device: torch.device) -> bool:
         return device.type == "cuda"
+
+    def check(self, device: torch.device) -> None:
+        try:
+            with torch.cuda.device(device):
+                self.module.check_device(torch.cuda.current_device())
+        except RuntimeError as error:
+            advice = "reinstall on this machine, with an nvcc that is no newer than its driver"
+            raise BackendUnavailableError(f"{error}; {build_warning() or advice}") from error
+
+    def _call(self, function: str, views: list[object], device: torch.device) -> None:
+        with torch.cuda.device(device):
+            super()._call(function, views, device)
 
     def context(self, device: torch.device) -> tuple[object, ...]:
         return device.index, torch.cuda.current_stream(device).cuda_stream, Scratch(device)

@@ -57,7 +57,12 @@ def empty_gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:
 
 
 class Backend(Protocol):
-    def accepts(self, device: torch.device) -> bool: ...
+    def accepts(self, device: torch.device) -> bool:
+        """Whether it has kernels for this kind of device."""
+
+    def check(self, device: torch.device) -> None:
+        """Raise `BackendUnavailableError` unless they run on this very one. Touches no other."""
+        return
 
     def room_for_gaps(self, x: Tensor, y: Tensor | None) -> Tensor | None:
         """Memory in which `cdist` can leave its `gaps` for `cdist_backward`, if that saves time."""

@@ -64,6 +64,9 @@ class NativeBackend(BlasMatvec, HeapSearch):
                 dtype = _DTYPE_CODES[argument.dtype]
                 views[at] = argument.data_ptr(), dtype, argument.shape, argument.stride()
         assert device is not None
+        self._call(function, views, device)
+
+    def _call(self, function: str, views: list[object], device: torch.device) -> None:
         getattr(self.module, function)(*views, self.context(device))
 
     def _curvature(self, c: Tensor) -> Tensor | float:

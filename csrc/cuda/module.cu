@@ -1,4 +1,5 @@
-// The module `hyperbolic._cuda`.
+// The module `hyperbolic._cuda`. A call leaves its device current, and the caller goes back through
+// torch: going back with cudaSetDevice would start a context of 500 MB on a GPU that has none.
 #include <tuple>
 
 #include "bindings.h"
@@ -18,14 +19,14 @@ struct Run {
       return reinterpret_cast<void*>(std::get<2>(context)(bytes).cast<uintptr_t>());
     };
     py::gil_scoped_release no_gil;
-    const DeviceGuard guard(std::get<0>(context));
+    check(cudaSetDevice(std::get<0>(context)));
     launch(p, Queue{reinterpret_cast<cudaStream_t>(std::get<1>(context)), allocate});
   }
 };
 
 // Throws if the driver is too old for this build, or the build has no code for the device.
 void check_device(int device) {
-  const DeviceGuard guard(device);
+  check(cudaSetDevice(device));
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, sum_copies_kernel<float>));
 }

@@ -48,6 +48,12 @@ def _run_rows(op: str, inputs: Gradients, outputs: Gradients, ball: tuple[Any, .
     )  # fmt: skip
 
 
+def _require_tf32(capability: tuple[int, int]) -> None:
+    if capability < (8, 0):
+        found = "{}.{}".format(*capability)
+        raise BackendUnavailableError(f"TF32 needs compute capability 8.0 or later, not {found}")
+
+
 class TritonBackend(BlasMatvec, HeapSearch):
     def __init__(self) -> None:
         if launch.IS_INTERPRETED:
@@ -56,13 +62,15 @@ class TritonBackend(BlasMatvec, HeapSearch):
             raise BackendUnavailableError(
                 "there is no CUDA GPU (TRITON_INTERPRET=1 runs the kernels on the CPU, slowly)"
             )
-        if not self.accepts(torch.device("cuda")):
-            raise BackendUnavailableError("TF32 needs a GPU of compute capability 8.0 or later")
+        _require_tf32(max(map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))))
 
     def accepts(self, device: torch.device) -> bool:
-        if launch.IS_INTERPRETED:
-            return device.type in {"cpu", "cuda"}
-        return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        return device.type == "cuda" or (launch.IS_INTERPRETED and device.type == "cpu")
+
+    def check(self, device: torch.device) -> None:
+        if not launch.IS_INTERPRETED:
+            _require_tf32(torch.cuda.get_device_capability(device))
+            launch.try_out(device)
 
     def cdist(
         self,
