@@ -3,12 +3,9 @@
 import math
 import numbers
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
-
-from hyperbolic import _modes
 
 _POINT_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -70,31 +67,6 @@ def broadcast(name: str, shape: Sequence[int], x_shape: Sequence[int]) -> list[i
 def curvature_value(c: float) -> None:
     if not 0 <= c < math.inf:
         raise ValueError(f"c, which is minus the curvature, must be finite and >= 0, got {c}")
-
-
-def curvature(c: float | Tensor, x: Tensor) -> Tensor:
-    """c as a 0-d float64 tensor. A tensor's value is checked by the op, or by its kernel."""
-    if isinstance(c, Tensor):
-        tensor("the curvature c", c, TARGET_DTYPES)
-        if c.ndim != 0:
-            raise ValueError(f"the curvature c must be a 0-d tensor, got shape {tuple(c.shape)}")
-        if not c.is_cpu:
-            same_device("the curvature c", c, x)
-        return c.double()
-    if not isinstance(c, (float, int, numbers.Real)) or isinstance(c, bool):
-        raise TypeError(f"the curvature c must be a number or a 0-d tensor, got {type(c).__name__}")
-    curvature_value(c)
-    if _modes.is_eager():
-        return _constant(c)
-    # A CPU input would keep a compiled graph out of CUDA graphs.
-    device = x.device if torch.compiler.is_compiling() else "cpu"
-    return torch.full((), float(c), dtype=torch.float64, device=device)
-
-
-@lru_cache(maxsize=64)
-def _constant(c: float) -> Tensor:
-    with torch.inference_mode(False):
-        return torch.full((), float(c), dtype=torch.float64, device="cpu")
 
 
 def clip_margin(eps: float | None, x: Tensor) -> float:

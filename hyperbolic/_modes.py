@@ -50,16 +50,15 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
-def is_watched(x: Tensor) -> bool:
-    """Whether someone will see the gradient of this intermediate tensor."""
-    return x.retains_grad or bool(x._backward_hooks)
+def is_symbolic(number: float) -> bool:
+    """Whether torch.compile has seen this number change, and now takes it as an input."""
+    if not torch.compiler.is_compiling():
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # It imports sympy.
+
+    return not has_static_value(number)
 
 
-def backward_continues_past(x: Tensor) -> bool:
-    """During backward: whether the gradient of x is on its way further, or is itself the goal."""
-    source = x.grad_fn and x.grad_fn.next_functions[0][0]
-    assert source is not None
-    try:
-        return torch._C._will_engine_execute_node(source)
-    except RuntimeError:  # which it raises for a leaf whose gradient `autograd.grad` will return
-        return True
+def number_as_tensor(number: float, device: torch.device | str) -> Tensor:
+    """0-d, in float64. With `torch.full`, each new value of the number would compile again."""
+    return torch.ones((), dtype=torch.float64, device=device) * float(number)

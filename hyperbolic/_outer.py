@@ -1,7 +1,6 @@
 """Recognises a broadcast `dist` that pairs each x with each y, and hands it to `cdist`."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -52,30 +51,6 @@ def _narrowed(x: Tensor, dims: list[int], other: Tensor) -> Tensor:
     for at in dims:
         if at >= -x.ndim and sizes[at] == other.shape[at]:
             sizes[at] = 1
-    if sizes == list(x.shape):
-        return x
-    if not (x.requires_grad and torch.is_grad_enabled()):
-        return x.as_strided(sizes, x.stride())
-    if x.grad_fn is None or x.grad_fn.name() != "ExpandBackward0" or _modes.is_watched(x):
-        return x  # Each of its copies needs a gradient of its own.
-    narrowed: Tensor = _OneCopy.apply(x, sizes)  # type: ignore[no-untyped-call]
-    return narrowed
-
-
-class _OneCopy(torch.autograd.Function):
-    """One of the copies that `expand` made. They share its gradient, which `expand` then sums."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, sizes: list[int]) -> Tensor:
-        ctx.expanded = x
-        return x.detach().as_strided(sizes, x.stride())
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        x = ctx.expanded
-        if _modes.is_watched(x) or not _modes.backward_continues_past(x):
-            raise RuntimeError(
-                "dist gives the gradient of the tensor that was expanded, and not that of each "
-                "copy; for the latter, pass the expanded tensor's .contiguous()"
-            )
-        return (grad * (grad.numel() / max(x.numel(), 1))).expand(x.shape), None
+    if x.requires_grad and torch.is_grad_enabled():
+        return x  # Each of its copies has a gradient of its own, which anyone may ask for.
+    return x.as_strided(sizes, x.stride())

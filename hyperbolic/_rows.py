@@ -6,10 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from hyperbolic import _checks, _outer
-from hyperbolic._autograd import register
+from hyperbolic import _checks, _outer, curvature
+from hyperbolic._clipping import register_clipping
 from hyperbolic._library import Op
 from hyperbolic._strict import after_checking
+from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Gradients, empty_row_result
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
@@ -36,7 +37,7 @@ class _Rows(Op):
         return backend.rows_backward(*arguments, needs=needs)
 
 
-_rows = register(_Rows())
+_rows = register_clipping(_Rows())
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -46,7 +47,7 @@ def as_rows(x: Tensor) -> Tensor:
 def apply(
     op: str,
     inputs: dict[str, Tensor],
-    c: float | Tensor,
+    c: CurvatureLike,
     dim: int,
     eps: float | None = 0.0,
     floored: bool = False,
@@ -64,7 +65,7 @@ def apply(
         inputs = {n: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for n, v in inputs.items()}
 
     (_, x), *others = inputs.items()
-    c = after_checking(_checks.curvature(c, x), x=inputs.get("x"), y=inputs.get("y"))
+    c = after_checking(curvature.as_tensor(c, x), x=inputs.get("x"), y=inputs.get("y"))
     y = None
     for name, y in others:
         _checks.alike(name, y, x)

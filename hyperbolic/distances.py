@@ -6,10 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from hyperbolic import _checks
+from hyperbolic import _checks, curvature
 from hyperbolic._autograd import register
 from hyperbolic._library import Op, fills_gram_tiles
 from hyperbolic._strict import after_checking
+from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
@@ -59,7 +60,7 @@ def as_batch(x: Tensor, batch: Sequence[int]) -> Tensor:
 
 
 def cdist(
-    x: Tensor, y: Tensor | None = None, *, c: float | Tensor = 1.0, squared: bool = False
+    x: Tensor, y: Tensor | None = None, *, c: CurvatureLike = 1.0, squared: bool = False
 ) -> Tensor:
     """Poincaré distances from each point of x (..., N, D) to each of y (..., M, D): (..., N, M).
 
@@ -81,9 +82,9 @@ def checked_batch(x: Tensor, y: Tensor | None) -> Sequence[int]:
 
 
 def all_pairs(
-    x: Tensor, y: Tensor | None, c: float | Tensor, squared: bool, floored: bool
+    x: Tensor, y: Tensor | None, c: CurvatureLike, squared: bool, floored: bool
 ) -> Tensor:
     batch = checked_batch(x, y)
-    c = after_checking(_checks.curvature(c, x), x=x, y=y)
+    c = after_checking(curvature.as_tensor(c, x), x=x, y=y)
     out = _cdist(as_batch(x, batch), None if y is None else as_batch(y, batch), c, squared, floored)
     return out if len(batch) == 1 else out.view(*batch, *out.shape[1:])

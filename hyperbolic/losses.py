@@ -7,11 +7,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from hyperbolic import _checks
+from hyperbolic import _checks, curvature
 from hyperbolic._autograd import register
 from hyperbolic._library import Op, fills_gram_tiles
 from hyperbolic._settings import settings
 from hyperbolic._strict import after_checking
+from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
@@ -125,7 +126,7 @@ def pairwise_loss(
     target: Tensor,
     lengths: Tensor | Sequence[int] | None = None,
     *,
-    c: float | Tensor = 1.0,
+    c: CurvatureLike = 1.0,
     squared: bool = True,
     penalty: Penalty = "l1",
     reduction: Reduction = "mean",
@@ -157,10 +158,13 @@ def pairwise_loss(
         if settings.strict:
             is_word = torch.arange(padded, device=x.device) < lengths.to(x.device)[:, None]
             words = torch.where(is_word[..., None], x, 0)
-    c = after_checking(_checks.curvature(c, x), x=words)
+    c = after_checking(curvature.as_tensor(c, x), x=words)
     arguments = x, target, lengths, c, bool(squared), penalty == "l2"
     if reduction == "mean" and lengths is not None:  # The count may be on the device.
         return _pairwise_loss(*arguments, 1) / lengths.count_nonzero().clamp(min=1)
+    if reduction == "mean" and torch.jit.is_tracing():  # A trace would fix the op's divisor.
+        sentences = x.new_ones(batch, dtype=torch.int64).sum()
+        return _pairwise_loss(*arguments, 1) / sentences.clamp(min=1)
     return _pairwise_loss(*arguments, _divisor(reduction, batch))
 
 
@@ -168,7 +172,7 @@ def tree_loss(
     x: Tensor,
     trees: Trees,
     *,
-    c: float | Tensor = 1.0,
+    c: CurvatureLike = 1.0,
     squared: bool = True,
     penalty: Penalty = "l1",
     reduction: Reduction = "mean",
@@ -189,7 +193,7 @@ def tree_loss(
         raise ValueError(
             f"x has {x.shape[0]} rows, but the trees have {trees.order.shape[0]} words"
         )
-    c = after_checking(_checks.curvature(c, x), x=x)
+    c = after_checking(curvature.as_tensor(c, x), x=x)
     arrays = trees.order, trees.preorder_depths, trees.offsets
     divisor = _divisor(reduction, trees.nonempty)
     return _tree_loss(x, *arrays, c, bool(squared), penalty == "l2", divisor)

@@ -5,11 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from hyperbolic import _checks
-from hyperbolic._autograd import register
+from hyperbolic import _checks, curvature
+from hyperbolic._clipping import register_clipping
 from hyperbolic._library import Op
 from hyperbolic._rows import as_rows
 from hyperbolic._strict import after_checking
+from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import FUSED_MATVEC_WIDTH, Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
@@ -43,16 +44,11 @@ class _MobiusMatvec(Op):
         return backend.mobius_matvec_backward(*arguments, needs=needs)
 
 
-_mobius_matvec = register(_MobiusMatvec())
+_mobius_matvec = register_clipping(_MobiusMatvec())
 
 
 def mobius_matvec(
-    m: Tensor,
-    x: Tensor,
-    *,
-    c: float | Tensor = 1.0,
-    eps: float | None = None,
-    tangent: bool = False,
+    m: Tensor, x: Tensor, *, c: CurvatureLike = 1.0, eps: float | None = None, tangent: bool = False
 ) -> Tensor:
     """m ⊗ x for m (out, in) and x (..., in), clipped to radius (1 - eps) / sqrt(c): (..., out).
 
@@ -63,12 +59,12 @@ def mobius_matvec(
 
 
 def multiply(
-    m: Tensor, x: Tensor, c: float | Tensor, eps: float | None, tangent: bool, floored: bool
+    m: Tensor, x: Tensor, c: CurvatureLike, eps: float | None, tangent: bool, floored: bool
 ) -> Tensor:
     _checks.points("m", m, "(out, in)")
     _checks.points("x", x, "(..., in)")
     _checks.alike("m", m, x)
     _checks.same_width("m", m, x)
-    c = after_checking(_checks.curvature(c, x), x=None if tangent else x)
+    c = after_checking(curvature.as_tensor(c, x), x=None if tangent else x)
     out = _mobius_matvec(m, as_rows(x), c, _checks.clip_margin(eps, x), tangent, floored)
     return out if x.ndim == 2 else out.view(*x.shape[:-1], m.shape[0])

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic import _checks
+from hyperbolic import _checks, curvature
 from hyperbolic._autograd import register
 from hyperbolic._library import Op, define_forward, fills_gram_tiles
 from hyperbolic._settings import settings
 from hyperbolic._strict import after_checking
+from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import as_batch, checked_batch
 from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
 from hyperbolic.kernels.reference import pairs
@@ -104,7 +105,7 @@ class _IndexedDist(Op):
 _nearest, _indexed_dist = define_forward(_Nearest()), register(_IndexedDist())
 
 
-def knn(x: Tensor, y: Tensor, k: int, *, c: float | Tensor = 1.0) -> tuple[Tensor, Tensor]:
+def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:
     """For each point of x (..., N, D), its k nearest in y (..., M, D), nearest first.
 
     Returns their distances, which are differentiable, and their indices, both (..., N, k). No array
@@ -119,7 +120,7 @@ def knn(x: Tensor, y: Tensor, k: int, *, c: float | Tensor = 1.0) -> tuple[Tenso
             raise TypeError(f"k must be an integer, got {type(k).__name__}") from None
     if not 0 <= k <= y.shape[-2]:
         raise ValueError(f"k must be from 0 to {y.shape[-2]}, the number of points in y, got {k}")
-    c = after_checking(_checks.curvature(c, x), x=x, y=y)
+    c = after_checking(curvature.as_tensor(c, x), x=x, y=y)
     x, y = as_batch(x, batch), as_batch(y, batch)
     if k == 0:
         indices = x.new_zeros(*x.shape[:2], 0, dtype=torch.int64)

@@ -5,28 +5,17 @@ No parameter's validity depends on c, so a learned curvature cannot leave a poin
 
 import math
 from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import hyperbolic
 from hyperbolic import _checks
+from hyperbolic.curvature import Curvature
 
 __all__ = ["BallEmbedding", "Curvature", "MobiusLinear", "PrototypeClassifier"]
-
-
-class Curvature(nn.Module):
-    """A positive c, stored as the inverse of its softplus. Calling it gives c as a 0-d tensor."""
-
-    def __init__(self, c: float = 1.0, *, learnable: bool = True) -> None:
-        super().__init__()
-        if not 0 < c < math.inf:
-            raise ValueError(f"c, which is minus the curvature, must be finite and > 0, got {c}")
-        self.isp_c = nn.Parameter(torch.tensor(c + math.log(-math.expm1(-c))), learnable)
-
-    def forward(self) -> Tensor:
-        isp_c = self.isp_c.double()  # so that every layer rounds it alike, under autocast too
-        return nn.functional.softplus(isp_c, threshold=40).clamp(min=1e-30)
 
 
 class _OnBall(nn.Module):
@@ -82,11 +71,19 @@ class MobiusLinear(_OnBall):
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
 
 
+def _geoopt() -> ModuleType:
+    return import_module("hyperbolic.geoopt")  # an extra, which only the embedding needs
+
+
 class BallEmbedding(_OnBall):
     """A table of points, to be trained with geoopt's optimisers (the sparse ones if `sparse`).
 
     `weight` lies in the unit ball, and a lookup scales it to the ball of c.
     """
+
+    def __new__(cls, *arguments: Any, **options: Any) -> "BallEmbedding":
+        _geoopt()  # Unpickling the weight imports geoopt itself, which may need ours to come first.
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -97,8 +94,6 @@ class BallEmbedding(_OnBall):
         sparse: bool = False,
         init_radius: float = 1e-3,
     ) -> None:
-        geoopt = import_module("hyperbolic.geoopt")  # an extra, which only this layer needs
-
         super().__init__(c)
         if c == 0:
             raise ValueError("c must be > 0: for flat space, use torch.nn.Embedding")
@@ -106,10 +101,31 @@ class BallEmbedding(_OnBall):
             raise ValueError(f"init_radius must be at least 0 and below 1, got {init_radius}")
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.sparse, self.init_radius = sparse, init_radius
-        self.weight = geoopt.ManifoldParameter(
-            torch.zeros(num_embeddings, embedding_dim), manifold=geoopt.PoincareBall()
-        )
+        self.weight = nn.Parameter(torch.empty(num_embeddings, embedding_dim))
         self.reset_parameters()
+
+    def _keep_on_ball(self) -> None:
+        """torch makes plain parameters as it loads, converts or assigns. An optimiser would take
+        such a weight for Euclidean, and step out of the ball.
+        """
+        if type(weight := self._parameters.get("weight")) is nn.Parameter:
+            geoopt = _geoopt()
+            weight.__class__ = geoopt.ManifoldParameter  # in place, so that ties to it hold
+            with torch.device("cpu"):  # It is no submodule, so nothing would move it off "meta".
+                vars(weight)["manifold"] = geoopt.PoincareBall()
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        self._keep_on_ball()
+
+    def _apply(self, *arguments: Any, **options: Any) -> "BallEmbedding":
+        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        self._keep_on_ball()
+        return self
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*arguments, **options)
+        self._keep_on_ball()
 
     def reset_parameters(self) -> None:
         bound = self.init_radius / math.sqrt(max(self.embedding_dim, 1))

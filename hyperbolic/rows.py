@@ -3,55 +3,56 @@
 from torch import Tensor
 
 from hyperbolic._rows import apply
+from hyperbolic.curvature import CurvatureLike
 
 
 def expmap0(
-    u: Tensor, *, c: float | Tensor = 1.0, dim: int = -1, eps: float | None = None
+    u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
     """The exponential map at the origin, clipped to radius (1 - eps) / sqrt(c)."""
     return apply("expmap0", {"u": u}, c, dim, eps)
 
 
 def expmap(
-    x: Tensor, u: Tensor, *, c: float | Tensor = 1.0, dim: int = -1, eps: float | None = None
+    x: Tensor, u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
     """The exponential map of the tangent vector u at x, clipped to radius (1 - eps) / sqrt(c)."""
     return apply("expmap", {"x": x, "u": u}, c, dim, eps)
 
 
-def logmap0(x: Tensor, *, c: float | Tensor = 1.0, dim: int = -1) -> Tensor:
+def logmap0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """The tangent vector at the origin that `expmap0` takes to x."""
     return apply("logmap0", {"x": x}, c, dim)
 
 
-def logmap(x: Tensor, y: Tensor, *, c: float | Tensor = 1.0, dim: int = -1) -> Tensor:
+def logmap(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """The tangent vector at x that `expmap` takes to y."""
     return apply("logmap", {"x": x, "y": y}, c, dim)
 
 
 def mobius_add(
-    x: Tensor, y: Tensor, *, c: float | Tensor = 1.0, dim: int = -1, eps: float | None = None
+    x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
     """x ⊕ y, clipped to radius (1 - eps) / sqrt(c)."""
     return apply("mobius_add", {"x": x, "y": y}, c, dim, eps)
 
 
 def project(
-    x: Tensor, *, c: float | Tensor = 1.0, dim: int = -1, eps: float | None = None
+    x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
     """x clipped to radius (1 - eps) / sqrt(c). It may lie outside the ball."""
     return apply("project", {"the input x": x}, c, dim, eps)
 
 
 def dist(
-    x: Tensor, y: Tensor, *, c: float | Tensor = 1.0, dim: int = -1, keepdim: bool = False
+    x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False
 ) -> Tensor:
     """The distance between aligned points. A broadcast of each x against each y runs as `cdist`."""
     out = apply("dist", {"x": x, "y": y}, c, dim)
     return out if keepdim else out.squeeze(dim)
 
 
-def dist0(x: Tensor, *, c: float | Tensor = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:
+def dist0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:
     """The distance from the origin."""
     out = apply("dist0", {"x": x}, c, dim)
     return out if keepdim else out.squeeze(dim)

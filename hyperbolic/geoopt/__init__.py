@@ -1,25 +1,18 @@
 """geoopt, with its ball on our kernels: `import hyperbolic.geoopt as geoopt`.
 
-Every other name is geoopt's own.
+Every other name, and every module that holds none of our classes, is geoopt's own.
 """
 
 from typing import Any
 
-try:
-    import geoopt as _geoopt
-except ModuleNotFoundError as error:
-    if error.name != "geoopt":
-        raise
-    raise ModuleNotFoundError(
-        "this needs geoopt, the extra of that name: pip install geoopt==0.5.1", name="geoopt"
-    ) from None
-
+from hyperbolic.geoopt.importing import geoopt as _geoopt
 from hyperbolic.geoopt.manifolds import (
     PoincareBall,
     PoincareBallExact,
     Stereographic,
     StereographicExact,
 )
+from hyperbolic.geoopt.mirroring import mirror_modules as _mirror_modules
 from hyperbolic.geoopt.patching import patch, unpatch
 
 __all__ = [
@@ -30,6 +23,9 @@ __all__ = [
     "patch",
     "unpatch",
 ]
+__all__ += [name for name in vars(_geoopt) if not name.startswith("_") and name not in __all__]
+
+_mirror_modules()
 
 
 def __getattr__(name: str) -> Any:

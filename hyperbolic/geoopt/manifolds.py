@@ -1,5 +1,9 @@
-"""geoopt's stereographic manifolds, with a kernel behind each method that has one."""
+"""geoopt's stereographic manifolds, with a kernel behind each method that has one.
 
+This module also stands for `geoopt.manifolds`, whose names `mirroring` puts here.
+"""
+
+import itertools
 from abc import ABCMeta
 from functools import reduce
 from typing import Any
@@ -7,9 +11,11 @@ from typing import Any
 import geoopt
 import torch
 from geoopt.manifolds.base import ScalingInfo
+from geoopt.manifolds.stereographic import math as geoopt_math
 from torch import Tensor
 
-from hyperbolic import _rows, distances, matvec
+from hyperbolic import _checks, _rows, distances, matvec
+from hyperbolic.kernels.interface import working_dtype
 
 
 class _StandIn(ABCMeta):
@@ -48,6 +54,7 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
     """As geoopt's. The kernels serve one curvature k <= 0; the rest runs geoopt's own code."""
 
     __scaling__ = geoopt.Stereographic.__scaling__.copy()
+    _may_be_a_sphere = True
 
     def _ball_curvature(self) -> Tensor | None:
         k: Tensor = self.k
@@ -73,12 +80,35 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
-        """Distances from each point of x (..., N, D) to each of y (..., M, D), or of x itself."""
+        """Distances from each point of x (..., N, D) to each of y (..., M, D), or of x itself.
+
+        A curvature of shape (..., 1, 1) is one for each item of the batch, such as each head.
+        """
+        k: Tensor = self.k
+        if any(size != 1 for size in k.shape[-2:]):
+            raise ValueError(
+                "cdist needs one curvature for all points that it pairs, of shape (..., 1, 1), "
+                f"but this one has shape {tuple(k.shape)}"
+            )
+        x, other = _alike(k, (x, x if y is None else y))
+        if k.ndim <= 2:
+            return self._all_pairs(x, None if y is None else other, k.reshape(()))
+        of_points = distances.checked_batch(x, other)
+        batch = _checks.broadcast("the batch of the curvature", k.shape[:-2], of_points)
+        x, other = (t.expand(*batch, *t.shape[-2:]) for t in (x, other))
+        out = x.new_empty(*batch, x.shape[-2], other.shape[-2], dtype=working_dtype(x))
+        # One call for each curvature, over all items that share it.
+        places: list[Any] = [[slice(None)] if size == 1 else range(size) for size in k.shape]
+        for index in itertools.product(*places):
+            at = ..., *index
+            out[at] = self._all_pairs(x[at], None if y is None else other[at], k[at].reshape(()))
+        return out
+
+    def _all_pairs(self, x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
+        if not self._may_be_a_sphere or k <= 0:
+            return distances.all_pairs(x, y, -k, squared=False, floored=True)
         other = x if y is None else y
-        if (found := self._for_kernel(x, other)) is None:
-            return self.dist(x.unsqueeze(-2), other.unsqueeze(-3))
-        c, x, other = found
-        return distances.all_pairs(x, None if y is None else other, c, squared=False, floored=True)
+        return geoopt_math.dist(x.unsqueeze(-2), other.unsqueeze(-3), k=k)
 
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False, dim: int = -1) -> Tensor:
         if (out := self._map("dist", {"x": x, "y": y}, dim)) is None:
@@ -140,6 +170,8 @@ class StereographicExact(Stereographic, geoopt.StereographicExact):
 class PoincareBall(Stereographic, geoopt.PoincareBall):
     """As geoopt's. Its curvature cannot be positive, so no call has to read its value."""
 
+    _may_be_a_sphere = False
+
     def _ball_curvature(self) -> Tensor | None:
         c: Tensor = self.c
         return c if c.numel() == 1 else None
@@ -153,10 +185,3 @@ ORIGINALS: dict[type, type] = {
     ours: getattr(geoopt, ours.__name__)
     for ours in (Stereographic, StereographicExact, PoincareBall, PoincareBallExact)
 }
-
-
-def __getattr__(name: str) -> Any:
-    """This module stands for `geoopt.manifolds`."""
-    if name.startswith("__"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(geoopt.manifolds, name)

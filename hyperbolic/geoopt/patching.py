@@ -8,14 +8,15 @@ import geoopt
 from hyperbolic.geoopt.manifolds import ORIGINALS
 
 _stereographic = geoopt.manifolds.stereographic
-_HOMES = geoopt, geoopt.manifolds, _stereographic, _stereographic.manifold
+# The modules that hold the classes which ours replace.
+HOMES = geoopt, geoopt.manifolds, _stereographic, _stereographic.manifold
 _REPLACEMENTS = {original: ours for ours, original in ORIGINALS.items()}
 
 
 def patch() -> None:
     """Manifolds that geoopt makes from now on are ours. Names imported earlier stay as they are."""
     for ours, original in ORIGINALS.items():
-        for home in _HOMES:
+        for home in HOMES:
             setattr(home, ours.__name__, ours)
         copyreg.pickle(original, _reduce_as_ours)
 
@@ -23,7 +24,7 @@ def patch() -> None:
 def unpatch() -> None:
     """Undo `patch`. Manifolds that were made in between stay ours."""
     for original in ORIGINALS.values():
-        for home in _HOMES:
+        for home in HOMES:
             setattr(home, original.__name__, original)
         copyreg.dispatch_table.pop(original, None)
 

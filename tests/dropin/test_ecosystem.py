@@ -1,6 +1,7 @@
 """The rest of geoopt, working with our manifolds; and `patch`."""
 
 import copy
+import importlib
 import pickle
 import sys
 
@@ -8,7 +9,10 @@ import geoopt
 import pytest
 import torch
 
+import hyperbolic
 from hyperbolic import geoopt as ours
+from hyperbolic.geoopt.importing import MODULES
+from hyperbolic.geoopt.manifolds import ORIGINALS
 from tests.dropin.test_methods import CLASSES
 from tests.ops.samples import assert_near, points
 from tests.support import ROOT, run, run_python
@@ -92,6 +96,56 @@ def test_one_changed_import_reaches_all_of_geoopt():
         _ = ours.nothing
 
 
+@pytest.mark.parametrize("name", MODULES)
+def test_every_module_of_geoopt_imports_as_ours(name):
+    replaced = {id(original): cls for cls, original in ORIGINALS.items()}
+    replaced |= {id(m): importlib.import_module(f"hyperbolic.{n}") for n, m in MODULES.items()}
+    found, expected = {}, {}
+    exec(f"from hyperbolic.{name} import *", found)
+    exec(f"from {name} import *", expected)
+    is_mirrored = replaced[id(MODULES[name])] is not MODULES[name]
+    for key, value in expected.items():
+        if is_mirrored and value is not geoopt:
+            value = replaced.get(id(value), value)
+        assert found[key] is value, key
+
+
+def test_the_usual_imports_give_our_classes():
+    import hyperbolic.geoopt.manifolds.stereographic.manifold as deepest
+    from hyperbolic.geoopt.manifolds.stereographic import PoincareBall, math
+    from hyperbolic.geoopt.optim import RiemannianAdam
+
+    assert RiemannianAdam is geoopt.optim.RiemannianAdam
+    assert math is geoopt.manifolds.stereographic.math
+    assert PoincareBall is deepest.PoincareBall is ours.PoincareBall is not BALL
+    assert ours.manifolds.stereographic.PoincareBall is ours.PoincareBall
+
+
+WITHOUT_SCRIPT = """
+import torch
+vars(torch.jit).pop("script", None)
+before = dict(vars(torch.jit))
+{}
+import geoopt
+assert geoopt.linalg.sym_logm(torch.eye(2)).abs().max() < 1e-6
+assert vars(torch.jit) == before
+"""
+
+
+@pytest.mark.parametrize(
+    "first_use",
+    [
+        "import hyperbolic.geoopt; hyperbolic.geoopt.PoincareBall().transp0(*torch.zeros(2, 3))",
+        "import hyperbolic; hyperbolic.nn.BallEmbedding(3, 2)",
+        "assert torch.load(PATH, weights_only=False).weight.manifold.c == 1",
+    ],
+    ids=["import", "layer", "pickled layer"],
+)
+def test_geoopt_works_where_torch_has_no_script(first_use, tmp_path):
+    torch.save(hyperbolic.nn.BallEmbedding(3, 2), tmp_path / "layer.pt")
+    run_python(WITHOUT_SCRIPT.format(first_use.replace("PATH", repr(str(tmp_path / "layer.pt")))))
+
+
 def test_patch_reaches_every_path_and_unpatch_undoes_it(patched):
     def found():
         from geoopt.manifolds.stereographic.manifold import PoincareBall
@@ -141,9 +195,11 @@ def test_the_example_scores_the_same_with_and_without_the_patch(tmp_path):
     closure = tmp_path / "closure.csv"
     closure.write_text("id1,id2\n" + "".join(f"{a},{b}\n" for a, b in ancestors))
     example = ROOT / "examples/wordnet_mammals.py", closure
+    unpatched = "import hyperbolic.geoopt, runpy, sys; "
+    unpatched += "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     plain, patched = (
         float(run(sys.executable, *runner, *example, cwd=ROOT).stdout.split()[3])
-        for runner in ((), ("-m", "hyperbolic.geoopt"))
+        for runner in (("-c", unpatched), ("-m", "hyperbolic.geoopt"))
     )
     assert plain > 0.5
     assert patched == pytest.approx(plain, abs=0.01)

@@ -175,3 +175,36 @@ def test_a_ball_compiles_as_one_graph(method):
         both_passes(compiled, tensors), both_passes(function, tensors), strict=True
     ):
         assert_near(found, right, 1e-12)
+
+
+@pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.parametrize("n", [4, 5])
+@pytest.mark.parametrize("shape", [(4, 1, 1), (2, 1, 1, 1), (2, 4, 1, 1), (1, 1, 1)])
+def test_cdist_with_a_curvature_for_each_head(name, n, shape):
+    c = 0.2 + torch.rand(shape, dtype=torch.float64)
+    x, y = (points(2, 4, count, 8, dtype=torch.float64) * 0.9 for count in (n, n + 1))
+    manifold = both(name, c, learnable=True)[0]
+    for tensors in [x], [x, y], [x[0]]:
+        leaves = [t.detach().requires_grad_() for t in tensors]
+        heads = [t.expand(2, 4, -1, -1).flatten(0, 1) for t in (-manifold.k, *leaves)]
+        right = torch.stack([distances.cdist(*own, c=c) for c, *own in zip(*heads, strict=True)])
+        found = manifold.cdist(*leaves).expand(2, 4, -1, -1).flatten(0, 1)
+        assert_near(found, right, 1e-12)
+        inputs = [*leaves, *manifold.parameters()]
+        gradients = (torch.autograd.grad(out.square().sum(), inputs) for out in (found, right))
+        for own, expected in zip(*gradients, strict=True):
+            assert_near(own, expected, 1e-10)
+
+
+def test_cdist_with_heads_on_both_sides_of_flat():
+    k, (x, y) = torch.tensor([-0.5, 0.7]).double(), points(2, 2, 2, 8, dtype=torch.float64)
+    found = ours.Stereographic(k.view(2, 1, 1)).cdist(x, y)
+    for head in range(2):
+        right = geoopt.Stereographic(k[head]).dist(x[head, :, None], y[head])
+        assert_near(found[head], right, 1e-9)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1), (1, 4, 1)])
+def test_cdist_refuses_a_curvature_for_each_point(shape):
+    with pytest.raises(ValueError, match=r"shape \(..., 1, 1\)"):
+        ours.PoincareBall(torch.ones(shape)).cdist(points(4, 4))

@@ -90,3 +90,46 @@ def test_a_network_copies_converts_and_compiles():
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     for other in loaded, pickle.loads(pickle.dumps(model)), copy.deepcopy(model).double(), compiled:
         assert_near(other(words), model(words), 1e-5)
+
+
+def on_meta():
+    with torch.device("meta"):
+        return nn.BallEmbedding(5, 2)
+
+
+def assigned(state):
+    (table := on_meta()).load_state_dict(state, assign=True)
+    return table
+
+
+def emptied(state):
+    (table := on_meta().to_empty(device="cpu")).load_state_dict(state)
+    return table
+
+
+def replaced(state):
+    table = nn.BallEmbedding(5, 2)
+    table.weight = torch.nn.Parameter(state["weight"])
+    return table.double().float()
+
+
+@pytest.mark.parametrize("make", [assigned, emptied, replaced])
+@pytest.mark.parametrize("swaps", [False, True])
+def test_an_embedding_stays_on_its_ball(make, swaps):
+    def trained(table):
+        optimiser = geoopt.optim.RiemannianAdam(table.parameters(), lr=0.3)
+        for _ in range(30):
+            table.zero_grad()
+            hyperbolic.dist0(table(torch.arange(5))).sum().neg().backward()
+            optimiser.step()
+        return table.weight.detach()
+
+    original = nn.BallEmbedding(5, 2, init_radius=0.5)
+    try:
+        torch.__future__.set_swap_module_params_on_conversion(swaps)
+        table = make(copy.deepcopy(original.state_dict()))
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert isinstance(table.weight, geoopt.ManifoldParameter)
+    assert torch.equal(trained(table), trained(original))
+    assert 0.99 < table.weight.norm(dim=1).max() < 1

@@ -3,7 +3,7 @@ import torch
 
 import hyperbolic as h
 from hyperbolic import _backends
-from tests.ops.samples import points
+from tests.ops.samples import OPS, both_passes, make_op, points
 from tests.support import run_python
 
 X, BATCH, TARGET = torch.zeros(3, 2), torch.zeros(2, 3, 2), torch.zeros(2, 3, 3)
@@ -27,8 +27,8 @@ MISTAKES = [
     (ValueError, "must be finite and >= 0, got -1", lambda: h.cdist(X, c=-1)),
     (ValueError, "must be finite and >= 0, got nan", lambda: h.expmap0(X, c=torch.nan)),
     (ValueError, "must be finite and >= 0, got -2", lambda: h.dist0(X, c=torch.tensor(-2.0))),
-    (ValueError, "0-d tensor", lambda: h.cdist(X, c=torch.ones(3))),
-    (TypeError, "number or a 0-d tensor", lambda: h.cdist(X, c="1")),
+    (ValueError, "must be one number", lambda: h.cdist(X, c=torch.ones(3))),
+    (TypeError, "a number, a tensor or a Curvature", lambda: h.cdist(X, c="1")),
     (ValueError, "eps must be", lambda: h.expmap0(X, eps=1)),
     (ValueError, "eps must be", lambda: h.expmap0(X, eps=-0.1)),
     (ValueError, "target must have shape", lambda: h.pairwise_loss(BATCH, TARGET[:, :2])),
@@ -51,6 +51,19 @@ MISTAKES = [
 def test_a_mistake_is_named(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_c_may_have_one_element_or_be_a_curvature(name):
+    (op, tensors), curvature = make_op(name), h.nn.Curvature(0.8)
+    c = curvature().detach()
+    value, *_, grad_c = both_passes(op, [*tensors, c])
+    shaped, *_, shaped_grad = both_passes(op, [*tensors, c[None]])
+    assert torch.equal(shaped, value)
+    assert torch.equal(shaped_grad, grad_c[None])
+    assert torch.equal(op(*tensors, curvature), value)
+    op(*tensors, curvature).sum().backward()
+    assert curvature.isp_c.grad != 0
 
 
 def test_the_compiled_module_checks_for_itself():

@@ -41,7 +41,12 @@ def test_a_form_is_recognised(backend, form, keepdim, monkeypatch):
         )
 
     expected = results(row_by_row)
-    monkeypatch.setattr(_rows, "_rows", None)
+    with monkeypatch.context() as patch, torch.no_grad():
+        patch.setattr(_rows, "_rows", None)
+        value = hyperbolic.dist(*arrange(*tensors[:2]), c=tensors[2], dim=dim, keepdim=keepdim)
+    assert_near(value, expected[0], 1e-11)
+    if "expanded" not in form:  # Copies that need gradients of their own go row by row.
+        monkeypatch.setattr(_rows, "_rows", None)
     found = results(hyperbolic.dist)
     assert found[0].is_contiguous()
     for result, right in zip(found, expected, strict=True):
@@ -58,23 +63,18 @@ def test_second_derivatives_through_expand():
     assert torch.autograd.gradgradcheck(lambda x: hyperbolic.dist(x.expand(4, 5, 3), y), [x])
 
 
-def test_each_copy_gets_its_own_gradient_where_that_can_be_seen():
-    _, copies, y = expanded()
-    right = torch.autograd.grad(row_by_row(copies, y).sum(), copies)[0]
+@pytest.mark.parametrize("twice", [False, True], ids=["expanded once", "expanded twice"])
+def test_each_copy_gets_its_own_gradient(twice):
+    x, copies, y = expanded()
+    given = copies.expand(4, 5, 3) if twice else copies
+    right = torch.autograd.grad(row_by_row(given, y).sum(), [x, copies])
+    found = torch.autograd.grad(hyperbolic.dist(given, y).sum(), [x, copies])
+    assert_near(found[0], right[0], 1e-12)
+    assert_near(found[1], right[1], 1e-12)
+    out = hyperbolic.dist(given, y)
     copies.retain_grad()
-    for seen in (copies, copies.detach().requires_grad_()):
-        hyperbolic.dist(seen, y).sum().backward()
-        assert_near(seen.grad, right, 1e-12)
-
-
-def test_asking_for_it_afterwards_is_an_error():
-    _, copies, y = expanded()
-    with pytest.raises(RuntimeError, match="contiguous"):
-        torch.autograd.grad(hyperbolic.dist(copies, y).sum(), copies)
-    out = hyperbolic.dist(copies, y)
-    copies.retain_grad()
-    with pytest.raises(RuntimeError, match="contiguous"):
-        out.sum().backward()
+    out.sum().backward()
+    assert_near(copies.grad, right[1], 1e-12)
 
 
 def test_expanded_shapes_must_still_agree():

@@ -1,0 +1,56 @@
+"""The argument `c` of every op: a number, a tensor of one element, or a `Curvature`."""
+
+import math
+import numbers
+from functools import lru_cache
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from hyperbolic import _checks, _modes
+
+
+class Curvature(nn.Module):
+    """A positive c, stored as the inverse of its softplus. Calling it gives c as a 0-d tensor."""
+
+    def __init__(self, c: float = 1.0, *, learnable: bool = True) -> None:
+        super().__init__()
+        if not 0 < c < math.inf:
+            raise ValueError(f"c, which is minus the curvature, must be finite and > 0, got {c}")
+        self.isp_c = nn.Parameter(torch.tensor(c + math.log(-math.expm1(-c))), learnable)
+
+    def forward(self) -> Tensor:
+        isp_c = self.isp_c.double()  # so that every layer rounds it alike, under autocast too
+        return nn.functional.softplus(isp_c, threshold=40).clamp(min=1e-30)
+
+
+CurvatureLike: TypeAlias = float | Tensor | Curvature
+
+
+def as_tensor(c: CurvatureLike, x: Tensor) -> Tensor:
+    """c as a 0-d float64 tensor. A tensor's value is checked by the op, or by its kernel."""
+    if isinstance(c, Curvature):
+        return as_tensor(c(), x)
+    if isinstance(c, Tensor):
+        _checks.tensor("the curvature c", c, _checks.TARGET_DTYPES)
+        if c.ndim and c.numel() != 1:
+            raise ValueError(f"the curvature c must be one number, got shape {tuple(c.shape)}")
+        if not c.is_cpu:
+            _checks.same_device("the curvature c", c, x)
+        return (c.reshape(()) if c.ndim else c).double()
+    if not isinstance(c, (float, int, numbers.Real)) or isinstance(c, bool):
+        raise TypeError(
+            f"the curvature c must be a number, a tensor or a Curvature, got {type(c).__name__}"
+        )
+    _checks.curvature_value(c)
+    if _modes.is_eager():
+        return _constant(c)
+    # A CPU input would keep a compiled graph out of CUDA graphs.
+    return _modes.number_as_tensor(c, x.device if torch.compiler.is_compiling() else "cpu")
+
+
+@lru_cache(maxsize=64)
+def _constant(c: float) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.full((), float(c), dtype=torch.float64, device="cpu")
