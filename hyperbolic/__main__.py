@@ -5,7 +5,10 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any, TextIO
 
 import hyperbolic
 from hyperbolic.info import describe
@@ -27,6 +30,8 @@ def _info(args: Namespace) -> None:
                 verdict = "passed" if backend["passed"] else "FAILED"
                 state += f"; check {verdict}, worst error {backend['error']:.1e}"
             print(f"{f'back end {name}':<20}{state}")
+        if report["build_warning"]:
+            print(f"{'warning':<20}{report['build_warning']}")
     if not all(backend.get("passed", True) for backend in report["backends"].values()):
         sys.exit(1)
 
@@ -37,6 +42,7 @@ def _commands_of(parser: ArgumentParser) -> flags.AddCommand:
     def add(name: str, summary: str, handler: flags.Handler | None) -> ArgumentParser:
         # An abbreviated flag would stop working once another flag shares its start.
         command = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.register("action", None, flags.StoreOnce)
         command.set_defaults(handler=handler)
         return command
 
@@ -56,20 +62,58 @@ def _parser() -> ArgumentParser:
     return parser
 
 
+class _MayClose:
+    """A stream whose reader, such as `head`, may leave early. The command still does its work."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._surviving():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._surviving():
+            self._stream.flush()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    try:
+        args = _parser().parse_args(arguments)
+        args.handler(args)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this command needs the package {error.name}, which is missing: "
+            "`pip install .` in the clone installs all that the probes need"
+        ) from error
+    finally:
+        sys.stdout.flush()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A narrow locale must not lose the results.
         sys.stdout.reconfigure(errors="backslashreplace")
-    args = _parser().parse_args(arguments)
-    try:
-        args.handler(args)
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, hyperbolic.BackendUnavailableError, OSError) as error:
-        print(f"hyperbolic: error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("hyperbolic: interrupted", file=sys.stderr)
-        return 130
+    with redirect_stdout(_MayClose(sys.stdout)), redirect_stderr(_MayClose(sys.stderr)):
+        try:
+            _run(arguments)
+        except (InputError, hyperbolic.BackendUnavailableError, OSError) as error:
+            print(f"hyperbolic: error: {error}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            print("hyperbolic: interrupted", file=sys.stderr)
+            return 130
     return 0
 
 

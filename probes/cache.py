@@ -1,7 +1,8 @@
 """Lists and clears what the cache holds."""
 
 import json
-import shutil
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import cache_folder
+from hyperbolic.probes.output_folder import OutputFolder
+from hyperbolic.probes.storage import PARTIAL, cache_folder
 
 _ID_LENGTH = 12
+# Where a hash in its path shows a file to be ours, by the folder above. Elsewhere a ledger does.
+_NAMED_BY_HASH = {
+    "features": r"entry\.json|lock|vectors\.f32",
+    "tense": r"[0-9a-f]{32}\.safetensors",
+}
 
 
 @dataclass(frozen=True)
@@ -48,17 +55,24 @@ def clear_cache(
                 FileLock(entry.path / "lock").acquire(blocking=False).lock.release()
         except Timeout:
             raise InputError(f"nothing was cleared: {entry.id} is being written") from None
-    for entry in chosen:
-        (entry.path / "entry.json").unlink(missing_ok=True)  # first, as it vouches for the rest
-        shutil.rmtree(entry.path)
-    return chosen
+    return [entry for entry in chosen if _remove(entry.path)]
+
+
+def _remove(folder: Path) -> bool:
+    """Whether anything went."""
+    for path in (own := _own_files(folder)):
+        path.unlink()
+    OutputFolder(folder).remove_if_empty()
+    if folder.exists():
+        print(f"{folder} stays: nothing shows that hyperbolic wrote what is left", file=sys.stderr)
+    return bool(own)
 
 
 def _entries(root: Path) -> Iterator[CacheEntry]:
-    """Only the project's own folders: the cache may be one that holds other things too."""
+    """Only folders with files of ours: the cache may be one that holds other things too."""
 
     def folders(pattern: str) -> list[Path]:
-        return sorted(path for path in root.glob(pattern) if path.is_dir())
+        return sorted(path for path in root.glob(pattern) if path.is_dir() and _own_files(path))
 
     yield from sorted(
         map(_vectors, folders("features/" + "[0-9a-f]" * 32)), key=lambda entry: entry.content
@@ -66,10 +80,19 @@ def _entries(root: Path) -> Iterator[CacheEntry]:
     for stage in ("corpus", "skipgram", "autoencoder", "checkpoint", "probe"):
         for path in folders(f"tense/{stage}"):
             yield CacheEntry(f"tense/{stage}", path, _size(path), "a stage of tense studies")
-    for path in folders("ud/*/UD_*"):
-        yield CacheEntry(f"{path.parent.name}/{path.name}", path, _size(path), "a treebank")
+    for path in sorted(filter(Path.is_dir, root.glob("ud/*/UD_*"))):  # perhaps put there by hand
+        size = _size(path, list(path.iterdir()))
+        yield CacheEntry(f"{path.parent.name}/{path.name}", path, size, "a treebank")
     for path in folders("synthetic"):
         yield CacheEntry(path.name, path, _size(path), "the demos' sentences")
+
+
+def _own_files(folder: Path) -> list[Path]:
+    if (pattern := _NAMED_BY_HASH.get(folder.parent.name)) is None or folder.name == "synthetic":
+        return OutputFolder(folder).own_files()
+    own = re.compile(f"({pattern})({PARTIAL})?")
+    # Sorted, entry.json comes first. It must go first, since it vouches for the rest.
+    return sorted(path for path in folder.iterdir() if own.fullmatch(path.name) and path.is_file())
 
 
 def _vectors(path: Path) -> CacheEntry:
@@ -82,5 +105,5 @@ def _vectors(path: Path) -> CacheEntry:
     return CacheEntry(path.name[:_ID_LENGTH], path, _size(path), content, state["model"])
 
 
-def _size(folder: Path) -> int:
-    return sum(512 * path.stat().st_blocks for path in folder.rglob("*") if path.is_file())
+def _size(folder: Path, files: Sequence[Path] = ()) -> int:
+    return sum(512 * path.lstat().st_blocks for path in files or _own_files(folder))

@@ -10,6 +10,8 @@ from hyperbolic.probes import runs
 from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.inputs import versions
+from hyperbolic.probes.output_folder import OutputFolder
+from hyperbolic.probes.pipes import require_file
 from hyperbolic.probes.storage import file_hash
 from hyperbolic.probes.structural import StructuralProbe
 
@@ -53,7 +55,7 @@ def import_checkpoint(
     overwrite: bool = False,
 ) -> runs.Run:
     """Make a run folder for `evaluate` and `parse`. `layer` counts the embeddings as 0."""
-    runs.check_output_folder(Path(out), overwrite)
+    OutputFolder(Path(out)).check(runs.FILES, overwrite)
     probe = load_checkpoint(path, task)
     encoder = None if model is None else Encoder(model)
     if encoder:
@@ -78,8 +80,7 @@ def import_checkpoint(
 
 
 def _tensors(path: Path) -> dict[str, Tensor]:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
+    require_file(path)
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # The unpickler and the archive reader raise all kinds.

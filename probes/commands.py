@@ -1,6 +1,7 @@
 """The commands for one structural probe: their flags, and how their results are printed."""
 
 import json
+import os
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
@@ -48,7 +49,7 @@ def add_commands(add: AddCommand) -> None:
         choices=("text", "tokens", "treebank"),
         help="default: text; for a file, tokens with a sentence a line, or by its name a treebank",
     )
-    parser.add_argument("--lang", choices=LANGUAGES, default="en", help="of text (default: en)")
+    parser.add_argument("--lang", choices=LANGUAGES, help="of text (default: en)")
     parser.add_argument("--out", type=Path, metavar="FILE", help="CoNLL-U, or .svg, .pdf or .png")
     add_flags(parser, "--device", "--overwrite")
 
@@ -80,6 +81,8 @@ def _inspect(args: Namespace) -> None:
 
 def _train(args: Namespace) -> None:
     chosen = flags.given(args, [field.name for field in fields(probes.Settings)])
+    if args.probe == "euclidean":
+        flags.note_unused(args, "on the Euclidean probe", "curvature")
     run = probes.train(
         probes.Settings(**chosen | {"model": args.model}),
         flags.splits_from(args),
@@ -95,6 +98,8 @@ def _train(args: Namespace) -> None:
 
 def _evaluate(args: Namespace) -> None:
     features = probes.OwnFeatures(args.features, args.first_layer) if args.features else None
+    if not features:
+        flags.note_unused(args, "without a features file", "first_layer")
     options = flags.given(args, ["device", "skip_invalid"])
     metrics = probes.evaluate(args.run, args.file, features=features, **options)
     lines = (f"{name}  {_fraction(value)}" for name, value in metrics.items())
@@ -102,11 +107,13 @@ def _evaluate(args: Namespace) -> None:
 
 
 def _parse(args: Namespace) -> None:
-    from hyperbolic.probes.runs import check_output_file
+    from hyperbolic.probes.output_folder import check_output_file
 
     if args.out:
         check_output_file(args.out, args.overwrite)
-    words = probes.read_words(args.text, args.input, args.lang)
+    if args.input != "text" and (args.input or os.path.exists(args.text)):  # noqa: PTH110
+        flags.note_unused(args, "on words that are already split; see --input", "lang")
+    words = probes.read_words(args.text, args.input, **flags.given(args, ["lang"]))
     sentences = probes.parse(args.run, words, depth=args.depth, device=args.device)
     if args.out:
         probes.save_trees(sentences, args.out)

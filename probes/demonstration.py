@@ -1,19 +1,18 @@
 """`hyperbolic demo`: a whole run that needs nothing from the user."""
 
-import shutil
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import hyperbolic
 from hyperbolic.probes.experiment import Settings, train
-from hyperbolic.probes.runs import Run, check_output_folder, new_run_folder
-from hyperbolic.probes.storage import cache_folder
-from hyperbolic.probes.synthetic import NOTE, write_synthetic_treebank
+from hyperbolic.probes.runs import Run, new_run_folder
+from hyperbolic.probes.synthetic import NOTE, cached_synthetic_treebank
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LAYER = 3
@@ -32,11 +31,10 @@ class Demo:
 def demo(out: str | Path | None = None, *, device: str = "auto", overwrite: bool = False) -> Demo:
     """Train a Poincaré probe on the synthetic treebank; by default in a new folder under runs/."""
     out = new_run_folder("demo") if out is None else Path(out)
-    check_output_folder(out, overwrite)
-    staged = write_synthetic_treebank(cache_folder() / "synthetic")
-    run = train(Settings(MODEL, LAYER), staged, out, device=device, overwrite=overwrite, note=NOTE)
-    for path in staged.values():
-        shutil.copy(path, out)
+    files = cached_synthetic_treebank()
+    copies = {path.name: path.read_bytes() for path in files.values()}
+    options: dict[str, Any] = {"device": device, "overwrite": overwrite, "note": NOTE}
+    run = train(Settings(MODEL, LAYER), files, out, other_files=copies, **options)
     return Demo(run, *_time_losses())
 
 

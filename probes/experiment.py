@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from hyperbolic.probes import runs
+from hyperbolic.probes.devices import model_device, probe_device
 from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.inputs import Inputs, check_splits, choose_device, machine
+from hyperbolic.probes.inputs import Inputs, Paths, check_splits, machine
 from hyperbolic.probes.metrics import Metrics, Scores, score_chain, score_probe
-from hyperbolic.probes.runs import Run, check_output_folder, load_run
+from hyperbolic.probes.output_folder import OutputFolder
+from hyperbolic.probes.runs import Run, load_run
 from hyperbolic.probes.structural import StructuralProbe, check_probe
 from hyperbolic.probes.training import LEAST_LEARNING_RATE, Examples, Training, fit_together
 from hyperbolic.probes.treebank import Sentence, read_reporting, summarise
@@ -58,7 +60,7 @@ def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[
 
 def train(
     settings: Settings,
-    splits: Mapping[str, str | Path],
+    splits: Mapping[str, Paths],
     out: str | Path,
     *,
     features: Mapping[str, Any] | None = None,
@@ -66,20 +68,22 @@ def train(
     skip_invalid: bool = False,
     overwrite: bool = False,
     note: str | None = None,
+    other_files: Mapping[str, bytes] | None = None,
 ) -> Run:
     """Train a probe and write its run folder.
 
-    `splits` maps "train", "dev" and perhaps "test" to files, as `find_splits` gives them.
+    `splits` maps "train", "dev" and perhaps "test" to a file, as `find_splits` does, or several.
     `features` maps splits to `OwnFeatures`, or to just their `vectors`.
     `note` describes the data, in `results.json` and on the pictures.
+    `other_files` are stored in the run folder too, by their names.
     """
     from hyperbolic.probes.pictures import draw_run
 
-    out = Path(out)
-    check_output_folder(out, overwrite)
+    folder, names = OutputFolder(Path(out)), (*runs.FILES, *runs.PICTURES)
+    folder.check(names, overwrite)
     check_splits(splits)
-    chosen = choose_device(device)
-    encoder = None if settings.model is None else Encoder(settings.model, chosen)
+    chosen = probe_device(device)
+    encoder = None if settings.model is None else Encoder(settings.model, model_device(device))
     inputs = Inputs(splits, encoder, features, skip_invalid)
     sentences, vectors = inputs.sentences, inputs.vectors(settings.layer)
     config = asdict(settings) | inputs.provenance() | machine(chosen) | {"note": note}
@@ -93,10 +97,12 @@ def train(
         for split in splits
         if split != "train"
     }
-    run = Run(out, training.probe, results)
-    check_output_folder(out, overwrite)  # Another run may have finished there meanwhile.
-    run.save()
-    draw_run(run, sentences["dev"], vectors["dev"])
+    run, files = Run(folder.path, training.probe, results), dict(other_files or {})
+    try:
+        files |= draw_run(run, sentences["dev"], vectors["dev"])
+    finally:  # A picture that fails must not cost the probe.
+        folder.check(names, overwrite)  # Another run may have finished there meanwhile.
+        run.save(files)
     return run
 
 
@@ -165,8 +171,8 @@ def evaluate(
     skip_invalid: bool = False,
 ) -> Metrics:
     """Score a trained probe on a treebank file, with its own model or the `OwnFeatures` given."""
-    run, chosen = load_run(run_folder), choose_device(device)
-    encoder = encoder_of(run, chosen)
+    run, chosen = load_run(run_folder), probe_device(device)
+    encoder = encoder_of(run, model_device(device))
     if encoder is None and features is None:
         raise InputError(f"the probe in {run_folder} names no model: give --features")
     own = None if features is None else {"test": features}

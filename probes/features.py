@@ -3,28 +3,36 @@
 An entry is a folder with `vectors.f32`, little-endian float32 rows in sentence order, and
 `entry.json`, which counts the sentences that are safely on disk. The count only moves after
 the vectors are synced, so a killed extraction resumes from it and is never read as complete.
+Its checksum covers those sentences; entries of earlier releases have none.
 """
 
 import json
 import os
+import sys
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import reduce
 from itertools import accumulate
-from typing import Protocol
+from operator import xor
+from typing import Any, Protocol
 
+import numpy as np
 import torch
+import xxhash
 from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.storage import (
+    Array,
     cache_folder,
     check_space,
     content_hash,
     explaining_full_disk,
-    write_json,
+    json_bytes,
+    write_bytes,
 )
 
 FORMAT = 1
@@ -52,10 +60,18 @@ class Source(Protocol):
         """(layers, words, width) for each sentence `text[number]`."""
 
 
+def _checksum(sentences: Iterable[tuple[int, Array]]) -> int:
+    """The XOR of their hashes, each seeded with its number, so that it grows a step at a time."""
+    return reduce(xor, (xxhash.xxh3_64_intdigest(rows.data, i) for i, rows in sentences), 0)
+
+
 class Entry:
     """One layer of one text. Another process that sees the cache can `read` a copy of it."""
 
-    def __init__(self, source: Source, layer: int, text_hash: str, offsets: list[int]) -> None:
+    def __init__(
+        self, source: Source, layer: int, text_hash: str, offsets: list[int], queue: list[int]
+    ) -> None:
+        """`queue` is the order in which the sentences are written."""
         self.key = {
             "format": FORMAT,
             "text": text_hash,
@@ -65,39 +81,66 @@ class Entry:
         self.model = source.name
         self.folder = cache_folder().absolute() / "features" / content_hash(self.key)[:32]
         self.vectors = self.folder / "vectors.f32"
-        self.offsets = offsets
+        self.offsets, self.queue = offsets, queue
+        self._verdicts: dict[tuple[int, ...], bool] = {}
+        self._written = 0, 0  # how many sentences, and their checksum
 
     def progress(self) -> tuple[int, int]:
         """The sentences done and the width; zeros if the entry is missing or damaged."""
         try:
             state = json.loads((self.folder / "entry.json").read_text(encoding="utf-8"))
-            if self.vectors.stat().st_size == self.offsets[-1] * state["width"] * _ITEM_BYTES:
-                return state["sentences_done"], state["width"]
+            done, width, file = state["sentences_done"], state["width"], self.vectors.stat()
+            if file.st_size != self.offsets[-1] * width * _ITEM_BYTES:
+                return 0, 0
+            if "checksum" not in state or self._agrees(state, file.st_mtime_ns):
+                return done, width
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             pass
         return 0, 0
 
     def is_complete(self) -> bool:
-        return self.progress()[0] == len(self.offsets) - 1
+        return self.progress()[0] == len(self.queue)
 
     def write(self, vectors: dict[int, Tensor], done: int) -> None:
-        width = next(iter(vectors.values())).shape[1]
-        if done == len(vectors):  # Starting afresh: an older count must not outlive its vectors.
+        """`vectors` are the last of the `done` first sentences of the queue."""
+        width, before = next(iter(vectors.values())).shape[1], done - len(vectors)
+        if before == 0:  # Starting afresh: an older count must not outlive its vectors.
             (self.folder / "entry.json").unlink(missing_ok=True)
+        if self._written[0] != before:
+            self._written = before, self._checksum_on_disk(before)
+        arrays = {sentence: rows.numpy().astype("<f4", "C") for sentence, rows in vectors.items()}
         self.vectors.touch()
         with self.vectors.open("r+b") as file:
             file.truncate(self.offsets[-1] * width * _ITEM_BYTES)
-            for sentence, rows in vectors.items():
+            for sentence, rows in arrays.items():
                 file.seek(self.offsets[sentence] * width * _ITEM_BYTES)
-                file.write(rows.numpy().astype("<f4").tobytes())
+                file.write(rows.data)
             file.flush()
             os.fsync(file.fileno())
+        self._written = done, self._written[1] ^ _checksum(arrays.items())
         state = {"model": self.model, "words": self.offsets[-1], "width": width}
-        write_json(self.folder / "entry.json", self.key | state | {"sentences_done": done})
+        state |= {"sentences_done": done, "checksum": f"{self._written[1]:016x}"}
+        write_bytes(self.folder / "entry.json", json_bytes(self.key | state))
+
+    def _agrees(self, state: dict[str, Any], modified: int) -> bool:
+        """The vectors are read once for each state of the two files."""
+        done, expected = state["sentences_done"], int(state["checksum"], 16)
+        if (key := (done, expected, modified)) not in self._verdicts:
+            self._verdicts[key] = self._checksum_on_disk(done) == expected
+            if not self._verdicts[key]:
+                print(f"{self.vectors} is damaged: it fails its checksum", file=sys.stderr)
+        return self._verdicts[key]
+
+    def _checksum_on_disk(self, done: int) -> int:
+        if done == 0:
+            return 0
+        words = np.asarray(np.memmap(self.vectors, "<f4", "r")).reshape(self.offsets[-1], -1)
+        starts = self.offsets
+        return _checksum((i, words[starts[i] : starts[i + 1]]) for i in sorted(self.queue[:done]))
 
     def read(self) -> Tensor:
         if not self.is_complete():
-            raise InputError(f"{self.folder} was cleared, or is not on storage that is shared")
+            raise InputError(f"{self.vectors} was cleared or damaged, or is not on shared storage")
         words, width = self.offsets[-1], self.progress()[1]
         mapped = torch.from_file(str(self.vectors), False, words * width, dtype=torch.float32)
         return mapped.view(words, width)
@@ -112,8 +155,10 @@ class Features:
         self.text, self.source = text, source
         text_hash = content_hash([list(words) for words in text])
         offsets = [0, *accumulate(map(len, text))]
-        self.entries = {layer: Entry(source, layer, text_hash, offsets) for layer in sorted(layers)}
         self._queue = sorted(range(len(text)), key=lambda i: -len(text[i]))
+        self.entries = {
+            layer: Entry(source, layer, text_hash, offsets, self._queue) for layer in sorted(layers)
+        }
         self._words_before = [0, *accumulate(len(text[i]) for i in self._queue)]
         if missing := self._missing():  # What is cached needs no look at the source.
             source.check_layers(list(missing))

@@ -1,10 +1,9 @@
 """The flags that several commands share, and how their values are read."""
 
-import io
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterable
+from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +55,18 @@ _SHARED: dict[str, dict[str, Any]] = {
 }
 
 
+class StoreOnce(Action):
+    """Where a flag comes twice with different values, argparse would keep the last in silence."""
+
+    def __call__(
+        self, parser: ArgumentParser, args: Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        first = vars(args).setdefault("first_values", {}).setdefault(self.dest, value)
+        if first is not value and first != value:
+            raise ArgumentError(self, f"given twice, as {first} and as {value}: give it once")
+        setattr(args, self.dest, value)
+
+
 def add_flags(parser: ArgumentParser, *flags: str) -> None:
     for flag in flags:
         parser.add_argument(flag, **_SHARED[flag])
@@ -65,7 +76,8 @@ def add_data_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--treebank", metavar="DIR_OR_UD_NAME", help="a folder, or a name such as UD_English-EWT")
     for split in _SPLITS:
-        add(f"--{split}", type=Path, metavar="FILE", help="in place of --treebank")
+        several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "type": Path}
+        add(f"--{split}", metavar="FILE", help="one or more, in place of --treebank", **several)
     add_flags(parser, "--model")
     for split in _SPLITS:
         add(f"--{split}-features", metavar="FILE", help="HDF5 vectors, in place of the model's")
@@ -82,8 +94,14 @@ def given(args: Namespace, options: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in options if (value := getattr(args, name)) is not None}
 
 
-def splits_from(args: Namespace) -> dict[str, Path]:
-    files = given(args, _SPLITS)
+def note_unused(args: Namespace, reason: str, *options: str) -> None:
+    """Say which of these options were given, although for this reason they change nothing."""
+    for name in given(args, options):
+        print(f"--{name.replace('_', '-')} has no effect {reason}", file=sys.stderr)
+
+
+def splits_from(args: Namespace) -> Mapping[str, Path | list[Path]]:
+    files = {split: paths for split in _SPLITS if (paths := getattr(args, split))}
     if args.treebank and files:
         raise InputError("give either --treebank, or --train and --dev, but not both")
     if not args.treebank and not {"train", "dev"} <= files.keys():
@@ -93,11 +111,13 @@ def splits_from(args: Namespace) -> dict[str, Path]:
 
 def features_from(args: Namespace) -> dict[str, "probes.OwnFeatures"]:
     files = {split: getattr(args, f"{split}_features") for split in _SPLITS}
+    if not any(files.values()):
+        note_unused(args, "without a features file", "first_layer")
     return {s: probes.OwnFeatures(file, args.first_layer) for s, file in files.items() if file}
 
 
 def print_utf8(text: str) -> None:
     """As treebanks are, whatever the locale."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
     sys.stdout.write(text)

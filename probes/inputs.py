@@ -1,8 +1,10 @@
 """The treebanks of an experiment, each with the source of its word vectors."""
 
+import os
 import platform
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +17,23 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.features import Features, Source
 from hyperbolic.probes.metrics import check_length
 from hyperbolic.probes.own_features import OwnFeatures, OwnSource
-from hyperbolic.probes.storage import file_hash
-from hyperbolic.probes.treebank import read_reporting
+from hyperbolic.probes.pipes import full_name
+from hyperbolic.probes.storage import content_hash
+from hyperbolic.probes.treebank import Treebank, read_reporting
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def listed(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
 
 
 class Inputs:
-    """`files` maps each split to a treebank. A split that is in `own` does not need the model."""
+    """`files` maps each split to its treebank files. A split in `own` does not need the model."""
 
     def __init__(
         self,
-        files: Mapping[str, str | Path],
+        files: Mapping[str, Paths],
         encoder: Encoder | None,
         own: Mapping[str, Any] | None = None,
         skip_invalid: bool = False,
@@ -35,12 +44,18 @@ class Inputs:
         if (bare := files.keys() - own.keys()) and encoder is None:
             raise InputError(f"give --model, or features for the {min(bare)} file")
         self.encoder, self.skip_invalid = encoder, skip_invalid
-        self.treebanks = {split: read_reporting(f, skip_invalid) for split, f in files.items()}
-        self.sentences = {split: treebank.sentences for split, treebank in self.treebanks.items()}
+        parts = {split: listed(paths) for split, paths in files.items()}
+        if empty := [split for split, paths in parts.items() if not paths]:
+            raise InputError(f"the {empty[0]} split has no files")
+        distinct = dict.fromkeys(path for paths in parts.values() for path in paths)
+        read = {path: _read(path, skip_invalid) for path in distinct}  # A pipe reads only once.
+        self.treebanks = {split: [read[path] for path in paths] for split, paths in parts.items()}
+        self.sentences = {
+            split: [sentence for part in treebanks for sentence in part.sentences]
+            for split, treebanks in self.treebanks.items()
+        }
         self.sources: dict[str, Source] = {}
         for split, sentences in self.sentences.items():
-            longest = max(sentences, key=len)
-            check_length(len(longest), f"{files[split]}: sentence {longest.id}")
             if split in own:
                 given = own[split]
                 features = given if isinstance(given, OwnFeatures) else OwnFeatures(given)
@@ -63,13 +78,14 @@ class Inputs:
 
     def provenance(self) -> dict[str, Any]:
         inputs: dict[str, dict[str, Any]] = {}
-        for split, treebank in self.treebanks.items():
-            inputs[split] = {
-                "path": str(treebank.path.resolve()),
-                "sha256": file_hash([treebank.path]),
-                "sentences": len(treebank.sentences),
-                "skipped": len(treebank.skipped),
-            }
+        for split, treebanks in self.treebanks.items():
+            parts = [{"path": full_name(part.path), "sha256": part.sha256} for part in treebanks]
+            inputs[split] = dict(parts[0])
+            if len(parts) > 1:
+                together = content_hash([part.sha256 for part in treebanks])
+                inputs[split] |= {"sha256": together, "parts": parts}
+            inputs[split]["sentences"] = len(self.sentences[split])
+            inputs[split]["skipped"] = sum(len(part.skipped) for part in treebanks)
             if isinstance(own := self.sources[split], OwnSource):
                 described = own.name, own.revision, own.layers.start
                 names = "name", "revision", "first_layer"
@@ -82,26 +98,25 @@ class Inputs:
         }
 
 
+def _read(path: Path, skip_invalid: bool) -> Treebank:
+    treebank = read_reporting(path, skip_invalid)
+    longest = max(treebank.sentences, key=len)
+    check_length(len(longest), f"{path}: sentence {longest.id}")
+    return treebank
+
+
 def check_splits(splits: Mapping[str, object]) -> None:
     if not {"train", "dev"} <= splits.keys() <= {"train", "dev", "test"}:
         raise InputError(f"the splits must be train, dev and perhaps test, got {', '.join(splits)}")
 
 
-def choose_device(name: str) -> torch.device:
-    """The name "auto" stands for a CUDA GPU if there is one, and else for the CPU."""
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
-        raise InputError(f"the device must be auto, cpu, cuda or cuda:N, got {name!r}")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InputError(f"there is no device {name}: torch sees {torch.cuda.device_count()} GPUs")
-    return torch.device(name)
-
-
 def versions(*packages: str) -> dict[str, str]:
-    own = {"hyperbolic": hyperbolic.__version__, "python": platform.python_version()}
-    return own | {package: version(package) for package in ("torch", "transformers", *packages)}
+    """Of those that are installed."""
+    found = {"hyperbolic": hyperbolic.__version__, "python": platform.python_version()}
+    for package in ("torch", "transformers", *packages):
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
 
 
 def machine(device: torch.device) -> dict[str, Any]:

@@ -26,6 +26,7 @@ def fill_from_file(args: Namespace, parser: ArgumentParser, path: Path) -> None:
         for flag in action.option_strings
         if action.dest not in {"help", "config"}
     }
+    keys: dict[str, str] = {}
     for key, value in _read(path).items():
         if (action := actions.get(key.replace("_", "-"))) is None:
             close = "".join(
@@ -33,6 +34,8 @@ def fill_from_file(args: Namespace, parser: ArgumentParser, path: Path) -> None:
             )
             hint = "; put options before any [table]" if isinstance(value, dict) else close
             raise InputError(f"{path}: there is no option {key!r}{hint}")
+        if (first := keys.setdefault(action.dest, key)) != key:
+            raise InputError(f"{path}: {first} and {key} are the same option: give it once")
         try:
             converted = _convert(action, value)
         except (ArgumentTypeError, ValueError) as error:

@@ -15,6 +15,7 @@ from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.features import Text
 from hyperbolic.probes.pieces import pool
+from hyperbolic.probes.pipes import require_file
 from hyperbolic.probes.storage import Array, array_hash, content_hash, file_hash
 from hyperbolic.probes.treebank import Sentence
 
@@ -123,8 +124,7 @@ class OwnSource:
 def _datasets(path: Path) -> list[Any]:
     import h5py
 
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
+    require_file(path)
     try:
         file = h5py.File(path, "r")
         # ELMo's files also hold an index of the sentences' text.

@@ -14,12 +14,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order
 from tqdm import tqdm
 
+from hyperbolic.probes.devices import model_device
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.experiment import encoder_of
-from hyperbolic.probes.inputs import choose_device
 from hyperbolic.probes.metrics import check_length, shallowest_words, spanning_edges
 from hyperbolic.probes.runs import Run, load_run
-from hyperbolic.probes.storage import Array, write_text
+from hyperbolic.probes.storage import Array, text_bytes, write_bytes
 from hyperbolic.probes.textfile import encoding_fault, read_lines
 from hyperbolic.probes.treebank import Sentence, Word, read_treebank
 
@@ -69,7 +69,7 @@ def parse(
         if isinstance(words, str):
             raise InputError("each sentence must be a list of words: `read_words` splits text")
         check_length(len(words), f"sentence {number}")
-    chosen = choose_device(device)
+    chosen = model_device(device)
     distances = _predictions(_load(run_folder, "distance"), sentences, chosen)
     depths = None if depth is None else _predictions(_load(depth, "depth"), sentences, chosen)
     return [
@@ -115,7 +115,7 @@ def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
     from hyperbolic.probes.report import files, trees
 
     if Path(path).suffix.lower().lstrip(".") not in files.FORMATS:
-        write_text(Path(path), as_conllu(sentences))
+        write_bytes(Path(path), text_bytes(as_conllu(sentences)))
     elif len(sentences) > _MOST_DRAWN or max(map(len, sentences)) > trees.MOST_WORDS_SHOWN:
         raise InputError(
             f"a picture holds {_MOST_DRAWN} sentences of {trees.MOST_WORDS_SHOWN} words at most; "

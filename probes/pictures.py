@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from hyperbolic.probes.report.files import save_figure
+from hyperbolic.probes.report.files import render
 from hyperbolic.probes.report.trees import GOLD, RIGHT, prediction
-from hyperbolic.probes.runs import Run
+from hyperbolic.probes.runs import PICTURES, Run
 from hyperbolic.probes.treebank import Sentence
 
 _EXAMPLE_LENGTH = 14
@@ -23,19 +23,17 @@ def example(sentences: Sequence[Sentence], length: int) -> tuple[Sentence, slice
     return sentences[number], slice(start, start + len(sentences[number]))
 
 
-def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> None:
+def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> dict[str, bytes]:
     config = run.results["config"]
     model = Path(config["model"] or "own features").name
     title = f"{config['probe']} probe, {model}, layer {config['layer']}"
     title += f"\n{config['note']}" if config["note"] else ""
     sentence, words = example(sentences, _EXAMPLE_LENGTH)
-    figures = {
-        "loss.png": loss_curves(run.results["epochs"]),
-        "tree.png": prediction(sentence, run.probe.answer(vectors[words]).numpy()),
-    }
-    for name, figure in figures.items():
+    tree = prediction(sentence, run.probe.answer(vectors[words]).numpy())
+    figures = dict(zip(PICTURES, (loss_curves(run.results["epochs"]), tree), strict=True))
+    for figure in figures.values():
         figure.suptitle(title, fontsize=10)
-        save_figure(figure, run.folder / name)
+    return {name: render(figure, "png") for name, figure in figures.items()}
 
 
 def loss_curves(epochs: Sequence[dict[str, Any]]) -> Figure:

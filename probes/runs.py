@@ -1,27 +1,24 @@
 """A run folder: `results.json`, the probe's weights, and pictures."""
 
 import json
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import (
-    explaining_full_disk,
-    nearest_existing,
-    write_bytes,
-    write_json,
-)
+from hyperbolic.probes.output_folder import RESULTS, OutputFolder
+from hyperbolic.probes.storage import bytes_hash, json_bytes
 from hyperbolic.probes.structural import StructuralProbe
 
 FORMAT = 1
-RESULTS = "results.json"
 WEIGHTS = "probe.safetensors"
+FILES = RESULTS, WEIGHTS
+PICTURES = "loss.png", "tree.png"
 # One key: several would be written in any order, and equal runs would differ in bytes.
 METADATA = {"hyperbolic_format": str(FORMAT)}
 
@@ -32,14 +29,22 @@ class Run:
     probe: StructuralProbe
     results: dict[str, Any]
 
-    def save(self) -> None:
-        """`results.json` goes last: a folder that has it holds the weights that it describes."""
+    def save(self, other_files: Mapping[str, bytes] | None = None) -> None:
         weights = {name: value.cpu() for name, value in self.probe.state_dict().items()}
-        with explaining_full_disk(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / RESULTS).unlink(missing_ok=True)
-        write_bytes(self.folder / WEIGHTS, save(weights, METADATA))
-        write_json(self.folder / RESULTS, self.results)
+        files = {WEIGHTS: save(weights, METADATA), **(other_files or {})}
+        arrays = (name for name in files if name.endswith(".safetensors"))
+        self.results["checksums"] = {name: bytes_hash(files[name]) for name in arrays}
+        OutputFolder(self.folder).write(files | {RESULTS: json_bytes(self.results)})
+
+
+def read_checked(path: Path, results: Mapping[str, Any]) -> bytes:
+    """A file of a run. Runs of earlier releases have no checksums."""
+    content = path.read_bytes()
+    if (expected := results.get("checksums", {}).get(path.name)) not in {None, bytes_hash(content)}:
+        raise InputError(
+            f"{path} is damaged: its SHA-256 is not the {expected[:12]}... that {RESULTS} records"
+        )
+    return content
 
 
 def load_run(folder: str | Path) -> Run:
@@ -53,7 +58,7 @@ def load_run(folder: str | Path) -> Run:
                 f"{folder} has format {results['format']}, and this version reads format {FORMAT}: "
                 "upgrade hyperbolic"
             )
-        config, weights = results["config"], load_file(folder / WEIGHTS)
+        config, weights = results["config"], load(read_checked(folder / WEIGHTS, results))
         width, rank = weights["projection"].shape
         probe = StructuralProbe(
             width, rank, config["probe"], config["task"], curvature=config["curvature"]
@@ -72,21 +77,3 @@ def load_run(folder: str | Path) -> Run:
 def new_run_folder(name: str) -> Path:
     folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
     return next(folder for folder in folders if not folder.exists())
-
-
-def check_output_folder(folder: Path, overwrite: bool) -> None:
-    """Fail now, before any long work, if the results could not or must not go there."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} exists and is not a folder")
-    if folder.exists() and any(folder.iterdir()) and not overwrite:
-        raise InputError(f"{folder} exists and is not empty: choose another, or pass --overwrite")
-    nearest = nearest_existing(folder)
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"cannot write {folder}: {nearest} is not a writable folder")
-
-
-def check_output_file(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists: choose another, or pass --overwrite")
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: it must be a file in a folder that exists")

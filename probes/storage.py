@@ -18,8 +18,10 @@ import platformdirs
 from numpy.typing import NDArray
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.pipes import is_pipe
 
 Array = NDArray[Any]
+PARTIAL = r"\.[0-9a-f]{8}\.partial"  # how the name ends of a file that a kill left half written
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _MAKING_ROOM = "`hyperbolic cache` lists what can be cleared, and HYPERBOLIC_CACHE moves the cache"
 
@@ -32,7 +34,11 @@ def cache_folder() -> Path:
 
 def content_hash(value: object) -> str:
     """SHA-256 of a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return bytes_hash(json.dumps(value, sort_keys=True).encode())
+
+
+def bytes_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def array_hash(*arrays: Array) -> str:
@@ -84,25 +90,36 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Replace `path` in one step."""
+@contextmanager
+def staged(path: Path, content: bytes) -> Iterator[Path]:
+    """A whole copy on disk beside `path`, ready to take its place. If it does not, it goes."""
     partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
     try:
-        with explaining_full_disk(path), partial.open("wb") as file:
+        with explaining_full_disk(path), partial.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode(errors="backslashreplace"))  # A path may not be Unicode.
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace `path` in one step. A pipe is written to, and a link stays a link."""
+    if is_pipe(path):
+        with path.open("ab") as file:
+            file.write(content)
+    else:
+        with staged(target := path.resolve(), content) as partial:
+            partial.replace(target)
 
 
-def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+def text_bytes(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # A path may not be Unicode.
+
+
+def json_bytes(value: object) -> bytes:
+    return text_bytes(json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
 def as_text(cell: object, mark: str = "'") -> object:
@@ -110,10 +127,10 @@ def as_text(cell: object, mark: str = "'") -> object:
     return mark + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+def csv_bytes(rows: Iterable[Mapping[str, object]]) -> bytes:
     table, text = list(rows), io.StringIO()
     columns = list(dict.fromkeys(name for row in table for name in row))
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(as_text, columns))
     writer.writerows([as_text(row.get(name)) for name in columns] for row in table)
-    write_text(path, text.getvalue())
+    return text_bytes(text.getvalue())

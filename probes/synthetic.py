@@ -8,7 +8,8 @@ from pathlib import Path
 from conllu import Metadata, Token, TokenList
 from conllu.parser import DEFAULT_FIELDS
 
-from hyperbolic.probes.storage import write_text
+from hyperbolic.probes.output_folder import OutputFolder
+from hyperbolic.probes.storage import cache_folder, text_bytes
 
 NOTE = "synthetic treebank, made by a grammar"
 SIZES = {"train": 2400, "dev": 300, "test": 300}
@@ -150,8 +151,7 @@ def write_synthetic_treebank(
     folder: str | Path, sizes: dict[str, int] | None = None, seed: int = 0
 ) -> dict[str, Path]:
     """Write one CoNLL-U file per split, with no sentence twice, and return their paths."""
-    grammar, seen, paths = _Grammar(seed), set(), {}
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    grammar, seen, files, paths = _Grammar(seed), set(), {}, {}
     for split, size in (sizes or SIZES).items():
         blocks: list[str] = []
         while len(blocks) < size:
@@ -162,5 +162,10 @@ def write_synthetic_treebank(
                 metadata = Metadata(sent_id=f"synthetic-{split}-{len(blocks) + 1}", text=text)
                 blocks.append(TokenList(tokens, metadata).serialize())
         paths[split] = Path(folder, f"en_synthetic-{split}.conllu")
-        write_text(paths[split], "".join(blocks))
+        files[paths[split].name] = text_bytes("".join(blocks))
+    OutputFolder(Path(folder)).write(files)
     return paths
+
+
+def cached_synthetic_treebank(sizes: dict[str, int] | None = None) -> dict[str, Path]:
+    return write_synthetic_treebank(cache_folder() / "synthetic", sizes)

@@ -16,6 +16,7 @@ from typing import Any
 from hyperbolic.probes.errors import InputError
 
 MAX_LINE_LENGTH = 1_000_000
+Tap = Callable[[bytes], object]
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -32,16 +33,33 @@ _ENCODINGS = {
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+class _Tapped(io.RawIOBase):
+    """Shows every byte that is read to `tap`."""
+
+    def __init__(self, file: io.BufferedReader, tap: Tap) -> None:
+        self._file, self._tap = file, tap
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(buffer)
+        self._tap(bytes(buffer[:count]))
+        return count
+
+
+def read_lines(path: Path, tap: Tap | None = None) -> Iterator[tuple[int, str]]:
     """Yield each line's number and its text in NFC, without the line end.
 
     Bytes that are not UTF-8 are kept as surrogates, so that the caller can drop just
-    the record that holds them: see `encoding_fault`.
+    the record that holds them: see `encoding_fault`. `tap` is shown the file's own bytes, so that
+    it can be hashed in the same pass: a pipe allows no second one.
     """
     number = 0
     try:
         with ExitStack() as stack:
             stream: Any = stack.enter_context(path.open("rb"))
+            raw = stream = io.BufferedReader(_Tapped(stream, tap)) if tap else stream
             for magic, decompress in _DECOMPRESSORS.items():
                 if stream.peek(8).startswith(magic):
                     stream = stack.enter_context(decompress(stream))
@@ -58,6 +76,8 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                     )
                 # Joined files have byte-order marks in the middle too.
                 yield number, unicodedata.normalize("NFC", line.rstrip("\n").lstrip("\ufeff"))
+            while raw.read(1 << 20):  # A decompressor may stop short of the end.
+                pass
     except UnicodeError as error:
         raise InputError(f"{path}:{number + 1}: the text cannot be decoded: {error}") from error
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:

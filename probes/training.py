@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 import hyperbolic
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.kernel_check import check_kernels
 from hyperbolic.probes.structural import StructuralProbe
 
 LEAST_LEARNING_RATE = 5e-8
@@ -151,13 +152,18 @@ def fit_together(
     optimizer = torch.optim.Adam([{"params": probe.parameters()} for probe in probes], fused=True)
     trainings = [Training(probe, learning_rate) for probe in probes]
     with tqdm(range(epochs), "training", unit="epoch", disable=quiet) as bar:
-        for _ in bar:
+        for epoch in bar:
             if not (running := [training for training in trainings if training.is_running()]):
                 break
             for training, group in zip(trainings, optimizer.param_groups, strict=True):
                 group["lr"] = training.rate
-            active, start = [training.probe for training in running], time.perf_counter()
+            active = [training.probe for training in running]
             order = torch.randperm(len(train), generator=generator)
+            if epoch == 0 and train.device.type != "cpu":
+                batch = next(train.batches(order[:batch_size], batch_size))
+                for probe in active:
+                    check_kernels(probe, *batch)
+            start = time.perf_counter()
             train_losses = train_epoch(active, optimizer, train, order, batch_size)
             seconds = (time.perf_counter() - start) / len(active)
             dev_losses = mean_losses(active, dev)
@@ -182,6 +188,7 @@ def fit(
     """Train with Adam, and leave `probe` with the weights that were best on `dev`.
 
     The rate falls tenfold after an epoch with no gain, until it is below `LEAST_LEARNING_RATE`.
+    On a GPU, the first batch is compared with the reference.
     """
     (training,) = fit_together(
         [probe],

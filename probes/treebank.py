@@ -1,13 +1,13 @@
 """Reads CoNLL-U and CoNLL-X files into checked dependency trees."""
 
+import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
-from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from conllu.exceptions import ParseException
 from conllu.parser import (
@@ -19,13 +19,25 @@ from conllu.parser import (
 )
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.textfile import encoding_fault, read_lines
+from hyperbolic.probes.textfile import Tap, encoding_fault, read_lines
 
 _UNIVERSAL_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"}
     | {"PART", "PRON", "PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"}
 )
 _PENN_PUNCTUATION = frozenset({"''", "``", '"', ",", ".", ":", "-LRB-", "-RRB-", "(", ")"})
+
+
+class _Features(dict[str, str]):
+    """Read-only, since words with equal features share one. A mapping proxy cannot be pickled."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("a word's features are read-only")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
 
 
 class Word(NamedTuple):
@@ -72,6 +84,7 @@ class Treebank:
     path: Path
     sentences: list[Sentence]
     skipped: list[str]
+    sha256: str = ""  # of the bytes that were read
 
 
 class _InvalidSentenceError(Exception):
@@ -88,7 +101,8 @@ def read_treebank(path: str | Path, *, skip_invalid: bool = False) -> Treebank:
     path = Path(path)
     sentences: list[Sentence] = []
     skipped: list[str] = []
-    for block in _blocks(path):
+    digest = hashlib.sha256()
+    for block in _blocks(path, digest.update):
         try:
             if sentence := _parse_sentence(block, len(sentences) + len(skipped) + 1):
                 sentences.append(sentence)
@@ -99,7 +113,7 @@ def read_treebank(path: str | Path, *, skip_invalid: bool = False) -> Treebank:
     if not sentences:
         detail = f" that are valid; the first fault is {skipped[0]}" if skipped else ""
         raise InputError(f"{path}:1: the file has no sentences{detail}")
-    return Treebank(path, sentences, skipped)
+    return Treebank(path, sentences, skipped, digest.hexdigest())
 
 
 def read_reporting(path: str | Path, skip_invalid: bool) -> Treebank:
@@ -124,9 +138,9 @@ def summarise(sentences: Iterable[Sentence]) -> dict[str, int]:
     }
 
 
-def _blocks(path: Path) -> Iterator[Iterator[tuple[int, str]]]:
+def _blocks(path: Path, tap: Tap) -> Iterator[Iterator[tuple[int, str]]]:
     """Lazily, so that a large file of another kind fails at its first line."""
-    for is_blank, lines in groupby(read_lines(path), key=lambda line: not line[1].strip()):
+    for is_blank, lines in groupby(read_lines(path, tap), key=lambda line: not line[1].strip()):
         if not is_blank:
             yield lines
 
@@ -184,7 +198,7 @@ def _parse_word(line: str, number: int, expected_id: int) -> Word | None:
 @lru_cache(maxsize=4096)
 def _parse_features(column: str) -> Mapping[str, str]:
     parsed = parse_dict_value(column) or {}
-    return MappingProxyType({name: value or "" for name, value in parsed.items()})
+    return _Features({name: value or "" for name, value in parsed.items()})
 
 
 def _check_tree(parents: list[int], lines: list[int]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tarfile
 import tempfile
 from pathlib import Path, PurePosixPath
@@ -12,6 +11,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.output_folder import OutputFolder
 from hyperbolic.probes.storage import cache_folder
 
 RELEASE = "2.16"
@@ -38,7 +38,8 @@ def find_splits(treebank: str | Path) -> dict[str, Path]:
         if len(matches) > 1:
             names = ", ".join(path.name for path in matches)
             raise InputError(
-                f"{folder} has several {split} files ({names}): name one with --{split}"
+                f"{folder} has several {split} files ({names}): name those to use with --train, "
+                "--dev and --test, in place of --treebank"
             )
         if matches:
             found[split] = matches[0]
@@ -55,25 +56,30 @@ def _split_of(path: Path) -> str | None:
 
 
 def download(name: str) -> Path:
-    """The cache's folder for a treebank of the pinned release. It is whole, or it is absent."""
+    """The cache's folder for a treebank of the pinned release."""
     folder = cache_folder() / "ud" / RELEASE / name
-    if folder.is_dir():
+    if _is_whole(folder):
         return folder
     base = os.environ.get("HYPERBOLIC_UD_URL", _DEFAULT_URL).rstrip("/")
     url = f"{base}/{name}/archive/refs/tags/r{RELEASE}.tar.gz"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        if not folder.is_dir():
+        if not _is_whole(folder):
             try:
                 _fetch(url, Path(scratch, "archive"))
-                _unpack(Path(scratch, "archive"), Path(scratch, name))
+                OutputFolder(folder).write(_unpack(Path(scratch, "archive")))
             except (requests.RequestException, tarfile.TarError, EOFError) as error:
                 raise InputError(
                     f"cannot download {name}: {_cause(error)}. "
                     f"Download {url} yourself, and put its .conllu files in {folder}"
                 ) from error
-            Path(scratch, name).rename(folder)
     return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    """A download may have been killed, or cleared from among the user's own files."""
+    has_splits = any(_TREEBANK_FILE.fullmatch(p.name) and _split_of(p) for p in folder.glob("*"))
+    return has_splits and all((folder / name).exists() for name in OutputFolder(folder).written())
 
 
 def _cause(error: Exception) -> str:
@@ -94,9 +100,9 @@ def _fetch(url: str, path: Path) -> None:
                 bar.update(file.write(chunk))
 
 
-def _unpack(archive: Path, folder: Path) -> None:
-    """Copy out the top folder's treebank files and licence, by base name alone."""
-    folder.mkdir()
+def _unpack(archive: Path) -> dict[str, bytes]:
+    """The top folder's treebank files and licence, by base name alone."""
+    files = {}
     with tarfile.open(archive) as members:
         for member in members:
             path = PurePosixPath(member.name)
@@ -104,7 +110,7 @@ def _unpack(archive: Path, folder: Path) -> None:
             if member.isfile() and len(path.parts) == 2 and is_wanted:
                 source = members.extractfile(member)
                 assert source is not None
-                with (folder / path.name).open("wb") as file:
-                    shutil.copyfileobj(source, file)
-    if not any(map(_split_of, folder.iterdir())):
+                files[path.name] = source.read()
+    if not any(_split_of(Path(name)) for name in files):
         raise tarfile.ReadError("the archive holds no treebank files")
+    return files

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from hyperbolic.probes.report.files import render
-from hyperbolic.probes.storage import write_bytes, write_text
+from hyperbolic.probes.storage import text_bytes
 
 REPORT = "report.html"
 
@@ -39,22 +39,23 @@ class Section:
     parts: list[str | Table | Picture] = field(default_factory=list)
 
 
-def write_report(
-    folder: Path, title: str, sections: Iterable[Section], formats: Sequence[str] = ("svg",)
-) -> None:
-    (folder / "figures").mkdir(exist_ok=True)
+def report_files(
+    title: str, sections: Iterable[Section], formats: Sequence[str] = ("svg",)
+) -> dict[str, bytes]:
+    """The page and its separate figures, by their names in the folder of the results."""
+    figures: dict[str, bytes] = {}
 
     def inline(picture: Picture) -> str:
         files = {kind: render(picture.figure, kind) for kind in dict.fromkeys(["svg", *formats])}
-        for kind in formats:
-            write_bytes(folder / "figures" / f"{picture.name}.{kind}", files[kind])
+        figures.update({f"figures/{picture.name}.{kind}": files[kind] for kind in formats})
         svg = files["svg"].decode()
         return re.sub(r"<metadata>.*?</metadata>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     filled = [section for section in sections if section.parts]
-    write_text(folder / REPORT, template.render(title=title, sections=filled, inline=inline))
+    page = template.render(title=title, sections=filled, inline=inline)
+    return figures | {REPORT: text_bytes(page)}
 
 
 def number(value: float | None, spec: str = ".3f") -> str:

@@ -11,7 +11,6 @@ from typing import Any
 from hyperbolic import probes
 from hyperbolic.probes import flags
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.options_file import fill_from_file
 
 
 def add_commands(add_command: flags.AddCommand) -> None:
@@ -51,7 +50,8 @@ def add_commands(add_command: flags.AddCommand) -> None:
 
 
 def _sweep(parser: ArgumentParser, args: Namespace) -> None:
-    from hyperbolic.probes.inputs import choose_device
+    from hyperbolic.probes.devices import probe_device
+    from hyperbolic.probes.options_file import fill_from_file
     from hyperbolic.probes.sweeps.study import default_workers
 
     if args.config:
@@ -61,6 +61,10 @@ def _sweep(parser: ArgumentParser, args: Namespace) -> None:
     args.controls = [] if args.controls == ["none"] else args.controls
     choices = flags.given(args, [field.name for field in fields(probes.Grid)])
     grid = probes.Grid(**choices | {"model": args.model})
+    if set(grid.probes) == {"euclidean"}:
+        flags.note_unused(args, "on the Euclidean probe", "curvatures")
+    if args.scheduler:
+        flags.note_unused(args, "on a cluster", "workers")
     args.processes = args.workers
     chosen = flags.given(args, ["scheduler", "processes", "threads"])
     results = probes.sweep(
@@ -68,7 +72,7 @@ def _sweep(parser: ArgumentParser, args: Namespace) -> None:
         flags.splits_from(args),
         args.out,
         features=flags.features_from(args),
-        workers=replace(default_workers(choose_device(args.device)), **chosen),
+        workers=replace(default_workers(probe_device(args.device)), **chosen),
         **flags.given(args, ["transfer", "device", "figures", "skip_invalid", "overwrite"]),
     )
     if args.json:

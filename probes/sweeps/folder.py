@@ -1,25 +1,27 @@
 """A sweep's folder. `sweep.json` says what it is for, and `runs/` holds a run folder per run."""
 
 import json
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load, save
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.metrics import Scores
-from hyperbolic.probes.runs import METADATA, RESULTS, Run, check_output_folder, load_run
-from hyperbolic.probes.storage import content_hash, explaining_full_disk, write_bytes, write_json
-from hyperbolic.probes.sweeps.grid import AXES, Trial
+from hyperbolic.probes.output_folder import LOCK, RESULTS, OutputFolder
+from hyperbolic.probes.report.page import REPORT
+from hyperbolic.probes.runs import METADATA, Run, load_run, read_checked
+from hyperbolic.probes.storage import content_hash, csv_bytes, explaining_full_disk, json_bytes
+from hyperbolic.probes.sweeps.grid import AXES, Setting, Trial
 from hyperbolic.probes.sweeps.jobs import Finished
 
 FORMAT = 1
-_MANIFEST, _SCORES, _LOCK = "sweep.json", "scores.safetensors", ".lock"
+_MANIFEST, _SCORES = "sweep.json", "scores.safetensors"
+_TABLE, _BREAKDOWN = "results.csv", "breakdown.csv"
 _ARRAYS = "lengths", "found", "wanted", "spearman", "edges"
 
 
@@ -33,8 +35,10 @@ class Result(NamedTuple):
 class Folder:
     def __init__(self, path: Path, overwrite: bool) -> None:
         self.path, self._overwrite, self._fingerprint = path, overwrite, ""
-        is_ours = (path / _MANIFEST).exists() or (path / _LOCK).exists()
-        check_output_folder(path, overwrite or is_ours)
+        self._files = OutputFolder(path)
+        is_a_sweep = (path / _MANIFEST).exists() and _MANIFEST in self._files.written()
+        names = LOCK, _MANIFEST, RESULTS, _TABLE, _BREAKDOWN, REPORT
+        self._files.check(names, overwrite or is_a_sweep)
 
     @contextmanager
     def claimed(self, basis: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[None]:
@@ -42,9 +46,10 @@ class Folder:
 
         An earlier sweep here goes on if its basis is the same and its axes are all still there.
         """
-        self.path.mkdir(parents=True, exist_ok=True)
+        with explaining_full_disk(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
         try:
-            claim = FileLock(self.path / _LOCK).acquire(blocking=False)
+            claim = FileLock(self.path / LOCK).acquire(blocking=False)
         except Timeout:
             raise InputError(f"another sweep is running in {self.path}") from None
         with claim:
@@ -54,12 +59,11 @@ class Folder:
                         f"{self.path} holds a sweep with {change}: choose another folder, "
                         "or pass --overwrite"
                     )
-                for scores in self.path.glob(f"runs/*/{_SCORES}"):
-                    shutil.rmtree(scores.parent)
-                shutil.rmtree(self.path / "figures", ignore_errors=True)
-                for name in (RESULTS, "results.csv", "breakdown.csv", "report.html"):
-                    (self.path / name).unlink(missing_ok=True)
-            write_json(self.path / _MANIFEST, {"format": FORMAT, "basis": basis, "axes": axes})
+                for run in filter(_is_in_its_place, self.path.glob("runs/*")):
+                    OutputFolder(run).clear()
+                self._files.clear()
+            manifest = {"format": FORMAT, "basis": basis, "axes": axes}
+            self._files.write({_MANIFEST: json_bytes(manifest)})
             self._fingerprint = content_hash(basis)
             yield
 
@@ -68,19 +72,20 @@ class Folder:
 
     def save(self, trial: Trial, finished: Finished) -> Result:
         folder, (probe, results, scores) = self.run_folder(trial), finished
-        with explaining_full_disk(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        (folder / RESULTS).unlink(missing_ok=True)
         arrays = {f"{s}/{name}": getattr(scores[s], name) for s in scores for name in _ARRAYS}
-        write_bytes(folder / _SCORES, save(arrays, METADATA))
-        Run(folder, probe, results | {"sweep": self._fingerprint}).save()
+        run = Run(folder, probe, results | {"sweep": self._fingerprint})
+        run.save({_SCORES: save(arrays, METADATA)})
         return Result(results, scores)
+
+    def save_results(self, results: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
+        tables = {_TABLE: csv_bytes(rows), _BREAKDOWN: csv_bytes(results["breakdown"])}
+        self._files.write(tables | {RESULTS: json_bytes(results)})
 
     def load(self, trial: Trial) -> Result | None:
         """None if the run is missing, damaged, or of another sweep."""
         try:
             results = load_run(self.run_folder(trial)).results
-            arrays = load_file(self.run_folder(trial) / _SCORES)
+            arrays = load(read_checked(self.run_folder(trial) / _SCORES, results))
         except (InputError, OSError, SafetensorError):
             return None
         if results.get("sweep") != self._fingerprint:
@@ -102,3 +107,14 @@ class Folder:
         except (ValueError, KeyError, TypeError):
             return f"a damaged {_MANIFEST}"
         return ", ".join(changes).replace("_", " ") or None
+
+
+def _is_in_its_place(run: Path) -> bool:
+    """Whether a sweep put this run here. A copy under another name is the user's."""
+    try:
+        results = json.loads((run / RESULTS).read_bytes())
+        config = results["config"]
+        trial = Trial(Setting(*(config[name] for name in Setting._fields)), config["seed"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    return "sweep" in results and trial.name == run.name

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from hyperbolic.probes.devices import probe_device
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.experiment import describe, score_splits, train_probes
 from hyperbolic.probes.features import Entry
-from hyperbolic.probes.inputs import choose_device, machine
+from hyperbolic.probes.inputs import Inputs, machine
 from hyperbolic.probes.metrics import Scores
-from hyperbolic.probes.storage import file_hash
+from hyperbolic.probes.pipes import full_name, is_pipe
 from hyperbolic.probes.structural import StructuralProbe
 from hyperbolic.probes.sweeps.grid import Grid, Trial
 from hyperbolic.probes.treebank import Sentence, read_treebank
@@ -20,10 +20,19 @@ from hyperbolic.probes.treebank import Sentence, read_treebank
 _MOST_TOGETHER = 6  # More would share little more, and a kill would lose more.
 
 
+class Part(NamedTuple):
+    """A treebank file, which a worker reads itself. A pipe's sentences must be sent along."""
+
+    path: str
+    sha256: str
+    sentences: list[Sentence] | None
+
+
 class Shared(NamedTuple):
     grid: Grid
     provenance: dict[str, Any]
     device: str
+    parts: Mapping[str, list[Part]]  # by split
     entries: Mapping[tuple[bool, int], Mapping[str, Entry]]  # by `untrained` and layer, then split
 
 
@@ -31,6 +40,16 @@ class Finished(NamedTuple):
     probe: StructuralProbe
     results: dict[str, Any]
     scores: dict[str, Scores]
+
+
+def parts_of(inputs: Inputs) -> dict[str, list[Part]]:
+    return {
+        split: [
+            Part(full_name(own.path), own.sha256, own.sentences if is_pipe(own.path) else None)
+            for own in treebanks
+        ]
+        for split, treebanks in inputs.treebanks.items()
+    }
 
 
 def group(trials: Iterable[Trial]) -> list[list[Trial]]:
@@ -46,10 +65,10 @@ def group(trials: Iterable[Trial]) -> list[list[Trial]]:
 
 def work(shared: Shared, trials: list[Trial]) -> list[Finished | str]:
     """Each run, or why it failed."""
-    device, first, provenance = choose_device(shared.device), trials[0].setting, shared.provenance
+    device, first, provenance = probe_device(shared.device), trials[0].setting, shared.provenance
     sentences = {
-        split: _sentences(file["path"], file["sha256"])
-        for split, file in provenance["inputs"].items()
+        split: [s for part in parts for s in part.sentences or _sentences(part.path, part.sha256)]
+        for split, parts in shared.parts.items()
     }
     entries = shared.entries[first.untrained, first.layer]
     vectors = {split: entry.read() for split, entry in entries.items()}
@@ -67,8 +86,9 @@ def work(shared: Shared, trials: list[Trial]) -> list[Finished | str]:
     return outcomes
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def _sentences(path: str, sha256: str) -> list[Sentence]:
-    if file_hash([Path(path)]) != sha256:
+    treebank = read_treebank(path, skip_invalid=True)  # The sweep has ruled on any faults.
+    if treebank.sha256 != sha256:
         raise InputError(f"{path} has changed since the sweep began")
-    return read_treebank(path, skip_invalid=True).sentences  # The sweep has ruled on any faults.
+    return treebank.sentences

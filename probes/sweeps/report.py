@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from hyperbolic.probes.features import Entry
+from hyperbolic.probes.output_folder import OutputFolder
 from hyperbolic.probes.pictures import example
 from hyperbolic.probes.report import trees
-from hyperbolic.probes.report.page import Picture, Section, Table, write_report
+from hyperbolic.probes.report.page import Picture, Section, Table, report_files
 from hyperbolic.probes.runs import load_run
 from hyperbolic.probes.sweeps import figures
 from hyperbolic.probes.sweeps.analysis import BEST, RESAMPLES, Row
@@ -42,7 +43,7 @@ def write_sweep_report(
                 *(Section(f"{name}: {view.split_name}", _comparison(view)) for view in others),
             ]
     title = f"Structural probes of {Path(config['model'] or 'own features').name}"
-    write_report(folder, title, [*sections, _method(results)], formats)
+    OutputFolder(folder).write(report_files(title, [*sections, _method(results)], formats))
 
 
 def _comparison(view: View) -> list[str | Table | Picture]:
@@ -116,8 +117,9 @@ def _examples(
 def _method(results: dict[str, Any]) -> Section:
     config = results["config"]
     files = [
-        {"split": split, "file": Path(file["path"]).name}
-        | {
+        {
+            "split": split,
+            "file": ", ".join(Path(part["path"]).name for part in file.get("parts", [file])),
             "sentences": file["sentences"],
             "skipped": file["skipped"],
             "SHA-256": file["sha256"][:16],

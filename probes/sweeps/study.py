@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from hyperbolic.probes.devices import model_device, probe_device
 from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.features import Entry, Features, Source
-from hyperbolic.probes.inputs import Inputs, check_splits, choose_device
+from hyperbolic.probes.inputs import Inputs, Paths, check_splits
 from hyperbolic.probes.own_features import OwnSource
 from hyperbolic.probes.report.files import check_formats
-from hyperbolic.probes.runs import RESULTS
-from hyperbolic.probes.storage import cache_folder, check_space, size_text, write_csv, write_json
+from hyperbolic.probes.storage import cache_folder, check_space, size_text
 from hyperbolic.probes.sweeps import jobs
 from hyperbolic.probes.sweeps.analysis import Analysis, Row, choose
 from hyperbolic.probes.sweeps.folder import FORMAT, Folder, Result
@@ -30,7 +30,7 @@ _REPORT_BYTES = 5_000_000
 
 def sweep(
     grid: Grid,
-    splits: Mapping[str, str | Path],
+    splits: Mapping[str, Paths],
     out: str | Path,
     *,
     transfer: Sequence[str | Path] = (),
@@ -46,15 +46,17 @@ def sweep(
     `splits` and `features` are as for `train`. Every run is also scored on the treebank files in
     `transfer`. The same call resumes a sweep, and one with more values on an axis extends it.
     """
-    folder, chosen = Folder(Path(out), overwrite), choose_device(device)
+    folder, chosen = Folder(Path(out), overwrite), probe_device(device)
     check_splits(splits)
     check_formats(figures)
     files = {split: splits[split] for split in ("train", "dev", "test") if split in splits}
     files |= {f"transfer{number}": file for number, file in enumerate(transfer, 1)}
-    encoder = None if grid.model is None else Encoder(grid.model, chosen)
+    encoder = None if grid.model is None else Encoder(grid.model, model_device(device))
     inputs = Inputs(files, encoder, features, skip_invalid)
     grid = replace(grid, layers=grid.layers or _layers_of(inputs.sources["train"]))
-    state = _Sweep(grid, inputs, folder, workers or default_workers(chosen), device)
+    workers = workers or default_workers(chosen)
+    # A cluster's workers may have other devices, so there each chooses for itself.
+    state = _Sweep(grid, inputs, folder, workers, device if workers.scheduler else str(chosen))
     planned = state.plan()
     with folder.claimed(_basis(grid, state.provenance), {a: list(getattr(grid, a)) for a in AXES}):
         state.encode(planned)
@@ -68,9 +70,7 @@ def sweep(
 
         head = {"format": FORMAT, "config": asdict(grid) | state.provenance}
         results: dict[str, Any] = json.loads(json.dumps(head | state.results(compared, controls)))
-        write_csv(folder.path / "results.csv", state.rows())
-        write_csv(folder.path / "breakdown.csv", results["breakdown"])
-        write_json(folder.path / RESULTS, results)
+        folder.save_results(results, state.rows())
         write_sweep_report(folder.path, results, inputs.sentences, state.entries, figures)
     return results
 
@@ -163,7 +163,8 @@ class _Sweep:
             if trial not in self.done and (result := self.folder.load(trial)):
                 self.done[trial] = result
         groups = jobs.group(t for t in trials if t not in self.done and t not in self.failed)
-        shared = jobs.Shared(self.grid, self.provenance | {"note": None}, self.device, self.entries)
+        provenance, parts = self.provenance | {"note": None}, jobs.parts_of(self.inputs)
+        shared = jobs.Shared(self.grid, provenance, self.device, parts, self.entries)
         before = len(trials) - sum(map(len, groups))
         with tqdm(desc=stage, total=len(trials), initial=before, unit="run") as bar:
             for number, outcomes in self.workers.run(jobs.work, shared, groups):

@@ -81,23 +81,41 @@ def _add_study_flags(parser: ArgumentParser) -> None:
     add("--epochs", type=int, help="at most, for each autoencoder (default: 10)")
     add("--minutes", type=float, help="at most, for each autoencoder")
     add("--seed", type=int, help="default: 0")
-    add(
-        "--workers", type=int, default=1, metavar="N", help="processes on this machine (default: 1)"
-    )
+    add("--workers", type=int, metavar="N", help="processes on this machine (default: 1)")
     add("--threads", type=int, metavar="N", help="for each job (default: this machine's share)")
     add_flags(parser, "--scheduler", "--figures", "--device", "--overwrite", "--json")
 
 
 def _settings(args: Namespace) -> Settings:
     chosen = flags.given(args, [field.name for field in fields(Settings)])
-    return Settings(**PRESETS.get(args.preset, {}) | chosen)
+    settings = Settings(**PRESETS.get(args.preset, {}) | chosen)
+    _note_unused(args, settings)
+    return settings
+
+
+def _note_unused(args: Namespace, settings: Settings) -> None:
+    encoders = set(settings.encoders)
+    has_bags, has_recurrent = (not encoders.isdisjoint(kinds) for kinds in (BAGS, RECURRENT))
+    uses_dims = (has_bags and not settings.vectors) or (has_recurrent and not args.recurrent_dims)
+    for is_used, reason, *options in (
+        (has_bags, f"without {', '.join(BAGS)} among the encoders", "vectors"),
+        (has_recurrent, "without a recurrent encoder", "recurrent_dims"),
+        (encoders & {"srn", "lstm"}, "without an autoencoder to train", "epochs", "minutes"),
+        (uses_dims, "where no encoder takes its size from it", "dims"),
+        (encoders - {*BAGS, *RECURRENT}, "without a Hugging Face model", "layer"),
+        (args.corpus, "without a corpus", "known_words", "corpus_sentences", "vocabulary"),
+        (not args.scheduler, "on a cluster", "workers"),
+    ):
+        if not is_used:
+            flags.note_unused(args, reason, *options)
 
 
 def _options(args: Namespace, *more: str) -> dict[str, Any]:
-    share = max(torch.get_num_threads() // max(args.workers, 1), 1)
+    processes = 1 if args.workers is None else args.workers
+    share = max(torch.get_num_threads() // max(processes, 1), 1)
     threads = share if args.threads is None else args.threads
     options = flags.given(args, ["corpus", "device", "figures", "overwrite", *more])
-    return options | {"workers": probes.Workers(args.scheduler, args.workers, threads)}
+    return options | {"workers": probes.Workers(args.scheduler, processes, threads)}
 
 
 def _demo(args: Namespace) -> None:
@@ -126,8 +144,8 @@ def _probe(args: Namespace) -> None:
 
 
 def _figure(args: Namespace) -> None:
+    from hyperbolic.probes.output_folder import check_output_file
     from hyperbolic.probes.report.files import save_figure
-    from hyperbolic.probes.runs import check_output_file
 
     check_output_file(args.out, args.overwrite)
     studies = [tense.load_results(folder) for folder in args.folders]

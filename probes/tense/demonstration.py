@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from hyperbolic.probes.output_folder import OutputFolder
 from hyperbolic.probes.runs import new_run_folder
-from hyperbolic.probes.storage import cache_folder, write_text
-from hyperbolic.probes.synthetic import NOTE, write_synthetic_treebank
+from hyperbolic.probes.storage import text_bytes
+from hyperbolic.probes.synthetic import NOTE, cached_synthetic_treebank
 from hyperbolic.probes.tense.settings import BAGS, Settings
 from hyperbolic.probes.tense.study import run
 from hyperbolic.probes.treebank import read_treebank
@@ -20,11 +21,10 @@ def demo(
 ) -> tuple[Path, dict[str, Any]]:
     """The folder, by default a new one under runs/, and its results."""
     folder = new_run_folder("tense-demo") if out is None else Path(out)
-    files = write_synthetic_treebank(cache_folder() / "synthetic", {"probing": 3000, "text": 6000})
+    files = cached_synthetic_treebank({"probing": 3000, "text": 6000})
     corpus = files["text"].with_suffix(".txt")
-    write_text(
-        corpus, "".join(" ".join(s.forms) + "\n" for s in read_treebank(files["text"]).sentences)
-    )
+    lines = (" ".join(s.forms) + "\n" for s in read_treebank(files["text"]).sentences)
+    OutputFolder(corpus.parent).write({corpus.name: text_bytes("".join(lines))})
     options: dict[str, Any] = {
         "corpus": corpus,
         "device": device,

@@ -1,7 +1,7 @@
 """Sentence vectors from each encoder of a study, at each of its sizes."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from hyperbolic.probes.devices import model_device
 from hyperbolic.probes.encoder import Encoder
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.features import word_vectors
-from hyperbolic.probes.inputs import choose_device
 from hyperbolic.probes.storage import Array
 from hyperbolic.probes.tense import autoencoder_training, vectors
 from hyperbolic.probes.tense.corpus import Corpus
@@ -66,6 +66,7 @@ class Encoders:
     settings: Settings
     models: dict[str, Encoder]
     corpus: Corpus | None
+    places: Mapping[Path, Path]  # where each file of word vectors can be read
     words: list[list[str]]
     numbers: Sequence[list[int]]  # the same sentences, in the corpus's vocabulary
     is_train: Array
@@ -88,13 +89,14 @@ class Encoders:
         if isinstance(source, int):
             table, details = vectors.skipgram(corpus, source, self.settings.seed), {}
         else:
-            table, details = vectors.load_word2vec(Path(source), corpus), {"vectors": str(source)}
+            table = vectors.load_word2vec(self.places[Path(source)], corpus)
+            details = {"vectors": str(source)}
         for kind in kinds:
             found = vectors.bag_of_vectors(kind, self.numbers, table, corpus.counts, self.is_train)
             yield Encoded(kind, found, details)
 
     def _recurrent(self, name: str, size: int) -> Encoded:
-        corpus, settings, device = self.corpus, self.settings, choose_device(self.device)
+        corpus, settings, device = self.corpus, self.settings, model_device(self.device)
         assert corpus is not None
         if name == "untrained-lstm":
             model, details = autoencoder_training.untrained("lstm", corpus, size, settings.seed), {}
@@ -106,7 +108,7 @@ class Encoders:
 
     def _pooled(self, name: str) -> Encoded:
         model = copy.copy(self.models[name])  # whose weights go when the job ends
-        model.device = choose_device(self.device)
+        model.device = model_device(self.device)
         layer = model.last_layer if self.settings.layer is None else self.settings.layer
         packed = word_vectors(self.words, model, [layer])[layer]
         means = torch.stack([rows.mean(0) for rows in packed.split(list(map(len, self.words)))])

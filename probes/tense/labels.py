@@ -35,6 +35,7 @@ class Labelled:
 class Labels:
     sentences: list[Labelled] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
+    sha256: dict[Path, str] = field(default_factory=dict)  # of each file, as it was read
 
     def rows(self) -> list[list[str]]:
         """A table with a header."""
@@ -66,6 +67,7 @@ def label(
     labels = Labels()
     for file in files:
         treebank = read_reporting(file, skip_invalid)
+        labels.sha256[treebank.path] = treebank.sha256
         outcomes = [label_sentence(s, lang, perfect=perfect) for s in treebank.sentences]
         words = [word for sentence in treebank.sentences for word in sentence.words]
         if not any(word.features.keys() & {"Tense", "Mood", "VerbForm"} for word in words) or (

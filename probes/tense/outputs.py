@@ -6,20 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.report.files import save_figure
-from hyperbolic.probes.runs import RESULTS, check_output_folder
-from hyperbolic.probes.storage import Array, as_text, write_csv, write_json, write_text
+from hyperbolic.probes.output_folder import RESULTS, OutputFolder
+from hyperbolic.probes.report.files import render
+from hyperbolic.probes.report.page import REPORT
+from hyperbolic.probes.storage import Array, as_text, csv_bytes, json_bytes, text_bytes
 from hyperbolic.probes.tense.figure import draw_figure
-from hyperbolic.probes.tense.report import write_tense_report
+from hyperbolic.probes.tense.report import tense_report
 from hyperbolic.probes.tense.sentences import Item
 
 FORMAT = 1
-_UNFINISHED = ".unfinished"
+_ACCURACY, _DISTRACTORS = "accuracy.csv", "distractors.csv"
+_SENTENCES, _FIGURE = "sentences.tsv", "figure.png"
 
 
 def check_folder(folder: Path, overwrite: bool) -> None:
-    """A run that was killed while it wrote may be finished without `overwrite`."""
-    check_output_folder(folder, overwrite or (folder / _UNFINISHED).exists())
+    names = RESULTS, _ACCURACY, _DISTRACTORS, _SENTENCES, _FIGURE, REPORT
+    OutputFolder(folder).check(names, overwrite)
 
 
 def write(
@@ -30,37 +32,31 @@ def write(
     formats: Sequence[str],
 ) -> dict[str, Any]:
     results = dict(json.loads(json.dumps({"format": FORMAT} | results)))  # as it will be read
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _UNFINISHED).touch()
-    (folder / RESULTS).unlink(missing_ok=True)
-    write_csv(
-        folder / "accuracy.csv",
-        (
-            {name: entry[name] for name in ("name", "dim", "probe", "accuracy", "majority")}
-            | {f"length_{name}": (entry["length_correlation"] or {}).get(name) for name in "rp"}
-            for entry in results["encoders"]
-        ),
+    accuracy = (
+        {name: entry[name] for name in ("name", "dim", "probe", "accuracy", "majority")}
+        | {f"length_{name}": (entry["length_correlation"] or {}).get(name) for name in "rp"}
+        for entry in results["encoders"]
     )
-    write_csv(
-        folder / "distractors.csv",
-        (
-            {name: entry[name] for name in ("name", "probe", "interval")}
-            | {"distractor": distractor}
-            | row
-            for entry in results["summary"]
-            for distractor, rows in entry["distractors"].items()
-            for row in rows
-        ),
+    distractors = (
+        {name: entry[name] for name in ("name", "probe", "interval")}
+        | {"distractor": distractor}
+        | row
+        for entry in results["summary"]
+        for distractor, rows in entry["distractors"].items()
+        for row in rows
     )
     lines = ["split\tlabel\tgroup\tsentence\n"]
     for item, side in zip(items, is_train, strict=True):
         cells = "train" if side else "test", item.label, item.group, " ".join(item.words)
         lines.append("\t".join(str(as_text(cell, " ")) for cell in cells) + "\n")  # read unpadded
-    write_text(folder / "sentences.tsv", "".join(lines))
-    save_figure(draw_figure([results]), folder / "figure.png")
-    write_tense_report(folder, results, formats)
-    write_json(folder / RESULTS, results)
-    (folder / _UNFINISHED).unlink()
+    files = {
+        _ACCURACY: csv_bytes(accuracy),
+        _DISTRACTORS: csv_bytes(distractors),
+        _SENTENCES: text_bytes("".join(lines)),
+        _FIGURE: render(draw_figure([results]), "png"),
+        RESULTS: json_bytes(results),
+    }
+    OutputFolder(folder).write(files | tense_report(results, formats))
     return results
 
 

@@ -1,7 +1,6 @@
 """What a tense study's report shows."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from hyperbolic.probes.report.page import (
@@ -9,13 +8,13 @@ from hyperbolic.probes.report.page import (
     Section,
     Table,
     number,
+    report_files,
     with_interval,
-    write_report,
 )
 from hyperbolic.probes.tense.figure import draw_figure, title_of
 
 
-def write_tense_report(folder: Path, results: dict[str, Any], formats: Sequence[str]) -> None:
+def tense_report(results: dict[str, Any], formats: Sequence[str]) -> dict[str, bytes]:
     data, distractors = results["data"], list(results["summary"][0]["distractors"])
     rise = "The rise in error over the lowest value, with 95% intervals."
     first = Picture(distractors[0], rise, draw_figure([results]))
@@ -25,7 +24,7 @@ def write_tense_report(folder: Path, results: dict[str, Any], formats: Sequence[
         Section("Sentences", [Table("The data.", _flattened(data))]),
     ]
     subject = "Main-clause tense" if "commonest_tense" in data else "Sentence probes"
-    write_report(folder, f"{subject}: {title_of(results)}", sections, formats)
+    return report_files(f"{subject}: {title_of(results)}", sections, formats)
 
 
 def _accuracy(results: dict[str, Any]) -> list[str | Table | Picture]:

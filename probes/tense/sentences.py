@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.tense.labels import Labelled
-from hyperbolic.probes.textfile import encoding_fault, read_lines
+from hyperbolic.probes.textfile import Tap, encoding_fault, read_lines
 
 _IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
 # As a spreadsheet quotes a cell. A tokenised quotation, with a space after its mark, is not.
@@ -47,7 +47,7 @@ def from_labels(sentences: Sequence[Labelled]) -> list[Item]:
     ]
 
 
-def read_table(path: str | Path) -> list[Item]:
+def read_table(path: str | Path, tap: Tap | None = None) -> list[Item]:
     """Read tab-separated sentences, whose words have spaces between them.
 
     A header names the columns `label` and `sentence`, and perhaps `split` and `group`. Without one,
@@ -56,7 +56,7 @@ def read_table(path: str | Path) -> list[Item]:
     items: list[Item] = []
     columns, width = None, 0
     spellings: dict[str, str] = {}
-    for number, line in read_lines(Path(path)):
+    for number, line in read_lines(Path(path), tap):
         if not line.strip():
             continue
         if fault := encoding_fault(line):

@@ -1,13 +1,14 @@
 """The cache of the study's stages. Each result is one file, which appears whole or not at all."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from hyperbolic.probes.storage import Array, cache_folder, content_hash, write_bytes
+from hyperbolic.probes.storage import Array, array_hash, cache_folder, content_hash, write_bytes
 
 FORMAT = 1
 Arrays = dict[str, Array]
@@ -21,15 +22,26 @@ def stage_path(stage: str, key: object) -> Path:
 
 
 def read_arrays(path: Path) -> Arrays | None:
+    """None if the file is missing or damaged. Those of earlier releases have no checksum."""
     try:
-        return load_file(path)
+        with safe_open(path, "numpy") as file:
+            expected = (file.metadata() or {}).get("sha256")
+        arrays = load_file(path)
     except (FileNotFoundError, SafetensorError):
         return None
+    if expected not in {None, _checksum(arrays)}:
+        print(f"{path} is damaged: it fails its checksum, and is made again", file=sys.stderr)
+        return None
+    return arrays
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
     whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_bytes(path, save(whole, {"hyperbolic_format": str(FORMAT)}))
+    write_bytes(path, save(whole, {"hyperbolic_format": str(FORMAT), "sha256": _checksum(whole)}))
+
+
+def _checksum(arrays: Arrays) -> str:
+    return content_hash({name: array_hash(array) for name, array in arrays.items()})
 
 
 def cached(stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:

@@ -1,15 +1,19 @@
 """The whole study: from labelled sentences and a corpus to a folder of results."""
 
+import hashlib
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hyperbolic.probes.devices import model_device
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.inputs import choose_device, versions
+from hyperbolic.probes.inputs import Paths, listed, versions
+from hyperbolic.probes.pipes import copies_of_pipes, full_name
 from hyperbolic.probes.report.files import check_formats
 from hyperbolic.probes.storage import Array, file_hash
 from hyperbolic.probes.tense import analysis, outputs
@@ -22,9 +26,10 @@ from hyperbolic.probes.tense.sentences import Item, from_labels, read_table
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, Settings
 from hyperbolic.probes.tense.splits import deal
 from hyperbolic.probes.tense.tokens import Tokenizer
+from hyperbolic.probes.tense.vectors import import_gensim
 from hyperbolic.probes.workers import Workers
 
-Paths = str | Path | Sequence[str | Path]
+Sources = Sequence[tuple[Path, str]]  # files, each with its SHA-256
 _TEST_SHARE = 0.3
 
 
@@ -48,15 +53,16 @@ def run(
     Each stage is cached, so the same call resumes a run that was killed.
     """
     where = Path(out), workers, device, figures, overwrite
-    study = _Study(settings or Settings(), lang, _listed(corpus), *where)
-    labels = label(_listed(files), lang, perfect=perfect, skip_invalid=skip_invalid)
+    study = _Study(settings or Settings(), lang, listed(corpus), *where)
+    labels = label(listed(files), lang, perfect=perfect, skip_invalid=skip_invalid)
     study.left_out.update(labels.left_out)
     config = {
         "perfect": perfect or language(lang).perfect,
         "skip_invalid": skip_invalid,
         "note": note,
     }
-    return study.run(from_labels(labels.sentences), _listed(files), config)
+    sources = [(path, labels.sha256[path]) for path in listed(files)]
+    return study.run(from_labels(labels.sentences), sources, config)
 
 
 def probe_table(
@@ -73,12 +79,10 @@ def probe_table(
 ) -> dict[str, Any]:
     """As `run`, for any labelled sentences: see `read_table`. `lang` only picks the tokenizer."""
     where = Path(out), workers, device, figures, overwrite
-    study = _Study(settings or Settings(), lang, _listed(corpus), *where)
-    return study.run(read_table(file), [Path(file)], {"note": None})
-
-
-def _listed(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+    study = _Study(settings or Settings(), lang, listed(corpus), *where)
+    digest = hashlib.sha256()
+    items = read_table(file, digest.update)
+    return study.run(items, [(Path(file), digest.hexdigest())], {"note": None})
 
 
 @dataclass
@@ -92,6 +96,7 @@ class _Study:
     figures: Sequence[str]
     overwrite: bool
     left_out: Counter[str] = field(default_factory=Counter)
+    places: Mapping[Path, Path] = field(default_factory=dict)  # see `copies_of_pipes`
 
     def __post_init__(self) -> None:
         language(self.lang)
@@ -100,10 +105,16 @@ class _Study:
         learners = [name for name in self.settings.encoders if name in BAGS + RECURRENT]
         if learners and not self.corpus_paths:
             raise InputError(f"the encoder {learners[0]} needs a corpus: give --corpus")
+        if bags := [name for name in learners if name in BAGS]:
+            import_gensim(f"the encoder {bags[0]}")
 
-    def run(self, items: list[Item], files: list[Path], config: dict[str, Any]) -> dict[str, Any]:
-        settings, device = self.settings, choose_device(self.device)
-        config = settings.as_json() | config | self._provenance(files) | {"device": str(device)}
+    def run(self, items: list[Item], sources: Sources, config: dict[str, Any]) -> dict[str, Any]:
+        with copies_of_pipes([*self.corpus_paths, *listed(self.settings.vectors)]) as self.places:
+            config = self.settings.as_json() | config | self._provenance(sources)
+            return self._run(items, config | {"device": str(model_device(self.device))})
+
+    def _run(self, items: list[Item], config: dict[str, Any]) -> dict[str, Any]:
+        settings = self.settings
         models = open_models(settings)
         corpus, items, numbers, data = self._read_corpus(self._distinct(items))
         names, classes = np.unique([item.label for item in items], return_inverse=True)
@@ -120,7 +131,8 @@ class _Study:
             data["commonest_tense"] = analysis.commonest_tense_accuracy(distractors, is_majority)
 
         words = [list(item.words) for item in items]
-        encoders = Encoders(settings, models, corpus, words, numbers, is_train, self.device)
+        inputs = corpus, self.places, words, numbers, is_train
+        encoders = Encoders(settings, models, *inputs, self.device)
         probing = Probing(encoders, classes, groups, distractors, data["majority"])
         entries, summary = probing.run(self.workers)
         results = {"config": config, "data": data, "encoders": entries, "summary": summary}
@@ -143,7 +155,10 @@ class _Study:
             return None, items, [], {"corpus": None}
         tokenizer, settings = Tokenizer(self.lang), self.settings
         tokens = [tokenizer.words(item.words) for item in items]
-        corpus = read_corpus(self.corpus_paths, self.lang, settings.corpus_sentences)
+        paths = [self.places[path] for path in self.corpus_paths]
+        corpus = read_corpus(paths, self.lang, settings.corpus_sentences)
+        if len(corpus) == settings.corpus_sentences:
+            print(f"only the corpus's first {len(corpus):,} sentences are used", file=sys.stderr)
         corpus = corpus.limited(settings.vocabulary, {token for row in tokens for token in row})
         numbers = [corpus.encode(row) for row in tokens]
 
@@ -202,16 +217,17 @@ class _Study:
                 data[f"{side}_past_share"] = float((names[classes[among]] == "past").mean())
         return data | {"test_share": data["test"] / len(classes)}
 
-    def _provenance(self, files: list[Path]) -> dict[str, Any]:
-        def described(paths: Sequence[str | Path]) -> list[dict[str, str]]:
-            return [
-                {"path": str(Path(p).resolve()), "sha256": file_hash(corpus_files([p]))}
-                for p in paths
-            ]
+    def _provenance(self, sentences: Sources) -> dict[str, Any]:
+        def hashed(paths: Paths) -> Sources:
+            return [(path, file_hash(corpus_files([self.places[path]]))) for path in listed(paths)]
 
-        inputs = {"sentences": files, "corpus": self.corpus_paths, "vectors": self.settings.vectors}
+        inputs = {"sentences": sentences, "corpus": hashed(self.corpus_paths)}
+        inputs["vectors"] = hashed(self.settings.vectors)
         return {
             "lang": self.lang,
-            "inputs": {name: described(paths) for name, paths in inputs.items()},
+            "inputs": {
+                name: [{"path": full_name(path), "sha256": sha256} for path, sha256 in sources]
+                for name, sources in inputs.items()
+            },
             "versions": versions("gensim", "scikit-learn", "sacremoses"),
         }

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from threading import Event
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from gensim.models import KeyedVectors, Word2Vec
-from gensim.models.callbacks import CallbackAny2Vec
 from scipy.sparse import csr_array
 from tqdm import tqdm
 
@@ -25,14 +24,32 @@ class _AbandonedError(Exception):
     """Ends a size's training after its epoch, once the caller has stopped waiting."""
 
 
-class _Progress(CallbackAny2Vec):
+def import_gensim(user: str = "this") -> Any:
+    """`gensim.models`, which only the bags of word vectors need."""
+    try:
+        return import_module("gensim.models")
+    except ImportError as error:
+        raise InputError(
+            f"{user} needs gensim, which is missing ({error}). It has no build for Python 3.14 "
+            "or later: use an earlier Python, or choose other encoders"
+        ) from error
+
+
+class _Progress:
+    """A callback for gensim."""
+
     def __init__(self, bar: "tqdm[NoReturn]") -> None:
         self.bar, self.abandoned = bar, Event()
 
-    def on_epoch_end(self, model: Word2Vec) -> None:
+    def on_epoch_end(self, model: object) -> None:
         if self.abandoned.is_set():
             raise _AbandonedError
         self.bar.update()
+
+    def on_epoch_begin(self, model: object) -> None:
+        pass
+
+    on_train_begin = on_train_end = on_epoch_begin
 
 
 def train_skipgrams(corpus: Corpus, sizes: Sequence[int], seed: int) -> None:
@@ -53,16 +70,14 @@ def train_skipgrams(corpus: Corpus, sizes: Sequence[int], seed: int) -> None:
         bar.update(_EPOCHS * len(sizes) - bar.n)  # the sizes that were cached
 
 
-def skipgram(
-    corpus: Corpus, size: int, seed: int, callbacks: Sequence[CallbackAny2Vec] = ()
-) -> Array:
+def skipgram(corpus: Corpus, size: int, seed: int, callbacks: Sequence[_Progress] = ()) -> Array:
     """(words, size), by skip-gram with hierarchical softmax."""
 
     def train() -> Arrays:
         if np.count_nonzero(corpus.counts) < 2:
             raise InputError("the corpus has only one word")
         options = {"sg": 1, "hs": 1, "negative": 0, "window": _WINDOW, "min_count": 1, "workers": 1}
-        model = Word2Vec(vector_size=size, seed=seed % 2**32, **options)
+        model = import_gensim().Word2Vec(vector_size=size, seed=seed % 2**32, **options)
         counts = zip(corpus.words, corpus.counts.tolist(), strict=True)
         model.build_vocab_from_freq({word: count for word, count in counts if count})
         model.train(corpus, total_examples=len(corpus), epochs=_EPOCHS, callbacks=callbacks)
@@ -73,11 +88,11 @@ def skipgram(
 
 def load_word2vec(path: Path, corpus: Corpus) -> Array:
     """(words, size) from a file in word2vec's text or binary format; zeros for a word it lacks."""
-    faults = []
+    faults, load = [], import_gensim().KeyedVectors.load_word2vec_format
     for is_binary in (False, True):  # Binary numbers are no text, but text would pass for binary.
         try:
             with path.open("rb"):  # gensim would also fetch a URL
-                known = KeyedVectors.load_word2vec_format(str(path.resolve()), binary=is_binary)
+                known = load(str(path.resolve()), binary=is_binary)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror or error}") from error
         except (ValueError, EOFError, IndexError) as error:
@@ -92,7 +107,7 @@ def load_word2vec(path: Path, corpus: Corpus) -> Array:
     raise InputError(f"{path} is not in word2vec's text or binary format: {faults[-1]}")
 
 
-def _table(known: KeyedVectors, words: list[str]) -> Array:
+def _table(known: Any, words: list[str]) -> Array:
     table = np.zeros((len(words), known.vector_size), np.float32)
     for number, word in enumerate(words[1:], 1):  # The unknown word stays zero.
         if found := [form for form in (word, word.capitalize()) if form in known]:

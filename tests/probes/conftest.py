@@ -90,3 +90,41 @@ def cli(capsys):
         return json.loads(out) if "--json" in arguments else out
 
     return run
+
+
+def unless_given(flags, **defaults):
+    """`flags`, and the defaults that they leave out: a flag may not come twice."""
+    pairs = ((f"--{name}", value) for name, value in defaults.items())
+    return [*(part for pair in pairs if pair[0] not in flags for part in pair), *flags]
+
+
+@pytest.fixture
+def train(cli, splits, tiny_model, tmp_path):
+    def train(*flags, out="run", fails=False):
+        data = {} if "--train" in flags else {"treebank": splits["train"].parent}
+        flags = unless_given(flags, **data, model=tiny_model(), layer=2, epochs=2, rank=8)
+        printed = cli("train", *flags, "--out", tmp_path / out, fails=fails)
+        return printed if fails else json.loads((tmp_path / out / "results.json").read_text())
+
+    return train
+
+
+@pytest.fixture
+def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
+    """In this process."""
+    monkeypatch.setattr("hyperbolic.probes.sweeps.analysis.RESAMPLES", 50)
+
+    def sweep(*flags, fails=False):
+        data = {} if "--train" in flags else {"treebank": splits["train"].parent}
+        grid = {"layers": "1-2", "ranks": 4, "epochs": 2, "out": tmp_path / "out"}
+        flags = unless_given(flags, **data, model=tiny_model(), workers=1, **grid)
+        return cli("sweep", *flags, "--json", fails=fails)
+
+    return sweep
+
+
+@pytest.fixture
+def corpus(splits, tmp_path):
+    sentences = read_treebank(splits["train"]).sentences
+    (tmp_path / "corpus.txt").write_text("".join(" ".join(s.forms) + "\n" for s in sentences))
+    return tmp_path / "corpus.txt"

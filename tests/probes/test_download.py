@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from hyperbolic.probes import InputError, find_splits
+from hyperbolic.probes import InputError, clear_cache, find_splits
 from hyperbolic.probes.ud import RELEASE
 
 NAME = "UD_Testish-Tiny"
@@ -40,6 +40,14 @@ def test_a_name_is_downloaded_once(server, archive, splits):
     found = find_splits(NAME)
     assert all(found[split].read_bytes() == splits[split].read_bytes() for split in splits)
     archive.unlink()
+    assert find_splits(NAME) == found
+
+
+def test_clearing_a_download_leaves_the_users_files_and_it_comes_again(server):
+    found = find_splits(NAME)
+    (notes := found["dev"].with_name("notes.txt")).write_text("mine")
+    assert len(clear_cache(everything=True)) == 1
+    assert list(notes.parent.iterdir()) == [notes]
     assert find_splits(NAME) == found
 
 

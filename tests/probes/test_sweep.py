@@ -24,17 +24,10 @@ def table(folder):
 
 
 @pytest.fixture
-def sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
-    """A small sweep in this process, without the report, which has its own tests."""
+def sweep(small_sweep, monkeypatch):
+    """Without the report, which has its own tests."""
     monkeypatch.setattr(study, "write_sweep_report", lambda *_: None)
-    monkeypatch.setattr(analysis, "RESAMPLES", 50)
-
-    def sweep(*flags, fails=False):
-        data = "--treebank", splits["train"].parent, "--model", tiny_model(), "--workers", 1
-        grid = "--layers", "1-2", "--ranks", 4, "--epochs", 2, "--out", tmp_path / "out"
-        return cli("sweep", *data, *grid, *flags, "--json", fails=fails)
-
-    return sweep
+    return small_sweep
 
 
 @pytest.fixture
@@ -260,6 +253,7 @@ def test_options_come_from_toml_unless_a_flag_gives_them(sweep, tmp_path, encodi
         ("layers = '3-1'", "layers: a range must rise"),
         ("epochs = 1.5", "epochs: invalid literal"),
         ("overwrite = 'no'", "expected true or false"),
+        ("batch-size = 1\nbatch_size = 2", "the same option"),
         ("model = ['a', 'b']", "model: expected one value"),
         pytest.param("#\n" * 600_000, "longer than 1,000,000", id="long"),
     ],

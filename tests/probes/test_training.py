@@ -13,17 +13,6 @@ from tests.ops.samples import random_parents
 from tests.probes.test_treebank import row
 
 
-@pytest.fixture
-def train(cli, splits, tiny_model, tmp_path):
-    def train(*flags, out="run", fails=False):
-        data = [] if "--train" in flags else ["--treebank", splits["train"].parent]
-        model = ["--model", tiny_model(), "--layer", 2, "--epochs", 2, "--rank", 8]
-        printed = cli("train", *data, *model, "--out", tmp_path / out, *flags, fails=fails)
-        return printed if fails else json.loads((tmp_path / out / "results.json").read_text())
-
-    return train
-
-
 @pytest.mark.parametrize("kind", PROBES)
 @pytest.mark.parametrize("task", TASKS)
 def test_predictions_and_loss_are_the_published_formulas(kind, task):
@@ -75,7 +64,7 @@ def test_a_run_folder_evaluates_to_its_own_results(train, cli, splits, tmp_path,
     assert len(results["config"]["inputs"]["train"]["sha256"]) == 64
     assert cli("evaluate", tmp_path / "run", splits["test"], "--json") == results["test"]
     files = {path.name for path in (tmp_path / "run").iterdir()}
-    assert files == {"results.json", "probe.safetensors", "loss.png", "tree.png"}
+    assert files == {"results.json", "probe.safetensors", "loss.png", "tree.png", ".written.json"}
 
 
 def test_a_seed_repeats_exactly(train, tmp_path):

@@ -1,6 +1,8 @@
 import bz2
+import copy
 import gzip
 import lzma
+import pickle
 import unicodedata
 
 import pytest
@@ -131,3 +133,12 @@ def test_the_validation_cases_of_universal_dependencies(real_data):
         heads = [int(r[6]) - 1 for r in rows if r[0].strip().isdecimal()]
         assert [parent for s in sentences for parent in s.parents] == heads
         assert len(Trees(heads, list(map(len, sentences)))) == len(sentences)
+
+
+def test_a_sentence_can_be_copied_and_pickled(splits):
+    sentence = read_treebank(splits["dev"]).sentences[0]
+    for clone in sentence, copy.deepcopy(sentence), pickle.loads(pickle.dumps(sentence)):
+        assert clone == sentence
+        features = next(word.features for word in clone.words if "Tense" in word.features)
+        with pytest.raises(TypeError, match="read-only"):
+            features["Tense"] = "Fut"

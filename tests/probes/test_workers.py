@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 from hyperbolic import probes
 from hyperbolic.probes import tense, workers
 from hyperbolic.probes.sweeps import study
+from tests.support import needs_gensim
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,7 @@ def test_results_are_the_same_in_processes_and_on_a_cluster_that_loses_a_worker(
     assert expected[0]["failed"] == []
 
 
+@needs_gensim
 def test_a_tense_study_is_the_same_on_a_cluster(cluster, splits, tiny_model, tmp_path):
     sentences = probes.read_treebank(splits["train"]).sentences
     (tmp_path / "corpus").write_text("".join(" ".join(s.forms) + "\n" for s in sentences))

@@ -3,12 +3,12 @@ import json
 
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
 
 from hyperbolic.probes import InputError
 from hyperbolic.probes.tense import vectors
 from hyperbolic.probes.tense.corpus import UNKNOWN, read_corpus
 from hyperbolic.probes.tense.tokens import Tokenizer
+from tests.support import needs_gensim
 
 ONE, TWO = "The red hen met Dr. Fox today.", '"The hen ran off!"'
 TOKENS = ["the red hen met dr. fox today .".split(), '" the hen ran off ! "'.split()]  # noqa: SIM905
@@ -67,8 +67,9 @@ def test_the_vocabulary_is_the_commonest_and_the_probing_words(corpus):
 
 
 @pytest.mark.parametrize("is_binary", [False, True])
+@needs_gensim
 def test_word2vec_files(tmp_path, corpus, is_binary):
-    known = KeyedVectors(3)
+    known = vectors.import_gensim().KeyedVectors(3)
     known.add_vectors(["hen", "Fox", "owl"], np.arange(9.0).reshape(3, 3))
     known.save_word2vec_format(str(tmp_path / "vectors"), binary=is_binary)
     table = vectors.load_word2vec(tmp_path / "vectors", corpus)
@@ -77,6 +78,7 @@ def test_word2vec_files(tmp_path, corpus, is_binary):
         vectors.load_word2vec(tmp_path / "a.txt", corpus)
 
 
+@needs_gensim
 def test_skipgram_vectors_repeat(corpus, cache, monkeypatch):
     first = vectors.skipgram(corpus, 8, seed=1)
     monkeypatch.setenv("HYPERBOLIC_CACHE", str(cache / "other"))

@@ -3,18 +3,13 @@ import csv
 import numpy as np
 import pytest
 
-from hyperbolic.probes import InputError, read_treebank, tense
+from hyperbolic.probes import InputError, tense
 from hyperbolic.probes.tense import classifiers, outputs, vectors
 from hyperbolic.probes.tense.sentences import read_table
+from tests.support import needs_gensim
 
 
-@pytest.fixture
-def corpus(splits, tmp_path):
-    sentences = read_treebank(splits["train"]).sentences
-    (tmp_path / "corpus.txt").write_text("".join(" ".join(s.forms) + "\n" for s in sentences))
-    return tmp_path / "corpus.txt"
-
-
+@needs_gensim
 def test_a_whole_run(splits, corpus, tiny_model, cli, tmp_path):
     out, model = tmp_path / "out", str(tiny_model())
     command = "tense", "run", *splits.values(), splits["dev"], "--lang", "en", "--corpus", corpus
@@ -53,20 +48,22 @@ def test_a_whole_run(splits, corpus, tiny_model, cli, tmp_path):
     assert "<svg" in (tmp_path / "both.svg").read_text()
 
 
+@needs_gensim
 def test_a_killed_run_repeats_no_stage(splits, corpus, tmp_path, monkeypatch):
     def run():
         settings = tense.Settings(["sum"], [8], probes=["logistic"])
         return tense.run(splits["train"], "en", tmp_path / "out", settings, corpus=corpus)
 
     with monkeypatch.context() as patch:
-        patch.setattr(outputs, "write_json", None)
+        patch.setattr(outputs, "tense_report", None)
         with pytest.raises(TypeError):
             run()
-    monkeypatch.setattr(vectors, "Word2Vec", None)
+    monkeypatch.setattr(vectors, "import_gensim", None)
     monkeypatch.setattr(classifiers, "GridSearchCV", None)
     assert run() == tense.load_results(tmp_path / "out")
 
 
+@needs_gensim
 def test_the_papers_filter_drops_any_sentence_with_an_unknown_word(splits, corpus, tmp_path):
     corpus.write_text(corpus.read_text().replace("garden", "park").replace(" has ", " hath "))
 
@@ -140,7 +137,7 @@ def test_a_bad_table(tmp_path, content, message):
     ("flags", "message"),
     [
         ("", "needs a corpus"),
-        ("--corpus absent.txt", "absent.txt: No such file"),
+        ("--encoders lstm --corpus absent.txt", "absent.txt: No such file"),
         ("--dims 0", "at least 1"),
         ("--dims 4,4", "twice"),
         ("--probes svm", "logistic, poincare"),
@@ -153,6 +150,7 @@ def test_a_bad_option(splits, cli, tmp_path, flags, message):
 
 
 @pytest.mark.full
+@needs_gensim
 def test_the_demo(cli, tmp_path):
     assert "synthetic" in cli("tense", "demo", "--out", tmp_path / "out")
     assert (tmp_path / "out/figure.png").stat().st_size > 10_000
