@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from bench.measure import GRAPH_CALLS, as_graph, machine, peak_mib
+from bench.measure import GRAPH_CALLS, as_graph, eager_ms, machine, peak_mib
 from bench.workloads import SUITES
 
 Measure = Callable[..., None]
@@ -36,7 +36,8 @@ def results(request: pytest.FixtureRequest) -> Iterator[Results]:
 
 @pytest.fixture
 def measure(benchmark: Any, results: Results, pytestconfig: pytest.Config) -> Measure:
-    on_gpu = pytestconfig.getoption("--suite") == "gpu"
+    suite = pytestconfig.getoption("--suite")
+    on_gpu = suite.startswith("gpu")
     to_ms = 1e3 / (GRAPH_CALLS if on_gpu else 1)
 
     def time_and_record(
@@ -54,6 +55,7 @@ def measure(benchmark: Any, results: Results, pytestconfig: pytest.Config) -> Me
                 "peak_mib": f"{peak_mib(run, on_gpu):.2f}",
                 "error": f"{error:.1e}",
             }
+            | ({} if suite == "cpu" else {"eager_ms": f"{eager_ms(run, on_gpu):.4g}"})
             | machine(on_gpu)
         )
 

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import platform
 import re
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,6 +28,18 @@ def as_graph(run: Callable[[], object]) -> Callable[[], None]:
         torch.cuda.synchronize()
 
     return replay
+
+
+def eager_ms(run: Callable[[], object], on_gpu: bool) -> float:
+    """A call's time in a plain loop, as most users call it: the host's time counts too."""
+
+    def loop() -> None:
+        for _ in range(GRAPH_CALLS):
+            run()
+        if on_gpu:
+            torch.cuda.synchronize()
+
+    return 1e3 * min(timeit.repeat(loop, number=1, repeat=4)) / GRAPH_CALLS
 
 
 def _status_bytes(field: str) -> int:

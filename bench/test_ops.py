@@ -30,7 +30,7 @@ def in_turns(workload: Workload, turns: int) -> list[str]:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     suite = metafunc.config.getoption("--suite")
-    device = "cuda" if suite == "gpu" else "cpu"
+    device = "cuda" if suite.startswith("gpu") else "cpu"
     cases = [
         pytest.param(workload, kind, device, id=f"{workload.name}-{kind}")
         for workload in SUITES[suite]()

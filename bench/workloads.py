@@ -86,29 +86,35 @@ def cpu_workloads() -> Iterator[Workload]:
     yield from (drop_in(row_op(op, 32, 16), op) for op in (*ROW_OPS, "mobius_matvec"))
 
 
-def gpu_workloads(
-    shrink: int = 1, backends: tuple[str, ...] = ("triton", "cuda")
-) -> Iterator[Workload]:
+def gpu_workloads(step: str, shrink: int, backends: tuple[str, ...]) -> Iterator[Workload]:
+    """For the steps of `make gpu-check`: "quick" has the main shapes, and "bench" all of them.
+
+    "rivals" sets those beside compiled PyTorch, whose compiler takes most of a command's time.
+    """
+
     def forward(workload: Workload) -> Workload:
         return replace(workload, op=f"{workload.op} forward", has_backward=False)
 
     rows, count = 2**20 // shrink**2, 4096 // shrink
-    for workload in (
-        *(loss("tree_loss", b, max(n // shrink, 4)) for b, n in [(32, 32), (32, 512), (8, 4096)]),
-        loss("pairwise_loss", 32, 512 // shrink),
-        *(cdist(32, 512 // shrink), forward(cdist(8, count))),
-        *(forward(row_op("expmap0", rows, WIDTH)), forward(row_op("mobius_matvec", rows, WIDTH))),
-        *(row_op(op, rows, WIDTH) for op in ("expmap0", "expmap", "dist", "mobius_matvec")),
-        knn(count, 16 * count),
-    ):
+    main = (
+        *(loss("tree_loss", 32, max(words // shrink, 4)) for words in (32, 512)),
+        *(cdist(32, 512 // shrink), row_op("expmap0", rows, WIDTH)),
+    )
+    others = (
+        *(loss("tree_loss", 8, count), loss("pairwise_loss", 32, 512 // shrink)),
+        *(forward(cdist(8, count)), knn(count, 16 * count)),
+        *(forward(row_op(op, rows, WIDTH)) for op in ("expmap0", "mobius_matvec")),
+        *(row_op(op, rows, WIDTH) for op in ("expmap", "dist", "mobius_matvec")),
+    )
+    for workload in main if step == "quick" else main + others:
         has_floor = (
             workload.op.removesuffix(" forward") in EUCLIDEAN or workload.op == "cdist forward"
         )
-        yield replace(workload, peers=PLAIN + backends + ("euclidean",) * has_floor)
+        peers = ("eager", *backends) + ("euclidean",) * has_floor
+        yield replace(workload, peers=("compiled",) if step == "rivals" else peers)
 
 
-SUITES: dict[str, Callable[[], Iterator[Workload]]] = {
-    "cpu": cpu_workloads,
-    "gpu": gpu_workloads,
-    "rehearsal": partial(gpu_workloads, 256, ("cpu",)),
-}
+SUITES: dict[str, Callable[[], Iterator[Workload]]] = {"cpu": cpu_workloads}
+for _step in "quick", "bench", "rivals":
+    SUITES[f"gpu-{_step}"] = partial(gpu_workloads, _step, 1, ("triton", "cuda"))
+    SUITES[f"rehearsal-{_step}"] = partial(gpu_workloads, _step, 256, ("cpu",))

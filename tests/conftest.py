@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.gpu.interpreter import patch_once_per_launch
+from tests.support import rotation
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
@@ -25,6 +26,10 @@ settings.load_profile("seeded")
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # The workers already fill the cores.
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.line(f"HYPERBOLIC_TEST_ROTATION={rotation()} takes this sample of cases again")
 
 
 @pytest.fixture(autouse=True)

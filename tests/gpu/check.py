@@ -1,7 +1,8 @@
 """`make gpu-check`: builds in place, tests and times the GPU back ends, and installs nothing.
 
-Every step runs even if an earlier one failed, and all output goes to `gpu-check.log`. With
-`--rehearse` the same steps run on the CPU, at small sizes, under the interpreter and the emulation.
+Each step is a command of its own, which ends within `SECONDS` and leaves `STEP.log`. A part runs
+even if an earlier one failed. With `--rehearse` the steps run on the CPU, at small sizes, under the
+interpreter and the emulation.
 """
 
 import argparse
@@ -9,88 +10,118 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-import torch
-
 ROOT = Path(__file__).parent.parent.parent
+SECONDS = 450
+STEPS = "quick", "branches", "pairs", "rows", "hard", "rest", "torch", "sanitize", "bench", "rivals"
+PACKAGES = "pybind11 setuptools pytest xdist pytest_benchmark hypothesis mpmath filelock tqdm"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-SECONDS = 460  # in all, of which no step may take more than half
+KERNELS = "pair_kernel row_kernel prepare_kernel matvec_kernel sum_kernel copies_kernel"
 
 
-def execute(seconds, command, environment):
-    """Whether it passed, and what it printed."""
-    with tempfile.TemporaryFile("w+") as output:
-        options = {"cwd": ROOT, "env": os.environ | environment, "stdout": output, "stderr": output}
-        process = None
-        try:
-            process = subprocess.Popen(command, **options)
-            passed, fault = not process.wait(seconds), ""
-        except (OSError, subprocess.TimeoutExpired) as error:
-            passed, fault = False, f"{error}\n"
-            if process:  # Interrupted, pytest still prints its failures and writes its CSV.
-                process.send_signal(signal.SIGINT)
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(10)
-                process.kill()
-        output.seek(0)
-        return passed, f"$ {' '.join(map(str, command))}\n{output.read()}{fault}"
+def step_of(test):
+    """Most of a step's time is Triton's compiler, so these have about as many binaries each."""
+    from tests.ops.samples import PAIR_OPS
+
+    own = {"test_quick": "quick", "test_branches": "branches", "test_devices": "torch"}
+    if test.path.stem in own:
+        return own[test.path.stem]
+    if test.path.stem != "test_kernels":
+        return "rest"
+    if test.originalname != "test_sizes":
+        return "hard"
+    return "pairs" if test.callspec.params["name"] in PAIR_OPS else "rows"
 
 
-def steps(out, rehearse):
-    """Each step's commands run at the same time: most of a test's time is Triton's compiler."""
-    arch = "9.0" if rehearse else "{}.{}".format(*torch.cuda.get_device_capability())
-    build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
-    yield "build", [(build, {"TORCH_CUDA_ARCH_LIST": arch})]
+def is_built():
+    module = [*ROOT.glob("hyperbolic/_cuda.*.so")]
+    sources = [path.stat().st_mtime for path in (ROOT / "csrc").rglob("*.*")]
+    return bool(module) and max(sources) <= module[0].stat().st_mtime
 
-    shards = min(len(os.sched_getaffinity(0)), 14)
+
+def parts(step, out, rehearse):
+    """Each part's name, command and environment."""
+    if not rehearse and (step == "quick" or not is_built()):
+        yield "build", [sys.executable, "setup.py", "-q", "build_ext", "--inplace"], {}
+    strict = {"CI": "1", "OMP_NUM_THREADS": "1"}  # With CI set, a missing back end is a failure.
     suite = [*PYTEST, "tests/ops", "-m", "gpu and not full" if rehearse else "gpu"]
-    shared = {"CI": "1", "OMP_NUM_THREADS": "1"}  # With CI set, a missing back end is a failure.
-    checks = [([sys.executable, "-m", "hyperbolic", "info", "--check"], {})]
-    checks += [(suite, shared | {"HYPERBOLIC_TEST_SHARD": f"{i}/{shards}"}) for i in range(shards)]
-    small = [*PYTEST, "tests/ops/test_kernels.py", "-m", "gpu", "-k", "sizes and 33-67 and float32"]
-    for tool in ("memcheck", "racecheck"):
-        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-        sanitizer += [f"--kernel-name=kns={name}_kernel" for name in ("pair", "row", "prepare")]
-        sanitizer += [f"--kernel-name=kns={name}_kernel" for name in ("matvec", "sum", "copies")]
-        exact_buffers = shared | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        checks.append((small if rehearse else sanitizer + small, exact_buffers))
-    yield "op suite, graphs, training, compute-sanitizer", checks
+    if step == "sanitize":
+        small = [*PYTEST, "tests/ops/test_quick.py"]
+        for tool in "memcheck", "racecheck":
+            sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+            sanitizer += [f"--kernel-name=kns={name}" for name in KERNELS.split()]
+            exact_buffers = strict | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+            yield tool, small if rehearse else sanitizer + small, exact_buffers
+    elif step not in {"bench", "rivals"}:
+        workers = "-n", min(len(os.sched_getaffinity(0)), 14), "--dist", "worksteal"
+        yield "tests", [*suite, *workers], strict | {"HYPERBOLIC_TEST_STEP": step}
+    if step in {"quick", "bench", "rivals"}:
+        bench = [*PYTEST, "bench/test_ops.py", "--benchmark-quiet", "--benchmark-max-time=0.2"]
+        bench += [f"--suite={'rehearsal' if rehearse else 'gpu'}-{step}", f"--csv={out / step}.csv"]
+        yield "timings", bench, {}
 
-    bench = [*PYTEST, "bench/test_ops.py", "--benchmark-quiet", "--benchmark-max-time=0.2"]
-    suite_name = "rehearsal" if rehearse else "gpu"
-    yield "benchmarks", [([*bench, f"--suite={suite_name}", f"--csv={out / suite_name}.csv"], {})]
+
+def execute(command, environment, seconds, log):
+    """Whether it passed in time."""
+    print("$", *command, file=log, flush=True)
+    options = {"cwd": ROOT, "env": os.environ | environment, "stdout": log, "stderr": log}
+    try:
+        process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+    except OSError as error:
+        print(error, file=log, flush=True)
+        return False
+    try:
+        return process.wait(seconds) == 0
+    except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)  # pytest then prints its failures and writes its CSV.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        print("Out of time. What was compiled is cached: run it again.", file=log, flush=True)
+        return False
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # and its workers
+
+
+def run_step(step, out, rehearse):
+    deadline, passed, path = time.monotonic() + SECONDS, True, out / f"{step}.log"
+    path.write_text("")
+    with path.open("a") as log:
+        for name, command, environment in parts(step, out, rehearse):
+            start = time.monotonic()
+            is_fine = execute(command, environment, max(deadline - start, 1), log)
+            verdict = "passed" if is_fine else f"FAILED (see {path})"
+            tail = path.read_text().strip()[-3000:]
+            print(tail if not is_fine else tail.splitlines()[-1])
+            print(f"{step}, {name}: {verdict}, {time.monotonic() - start:.0f} s", flush=True)
+            passed &= is_fine
+    return passed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
+    parser.add_argument("step", nargs="?", choices=STEPS, help="default: quick; all, to rehearse")
     parser.add_argument("--rehearse", action="store_true")
     args = parser.parse_args()
+    if missing := [name for name in ("torch", "triton", *PACKAGES.split()) if not find_spec(name)]:
+        sys.exit(f"gpu-check: these packages are missing: {', '.join(missing)}")
+    import torch
+
     if args.rehearse:
         os.environ["TRITON_INTERPRET"] = "1"
     elif not torch.cuda.is_available():
         sys.exit("gpu-check: torch sees no CUDA GPU; `make gpu-rehearsal` runs on the CPU")
     args.out.mkdir(parents=True, exist_ok=True)
-    deadline, failures = time.monotonic() + SECONDS, 0
-    with (args.out / "gpu-check.log").open("w", buffering=1) as log:
-        for name, commands in steps(args.out.resolve(), args.rehearse):
-            start = time.monotonic()
-            seconds = None if args.rehearse else min(deadline - start, SECONDS / 2)
-            with ThreadPoolExecutor(len(commands)) as pool:
-                results = list(pool.map(partial(execute, seconds), *zip(*commands, strict=True)))
-            failed = sum(not passed for passed, _ in results)
-            verdict = f"FAILED in {failed} of {len(results)}" if failed else "passed"
-            summary = f"{name}: {verdict}, {time.monotonic() - start:.0f} s"
-            print(*(output for _, output in results), summary, sep="\n", file=log)
-            print(*(output[-1500:] for ok, output in results if not ok), summary, flush=True)
-            failures += failed
-    sys.exit(failures > 0)
+    steps = [args.step] if args.step else STEPS if args.rehearse else STEPS[:1]
+    passed = [run_step(step, args.out.resolve(), args.rehearse) for step in steps]
+    if later := STEPS[STEPS.index(steps[-1]) + 1 :]:
+        print(f"Next: make gpu-check-{later[0]}")
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

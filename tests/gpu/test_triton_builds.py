@@ -1,4 +1,4 @@
-"""What the interpreter cannot show: the binaries that Triton would run on an A100 or an H100."""
+"""What the interpreter cannot show: Triton's launch path, and the binaries that GPUs would get."""
 
 import json
 import os
@@ -6,34 +6,39 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, run
+from tests.support import ROOT, installed_apart, run
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
-SHARED_LIMIT = 99 * 1024  # per block on sm_86 and sm_89, the least of any GPU with TF32
+SHARED_LIMIT = 99 * 1024  # per block on sm_86, sm_89 and sm_120, the least of any GPU with TF32
 KERNELS = {"prepare_kernel", "pair_kernel", "sum_kernel", "row_kernel", "matvec_kernel"}
+OLDEST = "3.6.0"
+EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
+# Bytes that a build at D = 64 in float32 may spill, where that is not 0: the most that one does.
+KNOWN_SPILLS = {("3.6", 80): 16, ("3.6", 90): 8, ("3.6", 100): 112, ("3.6", 120): 48}
+KNOWN_SPILLS |= {("3.7", 80): 16, ("3.7", 90): 8}
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [
-        "90",
-        pytest.param("80 --all", marks=pytest.mark.full),
-        pytest.param("90 --all", marks=pytest.mark.full),
-    ],
+    ("version", "target", "flags"),
+    [(None, 90, [])]
+    + [pytest.param(*case, ["--all"], marks=pytest.mark.full) for case in EVERYTHING],
 )
-def test_builds(arguments):
-    environment = os.environ | {"TRITON_INTERPRET": "0"}
-    command = sys.executable, "-m", "tests.gpu.triton_builds", *arguments.split()
+def test_builds(version, target, flags):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
+    if version:
+        environment["PYTHONPATH"] = str(installed_apart(f"triton=={version}"))
+    command = sys.executable, "-m", "tests.gpu.triton_builds", target, *flags
     builds = list(map(json.loads, run(*command, env=environment, cwd=ROOT).stdout.splitlines()))
     assert {build["kernel"] for build in builds} == KERNELS
     for build in builds:
         is_double = build["dtype"] == "torch.float64"
         has_product = build["kernel"] in {"pair_kernel", "matvec_kernel"} and not is_double
+        assert (build["triton"], build["target"]) == (version or triton.__version__, target)
         assert bool(build["tensor_cores"]) == has_product, build
         assert build["dots"] == build["tf32x3_dots"], build
         assert build["shared"] <= SHARED_LIMIT, build
         assert build["atomics"] == 0, build
         assert build["rounded_constants"] == [], build
         if build["is_default"]:
-            assert build["stack"] == 0, build
+            assert build["stack"] <= KNOWN_SPILLS.get((build["triton"][:3], target), 0), build

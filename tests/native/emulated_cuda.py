@@ -14,30 +14,26 @@ from tests.support import ROOT, need_program, run
 EMULATION = ROOT / "tests/native/emulation"
 
 
-def build_module():
-    sources = sorted([*(ROOT / "csrc").rglob("*.*"), *EMULATION.iterdir()])
+def build_module(csrc):
+    sources = sorted([*csrc.rglob("*.[hc]*"), *EMULATION.iterdir()])
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     path = ROOT / "build/emulated" / digest / f"_cuda{sysconfig.get_config_var('EXT_SUFFIX')}"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.parent / "lock"):
         if not path.exists():
-            folders = (
-                ROOT / "csrc",
-                EMULATION,
-                pybind11.get_include(),
-                sysconfig.get_path("include"),
-            )
+            folders = csrc, EMULATION, pybind11.get_include(), sysconfig.get_path("include")
             flags = "-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-x", "c++"
             partial = path.with_suffix(".partial")
-            source = ROOT / "csrc/cuda/module.cu"
+            source = csrc / "cuda/module.cu"
             run(need_program("c++"), *flags, *(f"-I{f}" for f in folders), source, "-o", partial)
             partial.rename(path)
-    return importlib.util.module_from_spec(importlib.util.spec_from_file_location("_cuda", path))
+    spec = importlib.util.spec_from_file_location(f"build_{digest}._cuda", path)
+    return importlib.util.module_from_spec(spec)
 
 
 class EmulatedCudaBackend(NativeBackend):
-    def __init__(self):
-        super().__init__(build_module())
+    def __init__(self, csrc=ROOT / "csrc"):
+        super().__init__(build_module(csrc))
         self.module.__spec__.loader.exec_module(self.module)
 
     def accepts(self, device):

@@ -1,7 +1,7 @@
 """`backend` runs a test on every back end and instruction set, with its device as the default."""
 
 import os
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 
 import pytest
@@ -10,8 +10,9 @@ import torch
 import hyperbolic
 from hyperbolic import _backends, _cpu
 from hyperbolic.kernels.cpu import CpuBackend
+from tests.gpu.check import step_of
 from tests.native.emulated_cuda import EmulatedCudaBackend
-from tests.support import unavailable
+from tests.support import rotation, unavailable
 
 HAS_GPU = torch.cuda.is_available()
 EXTRA = {f"cpu-{name}": partial(CpuBackend, name) for name in _cpu.instruction_sets()}
@@ -22,22 +23,27 @@ EXTRA["emulated-cuda"] = EmulatedCudaBackend
 SAMPLED = {"triton": 41, "emulated-cuda": 11, "reference": 7, "cpu-avx2": 7, "cpu-baseline": 7}
 
 
+def sample(cases, step, turn):
+    """Every so many, and at least one."""
+    return cases[turn % min(step, len(cases)) :: step]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    seen = Counter()
+    groups = defaultdict(list)
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
         name = params.get("backend") or params.get("kernel")
         if name in GPU_KERNELS:
             item.add_marker(pytest.mark.gpu)
-        if name in SAMPLED and name != KERNELS[0]:
-            key = item.originalname, name, params.get("name")
-            if seen[key] % SAMPLED[name]:
-                item.add_marker(pytest.mark.full)
-            seen[key] += 1
-    if shard := os.environ.get("HYPERBOLIC_TEST_SHARD"):  # as "2/14", from tests/gpu/check.py
-        index, count = map(int, shard.split("/"))
-        items[:] = [item for item in items if item.get_closest_marker("gpu")][index::count]
+        if name in SAMPLED and name != KERNELS[0] and not item.get_closest_marker("full"):
+            groups[name, item.function, params.get("name")].append(item)
+    for number, ((name, _, _), cases) in enumerate(groups.items()):
+        # Groups are out of step, or one run would take every op at its slowest size.
+        for item in set(cases) - set(sample(cases, SAMPLED[name], rotation() + number)):
+            item.add_marker(pytest.mark.full)
+    if step := os.environ.get("HYPERBOLIC_TEST_STEP"):  # from tests/gpu/check.py
+        items[:] = [item for item in items if step_of(item) == step]
 
 
 def activate(name, monkeypatch):

@@ -1,48 +1,21 @@
 """What the GPU back ends promise beyond their results. The last tests need a real GPU."""
 
+import json
+import os
+import sys
+from functools import partial
+
 import pytest
 import torch
 
 import hyperbolic
-from hyperbolic import _backends
 from hyperbolic.probes import Examples, StructuralProbe, training
 from tests.ops.conftest import GPU_KERNELS, HAS_GPU
-from tests.ops.samples import OPS, both_passes, make_op, points, random_parents, random_trees
+from tests.ops.samples import OPS, assert_near, both_passes, make_op, points, random_parents
+from tests.support import ROOT, run, run_python
 
 pytestmark = pytest.mark.parametrize("kernel", GPU_KERNELS, indirect=True)
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no CUDA GPU")
-
-
-def losses(kernel, op, x, *arrays, c=1.0):
-    """Past the public checks, which see only what is on the host."""
-    c = torch.tensor(c, dtype=torch.float64)
-    return getattr(_backends.load(kernel), op)(x, *arrays, c, True, False, 0, needs=(True, True))[0]
-
-
-@pytest.mark.parametrize("length", [-1, 6, 2**40])
-def test_a_length_out_of_range_spoils_its_sentence(kernel, length):
-    arrays = torch.ones(3, 5, 5), torch.tensor([5, length, 2])
-    found = losses(kernel, "pairwise_loss", points(3, 5, 4), *arrays)
-    assert found.isnan().tolist() == [False, True, False]
-
-
-@pytest.mark.parametrize("value", [-(2**40), 2**40])
-def test_a_tree_index_out_of_range_spoils_its_sentence(kernel, value):
-    trees, x = random_trees([4, 3]), points(7, 4)
-    order, offsets = trees.order.clone(), trees.offsets.clone()
-    order[5] = offsets[2] = value
-    for arrays in (order, trees.offsets), (trees.order, offsets):
-        found = losses(kernel, "tree_loss", x, arrays[0], trees.preorder_depths, arrays[1])
-        assert found.isnan().tolist() == [False, True]
-
-
-@pytest.mark.parametrize("c", [-1.0, torch.inf, torch.nan])
-def test_a_bad_curvature_spoils_everything(kernel, c):
-    backend, x = _backends.load(kernel), points(2, 5, 4)
-    assert losses(kernel, "pairwise_loss", x, torch.ones(2, 5, 5), None, c=c).isnan().all()
-    c = torch.tensor(c, dtype=torch.float64)
-    assert backend.cdist(x, None, c, False, False).isnan().all()
-    assert backend.rows(x[0], None, c, "expmap0", 0.0, False).isnan().all()
 
 
 @pytest.mark.parametrize("name", ["cdist", "tree_loss", "pairwise_loss", "matvec", "knn"])
@@ -57,6 +30,58 @@ def test_results_repeat_exactly(kernel, name, monkeypatch):
         assert all(map(torch.equal, both_passes(op, tensors), first))
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def assert_all_near(found, expected, tolerance=1e-5):
+    for result, right in zip(found, expected, strict=True):
+        assert result.dtype == right.dtype
+        assert_near(result, right.to(result.device), tolerance)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["tree_loss", "cdist", "matvec"])
+def test_inductor(kernel, name):
+    op, tensors = make_op(name, 70 if HAS_GPU else 5, 64)
+
+    def model(*inputs):
+        return op(*(t * 0.9 for t in inputs), 0.8).sin()
+
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True)
+    assert_all_near(both_passes(compiled, tensors), both_passes(model, tensors))
+
+
+@pytest.mark.parametrize("name", ["cdist", "tree_loss", "matvec", "expmap"])
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_autocast_changes_nothing(kernel, name, half):
+    op, tensors = make_op(name, 70 if HAS_GPU else 5, 64)
+    tensors.append(torch.tensor(0.8))
+    expected = both_passes(op, tensors)
+    with torch.autocast(tensors[0].device.type, half):
+        assert all(map(torch.equal, both_passes(op, tensors), expected))
+
+
+@pytest.mark.parametrize("kind", ["Curvature", "PoincareBall"])
+def test_a_ball_left_on_the_cpu(kernel, kind):
+    """As `model.cuda()` leaves the manifold of a `ManifoldParameter`."""
+    with torch.device("cpu"):
+        if kind == "Curvature":
+            ball = hyperbolic.nn.Curvature(0.7)
+            expmap0, cdist = (partial(op, c=ball) for op in (hyperbolic.expmap0, hyperbolic.cdist))
+        else:
+            ball = pytest.importorskip("hyperbolic.geoopt").PoincareBall(0.7, learnable=True)
+            expmap0, cdist = ball.expmap0, ball.cdist
+
+    def results(u):
+        u = u.detach().requires_grad_()
+        out = cdist(expmap0(u))
+        return [out, *torch.autograd.grad(out.sum(), [u, *ball.parameters()])]
+
+    u = points(9, 64)
+    found = results(u)
+    assert [t.device.type for t in found] == [u.device.type, u.device.type, "cpu"]
+    with hyperbolic.use_backend("reference"), torch.device("cpu"):
+        assert_all_near(found, results(u.cpu()), 1e-4)
 
 
 def synthetic_examples(sentences, device):
@@ -117,3 +142,44 @@ def test_a_cuda_graph_replays_on_new_values(kernel, name):
         tensor.mul_(0.9)
     graph.replay()
     torch.testing.assert_close(captured, both_passes(op, tensors, grad), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.full
+def test_the_command_line(kernel, tmp_path):
+    """On own vectors, so that it needs no model. Without a GPU it rehearses on the CPU."""
+    h5py, probes = pytest.importorskip("h5py"), hyperbolic.probes
+    with torch.device("cpu"):
+        file = probes.write_synthetic_treebank(tmp_path, {"train": 40})["train"]
+        with h5py.File(tmp_path / "vectors.hdf5", "w") as vectors:
+            for number, sentence in enumerate(probes.read_treebank(file).sentences):
+                vectors[str(number)] = torch.randn(1, len(sentence), 24).numpy()
+
+    def command(*arguments, backend=kernel if HAS_GPU else "auto"):
+        variables = {"HYPERBOLIC_BACKEND": backend, "HYPERBOLIC_CACHE": str(tmp_path / "cache")}
+        line = sys.executable, "-m", "hyperbolic", *arguments, "--json"
+        return json.loads(run(*line, env=os.environ | variables, cwd=ROOT).stdout)
+
+    def train(name, *flags, **options):
+        for split in "train", "dev":
+            flags += f"--{split}", file, f"--{split}-features", tmp_path / "vectors.hdf5"
+        command("train", *flags, "--layer", 0, "--epochs", 2, "--out", tmp_path / name, **options)
+        return probes.load_run(tmp_path / name).results
+
+    found, on_cpu = train("run"), train("cpu", "--device", "cpu", backend="cpu")
+    assert found["config"]["device"] == ("cuda" if HAS_GPU else "cpu")
+    assert found["epochs"][1]["dev_loss"] == pytest.approx(on_cpu["epochs"][1]["dev_loss"], 1e-3)
+    scores = command("evaluate", tmp_path / "run", file, "--features", tmp_path / "vectors.hdf5")
+    assert scores == found["dev"]
+    assert command("info", "--check")["backends"][kernel if HAS_GPU else "cpu"]["passed"]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is no second GPU")
+def test_the_second_gpu_leaves_the_first_alone(kernel):
+    code = """
+import torch, hyperbolic
+x = (torch.rand(200, 64, device="cuda:1") / 10).requires_grad_()
+hyperbolic.cdist(hyperbolic.expmap0(x)).sum().backward()
+assert x.grad.isfinite().all() and torch.cuda.current_device() == 0
+assert not torch._C._cuda_hasPrimaryContext(0)
+"""
+    run_python(code, HYPERBOLIC_BACKEND=kernel)

@@ -1,0 +1,292 @@
+"""A named case for each branch of the GPU kernels. `faults.py` says which case guards which.
+
+Each runs on the current back end, and holds it to the reference one element or one row at a time,
+so that a fault in a rare branch cannot hide in a norm.
+"""
+
+import sys
+from functools import partial
+from unittest import mock
+
+import torch
+
+import hyperbolic
+from hyperbolic import _backends
+from hyperbolic._checks import TARGET_DTYPES
+from hyperbolic._settings import settings
+from tests.ops.samples import (
+    GRADIENT_TOLERANCE,
+    ROW_OPS,
+    VALUE_TOLERANCE,
+    both_passes,
+    make_op,
+    points,
+    random_trees,
+)
+from tests.ops.test_floor import case as floored_case
+from tests.ops.test_kernels import hard_points
+from tests.ops.test_knn import assert_finds_the_nearest
+
+SINGLE, DOUBLE = torch.float32, torch.float64
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__.replace("_", " ")] = function
+    return function
+
+
+def assert_rows_near(found, right, tolerance):
+    found, right = torch.atleast_2d(found.double(), right.double())
+    errors, sizes = (found - right).abs().amax(-1), right.abs().amax(-1)
+    assert (errors <= tolerance * sizes).all(), f"off by {(errors / sizes).nan_to_num().max():.3g}"
+
+
+def compare(op, tensors, c=0.8, gives_vectors=False):
+    dtype, tensors = tensors[0].dtype, [*tensors, torch.tensor(c, dtype=DOUBLE)]
+    value, *gradients = both_passes(op, tensors)
+    with hyperbolic.use_backend("reference"):
+        right, *right_gradients = both_passes(op, tensors)
+    if not gives_vectors:  # but distances or losses, each of which counts on its own
+        value, right = value[..., None], right[..., None]
+    assert_rows_near(value, right, VALUE_TOLERANCE[dtype])
+    for found, expected in zip(gradients, right_gradients, strict=True):
+        assert_rows_near(found, expected, GRADIENT_TOLERANCE[dtype])
+
+
+def compare_op(name, n, width, dtype=SINGLE, c=0.8):
+    compare(*make_op(name, n, width, dtype), c, name in ROW_OPS)
+
+
+def cdist(*inputs, squared=False):
+    return hyperbolic.cdist(*inputs[:-1], c=inputs[-1], squared=squared)
+
+
+def backend():
+    return _backends.load(settings.backend)
+
+
+def unchecked_losses(op, x, *arrays, c=1.0):
+    """Past the public checks, which see only what is on the host."""
+    c = torch.tensor(c, dtype=DOUBLE)
+    return getattr(backend(), op)(x, *arrays, c, True, False, 0, needs=(True, True))[0]
+
+
+CASES |= {
+    "two sets": partial(compare_op, "cdist", 9, 5),
+    "small curvature": partial(compare_op, "cdist", 9, 4, c=1e-3),
+    "flat space": partial(compare_op, "cdist", 9, 4, c=0.0),
+    "float64 pairs": partial(compare_op, "cdist", 5, 35, DOUBLE),
+    "float64 trees": partial(compare_op, "tree_loss", 4, 3, DOUBLE),
+    "stored targets": partial(compare_op, "pairwise_loss", 9, 12),
+    "stored targets, l2": partial(compare_op, "pairwise_loss_l2", 9, 12),
+    "short trees": partial(compare_op, "tree_loss", 9, 12),
+    "wide trees": partial(compare_op, "tree_loss_l2", 5, 70),
+    "wide rows": partial(compare_op, "mobius_add", 1, 1100),
+    "wide float64 rows": partial(compare_op, "expmap", 1, 1100, DOUBLE),
+    "fused matvec": partial(compare_op, "matvec", 17, 40),
+    "fused tangent matvec": partial(compare_op, "matvec_tangent", 17, 40),
+    "wide matvec": partial(compare_op, "matvec", 3, 130),
+}
+
+
+@case
+def one_set_across_blocks():
+    compare(partial(cdist, squared=True), [points(70, 24)])
+
+
+@case
+def wide_points():
+    compare(cdist, [points(5, 70), points(66, 70)])
+
+
+@case
+def few_rows_share_their_columns():
+    compare(cdist, [points(2, 3, 24), points(2, 260, 24)])
+
+
+@case
+def close_pairs():
+    x = hard_points("few_close", 24, 20, SINGLE)
+    compare(cdist, [x, x.flip(0)])
+    compare(partial(cdist, squared=True), [x])
+
+
+@case
+def close_pairs_in_losses():
+    x = hard_points("two_clusters", 8, 20, SINGLE)
+    for name in "pairwise_loss_l2", "tree_loss":
+        op, (like,) = make_op(name, 4, 20)
+        compare(op, [x.view(like.shape)])
+
+
+@case
+def tiny_gaps():
+    for dtype, scale in (SINGLE, 1e-30), (DOUBLE, 1e-200):
+        x, y = points(2, 3, 4, dtype=dtype)
+        found = both_passes(hyperbolic.cdist, [scale * x, scale * y])
+        flat = both_passes(lambda x, y: 2 * (x[:, None] - y).norm(dim=-1), [x, y])
+        for result, right in zip((found[0] / scale, *found[1:]), flat, strict=True):
+            assert_rows_near(result, right, 1e-5)
+        assert_rows_near(hyperbolic.dist(scale * x, scale * y) / scale, flat[0].diagonal(), 1e-5)
+
+
+@case
+def each_gradient_alone():
+    tensors = [points(4, 12), points(3, 12), torch.tensor(0.8)]
+    for op in cdist, lambda x, y, c: hyperbolic.dist(x[:3], y, c=c):
+        grad = torch.rand_like(op(*tensors))
+        for which, expected in enumerate(both_passes(op, tensors, grad)[1:]):
+            inputs = [t.detach().requires_grad_(at == which) for at, t in enumerate(tensors)]
+            assert_rows_near(*torch.autograd.grad(op(*inputs), inputs[which], grad), expected, 1e-5)
+
+
+@case
+def no_words():
+    op, tensors = make_op("pairwise_loss", 0, 3)
+    loss, _, grad_c = both_passes(op, [*tensors, torch.tensor(0.8)])
+    assert (loss.tolist(), grad_c) == ([0, 0], 0)
+
+
+@case
+def points_outside_the_ball():
+    x = points(35, 4)  # The last lie past the points whose mean is Triton's centre.
+    x[1], x[33, 0] = 2 * points(4, radius=0.9), torch.inf
+    distances = hyperbolic.cdist(x, points(3, 4))
+    assert distances.isnan().tolist() == [[row in {1, 33}] * 3 for row in range(35)]
+    target = torch.full((1, 35, 35), -1.0)
+    target[0, 0, 2] = 1
+    loss, grad = both_passes(lambda x: hyperbolic.pairwise_loss(x[None], target), [x])
+    assert loss > 0
+    assert grad.ne(0).any(1).tolist() == [row in {0, 2} for row in range(35)]
+    assert grad.isfinite().all()
+
+
+@case
+def floored_points():
+    x, y = (points(4, 3, dtype=DOUBLE, radius=radius) for radius in (1.7, 0.6))
+    for name in "cdist", "dist0", "logmap0", "dist", "logmap", "mobius_add", "expmap":
+        compare(*floored_case(name, x, y), gives_vectors=name != "cdist")
+
+
+@case
+def targets_in_other_dtypes():
+    x, target = points(1, 5, 12), torch.randint(0, 5, (1, 5, 5))
+    for dtype in TARGET_DTYPES:
+        op = partial(hyperbolic.pairwise_loss, target=target.to(dtype), penalty="l2")
+        compare(lambda x, c, op=op: op(x, c=c), [x])
+
+
+@case
+def a_tree_across_blocks():
+    """Its middle block has a shallow word, which the paths between the outer ones pass."""
+    parents = [-1, *range(99), 0, *range(100, 139)]
+    trees = hyperbolic.Trees([-1, 0, *parents], [2, len(parents)])
+    op = partial(hyperbolic.tree_loss, trees=trees, penalty="l2", reduction="none")
+    compare(lambda x, c: op(x, c=c), [points(142, 24)])
+
+
+@case
+def more_sentences_than_threads():
+    x, target = points(130, 1, 1, dtype=DOUBLE), torch.arange(130.0).view(130, 1, 1)
+    lengths = (torch.arange(130) % 64 == 1).long()
+    assert hyperbolic.pairwise_loss(x, target, lengths, reduction="sum") == 1 + 65 + 129
+
+
+@case
+def a_length_out_of_range():
+    for length in -1, 6, 2**40:
+        arrays = torch.ones(3, 5, 5), torch.tensor([5, length, 2])
+        found = unchecked_losses("pairwise_loss", points(3, 5, 4), *arrays)
+        assert found.isnan().tolist() == [False, True, False]
+
+
+@case
+def a_tree_index_out_of_range():
+    trees, x = random_trees([4, 3]), points(7, 4)
+    for value in -(2**40), 2**40:
+        order, offsets = trees.order.clone(), trees.offsets.clone()
+        order[5] = offsets[2] = value
+        for arrays in (order, trees.offsets), (trees.order, offsets):
+            found = unchecked_losses("tree_loss", x, arrays[0], trees.preorder_depths, arrays[1])
+            assert found.isnan().tolist() == [False, True]
+
+
+@case
+def a_bad_curvature():
+    x = points(1, 3, 4)
+    for c in -1.0, torch.inf, torch.nan:
+        assert unchecked_losses("pairwise_loss", x, torch.ones(1, 3, 3), None, c=c).isnan().all()
+        c = torch.tensor(c, dtype=DOUBLE)
+        assert backend().cdist(x, None, c, False, False).isnan().all()
+        assert backend().rows(x[0], None, c, "expmap0", 0.0, False).isnan().all()
+
+
+@case
+def a_curvature_on_the_device():
+    """The interpreter's c is on the CPU, and would travel by value."""
+    module = sys.modules[type(backend()).__module__]
+    with mock.patch.object(getattr(module, "launch", mock.Mock()), "curvature", lambda c: (c, 0)):
+        compare_op("dist", 3, 4)
+
+
+@case
+def nearest():
+    assert_finds_the_nearest(points(5, 24), points(70, 24), 3)
+
+
+@case
+def nearest_in_a_long_list():
+    assert_finds_the_nearest(points(2, 24), points(40, 24), 20)
+
+
+@case
+def nearest_in_shares():
+    assert_finds_the_nearest(points(4, 24), points(260, 24), 2)
+
+
+@case
+def nearest_among_close_points_and_nan():
+    x = hard_points("two_clusters", 12, 20, SINGLE)
+    assert_finds_the_nearest(x[:3], x, 3)
+    x[1, 0] = torch.nan
+    for k in 2, 3:
+        assert hyperbolic.knn(x[:1], x[:3], k)[1].tolist() == [[0, 2, 1][:k]]
+
+
+def row_op(name):
+    """Rows at the origin, in the range of each series, in the open and at the clip."""
+    op, tensors = make_op(name, 3, 6, DOUBLE)
+    radii = torch.tensor([0, 1e-12, 1e-2, 0.3, 0.7, 0.99], dtype=DOUBLE)[:, None]
+    rows = [points(6, 6, dtype=DOUBLE, radius=radii.roll(at)) for at in (0, 2)]
+    if name in {"expmap0", "project", "matvec_tangent"}:
+        rows[0] *= 4
+    tensors = [tensors[0], rows[0]] if name.startswith("matvec") else rows[: len(tensors)]
+    for c in 0.8, 1e-5:  # With the second, all rows are in the series, and so is c's gradient.
+        compare(op, tensors, c, gives_vectors="dist" not in name)
+
+
+for _name in "expmap0", "logmap0", "project", "dist0", "expmap", "logmap", "mobius_add", "dist":
+    CASES[_name] = partial(row_op, _name)
+CASES |= {name: partial(row_op, name) for name in ("matvec", "matvec_tangent")}
+
+
+@case
+def rows_in_float32():
+    for name in "expmap0", "expmap", "dist":
+        compare_op(name, 3, 8)
+
+
+@case
+def huge_rows():
+    u = points(2, 3, dtype=DOUBLE, radius=1.0)
+    assert_rows_near(hyperbolic.expmap0(1e200 * u, eps=0.1), 0.9 * u, 1e-12)
+
+
+@case
+def rounding_stays_inside():
+    for dtype in SINGLE, torch.bfloat16:
+        u = points(20, 3, dtype=dtype, radius=50.0)
+        radii = hyperbolic.expmap0(u, eps=0).double().norm(dim=-1)
+        assert (radii < 1).all()
+        assert_rows_near(hyperbolic.expmap0(u, eps=0), u.float() / 50, 2e-2)

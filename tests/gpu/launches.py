@@ -1,0 +1,65 @@
+"""The Triton back end on CPU tensors over the stand-in driver, with each launch checked there."""
+
+import torch
+import triton
+
+import hyperbolic
+from hyperbolic import _backends
+from hyperbolic.kernels.triton.backend import TritonBackend
+from tests.gpu.stand_in import STREAM
+from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op
+
+
+class Recorder(TritonBackend):
+    """`binaries` maps each binary that was launched to the first call that asked for it."""
+
+    def __init__(self, driver):
+        super().__init__()
+        self.binaries, self._label = {}, None
+        self.check(torch.device("cpu"))
+        assert driver.launches.value == 1
+        _backends.LOADERS["recorder"] = lambda: self
+        run = triton.JITFunction.run
+
+        def checked_run(kernel, *arguments, grid, **options):
+            before = driver.launches.value
+            built, seen = run(kernel, *arguments, grid=grid, **options), driver.last_launch
+            assert driver.launches.value == before + 1
+            assert (list(seen.grid), seen.stream) == ([*grid, 1, 1], STREAM)
+            assert (seen.block[0], seen.shared) == (128, built.metadata.shared)
+            if kernel.__name__ != "empty_kernel":
+                self.binaries.setdefault(built, self._label)
+            return built
+
+        triton.JITFunction.run = checked_run
+
+    def accepts(self, device):
+        return True
+
+    def nearest(self, *arguments):
+        """Nothing runs, so the indices are made up."""
+        return torch.zeros_like(super().nearest(*arguments))
+
+    def record(self, name, n, width, dtype=torch.float32, learns_c=False):
+        self._label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
+        self._label["is_default"] = (width, dtype, learns_c) == (64, torch.float32, False)
+        op, tensors = make_op(name, n, width, dtype)
+        inputs = [*leaves(tensors), torch.tensor(1.0, requires_grad=learns_c)]
+        with hyperbolic.use_backend("recorder"):
+            op(*inputs).sum().backward()
+
+    def record_ops(self, everything):
+        for name in OPS if everything else ["cdist", "tree_loss", "matvec", "knn"]:
+            self.record(name, 40, 64)
+        compiled_once = len(self.binaries)
+        for n in (2, 16, 17, 600):
+            for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
+                self.record(name, n, 64)
+        assert len(self.binaries) == compiled_once, "a new length needs a new binary"
+        if everything:
+            for name in OPS:
+                self.record(name, 40, 1100, torch.bfloat16, learns_c=True)
+                self.record(name, 40, 10, torch.float64, learns_c=True)
+            for width, dtype in (1, torch.float16), (32, torch.float32), (100, torch.float32):
+                for name in ("tree_loss", "matvec_tangent", "expmap", "knn"):
+                    self.record(name, 40, width, dtype)

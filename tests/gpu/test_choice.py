@@ -1,0 +1,148 @@
+"""Which back end and which device are chosen on GPUs that we do not have: torch.cuda is mocked."""
+
+import contextlib
+import sys
+import warnings
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from hyperbolic import _backends
+from hyperbolic.kernels import cuda
+from hyperbolic.probes import devices
+
+launch = pytest.importorskip("hyperbolic.kernels.triton.launch")
+CACHES = _backends.load, _backends.load_for, _backends.choose, _backends._warn_once
+CACHES += devices._kernels_run, devices._torch_runs
+NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Makes a machine with these cards. `used` lists those on which a context would start."""
+    state = SimpleNamespace(current=0, used=[])
+
+    @contextlib.contextmanager
+    def device(chosen):
+        before, state.current = state.current, chosen.index or 0
+        yield
+        state.current = before
+
+    class Trial:
+        def __getitem__(self, grid):
+            return lambda **options: state.used.append(state.current)
+
+    def make(*cards, built=(), fault=NO_IMAGE, hip=None):
+        def check_device(index):
+            state.used.append(index)
+            if cards[index] not in built:
+                raise RuntimeError(fault)
+
+        def capability(card):
+            return cards[card if isinstance(card, int) else card.index or 0]
+
+        mocked = {"is_available": lambda: True, "device_count": lambda: len(cards)}
+        mocked |= {"current_device": lambda: state.current, "get_device_capability": capability}
+        for name, value in (mocked | {"device": device}).items():
+            monkeypatch.setattr(torch.cuda, name, value)
+        monkeypatch.setattr(torch.version, "hip", hip)
+        monkeypatch.setattr(launch, "IS_INTERPRETED", False)
+        monkeypatch.setattr(launch, "empty_kernel", Trial())
+        monkeypatch.setattr(devices, "_torch_runs", lambda: True)
+        module = SimpleNamespace(check_device=check_device) if built else None
+        monkeypatch.setitem(sys.modules, "hyperbolic._cuda", module)
+        return state
+
+    for cached in CACHES:
+        cached.cache_clear()
+    yield make
+    for cached in CACHES:
+        cached.cache_clear()
+
+
+def chosen(index=0, *, large=False):
+    """The back end that "auto" takes, and its warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        backend = _backends.choose("auto", torch.device("cuda", index), large)
+    return type(backend).__name__, " ".join(str(warning.message) for warning in caught)
+
+
+def test_with_both_back_ends_there_is_no_warning(machine):
+    machine((9, 0), built=[(9, 0)])
+    assert (chosen(), chosen(large=True)) == (("CudaBackend", ""), ("TritonBackend", ""))
+
+
+def test_a_t4_runs_the_cuda_kernels(machine, capsys):
+    machine((7, 5), built=[(7, 5)])
+    assert chosen() == ("CudaBackend", "")
+    name, warning = chosen(large=True)
+    assert name == "CudaBackend"
+    assert "8.0 or later, not 7.5. Using the cuda back end instead" in warning
+    assert (devices.probe_device("auto").type, capsys.readouterr().err) == ("cuda", "")
+
+
+@pytest.mark.parametrize(("card", "hip"), [((7, 0), None), ((9, 4), "7.0")], ids=["V100", "ROCm"])
+def test_with_no_kernels_the_probe_trains_on_the_cpu(machine, capsys, card, hip):
+    machine(card, built=[card] if hip else [], hip=hip)
+    assert devices.probe_device("auto") == torch.device("cpu")
+    assert "The probe runs on the CPU, since the GPU has no kernels" in capsys.readouterr().err
+    assert devices.model_device("auto").type == devices.probe_device("cuda").type == "cuda"
+    name, warning = chosen()
+    assert name == "ReferenceBackend"
+    assert "far slower reference" in warning
+
+
+def test_a_card_that_torch_cannot_use_is_left_alone(machine, monkeypatch, capsys):
+    def fail(*arguments, **options):
+        raise RuntimeError(f"{NO_IMAGE}\nand advice on debugging")
+
+    real = devices._torch_runs
+    machine((7, 0))
+    monkeypatch.setattr(devices, "_torch_runs", real)
+    monkeypatch.setattr(torch, "ones", fail)
+    assert devices.model_device("auto") == devices.probe_device("auto") == torch.device("cpu")
+    assert capsys.readouterr().err.count(NO_IMAGE) == 1
+
+
+def test_a_built_module_that_cannot_run_is_a_warning(machine):
+    machine((12, 0), built=[(9, 0)], fault="CUDA error: the provided PTX is too new")
+    name, warning = chosen()
+    assert name == "TritonBackend"
+    assert "cannot run on cuda:0: CUDA error: the provided PTX is too new" in warning
+
+
+def test_the_builds_warning_is_the_reason_for_a_missing_module(machine, monkeypatch, tmp_path):
+    machine((7, 0))
+    (tmp_path / "warning").write_text("nvcc 13.0 has no target 7.0\n")
+    monkeypatch.setattr(cuda, "_BUILD_WARNING", tmp_path / "warning")
+    assert "nvcc 13.0 has no target 7.0" in chosen()[1]
+
+
+def test_each_card_is_judged_alone_and_no_other_is_touched(machine):
+    state = machine((7, 0), (9, 0), built=[(9, 0)])
+    assert (chosen(1), chosen(1, large=True)) == (("CudaBackend", ""), ("TritonBackend", ""))
+    backend = _backends.load("cuda")
+    backend.context = lambda device: ()
+    backend.module.cdist = lambda context: state.used.append(state.current)
+    backend._call("cdist", [], torch.device("cuda:1"))
+    assert (state.used, state.current) == ([1, 1, 1], 0)
+    assert chosen(0)[0] == "ReferenceBackend"
+
+
+def test_without_a_c_compiler_the_other_back_end_runs(machine, monkeypatch):
+    machine((9, 0), built=[(9, 0)])
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    name, warning = chosen(large=True)
+    assert name == "CudaBackend"
+    assert "Triton needs a C compiler" in warning
+
+
+def test_a_trial_launch_that_fails_is_a_warning_too(machine, monkeypatch):
+    machine((9, 0), built=[(9, 0)])
+    monkeypatch.setattr(launch, "empty_kernel", {})
+    name, warning = chosen(large=True)
+    assert name == "CudaBackend"
+    assert "Triton cannot launch a kernel" in warning

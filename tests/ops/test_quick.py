@@ -1,0 +1,12 @@
+"""Every op once on each GPU back end, at the usual width: the first step of `make gpu-check`."""
+
+import pytest
+
+from tests.ops.conftest import GPU_KERNELS, HAS_GPU
+from tests.ops.samples import OPS, assert_matches_reference, make_op
+
+
+@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("kernel", GPU_KERNELS, indirect=True)
+def test_an_op(kernel, name):
+    assert_matches_reference(*make_op(name, 70 if HAS_GPU else 9, 64))
