@@ -29,7 +29,8 @@ test-torch-%: build
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/torch-$*
 	$(BIN)/uv pip install --quiet --python build/torch-$* -r pyproject.toml --extra dev $(TORCH_$*)
 	build/torch-$*/bin/python -c 'import torch; print("torch", torch.__version__)'
-	build/torch-$*/bin/python -m pytest -q -n auto --dist worksteal -m 'not full' tests/ops tests/dropin
+	PYTHONPATH='$(CURDIR)' build/torch-$*/bin/python -m pytest -q -n auto --dist worksteal \
+	  -m 'not full' tests/ops tests/dropin
 
 lint: build
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Self  # which torch requires
 
 import hyperbolic
 from hyperbolic import _checks
@@ -75,15 +76,42 @@ def _geoopt() -> ModuleType:
     return import_module("hyperbolic.geoopt")  # an extra, which only the embedding needs
 
 
-class BallEmbedding(_OnBall):
+class _WeightOnBall(_OnBall):
+    """A layer whose `weight` is always geoopt's parameter on the unit ball."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        _geoopt()  # Unpickling the weight imports geoopt itself, which may need ours to come first.
+        return super().__new__(cls)
+
+    def _keep_on_ball(self) -> None:
+        """torch makes plain parameters as it loads, converts or assigns. An optimiser would take
+        such a weight for Euclidean, and step out of the ball.
+        """
+        if type(weight := self._parameters.get("weight")) is nn.Parameter:
+            geoopt = _geoopt()
+            weight.__class__ = geoopt.ManifoldParameter  # in place, so that ties to it hold
+            with torch.device("cpu"):  # It is no submodule, so nothing would move it off "meta".
+                vars(weight)["manifold"] = geoopt.PoincareBall()
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        self._keep_on_ball()
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        self._keep_on_ball()
+        return self
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*arguments, **options)
+        self._keep_on_ball()
+
+
+class BallEmbedding(_WeightOnBall):
     """A table of points, to be trained with geoopt's optimisers (the sparse ones if `sparse`).
 
     `weight` lies in the unit ball, and a lookup scales it to the ball of c.
     """
-
-    def __new__(cls, *arguments: Any, **options: Any) -> "BallEmbedding":
-        _geoopt()  # Unpickling the weight imports geoopt itself, which may need ours to come first.
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -103,29 +131,6 @@ class BallEmbedding(_OnBall):
         self.sparse, self.init_radius = sparse, init_radius
         self.weight = nn.Parameter(torch.empty(num_embeddings, embedding_dim))
         self.reset_parameters()
-
-    def _keep_on_ball(self) -> None:
-        """torch makes plain parameters as it loads, converts or assigns. An optimiser would take
-        such a weight for Euclidean, and step out of the ball.
-        """
-        if type(weight := self._parameters.get("weight")) is nn.Parameter:
-            geoopt = _geoopt()
-            weight.__class__ = geoopt.ManifoldParameter  # in place, so that ties to it hold
-            with torch.device("cpu"):  # It is no submodule, so nothing would move it off "meta".
-                vars(weight)["manifold"] = geoopt.PoincareBall()
-
-    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
-        super().register_parameter(name, param)
-        self._keep_on_ball()
-
-    def _apply(self, *arguments: Any, **options: Any) -> "BallEmbedding":
-        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
-        self._keep_on_ball()
-        return self
-
-    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        super()._load_from_state_dict(*arguments, **options)
-        self._keep_on_ball()
 
     def reset_parameters(self) -> None:
         bound = self.init_radius / math.sqrt(max(self.embedding_dim, 1))
