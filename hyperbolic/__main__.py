@@ -65,8 +65,8 @@ def _parser() -> ArgumentParser:
 class _MayClose:
     """A stream whose reader, such as `head`, may leave early. The command still does its work."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()  # None if it was closed from the start
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

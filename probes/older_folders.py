@@ -1,42 +1,58 @@
-"""Which files are ours in a folder that an earlier release wrote, with no ledger."""
+"""Which files are ours in a folder that an earlier release wrote, with no ledger.
+
+The folder's own records must account for a file's name, and the file must begin as ours did.
+"""
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+UNFINISHED = ".unfinished"  # which marked a tense study while it wrote its results
+# What stands near the start of each file, by its name or else by its suffix.
+_MARKS = {
+    "results.csv": b"run,task,probe,layer,rank,curvature,untrained,seed,error",
+    "breakdown.csv": b"task,split,setting,by,value,n,accuracy",
+    "accuracy.csv": b"name,dim,probe,accuracy,majority,length_r,length_p",
+    "distractors.csv": b"name,probe,interval,distractor,value,n,error",
+    "sentences.tsv": b"split\tlabel\tgroup\tsentence",
+    "report.html": b"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    ".json": b"{",  # Its keys have been read.
+    ".safetensors": b'"hyperbolic_format"',
+    ".svg": b"Matplotlib",
+    ".png": b"Matplotlib",
+    ".pdf": b"%PDF-1.4\n%\xac\xdc \xab\xba\n",  # matplotlib's own first lines
+}
 
-_SWEEP_PICTURES = [
-    f"{task}-{name}"
-    for task in ("distance", "depth")
-    for name in (
-        *(f"by-{axis}" for axis in ("layer", "rank", "curvature", "length")),
-        *(f"sentence{number}{kind}" for number in (1, 2) for kind in ("", "-distances", "-disc")),
-    )
-]
+
+def files_written(folder: Path) -> list[str]:
+    return [name for name in _names(folder) if _is_marked(folder / name)]
 
 
-def files_written(folder: Path) -> Iterator[str]:
-    """The names that the folder's own records vouch for. Not all of them need exist."""
+def _names(folder: Path) -> Iterator[str]:
     results, manifest = _record(folder / "results.json"), _record(folder / "sweep.json")
-    yield from (n for n in ("probe.safetensors", "scores.safetensors") if _is_marked(folder / n))
-    yield from (path.name for path in folder.glob("en_synthetic-*.conllu") if _is_synthetic(path))
-    if {"basis", "axes"} <= manifest.keys():
-        yield from ("sweep.json", "results.csv", "breakdown.csv", *_report(_SWEEP_PICTURES))
-    if {"config", "compared", "summary"} <= results.keys():
+    yield from ("probe.safetensors", "scores.safetensors")
+    if "config" in results and not results.keys().isdisjoint({"epochs", "compared", "encoders"}):
         yield "results.json"
-    if {"config", "encoders", "summary"} <= results.keys():
-        yield from ("results.json", "accuracy.csv", "distractors.csv", "sentences.tsv")
-        yield from ("figure.png", *_report(["conflicts", "length"]))
-    if {"config", "epochs", "dev", "test"} <= results.keys():
-        yield from ("results.json", "probe.safetensors")
-        if results["epochs"] and "sweep" not in results:
-            yield from ("loss.png", "tree.png")
+    if results.get("epochs") and "sweep" not in results:
+        yield from ("loss.png", "tree.png")
+    if "basis" in manifest and isinstance(axes := manifest.get("axes"), dict):
+        yield from ("sweep.json", "results.csv", "breakdown.csv", *_report(_sweep_pictures(axes)))
+    if "encoders" in results or (folder / UNFINISHED).exists():
+        yield from ("accuracy.csv", "distractors.csv", "sentences.tsv")
+        if _is_marked(folder / "accuracy.csv"):  # which was written first
+            yield from ("figure.png", *_report(["conflicts", "length"]))
 
 
-def _report(pictures: list[str]) -> list[str]:
+def _sweep_pictures(axes: dict[str, Any]) -> Iterator[str]:
+    varied = [axis for axis in ("rank", "curvature") if len(axes.get(f"{axis}s", ())) > 1]
+    for task in {"distance", "depth"}.intersection(axes.get("tasks", ())):
+        yield from (f"{task}-by-{axis}" for axis in ("layer", "length", *varied))
+        kinds = ("", "-distances", "-disc") if task == "distance" else ("",)
+        yield from (f"{task}-sentence{number}{kind}" for number in (1, 2) for kind in kinds)
+
+
+def _report(pictures: Iterable[str]) -> list[str]:
     formats = "svg", "pdf", "png"
     return ["report.html", *(f"figures/{name}.{kind}" for name in pictures for kind in formats)]
 
@@ -49,15 +65,10 @@ def _record(path: Path) -> dict[str, Any]:
     return record if isinstance(record, dict) and record.get("format") == 1 else {}
 
 
-def _is_synthetic(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return file.readline(100).startswith(b"# sent_id = synthetic-")
-    return False
-
-
 def _is_marked(path: Path) -> bool:
-    try:
-        with safe_open(path, "numpy") as file:
-            return "hyperbolic_format" in (file.metadata() or {})
-    except (OSError, SafetensorError):
+    if not path.is_file():
         return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    is_empty_table = path.name == "breakdown.csv" and start == b"\n"
+    return is_empty_table or (_MARKS.get(path.name) or _MARKS[path.suffix]) in start

@@ -38,7 +38,10 @@ class OutputFolder:
         self.path = path
 
     def check(self, names: Iterable[str], overwrite: bool) -> None:
-        """Fail now, before any long work, if these files could not or must not go here."""
+        """Fail now, before any long work, if these files could not or must not go here.
+
+        A name that ends in a slash is a folder's.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} exists and is not a folder")
         if not overwrite and not self._is_empty():
@@ -124,7 +127,8 @@ class OutputFolder:
     def _has_content(self, name: str) -> bool:
         path = self.path / name
         is_plain_lock = name == LOCK and path.is_file() and path.stat().st_size == 0
-        return os.path.lexists(path) and not is_plain_lock
+        is_wanted_folder = name.endswith("/") and path.is_dir()
+        return os.path.lexists(path) and not (is_plain_lock or is_wanted_folder)
 
     def _is_empty(self) -> bool:
         """What a command leaves when it stops before its first result does not count."""
@@ -136,7 +140,7 @@ class OutputFolder:
 
     def _set_aside(self, name: str) -> None:
         path = self.path / name
-        places = (path.with_name(f"{path.stem}.kept-{n}{path.suffix}") for n in count(1))
+        places = (path.with_name(f"{path.name}.kept-{n}") for n in count(1))
         path.rename(place := next(place for place in places if not os.path.lexists(place)))
         print(f"{path} is not as hyperbolic wrote it, and is kept as {place.name}", file=sys.stderr)
 

@@ -48,10 +48,8 @@ def read_words(text_or_file: str, kind: str | None = None, lang: str = "en") -> 
         sentences = [words for line in lines for words in tokenizer.sentences_as_written(line)]
     else:
         sentences = [words for line in lines if (words := line.split())]
-        if not kind and any(re.fullmatch(r"\w{4,}[.!?]", words[-1]) for words in sentences):
-            print(
-                f"{name} is read as tokens; if it is raw text, pass --input text", file=sys.stderr
-            )
+        if not kind and (doubt := _doubt(sentences)):
+            print(f"{name} is read as tokens; if it is {doubt}", file=sys.stderr)
     if not sentences:
         raise InputError(f"{name} has no words")
     return sentences
@@ -123,6 +121,15 @@ def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
         )
     else:
         files.save_figure(trees.parses(sentences), Path(path))
+
+
+def _doubt(sentences: Sequence[Sequence[str]]) -> str | None:
+    """What else a file of tokens looks like. A pipe has no name that would tell."""
+    if any(len(row) == 10 and row[0] == "1" and row[6].isdecimal() for row in sentences):
+        return "a treebank, pass --input treebank"
+    if any(re.fullmatch(r"\w{4,}[.!?]", words[-1]) for words in sentences):
+        return "raw text, pass --input text"
+    return None
 
 
 def _checked(lines: Iterable[tuple[int, str]], name: str) -> Iterator[str]:

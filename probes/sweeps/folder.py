@@ -37,7 +37,7 @@ class Folder:
         self.path, self._overwrite, self._fingerprint = path, overwrite, ""
         self._files = OutputFolder(path)
         is_a_sweep = (path / _MANIFEST).exists() and _MANIFEST in self._files.written()
-        names = LOCK, _MANIFEST, RESULTS, _TABLE, _BREAKDOWN, REPORT
+        names = LOCK, _MANIFEST, RESULTS, _TABLE, _BREAKDOWN, REPORT, "figures/", "runs/"
         self._files.check(names, overwrite or is_a_sweep)
 
     @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.older_folders import UNFINISHED
 from hyperbolic.probes.output_folder import RESULTS, OutputFolder
 from hyperbolic.probes.report.files import render
 from hyperbolic.probes.report.page import REPORT
@@ -20,8 +21,10 @@ _SENTENCES, _FIGURE = "sentences.tsv", "figure.png"
 
 
 def check_folder(folder: Path, overwrite: bool) -> None:
-    names = RESULTS, _ACCURACY, _DISTRACTORS, _SENTENCES, _FIGURE, REPORT
-    OutputFolder(folder).check(names, overwrite)
+    names = RESULTS, _ACCURACY, _DISTRACTORS, _SENTENCES, _FIGURE, REPORT, "figures/"
+    files = OutputFolder(folder)
+    was_killed = (folder / UNFINISHED).exists() and not (folder / RESULTS).exists()
+    files.check(names, overwrite or (was_killed and _ACCURACY in files.written()))
 
 
 def write(

@@ -103,6 +103,12 @@ def test_a_fault_in_a_pipe_names_the_pipe(cli, train, splits, pipe, tmp_path):
     assert "cannot be read from a pipe" in train("--train-features", pipe(b""), fails=True)
 
 
+def test_parse_doubts_a_piped_treebank(splits, pipe, capsys):
+    probes.read_words(pipe(splits["dev"].read_bytes()))
+    assert "pass --input treebank" in capsys.readouterr().err
+    assert len(probes.read_words(pipe(splits["dev"].read_bytes()), "treebank")) == 30
+
+
 def test_a_piped_table_is_hashed(pipe, tmp_path):
     content = "".join(f"{n % 2}\t{'a ' * (n % 2)}word{n}\n" for n in range(60)).encode()
     settings = tense.Settings([lambda rows: [[len(row)] for row in rows]], probes=["logistic"])
@@ -130,6 +136,7 @@ def shell(line, *arguments):
 
 def test_a_reader_that_leaves_early_costs_nothing(splits, tiny_model, tmp_path):
     assert shell("{} | true", "inspect", splits["dev"]) == (0, b"")
+    assert shell("{} >&-", "inspect", splits["dev"]) == (0, b"")
     assert shell("{} 2>&1 | true", "inspect", "absent") == (2, b"")
     flags = "--treebank", splits["dev"].parent, "--model", tiny_model(), "--layer", 1, "--epochs", 2
     assert shell("{} 2>&1 | head -c 1", "train", *flags, "--out", tmp_path / "run") == (0, b"")

@@ -58,7 +58,9 @@ def test_another_sweep_removes_only_the_last_ones_files(sweep, tmp_path, is_olde
     if is_older:
         as_an_earlier_release_left_it(out)
     mine = contents(shutil.copytree(out / best, out / "runs/my-best"))
-    mine |= plant(out, "figures/mine.tex", "figures/distance-mine.svg", f"{best}/notes.txt")
+    mine |= plant(out, "figures/mine.tex", "figures/distance-by-layer.png", f"{best}/notes.txt")
+    plot = shutil.copy(out / "figures/distance-by-layer.svg", out / "figures/depth-by-rank.svg")
+    mine[plot] = plot.read_bytes()
     sweep("--layers", 3, "--overwrite")
     left = contents(out)
     assert mine.items() <= left.items()
@@ -69,7 +71,7 @@ def test_another_sweep_removes_only_the_last_ones_files(sweep, tmp_path, is_olde
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])
-@pytest.mark.parametrize("names", [[".lock", "results.csv"], [".lock"], ["sweep.json"]])
+@pytest.mark.parametrize("names", [[".lock", "results.csv"], [".lock"], ["sweep.json"], ["runs"]])
 def test_a_sweep_takes_no_folder_for_its_own(sweep, tmp_path, names, flags):
     mine = plant(tmp_path / "out", *names)
     assert ("is in the way" if flags else "not empty") in sweep(*flags, fails=True)
@@ -100,21 +102,33 @@ def test_an_earlier_releases_results_can_be_overwritten(train, tense, tmp_path):
     assert not list(tmp_path.rglob("*.kept-*"))
 
 
+def test_a_strangers_file_among_an_earlier_releases_is_not_taken_for_one(train, tmp_path):
+    train()
+    as_an_earlier_release_left_it(tmp_path)
+    plant(tmp_path / "run", "loss.png")
+    assert "loss.png is in the way" in train("--overwrite", fails=True)
+
+
+def test_an_earlier_releases_killed_study_is_finished(tense, tmp_path):
+    expected = tense("--json")
+    as_an_earlier_release_left_it(tmp_path)
+    (tmp_path / "out/results.json").unlink()
+    (tmp_path / "out/.unfinished").touch()
+    assert tense("--json") == expected
+
+
 def test_a_file_that_the_user_has_edited_is_kept(train, tmp_path):
     train()
     plant(tmp_path / "run", "tree.png")
     train("--seed", 1, "--overwrite")
-    assert (tmp_path / "run/tree.kept-1.png").read_text() == "mine"
+    assert (tmp_path / "run/tree.png.kept-1").read_text() == "mine"
     assert (tmp_path / "run/tree.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("is_older", [False, True])
-def test_clearing_the_cache_leaves_the_users_files(cli, cache, tiny_model, is_older):
-    cached_synthetic_treebank({"train": 2})
+def test_clearing_the_cache_leaves_the_users_files(cli, cache, tiny_model):
     stages.write_arrays(stages.stage_path("probe", 1), {"a": 1})
     probes.word_vectors([["a"]], probes.Encoder(tiny_model()), [0])
-    if is_older:
-        as_an_earlier_release_left_it(cache)
+    cached_synthetic_treebank({"train": 2})
     (vectors,) = (cache / "features").iterdir()
     names = "synthetic/mine.conllu", "synthetic/en_synthetic-mine.conllu", "synthetic/more/a"
     names += "tense/probe/mine.safetensors", "ud/2.16/UD_Mine-A/a-train.conllu"
