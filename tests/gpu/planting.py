@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.gpu import faults
+from tests.gpu import cuda_faults, faults
 from tests.native.emulated_cuda import EmulatedCudaBackend
 from tests.support import ROOT
 
@@ -40,7 +40,7 @@ def located(table, folder):
 
 TRITON_SOURCES = ROOT / "kernels/triton"
 TRITON = list(located(faults.TRITON, TRITON_SOURCES))
-CUDA = list(located(faults.CUDA, ROOT / "csrc"))
+CUDA = list(located(cuda_faults.CUDA, ROOT / "csrc"))
 
 
 def triton_with(fault, folder):
