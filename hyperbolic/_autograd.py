@@ -25,6 +25,7 @@ from hyperbolic._library import (
     pack_needs,
     unpack_needs,
 )
+from hyperbolic._schema import Call, Schema
 from hyperbolic._settings import settings
 from hyperbolic.kernels.interface import Gradients
 
@@ -38,14 +39,16 @@ def _distinct(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
     return distinct
 
 
-def register(op: Op) -> Callable[..., Tensor]:
+def register(op: Op[Call], schema: Schema[Call] | None = None) -> Callable[[Call], Tensor]:
     """Define `hyperbolic::<name>` and its backward, and return the differentiable function."""
-    forward_op, backward_op = define_forward(op), define_backward(op)
-    count, saved_count, differentiable = len(op.tensors), len(op.saved), op.differentiable
+    schema = schema or op.schema
+    forward_op, backward_op = define_forward(op, schema), define_backward(op, schema)
+    count, saved_count = len(schema.tensors), len(schema.saved)
+    differentiable = schema.differentiable_at
     first_input = 1 + saved_count  # among the backward op's arguments
 
     def at_inputs(gradients: Gradients) -> Gradients:
-        spread: list[Tensor | None] = [None] * (count + len(op.options) + 2)
+        spread: list[Tensor | None] = [None] * (count + len(schema.options) + 2)
         for position, gradient in zip(differentiable, gradients, strict=True):
             spread[position] = gradient
         return tuple(spread)
@@ -65,7 +68,7 @@ def register(op: Op) -> Callable[..., Tensor]:
         @staticmethod
         def backward(ctx: Any, *outer: Tensor) -> Any:
             grad, *tensors = ctx.saved_tensors
-            computation = op.reference(*tensors, *ctx.options)
+            computation = op.reference(schema.bind((*tensors, *ctx.options)))
             second = computation.second_gradients(grad, only_needed(outer, ctx.needs))
             of_grad, *of_inputs = cast_like(second, [grad, *computation.inputs])
             return of_grad, *[None] * saved_count, *at_inputs(tuple(of_inputs))
@@ -94,7 +97,7 @@ def register(op: Op) -> Callable[..., Tensor]:
             stored = ctx.saved_tensors
             saved, tensors = stored[:saved_count], stored[-count:]
             if _modes.in_forward_mode():
-                computation = op.reference(*tensors, *ctx.options)
+                computation = op.reference(schema.bind((*tensors, *ctx.options)))
                 gradients = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
                 return at_inputs(cast_like(gradients, computation.inputs))
             if needs & ~ctx.prepared:  # Under vmap, forward cannot see which gradients are needed.
@@ -109,23 +112,29 @@ def register(op: Op) -> Callable[..., Tensor]:
 
         @staticmethod
         def forward(ctx: Any, *given: Any) -> Any:
-            *arguments, ctx.backend, ctx.needs = given
-            ctx.kernels = backend_for(op, ctx.backend, arguments)
-            result, *saved = op.eager_forward(ctx.kernels, ctx.needs, *arguments)
-            ctx.save_for_backward(*saved, *given[:count])
-            ctx.options, ctx.prepared = given[count:-2], ~0
+            *tensors, (call, ctx.options, ctx.needs) = given
+            ctx.backend, ctx.prepared = settings.backend, ~0
+            ctx.kernels = backend_for(op, ctx.backend, call)
+            result, *saved = op.eager_forward(ctx.kernels, call, ctx.needs)
+            # Keeping the call itself would hide its tensors from checkpointing and version checks.
+            ctx.save_for_backward(*saved, *tensors)
             return result
 
         @staticmethod
         def backward(ctx: Any, grad: Tensor) -> Any:
-            if torch.is_grad_enabled() or _modes.in_forward_mode() or not _modes.is_plain((grad,)):
+            if (
+                torch.is_grad_enabled()
+                or _modes.in_forward_mode()
+                or not (_modes.is_eager() and _modes.are_ordinary((grad,)))
+            ):
                 return Forward.backward(ctx, grad)
             stored = ctx.saved_tensors
-            return at_inputs(op.eager_backward(ctx.kernels, ctx.needs, grad, *stored, *ctx.options))
+            call = schema.bind(stored[-count:] + ctx.options)
+            return at_inputs(op.backward(ctx.kernels, call, ctx.needs, grad, stored[:-count]))
 
     # The name that profiles and `grad_fn` show.
-    Plain.__name__ = op.name
-    Plain._backward_cls.__name__ = f"{op.name}_backward"
+    Plain.__name__ = schema.name
+    Plain._backward_cls.__name__ = f"{schema.name}_backward"
     for function, overload in ((Forward, forward_op), (Backward, backward_op)):
         # `apply` would otherwise work the signature out on every call.
         function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
@@ -136,22 +145,31 @@ def register(op: Op) -> Callable[..., Tensor]:
 
     apply_plain = _modes.bare_apply(Plain)
 
-    def call(*arguments: Any) -> Any:
-        if _modes.in_forward_mode():
-            return op.reference(*arguments).value()
-        is_recorded, inputs = torch.is_grad_enabled(), [arguments[at] for at in differentiable]
-        needs = [is_recorded and x is not None and x.requires_grad for x in inputs]
-        result: Any
-        if not _modes.is_plain(arguments[:count]):
-            run = Forward.apply if any(needs) or _modes.under_func_transform() else forward_op
-            tensors = _distinct(arguments[:count])
-            result = run(*tensors, *arguments[count:], settings.backend, pack_needs(needs))
-            result = result[0] if saved_count else result
-        elif any(needs):
-            result = apply_plain(*arguments, settings.backend, needs)
-        else:
-            kernels = backend_for(op, settings.backend, arguments)
-            result = op.forward(kernels, needs, *arguments)[0]
-        return result
+    def needs_of(tensors: Sequence[Tensor | None]) -> list[bool]:
+        if not torch.is_grad_enabled():
+            return [False] * len(differentiable)
+        return [(x := tensors[at]) is not None and x.requires_grad for at in differentiable]
 
-    return call
+    def through_dispatcher(call: Call) -> Any:
+        arguments = schema.flatten(call)
+        tensors, options = _distinct(arguments[:count]), arguments[count:]
+        needs = needs_of(arguments)
+        run = Forward.apply if any(needs) or _modes.under_func_transform() else forward_op
+        result = run(*tensors, *options, settings.backend, pack_needs(needs))
+        return result[0] if saved_count else result
+
+    def differentiable_function(call: Call) -> Any:
+        if _modes.in_forward_mode():
+            return op.reference(call).value()
+        if not _modes.is_eager():
+            return through_dispatcher(call)
+        arguments = schema.flatten_eagerly(call)
+        tensors = arguments[:count]
+        if not _modes.are_ordinary(tensors):
+            return through_dispatcher(call)
+        needs = needs_of(tensors)
+        if True in needs:
+            return apply_plain(*tensors, (call, arguments[count:], needs))
+        return op.forward(backend_for(op, settings.backend, call), call, needs)[0]
+
+    return differentiable_function

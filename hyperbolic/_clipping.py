@@ -5,63 +5,50 @@ each such op has a twin that takes `eps` as a tensor, for graphs in which it has
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
 from hyperbolic import _modes
 from hyperbolic._autograd import register
 from hyperbolic._library import Op
-from hyperbolic.kernels.interface import Backend, Gradients
-from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic._schema import Schema
+from hyperbolic.kernels.interface import Matvec, Rows
+
+Clipping = TypeVar("Clipping", bound=Matvec | Rows)
 
 
-class _TensorEps(Op):
-    """`op`, with `eps` moved from among its options to just before c."""
+class _TensorEps(Schema[Clipping]):
+    """`eps` is a number in the call, and a tensor just before c in the flat arguments."""
 
-    def __init__(self, op: Op) -> None:
-        self.op, self.name = op, f"{op.name}_with_tensor_eps"
-        self.batched, self.saved = op.batched, op.saved
-        self.c_at = len(op.tensors) - 1
-        self.eps_at = len(op.tensors) + op.options.index("float eps")
-        self.tensors = (*op.tensors[:-1], "Tensor eps", op.tensors[-1])
-        self.options = tuple(option for option in op.options if option != "float eps")
-        self.differentiable = tuple(at + (at == self.c_at) for at in op.differentiable)
+    def flatten(self, call: Clipping) -> list[Any]:
+        arguments = super().flatten(call)
+        arguments[len(self.tensors) - 2] = _modes.number_as_tensor(call.space.eps, "cpu")
+        return arguments
 
-    def _for_op(self, arguments: Sequence[Any], reads_eps: bool = True) -> list[Any]:
-        """The backward pass has more arguments in front."""
-        front = len(arguments) - len(self.tensors) - len(self.options)
-        moved = list(arguments)
-        eps = moved.pop(front + self.c_at)
-        moved.insert(front + self.eps_at, eps.item() if reads_eps else None)
-        return moved
+    def bind(self, arguments: Sequence[Any]) -> Clipping:
+        *before, eps, c = arguments[: len(self.tensors)]
+        return super().bind((*before, eps.item(), c, *arguments[len(self.tensors) :]))
 
-    def suits_tensor_cores(self, *arguments: Any) -> bool:
-        return self.op.suits_tensor_cores(*self._for_op(arguments))
-
-    def reference(self, *arguments: Any) -> Computation:
-        return self.op.reference(*self._for_op(arguments))
-
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return self.op.allocate(needs, *self._for_op(arguments, reads_eps=False))
-
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return self.op.forward(backend, needs, *self._for_op(arguments))
-
-    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return self.op.backward(backend, needs, *self._for_op(arguments))
+    def bind_fake(self, arguments: Sequence[Any]) -> Clipping:
+        return super().bind(arguments)
 
 
-def register_clipping(op: Op) -> Callable[..., Tensor]:
+def register_clipping(op: Op[Clipping]) -> Callable[[Clipping], Tensor]:
     """As `register`, for an op with the option `float eps`."""
-    twin = _TensorEps(op)
-    with_number, with_tensor, c_at, eps_at = register(op), register(twin), twin.c_at, twin.eps_at
+    schema = op.schema
+    twin = _TensorEps(
+        f"{schema.name}_with_tensor_eps",
+        schema.call,
+        tensors=(*schema.tensors[:-1], "Tensor eps", "Tensor c"),
+        options=tuple(option for option in schema.options if option != "float eps"),
+        differentiable=schema.differentiable,
+        batched=schema.batched,
+        saved=schema.saved,
+    )
+    with_number, with_tensor = register(op), register(op, twin)
 
-    def call(*arguments: Any) -> Tensor:
-        if not _modes.is_symbolic(arguments[eps_at]) or _modes.in_forward_mode():
-            return with_number(*arguments)
-        moved = list(arguments)
-        moved.insert(c_at, _modes.number_as_tensor(moved.pop(eps_at), "cpu"))
-        return with_tensor(*moved)
+    def either(call: Clipping) -> Tensor:
+        return with_tensor(call) if _modes.is_symbolic(call.space.eps) else with_number(call)
 
-    return call
+    return either

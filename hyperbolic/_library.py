@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 import torch
 from torch import Tensor
 
 from hyperbolic import _backends, _checks, _vmap
+from hyperbolic._schema import Call, Schema
 from hyperbolic.kernels.interface import Backend, Gradients
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -20,96 +21,90 @@ def fills_gram_tiles(points: float, width: int) -> bool:
     return points >= 128 and width >= 32
 
 
-class Op(ABC):
-    """Describes an op. Its `arguments` are always the tensors, c last, and then the options."""
+class Op(ABC, Generic[Call]):
+    """An op's kernels and its reference. `needs` says which inputs' gradients are wanted."""
 
-    name: str
-    tensors: tuple[str, ...]  # as in a schema: "Tensor x", "Tensor? y"
-    options: tuple[str, ...]
-    differentiable: tuple[int, ...]  # positions among the tensors
-    batched: tuple[int, ...] = ()  # the tensors whose first dimension runs along the result's
-    saved: tuple[str, ...] = ()  # what the forward kernel leaves for the backward kernel
+    schema: Schema[Call]
 
-    def suits_tensor_cores(self, *arguments: Any) -> bool:
+    def suits_tensor_cores(self, call: Call) -> bool:
         """Whether "auto" should take Triton before CUDA C++ for these shapes."""
         return False
 
     @abstractmethod
-    def reference(self, *arguments: Any) -> Computation: ...
+    def reference(self, call: Call) -> Computation: ...
 
     @abstractmethod
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
+    def allocate(self, call: Call, needs: Sequence[bool]) -> Gradients:
         """Empty tensors like those of `forward`."""
 
     @abstractmethod
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+    def forward(self, backend: Backend, call: Call, needs: Sequence[bool]) -> Gradients:
         """The result, then the saved tensors."""
 
-    @abstractmethod
-    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        """The inputs' gradients, from the result's, the saved tensors and the arguments."""
-
-    def eager_forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+    def eager_forward(self, backend: Backend, call: Call, needs: Sequence[bool]) -> Gradients:
         """As `forward`. Outside the dispatcher, it may save more tensors than the schema has."""
-        return self.forward(backend, needs, *arguments)
+        return self.forward(backend, call, needs)
 
-    def eager_backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        """As `backward`, with all that `eager_forward` saved."""
-        return self.backward(backend, needs, *arguments)
+    @abstractmethod
+    def backward(
+        self, backend: Backend, call: Call, needs: Sequence[bool], grad: Tensor, saved: Gradients
+    ) -> Gradients:
+        """The inputs' gradients, from the result's and from what either forward pass saved."""
 
 
-def backend_for(op: Op, name: str, arguments: Sequence[Any]) -> Backend:
+def backend_for(op: Op[Call], name: str, call: Call) -> Backend:
     """Only here, below the dispatcher, is a tensor's value in reach, so c is checked too."""
-    first, c = arguments[0], arguments[len(op.tensors) - 1]
+    x, c = call.x, call.space.c
     if c.is_cpu:
         _checks.curvature_value(c.item())
-    is_product = (
-        first.is_cuda and first.dtype != torch.float64 and op.suits_tensor_cores(*arguments)
-    )
-    return _backends.choose(name, first.device, is_product)
+    is_product = x.is_cuda and x.dtype != torch.float64 and op.suits_tensor_cores(call)
+    return _backends.choose(name, x.device, is_product)
 
 
-def define_forward(op: Op) -> Any:
-    def run(*given: Any) -> Gradients:
-        *arguments, backend, needs = given
-        chosen = backend_for(op, backend, arguments)
-        return op.forward(chosen, unpack_needs(needs, len(op.differentiable)), *arguments)
-
-    def fake(*given: Any) -> Gradients:
-        return op.allocate(unpack_needs(given[-1], len(op.differentiable)), *given[:-2])
-
-    parameters = *op.tensors, *op.options
-    return _define(op.name, parameters, 1 + len(op.saved), run, fake, lambda _: op.batched)
-
-
-def define_backward(op: Op) -> Any:
-    first_input = 1 + len(op.saved)
-
-    def inputs_of(arguments: Sequence[Any]) -> list[Tensor | None]:
-        return [arguments[first_input + position] for position in op.differentiable]
+def define_forward(op: Op[Call], schema: Schema[Call]) -> Any:
+    inputs = len(schema.differentiable)
 
     def run(*given: Any) -> Gradients:
         *arguments, backend, needs = given
-        chosen = backend_for(op, backend, arguments[first_input:])
-        wanted = unpack_needs(needs, len(op.differentiable))
-        if op.saved and all(saved is None for saved in arguments[1:first_input]):
-            arguments[1:first_input] = op.forward(chosen, wanted, *arguments[first_input:])[1:]
-        gradients = op.backward(chosen, wanted, *arguments)
-        return cast_like(gradients, inputs_of(arguments))
+        call = schema.bind(arguments)
+        return op.forward(backend_for(op, backend, call), call, unpack_needs(needs, inputs))
 
     def fake(*given: Any) -> Gradients:
-        inputs = only_needed(inputs_of(given), given[-1])
-        return tuple(None if x is None else x.new_empty(x.shape) for x in inputs)
+        *arguments, _, needs = given
+        return op.allocate(schema.bind_fake(arguments), unpack_needs(needs, inputs))
+
+    parameters, results = (*schema.tensors, *schema.options), 1 + len(schema.saved)
+    return _define(schema.name, parameters, results, run, fake, lambda _: schema.batched_at)
+
+
+def define_backward(op: Op[Call], schema: Schema[Call]) -> Any:
+    inputs, first_input = len(schema.differentiable), 1 + len(schema.saved)
+
+    def inputs_of(given: Sequence[Any]) -> list[Tensor | None]:
+        return [given[first_input + position] for position in schema.differentiable_at]
+
+    def run(*given: Any) -> Gradients:
+        grad, *_, backend, needs = given
+        saved, call = given[1:first_input], schema.bind(given[first_input:-2])
+        chosen, wanted = backend_for(op, backend, call), unpack_needs(needs, inputs)
+        if saved and all(tensor is None for tensor in saved):
+            saved = op.forward(chosen, call, wanted)[1:]
+        return cast_like(op.backward(chosen, call, wanted, grad, saved), inputs_of(given))
+
+    def fake(*given: Any) -> Gradients:
+        needed = only_needed(inputs_of(given), given[-1])
+        return tuple(None if x is None else x.new_empty(x.shape) for x in needed)
 
     def foldable(needs: int) -> Sequence[int]:
         """A shared input's gradient would be summed over the folded items."""
-        wanted = zip(op.differentiable, unpack_needs(needs, len(op.differentiable)), strict=True)
-        if not op.batched or any(need and at not in op.batched for at, need in wanted):
+        wanted = zip(schema.differentiable, unpack_needs(needs, inputs), strict=True)
+        if not schema.batched or any(need and name not in schema.batched for name, need in wanted):
             return ()
-        return (*range(first_input), *(first_input + position for position in op.batched))
+        return (*range(first_input), *(first_input + position for position in schema.batched_at))
 
-    parameters = "Tensor grad", *(f"Tensor? {name}" for name in op.saved), *op.tensors, *op.options
-    return _define(f"{op.name}_backward", parameters, len(op.differentiable), run, fake, foldable)
+    saved = [f"Tensor? {name}" for name in schema.saved]
+    parameters = "Tensor grad", *saved, *schema.tensors, *schema.options
+    return _define(f"{schema.name}_backward", parameters, inputs, run, fake, foldable)
 
 
 def _define(

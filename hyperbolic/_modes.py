@@ -29,10 +29,8 @@ def is_eager() -> bool:
     )
 
 
-def is_plain(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether these are ordinary tensors in memory, and ops just run."""
-    if not is_eager():
-        return False
+def are_ordinary(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether a kernel can read these tensors straight from their memory."""
     for tensor in tensors:
         if tensor is None:
             continue

@@ -2,39 +2,43 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
 from hyperbolic import _checks, _outer, curvature
 from hyperbolic._clipping import register_clipping
 from hyperbolic._library import Op
+from hyperbolic._schema import Schema
 from hyperbolic._strict import after_checking
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import Backend, Gradients, empty_row_result
+from hyperbolic.kernels.interface import Backend, Gradients, Rows, Space, empty_row_result
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
 
 
-class _Rows(Op):
-    name = "rows"
-    tensors = ("Tensor x", "Tensor? y", "Tensor c")
-    options = ("str op", "float eps", "bool floored")
-    differentiable = (0, 1, 2)
-    batched = (0, 1)
+class _Rows(Op[Rows]):
+    schema = Schema(
+        "rows",
+        Rows,
+        tensors=("Tensor x", "Tensor? y", "Tensor c"),
+        options=("str op", "float eps", "bool floored"),
+        differentiable=("x", "y", "c"),
+        batched=("x", "y"),
+    )
 
-    def reference(self, *arguments: Any) -> Computation:
-        return rows.rows(*arguments)
+    def reference(self, call: Rows) -> Computation:
+        return rows.rows(call)
 
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        x, _, _, op = arguments[:4]
-        return (empty_row_result(op, x),)
+    def allocate(self, call: Rows, needs: Sequence[bool]) -> Gradients:
+        return (empty_row_result(call.op, call.x),)
 
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return (backend.rows(*arguments),)
+    def forward(self, backend: Backend, call: Rows, needs: Sequence[bool]) -> Gradients:
+        return (backend.rows(call),)
 
-    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return backend.rows_backward(*arguments, needs=needs)
+    def backward(
+        self, backend: Backend, call: Rows, needs: Sequence[bool], grad: Tensor, saved: Gradients
+    ) -> Gradients:
+        return backend.rows_backward(call, grad, needs=needs)
 
 
 _rows = register_clipping(_Rows())
@@ -77,7 +81,7 @@ def apply(
             x, y = x.expand(shape), y.expand(shape)
         y = as_rows(y)
 
-    out = _rows(as_rows(x), y, c, op, _checks.clip_margin(eps, x), floored)
+    out = _rows(Rows(as_rows(x), y, Space(c, _checks.clip_margin(eps, x), floored), op))
     if rank != 2:
         out = out.view(*x.shape[:-1], out.shape[1])
     return out if dim == -1 else out.movedim(-1, dim)

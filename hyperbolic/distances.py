@@ -2,52 +2,50 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
 from hyperbolic import _checks, curvature
 from hyperbolic._autograd import register
 from hyperbolic._library import Op, fills_gram_tiles
+from hyperbolic._schema import Schema
 from hyperbolic._strict import after_checking
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.interface import Backend, Cdist, Gradients, Space, working_dtype
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
 
 
-class _Cdist(Op):
-    name = "cdist"
-    tensors = ("Tensor x", "Tensor? y", "Tensor c")
-    options = ("bool squared", "bool floored")
-    differentiable = (0, 1, 2)
-    batched = (0, 1)
+class _Cdist(Op[Cdist]):
+    schema = Schema(
+        "cdist",
+        Cdist,
+        tensors=("Tensor x", "Tensor? y", "Tensor c"),
+        options=("bool squared", "bool floored"),
+        differentiable=("x", "y", "c"),
+        batched=("x", "y"),
+    )
 
-    def suits_tensor_cores(self, *arguments: Any) -> bool:
-        x, y = arguments[:2]
-        return fills_gram_tiles(min(x.shape[1], (x if y is None else y).shape[1]), x.shape[2])
+    def suits_tensor_cores(self, call: Cdist) -> bool:
+        return fills_gram_tiles(min(call.shape[1:]), call.x.shape[2])
 
-    def reference(self, *arguments: Any) -> Computation:
-        return pairs.cdist(*arguments)
+    def reference(self, call: Cdist) -> Computation:
+        return pairs.cdist(call)
 
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        x, y = arguments[:2]
-        columns = (x if y is None else y).shape[1]
-        return (x.new_empty(*x.shape[:2], columns, dtype=working_dtype(x)),)
+    def allocate(self, call: Cdist, needs: Sequence[bool]) -> Gradients:
+        return (call.x.new_empty(call.shape, dtype=working_dtype(call.x)),)
 
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return (backend.cdist(*arguments),)
+    def forward(self, backend: Backend, call: Cdist, needs: Sequence[bool]) -> Gradients:
+        return (backend.cdist(call),)
 
-    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return backend.cdist_backward(*arguments, needs=needs)
+    def eager_forward(self, backend: Backend, call: Cdist, needs: Sequence[bool]) -> Gradients:
+        gaps = backend.room_for_gaps(call.x, call.y)
+        return backend.cdist(call, gaps=gaps), gaps
 
-    def eager_forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        gaps = backend.room_for_gaps(*arguments[:2])
-        return backend.cdist(*arguments, gaps=gaps), gaps
-
-    def eager_backward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
-        grad, gaps, *arguments = given
-        return backend.cdist_backward(grad, *arguments, needs=needs, gaps=gaps)
+    def backward(
+        self, backend: Backend, call: Cdist, needs: Sequence[bool], grad: Tensor, saved: Gradients
+    ) -> Gradients:
+        return backend.cdist_backward(call, grad, needs=needs, gaps=saved[0] if saved else None)
 
 
 _cdist = register(_Cdist())
@@ -86,5 +84,6 @@ def all_pairs(
 ) -> Tensor:
     batch = checked_batch(x, y)
     c = after_checking(curvature.as_tensor(c, x), x=x, y=y)
-    out = _cdist(as_batch(x, batch), None if y is None else as_batch(y, batch), c, squared, floored)
+    x, y = as_batch(x, batch), None if y is None else as_batch(y, batch)
+    out = _cdist(Cdist(x, y, Space(c, floored=floored), squared))
     return out if len(batch) == 1 else out.view(*batch, *out.shape[1:])

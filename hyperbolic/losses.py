@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,102 +10,111 @@ from torch import Tensor
 from hyperbolic import _checks, curvature
 from hyperbolic._autograd import register
 from hyperbolic._library import Op, fills_gram_tiles
+from hyperbolic._schema import Schema
 from hyperbolic._settings import settings
 from hyperbolic._strict import after_checking
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.interface import (
+    Backend,
+    Gradients,
+    PairwiseLoss,
+    Space,
+    TreeLoss,
+    working_dtype,
+)
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
 from hyperbolic.trees import Trees
 
 Penalty = Literal["l1", "l2"]
 Reduction = Literal["mean", "sum", "none"]
+Loss = TypeVar("Loss", bound=PairwiseLoss | TreeLoss)
 
 
-class _Loss(Op):
-    """A `divisor` of 0 gives each sentence's loss; any other, their sum over it.
+_OPTIONS = "bool squared", "bool l2", "SymInt divisor"
+_SAVED = "unit_grad_x", "unit_grad_c"
 
-    Reducing here spares two autograd nodes, which cost as much as a batch of short sentences.
-    """
 
-    options = ("bool squared", "bool l2", "SymInt divisor")
-    saved = ("unit_grad_x", "unit_grad_c")
-
-    @abstractmethod
-    def sentences(self, *arguments: Any) -> int: ...
+class _Loss(Op[Loss]):
+    """The op also reduces: two more autograd nodes would cost as much as a short batch does."""
 
     @abstractmethod
-    def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
+    def per_word(self, call: Loss, grad: Tensor) -> Tensor:
         """Spread a value per sentence so that it broadcasts against x."""
 
-    def suits_tensor_cores(self, *arguments: Any) -> bool:
-        x = arguments[0]
-        return fills_gram_tiles(
-            x.shape[:-1].numel() / max(self.sentences(*arguments), 1), x.shape[-1]
-        )
+    def suits_tensor_cores(self, call: Loss) -> bool:
+        words = call.x.shape[:-1].numel()
+        return fills_gram_tiles(words / max(call.sentences, 1), call.x.shape[-1])
 
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        x, count = arguments[0], self.sentences(*arguments)
+    def allocate(self, call: Loss, needs: Sequence[bool]) -> Gradients:
+        x = call.x
         return (
-            x.new_empty((count,) if arguments[-1] == 0 else (), dtype=working_dtype(x)),
+            x.new_empty((call.sentences,) if call.divisor == 0 else (), dtype=working_dtype(x)),
             x.new_empty(x.shape, dtype=working_dtype(x)) if needs[0] else None,
-            x.new_empty(count, dtype=torch.float64) if needs[1] else None,
+            x.new_empty(call.sentences, dtype=torch.float64) if needs[1] else None,
         )
 
-    def backward(self, backend: Backend, needs: Sequence[bool], *given: Any) -> Gradients:
-        grad, of_x, of_c, *arguments = given
-        return (
-            of_x * (self.per_word(grad, *arguments) if grad.ndim else grad) if needs[0] else None,
-            (of_c * grad).sum() if needs[1] else None,
-        )
+    def backward(
+        self, backend: Backend, call: Loss, needs: Sequence[bool], grad: Tensor, saved: Gradients
+    ) -> Gradients:
+        unit_grad_x, unit_grad_c = saved
+        grad_x = grad_c = None
+        if needs[0]:
+            assert unit_grad_x is not None
+            grad_x = unit_grad_x * (self.per_word(call, grad) if grad.ndim else grad)
+        if needs[1]:
+            assert unit_grad_c is not None
+            grad_c = (unit_grad_c * grad).sum()
+        return grad_x, grad_c
 
 
-class _PairwiseLoss(_Loss):
-    name = "pairwise_loss"
-    tensors = ("Tensor x", "Tensor target", "Tensor? lengths", "Tensor c")
-    differentiable = (0, 3)
+class _PairwiseLoss(_Loss[PairwiseLoss]):
+    schema = Schema(
+        "pairwise_loss",
+        PairwiseLoss,
+        tensors=("Tensor x", "Tensor target", "Tensor? lengths", "Tensor c"),
+        options=_OPTIONS,
+        differentiable=("x", "c"),
+        saved=_SAVED,
+    )
 
-    def reference(self, *arguments: Any) -> Computation:
-        return pairs.pairwise_loss(*arguments)
+    def reference(self, call: PairwiseLoss) -> Computation:
+        return pairs.pairwise_loss(call)
 
-    def sentences(self, *arguments: Any) -> int:
-        count: int = arguments[0].shape[0]
-        return count
-
-    def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
+    def per_word(self, call: PairwiseLoss, grad: Tensor) -> Tensor:
         return grad[:, None, None]
 
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        x, target, lengths, *rest = arguments
-        if lengths is not None and lengths.is_cpu:
-            padded = x.shape[1]
-            for sentence, length in enumerate(lengths.tolist()):
+    def forward(self, backend: Backend, call: PairwiseLoss, needs: Sequence[bool]) -> Gradients:
+        if call.lengths is not None and call.lengths.is_cpu:
+            padded = call.x.shape[1]
+            for sentence, length in enumerate(call.lengths.tolist()):
                 if not 0 <= length <= padded:
                     raise ValueError(
                         f"lengths must be from 0 to {padded}, but sentence {sentence} has {length}"
                     )
-            lengths = lengths.to(x.device, non_blocking=True)
-        return backend.pairwise_loss(x, target, lengths, *rest, needs=needs)
+            if not call.x.is_cpu:
+                call = call._replace(lengths=call.lengths.to(call.x.device, non_blocking=True))
+        return backend.pairwise_loss(call, needs=needs)
 
 
-class _TreeLoss(_Loss):
-    name = "tree_loss"
-    tensors = ("Tensor x", "Tensor order", "Tensor depth", "Tensor offsets", "Tensor c")
-    differentiable = (0, 4)
+class _TreeLoss(_Loss[TreeLoss]):
+    schema = Schema(
+        "tree_loss",
+        TreeLoss,
+        tensors=("Tensor x", "Tensor order", "Tensor depth", "Tensor offsets", "Tensor c"),
+        options=_OPTIONS,
+        differentiable=("x", "c"),
+        saved=_SAVED,
+    )
 
-    def reference(self, *arguments: Any) -> Computation:
-        return pairs.tree_loss(*arguments)
+    def reference(self, call: TreeLoss) -> Computation:
+        return pairs.tree_loss(call)
 
-    def sentences(self, *arguments: Any) -> int:
-        count: int = arguments[3].shape[0] - 1
-        return count
+    def per_word(self, call: TreeLoss, grad: Tensor) -> Tensor:
+        return grad.repeat_interleave(call.offsets.diff(), output_size=len(call.x))[:, None]
 
-    def per_word(self, grad: Tensor, *arguments: Any) -> Tensor:
-        x, _, _, offsets = arguments[:4]
-        return grad.repeat_interleave(offsets.diff(), output_size=len(x))[:, None]
-
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return backend.tree_loss(*arguments, needs=needs)
+    def forward(self, backend: Backend, call: TreeLoss, needs: Sequence[bool]) -> Gradients:
+        return backend.tree_loss(call, needs=needs)
 
 
 _pairwise_loss = register(_PairwiseLoss())
@@ -158,14 +167,18 @@ def pairwise_loss(
         if settings.strict:
             is_word = torch.arange(padded, device=x.device) < lengths.to(x.device)[:, None]
             words = torch.where(is_word[..., None], x, 0)
-    c = after_checking(curvature.as_tensor(c, x), x=words)
-    arguments = x, target, lengths, c, bool(squared), penalty == "l2"
+    space = Space(after_checking(curvature.as_tensor(c, x), x=words))
+
+    def loss(divisor: int) -> Tensor:
+        l2 = penalty == "l2"
+        return _pairwise_loss(PairwiseLoss(x, target, lengths, space, bool(squared), l2, divisor))
+
     if reduction == "mean" and lengths is not None:  # The count may be on the device.
-        return _pairwise_loss(*arguments, 1) / lengths.count_nonzero().clamp(min=1)
+        return loss(1) / lengths.count_nonzero().clamp(min=1)
     if reduction == "mean" and torch.jit.is_tracing():  # A trace would fix the op's divisor.
         sentences = x.new_ones(batch, dtype=torch.int64).sum()
-        return _pairwise_loss(*arguments, 1) / sentences.clamp(min=1)
-    return _pairwise_loss(*arguments, _divisor(reduction, batch))
+        return loss(1) / sentences.clamp(min=1)
+    return loss(_divisor(reduction, batch))
 
 
 def tree_loss(
@@ -193,7 +206,7 @@ def tree_loss(
         raise ValueError(
             f"x has {x.shape[0]} rows, but the trees have {trees.order.shape[0]} words"
         )
-    c = after_checking(curvature.as_tensor(c, x), x=x)
+    space = Space(after_checking(curvature.as_tensor(c, x), x=x))
     arrays = trees.order, trees.preorder_depths, trees.offsets
     divisor = _divisor(reduction, trees.nonempty)
-    return _tree_loss(x, *arrays, c, bool(squared), penalty == "l2", divisor)
+    return _tree_loss(TreeLoss(x, *arrays, space, bool(squared), penalty == "l2", divisor))

@@ -1,7 +1,6 @@
 """The Möbius matrix-vector product."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -9,39 +8,52 @@ from hyperbolic import _checks, curvature
 from hyperbolic._clipping import register_clipping
 from hyperbolic._library import Op
 from hyperbolic._rows import as_rows
+from hyperbolic._schema import Schema
 from hyperbolic._strict import after_checking
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import FUSED_MATVEC_WIDTH, Backend, Gradients, working_dtype
+from hyperbolic.kernels.interface import (
+    FUSED_MATVEC_WIDTH,
+    Backend,
+    Gradients,
+    Matvec,
+    Space,
+    working_dtype,
+)
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
 
 
-class _MobiusMatvec(Op):
-    name = "mobius_matvec"
-    tensors = ("Tensor m", "Tensor x", "Tensor c")
-    options = ("float eps", "bool tangent", "bool floored")
-    differentiable = (0, 1, 2)
-    batched = (1,)
-    saved = ("product",)
+class _MobiusMatvec(Op[Matvec]):
+    schema = Schema(
+        "mobius_matvec",
+        Matvec,
+        tensors=("Tensor m", "Tensor x", "Tensor c"),
+        options=("float eps", "bool tangent", "bool floored"),
+        differentiable=("m", "x", "c"),
+        batched=("x",),
+        saved=("product",),
+    )
 
-    def suits_tensor_cores(self, *arguments: Any) -> bool:
-        return len(arguments[0]) <= FUSED_MATVEC_WIDTH
+    def suits_tensor_cores(self, call: Matvec) -> bool:
+        return len(call.m) <= FUSED_MATVEC_WIDTH
 
-    def reference(self, *arguments: Any) -> Computation:
-        return rows.mobius_matvec(*arguments)
+    def reference(self, call: Matvec) -> Computation:
+        return rows.mobius_matvec(call)
 
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        m, x = arguments[:2]
-        shape = x.shape[0], m.shape[0]
-        return x.new_empty(shape), x.new_empty(shape, dtype=working_dtype(x)) if any(
-            needs
-        ) else None
+    def allocate(self, call: Matvec, needs: Sequence[bool]) -> Gradients:
+        x, shape = call.x, (call.x.shape[0], call.m.shape[0])
+        product = x.new_empty(shape, dtype=working_dtype(x)) if any(needs) else None
+        return x.new_empty(shape), product
 
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return backend.mobius_matvec(*arguments, keep_product=any(needs))
+    def forward(self, backend: Backend, call: Matvec, needs: Sequence[bool]) -> Gradients:
+        return backend.mobius_matvec(call, keep_product=any(needs))
 
-    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return backend.mobius_matvec_backward(*arguments, needs=needs)
+    def backward(
+        self, backend: Backend, call: Matvec, needs: Sequence[bool], grad: Tensor, saved: Gradients
+    ) -> Gradients:
+        (product,) = saved
+        assert product is not None
+        return backend.mobius_matvec_backward(call, grad, product, needs=needs)
 
 
 _mobius_matvec = register_clipping(_MobiusMatvec())
@@ -66,5 +78,7 @@ def multiply(
     _checks.alike("m", m, x)
     _checks.same_width("m", m, x)
     c = after_checking(curvature.as_tensor(c, x), x=None if tangent else x)
-    out = _mobius_matvec(m, as_rows(x), c, _checks.clip_margin(eps, x), tangent, floored)
+    out = _mobius_matvec(
+        Matvec(m, as_rows(x), Space(c, _checks.clip_margin(eps, x), floored), tangent)
+    )
     return out if x.ndim == 2 else out.view(*x.shape[:-1], m.shape[0])

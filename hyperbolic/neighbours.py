@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,11 +9,20 @@ from torch import Tensor
 from hyperbolic import _checks, curvature
 from hyperbolic._autograd import register
 from hyperbolic._library import Op, define_forward, fills_gram_tiles
+from hyperbolic._schema import Schema
 from hyperbolic._settings import settings
 from hyperbolic._strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import as_batch, checked_batch
-from hyperbolic.kernels.interface import Backend, Gradients, working_dtype
+from hyperbolic.kernels.interface import (
+    Backend,
+    Gradients,
+    IndexedDist,
+    Nearest,
+    Rows,
+    Space,
+    working_dtype,
+)
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -22,28 +30,31 @@ _GATHERED_ELEMENTS = 1 << 20  # at one time
 _SHORT_LIST = 32  # Triton scans a row's list for each new neighbour, where CUDA C++ has a heap.
 
 
-class _Nearest(Op):
-    name = "nearest"
-    tensors = ("Tensor x", "Tensor y", "Tensor c")
-    options = ("SymInt k",)
-    differentiable = ()
-    batched = (0, 1)
+class _Nearest(Op[Nearest]):
+    schema = Schema(
+        "nearest",
+        Nearest,
+        tensors=("Tensor x", "Tensor y", "Tensor c"),
+        options=("SymInt k",),
+        batched=("x", "y"),
+    )
 
-    def suits_tensor_cores(self, *arguments: Any) -> bool:
-        x, y, _, k = arguments
+    def suits_tensor_cores(self, call: Nearest) -> bool:
+        x, y, _, k = call
         return k <= _SHORT_LIST and fills_gram_tiles(min(x.shape[1], y.shape[1]), x.shape[2])
 
-    def reference(self, *arguments: Any) -> Computation:
-        return pairs.nearest(*arguments)
+    def reference(self, call: Nearest) -> Computation:
+        return pairs.nearest(call)
 
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        x, _, _, k = arguments
-        return (x.new_empty(*x.shape[:2], k, dtype=torch.int64),)
+    def allocate(self, call: Nearest, needs: Sequence[bool]) -> Gradients:
+        return (call.x.new_empty(*call.x.shape[:2], call.k, dtype=torch.int64),)
 
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        return (backend.nearest(*arguments),)
+    def forward(self, backend: Backend, call: Nearest, needs: Sequence[bool]) -> Gradients:
+        return (backend.nearest(call),)
 
-    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
+    def backward(
+        self, backend: Backend, call: Nearest, needs: Sequence[bool], grad: Tensor, saved: Gradients
+    ) -> Gradients:
         raise NotImplementedError("indices have no gradient")
 
 
@@ -57,33 +68,40 @@ def _pairs(indices: Tensor, y: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]
         yield run, of_x, of_x // rows * y.shape[1] + flat[run]
 
 
-class _IndexedDist(Op):
-    """The distances from x (B, N, D) to the points of y that `indices` (B, N, k) picks."""
+class _IndexedDist(Op[IndexedDist]):
+    schema = Schema(
+        "indexed_dist",
+        IndexedDist,
+        tensors=("Tensor x", "Tensor y", "Tensor indices", "Tensor c"),
+        options=(),
+        differentiable=("x", "y", "c"),
+        batched=("x", "y", "indices"),
+    )
 
-    name = "indexed_dist"
-    tensors = ("Tensor x", "Tensor y", "Tensor indices", "Tensor c")
-    options = ()
-    differentiable = (0, 1, 3)
-    batched = (0, 1, 2)
+    def reference(self, call: IndexedDist) -> Computation:
+        return pairs.indexed_dist(call)
 
-    def reference(self, *arguments: Any) -> Computation:
-        return pairs.indexed_dist(*arguments)
+    def allocate(self, call: IndexedDist, needs: Sequence[bool]) -> Gradients:
+        return (call.x.new_empty(call.indices.shape, dtype=working_dtype(call.x)),)
 
-    def allocate(self, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        x, _, indices, _ = arguments
-        return (x.new_empty(indices.shape, dtype=working_dtype(x)),)
-
-    def forward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        x, y, indices, c = arguments
+    def forward(self, backend: Backend, call: IndexedDist, needs: Sequence[bool]) -> Gradients:
+        x, y, indices, space = call
         out = x.new_empty(indices.shape, dtype=working_dtype(x))
         x_rows, y_rows = x.flatten(0, 1), y.flatten(0, 1)
         for run, i, j in _pairs(indices, y):
             points = x_rows.index_select(0, i), y_rows.index_select(0, j)
-            out.view(-1, 1)[run] = backend.rows(*points, c, "dist", 0.0, False)
+            out.view(-1, 1)[run] = backend.rows(Rows(*points, space, "dist"))
         return (out,)
 
-    def backward(self, backend: Backend, needs: Sequence[bool], *arguments: Any) -> Gradients:
-        grad, x, y, indices, c = arguments
+    def backward(
+        self,
+        backend: Backend,
+        call: IndexedDist,
+        needs: Sequence[bool],
+        grad: Tensor,
+        saved: Gradients,
+    ) -> Gradients:
+        x, y, indices, space = call
         totals = [
             t.new_zeros(t.shape, dtype=grad.dtype) if need else None
             for t, need in zip((x, y), needs, strict=False)
@@ -92,8 +110,9 @@ class _IndexedDist(Op):
         grad, x_rows, y_rows = grad.reshape(-1, 1), x.flatten(0, 1), y.flatten(0, 1)
         for run, i, j in _pairs(indices, y):
             points = x_rows.index_select(0, i).to(grad), y_rows.index_select(0, j).to(grad)
-            inputs = grad[run], *points, c, "dist", 0.0, False
-            *parts, of_c = backend.rows_backward(*inputs, needs=needs)
+            *parts, of_c = backend.rows_backward(
+                Rows(*points, space, "dist"), grad[run], needs=needs
+            )
             for total, at, part in zip(totals, (i, j), parts, strict=True):
                 if total is not None and part is not None:
                     total.flatten(0, 1).index_add_(0, at, part.to(total))
@@ -102,7 +121,8 @@ class _IndexedDist(Op):
         return *totals, grad_c
 
 
-_nearest, _indexed_dist = define_forward(_Nearest()), register(_IndexedDist())
+_nearest = define_forward(_Nearest(), _Nearest.schema)
+_indexed_dist = register(_IndexedDist())
 
 
 def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:
@@ -126,6 +146,6 @@ def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor
         indices = x.new_zeros(*x.shape[:2], 0, dtype=torch.int64)
     else:
         indices = _nearest(x.detach(), y.detach(), c.detach(), k, settings.backend, 0).sort().values
-    distances = _indexed_dist(x, y, indices, c)
+    distances = _indexed_dist(IndexedDist(x, y, indices, Space(c)))
     order, shape = pairs.nearest_first(distances), (*batch, x.shape[1], k)
     return distances.gather(-1, order).view(shape), indices.gather(-1, order).view(shape)

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Backend, Gradients, empty_row_result, working_dtype
+from hyperbolic.kernels.interface import (
+    Backend,
+    Gradients,
+    Matvec,
+    Rows,
+    empty_row_result,
+    working_dtype,
+)
 
 
 def matvec_op(tangent: bool) -> str:
@@ -21,59 +28,28 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
 
 class BlasMatvec(Backend):
     @abstractmethod
-    def rows_into(
-        self,
-        out: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        op: str,
-        eps: float,
-        floored: bool,
-    ) -> Tensor:
+    def rows_into(self, call: Rows, out: Tensor) -> Tensor:
         """Run a row op and return `out`, which is contiguous."""
 
-    def rows(
-        self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, floored: bool
-    ) -> Tensor:
-        return self.rows_into(empty_row_result(op, x), x, y, c, op, eps, floored)
+    def rows(self, call: Rows) -> Tensor:
+        return self.rows_into(call, empty_row_result(call.op, call.x))
 
-    def mobius_matvec(
-        self,
-        m: Tensor,
-        x: Tensor,
-        c: Tensor,
-        eps: float,
-        tangent: bool,
-        floored: bool,
-        *,
-        keep_product: bool,
-    ) -> tuple[Tensor, Tensor | None]:
-        product = multiply(x, m.T)
-        out = self.rows_into(
-            x.new_empty(product.shape), x, product, c, matvec_op(tangent), eps, floored
-        )
+    def mobius_matvec(self, call: Matvec, *, keep_product: bool) -> tuple[Tensor, Tensor | None]:
+        product = multiply(call.x, call.m.T)
+        rescaling = Rows(call.x, product, call.space, matvec_op(call.tangent))
+        out = self.rows_into(rescaling, call.x.new_empty(product.shape))
         return out, product if keep_product else None
 
     def mobius_matvec_backward(
-        self,
-        grad: Tensor,
-        product: Tensor,
-        m: Tensor,
-        x: Tensor,
-        c: Tensor,
-        eps: float,
-        tangent: bool,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
+        self, call: Matvec, grad: Tensor, product: Tensor, *, needs: Sequence[bool]
     ) -> Gradients:
         needs_m, needs_x, needs_c = needs
-        x = x.to(product.dtype)
+        x = call.x.to(product.dtype)
+        rescaling = Rows(x, product, call.space, matvec_op(call.tangent))
         grad_x, grad_product, grad_c = self.rows_backward(
-            grad, x, product, c, matvec_op(tangent), eps, floored, needs=(needs_x, True, needs_c)
+            rescaling, grad, needs=(needs_x, True, needs_c)
         )
         assert grad_product is not None
         if grad_x is not None:
-            grad_x.addmm_(grad_product, m.to(product.dtype))
+            grad_x.addmm_(grad_product, call.m.to(product.dtype))
         return multiply(grad_product.T, x) if needs_m else None, grad_x, grad_c

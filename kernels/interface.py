@@ -1,21 +1,19 @@
 """What every back end offers. Back ends allocate and compute; they know nothing of autograd.
 
-Their arguments are already checked and in the shapes given here, with any strides. Points may be
-float64, or any mix of float32, float16 and bfloat16. `c` is a 0-d float64 tensor, on the CPU or
-beside the points. `needs` says which gradients are wanted, and the others come back as None.
-A gradient may be wider in dtype than its input. With `floored`, a point that is not inside the ball
-has the margin MARGIN_FLOOR, where it would have had NaN.
+Each op's arguments are one named tuple, its `call`. They are already checked and in the shapes
+given here, with any strides. Points may be float64, or any mix of float32, float16 and bfloat16.
+`needs` says which gradients are wanted, and the others come back as None. A gradient may be wider
+in dtype than its input.
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 Gradients = tuple[Tensor | None, ...]
-# A loss, its gradient in x, and each sentence's share of its gradient in c. With a `divisor` of 0
-# the loss is one per sentence; with any other it is 0-d, their sum over the divisor.
+# A loss, its gradient in x, and in float64 each sentence's share of its gradient in c.
 LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
 
 # Row ops that give one number per row. The rest give a vector.
@@ -33,6 +31,97 @@ CEILINGS = {
     torch.float16: 1 - 2**-10,
     torch.bfloat16: 1 - 2**-8,
 }
+
+
+class Space(NamedTuple):
+    """Where the points lie."""
+
+    c: Tensor  # minus the curvature: 0-d, float64, on the CPU or beside the points
+    eps: float = 0.0  # a point that an op gives is clipped to radius (1 - eps) / sqrt(c)
+    floored: bool = False  # a point not inside the ball has the margin MARGIN_FLOOR, and not NaN
+
+
+class Cdist(NamedTuple):
+    """The distance from each x to each y: (B, N, M)."""
+
+    x: Tensor  # (B, N, D)
+    y: Tensor | None  # (B, M, D); without it, x is paired with itself
+    space: Space
+    squared: bool
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        batch, rows, _ = self.x.shape
+        return batch, rows, rows if self.y is None else self.y.shape[1]
+
+
+class Nearest(NamedTuple):
+    """For each x, the indices of the k nearest y, in any order: (B, N, k). NaN is farthest."""
+
+    x: Tensor  # (B, N, D)
+    y: Tensor  # (B, M, D)
+    space: Space
+    k: int  # 0 < k <= M
+
+
+class IndexedDist(NamedTuple):
+    """The distance from each x to each y that it names: (B, N, k). The row op `dist` serves it."""
+
+    x: Tensor  # (B, N, D)
+    y: Tensor  # (B, M, D)
+    indices: Tensor  # (B, N, k) int64, below M
+    space: Space
+
+
+class PairwiseLoss(NamedTuple):
+    """The loss of padded sentences against stored targets."""
+
+    x: Tensor  # (B, N, D)
+    target: Tensor  # (B, N, N), float or integer; a negative one leaves its pair out
+    lengths: Tensor | None  # (B,) int64; without it, every sentence has N words
+    space: Space
+    squared: bool  # whether the target is for d², or for d
+    l2: bool  # whether the penalty is the residual's square, or its magnitude
+    divisor: int  # 0 gives each sentence's loss, (B,); any other, their sum over it, 0-d
+
+    @property
+    def sentences(self) -> int:
+        return self.x.shape[0]
+
+
+class TreeLoss(NamedTuple):
+    """The loss of packed sentences against the path lengths in their trees."""
+
+    x: Tensor  # (W, D)
+    order: Tensor  # (W,) int64: the word at each position of a depth-first preorder
+    depth: Tensor  # (W,) int64: the depth at each of those positions
+    offsets: Tensor  # (B + 1,) int64: where each sentence starts
+    space: Space
+    squared: bool  # these three are as in PairwiseLoss
+    l2: bool
+    divisor: int
+
+    @property
+    def sentences(self) -> int:
+        return self.offsets.shape[0] - 1
+
+
+class Rows(NamedTuple):
+    """An op on each row alone: (R, 1) for MEASURING_OPS, and (R, D) for the rest."""
+
+    x: Tensor  # (R, D)
+    y: Tensor | None  # (R, D), for an op on two vectors
+    space: Space
+    op: str  # its name, such as "expmap0"
+
+
+class Matvec(NamedTuple):
+    """The Möbius product of m with each row of x: (R, O)."""
+
+    m: Tensor  # (O, D)
+    x: Tensor  # (R, D)
+    space: Space
+    tangent: bool  # whether x holds tangent vectors at the origin, or points
 
 
 class BackendUnavailableError(RuntimeError):
@@ -68,107 +157,30 @@ class Backend(Protocol):
         """Memory in which `cdist` can leave its `gaps` for `cdist_backward`, if that saves time."""
         return None
 
-    def cdist(
-        self,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        floored: bool,
-        *,
-        gaps: Tensor | None = None,
-    ) -> Tensor:
-        """(B, N, D) and (B, M, D) -> (B, N, M). Without y, x is paired with itself."""
+    def cdist(self, call: Cdist, *, gaps: Tensor | None = None) -> Tensor: ...
 
     def cdist_backward(
-        self,
-        grad: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
-        gaps: Tensor | None = None,
+        self, call: Cdist, grad: Tensor, *, needs: Sequence[bool], gaps: Tensor | None = None
     ) -> Gradients:
         """The gradients of x, y and c."""
 
-    def nearest(self, x: Tensor, y: Tensor, c: Tensor, k: int) -> Tensor:
-        """(B, N, D) and (B, M, D) -> (B, N, k) indices, in any order. 0 < k <= M; NaN is last."""
+    def nearest(self, call: Nearest) -> Tensor: ...
 
-    def pairwise_loss(
-        self,
-        x: Tensor,
-        target: Tensor,
-        lengths: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        l2: bool,
-        divisor: int,
-        *,
-        needs: Sequence[bool],
-    ) -> LossWithGradients:
-        """(B, N, D), (B, N, N) and int64 (B,) -> (B,), (B, N, D) and float64 (B,)."""
+    def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        """`needs` is for x and c."""
 
-    def tree_loss(
-        self,
-        x: Tensor,
-        order: Tensor,
-        depth: Tensor,
-        offsets: Tensor,
-        c: Tensor,
-        squared: bool,
-        l2: bool,
-        divisor: int,
-        *,
-        needs: Sequence[bool],
-    ) -> LossWithGradients:
-        """(W, D) and the int64 arrays of `Trees` -> (B,), (W, D) and float64 (B,)."""
+    def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        """`needs` is for x and c."""
 
-    def rows(
-        self, x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, floored: bool
-    ) -> Tensor:
-        """The row op called `op`: (R, D) and perhaps (R, D) -> (R, D) or (R, 1)."""
+    def rows(self, call: Rows) -> Tensor: ...
 
-    def rows_backward(
-        self,
-        grad: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        op: str,
-        eps: float,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
-    ) -> Gradients:
+    def rows_backward(self, call: Rows, grad: Tensor, *, needs: Sequence[bool]) -> Gradients:
         """The gradients of x, y and c."""
 
-    def mobius_matvec(
-        self,
-        m: Tensor,
-        x: Tensor,
-        c: Tensor,
-        eps: float,
-        tangent: bool,
-        floored: bool,
-        *,
-        keep_product: bool,
-    ) -> tuple[Tensor, Tensor | None]:
-        """(O, D) and (R, D) -> the result (R, O), and if kept `product` = x mᵀ, for backward."""
+    def mobius_matvec(self, call: Matvec, *, keep_product: bool) -> tuple[Tensor, Tensor | None]:
+        """The result, and if kept the `product` x mᵀ, which the backward pass takes."""
 
     def mobius_matvec_backward(
-        self,
-        grad: Tensor,
-        product: Tensor,
-        m: Tensor,
-        x: Tensor,
-        c: Tensor,
-        eps: float,
-        tangent: bool,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
+        self, call: Matvec, grad: Tensor, product: Tensor, *, needs: Sequence[bool]
     ) -> Gradients:
         """The gradients of m, x and c."""

@@ -10,10 +10,14 @@ from torch import Tensor
 from hyperbolic.kernels.blas import BlasMatvec
 from hyperbolic.kernels.interface import (
     CEILINGS,
+    Cdist,
     Gradients,
     LossWithGradients,
+    Nearest,
+    PairwiseLoss,
+    Rows,
+    TreeLoss,
     empty_gradient,
-    working_dtype,
 )
 from hyperbolic.kernels.search import HeapSearch
 
@@ -72,122 +76,58 @@ class NativeBackend(BlasMatvec, HeapSearch):
     def _curvature(self, c: Tensor) -> Tensor | float:
         return c.item() if c.is_cpu else c
 
-    def cdist(
-        self,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        floored: bool,
-        *,
-        gaps: Tensor | None = None,
-    ) -> Tensor:
-        x, y = _points(x), _optional_points(y)
-        out = x.new_empty(*x.shape[:2], (x if y is None else y).shape[1])
-        self._run("cdist", x, y, self._curvature(c), squared, floored, out, gaps)
+    def cdist(self, call: Cdist, *, gaps: Tensor | None = None) -> Tensor:
+        x, y, space = _points(call.x), _optional_points(call.y), call.space
+        out = x.new_empty(call.shape)
+        self._run("cdist", x, y, self._curvature(space.c), call.squared, space.floored, out, gaps)
         return out
 
     def cdist_backward(
-        self,
-        grad: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
-        gaps: Tensor | None = None,
+        self, call: Cdist, grad: Tensor, *, needs: Sequence[bool], gaps: Tensor | None = None
     ) -> Gradients:
-        x, y = _points(x), _optional_points(y)
+        x, y, space = _points(call.x), _optional_points(call.y), call.space
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
-        grad_c = _curvature_gradients(x, len(x), needs[2])
-        inputs = grad, gaps, x, y, self._curvature(c), squared, floored
+        grad_c = _curvature_gradients(x, x.shape[0], needs[2])
+        inputs = grad, gaps, x, y, self._curvature(space.c), call.squared, space.floored
         self._run("cdist_backward", *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)
 
-    def fill_heaps(self, x: Tensor, y: Tensor, c: Tensor, k: int, heaps: Tensor) -> None:
-        self._run("nearest", _points(x), _points(y), self._curvature(c), k, heaps)
+    def fill_heaps(self, call: Nearest, heaps: Tensor) -> None:
+        c = self._curvature(call.space.c)
+        self._run("nearest", _points(call.x), _points(call.y), c, call.k, heaps)
 
-    def pairwise_loss(
-        self,
-        x: Tensor,
-        target: Tensor,
-        lengths: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        l2: bool,
-        divisor: int,
-        *,
-        needs: Sequence[bool],
-    ) -> LossWithGradients:
-        lengths = None if lengths is None else lengths.contiguous()
-        inputs = target, lengths, self._curvature(c), squared, l2
-        return self._loss("pairwise_loss", x, x.shape[0], inputs, divisor, needs)
+    def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        lengths = None if call.lengths is None else call.lengths.contiguous()
+        return self._loss("pairwise_loss", call, (call.target, lengths), needs)
 
-    def tree_loss(
-        self,
-        x: Tensor,
-        order: Tensor,
-        depth: Tensor,
-        offsets: Tensor,
-        c: Tensor,
-        squared: bool,
-        l2: bool,
-        divisor: int,
-        *,
-        needs: Sequence[bool],
-    ) -> LossWithGradients:
-        inputs = order, depth, offsets, self._curvature(c), squared, l2
-        return self._loss("tree_loss", x, offsets.shape[0] - 1, inputs, divisor, needs)
+    def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        return self._loss("tree_loss", call, (call.order, call.depth, call.offsets), needs)
 
     def _loss(
         self,
         function: str,
-        x: Tensor,
-        sentences: int,
-        inputs: tuple[object, ...],
-        divisor: int,
+        call: PairwiseLoss | TreeLoss,
+        targets: tuple[Tensor | None, ...],
         needs: Sequence[bool],
     ) -> LossWithGradients:
-        x = _points(x)
-        loss, grad_x = x.new_empty(() if divisor else sentences), empty_gradient(x, needs[0])
+        x, sentences = _points(call.x), call.sentences
+        loss, grad_x = x.new_empty(() if call.divisor else sentences), empty_gradient(x, needs[0])
         grad_c = _curvature_gradients(x, sentences, needs[1])
-        self._run(function, x, *inputs, divisor, loss, grad_x, grad_c)
+        options = self._curvature(call.space.c), call.squared, call.l2, call.divisor
+        self._run(function, x, *targets, *options, loss, grad_x, grad_c)
         return loss, grad_x, grad_c
 
-    def rows_into(
-        self,
-        out: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        op: str,
-        eps: float,
-        floored: bool,
-    ) -> Tensor:
-        wide = (
-            out if out.dtype == working_dtype(out) else torch.empty_like(out, dtype=torch.float32)
-        )
-        inputs = _points(x), _optional_points(y), self._curvature(c)
-        self._run("rows", op, *inputs, eps, floored, CEILINGS[out.dtype], wide)
+    def rows_into(self, call: Rows, out: Tensor) -> Tensor:
+        wide = out if out.element_size() >= 4 else torch.empty_like(out, dtype=torch.float32)
+        c, eps, floored = call.space
+        inputs = _points(call.x), _optional_points(call.y), self._curvature(c)
+        self._run("rows", call.op, *inputs, eps, floored, CEILINGS[out.dtype], wide)
         return out if wide is out else out.copy_(wide)
 
-    def rows_backward(
-        self,
-        grad: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        op: str,
-        eps: float,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
-    ) -> Gradients:
-        x, y = _points(x), _optional_points(y)
+    def rows_backward(self, call: Rows, grad: Tensor, *, needs: Sequence[bool]) -> Gradients:
+        x, y, (c, eps, floored) = _points(call.x), _optional_points(call.y), call.space
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, x.shape[0], needs[2])
         inputs = _points(grad), x, y, self._curvature(c), eps, floored
-        self._run("rows_backward", op, *inputs, grad_x, grad_y, grad_c)
+        self._run("rows_backward", call.op, *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)

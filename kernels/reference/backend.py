@@ -1,14 +1,23 @@
 """The reference behind the back-end interface."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from hyperbolic.kernels.blas import multiply
-from hyperbolic.kernels.interface import Backend, Gradients, LossWithGradients
+from hyperbolic.kernels.interface import (
+    Backend,
+    Cdist,
+    Gradients,
+    LossWithGradients,
+    Matvec,
+    Nearest,
+    PairwiseLoss,
+    Rows,
+    TreeLoss,
+)
 from hyperbolic.kernels.reference import pairs, rows
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -32,9 +41,9 @@ def _gradients(computation: Computation, grad: Tensor, needs: Sequence[bool]) ->
 
 
 def _loss_with_gradients(
-    define: Callable[..., Computation], arguments: Sequence[Any], needs: Sequence[bool]
+    losses: Computation, divisor: int, needs: Sequence[bool]
 ) -> LossWithGradients:
-    losses, divisor = define(*arguments[:-1], 0), arguments[-1]
+    """From the loss of each sentence."""
     reduced = losses.reduced(divisor)
     value = reduced.value()
     grad_x = grad_c = None
@@ -51,39 +60,39 @@ def _loss_with_gradients(
 
 
 class ReferenceBackend(Backend):
-    """Each method hands its arguments, which `Backend` names, to the function of that name."""
-
     def accepts(self, device: torch.device) -> bool:
         return True
 
-    def cdist(self, *arguments: Any, gaps: Tensor | None = None) -> Tensor:
-        return pairs.cdist(*arguments).value()
+    def cdist(self, call: Cdist, *, gaps: Tensor | None = None) -> Tensor:
+        return pairs.cdist(call).value()
 
     def cdist_backward(
-        self, grad: Tensor, *arguments: Any, needs: Sequence[bool], gaps: Tensor | None = None
+        self, call: Cdist, grad: Tensor, *, needs: Sequence[bool], gaps: Tensor | None = None
     ) -> Gradients:
-        return _gradients(pairs.cdist(*arguments), grad, needs)
+        return _gradients(pairs.cdist(call), grad, needs)
 
-    def nearest(self, *arguments: Any) -> Tensor:
-        return pairs.nearest(*arguments).value()
+    def nearest(self, call: Nearest) -> Tensor:
+        return pairs.nearest(call).value()
 
-    def pairwise_loss(self, *arguments: Any, needs: Sequence[bool]) -> LossWithGradients:
-        return _loss_with_gradients(pairs.pairwise_loss, arguments, needs)
+    def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        losses = pairs.pairwise_loss(call._replace(divisor=0))
+        return _loss_with_gradients(losses, call.divisor, needs)
 
-    def tree_loss(self, *arguments: Any, needs: Sequence[bool]) -> LossWithGradients:
-        return _loss_with_gradients(pairs.tree_loss, arguments, needs)
+    def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        losses = pairs.tree_loss(call._replace(divisor=0))
+        return _loss_with_gradients(losses, call.divisor, needs)
 
-    def rows(self, *arguments: Any) -> Tensor:
-        return rows.rows(*arguments).value()
+    def rows(self, call: Rows) -> Tensor:
+        return rows.rows(call).value()
 
-    def rows_backward(self, grad: Tensor, *arguments: Any, needs: Sequence[bool]) -> Gradients:
-        return _gradients(rows.rows(*arguments), grad, needs)
+    def rows_backward(self, call: Rows, grad: Tensor, *, needs: Sequence[bool]) -> Gradients:
+        return _gradients(rows.rows(call), grad, needs)
 
-    def mobius_matvec(self, *arguments: Any, keep_product: bool) -> tuple[Tensor, Tensor | None]:
-        m, x = arguments[:2]
-        return rows.mobius_matvec(*arguments).value(), multiply(x, m.T) if keep_product else None
+    def mobius_matvec(self, call: Matvec, *, keep_product: bool) -> tuple[Tensor, Tensor | None]:
+        product = multiply(call.x, call.m.T) if keep_product else None
+        return rows.mobius_matvec(call).value(), product
 
     def mobius_matvec_backward(
-        self, grad: Tensor, product: Tensor, *arguments: Any, needs: Sequence[bool]
+        self, call: Matvec, grad: Tensor, product: Tensor, *, needs: Sequence[bool]
     ) -> Gradients:
-        return _gradients(rows.mobius_matvec(*arguments), grad, needs)
+        return _gradients(rows.mobius_matvec(call), grad, needs)

@@ -1,4 +1,4 @@
-"""The geometry, on float64 vectors along the last dimension. Numbers keep that dimension."""
+"""The ball, on float64 vectors along the last dimension. Numbers keep that dimension."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic.kernels.interface import MARGIN_FLOOR
+from hyperbolic.kernels.reference.parts import nan_unless
 
 # Power series of f(z) / z in z², which take over near z = 0 and so near c = 0.
 _SERIES_BELOW = 1e-2
@@ -35,11 +36,6 @@ def size(v: Tensor) -> Size:
     is_zero = unit == 0
     length = (norm2(v / (unit + is_zero)) + is_zero).sqrt() * unit
     return Size(norm2(v), length)
-
-
-def nan_unless(condition: Tensor, value: Tensor) -> Tensor:
-    """A factor, so that the derivatives are NaN where the value is."""
-    return value * torch.where(condition, 1.0, math.nan)
 
 
 def inside(margin: Tensor, floored: bool = False) -> Tensor:

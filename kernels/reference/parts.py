@@ -1,5 +1,6 @@
 """Evaluates and differentiates an op one part at a time, so that its memory stays bounded."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor
 
 from hyperbolic.kernels.interface import Gradients
-from hyperbolic.kernels.reference.ball import nan_unless
 
 Index = slice | tuple[slice, ...] | EllipsisType
 
@@ -107,6 +107,11 @@ class Computation:
                 totals[i] = _add(
                     totals[i], tensor.shape, part.source if tensor.ndim else ..., piece
                 )
+
+
+def nan_unless(condition: Tensor, value: Tensor) -> Tensor:
+    """A factor, so that the derivatives are NaN where the value is."""
+    return value * torch.where(condition, 1.0, math.nan)
 
 
 def _compute(part: Part, *inputs: Tensor | None) -> Tensor:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import CEILINGS, MEASURING_OPS, working_dtype
+from hyperbolic.kernels.interface import CEILINGS, MEASURING_OPS, Matvec, Rows, working_dtype
 from hyperbolic.kernels.reference import ball
-from hyperbolic.kernels.reference.parts import Computation, Part
+from hyperbolic.kernels.reference.parts import Computation, Part, nan_unless
 
 
 def expmap0(u: Tensor, c: Tensor, floored: bool) -> Tensor:
@@ -21,7 +21,7 @@ def logmap0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
 
 def project(x: Tensor, c: Tensor, floored: bool) -> Tensor:
     """The clip that follows does the work, but would not pass a NaN on."""
-    return ball.nan_unless((c * x).isfinite().all(-1, keepdim=True), x)
+    return nan_unless((c * x).isfinite().all(-1, keepdim=True), x)
 
 
 def dist0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
@@ -44,9 +44,9 @@ def mobius_add(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
     return ball.add(x, margin_x, y, margin_y, c, floored)
 
 
-def dist(x: Tensor, y: Tensor, c: Tensor, floored: bool, squared: bool = False) -> Tensor:
+def dist(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
     margins = ball.margin(x, c, floored) * ball.margin(y, c, floored)
-    return ball.distance(x - y, margins, c, squared)
+    return ball.distance(x - y, margins, c, squared=False)
 
 
 _GIVES_POINT: list[Callable[..., Tensor]] = [expmap0, project, expmap, mobius_add]
@@ -61,7 +61,8 @@ def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype, may_leave
     return point + (ball.cap(point, c, CEILINGS[dtype]) - point).detach()
 
 
-def rows(x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, floored: bool) -> Computation:
+def rows(call: Rows) -> Computation:
+    x, y, (c, eps, floored), op = call
     measures, function = op in MEASURING_OPS, _ROW_OPS[op]
     dtype = working_dtype(x) if measures else x.dtype
 
@@ -75,9 +76,9 @@ def rows(x: Tensor, y: Tensor | None, c: Tensor, op: str, eps: float, floored: b
     return Computation((x, y, c), shape, dtype, [Part(compute)])
 
 
-def mobius_matvec(
-    m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool, floored: bool
-) -> Computation:
+def mobius_matvec(call: Matvec) -> Computation:
+    m, x, (c, eps, floored), tangent = call
+
     def compute(m: Tensor, u: Tensor, c: Tensor) -> Tensor:
         if not tangent:
             u = logmap0(u, c, floored)

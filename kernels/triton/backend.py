@@ -12,8 +12,15 @@ from hyperbolic.kernels.interface import (
     CEILINGS,
     FUSED_MATVEC_WIDTH,
     BackendUnavailableError,
+    Cdist,
     Gradients,
     LossWithGradients,
+    Matvec,
+    Nearest,
+    PairwiseLoss,
+    Rows,
+    Space,
+    TreeLoss,
     empty_gradient,
     working_dtype,
 )
@@ -28,7 +35,8 @@ _ROW_TILE = 1024  # elements
 _MATVEC_ROWS = 32
 
 
-def _ball(c: Tensor, eps: float, floored: bool, dtype: torch.dtype) -> tuple[Any, ...]:
+def _ball(space: Space, dtype: torch.dtype) -> tuple[Any, ...]:
+    c, eps, floored = space
     tangent_clip = 0.5 * math.log((2 - eps) / eps) if eps > 0 else math.inf
     radii = map(launch.bits, (1 - eps, tangent_clip, CEILINGS[dtype]))
     return *launch.curvature(c), launch.floor_bits(floored), *radii
@@ -72,34 +80,18 @@ class TritonBackend(BlasMatvec, HeapSearch):
             _require_tf32(torch.cuda.get_device_capability(device))
             launch.try_out(device)
 
-    def cdist(
-        self,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        floored: bool,
-        *,
-        gaps: Tensor | None = None,
-    ) -> Tensor:
+    def cdist(self, call: Cdist, *, gaps: Tensor | None = None) -> Tensor:
+        x, y, space, squared = call
         out = x.new_empty(*x.shape[:2], (x if y is None else y).shape[1], dtype=working_dtype(x))
-        sweep = Sweep("distances", len(x), c, squared, floored)
+        sweep = Sweep("distances", len(x), space.c, squared, space.floored)
         sweep.run(*sweep.prepare_both(x, y), out)
         return out
 
     def cdist_backward(
-        self,
-        grad: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
-        gaps: Tensor | None = None,
+        self, call: Cdist, grad: Tensor, *, needs: Sequence[bool], gaps: Tensor | None = None
     ) -> Gradients:
-        sweep = Sweep("gradient", len(x), c, squared, floored)
+        x, y, space, squared = call
+        sweep = Sweep("gradient", len(x), space.c, squared, space.floored)
         rows, columns = sweep.prepare_both(x, y)
         grad_x = grad_y = grad_c = None
         if needs[0] or needs[2]:
@@ -112,92 +104,45 @@ class TritonBackend(BlasMatvec, HeapSearch):
         rows: int = ENOUGH_PROGRAMS * BLOCK.value
         return rows
 
-    def fill_heaps(self, x: Tensor, y: Tensor, c: Tensor, k: int, heaps: Tensor) -> None:
-        sweep = Sweep("nearest", len(x), c, k=k)
+    def fill_heaps(self, call: Nearest, heaps: Tensor) -> None:
+        x, y, space, k = call
+        sweep = Sweep("nearest", len(x), space.c, k=k)
         sweep.run(*sweep.prepare_both(x, y), heaps)
 
-    def pairwise_loss(
-        self,
-        x: Tensor,
-        target: Tensor,
-        lengths: Tensor | None,
-        c: Tensor,
-        squared: bool,
-        l2: bool,
-        divisor: int,
-        *,
-        needs: Sequence[bool],
-    ) -> LossWithGradients:
-        sweep = Sweep("target_loss", len(x), c, squared, l2=l2, divisor=divisor)
+    def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        x, target, lengths, space, squared, l2, divisor = call
+        sweep = Sweep("target_loss", len(x), space.c, squared, l2=l2, divisor=divisor)
         sweep.lengths = None if lengths is None else lengths.contiguous()
         return sweep.loss(x, target, needs)
 
-    def tree_loss(
-        self,
-        x: Tensor,
-        order: Tensor,
-        depth: Tensor,
-        offsets: Tensor,
-        c: Tensor,
-        squared: bool,
-        l2: bool,
-        divisor: int,
-        *,
-        needs: Sequence[bool],
-    ) -> LossWithGradients:
-        sweep = Sweep("tree_loss", len(offsets) - 1, c, squared, l2=l2, divisor=divisor)
+    def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
+        x, order, depth, offsets, space, squared, l2, divisor = call
+        sweep = Sweep("tree_loss", len(offsets) - 1, space.c, squared, l2=l2, divisor=divisor)
         sweep.offsets, sweep.order, sweep.depth = offsets, order, depth
         return sweep.loss(x, None, needs)
 
-    def rows_into(
-        self,
-        out: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        op: str,
-        eps: float,
-        floored: bool,
-    ) -> Tensor:
-        _run_rows(op, (None, x, y), (out, None, None, None), _ball(c, eps, floored, out.dtype))
+    def rows_into(self, call: Rows, out: Tensor) -> Tensor:
+        x, y, _, op = call
+        _run_rows(op, (None, x, y), (out, None, None, None), _ball(call.space, out.dtype))
         return out
 
-    def rows_backward(
-        self,
-        grad: Tensor,
-        x: Tensor,
-        y: Tensor | None,
-        c: Tensor,
-        op: str,
-        eps: float,
-        floored: bool,
-        *,
-        needs: Sequence[bool],
-    ) -> Gradients:
+    def rows_backward(self, call: Rows, grad: Tensor, *, needs: Sequence[bool]) -> Gradients:
+        x, y, _, op = call
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = x.new_empty(len(x), dtype=torch.float64) if needs[2] else None
-        _run_rows(op, (grad, x, y), (None, grad_x, grad_y, grad_c), _ball(c, eps, floored, x.dtype))
+        _run_rows(op, (grad, x, y), (None, grad_x, grad_y, grad_c), _ball(call.space, x.dtype))
         return grad_x, grad_y, None if grad_c is None else grad_c.sum()
 
-    def mobius_matvec(
-        self,
-        m: Tensor,
-        x: Tensor,
-        c: Tensor,
-        eps: float,
-        tangent: bool,
-        floored: bool,
-        *,
-        keep_product: bool,
-    ) -> tuple[Tensor, Tensor | None]:
+    def mobius_matvec(self, call: Matvec, *, keep_product: bool) -> tuple[Tensor, Tensor | None]:
+        m, x, _, tangent = call
         if x.dtype == torch.float64 or len(m) > FUSED_MATVEC_WIDTH:
-            return super().mobius_matvec(m, x, c, eps, tangent, floored, keep_product=keep_product)
+            return super().mobius_matvec(call, keep_product=keep_product)
         out = x.new_empty(len(x), len(m))
         product = torch.empty_like(out, dtype=torch.float32) if keep_product else None
         launch.run(
             matvec_kernel, -(-len(x) // _MATVEC_ROWS),
             m.contiguous(), x.contiguous(), out, product, len(x), x.shape[1], len(m),
-            *_ball(c, eps, floored, x.dtype), OP=ROW_OPS[matvec_op(tangent)].coefficients,
+            *_ball(call.space, x.dtype), OP=ROW_OPS[matvec_op(tangent)].coefficients,
             BLOCK_ROWS=_MATVEC_ROWS, BLOCK_IN=launch.block_size(x.shape[1], 16, 32),
             BLOCK_OUT=launch.block_size(len(m), 16, FUSED_MATVEC_WIDTH), num_stages=2,
         )  # fmt: skip

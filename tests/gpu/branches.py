@@ -14,6 +14,7 @@ import hyperbolic
 from hyperbolic import _backends
 from hyperbolic._checks import TARGET_DTYPES
 from hyperbolic._settings import settings
+from hyperbolic.kernels.interface import Cdist, PairwiseLoss, Rows, Space, TreeLoss
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
     ROW_OPS,
@@ -69,7 +70,9 @@ def backend():
 def unchecked_losses(op, x, *arrays, c=1.0):
     """Past the public checks, which see only what is on the host."""
     c = torch.tensor(c, dtype=DOUBLE)
-    return getattr(backend(), op)(x, *arrays, c, True, False, 0, needs=(True, True))[0]
+    kind = TreeLoss if op == "tree_loss" else PairwiseLoss
+    call = kind(x, *arrays, Space(c), squared=True, l2=False, divisor=0)
+    return getattr(backend(), op)(call, needs=(True, True))[0]
 
 
 CASES |= {
@@ -218,8 +221,8 @@ def a_bad_curvature():
     for c in -1.0, torch.inf, torch.nan:
         assert unchecked_losses("pairwise_loss", x, torch.ones(1, 3, 3), None, c=c).isnan().all()
         c = torch.tensor(c, dtype=DOUBLE)
-        assert backend().cdist(x, None, c, False, False).isnan().all()
-        assert backend().rows(x[0], None, c, "expmap0", 0.0, False).isnan().all()
+        assert backend().cdist(Cdist(x, None, Space(c), squared=False)).isnan().all()
+        assert backend().rows(Rows(x[0], None, Space(c), "expmap0")).isnan().all()
 
 
 @case

@@ -36,9 +36,9 @@ class Recorder(TritonBackend):
     def accepts(self, device):
         return True
 
-    def nearest(self, *arguments):
+    def nearest(self, call):
         """Nothing runs, so the indices are made up."""
-        return torch.zeros_like(super().nearest(*arguments))
+        return torch.zeros_like(super().nearest(call))
 
     def record(self, name, n, width, dtype=torch.float32, learns_c=False):
         self._label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
