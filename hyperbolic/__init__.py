@@ -1,7 +1,7 @@
 """Fast, exact ops on the Poincaré ball for PyTorch."""
 
 from hyperbolic import nn
-from hyperbolic._settings import strict, use_backend
+from hyperbolic._core.settings import strict, use_backend
 from hyperbolic.distances import cdist
 from hyperbolic.kernels.interface import BackendUnavailableError
 from hyperbolic.losses import pairwise_loss, tree_loss

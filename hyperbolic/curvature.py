@@ -8,7 +8,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from hyperbolic import _checks, _modes
+from hyperbolic._core import checks, modes
 
 
 class Curvature(nn.Module):
@@ -33,21 +33,21 @@ def as_tensor(c: CurvatureLike, x: Tensor) -> Tensor:
     if isinstance(c, Curvature):
         return as_tensor(c(), x)
     if isinstance(c, Tensor):
-        _checks.tensor("the curvature c", c, _checks.TARGET_DTYPES)
+        checks.tensor("the curvature c", c, checks.TARGET_DTYPES)
         if c.ndim and c.numel() != 1:
             raise ValueError(f"the curvature c must be one number, got shape {tuple(c.shape)}")
         if not c.is_cpu:
-            _checks.same_device("the curvature c", c, x)
+            checks.same_device("the curvature c", c, x)
         return (c.reshape(()) if c.ndim else c).double()
     if not isinstance(c, (float, int, numbers.Real)) or isinstance(c, bool):
         raise TypeError(
             f"the curvature c must be a number, a tensor or a Curvature, got {type(c).__name__}"
         )
-    _checks.curvature_value(c)
-    if _modes.is_eager():
+    checks.curvature_value(c)
+    if modes.is_eager():
         return _constant(c)
     # A CPU input would keep a compiled graph out of CUDA graphs.
-    return _modes.number_as_tensor(c, x.device if torch.compiler.is_compiling() else "cpu")
+    return modes.number_as_tensor(c, x.device if torch.compiler.is_compiling() else "cpu")
 
 
 @lru_cache(maxsize=64)

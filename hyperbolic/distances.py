@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from hyperbolic import _checks, curvature
-from hyperbolic._autograd import register
-from hyperbolic._library import Op, fills_gram_tiles
-from hyperbolic._schema import Schema
-from hyperbolic._strict import after_checking
+from hyperbolic import curvature
+from hyperbolic._core import checks
+from hyperbolic._core.autograd import register
+from hyperbolic._core.library import Op, fills_gram_tiles
+from hyperbolic._core.schema import Schema
+from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Cdist, Gradients, Space, working_dtype
 from hyperbolic.kernels.reference import pairs
@@ -70,13 +71,13 @@ def cdist(
 
 def checked_batch(x: Tensor, y: Tensor | None) -> Sequence[int]:
     """The batch shape of two sets of points that are to be paired."""
-    _checks.points("x", x, "(..., N, D)")
+    checks.points("x", x, "(..., N, D)")
     if y is None:
         return x.shape[:-2]
-    _checks.points("y", y, "(..., M, D)")
-    _checks.alike("y", y, x)
-    _checks.same_width("y", y, x)
-    return _checks.broadcast("the batch of y", y.shape[:-2], x.shape[:-2])
+    checks.points("y", y, "(..., M, D)")
+    checks.alike("y", y, x)
+    checks.same_width("y", y, x)
+    return checks.broadcast("the batch of y", y.shape[:-2], x.shape[:-2])
 
 
 def all_pairs(

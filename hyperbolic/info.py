@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import hyperbolic
-from hyperbolic import _backends
+from hyperbolic._core import backends
 from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.cuda import build_warning
 
@@ -19,7 +19,7 @@ _TOLERANCE = 1e-4
 def instruction_set() -> str | None:
     """The one that the CPU kernels use, or None if they are missing."""
     try:
-        backend = _backends.load("cpu")
+        backend = backends.load("cpu")
     except hyperbolic.BackendUnavailableError:
         return None
     assert isinstance(backend, CpuBackend)
@@ -28,7 +28,7 @@ def instruction_set() -> str | None:
 
 def why_no_kernels(device: torch.device | str) -> str | None:
     """None if some back end has kernels that run on `device`."""
-    found, reasons = _backends.first_that_runs(torch.device(device))
+    found, reasons = backends.first_that_runs(torch.device(device))
     return None if found else "; ".join(reasons) or f"there are none for {device} tensors"
 
 
@@ -40,16 +40,16 @@ def describe(*, check: bool = False) -> dict[str, Any]:
         "python": platform.python_version(),
         "instruction_set": instruction_set(),
         "threads": torch.get_num_threads(),
-        "backends": {name: _describe_backend(name, check) for name in _backends.LOADERS},
+        "backends": {name: _describe_backend(name, check) for name in backends.LOADERS},
         "build_warning": build_warning(),
     }
 
 
 def _describe_backend(name: str, check: bool) -> dict[str, Any]:
     try:
-        backend = _backends.load(name)
+        backend = backends.load(name)
         device = torch.device("cpu" if backend.accepts(torch.device("cpu")) else "cuda")
-        _backends.load_for(name, device)
+        backends.load_for(name, device)
     except hyperbolic.BackendUnavailableError as error:
         return {"available": False, "reason": str(error.__cause__)}
     report: dict[str, Any] = {"available": True, "reason": None}

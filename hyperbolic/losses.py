@@ -7,12 +7,13 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor
 
-from hyperbolic import _checks, curvature
-from hyperbolic._autograd import register
-from hyperbolic._library import Op, fills_gram_tiles
-from hyperbolic._schema import Schema
-from hyperbolic._settings import settings
-from hyperbolic._strict import after_checking
+from hyperbolic import curvature
+from hyperbolic._core import checks
+from hyperbolic._core.autograd import register
+from hyperbolic._core.library import Op, fills_gram_tiles
+from hyperbolic._core.schema import Schema
+from hyperbolic._core.settings import settings
+from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import (
     Backend,
@@ -122,8 +123,8 @@ _tree_loss = register(_TreeLoss())
 
 
 def _check_options(penalty: str, reduction: str) -> None:
-    _checks.choice("penalty", penalty, ("l1", "l2"))
-    _checks.choice("reduction", reduction, ("mean", "sum", "none"))
+    checks.choice("penalty", penalty, ("l1", "l2"))
+    checks.choice("reduction", reduction, ("mean", "sum", "none"))
 
 
 def _divisor(reduction: str, nonempty: int) -> int:
@@ -147,9 +148,9 @@ def pairwise_loss(
     does not count in the mean.
     """
     _check_options(penalty, reduction)
-    _checks.points("x", x, "(B, N, D)")
-    _checks.tensor("target", target, _checks.TARGET_DTYPES)
-    _checks.same_device("target", target, x)
+    checks.points("x", x, "(B, N, D)")
+    checks.tensor("target", target, checks.TARGET_DTYPES)
+    checks.same_device("target", target, x)
     batch, padded = x.shape[:2]
     if target.shape != (batch, padded, padded):
         raise ValueError(
@@ -159,9 +160,9 @@ def pairwise_loss(
         raise ValueError("target gets no gradient: detach it, or write the loss with cdist")
     words = x
     if lengths is not None:
-        lengths = _checks.integers("lengths", lengths)
+        lengths = checks.integers("lengths", lengths)
         if not lengths.is_cpu:
-            _checks.same_device("lengths", lengths, x)
+            checks.same_device("lengths", lengths, x)
         if lengths.shape[0] != batch:
             raise ValueError(f"lengths has {lengths.shape[0]} entries, but x has {batch} sentences")
         if settings.strict:
@@ -195,7 +196,7 @@ def tree_loss(
     No array over pairs exists at any time.
     """
     _check_options(penalty, reduction)
-    _checks.points("x", x, "(words, D)")
+    checks.points("x", x, "(words, D)")
     if not isinstance(trees, Trees):
         raise TypeError(f"trees must be a Trees, got {type(trees).__name__}")
     if trees.device != x.device:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from hyperbolic import _checks, curvature
-from hyperbolic._clipping import register_clipping
-from hyperbolic._library import Op
-from hyperbolic._rows import as_rows
-from hyperbolic._schema import Schema
-from hyperbolic._strict import after_checking
+from hyperbolic import curvature
+from hyperbolic._core import checks
+from hyperbolic._core.clipping import register_clipping
+from hyperbolic._core.library import Op
+from hyperbolic._core.rows import as_rows
+from hyperbolic._core.schema import Schema
+from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import (
     FUSED_MATVEC_WIDTH,
@@ -73,12 +74,12 @@ def mobius_matvec(
 def multiply(
     m: Tensor, x: Tensor, c: CurvatureLike, eps: float | None, tangent: bool, floored: bool
 ) -> Tensor:
-    _checks.points("m", m, "(out, in)")
-    _checks.points("x", x, "(..., in)")
-    _checks.alike("m", m, x)
-    _checks.same_width("m", m, x)
+    checks.points("m", m, "(out, in)")
+    checks.points("x", x, "(..., in)")
+    checks.alike("m", m, x)
+    checks.same_width("m", m, x)
     c = after_checking(curvature.as_tensor(c, x), x=None if tangent else x)
     out = _mobius_matvec(
-        Matvec(m, as_rows(x), Space(c, _checks.clip_margin(eps, x), floored), tangent)
+        Matvec(m, as_rows(x), Space(c, checks.clip_margin(eps, x), floored), tangent)
     )
     return out if x.ndim == 2 else out.view(*x.shape[:-1], m.shape[0])

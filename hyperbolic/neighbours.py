@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from hyperbolic import _checks, curvature
-from hyperbolic._autograd import register
-from hyperbolic._library import Op, define_forward, fills_gram_tiles
-from hyperbolic._schema import Schema
-from hyperbolic._settings import settings
-from hyperbolic._strict import after_checking
+from hyperbolic import curvature
+from hyperbolic._core import checks
+from hyperbolic._core.autograd import register
+from hyperbolic._core.library import Op, define_forward, fills_gram_tiles
+from hyperbolic._core.schema import Schema
+from hyperbolic._core.settings import settings
+from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import as_batch, checked_batch
 from hyperbolic.kernels.interface import (
@@ -131,7 +132,7 @@ def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor
     Returns their distances, which are differentiable, and their indices, both (..., N, k). No array
     over all pairs exists at any time. As in `torch.topk`, a NaN distance ranks last.
     """
-    _checks.points("y", y, "(..., M, D)")
+    checks.points("y", y, "(..., M, D)")
     batch = checked_batch(x, y)
     if not isinstance(k, int | torch.SymInt):
         try:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from typing_extensions import Self  # which torch requires
 
 import hyperbolic
-from hyperbolic import _checks
+from hyperbolic._core import checks
 from hyperbolic.curvature import Curvature
 
 __all__ = ["BallEmbedding", "Curvature", "MobiusLinear", "PrototypeClassifier"]
@@ -25,7 +25,7 @@ class _OnBall(nn.Module):
         if isinstance(c, Tensor):
             raise TypeError("c must be a number, or to learn it a Curvature, but got a tensor")
         if not isinstance(c, Curvature):
-            _checks.curvature_value(c)
+            checks.curvature_value(c)
         self.curvature = c
 
     @property
@@ -175,7 +175,7 @@ class PrototypeClassifier(_OnBall):
         return hyperbolic.expmap0(self.weight, c=self.c)
 
     def forward(self, x: Tensor) -> Tensor:
-        _checks.points("x", x, "(..., in)")
+        checks.points("x", x, "(..., in)")
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         distances = hyperbolic.cdist(rows, self.prototypes, c=self.c, squared=self.squared)
         return distances.view(*x.shape[:-1], self.classes) / -self.temperature

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from hyperbolic._rows import apply
+from hyperbolic._core.rows import apply
 from hyperbolic.curvature import CurvatureLike
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
-from hyperbolic import _checks
+from hyperbolic._core import checks
 from hyperbolic.kernels.reference.pairs import paths_to_later_words
 
 
@@ -30,9 +30,9 @@ class Trees:
     def __init__(
         self, parents: Tensor | Sequence[int], lengths: Tensor | Sequence[int] | None = None
     ) -> None:
-        parents = _checks.integers("parents", parents)
+        parents = checks.integers("parents", parents)
         words = parents.tolist()
-        counts = [len(words)] if lengths is None else _checks.integers("lengths", lengths).tolist()
+        counts = [len(words)] if lengths is None else checks.integers("lengths", lengths).tolist()
         for sentence, count in enumerate(counts):
             if count < 0:
                 raise ValueError(f"sentence {sentence} has a negative length, {count}")
@@ -79,7 +79,7 @@ class Trees:
 
     def select(self, sentences: Tensor | Sequence[int]) -> tuple["Trees", Tensor]:
         """Those sentences as a batch, and the indices of their words in this one."""
-        chosen = _checks.integers("sentences", sentences)
+        chosen = checks.integers("sentences", sentences)
         numbers = chosen.tolist()
         if numbers and not 0 <= min(numbers) <= max(numbers) < len(self):
             raise IndexError(f"sentences must be from 0 to {len(self) - 1}")

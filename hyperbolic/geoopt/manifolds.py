@@ -14,7 +14,8 @@ from geoopt.manifolds.base import ScalingInfo
 from geoopt.manifolds.stereographic import math as geoopt_math
 from torch import Tensor
 
-from hyperbolic import _checks, _rows, distances, matvec
+from hyperbolic import distances, matvec
+from hyperbolic._core import checks, rows
 from hyperbolic.kernels.interface import working_dtype
 
 
@@ -76,7 +77,7 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
             return None
         c, *tensors = found
         inputs = dict(zip(inputs, tensors, strict=True))
-        return _rows.apply(op, inputs, c, dim, _eps(tensors[0], project), floored=True)
+        return rows.apply(op, inputs, c, dim, _eps(tensors[0], project), floored=True)
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
@@ -94,7 +95,7 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
         if k.ndim <= 2:
             return self._all_pairs(x, None if y is None else other, k.reshape(()))
         of_points = distances.checked_batch(x, other)
-        batch = _checks.broadcast("the batch of the curvature", k.shape[:-2], of_points)
+        batch = checks.broadcast("the batch of the curvature", k.shape[:-2], of_points)
         x, other = (t.expand(*batch, *t.shape[-2:]) for t in (x, other))
         out = x.new_empty(*batch, x.shape[-2], other.shape[-2], dtype=working_dtype(x))
         # One call for each curvature, over all items that share it.

@@ -8,8 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperbolic import _rows, distances, matvec
+from hyperbolic import distances, matvec
 from hyperbolic import geoopt as ours
+from hyperbolic._core import rows
 from tests.ops.samples import assert_near, both_passes, points
 
 CLASSES = ["PoincareBall", "PoincareBallExact", "Stereographic", "StereographicExact"]
@@ -52,7 +53,7 @@ def assert_agree(manifolds, method, tensors, tolerance=1e-8, **options):
 @pytest.fixture
 def kernel_calls(monkeypatch):
     calls = []
-    for module, name in (_rows, "apply"), (matvec, "multiply"), (distances, "all_pairs"):
+    for module, name in (rows, "apply"), (matvec, "multiply"), (distances, "all_pairs"):
         function = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, f=function, **k: calls.append(f) or f(*a, **k))
     return calls

@@ -11,9 +11,9 @@ from unittest import mock
 import torch
 
 import hyperbolic
-from hyperbolic import _backends
-from hyperbolic._checks import TARGET_DTYPES
-from hyperbolic._settings import settings
+from hyperbolic._core import backends
+from hyperbolic._core.checks import TARGET_DTYPES
+from hyperbolic._core.settings import settings
 from hyperbolic.kernels.interface import Cdist, PairwiseLoss, Rows, Space, TreeLoss
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
@@ -64,7 +64,7 @@ def cdist(*inputs, squared=False):
 
 
 def backend():
-    return _backends.load(settings.backend)
+    return backends.load(settings.backend)
 
 
 def unchecked_losses(op, x, *arrays, c=1.0):

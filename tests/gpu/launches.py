@@ -4,7 +4,7 @@ import torch
 import triton
 
 import hyperbolic
-from hyperbolic import _backends
+from hyperbolic._core import backends
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
 from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op
@@ -18,7 +18,7 @@ class Recorder(TritonBackend):
         self.binaries, self._label = {}, None
         self.check(torch.device("cpu"))
         assert driver.launches.value == 1
-        _backends.LOADERS["recorder"] = lambda: self
+        backends.LOADERS["recorder"] = lambda: self
         run = triton.JITFunction.run
 
         def checked_run(kernel, *arguments, grid, **options):

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hyperbolic import _backends
+from hyperbolic._core import backends
 from hyperbolic.kernels import cuda
 from hyperbolic.probes import devices
 
 launch = pytest.importorskip("hyperbolic.kernels.triton.launch")
-CACHES = _backends.load, _backends.load_for, _backends.choose, _backends._warn_once
+CACHES = backends.load, backends.load_for, backends.choose, backends._warn_once
 CACHES += devices._kernels_run, devices._torch_runs
 NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
 
@@ -65,7 +65,7 @@ def chosen(index=0, *, large=False):
     """The back end that "auto" takes, and its warnings."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        backend = _backends.choose("auto", torch.device("cuda", index), large)
+        backend = backends.choose("auto", torch.device("cuda", index), large)
     return type(backend).__name__, " ".join(str(warning.message) for warning in caught)
 
 
@@ -123,7 +123,7 @@ def test_the_builds_warning_is_the_reason_for_a_missing_module(machine, monkeypa
 def test_each_card_is_judged_alone_and_no_other_is_touched(machine):
     state = machine((7, 0), (9, 0), built=[(9, 0)])
     assert (chosen(1), chosen(1, large=True)) == (("CudaBackend", ""), ("TritonBackend", ""))
-    backend = _backends.load("cuda")
+    backend = backends.load("cuda")
     backend.context = lambda device: ()
     backend.module.cdist = lambda context: state.used.append(state.current)
     backend._call("cdist", [], torch.device("cuda:1"))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic import _backends
+from hyperbolic._core import backends
 from tests.gpu import planting
 from tests.gpu.branches import CASES
 
@@ -16,7 +16,7 @@ NUMBERS = count()  # A back end is loaded once for each name.
 
 def run_on(backend, case, monkeypatch):
     name = f"planted-{next(NUMBERS)}"
-    monkeypatch.setitem(_backends.LOADERS, name, lambda: backend)
+    monkeypatch.setitem(backends.LOADERS, name, lambda: backend)
     torch.manual_seed(0)
     with hyperbolic.use_backend(name):
         CASES[case]()

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic import _backends, _cpu
+from hyperbolic import _cpu
+from hyperbolic._core import backends
 from hyperbolic.kernels.cpu import CpuBackend
 from tests.gpu.check import step_of
 from tests.native.emulated_cuda import EmulatedCudaBackend
@@ -48,9 +49,9 @@ def pytest_collection_modifyitems(items):
 
 def activate(name, monkeypatch):
     if name in EXTRA:
-        monkeypatch.setitem(_backends.LOADERS, name, EXTRA[name])
+        monkeypatch.setitem(backends.LOADERS, name, EXTRA[name])
     try:
-        backend = _backends.load(name)
+        backend = backends.load(name)
     except hyperbolic.BackendUnavailableError as error:
         unavailable(str(error))
     with hyperbolic.use_backend(name):

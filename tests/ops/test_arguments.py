@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import hyperbolic as h
-from hyperbolic import _backends
+from hyperbolic._core import backends
 from tests.ops.samples import OPS, both_passes, make_op, points
 from tests.support import run_python
 
@@ -86,14 +86,14 @@ def test_the_compiled_module_checks_for_itself():
 
 def test_a_named_back_end_refuses_another_device():
     with pytest.raises(h.BackendUnavailableError, match="cannot run on meta"):
-        _backends.choose("cpu", torch.device("meta"))
+        backends.choose("cpu", torch.device("meta"))
 
 
 def test_backward_uses_the_back_end_of_forward(monkeypatch):
     x = points(4, 3).requires_grad_()
     with h.use_backend("reference"):
         out = h.cdist(x)
-    monkeypatch.setattr(type(_backends.load("cpu")), "cdist_backward", None)
+    monkeypatch.setattr(type(backends.load("cpu")), "cdist_backward", None)
     out.sum().backward()
     assert x.grad.isfinite().all()
 

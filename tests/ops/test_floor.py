@@ -4,12 +4,13 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic import _rows, distances, matvec
+from hyperbolic import distances, matvec
+from hyperbolic._core import rows
 from tests.ops.samples import assert_matches_reference, both_passes, points
 
 
 def row_op(name, *names):
-    return lambda floored, c, *tensors: _rows.apply(
+    return lambda floored, c, *tensors: rows.apply(
         name, dict(zip(names, tensors, strict=False)), c, -1, 4e-3, floored
     )
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import hyperbolic
+from hyperbolic._core.checks import TARGET_DTYPES
 from tests.ops.samples import assert_near, both_passes, points, random_parents
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -70,7 +71,7 @@ def test_padding_is_never_read(filler):
     assert not clean[1][0, 3:].any()
 
 
-@pytest.mark.parametrize("dtype", hyperbolic._checks.TARGET_DTYPES)
+@pytest.mark.parametrize("dtype", TARGET_DTYPES)
 def test_targets_of_any_dtype_and_stride(dtype):
     x, target = points(2, 9, 4), torch.randint(-1 if dtype.is_signed else 0, 9, (9, 9))
     target = target * (0.25 if dtype.is_floating_point else 1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic import _backends
+from hyperbolic._core import backends
 from tests.ops.samples import assert_matches_reference, both_passes, points, random_trees
 
 
@@ -56,9 +56,9 @@ def test_plain_threads_give_the_same_as_the_pool_of_torch(threads, monkeypatch):
     threads(3)
     op, tensors = shaped_op("one_tree")
     tensors.append(torch.tensor(0.8))
-    assert _backends.load("cpu").thread_pool != 0
+    assert backends.load("cpu").thread_pool != 0
     pooled = both_passes(op, tensors)
-    monkeypatch.setattr(_backends.load("cpu"), "thread_pool", 0)
+    monkeypatch.setattr(backends.load("cpu"), "thread_pool", 0)
     assert all(map(torch.equal, both_passes(op, tensors), pooled))
 
 

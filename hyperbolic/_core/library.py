@@ -8,8 +8,8 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
-from hyperbolic import _backends, _checks, _vmap
-from hyperbolic._schema import Call, Schema
+from hyperbolic._core import backends, checks, vmap
+from hyperbolic._core.schema import Call, Schema
 from hyperbolic.kernels.interface import Backend, Gradients
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -56,9 +56,9 @@ def backend_for(op: Op[Call], name: str, call: Call) -> Backend:
     """Only here, below the dispatcher, is a tensor's value in reach, so c is checked too."""
     x, c = call.x, call.space.c
     if c.is_cpu:
-        _checks.curvature_value(c.item())
+        checks.curvature_value(c.item())
     is_product = x.is_cuda and x.dtype != torch.float64 and op.suits_tensor_cores(call)
-    return _backends.choose(name, x.device, is_product)
+    return backends.choose(name, x.device, is_product)
 
 
 def define_forward(op: Op[Call], schema: Schema[Call]) -> Any:
@@ -127,7 +127,7 @@ def _define(
     LIBRARY.impl(name, partial(as_in_schema, run), "CompositeExplicitAutograd")
     overload = getattr(torch.ops.hyperbolic, name).default
     torch.library.register_fake(overload, lambda *arguments: as_in_schema(fake, *arguments))
-    torch.library.register_vmap(overload, partial(_vmap.rule, overload, foldable))
+    torch.library.register_vmap(overload, partial(vmap.rule, overload, foldable))
     return overload
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from hyperbolic import _checks, _outer, curvature
-from hyperbolic._clipping import register_clipping
-from hyperbolic._library import Op
-from hyperbolic._schema import Schema
-from hyperbolic._strict import after_checking
+from hyperbolic import curvature
+from hyperbolic._core import checks, outer
+from hyperbolic._core.clipping import register_clipping
+from hyperbolic._core.library import Op
+from hyperbolic._core.schema import Schema
+from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Gradients, Rows, Space, empty_row_result
 from hyperbolic.kernels.reference import rows
@@ -58,13 +59,13 @@ def apply(
 ) -> Tensor:
     """Run a row op. By their names, `x` and `y` must be in the ball, and others may be anywhere."""
     for name, value in inputs.items():
-        _checks.points(name, value)
+        checks.points(name, value)
     rank = max([value.ndim for value in inputs.values()])
     if not -rank <= dim < rank:
         raise IndexError(f"dim must be from {-rank} to {rank - 1}, got {dim}")
     dim = dim % rank - rank  # counted from the end, where broadcast shapes line up
     if op == "dist":
-        inputs = _outer.without_repeats(inputs, dim)
+        inputs = outer.without_repeats(inputs, dim)
     if dim != -1:
         inputs = {n: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for n, v in inputs.items()}
 
@@ -72,16 +73,16 @@ def apply(
     c = after_checking(curvature.as_tensor(c, x), x=inputs.get("x"), y=inputs.get("y"))
     y = None
     for name, y in others:
-        _checks.alike(name, y, x)
-        _checks.same_width(name, y, x)
+        checks.alike(name, y, x)
+        checks.same_width(name, y, x)
         if y.shape != x.shape:
-            shape = _checks.broadcast(name, y.shape, x.shape)
-            if op == "dist" and (out := _outer.distances(x, y, c, floored)) is not None:
+            shape = checks.broadcast(name, y.shape, x.shape)
+            if op == "dist" and (out := outer.distances(x, y, c, floored)) is not None:
                 return out.movedim(-1, dim)
             x, y = x.expand(shape), y.expand(shape)
         y = as_rows(y)
 
-    out = _rows(Rows(as_rows(x), y, Space(c, _checks.clip_margin(eps, x), floored), op))
+    out = _rows(Rows(as_rows(x), y, Space(c, checks.clip_margin(eps, x), floored), op))
     if rank != 2:
         out = out.view(*x.shape[:-1], out.shape[1])
     return out if dim == -1 else out.movedim(-1, dim)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic._library import LIBRARY
-from hyperbolic._settings import settings
+from hyperbolic._core.library import LIBRARY
+from hyperbolic._core.settings import settings
 
 LIBRARY.define("require_inside(Tensor x, Tensor c, str name) -> Tensor")
 

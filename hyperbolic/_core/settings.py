@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from hyperbolic import _backends
+from hyperbolic._core import backends
 
 
 # Not a ContextVar, which torch.compile cannot read.
@@ -28,7 +28,7 @@ def use_backend(name: str) -> Iterator[None]:
     `BackendUnavailableError`.
     """
     if name != "auto" and not torch.compiler.is_compiling():
-        _backends.load(name)
+        backends.load(name)
     previous, settings.backend = settings.backend, name
     try:
         yield

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic import _modes
-from hyperbolic._library import (
+from hyperbolic._core import modes
+from hyperbolic._core.library import (
     Op,
     backend_for,
     cast_like,
@@ -25,8 +25,8 @@ from hyperbolic._library import (
     pack_needs,
     unpack_needs,
 )
-from hyperbolic._schema import Call, Schema
-from hyperbolic._settings import settings
+from hyperbolic._core.schema import Call, Schema
+from hyperbolic._core.settings import settings
 from hyperbolic.kernels.interface import Gradients
 
 
@@ -39,9 +39,12 @@ def _distinct(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
     return distinct
 
 
-def register(op: Op[Call], schema: Schema[Call] | None = None) -> Callable[[Call], Tensor]:
-    """Define `hyperbolic::<name>` and its backward, and return the differentiable function."""
-    schema = schema or op.schema
+def register(op: Op[Call], twin: Schema[Call] | None = None) -> Callable[[Call], Tensor]:
+    """Define `hyperbolic::<name>` and its backward, and return the differentiable function.
+
+    `twin` stands in for the op's own schema.
+    """
+    schema = twin or op.schema
     forward_op, backward_op = define_forward(op, schema), define_backward(op, schema)
     count, saved_count = len(schema.tensors), len(schema.saved)
     differentiable = schema.differentiable_at
@@ -96,13 +99,13 @@ def register(op: Op[Call], schema: Schema[Call] | None = None) -> Callable[[Call
             needs = pack_needs([ctx.needs_input_grad[position] for position in differentiable])
             stored = ctx.saved_tensors
             saved, tensors = stored[:saved_count], stored[-count:]
-            if _modes.in_forward_mode():
+            if modes.in_forward_mode():
                 computation = op.reference(schema.bind((*tensors, *ctx.options)))
                 gradients = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
                 return at_inputs(cast_like(gradients, computation.inputs))
             if needs & ~ctx.prepared:  # Under vmap, forward cannot see which gradients are needed.
                 saved = [None] * saved_count
-            is_recorded = torch.is_grad_enabled() or _modes.under_func_transform()
+            is_recorded = torch.is_grad_enabled() or modes.may_be_transformed()
             run = Backward.apply if is_recorded else backward_op
             gradients = run(grad, *saved, *tensors, *ctx.options, ctx.backend, needs)
             return at_inputs(only_needed(gradients, needs))
@@ -124,17 +127,15 @@ def register(op: Op[Call], schema: Schema[Call] | None = None) -> Callable[[Call
         def backward(ctx: Any, grad: Tensor) -> Any:
             if (
                 torch.is_grad_enabled()
-                or _modes.in_forward_mode()
-                or not (_modes.is_eager() and _modes.are_ordinary((grad,)))
+                or modes.in_forward_mode()
+                or not (modes.is_eager() and modes.are_ordinary((grad,)))
             ):
                 return Forward.backward(ctx, grad)
             stored = ctx.saved_tensors
             call = schema.bind(stored[-count:] + ctx.options)
             return at_inputs(op.backward(ctx.kernels, call, ctx.needs, grad, stored[:-count]))
 
-    # The name that profiles and `grad_fn` show.
-    Plain.__name__ = schema.name
-    Plain._backward_cls.__name__ = f"{schema.name}_backward"
+    modes.rename(Plain, schema.name)
     for function, overload in ((Forward, forward_op), (Backward, backward_op)):
         # `apply` would otherwise work the signature out on every call.
         function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
@@ -143,7 +144,7 @@ def register(op: Op[Call], schema: Schema[Call] | None = None) -> Callable[[Call
             overload, function.backward, setup_context=function.setup_context
         )
 
-    apply_plain = _modes.bare_apply(Plain)
+    apply_plain = modes.bare_apply(Plain)
 
     def needs_of(tensors: Sequence[Tensor | None]) -> list[bool]:
         if not torch.is_grad_enabled():
@@ -154,18 +155,18 @@ def register(op: Op[Call], schema: Schema[Call] | None = None) -> Callable[[Call
         arguments = schema.flatten(call)
         tensors, options = _distinct(arguments[:count]), arguments[count:]
         needs = needs_of(arguments)
-        run = Forward.apply if any(needs) or _modes.under_func_transform() else forward_op
+        run = Forward.apply if any(needs) or modes.may_be_transformed() else forward_op
         result = run(*tensors, *options, settings.backend, pack_needs(needs))
         return result[0] if saved_count else result
 
     def differentiable_function(call: Call) -> Any:
-        if _modes.in_forward_mode():
+        if modes.in_forward_mode():
             return op.reference(call).value()
-        if not _modes.is_eager():
+        if not modes.is_eager():
             return through_dispatcher(call)
         arguments = schema.flatten_eagerly(call)
         tensors = arguments[:count]
-        if not _modes.are_ordinary(tensors):
+        if not modes.are_ordinary(tensors):
             return through_dispatcher(call)
         needs = needs_of(tensors)
         if True in needs:

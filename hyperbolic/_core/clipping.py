@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from hyperbolic import _modes
-from hyperbolic._autograd import register
-from hyperbolic._library import Op
-from hyperbolic._schema import Schema
+from hyperbolic._core import modes
+from hyperbolic._core.autograd import register
+from hyperbolic._core.library import Op
+from hyperbolic._core.schema import Schema
 from hyperbolic.kernels.interface import Matvec, Rows
 
 Clipping = TypeVar("Clipping", bound=Matvec | Rows)
@@ -23,7 +23,7 @@ class _TensorEps(Schema[Clipping]):
 
     def flatten(self, call: Clipping) -> list[Any]:
         arguments = super().flatten(call)
-        arguments[len(self.tensors) - 2] = _modes.number_as_tensor(call.space.eps, "cpu")
+        arguments[len(self.tensors) - 2] = modes.number_as_tensor(call.space.eps, "cpu")
         return arguments
 
     def bind(self, arguments: Sequence[Any]) -> Clipping:
@@ -49,6 +49,6 @@ def register_clipping(op: Op[Clipping]) -> Callable[[Clipping], Tensor]:
     with_number, with_tensor = register(op), register(op, twin)
 
     def either(call: Clipping) -> Tensor:
-        return with_tensor(call) if _modes.is_symbolic(call.space.eps) else with_number(call)
+        return with_tensor(call) if modes.is_symbolic(call.space.eps) else with_number(call)
 
     return either

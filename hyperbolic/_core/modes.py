@@ -1,0 +1,110 @@
+"""Which of torch's modes a call runs under. Every use of torch's private state is here.
+
+An eager call skips the dispatcher, and only private names tell when that is safe. If a later torch
+lacks one, every call takes the dispatcher, which needs none.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_ORDINARY_KEYS = "CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"
+_missing: list[str] = []
+
+
+def _private(name: str) -> Any:
+    try:
+        return attrgetter(name)(torch)
+    except AttributeError:
+        _missing.append(f"torch.{name}")
+        return None
+
+
+_has_dual_level = _private("autograd.forward_ad._current_level") is not None
+_are_transforms_active = _private("_C._are_functorch_transforms_active")
+_dispatch_mode_count = _private("_C._len_torch_dispatch_stack")
+_is_tracing = _private("_C._is_tracing")
+_has_storage = _private("_C._has_storage")
+_keys_of = _private("_C._dispatch_keys")
+_key_set = _private("_C.DispatchKeySet")
+_bits_of = _private("_C.DispatchKeySet.raw_repr")
+_keys = [_private(f"_C.DispatchKey.{name}") for name in _ORDINARY_KEYS]
+_ordinary_bits = 0
+if _missing:
+    warnings.warn(
+        f"this torch has no {_missing[0]}, so every call takes the dispatcher, "
+        "which makes small ones about twice as slow",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+else:
+    for _key in _keys:
+        _ordinary_bits |= _bits_of(_key_set(_key))
+
+
+def in_forward_mode() -> bool:
+    if _has_dual_level:
+        return bool(forward_ad._current_level >= 0)
+    probe = torch.empty(0, device="cpu")
+    return forward_ad.unpack_dual(probe).primal is not probe  # In forward mode it is a view.
+
+
+def may_be_transformed() -> bool:
+    """Whether a transform of `torch.func` may be active."""
+    return _are_transforms_active is None or bool(_are_transforms_active())
+
+
+def is_eager() -> bool:
+    """Whether ops are known to just run, with nothing tracing or transforming them."""
+    return not (
+        torch.compiler.is_compiling()
+        or _missing
+        or _are_transforms_active()
+        or _dispatch_mode_count()
+        or _is_tracing()
+    )
+
+
+def are_ordinary(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether a kernel can read these tensors straight from memory. Ask only if `is_eager()`."""
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        # The usual case first: reading the dispatch keys takes microseconds.
+        has_memory = type(tensor) is Tensor and _has_storage(tensor) and tensor.data_ptr()
+        if has_memory and not tensor.is_neg():
+            continue
+        if _bits_of(_keys_of(tensor)) & ~_ordinary_bits:
+            return False
+    return True
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """`function.apply` without its Python wrapper, which ordinary tensors do not need."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def rename(function: type[torch.autograd.Function], name: str) -> None:
+    """Set the names that profiles and `grad_fn` show."""
+    function.__name__ = name
+    if hasattr(function, "_backward_cls"):
+        function._backward_cls.__name__ = f"{name}_backward"
+
+
+def is_symbolic(number: float) -> bool:
+    """Whether torch.compile has seen this number change, and now takes it as an input."""
+    if not torch.compiler.is_compiling():
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # It imports sympy.
+
+    return not has_static_value(number)
+
+
+def number_as_tensor(number: float, device: torch.device | str) -> Tensor:
+    """0-d, in float64. With `torch.full`, each new value of the number would compile again."""
+    return torch.ones((), dtype=torch.float64, device=device) * float(number)
