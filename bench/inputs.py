@@ -10,6 +10,7 @@ from torch import Tensor
 
 import hyperbolic
 from bench import baselines, keops
+from examples import hierarchy
 
 Function = Callable[..., Tensor]
 WIDTH = 64
@@ -40,6 +41,43 @@ def random_trees(lengths: list[int], are_chains: bool = False) -> hyperbolic.Tre
         return words - 1 if are_chains else (torch.rand(n) * words).long() - (words == 0).long()
 
     return hyperbolic.Trees(torch.cat([parents(n) for n in lengths]), lengths)
+
+
+def taxonomy(nodes: int) -> Tensor:
+    """The parents of a tree like WordNet's: most nodes are leaves, at about seven levels down."""
+    depths = 1 + torch.binomial(torch.full((nodes - 1,), 13.0), torch.tensor(0.45)).long()
+    parents, start = [torch.tensor([-1])], 0
+    for count in depths.unique(return_counts=True)[1].tolist():
+        appeal = torch.randn(len(parents[-1])).mul(2).exp()  # A few nodes get most of the children.
+        chosen = start + torch.multinomial(appeal, count, replacement=True)
+        start += len(parents[-1])
+        parents.append(chosen)
+    return torch.cat(parents)
+
+
+@cache
+def _trained_hierarchy(nodes: int, width: int) -> tuple[Tensor, hyperbolic.Trees]:
+    with torch.random.fork_rng([]), torch.enable_grad(), hyperbolic.use_backend("cpu"):
+        # The share of close pairs varies a hundredfold from tree to tree. This one has a few times
+        # the share of a WordNet subtree of its size, so it is not the easier case.
+        torch.default_generator.manual_seed(2)
+        parents = taxonomy(nodes)
+        trees = hyperbolic.Trees(parents)
+        tangents = hierarchy.random_walks(parents, trees.depths, width)
+        list(hierarchy.train(tangents, trees, steps=30))
+        return hierarchy.as_points(tangents.detach()), trees
+
+
+def trained_hierarchy(
+    nodes: int = 4096, width: int = WIDTH, device: str = "cpu"
+) -> tuple[Tensor, hyperbolic.Trees]:
+    """Points (nodes, width) after the 30 steps of examples/hierarchy.py, and their one tree.
+
+    Unlike random points, they lie near the boundary, and relatives are close beside their norms.
+    Their loss has `squared=False`. They are trained on the CPU, from a seed of their own.
+    """
+    x, trees = _trained_hierarchy(nodes, width)
+    return x.to(device, copy=True), trees.to(device)
 
 
 def _broadcast_dist(ball: Any, x: Tensor, y: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ The file is tab-separated, with a header. Each row has a `parent`: a row's numbe
 import argparse
 import csv
 import gzip
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -33,6 +34,24 @@ def random_walks(parents: Tensor, depths: Tensor, width: int) -> Tensor:
     return tangents
 
 
+def as_points(tangents: Tensor) -> Tensor:
+    return hyperbolic.expmap0(tangents, eps=1e-6)
+
+
+def train(tangents: Tensor, trees: hyperbolic.Trees, steps: int) -> Iterator[float]:
+    """Moves `tangents` in place, and yields each step's loss."""
+    # A node's gradient is about 1 / N, far below what Adam's usual epsilon expects.
+    optimizer = torch.optim.Adam([tangents.requires_grad_()], lr=0.8, betas=(0.5, 0.9), eps=1e-15)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, steps)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = hyperbolic.tree_loss(as_points(tangents), trees, squared=False)
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        yield loss.item()
+
+
 def distortion(points: Tensor, parents: Tensor, depths: Tensor) -> float:
     """The mean of |distance - path length| / path length, over a sample of the pairs."""
     i, j = torch.randint(len(points), (2, SAMPLED_PAIRS))
@@ -53,18 +72,10 @@ def main() -> None:
     torch.manual_seed(0)
     parents = read_parents(args.tree)
     trees = hyperbolic.Trees(parents)
-    tangents = random_walks(parents, trees.depths, args.width).requires_grad_()
-    # A node's gradient is about 1 / N, far below what Adam's usual epsilon expects.
-    optimizer = torch.optim.Adam([tangents], lr=0.8, betas=(0.5, 0.9), eps=1e-15)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, args.steps)
-    for step in range(args.steps):
-        optimizer.zero_grad()
-        loss = hyperbolic.tree_loss(hyperbolic.expmap0(tangents, eps=1e-6), trees, squared=False)
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-        print(f"step {step + 1}: a distance is {loss.item():.3f} edges off", flush=True)
-    points = hyperbolic.expmap0(tangents.detach(), eps=1e-6)
+    tangents = random_walks(parents, trees.depths, args.width)
+    for step, loss in enumerate(train(tangents, trees, args.steps), 1):
+        print(f"step {step}: a distance is {loss:.3f} edges off", flush=True)
+    points = as_points(tangents.detach())
     print(f"distortion {distortion(points, parents, trees.depths):.3f}")
 
 
