@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from hyperbolic import curvature
-from hyperbolic._core import checks
+from hyperbolic._core import checks, choice
 from hyperbolic._core.autograd import register
-from hyperbolic._core.library import Op, fills_gram_tiles
+from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
@@ -27,8 +27,8 @@ class _Cdist(Op[Cdist]):
         batched=("x", "y"),
     )
 
-    def suits_tensor_cores(self, call: Cdist) -> bool:
-        return fills_gram_tiles(min(call.shape[1:]), call.x.shape[2])
+    def prefers_triton(self, call: Cdist, card: choice.Card) -> bool:
+        return choice.triton_for_cdist(call, card)
 
     def reference(self, call: Cdist) -> Computation:
         return pairs.cdist(call)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from hyperbolic import curvature
-from hyperbolic._core import checks
+from hyperbolic._core import checks, choice
 from hyperbolic._core.autograd import register
-from hyperbolic._core.library import Op, fills_gram_tiles
+from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.settings import settings
 from hyperbolic._core.strict import after_checking
@@ -43,9 +43,8 @@ class _Loss(Op[Loss]):
     def per_word(self, call: Loss, grad: Tensor) -> Tensor:
         """Spread a value per sentence so that it broadcasts against x."""
 
-    def suits_tensor_cores(self, call: Loss) -> bool:
-        words = call.x.shape[:-1].numel()
-        return fills_gram_tiles(words / max(call.sentences, 1), call.x.shape[-1])
+    def prefers_triton(self, call: Loss, card: choice.Card) -> bool:
+        return choice.triton_for_loss(call, card)
 
     def allocate(self, call: Loss, needs: Sequence[bool]) -> Gradients:
         x = call.x

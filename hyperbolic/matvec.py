@@ -5,21 +5,14 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from hyperbolic import curvature
-from hyperbolic._core import checks
+from hyperbolic._core import checks, choice
 from hyperbolic._core.clipping import register_clipping
 from hyperbolic._core.library import Op
 from hyperbolic._core.rows import as_rows
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import (
-    FUSED_MATVEC_WIDTH,
-    Backend,
-    Gradients,
-    Matvec,
-    Space,
-    working_dtype,
-)
+from hyperbolic.kernels.interface import Backend, Gradients, Matvec, Space, working_dtype
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -35,8 +28,8 @@ class _MobiusMatvec(Op[Matvec]):
         saved=("product",),
     )
 
-    def suits_tensor_cores(self, call: Matvec) -> bool:
-        return len(call.m) <= FUSED_MATVEC_WIDTH
+    def prefers_triton(self, call: Matvec, card: choice.Card) -> bool:
+        return choice.triton_for_matvec(call, card)
 
     def reference(self, call: Matvec) -> Computation:
         return rows.mobius_matvec(call)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from hyperbolic import curvature
-from hyperbolic._core import checks
+from hyperbolic._core import checks, choice
 from hyperbolic._core.autograd import register
-from hyperbolic._core.library import Op, define_forward, fills_gram_tiles
+from hyperbolic._core.library import Op, define_forward
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.settings import settings
 from hyperbolic._core.strict import after_checking
@@ -28,7 +28,6 @@ from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
 
 _GATHERED_ELEMENTS = 1 << 20  # at one time
-_SHORT_LIST = 32  # Triton scans a row's list for each new neighbour, where CUDA C++ has a heap.
 
 
 class _Nearest(Op[Nearest]):
@@ -40,9 +39,8 @@ class _Nearest(Op[Nearest]):
         batched=("x", "y"),
     )
 
-    def suits_tensor_cores(self, call: Nearest) -> bool:
-        x, y, _, k = call
-        return k <= _SHORT_LIST and fills_gram_tiles(min(x.shape[1], y.shape[1]), x.shape[2])
+    def prefers_triton(self, call: Nearest, card: choice.Card) -> bool:
+        return choice.triton_for_nearest(call, card)
 
     def reference(self, call: Nearest) -> Computation:
         return pairs.nearest(call)

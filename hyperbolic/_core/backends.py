@@ -59,11 +59,11 @@ def load_for(name: str, device: torch.device) -> Backend:
 
 
 def first_that_runs(
-    device: torch.device, prefers_tensor_cores: bool = False
+    device: torch.device, prefers_triton: bool = False
 ) -> tuple[str | None, list[str]]:
     """The best back end with kernels for `device`, if any runs, and why each better one fails."""
     names, reasons = _KERNELS_BY_DEVICE.get(device.type, ()), list[str]()
-    for name in reversed(names) if prefers_tensor_cores else names:
+    for name in reversed(names) if prefers_triton else names:
         try:
             load_for(name, device)
         except BackendUnavailableError as error:
@@ -76,10 +76,10 @@ def first_that_runs(
 
 
 @cache
-def choose(name: str, device: torch.device, prefers_tensor_cores: bool = False) -> Backend:
+def choose(name: str, device: torch.device, prefers_triton: bool = False) -> Backend:
     if name != "auto":
         return load_for(name, device)
-    found, reasons = first_that_runs(device, prefers_tensor_cores)
+    found, reasons = first_that_runs(device, prefers_triton)
     if not reasons and not found and device.type != "meta":
         reasons = [f"there are no kernels for {device.type} tensors"]
     if reasons:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic._core import backends, checks, vmap
+from hyperbolic._core.choice import Card, card_of
 from hyperbolic._core.schema import Call, Schema
 from hyperbolic.kernels.interface import Backend, Gradients
 from hyperbolic.kernels.reference.parts import Computation
@@ -16,17 +17,12 @@ from hyperbolic.kernels.reference.parts import Computation
 LIBRARY = torch.library.Library("hyperbolic", "DEF")
 
 
-def fills_gram_tiles(points: float, width: int) -> bool:
-    """Short sentences are bound by launches, and in few dimensions most tiles need repair."""
-    return points >= 128 and width >= 32
-
-
 class Op(ABC, Generic[Call]):
     """An op's kernels and its reference. `needs` says which inputs' gradients are wanted."""
 
     schema: Schema[Call]
 
-    def suits_tensor_cores(self, call: Call) -> bool:
+    def prefers_triton(self, call: Call, card: Card) -> bool:
         """Whether "auto" should take Triton before CUDA C++ for these shapes."""
         return False
 
@@ -57,8 +53,9 @@ def backend_for(op: Op[Call], name: str, call: Call) -> Backend:
     x, c = call.x, call.space.c
     if c.is_cpu:
         checks.curvature_value(c.item())
-    is_product = x.is_cuda and x.dtype != torch.float64 and op.suits_tensor_cores(call)
-    return backends.choose(name, x.device, is_product)
+    device = x.device
+    has_choice = x.is_cuda and name == "auto" and x.dtype != torch.float64
+    return backends.choose(name, device, has_choice and op.prefers_triton(call, card_of(device)))
 
 
 def define_forward(op: Op[Call], schema: Schema[Call]) -> Any:

@@ -8,13 +8,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hyperbolic._core import backends
+from hyperbolic import distances, losses, matvec, neighbours
+from hyperbolic._core import backends, choice, library
 from hyperbolic.kernels import cuda
+from hyperbolic.kernels.interface import Cdist, Matvec, Nearest, PairwiseLoss, Space, TreeLoss
 from hyperbolic.probes import devices
 
 launch = pytest.importorskip("hyperbolic.kernels.triton.launch")
 CACHES = backends.load, backends.load_for, backends.choose, backends._warn_once
-CACHES += devices._kernels_run, devices._torch_runs
+CACHES += choice.card_of, devices._kernels_run, devices._torch_runs
+SPACE = Space(torch.ones((), dtype=torch.float64))
 NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
 
 
@@ -33,7 +36,7 @@ def machine(monkeypatch):
         def __getitem__(self, grid):
             return lambda **options: state.used.append(state.current)
 
-    def make(*cards, built=(), fault=NO_IMAGE, hip=None):
+    def make(*cards, built=(), fault=NO_IMAGE, hip=None, multiprocessors=132):
         def check_device(index):
             state.used.append(index)
             if cards[index] not in built:
@@ -42,9 +45,15 @@ def machine(monkeypatch):
         def capability(card):
             return cards[card if isinstance(card, int) else card.index or 0]
 
+        def properties(card):
+            major, minor = capability(card)
+            return SimpleNamespace(major=major, minor=minor, multi_processor_count=multiprocessors)
+
         mocked = {"is_available": lambda: True, "device_count": lambda: len(cards)}
         mocked |= {"current_device": lambda: state.current, "get_device_capability": capability}
-        for name, value in (mocked | {"device": device}).items():
+        for name, value in (
+            mocked | {"device": device, "get_device_properties": properties}
+        ).items():
             monkeypatch.setattr(torch.cuda, name, value)
         monkeypatch.setattr(torch.version, "hip", hip)
         monkeypatch.setattr(launch, "IS_INTERPRETED", False)
@@ -67,6 +76,81 @@ def chosen(index=0, *, large=False):
         warnings.simplefilter("always")
         backend = backends.choose("auto", torch.device("cuda", index), large)
     return type(backend).__name__, " ".join(str(warning.message) for warning in caught)
+
+
+class OnGpu(torch.Tensor):
+    """A meta tensor that claims to be on the first card."""
+
+    is_cuda, device = True, torch.device("cuda", 0)
+
+
+def on_gpu(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta").as_subclass(OnGpu)
+
+
+def cdist(batch, rows, columns, width, dtype=torch.float32):
+    x, y = (on_gpu(batch, count, width, dtype=dtype) for count in (rows, columns))
+    return distances._Cdist(), Cdist(x, y, SPACE, squared=False)
+
+
+def tree_loss(sentences, words, width):
+    x, indices = on_gpu(sentences * words, width), on_gpu(sentences * words)
+    call = TreeLoss(x, indices, indices, on_gpu(sentences + 1), SPACE, True, False, 0)
+    return losses._TreeLoss(), call
+
+
+def pairwise_loss(sentences, words, width):
+    x, target = on_gpu(sentences, words, width), on_gpu(sentences, words, words)
+    return losses._PairwiseLoss(), PairwiseLoss(x, target, None, SPACE, True, False, 0)
+
+
+def knn(queries, count, k):
+    call = Nearest(on_gpu(1, queries, 64), on_gpu(1, count, 64), SPACE, k)
+    return neighbours._Nearest(), call
+
+
+def mobius_matvec(rows, outputs):
+    return matvec._MobiusMatvec(), Matvec(on_gpu(outputs, 64), on_gpu(rows, 64), SPACE, False)
+
+
+CARDS = {"H100": ((9, 0), 132), "A30": ((8, 0), 56), "RTX 4090": ((8, 9), 128)}
+# Each kind of call, with the cards on which it goes to Triton.
+CALLS = {
+    "a treebank's batch": (tree_loss(32, 30, 64), []),
+    "no sentences": (tree_loss(0, 0, 64), []),
+    "a great many short sentences": (tree_loss(100_000, 30, 64), []),
+    "a few long sentences": (tree_loss(4, 512, 64), []),
+    "half of an H100's even work": (tree_loss(20, 512, 64), ["A30"]),
+    "twice that even work": (tree_loss(80, 512, 64), ["H100", "A30"]),
+    "twice that even work, padded": (pairwise_loss(80, 512, 64), ["H100", "A30"]),
+    "a hierarchy": (tree_loss(1, 82_115, 64), [*CARDS]),
+    "a narrow hierarchy": (tree_loss(1, 82_115, 32), ["H100", "A30"]),
+    "a very narrow hierarchy": (tree_loss(1, 82_115, 10), []),
+    "a small cdist": (cdist(1, 512, 512, 64), []),
+    "the same, wide": (cdist(1, 512, 512, 1024), ["H100", "A30"]),
+    "a large cdist": (cdist(8, 4096, 4096, 64), [*CARDS]),
+    "the same in float64": (cdist(8, 4096, 4096, 64, torch.float64), []),
+    "a few prototypes": (cdist(1, 10**8, 10, 64), []),
+    "a large search": (knn(4096, 65_536, 32), [*CARDS]),
+    "many neighbours": (knn(4096, 65_536, 33), []),
+    "sixteen queries": (knn(16, 10**8, 10), [*CARDS]),
+    "one query": (knn(1, 10**8, 10), []),
+    "a small matvec": (mobius_matvec(1024, 64), []),
+    "a large matvec": (mobius_matvec(1 << 20, 64), [*CARDS]),
+    "a matvec too wide to fuse": (mobius_matvec(1 << 20, 256), []),
+}
+
+
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("name", CALLS)
+def test_auto_chooses_by_the_whole_problem_and_by_the_card(machine, name, card):
+    (op, call), triton_cards = CALLS[name]
+    capability, multiprocessors = CARDS[card]
+    machine(capability, built=[capability], multiprocessors=multiprocessors)
+    expected = "triton" if card in triton_cards else "cuda"
+    assert library.backend_for(op, "auto", call) is backends.load(expected)
+    for named in "triton", "cuda":
+        assert library.backend_for(op, named, call) is backends.load(named)
 
 
 def test_with_both_back_ends_there_is_no_warning(machine):
