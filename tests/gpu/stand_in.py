@@ -39,6 +39,7 @@ class StandIn:
         ctypes.c_int.in_dll(library, "shared_limit").value = 1024 * SHARED_KIB[capability]
         self.launches = ctypes.c_long.in_dll(library, "launches")
         self.last_launch = LaunchConfig.in_dll(library, "last_launch")
+        self.on_launch = ctypes.c_void_p.in_dll(library, "on_launch")
 
 
 def install(capability):

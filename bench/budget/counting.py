@@ -1,0 +1,149 @@
+"""How often each block of machine code is issued, from how often its source was seen to run."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from statistics import median_high
+from typing import NamedTuple
+
+from bench.budget.machine_code import Block, CannotCountError, Instruction, Kernel, Loop
+from bench.budget.sites import Site, describe, is_loop
+
+WARP = 32
+# The compiler's routines for a quotient or a root of a subnormal, huge or infinite number.
+_SLOW_PATH = re.compile(r"slowpath|mediumpath|f64_full")
+# Unrolling repeats these, whereas it merges the arithmetic of indices and addresses.
+_REPEATED = re.compile(r"[FD](ADD|MUL|FMA|SETP|MNMX)|MUFU|F2F|HG?MMA|SHFL|BAR|(LD|ST)[GS]")
+
+
+@dataclass
+class Profile:
+    """What some warps were seen to do, summed over them."""
+
+    warps: float = 0
+    visits: Counter[Site] = field(default_factory=Counter)  # of a loop: how often it was reached
+    trips: Counter[Site] = field(default_factory=Counter)
+
+    def add(self, other: "Profile", times: float) -> None:
+        self.warps += times * other.warps
+        self.visits.update({site: times * n for site, n in other.visits.items()})
+        self.trips.update({site: times * n for site, n in other.trips.items()})
+
+
+class Part(NamedTuple):
+    """One loop of the machine code without the loops inside it, or the code outside all loops."""
+
+    loop: Loop | None
+    site: Site
+    code: list[Instruction]
+    unrolled: int  # trips of the source's loop in one of these
+    trips: float  # summed over warps
+    instructions: float  # issued, summed over threads
+    float64: float
+    spills: float
+
+
+def count(kernel: Kernel, profile: Profile) -> list[Part]:
+    """The code outside all loops comes first, and each loop after those around it."""
+    parts = [_part(kernel, profile, loop) for loop in (None, *kernel.loops)]
+    # A loop of the source may have several in the binary: a remainder, or a copy for each side of
+    # a branch. Which of them ran is not seen, so the dearest takes all of the trips.
+    dearest = {part.site: part for part in sorted(parts, key=lambda part: part.instructions)}
+    unused = {"trips": 0, "instructions": 0, "float64": 0, "spills": 0}
+    return [part if dearest[part.site] is part else part._replace(**unused) for part in parts]
+
+
+def _code_of(kernel: Kernel, loop: Loop | None) -> list[Instruction]:
+    return [i for block in kernel.blocks if block.loop is loop for i in block.instructions]
+
+
+def _part(kernel: Kernel, profile: Profile, loop: Loop | None) -> Part:
+    blocks, code = [b for b in kernel.blocks if b.loop is loop], _code_of(kernel, loop)
+    site, unrolled, trips = (), 1, profile.warps
+    if loop:
+        site, trips = _source_loop(loop, code, profile)
+        unrolled = _unrolling(kernel, code, profile, trips)
+        trips /= unrolled
+    issues = [
+        (instruction, WARP * trips * chance)
+        for block, chance in _chances(blocks, profile).items()
+        for instruction in block.instructions + _called_by(block, kernel)
+    ]
+    float64 = sum(times for instruction, times in issues if instruction.is_float64)
+    spills = sum(times for instruction, times in issues if instruction.is_spill)
+    return Part(loop, site, code, unrolled, trips, sum(t for _, t in issues), float64, spills)
+
+
+def _source_loop(loop: Loop, code: list[Instruction], profile: Profile) -> tuple[Site, float]:
+    """Its site and its trips. The branch that closes a loop is usually from the loop's own line."""
+    closing = [latch.instructions[-1].site for latch in loop.latches]
+    if loops := list(filter(is_loop, closing)):
+        site = max(loops, key=profile.trips.__getitem__)
+        return site, profile.trips[site]
+    # It ends on a `break` or a `continue`, so it has as many trips as its statements have visits.
+    is_waiting = any(instruction.name == "SYNCS" for instruction in code)
+    if len({instruction.site for instruction in code}) == 1 and not is_waiting:
+        raise CannotCountError(f"a library's loop at {describe(closing[0])} cannot be observed")
+    visits = _typical_visits(loop.header, profile), *(profile.visits[site] for site in closing)
+    return closing[0], max(visits)
+
+
+def _unrolling(kernel: Kernel, code: list[Instruction], profile: Profile, trips: float) -> int:
+    """How many copies of its source's body the loop holds: the fewest that any statement shows."""
+
+    def kinds(instructions: Iterable[Instruction]) -> Counter[tuple[Site, str]]:
+        return Counter((i.site, i.name) for i in instructions if _REPEATED.fullmatch(i.name))
+
+    by_loop = [kinds(_code_of(kernel, loop)) for loop in (None, *kernel.loops)]
+
+    def copies(site: Site, name: str, in_loop: int) -> int:
+        if site[0][0].endswith(".py"):
+            # A statement on a tile is many instructions. The loop's remainder shows how many.
+            return in_loop // math.gcd(*(counts[site, name] for counts in by_loop))
+        # A scalar statement is one, for each trip of the unrolled loops around it.
+        return in_loop // max(round(profile.visits[site] / trips), 1)
+
+    found = (copies(*kind, n) for kind, n in kinds(code).items() if trips and kind[0])
+    return max(min(found, default=1), 1)
+
+
+def _chances(blocks: list[Block], profile: Profile) -> dict[Block, float]:
+    """The share of a loop's trips that run each of its blocks."""
+    chances = {blocks[0]: 1.0}
+    for block in blocks[1:]:
+        before = next(earlier for earlier in reversed(chances) if earlier in block.dominators)
+        chances[block] = chances[before]
+        if not _can_be_skipped(block, before):
+            continue
+        if any(map(_SLOW_PATH.search, block.instructions[-1].targets)):
+            chances[block] = 0
+        elif decisions := profile.visits[before.instructions[-1].site]:
+            chances[block] *= min(_typical_visits(block, profile) / decisions, 1)
+        elif not _typical_visits(block, profile):
+            chances[block] = 0
+    return chances
+
+
+def _can_be_skipped(block: Block, start: Block) -> bool:
+    """Whether a path from `start` gets to the next trip, or to the kernel's end, without it."""
+    loop, seen, waiting = block.loop, {block, start}, [start]
+    while waiting:
+        at = waiting.pop()
+        if at in loop.latches if loop else at.instructions[-1].name == "EXIT":
+            return True
+        fresh = {s for s in at.successors if s not in seen and (not loop or s in loop.blocks)}
+        seen |= fresh
+        waiting += fresh
+    return False
+
+
+def _typical_visits(block: Block, profile: Profile) -> float:
+    """The median, since the compiler moves a few instructions far from their statements."""
+    return median_high(profile.visits[instruction.site] for instruction in block.instructions)
+
+
+def _called_by(block: Block, kernel: Kernel) -> list[Instruction]:
+    labels = [label for label in block.instructions[-1].targets if not _SLOW_PATH.search(label)]
+    return [instruction for label in labels for instruction in kernel.subroutines.get(label, ())]

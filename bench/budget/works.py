@@ -1,0 +1,93 @@
+"""The calls that are counted. All go through the public ops, in float32."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+import hyperbolic
+from bench import inputs
+from bench.inputs import WIDTH
+
+NEIGHBOURS, ROWS = 10, 4096
+Call = Callable[[], object]
+Op = Callable[..., Tensor]
+Passes = Literal["forward", "backward", "both"]
+
+
+class Work(NamedTuple):
+    set_up: Callable[[], Call]  # For a backward pass, this runs the forward one.
+    pairs: int  # ordered; for a row op, its rows
+    coordinates: int  # of its points
+    sample: int = 4  # programs of a pass over pairs that are run
+
+
+def passes_of(op: Op, tensors: list[Tensor], passes: Passes, shape: tuple[int, ...]) -> Call:
+    """`shape` is the result's."""
+    if passes == "forward":
+        return partial(op, *tensors)
+    leaves, grad = [tensor.detach().requires_grad_() for tensor in tensors], torch.randn(shape)
+    if passes == "backward":
+        return partial(torch.autograd.grad, op(*leaves), leaves, grad, retain_graph=True)
+    return lambda: torch.autograd.grad(op(*leaves), leaves, grad)
+
+
+def loss_of(x: Tensor, trees: hyperbolic.Trees) -> Call:
+    return passes_of(partial(hyperbolic.tree_loss, trees=trees), [x], "both", ())
+
+
+def _points(count: int, width: int = WIDTH) -> Tensor:
+    return inputs.points(count, width, device="cpu")
+
+
+def _tree_loss(batch: int, words: int) -> Call:
+    return loss_of(_points(batch * words), inputs.random_trees([words] * batch))
+
+
+def _cdist(count: int, width: int, passes: Passes) -> Call:
+    sets = [_points(count, width), _points(count, width)]
+    return passes_of(hyperbolic.cdist, sets, passes, (count, count))
+
+
+def _knn(queries: int, count: int) -> Call:
+    return partial(hyperbolic.knn, _points(queries), _points(count), NEIGHBOURS)
+
+
+def _row_op(op: str, passes: Passes) -> Call:
+    tensors = list(inputs.row_op(op, WIDTH, ROWS, "cpu").tensors)
+    return passes_of(getattr(hyperbolic, op), tensors, passes, (ROWS, WIDTH))
+
+
+def tree_loss(batch: int, words: int) -> Work:
+    return Work(partial(_tree_loss, batch, words), batch * words**2, batch * words * WIDTH)
+
+
+def cdist(count: int, width: int, passes: Passes) -> Work:
+    return Work(partial(_cdist, count, width, passes), count**2, 2 * count * width)
+
+
+def knn(queries: int, count: int) -> Work:
+    return Work(partial(_knn, queries, count), queries * count, (queries + count) * WIDTH)
+
+
+def row_op(op: str, passes: Passes) -> Work:
+    return Work(partial(_row_op, op, passes), ROWS, ROWS * WIDTH)
+
+
+WORKS = {
+    "tree_loss 8x4096x64": tree_loss(8, 4096),
+    "cdist forward 4096x4096x64": cdist(4096, WIDTH, "forward"),
+    "cdist backward 4096x4096x64": cdist(4096, WIDTH, "backward"),
+    "knn 4096x65536x64": knn(4096, 65536),
+    "tree_loss 1x2048x64": tree_loss(1, 2048),
+    "tree_loss 32x512x64": tree_loss(32, 512),
+    "knn 1x65536x64": knn(1, 65536),
+    "cdist forward 512x512x768": cdist(512, 768, "forward"),
+    "cdist backward 512x512x768": cdist(512, 768, "backward"),
+    "expmap0 forward 4096x64": row_op("expmap0", "forward"),
+    "expmap backward 4096x64": row_op("expmap", "backward"),
+    "tree_loss 4x32x64": tree_loss(4, 32),
+    "cdist forward and backward 64x64x64": cdist(64, WIDTH, "both"),
+}
