@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.budget.works import WORKS
 
-BACKENDS = ("triton",)
+BACKENDS = "triton", "cuda"
 COLUMNS = "work", "backend", "instructions_per_pair", "float64_per_pair", "programs", "launches"
 
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median_high
 from typing import NamedTuple
@@ -14,8 +13,9 @@ from bench.budget.sites import Site, describe, is_loop
 WARP = 32
 # The compiler's routines for a quotient or a root of a subnormal, huge or infinite number.
 _SLOW_PATH = re.compile(r"slowpath|mediumpath|f64_full")
-# Unrolling repeats these, whereas it merges the arithmetic of indices and addresses.
-_REPEATED = re.compile(r"[FD](ADD|MUL|FMA|SETP|MNMX)|MUFU|F2F|HG?MMA|SHFL|BAR|(LD|ST)[GS]")
+# Unrolling repeats the first. It may merge loads, and it always merges the arithmetic of indices.
+_ARITHMETIC = re.compile(r"[FD](ADD|MUL|FMA|SETP|MNMX)|MUFU|F2F|HG?MMA|SHFL|BAR")
+_TRAFFIC = re.compile(r"(LD|ST)[GS]")
 
 
 @dataclass
@@ -69,6 +69,7 @@ def _part(kernel: Kernel, profile: Profile, loop: Loop | None) -> Part:
     issues = [
         (instruction, WARP * trips * chance)
         for block, chance in _chances(blocks, profile).items()
+        if trips * chance
         for instruction in block.instructions + _called_by(block, kernel)
     ]
     float64 = sum(times for instruction, times in issues if instruction.is_float64)
@@ -84,29 +85,30 @@ def _source_loop(loop: Loop, code: list[Instruction], profile: Profile) -> tuple
         return site, profile.trips[site]
     # It ends on a `break` or a `continue`, so it has as many trips as its statements have visits.
     is_waiting = any(instruction.name == "SYNCS" for instruction in code)
-    if len({instruction.site for instruction in code}) == 1 and not is_waiting:
-        raise CannotCountError(f"a library's loop at {describe(closing[0])} cannot be observed")
+    if not closing[0] or (len({instruction.site for instruction in code}) == 1 and not is_waiting):
+        raise CannotCountError(f"no loop of the source is at [{describe(closing[0])}]")
     visits = _typical_visits(loop.header, profile), *(profile.visits[site] for site in closing)
     return closing[0], max(visits)
 
 
 def _unrolling(kernel: Kernel, code: list[Instruction], profile: Profile, trips: float) -> int:
-    """How many copies of its source's body the loop holds: the fewest that any statement shows."""
+    """How many copies of its source's body a loop holds: the fewest that any statement shows."""
+    repeated = _ARITHMETIC if _tally(code, _ARITHMETIC) else _TRAFFIC
+    by_loop = [_tally(_code_of(kernel, loop), repeated) for loop in (None, *kernel.loops)]
 
-    def kinds(instructions: Iterable[Instruction]) -> Counter[tuple[Site, str]]:
-        return Counter((i.site, i.name) for i in instructions if _REPEATED.fullmatch(i.name))
-
-    by_loop = [kinds(_code_of(kernel, loop)) for loop in (None, *kernel.loops)]
-
-    def copies(site: Site, name: str, in_loop: int) -> int:
+    def in_one_copy(site: Site, name: str) -> int:
         if site[0][0].endswith(".py"):
             # A statement on a tile is many instructions. The loop's remainder shows how many.
-            return in_loop // math.gcd(*(counts[site, name] for counts in by_loop))
-        # A scalar statement is one, for each trip of the unrolled loops around it.
-        return in_loop // max(round(profile.visits[site] / trips), 1)
+            return math.gcd(*(tally[site, name] for tally in by_loop))
+        # A statement on scalars is one, each time that it runs.
+        return max(round((profile.trips if is_loop(site) else profile.visits)[site] / trips), 1)
 
-    found = (copies(*kind, n) for kind, n in kinds(code).items() if trips and kind[0])
-    return max(min(found, default=1), 1)
+    copies = (n // in_one_copy(*kind) for kind, n in _tally(code, repeated).items() if trips)
+    return max(min(copies, default=1), 1)
+
+
+def _tally(code: list[Instruction], names: re.Pattern[str]) -> Counter[tuple[Site, str]]:
+    return Counter((i.site, i.name) for i in code if i.site and names.fullmatch(i.name))
 
 
 def _chances(blocks: list[Block], profile: Profile) -> dict[Block, float]:
@@ -146,4 +148,6 @@ def _typical_visits(block: Block, profile: Profile) -> float:
 
 def _called_by(block: Block, kernel: Kernel) -> list[Instruction]:
     labels = [label for label in block.instructions[-1].targets if not _SLOW_PATH.search(label)]
+    if own := [label for label in labels if label in kernel.subroutines and "__cuda" not in label]:
+        raise CannotCountError(f"{own[0]} is not inlined, so its callers cannot be told apart")
     return [instruction for label in labels for instruction in kernel.subroutines.get(label, ())]

@@ -9,7 +9,7 @@ import torch
 
 import hyperbolic
 from bench.budget.works import Call, Work
-from hyperbolic import _backends
+from hyperbolic._core import backends
 
 _M_PERTURB = -6  # of glibc's mallopt
 
@@ -28,8 +28,8 @@ def using(backend_class: Any, *arguments: Any) -> AbstractContextManager[None]:
             indices.numpy().fill(0)  # By torch, this would count as a launch.
             return indices
 
-    name = f"{backend_class.__name__} on the host"
-    _backends.LOADERS.setdefault(name, lambda: OnTheHost(*arguments))
+    name = f"{backend_class.__name__}{arguments}"
+    backends.LOADERS.setdefault(name, lambda: OnTheHost(*arguments))
     torch.set_num_threads(1)
     return hyperbolic.use_backend(name)
 

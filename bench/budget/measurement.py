@@ -1,5 +1,7 @@
 """One work on one back end: its row of the table, and the loops behind it."""
 
+import re
+import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -36,7 +38,7 @@ class Measurement(NamedTuple):
         for one in self.observed:
             launch, kernel = one.launch, one.launch.kernel
             yield (
-                f"{launch.name}: {launch.programs} programs ({one.at_work} at work, {one.sample} "
+                f"{_demangled(launch.name)}\n{launch.programs} programs ({one.at_work} at work, {one.sample} "
                 f"run) of {launch.warps} warps, {kernel.registers} registers, "
                 f"{launch.shared_bytes / 1024:.0f} KiB shared, {launch.resident_warps} warps an SM"
             )
@@ -47,7 +49,8 @@ class Measurement(NamedTuple):
                     f"{sum(i.is_spill for i in code):8}{part.unrolled:10}"
                     f"{part.trips / one.profile.warps:7.1f}"
                     f"{part.instructions / self.pairs:9.2f}{part.float64 / self.pairs:9.2f}"
-                    f"{part.spills / self.pairs:8.2f}{part.instructions / whole:7.1%}  {_indented(part)}"
+                    f"{part.spills / self.pairs:8.2f}{part.instructions / whole:7.1%}"
+                    f"  {_indented(part)}"
                 )
         if self.others:
             yield f"Launches whose instructions are not counted: {', '.join(self.others)}"
@@ -62,3 +65,8 @@ def _indented(part: Part) -> str:
     while loop:
         depth, loop = depth + 1, loop.parent
     return "  " * depth + (describe(part.site) if part.loop else "outside the loops")
+
+
+def _demangled(name: str) -> str:
+    whole = subprocess.check_output(["c++filt", "--no-params", name], text=True)
+    return re.sub(r"\w+::|^void ", "", whole.strip())

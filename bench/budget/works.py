@@ -34,8 +34,8 @@ def passes_of(op: Op, tensors: list[Tensor], passes: Passes, shape: tuple[int, .
     return lambda: torch.autograd.grad(op(*leaves), leaves, grad)
 
 
-def loss_of(x: Tensor, trees: hyperbolic.Trees) -> Call:
-    return passes_of(partial(hyperbolic.tree_loss, trees=trees), [x], "both", ())
+def loss_of(x: Tensor, trees: hyperbolic.Trees, squared: bool = True) -> Call:
+    return passes_of(partial(hyperbolic.tree_loss, trees=trees, squared=squared), [x], "both", ())
 
 
 def _points(count: int, width: int = WIDTH) -> Tensor:
@@ -44,6 +44,12 @@ def _points(count: int, width: int = WIDTH) -> Tensor:
 
 def _tree_loss(batch: int, words: int) -> Call:
     return loss_of(_points(batch * words), inputs.random_trees([words] * batch))
+
+
+def _hierarchy_loss(nodes: int, is_trained: bool) -> Call:
+
+    x, trees = inputs.trained_hierarchy(nodes)
+    return loss_of(x if is_trained else _points(nodes), trees, squared=False)
 
 
 def _cdist(count: int, width: int, passes: Passes) -> Call:
@@ -62,6 +68,12 @@ def _row_op(op: str, passes: Passes) -> Call:
 
 def tree_loss(batch: int, words: int) -> Work:
     return Work(partial(_tree_loss, batch, words), batch * words**2, batch * words * WIDTH)
+
+
+def hierarchy_loss(nodes: int, is_trained: bool) -> Work:
+    """Some rows of a trained hierarchy have far more close pairs than others."""
+    set_up = partial(_hierarchy_loss, nodes, is_trained)
+    return Work(set_up, nodes**2, nodes * WIDTH, sample=16 if is_trained else 4)
 
 
 def cdist(count: int, width: int, passes: Passes) -> Work:
@@ -86,8 +98,10 @@ WORKS = {
     "knn 1x65536x64": knn(1, 65536),
     "cdist forward 512x512x768": cdist(512, 768, "forward"),
     "cdist backward 512x512x768": cdist(512, 768, "backward"),
-    "expmap0 forward 4096x64": row_op("expmap0", "forward"),
-    "expmap backward 4096x64": row_op("expmap", "backward"),
+    "tree_loss 1x4096x64 trained": hierarchy_loss(4096, is_trained=True),
+    "tree_loss 1x4096x64 untrained": hierarchy_loss(4096, is_trained=False),
+    "expmap0 forward": row_op("expmap0", "forward"),
+    "expmap backward": row_op("expmap", "backward"),
     "tree_loss 4x32x64": tree_loss(4, 32),
     "cdist forward and backward 64x64x64": cdist(64, WIDTH, "both"),
 }
