@@ -8,10 +8,10 @@ TARGETS := TORCH_CUDA_ARCH_LIST='$(or $(TORCH_CUDA_ARCH_LIST),$(shell nvidia-smi
 # Triton 3.6, which the oldest torch brings, cannot interpret kernels with a later NumPy.
 TORCH_oldest := 'torch==2.11.*' 'numpy<2.4'
 TORCH_newest := --upgrade-package torch
-NATIVE := $(shell find csrc tests/native -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+NATIVE := $(shell find csrc tests/native bench -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WARNINGS := -std=c++17 -fsyntax-only -Wall -Wextra -Werror -Icsrc
 
-.PHONY: demo test test-full test-torch lint format bench gpu-check gpu-rehearsal build clean
+.PHONY: demo test test-full test-torch lint format bench gpu-budget gpu-check gpu-rehearsal build clean
 
 demo: build
 	$(BIN)/hyperbolic demo
@@ -54,6 +54,10 @@ bench: build
 	$(PIP) pykeops
 	$(BIN)/pytest -q bench --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1 --csv bench/results/cpu.csv
 	$(BIN)/python -m bench.report
+
+# Counts from the sm_90 machine code, with no GPU. `python -m bench.budget --help` shows more.
+gpu-budget: build
+	$(BIN)/python -m bench.budget --csv bench/results/gpu-budget.csv
 
 # These use the Python that is there, and need no network. docs/gpu.md lists the steps.
 gpu-check: gpu-check-quick

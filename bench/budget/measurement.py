@@ -37,8 +37,9 @@ class Measurement(NamedTuple):
         yield "   all  float64  spills  unrolled  trips      all  float64  spills  share"
         for one in self.observed:
             launch, kernel = one.launch, one.launch.kernel
+            yield _demangled(launch.name)
             yield (
-                f"{_demangled(launch.name)}\n{launch.programs} programs ({one.at_work} at work, {one.sample} "
+                f"  {launch.programs} programs ({one.at_work} at work, {one.sample} "
                 f"run) of {launch.warps} warps, {kernel.registers} registers, "
                 f"{launch.shared_bytes / 1024:.0f} KiB shared, {launch.resident_warps} warps an SM"
             )

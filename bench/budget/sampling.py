@@ -14,6 +14,7 @@ RunProgram = Callable[[int, Set[Site]], Profile | None]
 
 # Instructions per input coordinate. A pass over points takes tens, and one over pairs thousands.
 _PASS_OVER_POINTS = 150
+_FEW_INSTRUCTIONS = 2 * 10**7  # A launch of these runs in about a second.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -63,7 +64,7 @@ class Sampler:
 
     def __init__(self, coordinates: int, size: int) -> None:
         self.observed: list[Observed] = []
-        self._affordable, self._size = _PASS_OVER_POINTS * coordinates, size
+        self._affordable, self._size = max(_PASS_OVER_POINTS * coordinates, _FEW_INSTRUCTIONS), size
         self._samples: dict[int, dict[int, float]] = {}  # by grid: how many each program stands for
 
     def observe(self, launch: Launch, run: RunProgram) -> None:
