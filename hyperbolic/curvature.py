@@ -30,6 +30,8 @@ CurvatureLike: TypeAlias = float | Tensor | Curvature
 
 def as_tensor(c: CurvatureLike, x: Tensor) -> Tensor:
     """c as a 0-d float64 tensor. A tensor's value is checked by the op, or by its kernel."""
+    if type(c) is float and modes.may_bypass():
+        return _constant(c)
     if isinstance(c, Curvature):
         return as_tensor(c(), x)
     if isinstance(c, Tensor):
@@ -43,14 +45,15 @@ def as_tensor(c: CurvatureLike, x: Tensor) -> Tensor:
         raise TypeError(
             f"the curvature c must be a number, a tensor or a Curvature, got {type(c).__name__}"
         )
-    checks.curvature_value(c)
-    if modes.is_eager():
+    if modes.may_bypass():
         return _constant(c)
+    checks.curvature_value(c)
     # A CPU input would keep a compiled graph out of CUDA graphs.
     return modes.number_as_tensor(c, x.device if torch.compiler.is_compiling() else "cpu")
 
 
 @lru_cache(maxsize=64)
 def _constant(c: float) -> Tensor:
+    checks.curvature_value(c)
     with torch.inference_mode(False):
         return torch.full((), float(c), dtype=torch.float64, device="cpu")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks, choice
-from hyperbolic._core.autograd import register
+from hyperbolic._core.bypass import register
 from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.strict import after_checking

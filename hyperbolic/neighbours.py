@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks, choice
-from hyperbolic._core.autograd import register
+from hyperbolic._core.bypass import register
 from hyperbolic._core.library import Op, define_forward
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.settings import settings

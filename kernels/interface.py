@@ -136,7 +136,7 @@ def working_dtype(x: Tensor) -> torch.dtype:
 def empty_row_result(op: str, x: Tensor) -> Tensor:
     if op in MEASURING_OPS:
         return x.new_empty(x.shape[0], 1, dtype=working_dtype(x))
-    return x.new_empty(x.shape)
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def empty_gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:

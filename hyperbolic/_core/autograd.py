@@ -1,4 +1,4 @@
-"""Turns a pair of kernels into a differentiable function.
+"""Turns a pair of kernels into a differentiable function, through the dispatcher.
 
     forward kernel  --backward-->  backward kernel  --backward-->  reference, in parts
 
@@ -9,7 +9,7 @@ mode is on, and no higher derivative is silently lost. Forward mode goes to the 
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ from torch import Tensor
 from hyperbolic._core import modes
 from hyperbolic._core.library import (
     Op,
-    backend_for,
     cast_like,
     define_backward,
     define_forward,
@@ -30,6 +29,13 @@ from hyperbolic._core.settings import settings
 from hyperbolic.kernels.interface import Gradients
 
 
+class Dispatched(NamedTuple):
+    """`gradients` takes (grad, saved tensors, flat arguments, back end, packed needs)."""
+
+    function: Callable[[Any], Tensor]
+    gradients: Callable[..., Gradients]
+
+
 def _distinct(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
     """torch.compile cannot trace a Function that gets one tensor twice, as in `dist(x, x)`."""
     distinct: list[Tensor | None] = []
@@ -39,12 +45,8 @@ def _distinct(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
     return distinct
 
 
-def register(op: Op[Call], twin: Schema[Call] | None = None) -> Callable[[Call], Tensor]:
-    """Define `hyperbolic::<name>` and its backward, and return the differentiable function.
-
-    `twin` stands in for the op's own schema.
-    """
-    schema = twin or op.schema
+def define(op: Op[Call], schema: Schema[Call]) -> Dispatched:
+    """Define `hyperbolic::<name>` and its backward, and connect them."""
     forward_op, backward_op = define_forward(op, schema), define_backward(op, schema)
     count, saved_count = len(schema.tensors), len(schema.saved)
     differentiable = schema.differentiable_at
@@ -76,6 +78,17 @@ def register(op: Op[Call], twin: Schema[Call] | None = None) -> Callable[[Call],
             of_grad, *of_inputs = cast_like(second, [grad, *computation.inputs])
             return of_grad, *[None] * saved_count, *at_inputs(tuple(of_inputs))
 
+    def gradients(
+        grad: Tensor, saved: Gradients, arguments: Sequence[Any], backend: str, needs: int
+    ) -> Gradients:
+        if modes.in_forward_mode():
+            computation = op.reference(schema.bind(arguments))
+            found = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
+            return cast_like(found, computation.inputs)
+        is_recorded = torch.is_grad_enabled() or modes.may_be_transformed()
+        run = Backward.apply if is_recorded else backward_op
+        return only_needed(run(grad, *saved, *arguments, backend, needs), needs)
+
     class Forward(torch.autograd.Function):
         generate_vmap_rule = True
 
@@ -98,44 +111,11 @@ def register(op: Op[Call], twin: Schema[Call] | None = None) -> Callable[[Call],
                 return at_inputs((None,) * len(differentiable))
             needs = pack_needs([ctx.needs_input_grad[position] for position in differentiable])
             stored = ctx.saved_tensors
-            saved, tensors = stored[:saved_count], stored[-count:]
-            if modes.in_forward_mode():
-                computation = op.reference(schema.bind((*tensors, *ctx.options)))
-                gradients = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
-                return at_inputs(cast_like(gradients, computation.inputs))
+            saved, arguments = stored[:saved_count], (*stored[saved_count:], *ctx.options)
             if needs & ~ctx.prepared:  # Under vmap, forward cannot see which gradients are needed.
-                saved = [None] * saved_count
-            is_recorded = torch.is_grad_enabled() or modes.may_be_transformed()
-            run = Backward.apply if is_recorded else backward_op
-            gradients = run(grad, *saved, *tensors, *ctx.options, ctx.backend, needs)
-            return at_inputs(only_needed(gradients, needs))
+                saved = (None,) * saved_count
+            return at_inputs(gradients(grad, saved, arguments, ctx.backend, needs))
 
-    class Plain(torch.autograd.Function):
-        """Skips the dispatcher and argument binding, which cost more than a small op."""
-
-        @staticmethod
-        def forward(ctx: Any, *given: Any) -> Any:
-            *tensors, (call, ctx.options, ctx.needs) = given
-            ctx.backend, ctx.prepared = settings.backend, ~0
-            ctx.kernels = backend_for(op, ctx.backend, call)
-            result, *saved = op.eager_forward(ctx.kernels, call, ctx.needs)
-            # Keeping the call itself would hide its tensors from checkpointing and version checks.
-            ctx.save_for_backward(*saved, *tensors)
-            return result
-
-        @staticmethod
-        def backward(ctx: Any, grad: Tensor) -> Any:
-            if (
-                torch.is_grad_enabled()
-                or modes.in_forward_mode()
-                or not (modes.is_eager() and modes.are_ordinary((grad,)))
-            ):
-                return Forward.backward(ctx, grad)
-            stored = ctx.saved_tensors
-            call = schema.bind(stored[-count:] + ctx.options)
-            return at_inputs(op.backward(ctx.kernels, call, ctx.needs, grad, stored[:-count]))
-
-    modes.rename(Plain, schema.name)
     for function, overload in ((Forward, forward_op), (Backward, backward_op)):
         # `apply` would otherwise work the signature out on every call.
         function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
@@ -144,33 +124,15 @@ def register(op: Op[Call], twin: Schema[Call] | None = None) -> Callable[[Call],
             overload, function.backward, setup_context=function.setup_context
         )
 
-    apply_plain = modes.bare_apply(Plain)
-
-    def needs_of(tensors: Sequence[Tensor | None]) -> list[bool]:
-        if not torch.is_grad_enabled():
-            return [False] * len(differentiable)
-        return [(x := tensors[at]) is not None and x.requires_grad for at in differentiable]
-
-    def through_dispatcher(call: Call) -> Any:
-        arguments = schema.flatten(call)
-        tensors, options = _distinct(arguments[:count]), arguments[count:]
-        needs = needs_of(arguments)
-        run = Forward.apply if any(needs) or modes.may_be_transformed() else forward_op
-        result = run(*tensors, *options, settings.backend, pack_needs(needs))
-        return result[0] if saved_count else result
-
     def differentiable_function(call: Call) -> Any:
         if modes.in_forward_mode():
             return op.reference(call).value()
-        if not modes.is_eager():
-            return through_dispatcher(call)
-        arguments = schema.flatten_eagerly(call)
-        tensors = arguments[:count]
-        if not modes.are_ordinary(tensors):
-            return through_dispatcher(call)
-        needs = needs_of(tensors)
-        if True in needs:
-            return apply_plain(*tensors, (call, arguments[count:], needs))
-        return op.forward(backend_for(op, settings.backend, call), call, needs)[0]
+        arguments, is_recorded = schema.flatten(call), torch.is_grad_enabled()
+        inputs = [arguments[at] for at in differentiable]
+        needs = [is_recorded and x is not None and x.requires_grad for x in inputs]
+        run = Forward.apply if any(needs) or modes.may_be_transformed() else forward_op
+        tensors, options = _distinct(arguments[:count]), arguments[count:]
+        result = run(*tensors, *options, settings.backend, pack_needs(needs))
+        return result[0] if saved_count else result
 
-    return differentiable_function
+    return Dispatched(differentiable_function, gradients)

@@ -72,7 +72,7 @@ def curvature_value(c: float) -> None:
 def clip_margin(eps: float | None, x: Tensor) -> float:
     if eps is None:
         return 1e-5 if x.dtype == torch.float64 else 4e-3
-    if not isinstance(eps, float | int | numbers.Real):
+    if not isinstance(eps, (float, int, numbers.Real)):
         raise TypeError(f"eps must be a number or None, got {type(eps).__name__}")
     if not 0 <= eps < 1:
         raise ValueError(f"eps must be at least 0 and below 1, got {eps}")

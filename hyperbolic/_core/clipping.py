@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from hyperbolic._core import modes
-from hyperbolic._core.autograd import register
+from hyperbolic._core.autograd import Dispatched, define
+from hyperbolic._core.bypass import with_bypass
 from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
 from hyperbolic.kernels.interface import Matvec, Rows
@@ -46,9 +47,9 @@ def register_clipping(op: Op[Clipping]) -> Callable[[Clipping], Tensor]:
         batched=schema.batched,
         saved=schema.saved,
     )
-    with_number, with_tensor = register(op), register(op, twin)
+    (with_number, gradients), (with_tensor, _) = define(op, schema), define(op, twin)
 
     def either(call: Clipping) -> Tensor:
         return with_tensor(call) if modes.is_symbolic(call.space.eps) else with_number(call)
 
-    return either
+    return with_bypass(op, Dispatched(either, gradients))

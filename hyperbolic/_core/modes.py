@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 _ORDINARY_KEYS = "CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"
+_ORDINARY_TYPES = Tensor, torch.nn.Parameter
 _missing: list[str] = []
 
 
@@ -59,11 +60,12 @@ def may_be_transformed() -> bool:
     return _are_transforms_active is None or bool(_are_transforms_active())
 
 
-def is_eager() -> bool:
-    """Whether ops are known to just run, with nothing tracing or transforming them."""
+def may_bypass() -> bool:
+    """Whether ops are known to just run: not traced, not transformed, and not in forward mode."""
     return not (
         torch.compiler.is_compiling()
         or _missing
+        or forward_ad._current_level >= 0
         or _are_transforms_active()
         or _dispatch_mode_count()
         or _is_tracing()
@@ -71,12 +73,12 @@ def is_eager() -> bool:
 
 
 def are_ordinary(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether a kernel can read these tensors straight from memory. Ask only if `is_eager()`."""
+    """Whether a kernel can read these tensors straight from memory. Ask if `may_bypass()`."""
     for tensor in tensors:
         if tensor is None:
             continue
         # The usual case first: reading the dispatch keys takes microseconds.
-        has_memory = type(tensor) is Tensor and _has_storage(tensor) and tensor.data_ptr()
+        has_memory = type(tensor) in _ORDINARY_TYPES and _has_storage(tensor) and tensor.data_ptr()
         if has_memory and not tensor.is_neg():
             continue
         if _bits_of(_keys_of(tensor)) & ~_ordinary_bits:

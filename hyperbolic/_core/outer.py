@@ -30,7 +30,7 @@ def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor | None:
 def without_repeats(inputs: dict[str, Tensor], dim: int) -> dict[str, Tensor]:
     """Undo `expand` where that leaves x and y pairing each with each. `dim` is negative."""
     x, y = inputs["x"], inputs["y"]
-    if min(x.ndim, y.ndim) < 2 or not modes.is_eager() or modes.in_forward_mode():
+    if min(x.ndim, y.ndim) < 2 or not modes.may_bypass():
         return inputs
     if 0 not in x.stride() and 0 not in y.stride():
         return inputs

@@ -10,6 +10,7 @@ from hyperbolic._core import checks, outer
 from hyperbolic._core.clipping import register_clipping
 from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
+from hyperbolic._core.settings import settings
 from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Gradients, Rows, Space, empty_row_result
@@ -58,9 +59,10 @@ def apply(
     floored: bool = False,
 ) -> Tensor:
     """Run a row op. By their names, `x` and `y` must be in the ball, and others may be anywhere."""
+    rank = 0
     for name, value in inputs.items():
         checks.points(name, value)
-    rank = max([value.ndim for value in inputs.values()])
+        rank = max(rank, value.ndim)
     if not -rank <= dim < rank:
         raise IndexError(f"dim must be from {-rank} to {rank - 1}, got {dim}")
     dim = dim % rank - rank  # counted from the end, where broadcast shapes line up
@@ -70,7 +72,9 @@ def apply(
         inputs = {n: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for n, v in inputs.items()}
 
     (_, x), *others = inputs.items()
-    c = after_checking(curvature.as_tensor(c, x), x=inputs.get("x"), y=inputs.get("y"))
+    c = curvature.as_tensor(c, x)
+    if settings.strict:
+        c = after_checking(c, x=inputs.get("x"), y=inputs.get("y"))
     y = None
     for name, y in others:
         checks.alike(name, y, x)

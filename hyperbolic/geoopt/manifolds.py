@@ -5,7 +5,7 @@ This module also stands for `geoopt.manifolds`, whose names `mirroring` puts her
 
 import itertools
 from abc import ABCMeta
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import geoopt
@@ -15,8 +15,10 @@ from geoopt.manifolds.stereographic import math as geoopt_math
 from torch import Tensor
 
 from hyperbolic import distances, matvec
-from hyperbolic._core import checks, rows
+from hyperbolic._core import checks, modes, rows
 from hyperbolic.kernels.interface import working_dtype
+
+_SOFTPLUS_OF_STORED = geoopt.PoincareBall.c  # a property, which a subclass may replace
 
 
 class _StandIn(ABCMeta):
@@ -31,9 +33,21 @@ class _StandIn(ABCMeta):
         )
 
 
-def _alike(k: Tensor, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+def _is_constant(stored: Tensor) -> bool:
+    """Whether its value is all that matters of this number, and is at hand."""
+    is_fixed_number = stored.is_cpu and not stored.ndim and not stored.requires_grad
+    return is_fixed_number and modes.are_ordinary((stored,))
+
+
+@lru_cache(maxsize=64)
+def _softplus(stored: float, dtype: torch.dtype) -> float:
+    """geoopt's c, rounded as geoopt rounds it. In torch this costs a fifth of a small op."""
+    return torch.nn.functional.softplus(torch.tensor(stored, dtype=dtype, device="cpu")).item()
+
+
+def _alike(tensors: tuple[Tensor, ...], *k: Tensor) -> tuple[Tensor, ...]:
     """In one dtype, by the promotion that geoopt's arithmetic would apply."""
-    dtypes = [t.dtype for t in (*tensors, k) if t.ndim]
+    dtypes = [t.dtype for t in (*tensors, *k) if t.ndim]
     if dtypes.count(dtypes[0]) == len(dtypes):
         return tensors
     dtype = reduce(torch.promote_types, dtypes)
@@ -47,6 +61,19 @@ def _line_up(tensors: tuple[Tensor, ...], dim: int) -> bool:
     return -rank <= dim < (rank if x.ndim == y.ndim else 0) and x.shape[dim] == y.shape[dim]
 
 
+def _for_kernel(
+    c: Tensor | float | None, tensors: tuple[Tensor, ...], dim: int
+) -> tuple[Tensor | float, tuple[Tensor, ...]] | None:
+    """c and the inputs, if a kernel gives what geoopt would."""
+    if c is None or not _line_up(tensors, dim):
+        return None
+    if not isinstance(c, Tensor) or not c.ndim:
+        return c, _alike(tensors)
+    if c.ndim >= min([t.ndim for t in tensors]):  # It may shape the result.
+        return None
+    return c.reshape(()), _alike(tensors, c)
+
+
 def _eps(x: Tensor, project: bool) -> float:
     return 0.0 if not project else 4e-3 if x.dtype == torch.float32 else 1e-5
 
@@ -57,27 +84,24 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
     __scaling__ = geoopt.Stereographic.__scaling__.copy()
     _may_be_a_sphere = True
 
-    def _ball_curvature(self) -> Tensor | None:
+    def _ball_curvature(self) -> Tensor | float | None:
         k: Tensor = self.k
         return -k if k.numel() == 1 and k <= 0 else None
-
-    def _for_kernel(self, *tensors: Tensor, dim: int = -1) -> tuple[Tensor, ...] | None:
-        """c and then the inputs, if a kernel gives what geoopt would."""
-        c = self._ball_curvature()
-        if c is None or not _line_up(tensors, dim):
-            return None
-        if c.ndim and c.ndim >= min([t.ndim for t in tensors]):  # It may shape the result.
-            return None
-        return c.reshape(()) if c.ndim else c, *_alike(c, tensors)
 
     def _map(
         self, op: str, inputs: dict[str, Tensor], dim: int, project: bool = False
     ) -> Tensor | None:
-        if (found := self._for_kernel(*inputs.values(), dim=dim)) is None:
-            return None
-        c, *tensors = found
-        inputs = dict(zip(inputs, tensors, strict=True))
-        return rows.apply(op, inputs, c, dim, _eps(tensors[0], project), floored=True)
+        c, (x, *others) = self._ball_curvature(), inputs.values()
+        is_usual = type(c) is float and dim == -1 and x.ndim > 0
+        for y in others:
+            is_usual = is_usual and y.dtype == x.dtype and y.shape == x.shape
+        if not is_usual:
+            if (found := _for_kernel(c, (x, *others), dim)) is None:
+                return None
+            c, (x, *others) = found
+            inputs = dict(zip(inputs, (x, *others), strict=True))
+        assert c is not None
+        return rows.apply(op, inputs, c, dim, _eps(x, project), floored=True)
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
@@ -91,7 +115,7 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
                 "cdist needs one curvature for all points that it pairs, of shape (..., 1, 1), "
                 f"but this one has shape {tuple(k.shape)}"
             )
-        x, other = _alike(k, (x, x if y is None else y))
+        x, other = _alike((x, x if y is None else y), k)
         if k.ndim <= 2:
             return self._all_pairs(x, None if y is None else other, k.reshape(()))
         of_points = distances.checked_batch(x, other)
@@ -156,9 +180,9 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
 
     def mobius_matvec(self, m: Tensor, x: Tensor, *, dim: int = -1, project: bool = True) -> Tensor:
         is_plain = m.ndim == 2 and dim in (-1, x.ndim - 1)
-        if not is_plain or (found := self._for_kernel(m, x)) is None:
+        if not is_plain or (found := _for_kernel(self._ball_curvature(), (m, x), -1)) is None:
             return super().mobius_matvec(m, x, dim=dim, project=project)
-        c, m, x = found
+        c, (m, x) = found
         return matvec.multiply(m, x, c, _eps(x, project), tangent=False, floored=True)
 
 
@@ -173,7 +197,11 @@ class PoincareBall(Stereographic, geoopt.PoincareBall):
 
     _may_be_a_sphere = False
 
-    def _ball_curvature(self) -> Tensor | None:
+    def _ball_curvature(self) -> Tensor | float | None:
+        if modes.may_bypass() and type(self).c is _SOFTPLUS_OF_STORED:
+            stored: Tensor = self.isp_c
+            if _is_constant(stored):
+                return _softplus(stored.item(), stored.dtype)
         c: Tensor = self.c
         return c if c.numel() == 1 else None
 

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import hyperbolic
 from hyperbolic import distances, matvec
 from hyperbolic import geoopt as ours
 from hyperbolic._core import rows
@@ -209,3 +210,16 @@ def test_cdist_with_heads_on_both_sides_of_flat():
 def test_cdist_refuses_a_curvature_for_each_point(shape):
     with pytest.raises(ValueError, match=r"shape \(..., 1, 1\)"):
         ours.PoincareBall(torch.ones(shape)).cdist(points(4, 4))
+
+
+def test_a_fixed_curvature_is_read_anew_at_each_call():
+    class Doubled(ours.PoincareBall):
+        c = property(lambda self: 2 * torch.nn.functional.softplus(self.isp_c))
+
+    x, ball = torch.tensor([0.3, 0.4]), ours.PoincareBall(0.5)
+    for change in lambda: None, lambda: ball.isp_c.data.fill_(0.9), ball.half:
+        change()
+        assert torch.equal(ball.dist0(x), hyperbolic.dist0(x, c=ball.c))
+    assert_near(Doubled(0.5).dist0(x), hyperbolic.dist0(x, c=1.0), 1e-6)
+    ball.isp_c.requires_grad_()
+    assert ball.dist0(x).requires_grad
