@@ -51,7 +51,7 @@ format: .venv/.packages
 	$(BIN)/clang-format -i $(NATIVE)
 
 bench: build
-	$(PIP) pykeops
+	$(PIP) faiss-cpu pykeops
 	$(BIN)/pytest -q bench --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1 --csv bench/results/cpu.csv
 	$(BIN)/python -m bench.report
 

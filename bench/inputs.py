@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import hyperbolic
-from bench import baselines, keops
+from bench import baselines, faiss, keops
 from examples import hierarchy
 
 Function = Callable[..., Tensor]
@@ -101,6 +101,7 @@ def loss(op: str, words: int, width: int, data: str, batch: int, device: str) ->
     # The loss's 3 N² D operations a sentence, in a shape at which BLAS is at its best.
     side, depth = words // 4, 24 * width * batch
     factors = cache(lambda: (torch.randn(side, depth), torch.randn(depth, side)))
+    for_onednn = cache(lambda: (factors()[0].to_mkldnn(), factors()[1].T.contiguous().to_mkldnn()))
     product = x.new_empty(side, side)
     return Inputs(
         (tensor,),
@@ -110,6 +111,7 @@ def loss(op: str, words: int, width: int, data: str, batch: int, device: str) ->
         {
             "keops": lambda x: keops.chain_loss(x.view(batch, words, width)),
             "mm": lambda x: torch.mm(*factors(), out=product),
+            "onednn": lambda x: torch.nn.functional.linear(*for_onednn()),
         },
     )
 
@@ -124,6 +126,16 @@ def uneven_loss(longest: int, batch: int, device: str) -> Inputs:
         (points(sum(lengths), WIDTH, device=device),),
         partial(hyperbolic.tree_loss, trees=trees),
         partial(baselines.weighted_gram_loss, target=target, weight=weight),
+    )
+
+
+def trained_loss(nodes: int, device: str) -> Inputs:
+    x, trees = trained_hierarchy(nodes, WIDTH, device)
+    target = trees.path_lengths().float()
+    return Inputs(
+        (x,),
+        partial(hyperbolic.tree_loss, trees=trees, squared=False),
+        lambda x: (baselines.gram_cdist(x, x) - target).abs().mean(),
     )
 
 
@@ -143,7 +155,7 @@ def knn(count: int, k: int, queries: int, device: str) -> Inputs:
         (points(queries, WIDTH, device=device), points(count, WIDTH, device=device)),
         lambda x, y: hyperbolic.knn(x, y, k)[0],
         partial(baselines.gram_knn, k=k),
-        others={"keops": partial(keops.knn, k=k)},
+        others={"keops": partial(keops.knn, k=k), "faiss": partial(faiss.knn, k=k)},
     )
 
 

@@ -19,10 +19,11 @@ LABELS = {
 }
 OTHERS = {
     "euclidean": "Euclidean floor",
-    "mm": "`torch.mm`",
     "one thread": "ours on one thread",
+    "faiss": "FAISS",
     "keops": "KeOps",
 }
+PRODUCTS = {"mm": "`torch.mm`", "onednn": "oneDNN"}
 COLOURS = {"hyperbolic": "#0072b2", "compiled": "#e69f00", "eager": "#999999", "geoopt": "#cc79a7"}
 
 Row = dict[str, str]
@@ -57,9 +58,16 @@ def table(headings: list[str], cells: dict[tuple[str, str, str], list[str]]) -> 
     return "\n".join(lines)
 
 
+def limit(rows: dict[str, Row]) -> dict[str, str]:
+    """The faster of the matrix products, if they were timed, with its label."""
+    timed = sorted(PRODUCTS.keys() & rows.keys(), key=lambda name: float(rows[name]["min_ms"]))
+    return {name: f"the limit, {PRODUCTS[name]}" for name in timed[:1]}
+
+
 def peers_table(results: Results) -> str:
     def cells(rows: dict[str, Row]) -> list[str]:
-        others = (f"{label}: {cell(rows, name)}" for name, label in OTHERS.items() if name in rows)
+        labels = limit(rows) | OTHERS
+        others = (f"{label}: {cell(rows, name)}" for name, label in labels.items() if name in rows)
         return [*(cell(rows, name) for name in LABELS), "; ".join(others)]
 
     first = next(iter(results.values()))["hyperbolic"]

@@ -16,10 +16,13 @@ from bench.workloads import SUITES, Workload
 from hyperbolic.kernels.reference import pairs
 
 BACKENDS = "cpu", "triton", "cuda"
-FLOORS = "euclidean", "mm"  # These compute something else.
+PRODUCTS = "mm", "onednn"
+FLOORS = "euclidean", *PRODUCTS  # These compute something else.
 # Any kind that `implementation` does not name is our op.
-RIVALS = "hyperbolic", *FLOORS, "compiled", "one thread", *BACKENDS
+RIVALS = "hyperbolic", *FLOORS, "compiled", "faiss", "one thread", *BACKENDS
 OTHERS = "eager", "geoopt", "keops", "ten times"
+# The Gram formula is wrong on a cluster, and loses digits of its gradient near the boundary.
+BASELINE_ERRORS = {"cluster": math.inf, "trained": 0.2}
 
 
 def in_turns(workload: Workload, turns: int) -> list[str]:
@@ -55,7 +58,7 @@ def implementation(inputs: Inputs, kind: str) -> Function:
     if kind == "compiled":
         torch.compiler.reset()
         return torch.compile(inputs.plain, fullgraph=True, dynamic=False)
-    if kind in {*FLOORS, "keops"}:
+    if kind in {*FLOORS, "keops", "faiss"}:
         return inputs.others[kind]
     return inputs.plain if kind == "eager" else inputs.ours
 
@@ -97,14 +100,14 @@ def test_op(measure: Measure, workload: Workload, kind: str, device: str) -> Non
     function = implementation(inputs, kind)
 
     def run() -> list[Tensor]:
-        return passes(function, inputs.tensors, None if kind == "mm" else grad)
+        return passes(function, inputs.tensors, None if kind in PRODUCTS else grad)
 
     with hyperbolic.use_backend(kind if kind in BACKENDS else "auto"):
         results = run()
         error = math.nan if kind in FLOORS else relative_error(results, expected)
         if function is inputs.ours:
             assert error < 1e-4
-        elif kind not in FLOORS and workload.data != "cluster":  # There the baselines are wrong.
-            assert error < 1e-2
+        elif kind not in FLOORS:
+            assert error < BASELINE_ERRORS.get(workload.data, 1e-2)
         del results
         measure(run, workload.op, workload.shape, workload.data, kind, error)

@@ -9,6 +9,7 @@ from bench.inputs import EUCLIDEAN, WIDTH, Inputs
 
 # geoopt's broadcast holds a dozen arrays of this many elements.
 GEOOPT_LIMIT = 4 * 512 * 512 * WIDTH
+HUGE_PAIRS = 10**7  # The reference would take minutes over more.
 ROW_OPS = "expmap0", "logmap0", "project", "dist0", "expmap", "logmap", "mobius_add", "dist"
 PLAIN = "compiled", "eager"
 PLOTTED_BATCH, PLOTTED_LENGTHS = 4, (8, 32, 128, 512, 2048, 4096)
@@ -19,9 +20,9 @@ class Workload:
     op: str
     shape: str
     build: Callable[[int, str], Inputs] = field(repr=False)  # from `count` and a device
-    count: int  # the first dimension
+    count: int  # the first dimension, or for a hierarchy its nodes
     peers: tuple[str, ...]
-    data: str = "float32"  # or a variant of it: "float64", "cluster", "chains", "uneven"
+    data: str = "float32"  # or a variant of it: "float64", "cluster", "chains", "uneven", "trained"
     has_backward: bool = True
     is_huge: bool = False
 
@@ -36,13 +37,20 @@ class Workload:
 def loss(op: str, batch: int, words: int, width: int = WIDTH, data: str = "float32") -> Workload:
     has_geoopt = batch * words**2 * width <= GEOOPT_LIMIT and (width, data) == (WIDTH, "float32")
     build, peers = partial(inputs.loss, op, words, width, data), PLAIN + ("geoopt",) * has_geoopt
-    is_huge = batch * words**2 > 10**7
+    is_huge = batch * words**2 > HUGE_PAIRS
     return Workload(op, f"{batch}x{words}x{width}", build, batch, peers, data, is_huge=is_huge)
 
 
 def uneven_loss(batch: int, longest: int) -> Workload:
     build = partial(inputs.uneven_loss, longest)
     return Workload("tree_loss", f"{batch}x{longest}x{WIDTH}", build, batch, PLAIN, "uneven")
+
+
+def trained_loss(nodes: int) -> Workload:
+    shape, is_huge = f"1x{nodes}x{WIDTH}", nodes**2 > HUGE_PAIRS
+    return Workload(
+        "tree_loss", shape, inputs.trained_loss, nodes, PLAIN, "trained", is_huge=is_huge
+    )
 
 
 def cdist(batch: int, count: int, width: int = WIDTH, data: str = "float32") -> Workload:
@@ -70,16 +78,16 @@ def cpu_workloads() -> Iterator[Workload]:
     for op in "tree_loss", "pairwise_loss":
         yield from (loss(op, 20, 32), loss(op, 16, 128))
         yield from (loss(op, 4, 512).beside("ten times"), loss(op, 2, 2048))
-    yield loss("tree_loss", 1, 8192).beside("mm", "one thread")
+    yield loss("tree_loss", 1, 8192).beside("mm", "onednn", "one thread")
     yield from (loss("tree_loss", PLOTTED_BATCH, n) for n in PLOTTED_LENGTHS if n != 512)
     yield loss("tree_loss", 4, 512, data="chains").beside("keops")
-    yield uneven_loss(32, 1024)
+    yield from (uneven_loss(32, 1024), trained_loss(4096))
     yield from (cdist(4, 512).beside("ten times"), cdist(4, 512, 768), cdist(32, 32, 768))
     for make in partial(loss, "tree_loss", 4, 512), partial(cdist, 4, 512):
         yield from (make(width) for width in (2, 10, 16))
         yield from (make(data=data) for data in ("float64", "cluster"))
     yield from (row_op(op, 65536, WIDTH).beside("euclidean") for op in EUCLIDEAN)
-    yield knn(1000, 82115).beside("keops", "ten times")
+    yield knn(1000, 82115).beside("faiss", "keops", "ten times")
     yield drop_in(cdist(1, 450, 128), "broadcast dist")
     for op in (*ROW_OPS, "mobius_matvec"):
         yield drop_in(row_op(op, 16384, 128), op).beside("ten times")
@@ -102,7 +110,7 @@ def gpu_workloads(step: str, shrink: int, backends: tuple[str, ...]) -> Iterator
     )
     others = (
         *(loss("tree_loss", 8, count), loss("pairwise_loss", 32, 512 // shrink)),
-        *(forward(cdist(8, count)), knn(count, 16 * count)),
+        *(trained_loss(count), forward(cdist(8, count)), knn(count, 16 * count)),
         *(forward(row_op(op, rows, WIDTH)) for op in ("expmap0", "mobius_matvec")),
         *(row_op(op, rows, WIDTH) for op in ("expmap", "dist", "mobius_matvec")),
     )
