@@ -18,19 +18,13 @@ class RowGroup {
   RowGroup(const RowProblem& p, int64_t first, int count) : p_(p), first_(first), count_(count) {}
 
   HYPERBOLIC_INLINE void run(const Ball<Real>& ball) {
-    Norms<Real> norms{};
-    measure<kX>(norms.xx, norms.x_length);
-    if constexpr (Traits::kTakesY) measure<kY>(norms.yy, norms.y_length);
-    if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
-    const Op op(norms, ball);
-    if constexpr (Traits::kMixes) k_ = op.k;
     MixDots<Real> mix{};
     GradDots<Real> dots{};
     if (p_.out.given) {
-      take_dots<false>(mix, dots);
+      const Op op = read<false>(ball, mix, dots);
       forward(op.forward(mix));
     } else {
-      take_dots<!Traits::kGivesNumber>(mix, dots);
+      const Op op = read<!Traits::kGivesNumber>(ball, mix, dots);
       for (int r = 0; Traits::kGivesNumber && r < count_; ++r) dots.x.raw[r] = *row(p_.grad, r);
       backward(op.backward(mix, dots));
     }
@@ -38,6 +32,33 @@ class RowGroup {
 
  private:
   static constexpr int kRows = kLanes<double>;
+  // A `TwoPoints` op knows its k before any norm, and needs of the norms only xx and yy. So one
+  // pass takes all its dot products, unless the rows are float64 and their norms need compensation.
+  static constexpr bool kReadsOnce = kIsSingle<T> && std::is_base_of_v<TwoPoints<Real>, Op>;
+
+  // Takes the dot products, and starts the op's formula on the norms.
+  template <bool kWithGrad>
+  HYPERBOLIC_INLINE Op read(const Ball<Real>& ball, MixDots<Real>& mix, GradDots<Real>& dots) {
+    Norms<Real> norms{};
+    if constexpr (kReadsOnce) {
+      k_ = Op(norms, ball).k;
+      take_mix_dots<kWithGrad>(norms, mix, dots);
+      return Op(norms, ball);
+    }
+    measure<kX>(norms.xx, norms.x_length);
+    if constexpr (Traits::kTakesY) measure<kY>(norms.yy, norms.y_length);
+    if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
+    const Op op(norms, ball);
+    if constexpr (Traits::kMixes) {
+      k_ = op.k;
+      take_mix_dots<kWithGrad>(norms, mix, dots);
+    } else if constexpr (kWithGrad && Traits::kGivesX) {
+      dots.x = dot<kG, kX>();
+    } else if constexpr (kWithGrad) {
+      dots.y = dot<kG, kY>();
+    }
+    return op;
+  }
 
   HYPERBOLIC_INLINE void forward(const Combination<Real>& result) const {
     if constexpr (Traits::kGivesNumber) {
@@ -48,12 +69,29 @@ class RowGroup {
   }
 
   HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
-    if (p_.grad_x.given) combine<Traits::kOfGradX>(grad.x, p_.grad_x);
-    if (Traits::kTakesY && p_.grad_y.given) combine<Traits::kOfGradY>(grad.y, p_.grad_y);
-    for (int r = 0; p_.grad_c && r < count_; ++r) p_.grad_c[first_ + r] = grad.c.raw[r];
+    // First, so that compilers move its logarithms under the condition.
+    if (p_.grad_c) store(p_.grad_c + first_, grad.c, count_);
+    if (Op::kShape == RowShape::kCombine && p_.grad_x.given && p_.grad_y.given) {
+      combine_both(grad);
+    } else {
+      if (p_.grad_x.given) combine<Traits::kOfGradX>(grad.x, p_.grad_x);
+      if (Traits::kTakesY && p_.grad_y.given) combine<Traits::kOfGradY>(grad.y, p_.grad_y);
+    }
   }
 
   HYPERBOLIC_INLINE T* row(const Array& array, int r) const { return array.at<T>(0, first_ + r); }
+
+  // Asks for the row that the next group has in place r, or memory would stand idle during the
+  // scalar work. The processor's own prefetcher serves short rows, and the rest of a long one.
+  HYPERBOLIC_INLINE void fetch_ahead(const Array& array, int r) const {
+    constexpr int64_t kLine = 64, kLeastBytes = 256, kMostBytes = 1024;
+    const int64_t bytes = smaller<int64_t>(array.size[2] * sizeof(T), kMostBytes);
+    if (bytes < kLeastBytes) return;
+    // An integer, since that row may be past the end.
+    const uintptr_t start = uintptr_t(row(array, 0)) + (kRows + r) * array.stride[1] * sizeof(T);
+    for (int64_t at = 0; at < bytes; at += kLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(start + at));
+  }
 
   // One row's vectors, read as `Number`s.
   template <class Number>
@@ -77,7 +115,7 @@ class RowGroup {
   template <class Number = double>
   HYPERBOLIC_INLINE Reader<Number> reader(int r) const {
     const int at = smaller(r, count_ - 1);
-    return {row(p_.grad, at), row(p_.x, at), row(p_.y, at), k_.raw[r]};
+    return {row(p_.grad, at), row(p_.x, at), row(p_.y, at), k_.raw[kReadsOnce ? 0 : r]};
   }
 
   template <class Lanes>
@@ -98,6 +136,7 @@ class RowGroup {
     if (width > 32) {
       return sum_per_row([&](int r) {
         const auto row = reader(r);
+        fetch_ahead(kLeft == kG ? p_.grad : kLeft == kX ? p_.x : p_.y, r);
         return sum_over_vectors(width,
                                 [&](int64_t at, auto count) { return term(row, at, count); });
       });
@@ -110,33 +149,51 @@ class RowGroup {
     return sum_each(sums);
   }
 
-  template <bool kWithGrad>
-  HYPERBOLIC_INLINE void take_dots(MixDots<Real>& mix, GradDots<Real>& dots) const {
-    if constexpr (Traits::kMixes) {
-      Real ss[kRows], xs[kRows], ys[kRows], gx[kRows], gy[kRows], gs[kRows];
-      for (int r = 0; r < kRows; ++r) {
-        const auto row = reader(r);
-        Real sums[6] = {};
-        for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
-          const Real g = row.template get<kG, kWithGrad ? kG : 0>(at, count);
-          const Real x = row.template get<kX>(at, count), y = row.template get<kY>(at, count);
-          const Real s = x + row.k * y;
-          sums[0] += s * s, sums[1] += x * s, sums[2] += y * s;
-          sums[3] += g * x, sums[4] += g * y, sums[5] += g * s;
-        });
-        ss[r] = sums[0], xs[r] = sums[1], ys[r] = sums[2];
-        gx[r] = sums[3], gy[r] = sums[4], gs[r] = sums[5];
-      }
-      mix = {sum_each(ss), sum_each(xs), sum_each(ys), 0};
-      mix.s_length = length(mix.ss, p_.x, [this](int r, int64_t at) {
-        return ::fma(k_.raw[r], row(p_.y, r)[at], row(p_.x, r)[at]);
-      });
-      if constexpr (kWithGrad) dots = {sum_each(gx), sum_each(gy), sum_each(gs)};
-    } else if constexpr (kWithGrad && Traits::kGivesX) {
-      dots.x = dot<kG, kX>();
-    } else if constexpr (kWithGrad) {
-      dots.y = dot<kG, kY>();
+  // One row's dot products, still spread over the lanes. Compilers drop those that an op ignores.
+  struct MixSums {
+    Real xx, yy, ss, xs, ys, gx, gy, gs;
+
+    template <bool kWithGrad, class Count>
+    HYPERBOLIC_INLINE void add(const Reader<double>& row, int64_t at, Count count) {
+      const Real g = row.template get<kG, kWithGrad ? kG : 0>(at, count);
+      const Real x = row.template get<kX>(at, count), y = row.template get<kY>(at, count);
+      const Real s = x + row.k * y;
+      xx += x * x, yy += y * y;
+      ss += s * s, xs += x * s, ys += y * s;
+      gx += g * x, gy += g * y, gs += g * s;
     }
+  };
+
+  template <bool kWithGrad>
+  HYPERBOLIC_INLINE void take_mix_dots(Norms<Real>& norms, MixDots<Real>& mix,
+                                       GradDots<Real>& dots) const {
+    // With few sums, each addition would wait for the one before it, so two rows advance together.
+    constexpr int kTogether = kWithGrad ? 1 : 2;
+    MixSums sums[kRows];
+#pragma GCC unroll 8
+    for (int first = 0; first < kRows; first += kTogether) {
+      MixSums running[kTogether] = {};
+      for (int r = first; r < first + kTogether; ++r) {
+        if constexpr (kReadsOnce) fetch_ahead(p_.x, r), fetch_ahead(p_.y, r);
+        if constexpr (kWithGrad) fetch_ahead(p_.grad, r);
+      }
+      for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
+        for (int i = 0; i < kTogether; ++i)
+          running[i].template add<kWithGrad>(reader(first + i), at, count);
+      });
+      for (int i = 0; i < kTogether; ++i) sums[first + i] = running[i];
+    }
+    const auto total = [&](Real MixSums::* which) {
+      Real lanes[kRows];
+      for (int r = 0; r < kRows; ++r) lanes[r] = sums[r].*which;
+      return sum_each(lanes);
+    };
+    if constexpr (kReadsOnce) norms.xx = total(&MixSums::xx), norms.yy = total(&MixSums::yy);
+    mix = {total(&MixSums::ss), total(&MixSums::xs), total(&MixSums::ys), 0};
+    mix.s_length = length(mix.ss, p_.x, [this](int r, int64_t at) {
+      return ::fma(k_.raw[r], row(p_.y, r)[at], row(p_.x, r)[at]);
+    });
+    if constexpr (kWithGrad) dots = {total(&MixSums::gx), total(&MixSums::gy), total(&MixSums::gs)};
   }
 
   template <class Element>
@@ -190,12 +247,30 @@ class RowGroup {
       const auto from = reader<Number>(r);
       const Combination<Vec<Number>> of{all.g.raw[r], all.x.raw[r], all.y.raw[r], all.s.raw[r]};
       T* to = row(into, r);
+      fetch_ahead(into, r);
       for_each_vector<Number>(into.size[2], [&](int64_t at, auto count) {
         const auto g = from.template get<kG, kVectors>(at, count),
                    x = from.template get<kX, kVectors>(at, count);
         const auto y = from.template get<kY, kVectors>(at, count),
                    s = from.template get<kS, kVectors>(at, count);
         store(to + at, of.template apply<kVectors>(g, x, y, s), count);
+      });
+    }
+  }
+
+  // One pass, since widening the rows to double costs as much as combining them.
+  HYPERBOLIC_INLINE void combine_both(const RowGradients<Real>& grad) const {
+    for (int r = 0; r < count_; ++r) {
+      const auto from = reader(r);
+      const Combination<Real> of_x{grad.x.g.raw[r], grad.x.x.raw[r], 0, grad.x.s.raw[r]};
+      const Combination<Real> of_y{grad.y.g.raw[r], 0, grad.y.y.raw[r], grad.y.s.raw[r]};
+      T *to_x = row(p_.grad_x, r), *to_y = row(p_.grad_y, r);
+      fetch_ahead(p_.grad_x, r), fetch_ahead(p_.grad_y, r);
+      for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
+        const Real g = from.template get<kG>(at, count), x = from.template get<kX>(at, count);
+        const Real y = from.template get<kY>(at, count), s = x + from.k * y;
+        store(to_x + at, of_x.template apply<Traits::kOfGradX>(g, x, y, s), count);
+        store(to_y + at, of_y.template apply<Traits::kOfGradY>(g, x, y, s), count);
       });
     }
   }
