@@ -76,33 +76,33 @@ inline double* parse_grad_c(py::handle view, int64_t count) {
   return static_cast<double*>(parse_vector(view, "grad_c", count, Dtype::kFloat64).data);
 }
 
-inline CurvatureArgument parse_curvature(py::handle c) {
-  if (!py::isinstance<py::tuple>(c)) return {c.cast<double>(), nullptr};
-  return {0, static_cast<const double*>(parse_vector(c, "c", 1, Dtype::kFloat64).data)};
+inline Space parse_space(py::handle c, bool floored, Clip clip = {}) {
+  if (!py::isinstance<py::tuple>(c)) return {c.cast<double>(), nullptr, floored, clip};
+  const void* address = parse_vector(c, "c", 1, Dtype::kFloat64).data;
+  return {0, static_cast<const double*>(address), floored, clip};
 }
 
-inline PairProblem parse_pairs(PairTask task, py::handle x, py::handle y, py::handle c,
-                               bool squared) {
+inline PairProblem parse_pairs(PairOp op, py::handle x, py::handle y, Space space, bool squared) {
   PairProblem p{};
-  p.task = task;
+  p.op = op;
+  p.space = space;
   p.x = parse_points(x, "x");
   p.y = checked_rows(parse_array(y), "y", p.x.dtype);
   require(!p.y.given || (p.y.size[0] == p.x.size[0] && p.y.size[2] == p.width()), "y",
           "has the wrong shape");
   p.segments = p.x.size[0];
-  p.c = parse_curvature(c);
   p.squared = squared;
   return p;
 }
 
-inline void parse_matrix(PairProblem& p, py::handle view, const char* name) {
-  p.pairs = parse_shaped(view, name, p.segments, p.x.size[1], (p.y.given ? p.y : p.x).size[1]);
-  require(p.pairs.given, name, "is missing");
+// One number for each pair.
+inline Array parse_matrix(const PairProblem& p, py::handle view, const char* name) {
+  require(!view.is_none(), name, "is missing");
+  return parse_shaped(view, name, p.segments, p.x.size[1], p.columns().size[1]);
 }
 
 inline void parse_gaps(PairProblem& p, py::handle view) {
-  const int64_t* size = p.pairs.size;
-  p.gaps = checked_rows(parse_shaped(view, "gaps", size[0], size[1], size[2]), "gaps", p.x.dtype);
+  if (!view.is_none()) p.gaps = checked_rows(parse_matrix(p, view, "gaps"), "gaps", p.x.dtype);
 }
 
 inline void parse_loss_outputs(PairProblem& p, py::handle loss, py::handle grad_x,
@@ -145,55 +145,55 @@ void define_ops(py::module_& module, Run run) {
   using View = py::handle;
   module.def("cdist", [run](View x, View y, View c, bool squared, bool floored, View out, View gaps,
                             Context context) {
-    PairProblem p = parse_pairs(PairTask::kDistances, x, y, c, squared);
-    p.is_floored = floored;
-    parse_matrix(p, out, "out");
-    checked_rows(p.pairs, "out", p.x.dtype);
+    PairProblem p = parse_pairs(PairOp::kCdist, x, y, parse_space(c, floored), squared);
+    p.out = checked_rows(parse_matrix(p, out, "out"), "out", p.x.dtype);
     parse_gaps(p, gaps);
     run(p, context);
   });
-  module.def("cdist_backward",
-             [run](View grad, View gaps, View x, View y, View c, bool squared, bool floored,
-                   View grad_x, View grad_y, View grad_c, Context context) {
-               PairProblem p = parse_pairs(PairTask::kDistanceGradient, x, y, c, squared);
-               p.is_floored = floored;
-               parse_matrix(p, grad, "grad");
-               parse_gaps(p, gaps);
-               p.grad_x = parse_like(grad_x, "grad_x", p.x);
-               p.grad_y = parse_like(grad_y, "grad_y", p.y);
-               p.grad_c = parse_grad_c(grad_c, p.segments);
-               run(p, context);
-             });
+  module.def("cdist_backward", [run](View grad, View gaps, View x, View y, View c, bool squared,
+                                     bool floored, View grad_x, View grad_y, View grad_c,
+                                     Context context) {
+    PairProblem p = parse_pairs(PairOp::kCdistBackward, x, y, parse_space(c, floored), squared);
+    p.target = parse_matrix(p, grad, "grad");
+    parse_gaps(p, gaps);
+    p.grad_x = parse_like(grad_x, "grad_x", p.x);
+    p.grad_y = parse_like(grad_y, "grad_y", p.y);
+    p.grad_c = parse_grad_c(grad_c, p.segments);
+    run(p, context);
+  });
   module.def("nearest", [run](View x, View y, View c, int64_t k, View heaps, Context context) {
-    PairProblem p = parse_pairs(PairTask::kNearest, x, y, c, false);
+    PairProblem p = parse_pairs(PairOp::kKnn, x, y, parse_space(c, false), false);
     p.k = k;
     const int64_t size = parse_array(heaps).size[2];
     require(p.y.given && k > 0 && k <= size / 2 && size % (2 * k) == 0, "k", "does not fit");
-    p.pairs = checked_rows(parse_shaped(heaps, "heaps", p.segments, p.x.size[1], size), "heaps",
-                           Dtype::kFloat64);
+    p.shares = size / (2 * k);
+    p.states = checked_rows(parse_shaped(heaps, "heaps", p.segments, p.x.size[1], size), "heaps",
+                            Dtype::kFloat64);
     run(p, context);
   });
-  module.def("pairwise_loss",
-             [run](View x, View target, View lengths, View c, bool squared, bool l2,
-                   int64_t divisor, View loss, View grad_x, View grad_c, Context context) {
-               PairProblem p = parse_pairs(PairTask::kTargetLoss, x, py::none(), c, squared);
-               p.l2 = l2;
-               p.divisor = divisor;
-               parse_matrix(p, target, "target");
-               p.lengths = parse_indices(lengths, "lengths", p.segments);
-               parse_loss_outputs(p, loss, grad_x, grad_c);
-               run(p, context);
-             });
+  module.def("pairwise_loss", [run](View x, View target, View lengths, View c, bool squared,
+                                    bool l2, int64_t divisor, View loss, View grad_x, View grad_c,
+                                    Context context) {
+    PairProblem p =
+        parse_pairs(PairOp::kPairwiseLoss, x, py::none(), parse_space(c, false), squared);
+    p.l2 = l2;
+    p.divisor = divisor;
+    p.target = parse_matrix(p, target, "target");
+    p.lengths = parse_indices(lengths, "lengths", p.segments);
+    parse_loss_outputs(p, loss, grad_x, grad_c);
+    run(p, context);
+  });
   module.def("tree_loss", [run](View x, View order, View depth, View offsets, View c, bool squared,
                                 bool l2, int64_t divisor, View loss, View grad_x, View grad_c,
                                 Context context) {
-    PairProblem p = parse_pairs(PairTask::kTreeLoss, x, py::none(), c, squared);
+    PairProblem p = parse_pairs(PairOp::kTreeLoss, x, py::none(), parse_space(c, false), squared);
     p.l2 = l2;
     p.divisor = divisor;
     require(p.segments == 1, "x", "must be a matrix");
     p.segments = parse_array(offsets).size[2] - 1;
     require(p.segments >= 0 && !offsets.is_none() && !order.is_none() && !depth.is_none(), "trees",
             "are incomplete");
+    require(p.segments > 0 || p.x.size[1] == 0, "the trees", "do not cover x");
     p.offsets = parse_indices(offsets, "offsets", p.segments + 1);
     p.order = parse_indices(order, "order", p.x.size[1]);
     p.depth = parse_indices(depth, "depth", p.x.size[1]);
@@ -203,9 +203,7 @@ void define_ops(py::module_& module, Run run) {
   module.def("rows", [run](const std::string& op, View x, View y, View c, double eps, bool floored,
                            double ceiling, View out, Context context) {
     RowProblem p = parse_rows(op, x, y, out);
-    p.c = parse_curvature(c);
-    p.clip = Clip::from_eps(eps, ceiling);
-    p.is_floored = floored;
+    p.space = parse_space(c, floored, Clip::from_eps(eps, ceiling));
     run(p, context);
   });
   module.def("rows_backward",
@@ -213,9 +211,7 @@ void define_ops(py::module_& module, Run run) {
                    bool floored, View grad_x, View grad_y, View grad_c, Context context) {
                RowProblem p = parse_rows(op, x, y, grad);
                std::swap(p.grad, p.out);
-               p.c = parse_curvature(c);
-               p.clip = Clip::from_eps(eps, 1);
-               p.is_floored = floored;
+               p.space = parse_space(c, floored, Clip::from_eps(eps, 1));
                p.grad_x = parse_like(grad_x, "grad_x", p.x);
                p.grad_y = parse_like(grad_y, "grad_y", p.y);
                p.grad_c = parse_grad_c(grad_c, p.rows());

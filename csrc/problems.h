@@ -6,6 +6,8 @@
 
 #include "formulas/neighbours.h"
 #include "formulas/rows.h"
+#include "pair_ops.h"
+#include "space.h"
 
 namespace hyperbolic {
 
@@ -64,74 +66,50 @@ HYPERBOLIC_INLINE auto with_type(Dtype dtype, Visit visit) {
   }  // clang-format on
 }
 
-// The curvature, by value or, where it lives on the device, by address.
-struct CurvatureArgument {
-  double value;
-  const double* address;
-
-  // A negative or infinite one that the host could not see makes every result NaN.
-  HYPERBOLIC_INLINE double read() const {
-    const double c = address ? *address : value;
-    return c >= 0 && c < INFINITY ? ::fabs(c) : NAN;
-  }
-};
-
-enum class PairTask { kDistances, kDistanceGradient, kTargetLoss, kTreeLoss, kNearest };
-
-// All pairs within each segment: an item of a batch, or a sentence of packed trees.
+// All pairs within each segment: an item of a batch, or a sentence.
 struct PairProblem {
-  PairTask task;
+  PairOp op;
+  Space space;
   int64_t segments;
-  Array x, y;   // (batch, points, width); without y, x is paired with itself
-  Array pairs;  // (batch, x points, y points): the distances, their gradient, or the targets
-  CurvatureArgument c;
-  bool squared, l2;
-  int64_t divisor;         // of the sum of the losses; 0 keeps them apart
-  const int64_t* lengths;  // (segments), or null for full rows
-  const int64_t* offsets;  // trees: (segments + 1) first positions
-  const int64_t* order;    // trees: the row of x at each preorder position
-  const int64_t* depth;    // trees: the depth at each preorder position
-  Array loss;              // (segments), or (1) with a divisor
-  Array grad_x, grad_y;    // as x and y
-  double* grad_c;          // (segments), or null
-  bool is_floored;         // see `Margin`
-  int64_t k;               // nearest: each row of `pairs` is some heaps of this many neighbours
-  Array gaps;              // CPU: as `pairs`, where distances keep squared gaps for their gradient
+  Array x, y;  // (batch, points, width); without y, x is paired with itself
+  bool squared;
+
+  // For the layout.
+  const int64_t* lengths;  // Padded: (segments), or null for full rows
+  const int64_t* offsets;  // Packed: (segments + 1) first positions
+  const int64_t* order;    // Packed: the row of x at each position
+
+  // For the target.
+  Array target;          // Stored, Incoming: (batch, x points, y points)
+  const int64_t* depth;  // TreePaths: the depth at each position, which must be in preorder
+
+  // For the reduction.
+  Array out;        // Write: as `target`
+  Array loss;       // Loss: (segments), or (1) with a divisor
+  int64_t divisor;  // Loss: of the sum of the losses; 0 keeps them apart
+  bool l2;          // Loss
+  Array states;     // Nearest: (batch, x points, shares times the size of a state), in float64
+  int64_t shares;   // each row has this many states, which share the columns; the caller joins them
+  int64_t k;        // Nearest: a state is a heap of this many neighbours
+
+  Array grad_x, grad_y;  // as x and y
+  double* grad_c;        // (segments), or null
+  Array gaps;            // CPU: as `target`; a forward pass keeps its squared gaps for the backward
 
   HYPERBOLIC_INLINE int64_t width() const { return x.size[2]; }
   HYPERBOLIC_INLINE bool is_symmetric() const { return !y.given; }
   HYPERBOLIC_INLINE bool needs_gradient() const { return grad_x.given || grad_y.given || grad_c; }
+  HYPERBOLIC_INLINE const Array& columns() const { return is_symmetric() ? x : y; }
 
-  HYPERBOLIC_INLINE int64_t x_count(int64_t segment) const {
-    if (task == PairTask::kTreeLoss) return offsets[segment + 1] - offsets[segment];
-    return lengths ? lengths[segment] : x.size[1];
+  // Of a segment with so many rows.
+  HYPERBOLIC_INLINE int64_t column_count(int64_t rows) const {
+    return is_symmetric() ? rows : y.size[1];
   }
 
-  HYPERBOLIC_INLINE int64_t y_count(int64_t segment) const {
-    return is_symmetric() ? x_count(segment) : y.size[1];
-  }
-
-  HYPERBOLIC_INLINE int64_t heaps() const { return pairs.size[2] / (2 * k); }
-
-  HYPERBOLIC_INLINE Neighbour* heap(int64_t segment, int64_t row, int64_t which) const {
-    return reinterpret_cast<Neighbour*>(pairs.at<double>(segment, row)) + which * k;
-  }
-
-  HYPERBOLIC_INLINE ExactPair<double> exact_pair(double gap, double xx, double yy) const {
-    const double curvature = c.read(), floor = margin_floor(is_floored);
-    return {curvature, gap, Margin(1 - curvature * xx, floor), Margin(1 - curvature * yy, floor)};
-  }
-
-  // What a segment's sums over ordered pairs are multiplied by.
-  HYPERBOLIC_INLINE double result_scale(int64_t count) const {
-    return loss.given ? 1 / (double(count) * count * (divisor ? divisor : 1)) : 1;
-  }
-
-  // The row of `array` (x, y or a gradient) that holds a segment's point.
-  template <class T>
-  HYPERBOLIC_INLINE T* point(const Array& array, int64_t segment, int64_t index) const {
-    if (task == PairTask::kTreeLoss) return array.at<T>(0, order[offsets[segment] + index]);
-    return array.at<T>(segment, index);
+  template <class Entry>
+  HYPERBOLIC_INLINE Entry* heap(int64_t segment, int64_t row, int64_t share) const {
+    static_assert(sizeof(Entry) == sizeof(Neighbour));
+    return reinterpret_cast<Entry*>(states.at<double>(segment, row)) + share * k;
   }
 };
 
@@ -141,9 +119,7 @@ struct RowProblem {
   Array x, y, out;             // (1, rows, width); a number is a row of width 1
   Array grad, grad_x, grad_y;  // as out, x and y
   double* grad_c;              // (rows), or null
-  CurvatureArgument c;
-  Clip clip;
-  bool is_floored;
+  Space space;
 
   HYPERBOLIC_INLINE int64_t rows() const { return x.size[1]; }
 };

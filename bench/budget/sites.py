@@ -36,8 +36,8 @@ def own_file(path: str) -> str | None:
 @cache
 def statement_at(path: str, line: int) -> Statement | None:
     """Compilers disagree on which line of a long statement its code is from."""
-    if (file := own_file(path)) is None or line == 0:
-        return None
+    if (file := own_file(path)) is None or not 0 < line <= len(_lines(file)):
+        return None  # nvcc may give a line of one file under the name of another.
     first_lines = _python_first_lines(file) if file.endswith(".py") else _cpp_first_lines(file)
     return file, first_lines.get(line, line)
 

@@ -6,8 +6,6 @@
 namespace hyperbolic {
 namespace {
 
-constexpr double kLn2 = 0.693147180559945309417;
-
 template <class T>
 HYPERBOLIC_INLINE Vec<T> square_root(Vec<T> x) {
   // Compilers make one instruction of this, given -fno-math-errno.
@@ -44,11 +42,10 @@ HYPERBOLIC_INLINE Vec<T> sign(Vec<T> x) {
 #endif
 }
 
-// 1 + x = 2^-k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). For finite x >= 0, or NaN.
+// The parts of 1 + x for `log_from_parts`. For finite x >= 0, or NaN.
 template <class T>
 HYPERBOLIC_INLINE void split_1p(Vec<T> x, Vec<T>& k, Vec<T>& f) {
   using Words = Raw<std::conditional_t<kIsSingle<T>, int32_t, uint64_t>>;
-  constexpr double kRoot8 = 2.82842712474619009760;
   // Flipping the bits of an exponent e makes it 1 - e.
   const Words power = ~Words((kRoot8 * x + kRoot8).raw) & Words(Vec<T>(INFINITY).raw);
   const Vec<T> two_to_k = Raw<T>(power);
@@ -61,20 +58,6 @@ HYPERBOLIC_INLINE void split_1p(Vec<T> x, Vec<T>& k, Vec<T>& f) {
 #endif
   } else {
     k = Vec<T>(Raw<T>(power >> 52 | Words(Vec<T>(0x1p52).raw))) - (0x1p52 + 1023);
-  }
-}
-
-template <class Real>
-HYPERBOLIC_INLINE Real log_from_parts(const Real& k, const Real& f) {
-  if constexpr (kIsSingle<Real>) {
-    // A minimax fit of log1p(f) / f, good to 3e-8.
-    return k * -kLn2 + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557, 0.199620686,
-                                      -0.165704934, 0.149179987, -0.143076517, 0.087349365);
-  } else {
-    // log1p(f) = 2 artanh(s)
-    const Real s = f / (2 + f);
-    return k * -kLn2 + s * polynomial(s * s, 2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13,
-                                      2. / 15, 2. / 17, 2. / 19);
   }
 }
 

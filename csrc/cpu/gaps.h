@@ -37,7 +37,7 @@ class Gaps {
 
   void compute(const Tile& tile, const Panel<T>& rows, const Panel<T>& columns) {
     const Block block{tile, rows, columns};
-    const bool was_kept = p_.gaps.given && p_.task == PairTask::kDistanceGradient;
+    const bool was_kept = p_.gaps.given && p_.needs_gradient();
     slow_count = 0;
     from_differences = p_.width() <= kNarrow || !(was_kept ? try_kept(block) : try_gram(block));
     if (from_differences) {
@@ -48,7 +48,7 @@ class Gaps {
         fill<Form::kSquaredGap>(block, 0, rows.count);
       screen<false>(block, 0, rows.count, 0);
     }
-    if (p_.gaps.given && !was_kept) write_tile(values, tile, p_.gaps);
+    if (p_.gaps.given && p_.out.given) write_tile(values, tile, p_.gaps);
     for (int at = rows.count * kTile; at % (kLanes<T> * kTile) != 0; at += kLanes<T>) {
       store(values + at, Vec<T>(-1));
     }

@@ -24,9 +24,9 @@ struct PairJob {
   int64_t segment;
   Span rows, columns;
   int64_t round;                 // jobs of one round write to different rows, and may run together
-  int replica;                   // which heap, or copy of the shorter side's gradient, it adds to
+  int replica;                   // which share of the states, or copy of a gradient, it adds to
   bool sets_rows, sets_columns;  // as the first to meet a span; later jobs add to its gradient
-  double loss = 0, grad_c = 0;   // results
+  double loss = 0, grad_c = 0;   // results, already scaled
 };
 
 struct Kernels {
@@ -34,10 +34,5 @@ struct Kernels {
   void (*pairs)(const PairProblem&, PairJob&, void* scratch);
   void (*rows)(const RowProblem&, Span rows);
 };
-
-// A tree's two orders of a pair are equal, so its task computes just one of them.
-HYPERBOLIC_INLINE int orders_per_visit(const PairProblem& p) {
-  return p.task == PairTask::kTreeLoss ? 2 : 1;
-}
 
 }  // namespace hyperbolic

@@ -8,27 +8,26 @@
 #include "cpu/pages.h"
 #include "cpu/schedule.h"
 #include "cpu/threads.h"
+#include "layouts/packed.h"
+#include "layouts/padded.h"
 
 namespace hyperbolic {
 
-// Lengths and tree indices steer the kernels' addresses.
-inline void check_indices(const PairProblem& p) {
-  const int64_t points = p.x.size[1];
-  const auto check = [](bool condition, const char* message) {
-    if (!condition) throw std::invalid_argument(message);
-  };
-  for (int64_t s = 0; p.lengths && s < p.segments; ++s) {
-    check(p.lengths[s] >= 0 && p.lengths[s] <= points, "a length is out of range");
-  }
-  if (p.task != PairTask::kTreeLoss) return;
-  check(p.offsets[0] == 0 && p.offsets[p.segments] == points, "the trees do not cover x");
-  check(std::is_sorted(p.offsets, p.offsets + p.segments + 1), "the trees' offsets are not sorted");
-  for (int64_t s = 0; s < p.segments; ++s) {
-    for (int64_t i = p.offsets[s]; i < p.offsets[s + 1]; ++i) {
-      check(p.order[i] >= p.offsets[s] && p.order[i] < p.offsets[s + 1],
-            "a word is outside its tree");
-    }
-  }
+// How many points of x each segment has. Lengths and indices steer the kernels' addresses.
+template <class Layout>
+std::vector<int64_t> checked_counts_in(const PairProblem& p) {
+  if (const char* fault = Layout::fault(p)) throw std::invalid_argument(fault);
+  std::vector<int64_t> counts(p.segments);
+  for (int64_t s = 0; s < p.segments; ++s) counts[s] = Layout(p, s).count;
+  return counts;
+}
+
+inline std::vector<int64_t> checked_counts(const PairProblem& p) {
+#define X(Name, Geometry, Layout, ...) \
+  if (p.op == PairOp::k##Name) return checked_counts_in<Layout>(p);
+  HYPERBOLIC_PAIR_OPS(X)
+#undef X
+  throw std::invalid_argument("there is no such pairwise op");
 }
 
 template <class T, class Visit>
@@ -102,11 +101,10 @@ void run_rounds(Schedule& schedule, Threads threads, RunJob run_job, Pause pause
 
 template <class T, class Pause>
 void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads, Pause pause) {
-  check_indices(p);
-  if (p.task == PairTask::kDistances) {
-    for (const Array* result : {&p.pairs, &p.gaps}) prefer_huge_pages(*result);
+  Schedule schedule(p, checked_counts(p), threads.count);
+  if (p.out.given) {
+    for (const Array* result : {&p.out, &p.gaps}) prefer_huge_pages(*result);
   }
-  Schedule schedule(p, threads.count);
   for (const Array* grad : {&p.grad_x, &p.grad_y}) {
     prefer_huge_pages(*grad);
     if (!p.lengths && !schedule.jobs.empty()) continue;
@@ -133,9 +131,8 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
   std::vector<double> loss(p.divisor ? 1 : p.segments);
   if (p.grad_c) std::fill_n(p.grad_c, p.segments, 0.);
   for (const PairJob& job : schedule.jobs) {
-    const double scale = p.result_scale(p.x_count(job.segment)) * orders_per_visit(p);
-    loss[p.divisor ? 0 : job.segment] += scale * job.loss;
-    if (p.grad_c) p.grad_c[job.segment] += scale * job.grad_c;
+    loss[p.divisor ? 0 : job.segment] += job.loss;
+    if (p.grad_c) p.grad_c[job.segment] += job.grad_c;
   }
   if (p.loss.given) std::copy(loss.begin(), loss.end(), p.loss.at<T>(0, 0));
 }

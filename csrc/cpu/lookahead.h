@@ -12,10 +12,10 @@ class Lookahead {
  public:
   void aim(const PairProblem& p, const Tile& tile) {
     count_ = 0;
-    if (p.task == PairTask::kNearest || p.task == PairTask::kTreeLoss) return;
-    add(p.pairs, tile);
-    if (p.is_symmetric() && !tile.is_diagonal) add(p.pairs, tile.mirrored());
-    if (p.gaps.given) add(p.gaps, tile);
+    const Array& matrix = p.out.given ? p.out : p.target;
+    add(matrix, tile);
+    if (p.is_symmetric() && !tile.is_diagonal) add(matrix, tile.mirrored());
+    add(p.gaps, tile);
   }
 
   // Brings the next rows of each matrix as far as the second level of the cache.
@@ -37,7 +37,7 @@ class Lookahead {
   };
 
   void add(const Array& array, const Tile& tile) {
-    if (array.stride[2] != 1) return;
+    if (!array.given || array.stride[2] != 1) return;
     with_type(array.dtype, [&](auto zero) {
       constexpr int kSize = sizeof zero;
       const auto* corner =

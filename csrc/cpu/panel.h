@@ -3,7 +3,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
-#include "formulas/pairs.h"
+#include "geometries/geometry.h"
 
 namespace hyperbolic {
 namespace {
@@ -20,20 +20,28 @@ struct Arena {
   }
 };
 
+// Partial sums of a point's gradient. With w (p_i - p_j) for the gradient of p_i that a pair gives,
+// these are the sums of -w where the product leaves p_i out, and of -w |p_i - p_j|^2.
+template <class T>
+struct Pull {
+  Vec<T> own, gap2;
+};
+
 template <class T>
 struct Panel {
   const Array* source = nullptr;
   int64_t start = 0, count = 0;  // within the segment
   int64_t stride;
-  T* points;  // (count, stride), padded with zeros; all zeros for a point that is not fast
-  T* grad;    // (count, stride): the gradient is grad + pull * point
-  T* pull;
-  Vec<T>* pull_lanes;  // more of the pull, yet to be summed
-  T* norm2;
-  T* a;      // 1 / (1 - c|x|^2)
-  T* c_a;    // c a
-  T* floor;  // a pair is fast only if its squared gap reaches the sum of its floors
-  double* exact_norm2;
+  T* points;  // (count, stride): p, padded with zeros; all zeros for a point that is not fast
+  T* norm2;   // of p
+  T* a;
+  T* floor;             // a pair is fast only if its squared gap reaches the sum of its floors
+  double* exact_norm2;  // of x
+
+  T* grad;                // (count, stride): the gradient of p, less its own pull
+  Pull<T>* row_pulls;     // one for each point as a row, still spread over the lanes
+  Pull<T>* column_pulls;  // one lane for each point as a column
+  double* exact_grad_log_a;
 
   Panel(Arena& arena, int64_t capacity, int64_t width) {
     capacity = round_up(capacity, kLanes<T>);
@@ -41,14 +49,14 @@ struct Panel {
     // Rows a large power of two apart would compete for a few sets of the cache.
     if (stride * sizeof(T) % 512 == 0) stride += kLanes<T>;
     points = arena.take<T>(capacity * stride);
-    grad = arena.take<T>(capacity * stride);
-    pull = arena.take<T>(capacity);
-    pull_lanes = arena.take<Vec<T>>(capacity);
     norm2 = arena.take<T>(capacity);
     a = arena.take<T>(capacity);
-    c_a = arena.take<T>(capacity);
     floor = arena.take<T>(capacity);
     exact_norm2 = arena.take<double>(capacity);
+    grad = arena.take<T>(capacity * stride);
+    row_pulls = arena.take<Pull<T>>(capacity);
+    column_pulls = arena.take<Pull<T>>(capacity / kLanes<T>);
+    exact_grad_log_a = arena.take<double>(capacity);
   }
 
   // Up to a tile's worth of these points, in the same memory.
@@ -57,66 +65,118 @@ struct Panel {
     part.start += offset;
     part.count = smaller<int64_t>(kTile, count - offset);
     part.points += offset * stride;
-    part.grad += offset * stride;
-    part.pull += offset;
-    part.pull_lanes += offset;
     part.norm2 += offset;
     part.a += offset;
-    part.c_a += offset;
     part.floor += offset;
     part.exact_norm2 += offset;
+    part.grad += offset * stride;
+    part.row_pulls += offset;
+    part.column_pulls += offset / kLanes<T>;
+    part.exact_grad_log_a += offset;
     return part;
   }
 
-  void gather(const PairProblem& p, const Array& array, int64_t segment, Span span) {
+  template <class Geometry, class Layout>
+  void gather(const Geometry geometry, const Layout segment, const Array& array, Span span) {
     source = &array;
     start = span.start;
     count = span.count;
-    const int64_t padded = round_up(count, kLanes<T>), width = p.width();
-    const double c = p.c.read();
+    const int64_t width = array.size[2];
     for (int64_t first = 0; first < count; first += kGroup) {
       for (int64_t i = first; i < first + kGroup; ++i) {
-        pack(i, p.point<T>(array, segment, start + smaller(i, count - 1)), width);
+        pack(i, segment.template point<T>(array, start + smaller(i, count - 1)), width);
       }
       store(exact_norm2 + first, group_norm2(points + first * stride, width));
     }
-    for (int64_t i = 0; i < padded; ++i) {
-      const double exact_a = i < count ? 1 / Margin(1 - c * exact_norm2[i]).value : NAN;
-      if (i < count && FastRange<T>::holds(c, exact_norm2[i], exact_a)) {
-        norm2[i] = exact_norm2[i];
-        a[i] = exact_a;
-        c_a[i] = c * exact_a;
-      } else {
-        memset(points + i * stride, 0, stride * sizeof(T));
-        norm2[i] = a[i] = c_a[i] = 0;
+    for (int64_t i = 0; i < round_up(count, kLanes<T>); ++i) {
+      const Prepared point = i < count ? geometry.template before<T>(exact_norm2[i]) : Prepared{};
+      T* const row = points + i * stride;
+      if (!point.is_fast) {
+        memset(row, 0, stride * sizeof(T));
+        norm2[i] = a[i] = 0;
         floor[i] = INFINITY;
+        continue;
       }
-    }
-    if (p.needs_gradient()) {
-      memset(grad, 0, count * stride * sizeof(T));
-      memset(pull, 0, padded * sizeof(T));
-      for (int64_t i = 0; i < count; ++i) pull_lanes[i] = 0;
+      if constexpr (Geometry::kStretches) {
+        for (int64_t at = 0; at < width; ++at) row[at] *= point.stretch;
+      }
+      norm2[i] = point.stretch * point.stretch * exact_norm2[i];
+      a[i] = point.a;
+      floor[i] += T(point.floor);
     }
   }
 
-  void add_gradient_to(const PairProblem& p, const Array& array, int64_t segment,
-                       bool is_first) const {
-    if (!array.given) return;
-    const Vec<T> scale = p.result_scale(p.x_count(segment)) * orders_per_visit(p);
-    const int64_t width = p.width();
-    for (int64_t i = 0; i < count; ++i) {
-      T* row = p.point<T>(array, segment, start + i);
-      const T *sums = grad + i * stride, *point = points + i * stride;
-      const Vec<T> radial = pull[i] + sum_lanes(pull_lanes[i]);
-      for_each_vector<T>(width, [&](int64_t at, auto lanes) {
-        const Vec<T> gradient = load(sums + at) + radial * load(point + at);
-        store(row + at, (is_first ? 0 : load(row + at, lanes)) + scale * gradient, lanes);
-      });
+  void clear_gradient() const {
+    const int64_t padded = round_up(count, kLanes<T>);
+    memset(grad, 0, count * stride * sizeof(T));
+    memset(static_cast<void*>(row_pulls), 0, padded * sizeof(Pull<T>));
+    memset(static_cast<void*>(column_pulls), 0, padded / kLanes<T> * sizeof(Pull<T>));
+    memset(exact_grad_log_a, 0, count * sizeof(double));
+  }
+
+  // Takes the gradients of p and log a back to x, and adds `scale` times that to `into`, if it is
+  // given. Returns what they add to the gradient of c.
+  template <class Geometry, class Layout>
+  double join_gradient(const Geometry geometry, const Layout segment, const Array& into,
+                       double scale, bool is_first) const {
+    double grad_c = 0;
+    for (int64_t first = 0; first < count; first += kLanes<T>) {
+      const Pull<T> pulls = pulls_from(first);
+      for (int64_t i = first; i < smaller(first + kLanes<T>, count); ++i) {
+        const double own = pulls.own.raw[i - first], norm2_x = exact_norm2[i];
+        const double grad_log_a = exact_grad_log_a[i] - 0.5 * pulls.gap2.raw[i - first];
+        const T *x = segment.template point<T>(*source, start + i), *sums = grad + i * stride;
+        // The gradient of p is sums + of_x x.
+        double of_x = -own, x_dot_grad_p = 0;
+        if constexpr (Geometry::kStretches) {
+          of_x *= geometry.template before<T>(norm2_x).stretch;
+          x_dot_grad_p = of_x * norm2_x + dot(x, sums);
+        }
+        const Joined joined = geometry.after(norm2_x, x_dot_grad_p, grad_log_a);
+        grad_c += joined.grad_c;
+        if (!into.given) continue;
+        T* row = segment.template point<T>(into, start + i);
+        const double of_sums = scale * joined.of_grad_p;
+        of_x = of_sums * of_x + scale * joined.of_x;
+        if (floor[i] < INFINITY)
+          combine<T>(row, is_first, of_sums, sums, of_x, x);
+        else  // Its coefficient may not fit in T, and its coordinates may not be finite.
+          combine<double>(row, is_first, of_sums, sums, of_x, of_x == 0 ? points + i * stride : x);
+      }
     }
+    return grad_c;
   }
 
  private:
   static constexpr int kGroup = kLanes<double>;
+
+  // Those of a vector of points, one in each lane.
+  HYPERBOLIC_INLINE Pull<T> pulls_from(int64_t first) const {
+    Vec<T> own[kLanes<T>], gap2[kLanes<T>];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<T>; ++i) {
+      own[i] = row_pulls[first + i].own;
+      gap2[i] = row_pulls[first + i].gap2;
+    }
+    const Pull<T> as_column = column_pulls[first / kLanes<T>];
+    return {as_column.own + sum_each(own), as_column.gap2 + sum_each(gap2)};
+  }
+
+  HYPERBOLIC_INLINE double dot(const T* u, const T* v) const {
+    return sum_lanes(sum_over_vectors(source->size[2], [&](int64_t at, auto lanes) {
+      return load_as<double>(u + at, lanes) * load_as<double>(v + at, lanes);
+    }));
+  }
+
+  // row (+)= of_sums sums + of_x x, computed in S.
+  template <class S>
+  HYPERBOLIC_INLINE void combine(T* row, bool is_first, Vec<S> of_sums, const T* sums, Vec<S> of_x,
+                                 const T* x) const {
+    for_each_vector<S>(source->size[2], [&](int64_t at, auto lanes) {
+      const Vec<S> part = of_sums * load_as<S>(sums + at) + of_x * load_as<S>(x + at, lanes);
+      store(row + at, is_first ? part : load_as<S>(row + at, lanes) + part, lanes);
+    });
+  }
 
   HYPERBOLIC_INLINE void pack(int64_t i, const T* row, int64_t width) const {
     constexpr T kTiny = FastRange<T>::kTinyCoordinate;

@@ -286,7 +286,7 @@ template <class T, template <class> class Op>
 __attribute__((flatten))
 #endif
 void run_row_op(const RowProblem& p, Span rows) {
-  const Ball<Vec<double>> ball(p.c.read(), p.clip, p.is_floored);
+  const Ball<Vec<double>> ball(p.space);
   for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
     const int count = smaller<int64_t>(kLanes<double>, rows.count - done);
     RowGroup<T, Op<Vec<double>>>(p, rows.start + done, count).run(ball);

@@ -12,8 +12,6 @@
 
 namespace hyperbolic {
 
-inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 class Schedule {
  public:
   std::vector<PairJob> jobs;  // by round, and the largest first within each
@@ -23,16 +21,20 @@ class Schedule {
   int replicas = 1;
   bool replicates_x = false;
 
-  Schedule(const PairProblem& p, int available_threads) : p_(p) {
+  // `counts` has the number of points of x in each segment.
+  Schedule(const PairProblem& p, const std::vector<int64_t>& counts, int available_threads)
+      : p_(p) {
     double total = 0;
-    for (int64_t s = 0; s < p.segments; ++s) total += cost(p.x_count(s), p.y_count(s));
+    for (const int64_t rows : counts) total += cost(rows, p.column_count(rows));
     threads =
         int(std::clamp<double>(total / kLeastCostPerThread, 1, std::max(available_threads, 1)));
     for (int64_t s = 0; s < p.segments; ++s) {
-      const int64_t rows = p.x_count(s), columns = p.y_count(s);
+      const int64_t rows = counts[s], columns = p.column_count(rows);
       if (rows == 0 || columns == 0) continue;
       const int64_t share = std::max(std::ceil(cost(rows, columns) / total * threads - 0.25), 1.);
-      if (p.is_symmetric())
+      if (p.shares)
+        add_shares(s, rows, columns, share);
+      else if (p.is_symmetric())
         add_triangle(s, rows, share);
       else
         add_rectangle(s, rows, columns, share);
@@ -90,7 +92,6 @@ class Schedule {
   void add_rectangle(int64_t segment, int64_t rows, int64_t columns, int64_t share) {
     const int64_t row_panels = panel_count(rows, share),
                   column_panels = panel_count(columns, share);
-    if (p_.task == PairTask::kNearest) return add_search(segment, row_panels, column_panels);
     replicates_x = row_panels < column_panels;
     const auto [few, many] = std::minmax(row_panels, column_panels);
     if (p_.needs_gradient()) replicas = int(std::min(divide_up(share, few), many));
@@ -113,13 +114,15 @@ class Schedule {
     }
   }
 
-  // In a round, each of a row's heaps meets one panel.
-  void add_search(int64_t segment, int64_t row_panels, int64_t column_panels) {
-    replicas = int(std::min(p_.heaps(), column_panels));
+  // In a round, each of a row's states meets one panel.
+  void add_shares(int64_t segment, int64_t rows, int64_t columns, int64_t share) {
+    const int64_t row_panels = panel_count(rows, share),
+                  column_panels = panel_count(columns, share);
+    replicas = int(std::min(p_.shares, column_panels));
     for (int64_t i = 0; i < row_panels; ++i) {
       for (int64_t j = 0; j < column_panels; ++j) {
-        add({segment, panel(p_.x.size[1], row_panels, i), panel(p_.y.size[1], column_panels, j),
-             j / replicas, int(j % replicas), false, false});
+        add({segment, panel(rows, row_panels, i), panel(columns, column_panels, j), j / replicas,
+             int(j % replicas), false, false});
       }
     }
   }

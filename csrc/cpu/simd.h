@@ -41,11 +41,6 @@ template <class T, int N = kLanes<T>>
 using Raw = typename RawOf<T, N>::Type;
 
 template <class T>
-HYPERBOLIC_INLINE T smaller(T a, T b) {
-  return a < b ? a : b;
-}
-
-template <class T>
 HYPERBOLIC_INLINE T round_up(T value, int multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }

@@ -1,7 +1,7 @@
 // The distances down one vector of a tile's columns.
 //
-// The roots and the logarithms have a loop each, and the task has a third. As one loop they would
-// leave too few registers to interleave enough pairs.
+// The roots and the logarithms have a loop each, and the reduction has a third. As one loop they
+// would leave too few registers to interleave enough pairs.
 #pragma once
 
 #include "cpu/kernels.h"

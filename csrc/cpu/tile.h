@@ -38,6 +38,18 @@ void read_tile(const Array& array, const Tile& tile, T* to) {
   });
 }
 
+// The entries (i, j) and (j, i) of a matrix over pairs, both indexed by (i, j).
+template <class T>
+struct TilePair {
+  T forward[kTile * kTile], backward[kTile * kTile];
+
+  void read(const Array& array, const Tile& tile) {
+    read_tile(array, tile.mirrored(), forward);
+    transpose(forward, kTile, tile.columns.count, tile.rows.count, backward, kTile);
+    if (!tile.is_diagonal) read_tile(array, tile, forward);
+  }
+};
+
 template <class T>
 void write_tile(const T* from, const Tile& tile, const Array& array) {
   const int64_t rows = tile.rows.count, columns = tile.columns.count, step = array.stride[1];

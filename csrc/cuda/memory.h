@@ -11,17 +11,6 @@ constexpr int kWarp = 32;
 constexpr int kThreads = 128;  // per block, in every kernel
 
 template <class T>
-HYPERBOLIC_INLINE T smaller(T a, T b) {
-  return a < b ? a : b;
-}
-
-HYPERBOLIC_INLINE int64_t clamp(int64_t value, int64_t low, int64_t high) {
-  return value < low ? low : smaller(value, high);
-}
-
-HYPERBOLIC_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-template <class T>
 struct alignas(16) Packet {
   static constexpr int kSize = 16 / sizeof(T);
   T values[kSize];
@@ -30,9 +19,13 @@ struct alignas(16) Packet {
   __device__ __forceinline__ T operator[](int i) const { return values[i]; }
 };
 
+__device__ __forceinline__ bool is_aligned(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) % 16 == 0;
+}
+
 template <class T>
 __device__ __forceinline__ bool is_whole_packet(const T* address, int64_t remaining) {
-  return remaining >= Packet<T>::kSize && reinterpret_cast<uintptr_t>(address) % 16 == 0;
+  return remaining >= Packet<T>::kSize && is_aligned(address);
 }
 
 // Elements from `at` on, and zeros from `width` on.

@@ -28,7 +28,7 @@ struct Run {
 void check_device(int device) {
   check(cudaSetDevice(device));
   cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, sum_copies_kernel<float>));
+  check(cudaFuncGetAttributes(&attributes, before_kernel<float, Ball<double>, Padded>));
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 // One side of a tile in shared memory, a chunk of the coordinates at a time.
 #pragma once
 
-#include "cuda/segments.h"
-#include "formulas/pairs.h"
+#include "cuda/workspace.h"
 
 namespace hyperbolic::cuda {
 
@@ -13,62 +12,78 @@ constexpr int kChunk = kPackets * Packet<T>::kSize;
 
 template <class T, int kPoints>
 struct Panel {
-  // The spare packet puts the same column of neighbouring rows in different banks.
+  // p, or zeros for a point that is not fast: its weights of 0 must not meet a NaN. The spare
+  // packet puts the same column of neighbouring rows in different banks.
   Packet<T> chunk[kPoints][kPackets + 1];
-  T a[kPoints];      // 1 / (1 - c|x|^2), or 0 for a point that is not fast
-  T floor[kPoints];  // a pair is fast only if its squared gap reaches the sum of its floors
-  double norm2[kPoints];
+  T a[kPoints];
+  T floor[kPoints];  // NaN beyond the last point, whose pairs are then neither fast nor exact
 };
 
-// A thread's part in filling a panel: a share of one point, whose norm it sums on the way.
-template <class T, int kPoints>
+// A thread's part in filling a panel: some packets of one point. They wait in registers between
+// `fetch` and `commit`, so that the next chunk is on its way while this one is used.
+template <class T, int kPoints, bool kStretches>
 class Loader {
  public:
-  static constexpr int kLanes = kThreads / kPoints;
+  // At the `count` points of `array` from `first` on.
+  template <class Layout>
+  __device__ __forceinline__ void aim(const Layout& segment, const Array& array,
+                                      const Point<T>* points, int64_t first, int count) {
+    const int64_t i = first + smaller(own_point(), count - 1);
+    const Point<T>& point = points[segment.first_position(array) + i];
+    row_ = segment.template point<T>(array, i);
+    stretch_ = point.stretch, a_ = point.a, floor_ = point.floor;
+    is_point_ = own_point() < count;
+  }
 
-  __device__ __forceinline__ static int point() { return threadIdx.x / kLanes; }
-
-  // `row` is null for a point beyond the end.
-  __device__ __forceinline__ Loader(Panel<T, kPoints>& panel, const T* row, int64_t width)
-      : panel_(panel), row_(row), width_(width) {}
-
-  template <bool kMeasure>
-  __device__ __forceinline__ void load_chunk(int64_t start) {
+  __device__ __forceinline__ void fetch(int chunk, int64_t width) {
+    const T* start = row_ + int64_t{chunk} * kChunk<T>;
+    int left = smaller<int64_t>(width - int64_t{chunk} * kChunk<T>, kChunk<T>);
+    const bool is_in_packets = left % kPacket == 0 && is_aligned(start);
+    start += packet(0) * kPacket, left -= packet(0) * kPacket;
 #pragma unroll
-    for (int step = 0; step < kPackets / kLanes; ++step) {
-      const int packet = step * kLanes + threadIdx.x % kLanes;
-      Packet<T> v = row_ ? load(row_, start + packet * Packet<T>::kSize, width_) : Packet<T>{};
+    for (int n = 0; n < kEach; ++n) held_[n] = {};
+    if (is_in_packets) {
 #pragma unroll
-      for (int i = 0; i < v.kSize; ++i) {
-        const T size = ::fabs(v[i]);
-        if constexpr (kMeasure) {
-          norm2_.add_square(size);
-          tiny_ |= size != 0 && size < FastRange<T>::kTinyCoordinate;
-        }
-        // Such a point is not fast, and its weights of 0 must not meet a NaN.
-        if (!(size < FastRange<T>::kHugeCoordinate)) v[i] = 0;
+      for (int n = 0; n < kEach; ++n) {
+        if (n * kStep < left) held_[n] = *reinterpret_cast<const Packet<T>*>(start + n * kStep);
       }
-      panel_.chunk[point()][packet] = v;
+    } else {
+#pragma unroll
+      for (int n = 0; n < kEach; ++n) {
+#pragma unroll
+        for (int e = 0; e < kPacket; ++e) {
+          if (n * kStep + e < left) held_[n][e] = start[n * kStep + e];
+        }
+      }
     }
   }
 
-  // After every chunk has been measured.
-  __device__ __forceinline__ void publish(double c) const {
-    const double norm2 = sum_lanes(norm2_.total, kLanes), a = 1 / Margin(1 - c * norm2).value;
-    const bool has_tiny = sum_lanes(tiny_, kLanes),
-               is_fast = row_ && FastRange<T>::holds(c, norm2, a);
-    if (threadIdx.x % kLanes != 0) return;
-    panel_.norm2[point()] = norm2;
-    panel_.a[point()] = is_fast ? a : 0;
-    panel_.floor[point()] = !is_fast ? T(INFINITY) : has_tiny ? FastRange<T>::kTinyGap2 : 0;
+  __device__ __forceinline__ void commit(Panel<T, kPoints>& panel) const {
+    if (own_point() >= kPoints) return;
+#pragma unroll
+    for (int n = 0; n < kEach; ++n) {
+      Packet<T> v = held_[n];
+#pragma unroll
+      for (int e = 0; e < v.kSize; ++e) v[e] = a_ == 0 ? 0 : kStretches ? stretch_ * v[e] : v[e];
+      panel.chunk[own_point()][packet(n)] = v;
+    }
+    if (packet(0) != 0) return;
+    panel.a[own_point()] = a_;
+    panel.floor[own_point()] = is_point_ ? floor_ : T(NAN);
   }
 
  private:
-  Panel<T, kPoints>& panel_;
-  const T* const row_;
-  const int64_t width_;
-  Norm2<T> norm2_;
-  int tiny_ = 0;
+  static constexpr int kLanes = kThreads / kPoints < kPackets ? kThreads / kPoints : kPackets;
+  static constexpr int kEach = kPackets / kLanes;
+  static constexpr int kPacket = Packet<T>::kSize, kStep = kLanes * kPacket;
+
+  __device__ __forceinline__ static int own_point() { return threadIdx.x / kLanes; }
+  __device__ __forceinline__ static int packet(int n) { return n * kLanes + threadIdx.x % kLanes; }
+
+  Packet<T> held_[kEach];
+  const T* row_;
+  T stretch_, a_, floor_;
+  bool is_point_;
 };
 
 }  // namespace hyperbolic::cuda

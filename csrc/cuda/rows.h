@@ -1,150 +1,237 @@
-// The skeleton of every row op. A few lanes share a row; later passes find it in the L1 cache.
+// The skeleton of every row op.
+//
+// A group of lanes takes several rows in turn, and shares each row's loads and sums. Each lane then
+// does the scalar work of one of those rows, so none is repeated. Later passes find the rows in
+// cache.
 #pragma once
 
-#include "cuda/memory.h"
+#include "cuda/combination.h"
 
 namespace hyperbolic::cuda {
+
+constexpr int kAtOnce = 4;  // packets that a lane should have of each row
+
+struct RowPlan {
+  int lanes, turns;  // of a group; powers of two, and no more turns than lanes
+};
 
 template <class T, class Op>
 class RowGroup {
  public:
   using Traits = RowTraits<Op>;
 
-  __device__ __forceinline__ RowGroup(const RowProblem& p, int lanes)
-      : p_(p), lanes_(lanes), lane_(threadIdx.x % lanes) {
-    const int64_t row = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / lanes;
-    // Spare lanes repeat the last row, so that every shuffle has its whole warp.
-    writes_ = row < p.rows();
-    row_ = smaller(row, p.rows() - 1);
-  }
+  __device__ __forceinline__ RowGroup(const RowProblem& p, RowPlan plan)
+      : p_(p),
+        lanes_(plan.lanes),
+        turns_(plan.turns),
+        lane_(threadIdx.x & (lanes_ - 1)),
+        own_turn_(lane_ & (turns_ - 1)),
+        groups_(kWarp / lanes_),
+        first_row_((int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp * groups_ * turns_ +
+                   threadIdx.x % kWarp / lanes_) {}
 
   template <bool kForward>
   __device__ __forceinline__ void run() {
-    const Ball<double> ball(p_.c.read(), p_.clip, p_.is_floored);
-    Norms<double> norms{};
-    measure(p_.x, norms.xx, norms.x_length);
-    if constexpr (Traits::kTakesY) measure(p_.y, norms.yy, norms.y_length);
+    const Ball<double> ball(p_.space);
+    const int64_t own = row_at(own_turn_);
+    const Products products = take_products<!kForward && !Traits::kGivesNumber>();
+    Norms<double> norms{products.xx, length(products.xx, p_.x, own), products.yy, 0, 0};
+    if constexpr (Traits::kTakesY) norms.y_length = length(products.yy, p_.y, own);
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
-    if constexpr (Traits::kMixes) k_ = op.k;
     MixDots<double> mix{};
-    GradDots<double> dots{};
-    constexpr bool kWithGrad = !kForward && !Traits::kGivesNumber;
-    if constexpr (kWithGrad || Traits::kMixes) take_dots<kWithGrad>(mix, dots);
+    GradDots<double> dots{products.gx, products.gy, 0};
     if constexpr (Traits::kMixes) {
-      mix.s_length = length(mix.ss, p_.x, [&](int64_t at) {
-        return mixed(*p_.x.at<T>(0, row_, at), *p_.y.at<T>(0, row_, at));
-      });
+      k_ = op.k;
+      find_mix<!kForward && !Traits::kGivesNumber>(products, mix, dots.s);
     }
-    if (!writes_) return;
 
+    const bool writes_number = lane_ < turns_ && has_row(own_turn_);
     if constexpr (kForward && Traits::kGivesNumber) {
-      if (lane_ == 0) *p_.out.at<T>(0, row_) = op.forward(mix).x;
+      if (writes_number) *p_.out.at<T>(0, own) = op.forward(mix).x;
     } else if constexpr (kForward) {
-      combine<Traits::kOfResult>(op.forward(mix), p_.out);
+      // A point that is a sum must be rounded only once, to stay inside the ball.
+      combine<Traits::kOfResult, !Traits::kMixes>(op.forward(mix), p_.out);
     } else {
-      if constexpr (Traits::kGivesNumber) dots.x = *p_.grad.at<T>(0, row_);
+      if constexpr (Traits::kGivesNumber) dots.x = *p_.grad.at<T>(0, own);
       const RowGradients<double> grad = op.backward(mix, dots);
-      if (p_.grad_x.given) combine<Traits::kOfGradX>(grad.x, p_.grad_x);
-      if (Traits::kTakesY && p_.grad_y.given) combine<Traits::kOfGradY>(grad.y, p_.grad_y);
-      if (p_.grad_c && lane_ == 0) p_.grad_c[row_] = grad.c;
+      if (p_.grad_c && writes_number) p_.grad_c[own] = grad.c;
+      if (p_.grad_x.given) combine<Traits::kOfGradX, true>(grad.x, p_.grad_x);
+      if (Traits::kTakesY && p_.grad_y.given) combine<Traits::kOfGradY, true>(grad.y, p_.grad_y);
     }
   }
 
  private:
   static constexpr int kPacket = Packet<T>::kSize;
 
-  __device__ __forceinline__ double mixed(double x, double y) const { return ::fma(k_, y, x); }
+  struct Products {
+    double xx, yy, xy, gx, gy;
+  };
+
+  // Spare turns repeat the last row, so that every shuffle has its whole warp.
+  __device__ __forceinline__ bool has_row(int turn) const {
+    return first_row_ + turn * groups_ < p_.rows();
+  }
+  __device__ __forceinline__ int64_t row_at(int turn) const {
+    return smaller(first_row_ + turn * groups_, p_.rows() - 1);
+  }
+
+  // The value that the owner of this turn's row has.
+  template <class Value>
+  __device__ __forceinline__ Value of_turn(int turn, Value value) const {
+    return __shfl_sync(~0u, value, threadIdx.x % kWarp - lane_ + turn);
+  }
+
+  // Gives the owner of this turn's row the sum of the lanes' parts.
+  __device__ __forceinline__ void collect(int turn, double part, double& own) const {
+    const double total = sum_lanes(part, lanes_);
+    if (turn == own_turn_) own = total;
+  }
 
   template <bool kIsUsed>
-  __device__ __forceinline__ Packet<T> read(const Array& array, int64_t at) const {
+  __device__ __forceinline__ Packet<T> read(const Array& array, int64_t row, int64_t at) const {
     if constexpr (kIsUsed)
-      return load(array.at<T>(0, row_), at, array.size[2]);
+      return load(array.at<T>(0, row), at, array.size[2]);
     else
       return {};
   }
 
   template <class Element>
-  __device__ __forceinline__ double length(double norm2, const Array& array,
-                                           Element element) const {
+  __device__ __forceinline__ double length(double norm2, int64_t width, Element element) const {
     if constexpr (kIsSingle<T>)
       return square_root(norm2);
     else
-      return length_of(norm2, array.size[2], element);
+      return length_of(norm2, width, element);
   }
 
-  __device__ __forceinline__ void measure(const Array& array, double& norm2, double& size) const {
-    Norm2<T> sum;
-#pragma unroll 4
-    for (int64_t at = lane_ * kPacket; at < array.size[2]; at += lanes_ * kPacket) {
-      const Packet<T> v = read<true>(array, at);
+  __device__ __forceinline__ double length(double norm2, const Array& array, int64_t row) const {
+    return length(norm2, array.size[2], [&](int64_t at) { return *array.at<T>(0, row, at); });
+  }
+
+  template <bool kWithGrad>
+  __device__ __forceinline__ Products take_products() const {
+    const int64_t width =
+        Traits::kGivesY && p_.y.size[2] > p_.x.size[2] ? p_.y.size[2] : p_.x.size[2];
+    const int step = lanes_ * kPacket;
+    Products own{};
+#pragma unroll 1
+    for (int turn = 0; turn < turns_; ++turn) {
+      const int64_t row = row_at(turn);
+      Norm2<T> xx, yy;
+      double xy = 0, gx = 0, gy = 0;
+#pragma unroll 1
+      for (int64_t at = lane_ * kPacket; at < width; at += kAtOnce * step) {
+        // This pass waits for memory, so it asks for several packets before it uses one.
+        Packet<T> xs[kAtOnce], ys[kAtOnce], gs[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kPacket; ++i) sum.add_square(v[i]);
+        for (int n = 0; n < kAtOnce; ++n) {
+          xs[n] = read<true>(p_.x, row, at + n * step);
+          ys[n] = read<Traits::kTakesY>(p_.y, row, at + n * step);
+          gs[n] = read<kWithGrad>(p_.grad, row, at + n * step);
+        }
+#pragma unroll
+        for (int n = 0; n < kAtOnce * kPacket; ++n) {
+          const int packet = n / kPacket, e = n % kPacket;
+          const double x = xs[packet][e], y = ys[packet][e], g = gs[packet][e];
+          xx.add_square(x), yy.add_square(y);
+          xy += x * y, gx += g * x, gy += g * y;
+        }
+      }
+      // The compiler keeps every shuffle, and so only the sums that are collected.
+      collect(turn, xx.total, own.xx);
+      if (Traits::kTakesY) collect(turn, yy.total, own.yy);
+      if (Traits::kMixes && kIsSingle<T>) collect(turn, xy, own.xy);
+      if (kWithGrad && !Traits::kGivesY) collect(turn, gx, own.gx);
+      if (kWithGrad && Traits::kTakesY) collect(turn, gy, own.gy);
     }
-    norm2 = sum_lanes(sum.total, lanes_);
-    size = length(norm2, array, [&](int64_t at) { return *array.at<T>(0, row_, at); });
+    return own;
   }
 
   __device__ __forceinline__ double x_margin(const Norms<double>& norms, double c) const {
     if constexpr (kIsSingle<T>) {
       return 1 - c * norms.xx;
     } else {
-      SplitNorm2<double> sum;
-      for (int64_t at = lane_; at < p_.x.size[2]; at += lanes_) {
-        sum.add_square(*p_.x.at<T>(0, row_, at), norms.x_length);
+      SplitNorm2<double> own;
+#pragma unroll 1
+      for (int turn = 0; turn < turns_; ++turn) {
+        const double size = of_turn(turn, norms.x_length);
+        SplitNorm2<double> sum;
+        for (int64_t at = lane_; at < p_.x.size[2]; at += lanes_) {
+          sum.add_square(*p_.x.at<T>(0, row_at(turn), at), size);
+        }
+        collect(turn, sum.high, own.high);
+        collect(turn, sum.low, own.low);
       }
-      return SplitNorm2<double>{sum_lanes(sum.high, lanes_), sum_lanes(sum.low, lanes_)}.margin(c);
+      return own.margin(c);
     }
   }
 
+  // The products with s = x + k y. Those of floats have 29 bits to spare, so they give these too,
+  // unless s is small beside its terms. Only then is it formed element by element.
   template <bool kWithGrad>
-  __device__ __forceinline__ void take_dots(MixDots<double>& mix, GradDots<double>& dots) const {
-    constexpr bool kWithX = Traits::kGivesX || Traits::kMixes, kWithY = Traits::kTakesY;
-    for (int64_t at = lane_ * kPacket; at < (kWithX ? p_.x : p_.y).size[2];
-         at += lanes_ * kPacket) {
-      const Packet<T> g = read<kWithGrad>(p_.grad, at), x = read<kWithX>(p_.x, at),
-                      y = read<kWithY>(p_.y, at);
+  __device__ __forceinline__ void find_mix(const Products& of, MixDots<double>& own,
+                                           double& own_gs) const {
+    own.xs = of.xx + k_ * of.xy;
+    own.ys = of.xy + k_ * of.yy;
+    own.ss = own.xs + k_ * own.ys;
+    own_gs = of.gx + k_ * of.gy;
+    const bool is_accurate = kIsSingle<T> && own.ss > 0x1p-10 * of.xx;
+#pragma unroll 1
+    for (int turn = 0; turn < turns_; ++turn) {
+      const bool is_wanted = !is_accurate && turn == own_turn_;
+      if (!__ballot_sync(~0u, is_wanted)) continue;
+      const int64_t row = row_at(turn);
+      const double k = of_turn(turn, k_);
+      double ss = 0, xs = 0, ys = 0, gs = 0;
+#pragma unroll 1
+      for (int64_t at = lane_ * kPacket; at < p_.x.size[2]; at += lanes_ * kPacket) {
+        const Packet<T> x = read<true>(p_.x, row, at), y = read<true>(p_.y, row, at);
+        const Packet<T> g = read<kWithGrad>(p_.grad, row, at);
 #pragma unroll
-      for (int i = 0; i < kPacket; ++i) {
-        const double s = mixed(x[i], y[i]), wide_g = g[i];
-        mix.ss += s * s, mix.xs += x[i] * s, mix.ys += y[i] * s;
-        dots.x += wide_g * x[i], dots.y += wide_g * y[i], dots.s += wide_g * s;
+        for (int e = 0; e < kPacket; ++e) {
+          const double s = ::fma(k, double(y[e]), double(x[e]));
+          ss += s * s, xs += x[e] * s, ys += y[e] * s, gs += g[e] * s;
+        }
       }
+      ss = sum_lanes(ss, lanes_);
+      xs = sum_lanes(xs, lanes_);
+      ys = sum_lanes(ys, lanes_);
+      if (kWithGrad) gs = sum_lanes(gs, lanes_);
+      if (is_wanted) own = {ss, xs, ys, 0}, own_gs = gs;
     }
-    const auto total = [&](bool is_used, double& sum) {
-      sum = is_used ? sum_lanes(sum, lanes_) : 0;
-    };
-    total(Traits::kMixes, mix.ss), total(Traits::kMixes, mix.xs), total(Traits::kMixes, mix.ys);
-    total(kWithGrad && kWithX, dots.x), total(kWithGrad && kWithY, dots.y);
-    total(kWithGrad && Traits::kMixes, dots.s);
+    const T *x = p_.x.at<T>(0, row_at(own_turn_)), *y = p_.y.at<T>(0, row_at(own_turn_));
+    own.s_length = length(own.ss, p_.x.size[2],
+                          [&](int64_t at) { return ::fma(k_, double(y[at]), double(x[at])); });
   }
 
-  template <int kVectors>
-  __device__ __forceinline__ void combine(const Combination<double>& of, const Array& into) const {
-    for (int64_t at = lane_ * kPacket; at < into.size[2]; at += lanes_ * kPacket) {
-      const Packet<T> g = read<has(kVectors, kG)>(p_.grad, at);
-      const Packet<T> x = read<has(kVectors, kX | kS)>(p_.x, at);
-      const Packet<T> y = read<has(kVectors, kY | kS)>(p_.y, at);
-      Packet<T> result;
-#pragma unroll
-      for (int i = 0; i < kPacket; ++i) {
-        result[i] = of.template apply<kVectors>(g[i], x[i], y[i], mixed(x[i], y[i]));
+  template <int kVectors, bool kMayNarrow>
+  __device__ __forceinline__ void combine(const Combination<double>& coefficients,
+                                          const Array& into) const {
+    const Combiner<T, kVectors, kMayNarrow> own(coefficients, k_);
+#pragma unroll 1
+    for (int turn = 0; turn < turns_; ++turn) {
+      const auto combiner = own.passed_through([&](auto value) { return of_turn(turn, value); });
+      const int64_t row = row_at(turn), width = has_row(turn) ? into.size[2] : 0;
+#pragma unroll 1
+      for (int64_t at = lane_ * kPacket; at < width; at += lanes_ * kPacket) {
+        const Packet<T> x = read<has(kVectors, kX | kS)>(p_.x, row, at);
+        const Packet<T> g = read<has(kVectors, kG)>(p_.grad, row, at);
+        const Packet<T> y = read<has(kVectors, kY | kS)>(p_.y, row, at);
+        store(into.at<T>(0, row), at, width, combiner.apply(g, x, y));
       }
-      store(into.at<T>(0, row_), at, into.size[2], result);
     }
   }
 
   const RowProblem& p_;
-  const int lanes_, lane_;
-  int64_t row_;
-  bool writes_;
-  double k_ = 0;
+  const int lanes_, turns_, lane_, own_turn_, groups_;
+  const int64_t first_row_;
+  double k_ = 0;  // of this lane's own row
 };
 
 template <class T, template <class> class Op, bool kForward>
 __global__ __launch_bounds__(kThreads) void row_kernel(const __grid_constant__ RowProblem p,
-                                                       int lanes) {
-  RowGroup<T, Op<double>>(p, lanes).template run<kForward>();
+                                                       RowPlan plan) {
+  RowGroup<T, Op<double>>(p, plan).template run<kForward>();
 }
 
 }  // namespace hyperbolic::cuda

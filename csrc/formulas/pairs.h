@@ -1,7 +1,7 @@
-// The distance of a pair, its derivatives, and the penalties on it.
+// The distance of a pair, and its derivatives.
 //
-// With a = 1 / (1 - c|x|^2) per point and t = |x - y|^2 a_x a_y per pair,
-//   d = 2 asinh(sqrt(c t)) / sqrt(c),   dt/dx = 2 a_x a_y (x - y) + 2 c t a_x x.
+// The geometry gives each point a place p and a scale a. With t = |p_x - p_y|^2 a_x a_y,
+//   d = 2 asinh(sqrt(c t)) / sqrt(c),   dt/dp_x = 2 a_x a_y (p_x - p_y),   dt/dlog(a_x) = t.
 #pragma once
 
 #include <stdint.h>
@@ -10,7 +10,13 @@
 
 namespace hyperbolic {
 
-// Below kLeastRoot no distance of a `FastRange` can tell the ball from flat space. So the root
+// The root of 0, or of a finite number that is not tiny. On a GPU it is far cheaper than sqrt.
+template <class Real>
+HYPERBOLIC_INLINE Real root_of(Real t) {
+  return t * inverse_root(t + Real(kIsSingle<Real> ? 0x1p-126 : 0x1p-1022));
+}
+
+// Below kLeastRoot no distance of a `FastRange` can tell the space from a flat one. So the root
 // stops there, and c = 0 needs no formula of its own.
 template <class Real>
 struct Curvature {
@@ -30,7 +36,7 @@ struct Curvature {
   }
 };
 
-// The distance up to its logarithm.
+// The part of the distance that takes a root. What is left is a logarithm of `excess`.
 template <class Real>
 struct Spread {
   Real slope;   // dd/dt = 1 / sqrt(t (1 + c t)), but finite where the points coincide
@@ -38,7 +44,7 @@ struct Spread {
 
   HYPERBOLIC_INLINE Spread(Real t, const Curvature<Real>& curvature) {
     const Real growth = 1 + curvature.c * t, twice_root = 2 * curvature.root;
-    slope = inverse_root(t * growth + (kIsSingle<Real> ? 0x1p-126 : 0x1p-1022));
+    slope = inverse_root(t * growth + Real(kIsSingle<Real> ? 0x1p-126 : 0x1p-1022));
     excess = t * (twice_root * growth * slope + twice_root * curvature.root);
   }
 };
@@ -48,6 +54,7 @@ template <class Real>
 struct Distance {
   Real t, d, slope;
 
+  Distance() = default;
   HYPERBOLIC_INLINE Distance(Real t, Real d, Real slope) : t(t), d(d), slope(slope) {}
   HYPERBOLIC_INLINE Distance(Real t, const Curvature<Real>& curvature) : t(t) {
     const Spread<Real> spread(t, curvature);
@@ -64,7 +71,7 @@ struct Distance {
     const Real u = curvature.c * t;
     const Real series = polynomial(u, -1. / 3, 3. / 10, -15. / 56, 35. / 144, -315. / 1408,
                                    693. / 3328, -1001. / 5120);
-    return select(u < Real(kIsSingle<Real> ? 1. / 8 : 1. / 64), t * square_root(t) * series,
+    return select(u < Real(kIsSingle<Real> ? 1. / 8 : 1. / 64), t * root_of(t) * series,
                   (t * slope - Real(0.5) * d) * curvature.inverse_root * curvature.inverse_root);
   }
 };
@@ -73,44 +80,36 @@ struct Distance {
 // Since d(r^2, c) = r d(1, c r^2), no square of a tiny gap is ever needed.
 template <class Real>
 struct ExactPair {
-  Real c, gap, stretch, r;
-  Real a_x, a_y;  // of the margins that move with their points, and 0 for a floored one
+  Real gap, root_a;  // |p_x - p_y| and sqrt(a_x a_y)
+  Real r;            // the root of t
   Curvature<Real> scaled;
   Distance<Real> unit;
 
-  HYPERBOLIC_INLINE ExactPair(Real c, Real gap, const Margin<Real>& x, const Margin<Real>& y)
-      : c(c),
-        gap(gap),
-        stretch(inverse_root(x.value * y.value)),
-        r(gap * stretch),
-        a_x(x.slope / x.value),
-        a_y(y.slope / y.value),
-        scaled(c * r * r),
-        unit(1, scaled) {}
+  HYPERBOLIC_INLINE ExactPair(Real c, Real gap, Real root_a)
+      : gap(gap), root_a(root_a), r(gap * root_a), scaled(c * r * r), unit(1, scaled) {}
 
   HYPERBOLIC_INLINE Real value(bool squared) const {
     const Real d = r * unit.d;
     return squared ? d * d : d;
   }
 
-  // grad x = along (x - y) / gap + radial a_x x, and the same for y with the roles swapped.
   struct Gradient {
-    Real along, radial, c;
+    Real gap, log_a;  // either point's log a has the same
+    Real c;           // at fixed t
   };
 
-  HYPERBOLIC_INLINE Gradient gradient(Real weight, bool squared, Real norm2_x, Real norm2_y) const {
+  HYPERBOLIC_INLINE Gradient gradient(Real weight, bool squared) const {
     const Real grad_d = squared ? weight * 2 * r * unit.d : weight;
     const Real grad_r = 2 * grad_d * unit.slope;
-    return {grad_r * stretch, grad_r * r * c,
-            grad_d * r * r * r * unit.slope_in_c(scaled) +
-                0.5 * grad_r * r * (a_x * norm2_x + a_y * norm2_y)};
+    return {grad_r * root_a, 0.5 * grad_r * r, grad_d * r * r * r * unit.slope_in_c(scaled)};
   }
 
-  // The first of those terms for coordinates of x - y. The inverse of a tiny gap would overflow.
+  // Coordinates of p_x's gradient from those of p_x - p_y. The inverse of a tiny gap would
+  // overflow.
   template <class Coordinates>
   HYPERBOLIC_INLINE Coordinates along(const Gradient& grad, Coordinates difference) const {
     const Real scale = select(gap < 0x1p-500, Real(0x1p500), Real(1));
-    return (scale * difference) * select(gap == 0, Real(0), grad.along / (scale * gap));
+    return (scale * difference) * select(gap == 0, Real(0), grad.gap / (scale * gap));
   }
 };
 
@@ -119,40 +118,15 @@ template <class T>
 struct FastRange {
   // Points with no smaller nonzero coordinate are either equal or far enough apart to square.
   static constexpr T kTinyCoordinate = kIsSingle<T> ? 0x1p-27 : 0x1p-400;
-  static constexpr T kHugeCoordinate = kIsSingle<T> ? 0x1p40 : 0x1p260;  // fails `holds`
   static constexpr T kTinyGap2 = kIsSingle<T> ? 0x1p-90 : 0x1p-890;
 
-  // Whether t (1 + c t) stays finite for any two points that pass. False outside the ball.
+  // Whether t (1 + c t) stays finite for any two points that pass. False for a NaN.
   static HYPERBOLIC_INLINE bool holds(double c, double norm2, double a) {
     constexpr double kMaxA = kIsSingle<T> ? 0x1p24 : 0x1p200;
     constexpr double kMaxScale = kIsSingle<T> ? 0x1p70 : 0x1p500;
     return a <= kMaxA && norm2 * a * a <= kMaxScale && c <= kMaxScale;
   }
 };
-
-// A pair's share of a loss, and the derivative of that share in the pair's value.
-template <class Real>
-struct Term {
-  Real loss, weight;
-
-  HYPERBOLIC_INLINE Term operator+(const Term& other) const {
-    return {loss + other.loss, weight + other.weight};
-  }
-};
-
-template <class Real>
-HYPERBOLIC_INLINE Term<Real> penalty(Real value, Real target, bool l2) {
-  const Real residual = value - target;
-  const Real side = l2 ? residual : sign(residual);
-  return {residual * side, l2 ? side + side : side};
-}
-
-// As `penalty`, but a negative target leaves the pair out, whatever its value.
-template <class Real>
-HYPERBOLIC_INLINE Term<Real> optional_penalty(Real value, Real target, bool l2) {
-  const Term<Real> term = penalty(value, target, l2);
-  return {select(target < 0, Real(0), term.loss), select(target < 0, Real(0), term.weight)};
-}
 
 // For words i < j in preorder, `lowest` is the least depth among the words i + 1 to j.
 template <class Real>

@@ -1,38 +1,9 @@
 // Maps of the form v -> scale(|v|, c) v, with the derivatives of the scale.
 #pragma once
 
-#include "formulas/real.h"
+#include "geometries/ball.h"
 
 namespace hyperbolic {
-
-// Radii are in units of the ball's.
-struct Clip {
-  double radius;   // 1 - eps
-  double tangent;  // artanh(1 - eps): the same clip in the tangent space at the origin
-  double ceiling;  // the largest radius that stays below 1 when rounded to the output's dtype
-
-  static HYPERBOLIC_INLINE Clip from_eps(double eps, double ceiling) {
-    return {1 - eps, eps > 0 ? 0.5 * log_1p(2 * (1 - eps) / eps) : INFINITY, ceiling};
-  }
-};
-
-// What all rows of a call share.
-template <class Real>
-struct Ball {
-  Real c, root_c, clip, tangent_clip, ceiling, floor;
-
-  HYPERBOLIC_INLINE Ball(double c, const Clip& clip, bool is_floored)
-      : c(c),
-        root_c(square_root(c)),
-        clip(clip.radius),
-        tangent_clip(clip.tangent),
-        ceiling(clip.ceiling),
-        floor(margin_floor(is_floored)) {}
-
-  HYPERBOLIC_INLINE Margin<Real> margin(Real norm2) const {
-    return Margin<Real>(1 - c * norm2, floor);
-  }
-};
 
 template <class Real>
 struct Radial {

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 // Inlining is forced because the CPU units are compiled once per instruction set: of a function
 // left out of line, the linker could keep the widest copy for all of them.
@@ -24,6 +25,17 @@ inline constexpr bool kIsSingle<float> = true;
 template <>
 inline constexpr bool kIsSingle<double> = false;
 
+template <class T>
+HYPERBOLIC_INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+HYPERBOLIC_INLINE int64_t clamp(int64_t value, int64_t low, int64_t high) {
+  return value < low ? low : smaller(value, high);
+}
+
+HYPERBOLIC_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 HYPERBOLIC_INLINE float select(bool condition, float a, float b) { return condition ? a : b; }
 HYPERBOLIC_INLINE double select(bool condition, double a, double b) { return condition ? a : b; }
 
@@ -33,14 +45,17 @@ HYPERBOLIC_INLINE float square_root(float x) { return ::sqrtf(x); }
 HYPERBOLIC_INLINE double square_root(double x) { return ::sqrt(x); }
 
 #ifdef __CUDA_ARCH__
-HYPERBOLIC_INLINE float inverse_root(float x) { return ::rsqrtf(x); }
+// No formula passes a subnormal number, for which rsqrtf spends three more instructions.
+HYPERBOLIC_INLINE float inverse_root(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 HYPERBOLIC_INLINE double inverse_root(double x) { return ::rsqrt(x); }
 #else
 HYPERBOLIC_INLINE float inverse_root(float x) { return 1 / ::sqrtf(x); }
 HYPERBOLIC_INLINE double inverse_root(double x) { return 1 / ::sqrt(x); }
 #endif
 
-HYPERBOLIC_INLINE float log_1p(float x) { return ::log1pf(x); }
 HYPERBOLIC_INLINE double log_1p(double x) { return ::log1p(x); }
 
 // exp(-x) and 1 - exp(-x) for x >= 0, each to full relative precision.
@@ -66,23 +81,33 @@ HYPERBOLIC_INLINE Real polynomial(Real x, double first, Rest... rest) {
   }
 }
 
-// A point that is not strictly inside the ball has the margin `floor`: NaN, or else this.
-constexpr double kMarginFloor = 1e-15;
+constexpr double kLn2 = 0.693147180559945309417, kRoot8 = 2.82842712474619009760;
 
-HYPERBOLIC_INLINE double margin_floor(bool is_floored) { return is_floored ? kMarginFloor : NAN; }
-
+// The logarithm of 2^-k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 template <class Real>
-struct Margin {
-  Real value;         // 1 - c|x|^2 inside the ball
-  Real slope;         // of `value` in 1 - c|x|^2
-  Real signed_value;  // 1 - c|x|^2 everywhere, unless the floor is NaN
-
-  HYPERBOLIC_INLINE explicit Margin(Real margin, Real floor = NAN) {
-    value = select(margin <= 0, floor, margin);
-    slope = select(margin <= 0, Real(0), Real(1));
-    signed_value = select(margin <= 0, margin + 0 * floor, margin);
+HYPERBOLIC_INLINE Real log_from_parts(const Real& k, const Real& f) {
+  if constexpr (kIsSingle<Real>) {
+    // A minimax fit of log1p(f) / f, good to 3e-8.
+    return k * Real(-kLn2) + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557,
+                                            0.199620686, -0.165704934, 0.149179987, -0.143076517,
+                                            0.087349365);
+  } else {
+    // log1p(f) = 2 artanh(s)
+    const Real s = f / (2 + f);
+    return k * Real(-kLn2) + s * polynomial(s * s, 2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11,
+                                            2. / 13, 2. / 15, 2. / 17, 2. / 19);
   }
-};
+}
+
+// For finite x >= 0, or NaN. That spares it a third of log1pf's instructions, and its branch.
+HYPERBOLIC_INLINE float log_1p(float x) {
+  float power = float(kRoot8) * x + float(kRoot8);
+  int32_t bits;
+  memcpy(&bits, &power, sizeof bits);
+  bits = ~bits & 0x7f800000;  // Flipping the bits of an exponent e makes it 1 - e.
+  memcpy(&power, &bits, sizeof bits);
+  return log_from_parts(float(bits) * 0x1p-23f - 127, x * power + (power - 1));
+}
 
 // `value` rounded to a grid of about 2^-25 `size`. Products of such numbers are exact.
 template <class Real>

@@ -2,8 +2,8 @@
 // linear combination of the rows; the back ends supply the first and the last.
 //
 // The vectors are the inputs x and y, the incoming gradient g, and s = x + k y for a k that the op
-// picks. s is formed element by element: near the boundary, what matters of x + k y is too small
-// to survive in the dot products of x and y.
+// picks. A small s is formed element by element: near the boundary, what matters of x + k y is too
+// small to survive in the dot products of x and y.
 #pragma once
 
 #include "formulas/radial.h"

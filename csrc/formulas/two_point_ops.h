@@ -180,7 +180,7 @@ struct Dist : TwoPoints<Real> {
       : TwoPoints<Real>(norms, ball, -1) {}
 
   HYPERBOLIC_INLINE ExactPair<Real> pair(const MixDots<Real>& dots) const {
-    return {this->ball.c, dots.s_length, this->of_x, this->of_y};
+    return {this->ball.c, dots.s_length, inverse_root(this->of_x.value * this->of_y.value)};
   }
 
   HYPERBOLIC_INLINE Combination<Real> forward(const MixDots<Real>& dots) const {
@@ -190,10 +190,14 @@ struct Dist : TwoPoints<Real> {
   HYPERBOLIC_INLINE RowGradients<Real> backward(const MixDots<Real>& dots,
                                                 const GradDots<Real>& g) const {
     const ExactPair<Real> exact = pair(dots);
-    const auto grad = exact.gradient(g.x, false, this->xx, this->yy);
+    const auto grad = exact.gradient(g.x, false);
     const Real along = exact.along(grad, Real(1));
-    return {
-        {0, grad.radial * exact.a_x, 0, along}, {0, 0, grad.radial * exact.a_y, -along}, grad.c};
+    // The gradients of c|x|^2 and c|y|^2.
+    const Real of_x = grad.log_a * this->of_x.log_a_slope();
+    const Real of_y = grad.log_a * this->of_y.log_a_slope();
+    return {{0, 2 * this->ball.c * of_x, 0, along},
+            {0, 0, 2 * this->ball.c * of_y, -along},
+            grad.c + of_x * this->xx + of_y * this->yy};
   }
 };
 

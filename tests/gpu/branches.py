@@ -293,3 +293,59 @@ def rounding_stays_inside():
         radii = hyperbolic.expmap0(u, eps=0).double().norm(dim=-1)
         assert (radii < 1).all()
         assert_rows_near(hyperbolic.expmap0(u, eps=0), u.float() / 50, 2e-2)
+
+
+@case
+def a_tree_shares_its_columns():
+    """Between the deep ends of the chain lies a shallow word, which a later share must not miss."""
+    for shallow in 100, 150:
+        parents = [-1, *range(shallow - 1), 0, *range(shallow, 229)]
+        op = partial(hyperbolic.tree_loss, trees=hyperbolic.Trees(parents), penalty="l2")
+        compare(lambda x, c, op=op: op(x, c=c), [points(230, 4)])
+
+
+@case
+def a_bushy_tree_across_blocks():
+    op = partial(hyperbolic.tree_loss, trees=random_trees([135]), penalty="l2")
+    compare(lambda x, c: op(x, c=c), [points(135, 4)])
+
+
+@case
+def exact_pairs_in_several_tiles():
+    x, y = points(9, 4), points(140, 4)
+    x[[0, 5]], y[[3, 70, 71]] = 1e-30 * points(2, 4), 1e-30 * points(3, 4)
+    compare(cdist, [x, y])
+    for rows in 1, 9:
+        assert_finds_the_nearest(x[:rows], y, 2)
+
+
+@case
+def many_queries():
+    assert_finds_the_nearest(points(40, 4), points(200, 4), 5)
+
+
+@case
+def rows_take_turns():
+    for name in "expmap", "dist":
+        compare_op(name, 19, 60)
+
+
+@case
+def a_gradient_whose_terms_cancel():
+    """Along a long vector, the map has all but stopped."""
+    u = points(3, 8, radius=6.0)
+    found = both_passes(partial(hyperbolic.expmap0, eps=0), [u], u)[1]
+    assert_rows_near(found, u.double() / u.double().norm(dim=1, keepdim=True).cosh() ** 2, 1e-4)
+
+
+@case
+def a_coefficient_below_float32():
+    u = points(2, 4, radius=1.0)
+    assert_rows_near(hyperbolic.expmap0(1e38 * u, c=1e10, eps=0.1), 0.9e-5 * u, 1e-5)
+
+
+@case
+def close_rows():
+    x = points(19, 60)
+    y = torch.where(torch.arange(19)[:, None] % 3 == 0, x + 1e-7 * points(19, 60), points(19, 60))
+    compare(lambda x, y, c: hyperbolic.dist(x, y, c=c), [x, y])

@@ -12,7 +12,8 @@ int main(int argc, char** argv) {
     cuda::launch(p,
                  {nullptr, [&](size_t bytes) { return scratch.emplace_back(bytes, -1).data(); }});
     if constexpr (std::is_same_v<decltype(p), const PairProblem&>) {
-      if (p.loss.given) expect_near(emulation::launches - before <= 1, 1, 0, "number of launches");
+      if (p.loss.given && p.x.size[0] * p.x.size[1] <= 128 * p.segments)
+        expect_near(emulation::launches - before <= 1, 1, 0, "number of launches");
     }
   };
   check_all_ops(launch, 0, 1);
@@ -20,7 +21,7 @@ int main(int argc, char** argv) {
   check_all_ops(launch, 33, 66);
   if (argc > 1 && std::string(argv[1]) == "all") {
     check_all_ops(launch, 70, 8);
-    check_all_ops(launch, 200, 3);  // long enough for the columns to be split
+    check_all_ops(launch, 200, 3);  // long enough for the columns to be shared, and for `OneRow`
   }
   std::printf("%d values agree\n", checked_values);
 }

@@ -66,18 +66,29 @@ void expect_row(const T* found, const std::vector<Exact>& expected, Exact scale,
   for (size_t d = 0; d < expected.size(); ++d) expect_near(found[d], expected[d], scale, what);
 }
 
+inline PairProblem pair_problem(PairOp op, const Array& x, const Array& y = {}) {
+  PairProblem p{};
+  p.op = op;
+  p.space.c_value = kC;
+  p.segments = x.size[0];
+  p.x = x;
+  p.y = y;
+  return p;
+}
+
 template <class T, class Launch>
 void check_cdist(Launch launch, const Buffer<T>& x, const Buffer<T>& y, bool is_symmetric) {
   const int n = x.array.size[1], m = y.array.size[1], width = x.array.size[2];
   Buffer<T> out(2, n, m), grad(2, n, m, 1), grad_x(2, n, width), grad_y(2, m, width);
   std::vector<double> grad_c(2, NAN);
-  PairProblem p{PairTask::kDistances, 2, x.array, is_symmetric ? Array{} : y.array, out.array,
-                {kC, nullptr}};
+  PairProblem p = pair_problem(PairOp::kCdist, x.array, is_symmetric ? Array{} : y.array);
+  p.out = out.array;
   const Buffer<T> gaps(2, n, m);
   if (width > 16) p.gaps = gaps.array;
   launch(p);
-  p.task = PairTask::kDistanceGradient;
-  p.pairs = grad.array;
+  p.op = PairOp::kCdistBackward;
+  p.out = {};
+  p.target = grad.array;
   p.grad_x = grad_x.array;
   if (!is_symmetric) p.grad_y = grad_y.array;
   p.grad_c = grad_c.data();
@@ -100,13 +111,16 @@ void check_nearest(Launch launch, const Buffer<T>& x, const Buffer<T>& y) {
   const int n = x.array.size[1], m = y.array.size[1], width = x.array.size[2];
   Buffer<double> heaps(2, n, kHeaps * k * 2);
   std::fill(heaps.values.begin(), heaps.values.end(), INFINITY);
-  PairProblem p{PairTask::kNearest, 2, x.array, y.array, heaps.array, {kC, nullptr}};
+  PairProblem p = pair_problem(PairOp::kKnn, x.array, y.array);
+  p.states = heaps.array;
+  p.shares = kHeaps;
   p.k = k;
   launch(p);
   for (int i = 0; m > 0 && i < n; ++i) {
     Exact least = INFINITY;
     for (int j = 0; j < m; ++j) least = std::min(least, distance(x.at(1, i), y.at(1, j), width));
-    const Neighbour found = *std::min_element(p.heap(1, i, 0), p.heap(1, i, kHeaps));
+    const Neighbour found =
+        *std::min_element(p.heap<Neighbour>(1, i, 0), p.heap<Neighbour>(1, i, kHeaps));
     expect_near(distance(x.at(1, i), y.at(1, found.index), width), least, least, "neighbour");
   }
 }
@@ -124,15 +138,8 @@ void check_losses(Launch launch, const Buffer<T>& x, bool is_tree) {
     for (int j = 0; j < n; ++j) *target.at(0, i, j) = std::abs(i % n - j);
   }
   std::vector<double> grad_c(2);
-  PairProblem p{is_tree ? PairTask::kTreeLoss : PairTask::kTargetLoss,
-                2,
-                x.array,
-                {},
-                target.array,
-                {kC, nullptr},
-                false,
-                true,
-                0};
+  PairProblem p = pair_problem(is_tree ? PairOp::kTreeLoss : PairOp::kPairwiseLoss, x.array);
+  p.l2 = true;
   p.loss = loss.array;
   p.grad_x = grad_x.array;
   p.grad_c = grad_c.data();
@@ -141,6 +148,7 @@ void check_losses(Launch launch, const Buffer<T>& x, bool is_tree) {
     p.x.size[1] = p.grad_x.size[1] = 2 * n;
     p.offsets = offsets.data(), p.order = order.data(), p.depth = depth.data();
   } else {
+    p.target = target.array;
     p.lengths = lengths.data();
   }
   launch(p);
@@ -165,16 +173,8 @@ void check_row_op(Launch launch, RowOp op, int n, int width) {
   Buffer<T> x(1, n, width, 1), y(1, n, y_width, 1), out(1, n, out_width), grad(1, n, out_width, 1);
   Buffer<T> grad_x(1, n, width), grad_y(1, n, y_width, Traits::kTakesY ? NAN : 0);
   std::vector<double> grad_c(n, NAN);
-  RowProblem p{op,
-               x.array,
-               Traits::kTakesY ? y.array : Array{},
-               out.array,
-               {},
-               {},
-               {},
-               nullptr,
-               {kC, nullptr},
-               Clip::from_eps(0, 1)};
+  RowProblem p{op, x.array, Traits::kTakesY ? y.array : Array{},       out.array, {}, {},
+               {}, nullptr, {kC, nullptr, false, Clip::from_eps(0, 1)}};
   launch(p);
   p.out = {};
   p.grad = grad.array;
@@ -197,7 +197,7 @@ void check_row_op(Launch launch, RowOp op, int n, int width) {
 
 template <class T, class Launch>
 void check_all_ops_in(Launch launch, int n, int width) {
-  Buffer<T> x(2, n, width, 1), y(2, n / 8 + 1, width, 1);
+  Buffer<T> x(2, n, width, 1), y(2, n < 200 ? n / 8 + 1 : n / 32, width, 1);
   if (n > 2) std::copy_n(x.at(1, 0), width, x.at(1, n - 1));                   // the exact path
   for (int i = 1; i < n; ++i) std::copy_n(x.at(0, 0), width - 1, x.at(0, i));  // differences
   check_cdist(launch, x, x, true);

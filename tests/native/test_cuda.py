@@ -17,7 +17,13 @@ SANITIZERS = {
 }
 FAULTS = {
     "removed barrier": ("thread", "__syncthreads();  // The chunk is in place.", "", "data race"),
-    "mask off by one": ("address", "return i < rows_ ?", "return i <= rows_ ?", "buffer-overflow"),
+    "removed warp barrier": ("thread", "__syncwarp();", "", "data race"),
+    "mask off by one": (
+        "address",
+        "rows_.first, rows_.count);",
+        "rows_.first, rows_.count + 1);",
+        "buffer-overflow",
+    ),
 }
 
 
@@ -38,7 +44,7 @@ def test_sanitizers(tmp_path, sanitizer, sizes):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(tmp_path, monkeypatch, fault):
     sanitizer, right, wrong, report = FAULTS[fault]
-    kernel = shutil.copytree(ROOT / "csrc", tmp_path / "csrc") / "cuda/pairs.h"
+    kernel = shutil.copytree(ROOT / "csrc", tmp_path / "csrc") / "cuda/sweep.h"
     assert kernel.read_text().count(right) == 1
     kernel.write_text(kernel.read_text().replace(right, wrong))
     monkeypatch.setenv("TSAN_OPTIONS", "halt_on_error=1")

@@ -55,6 +55,7 @@ struct Fiber {
 
 inline Fiber fibers[kMostThreads], scheduler;
 inline Barrier block_barrier, warp_barriers[kMostThreads / kWarp];
+inline bool block_votes[2];
 inline unsigned current;
 inline dim3 block_index, grid_size;
 inline std::function<void()> kernel_call;
@@ -81,11 +82,22 @@ EMULATION_UNSEEN inline void wait(Barrier& barrier, unsigned threads) {
   switch_to(self, scheduler);
 }
 
-EMULATION_UNSEEN inline void sync_block() {
-  [[maybe_unused]] char* order = &block_barrier.order[block_barrier.generation % 2];
+EMULATION_UNSEEN inline void sync(Barrier& barrier, unsigned threads) {
+  [[maybe_unused]] char* order = &barrier.order[barrier.generation % 2];
   EMULATION_TSAN(__tsan_release(order));
-  wait(block_barrier, kMostThreads);
+  wait(barrier, threads);
   EMULATION_TSAN(__tsan_acquire(order));
+}
+
+EMULATION_UNSEEN inline void sync_warp() { sync(warp_barriers[current / kWarp], kWarp); }
+
+// Returns whether any thread of the block voted.
+EMULATION_UNSEEN inline bool sync_block(bool vote) {
+  const unsigned turn = block_barrier.generation % 2;
+  if (block_barrier.arrived == 0) block_votes[turn] = false;
+  block_votes[turn] |= vote;
+  sync(block_barrier, kMostThreads);
+  return block_votes[turn];
 }
 
 // A shuffle orders no memory on a GPU, so ThreadSanitizer is not told of it.
@@ -94,6 +106,15 @@ EMULATION_UNSEEN inline uint64_t exchange(uint64_t bits, unsigned lane) {
   fibers[current].offered[turn] = bits;
   wait(warp_barriers[warp], kWarp);
   return fibers[warp * kWarp + lane].offered[turn];
+}
+
+EMULATION_UNSEEN inline unsigned ballot(bool vote) {
+  const unsigned warp = current / kWarp, turn = warp_barriers[warp].generation % 2;
+  exchange(vote, 0);
+  unsigned votes = 0;
+  for (unsigned lane = 0; lane < kWarp; ++lane)
+    votes |= fibers[warp * kWarp + lane].offered[turn] << lane;
+  return votes;
 }
 
 EMULATION_UNSEEN inline void fiber_main() {
@@ -148,9 +169,11 @@ EMULATION_UNSEEN inline void run_block() {
 #define blockIdx (emulation::block_index)
 inline const dim3& gridDim = emulation::grid_size;
 
-inline void __syncthreads() { emulation::sync_block(); }
+inline void __syncthreads() { emulation::sync_block(false); }
+inline int __syncthreads_or(int vote) { return emulation::sync_block(vote); }
+inline void __syncwarp() { emulation::sync_warp(); }
 inline void __threadfence() {}
-inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned atomicAdd(unsigned* at, unsigned value) {
   return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
 }
@@ -171,6 +194,18 @@ T __shfl_sync(unsigned mask, T value, unsigned lane) {
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, unsigned step) {
   return __shfl_sync(mask, value, (threadIdx.x ^ step) % emulation::kWarp);
+}
+
+// The first lanes keep their own value.
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, unsigned step) {
+  const unsigned lane = threadIdx.x % emulation::kWarp;
+  return __shfl_sync(mask, value, lane < step ? lane : lane - step);
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  if (mask != ~0u) std::abort();
+  return emulation::ballot(vote);
 }
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };

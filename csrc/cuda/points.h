@@ -1,0 +1,100 @@
+// The geometry's steps before and after the pairs. A block takes a run of points, four lanes each.
+#pragma once
+
+#include "cuda/tiles.h"
+#include "cuda/workspace.h"
+#include "geometries/geometry.h"
+
+namespace hyperbolic::cuda {
+
+constexpr int kRun = ManyRows::kRows, kLanesPerPoint = kThreads / kRun;
+
+// Prepares the run from `first` on, of a segment's `count` points in `array`.
+template <class T, class Geometry, class Layout>
+__device__ __forceinline__ void before(const Geometry& geometry, const Layout& segment,
+                                       const Array& array, int64_t first, int64_t count,
+                                       Point<T>* points) {
+  const int64_t i = first + threadIdx.x / kLanesPerPoint, width = i < count ? array.size[2] : 0;
+  const int lane = threadIdx.x % kLanesPerPoint;
+  const T* x = i < count ? segment.template point<T>(array, i) : nullptr;
+  Norm2<T> sum;
+  int tiny = 0;
+#pragma unroll 4
+  for (int64_t at = lane * Packet<T>::kSize; at < width; at += kLanesPerPoint * Packet<T>::kSize) {
+    const Packet<T> v = load(x, at, width);
+#pragma unroll
+    for (int e = 0; e < v.kSize; ++e) {
+      sum.add_square(v[e]);
+      tiny |= v[e] != 0 && ::fabs(v[e]) < FastRange<T>::kTinyCoordinate;
+    }
+  }
+  const double norm2 = sum_lanes(sum.total, kLanesPerPoint);
+  const T tiny_floor = sum_lanes(tiny, kLanesPerPoint) ? FastRange<T>::kTinyGap2 : 0;
+  if (i >= count || lane != 0) return;
+  const Prepared point = geometry.template before<T>(norm2);
+  points[segment.first_position(array) + i] =
+      point.is_fast ? Point<T>{norm2, T(point.stretch), T(point.a), T(point.floor) + tiny_floor}
+                    : Point<T>{norm2, 0, 0, T(INFINITY)};
+}
+
+// Adds up the shares' gradients of p and log a for the run from `first` on, and writes `scale`
+// times that of x. Returns this thread's part of what they add to the gradient of c.
+template <class T, class Geometry, class Layout>
+__device__ __forceinline__ double after(const PairProblem& p, const Workspace<T>& work,
+                                        const Geometry& geometry, const Layout& segment,
+                                        int64_t first, double scale) {
+  constexpr int kPacket = Packet<T>::kSize;
+  const int64_t i = first + threadIdx.x / kLanesPerPoint,
+                position = segment.first_position(p.x) + i;
+  const int lane = threadIdx.x % kLanesPerPoint;
+  const bool is_point = i < segment.count;
+  const int shares = is_point ? work.shares : 0;  // Padding has no pairs, and is never read.
+  // Calls `use(at, x, grad_p)` for each of this lane's packets.
+  const auto for_each_packet = [&](auto use) {
+#pragma unroll 1
+    for (int64_t packet = lane; packet < work.packets; packet += kLanesPerPoint) {
+      double grad_p[kPacket] = {};
+#pragma unroll 4
+      for (int share = 0; share < shares; ++share) {
+        const Packet<T> part = work.grad_p_at(share, position)[packet];
+#pragma unroll
+        for (int e = 0; e < kPacket; ++e) grad_p[e] += part[e];
+      }
+      const int64_t at = packet * kPacket;
+      use(at, is_point ? load(segment.template point<T>(p.x, i), at, p.width()) : Packet<T>{},
+          grad_p);
+    }
+  };
+
+  double grad_log_a = 0, x_dot_grad_p = 0;
+#pragma unroll 4
+  for (int share = 0; share < shares; ++share) {
+    grad_log_a += work.grad_log_a[share * work.positions + position];
+  }
+  if constexpr (Geometry::kStretches) {
+    for_each_packet([&](int64_t, const Packet<T>& x, const double* grad_p) {
+#pragma unroll
+      for (int e = 0; e < kPacket; ++e) x_dot_grad_p += x[e] * grad_p[e];
+    });
+    x_dot_grad_p = sum_lanes(x_dot_grad_p, kLanesPerPoint);
+  }
+  const Joined joined =
+      is_point ? geometry.after(work.x[position].norm2, x_dot_grad_p, grad_log_a) : Joined{};
+  if (p.grad_x.given && i < segment.room) {
+    const double of_grad_p = is_point ? scale * joined.of_grad_p : 0;
+    const double of_x = is_point ? scale * joined.of_x : 0;
+    T* row = segment.template point<T>(p.grad_x, i);
+    for_each_packet([&](int64_t at, const Packet<T>& x, const double* grad_p) {
+      Packet<T> grad;
+#pragma unroll
+      for (int e = 0; e < kPacket; ++e) {
+        // A point whose pairs were all left out may not be finite.
+        grad[e] = of_grad_p * grad_p[e] + of_x * (of_x == 0 ? 0 : x[e]);
+      }
+      store(row, at, p.width(), grad);
+    });
+  }
+  return lane == 0 ? joined.grad_c : 0;
+}
+
+}  // namespace hyperbolic::cuda

@@ -1,0 +1,357 @@
+// A block's rows against its share of their columns, from differences.
+//
+// It visits both triangles of a symmetric problem. In exchange it alone writes its rows' gradients,
+// so there are no floating-point atomics and every run gives the same bits.
+#pragma once
+
+#include "cuda/panel.h"
+#include "cuda/tiles.h"
+#include "cuda/two_rows.h"
+#include "reductions/reduction.h"
+
+namespace hyperbolic::cuda {
+
+// `Op` is some `Choices`.
+template <class Op>
+class Sweep {
+  using T = typename Op::Number;
+  using Shape = typename Op::Shape;
+  using Target = typename Op::Target;
+  using Reduction = typename Op::Reduction;
+  static constexpr bool kHasGradient = Reduction::kHasGradient;
+  static constexpr int kRows = Shape::kRows, kColumns = Shape::kColumns;
+  static constexpr int kRowsEach = Shape::kRowsEach, kColumnsEach = Shape::kColumnsEach;
+  static constexpr int kPacket = Packet<T>::kSize;
+  static constexpr int kPacketsPerTrip = 2, kColumnsPerTrip = 8;  // of the two innermost loops
+  static_assert(!kHasGradient || Shape::kAcross == kPackets);
+
+  template <class Value>
+  using Pairs = Value[kRowsEach][kColumnsEach];  // a thread's
+
+ public:
+  struct Memory {
+    Panel<T, kRows> x;
+    Panel<T, kColumns> y;
+    // p_i's gradient gains weight (p_i - p_j). The spare packet is there as in a panel.
+    alignas(16) T weights[kHasGradient ? kColumns : 1][kRows + kPacket];
+    double exact_grad_log_a[kRows];
+    typename Target::Memory target;
+    typename Reduction::Memory reduction;
+  };
+
+  __device__ __forceinline__ Sweep(const PairProblem& p, const Workspace<T>& work,
+                                   const typename Op::Layout& segment, const Rows& rows,
+                                   Memory& memory)
+      : p_(p),
+        work_(work),
+        segment_(segment),
+        rows_(rows),
+        memory_(memory),
+        curvature_(p.space.c()),
+        chunks_(p.width() > 0 ? divide_up(p.width(), kChunk<T>) : 1),
+        walk_(rows, work.shares, p.is_symmetric()),
+        target_(p, rows, memory.target),
+        reduction_(p, memory.reduction) {}
+
+  // Leaves the gradients of p and log a in the workspace. Returns this thread's part of the sums.
+  __device__ __forceinline__ Sums run() {
+    reduction_.start(rows_);
+    if (needs_gradient()) clear_gradient();
+    if (walk_.has_tile()) {
+      target_.start(walk_.tile());
+      stage_rows(0);
+    }
+    // The exact path interrupts the inner loop, which so has neither its float64 nor its registers.
+#pragma unroll 1
+    while (walk_.has_tile()) {
+      if (!run_fast_tiles()) break;
+      run_exact_pairs(walk_.tile());
+      __syncthreads();
+      leave_tile();
+    }
+    reduction_.finish(rows_);
+    if (needs_gradient()) store_grad_log_a();
+    return {loss_.total + exact_.loss, grad_c_.total + exact_.grad_c};
+  }
+
+ private:
+  __device__ __forceinline__ bool needs_gradient() const { return kHasGradient && work_.grad_p; }
+  __device__ __forceinline__ int64_t position(int i) const {
+    return rows_.position + rows_.first + i;
+  }
+  __device__ __forceinline__ Packet<T>* grad_p(int i) const {
+    return work_.grad_p_at(rows_.share, position(i));
+  }
+
+  // Returns true on stopping at a tile whose exact pairs are yet to be added.
+  __device__ __forceinline__ bool run_fast_tiles() {
+    aim_at(walk_.tile());
+    y_.fetch(0, p_.width());
+#pragma unroll 1
+    do {
+      run_fast_pairs(walk_.tile());
+      if (__syncthreads_or(exact_pairs_ != 0)) return true;
+      leave_tile();
+    } while (walk_.has_tile());
+    return false;
+  }
+
+  __device__ __forceinline__ void leave_tile() {
+    reduction_.merge(walk_.tile());
+    walk_.advance();
+  }
+
+  // The gaps take the chunks in order, and the gradient takes them back again. So the last chunk
+  // serves both, and points of one chunk are staged once.
+  __device__ __forceinline__ void run_fast_pairs(const Tile& tile) {
+    target_.enter(tile);
+    reduction_.enter(tile);
+    stage(0);
+    Pairs<typename Target::Value> targets;
+    target_.read(tile, [&](auto at) {
+      for_each_pair([&](int r, int k) { targets[r][k] = at(Shape::row(r), Shape::column(k)); });
+    });
+    Pairs<T> gap2 = {};
+    add_gaps(0, gap2);
+#pragma unroll 1
+    for (int turn = 1; turn < chunks_; ++turn) {
+      restage(turn);
+      add_gaps(turn, gap2);
+    }
+    weigh(gap2, targets);
+    if constexpr (kHasGradient) {
+      if (!needs_gradient()) return;
+      __syncwarp();  // The weights of this warp's rows are in place.
+      add_gradient(chunks_ - 1, tile.columns);
+#pragma unroll 1
+      for (int turn = chunks_; turn <= last_turn(); ++turn) {
+        restage(turn);
+        add_gradient(chunk_at(turn), tile.columns);
+      }
+    }
+  }
+
+  template <class Use>
+  __device__ __forceinline__ static void for_each_pair(Use use) {
+#pragma unroll
+    for (int k = 0; k < kColumnsEach; ++k) {
+#pragma unroll
+      for (int r = 0; r < kRowsEach; ++r) use(r, k);
+    }
+  }
+
+  __device__ __forceinline__ int last_turn() const {
+    return (needs_gradient() ? 2 : 1) * (chunks_ - 1);
+  }
+  __device__ __forceinline__ int chunk_at(int turn) const {
+    return turn < chunks_ ? turn : 2 * (chunks_ - 1) - turn;
+  }
+
+  __device__ __forceinline__ void stage_rows(int chunk) const {
+    Loader<T, kRows, Op::Geometry::kStretches> x;
+    x.aim(segment_, p_.x, work_.x, rows_.first, rows_.count);
+    x.fetch(chunk, p_.width());
+    x.commit(memory_.x);
+  }
+
+  __device__ __forceinline__ void aim_at(const Tile& tile) {
+    y_.aim(segment_, p_.columns(), work_.y, tile.first_column, tile.columns);
+  }
+
+  // Puts this turn's chunk in the panels, and sends for the next.
+  __device__ __forceinline__ void stage(int turn) {
+    y_.commit(memory_.y);
+    if (chunks_ > 1) stage_rows(chunk_at(turn));
+    const bool is_last = turn == last_turn();
+    if (!is_last || walk_.has_tile(1)) {
+      if (is_last) aim_at(walk_.tile(1));
+      y_.fetch(is_last ? 0 : chunk_at(turn + 1), p_.width());
+    }
+    __syncthreads();  // The chunk is in place.
+  }
+
+  __device__ __forceinline__ void restage(int turn) {
+    __syncthreads();
+    stage(turn);
+  }
+
+  __device__ __forceinline__ void add_gaps(int chunk, Pairs<T>& gap2) const {
+    // Summed by chunks, the rounding error grows with the root of the width.
+    Pairs<T> sums = {};
+    const int packets = smaller<int64_t>(work_.packets - chunk * kPackets, kPackets);
+    // Beyond the width a chunk has zeros, so the last trip may overshoot.
+#pragma unroll 1
+    for (int first = 0; first < packets; first += kPacketsPerTrip) {
+#pragma unroll
+      for (int packet = first; packet < first + kPacketsPerTrip; ++packet) {
+        for_each_pair([&](int r, int k) {
+          const Packet<T> u = memory_.x.chunk[Shape::row(r)][packet];
+          const Packet<T> v = memory_.y.chunk[Shape::column(k)][packet];
+#pragma unroll
+          for (int e = 0; e < kPacket; ++e) sums[r][k] += (u[e] - v[e]) * (u[e] - v[e]);
+        });
+      }
+    }
+    for_each_pair([&](int r, int k) { gap2[r][k] += sums[r][k]; });
+  }
+
+  // Adds the fast pairs, and notes the exact ones.
+  __device__ __forceinline__ void weigh(const Pairs<T>& gap2,
+                                        const Pairs<typename Target::Value>& targets) {
+    const bool squared = p_.squared;
+    T a[kRowsEach], floor[kRowsEach], loss = 0, grad_c = 0;
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) {
+      a[r] = memory_.x.a[Shape::row(r)];
+      floor[r] = memory_.x.floor[Shape::row(r)];
+    }
+    exact_pairs_ = 0;
+#pragma unroll
+    for (int k = 0; k < kColumnsEach; ++k) {
+      const int j = Shape::column(k);
+      const T a_j = memory_.y.a[j], floor_j = memory_.y.floor[j];
+      Distance<T> distances[kRowsEach];
+      T grad_d[kRowsEach];
+#pragma unroll
+      for (int r = 0; r < kRowsEach; ++r) {
+        const bool is_fast = gap2[r][k] >= floor[r] + floor_j;
+        if (gap2[r][k] < floor[r] + floor_j) exact_pairs_ |= 1 << (r * kColumnsEach + k);
+        const Distance<T> distance(gap2[r][k] * (a[r] * a_j), curvature_);
+        const FastVisit<T> visit{Shape::row(r), j, is_fast, distance.t, distance.value(squared)};
+        const Term<T> term = reduction_.add(visit, targets[r][k]);
+        if (Reduction::kHasLoss && is_fast) loss += term.loss;
+        if constexpr (kHasGradient) {
+          distances[r] = distance;
+          grad_d[r] = is_fast ? term.weight * distance.factor(squared) * (squared ? 2 : 1) : 0;
+          const T grad_t = is_fast ? grad_d[r] * distance.slope : 0;
+          grad_log_a_[r] += grad_t * distance.t;
+          memory_.weights[j][Shape::row(r)] = 2 * grad_t * (a[r] * a_j);
+        }
+      }
+      if (kHasGradient && p_.grad_c) {
+#pragma unroll
+        for (int r = 0; r < kRowsEach; ++r) {
+          const T slope = distances[r].slope_in_c(curvature_);
+          if (grad_d[r] != 0) grad_c += grad_d[r] * slope;
+        }
+      }
+    }
+    loss_.add(loss);
+    grad_c_.add(grad_c);
+  }
+
+  // Here a thread has its rows and one packet of the coordinates.
+  __device__ __forceinline__ void add_gradient(int chunk, int columns) const {
+    const int packet = threadIdx.x % kPackets;
+    const int64_t at = int64_t{chunk} * kPackets + packet;
+    const auto is_wanted = [&](int r) { return Shape::row(r) < rows_.count && at < work_.packets; };
+    Packet<T> own[kRowsEach], totals[kRowsEach], sums[kRowsEach] = {};
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) {
+      own[r] = memory_.x.chunk[Shape::row(r)][packet];
+      if (is_wanted(r)) totals[r] = grad_p(Shape::row(r))[at];
+    }
+    // Beyond the last column the weights are 0.
+#pragma unroll 1
+    for (int first = 0; first < columns; first += kColumnsPerTrip) {
+#pragma unroll
+      for (int j = first; j < first + kColumnsPerTrip; ++j) {
+        const Packet<T> other = memory_.y.chunk[j][packet];
+#pragma unroll
+        for (int r = 0; r < kRowsEach; ++r) {
+          const T weight = memory_.weights[j][Shape::row(r)];
+#pragma unroll
+          for (int e = 0; e < kPacket; ++e) sums[r][e] += weight * (own[r][e] - other[e]);
+        }
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) {
+      if (!is_wanted(r)) continue;
+#pragma unroll
+      for (int e = 0; e < kPacket; ++e) totals[r][e] += sums[r][e];
+      grad_p(Shape::row(r))[at] = totals[r];
+    }
+  }
+
+  __device__ __forceinline__ void clear_gradient() const {
+    if (threadIdx.x < kRows) memory_.exact_grad_log_a[threadIdx.x] = 0;
+#pragma unroll 1
+    for (int64_t at = threadIdx.x; at < rows_.count * work_.packets; at += kThreads)
+      grad_p(0)[at] = Packet<T>{};
+  }
+
+  __device__ __forceinline__ void store_grad_log_a() const {
+    __syncthreads();
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) {
+      const int i = Shape::row(r);
+      const T fast = sum_lanes(grad_log_a_[r], Shape::kAcross);
+      if (i < rows_.count && Shape::column(0) == 0) {
+        work_.grad_log_a[rows_.share * work_.positions + position(i)] =
+            fast + memory_.exact_grad_log_a[i];
+      }
+    }
+  }
+
+  // A warp takes its threads' pairs in turn.
+  __device__ __forceinline__ void run_exact_pairs(const Tile& tile) {
+    const int lane = threadIdx.x % kWarp;
+#pragma unroll 1
+    while (const unsigned lanes = __ballot_sync(~0u, exact_pairs_ != 0)) {
+      const int owner = __ffs(lanes) - 1, thread = threadIdx.x - lane + owner;
+      const int pair = __shfl_sync(~0u, __ffs(exact_pairs_) - 1, owner);
+      if (lane == owner) exact_pairs_ &= exact_pairs_ - 1;
+      run_exact_pair(tile, Shape::row(pair / kColumnsEach, thread),
+                     Shape::column(pair % kColumnsEach, thread));
+    }
+  }
+
+  __device__ __forceinline__ void run_exact_pair(const Tile& tile, int i, int j) {
+    const Array& columns = p_.columns();
+    const int64_t column = tile.first_column + j;
+    const TwoRows<T> points{segment_.template point<T>(p_.x, rows_.first + i),
+                            segment_.template point<T>(columns, column), p_.width()};
+    const auto exact = typename Op::Geometry(p_.space).exact(
+        points, work_.x[position(i)].norm2,
+        work_.y[segment_.first_position(columns) + column].norm2);
+    const bool is_first_lane = threadIdx.x % kWarp == 0;
+    Term<double> term{0, 0};
+    if (is_first_lane) {
+      typename Target::Value target;
+      target_.read(tile, [&](auto at) { target = at(i, j); });
+      term = reduction_.add(ExactVisit{i, j, exact.pair.r, exact.pair.value(p_.squared)}, target);
+      exact_.loss += term.loss;
+    }
+    if (!needs_gradient()) return;
+    const double weight = __shfl_sync(~0u, term.weight, 0);
+    if (Reduction::kHasLoss && weight == 0) return;
+
+    const auto grad = exact.pair.gradient(weight, p_.squared);
+    if (is_first_lane) {
+      exact_.grad_c += grad.c;
+      memory_.exact_grad_log_a[i] += grad.log_a;
+    }
+    points.for_each([&](int64_t at, double x, double y) {
+      grad_p(i)[at / kPacket][at % kPacket] += exact.pair.along(grad, exact.difference(x, y));
+    });
+  }
+
+  const PairProblem& p_;
+  const Workspace<T>& work_;
+  const typename Op::Layout& segment_;
+  const Rows& rows_;
+  Memory& memory_;
+  const Curvature<T> curvature_;
+  const int chunks_;
+  TileWalk<Shape> walk_;
+  Target target_;
+  Reduction reduction_;
+  Loader<T, kColumns, Op::Geometry::kStretches> y_;
+  unsigned exact_pairs_ = 0;  // a bit for each of this thread's pairs in the tile
+  CompensatedSum<T> loss_, grad_c_;
+  T grad_log_a_[kRowsEach] = {};
+  Sums exact_{0, 0};
+};
+
+}  // namespace hyperbolic::cuda
