@@ -1,58 +1,79 @@
-"""The scalar formulas of csrc/formulas/pairs.h and radial.h, where their derivations are.
+"""The scalar formulas of csrc/formulas/, where their derivations are.
 
 A float literal stays exact only inside an expression: given a name, it would become a float32.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.types import Group, Pointer, Tile
+from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton.space import INF, Space
+from hyperbolic.kernels.triton.types import Tile
 
-INF = tl.constexpr(float("inf"))
+# From here on, t^2 stays a normal float32, and so does every product in `fast_distance`.
+LEAST_T = tl.constexpr(2.0**-60)
+_IS_INTERPRETED = tl.constexpr(launch.IS_INTERPRETED)
+
+
+class Margin(NamedTuple):
+    value: Tile  # 1 - c|x|² inside the ball, and the floor elsewhere
+    slope: Tile  # of the value in 1 - c|x|²
+    signed_value: Tile  # 1 - c|x|² everywhere, unless the floor is NaN
+
+
+class Curvature(NamedTuple):
+    """In float32."""
+
+    c: Tile
+    twice_root: Tile
+    per_log2: Tile  # the distance over which exp(d sqrt(c)) doubles
+    inverse: Tile
+
+
+class Distance(NamedTuple):
+    d: Tile
+    slope: Tile  # in t, and 0 where the points coincide
+    slope_in_c: Tile
 
 
 @triton.jit
-def from_bits(bits: Tile) -> Tile:
-    """Triton rounds a Python float to float32, so float64 arguments travel as their bits."""
-    return bits.to(tl.int64).to(tl.float64, bitcast=True)
+def clamp(value: Tile, low: Tile, high: Tile) -> Tile:
+    return tl.minimum(tl.maximum(value, low), high)
 
 
 @triton.jit
-def curvature_of(c_ptr: Pointer, c_bits: Tile) -> Tile:
-    """A negative or infinite c that the host could not see makes every result NaN."""
-    c = from_bits(c_bits) if c_ptr is None else tl.load(c_ptr)
-    return tl.where((c >= 0) & (c < INF), tl.abs(c), float("nan"))
+def sign(x: Tile) -> Tile:
+    """NaN for NaN. A float32 must be 0 or normal, and takes two instructions instead of four."""
+    if x.dtype == tl.float32:
+        unit = tl.clamp(x * 2.0**126, -1.0, 1.0, propagate_nan=tl.PropagateNan.ALL)
+    else:
+        unit = tl.where(x > 0, 1.0, tl.where(x < 0, -1.0, x))
+    return unit
 
 
 @triton.jit
-def margin_of(c: Tile, norm2: Tile, floor: Tile) -> Group:
-    return floored(1 - c * norm2, floor)
+def add_compensated(total: Tile, excess: Tile, term: Tile) -> tuple[Tile, Tile]:
+    """A running sum that carries its rounding error along (Kahan)."""
+    corrected = term - excess
+    following = total + corrected
+    return following, tl.where(following < INF, (following - total) - corrected, 0.0)
 
 
 @triton.jit
-def floored(margin: Tile, floor: Tile) -> Group:
-    """As Margin in real.h: its value, its slope and its signed value."""
+def floored(margin: Tile, floor: Tile) -> Margin:
     is_outside = margin <= 0
-    signed = tl.where(is_outside, margin + 0 * floor, margin)
-    return tl.where(is_outside, floor, margin), tl.where(is_outside, 0.0, 1.0), signed
+    return Margin(
+        value=tl.where(is_outside, floor, margin),
+        slope=tl.where(is_outside, 0.0, 1.0),
+        signed_value=tl.where(is_outside, margin + 0 * floor, margin),
+    )
 
 
 @triton.jit
-def _coarse(value: Tile, size: Tile) -> Tile:
-    return (value + size * 2.0**28) - size * 2.0**28
-
-
-@triton.jit
-def split_squares(v: Tile, length: Tile) -> Group:
-    """As SplitNorm2 in real.h: each row's exact high part, and its low part."""
-    part = _coarse(v, length[:, None])
-    return tl.sum(part * part, 1), tl.sum((v - part) * (v + part), 1)
-
-
-@triton.jit
-def split_margin(c: Tile, high: Tile, low: Tile) -> Tile:
-    c_part, part = _coarse(c, c), _coarse(high, high)
-    return (1 - c_part * part) - (c_part * (high - part) + (c - c_part) * high + c * low)
+def margin_of(space: Space, norm2: Tile) -> Margin:
+    return floored(1 - space.c * norm2, space.floor)
 
 
 @triton.jit
@@ -63,129 +84,51 @@ def log1p(x: Tile) -> Tile:
 
 
 @triton.jit
-def inverse_root(x: Tile) -> Tile:
-    return tl.rsqrt(x) if x.dtype == tl.float32 else 1 / tl.sqrt(x)
-
-
-@triton.jit
-def squares(v: Tile, WIDE_RANGE: tl.constexpr) -> Group:
-    """Each row's sum of squares; for float64 inputs, also scaled up and down by 2^1200."""
-    plain = tl.sum(v * v, 1)
-    up, down = plain, plain
-    if WIDE_RANGE:
-        up, down = (
-            tl.sum((v * 2.0**600) * (v * 2.0**600), 1),
-            tl.sum((v * 2.0**-600) * (v * 2.0**-600), 1),
+def _quick_log2(x: Tile) -> Tile:
+    """One instruction, which is off by up to 2⁻²² below 2, and by two roundings above."""
+    return (
+        tl.log2(x)
+        if _IS_INTERPRETED
+        else tl.inline_asm_elementwise(
+            "lg2.approx.ftz.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1
         )
-    return plain, up, down
+    )
 
 
 @triton.jit
-def add_squares(a: Group, b: Group) -> Group:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
-
-
-@triton.jit
-def length_of(sums: Group, WIDE_RANGE: tl.constexpr) -> Tile:
-    plain, up, down = sums
-    length = tl.sqrt(plain)
-    if WIDE_RANGE:
-        length = tl.where(plain * 2.0**900 < 1, tl.sqrt(up) * 2.0**-600, length)
-        length = tl.where(plain * 2.0**-900 > 1, tl.sqrt(down) * 2.0**600, length)
-    return length
-
-
-@triton.jit
-def distance(t: Tile, c: Tile, root_c: Tile, inverse_root_c: Tile) -> Group:
-    """d and dd/dt, the latter 0 where the points coincide. The root is floored, as in Curvature."""
-    growth = 1 + c * t
-    slope = tl.where(t == 0, 0.0, inverse_root(t * growth))
-    # root_c * t could underflow. The order also decides whether a tile fits in the registers.
-    excess = 2 * t * (root_c * (growth * slope + root_c))
-    return log1p(excess) * inverse_root_c, slope
-
-
-@triton.jit
-def distance_slope_in_c(t: Tile, d: Tile, slope: Tile, c: Tile) -> Tile:
-    u = c * t
+def _slope_in_c_series(u: Tile) -> Tile:
+    """dd/dc over t^1.5, for a small u = c t, where the closed form cancels."""
     series = -315 / 1408 + u * (693 / 3328 - u * (1001 / 5120))
-    series = -1 / 3 + u * (3 / 10 + u * (-15 / 56 + u * (35 / 144 + u * series)))
-    is_small = u < 1 / 8 if t.dtype == tl.float32 else u < 1 / 64
-    return tl.where(is_small, t * tl.sqrt(t) * series, (t * slope - 0.5 * d) / c)
+    return -1 / 3 + u * (3 / 10 + u * (-15 / 56 + u * (35 / 144 + u * series)))
 
 
 @triton.jit
-def unit_distance(c: Tile) -> Group:
-    """d, dd/dt and dd/dc at t = 1."""
-    one = tl.full(c.shape, 1, tl.float64)
-    root = tl.sqrt(c + 2.0**-600)
-    d, slope = distance(one, c, root, 1 / root)
-    return d, slope, distance_slope_in_c(one, d, slope, c)
+def fast_curvature(space: Space) -> Curvature:
+    c = space.c.to(tl.float32)
+    root = tl.sqrt_rn(c)
+    return Curvature(c, 2 * root, tl.div_rn(0.6931471805599453, root), 1 / c)
 
 
 @triton.jit
-def exact_pair(gap: Tile, xx: Tile, yy: Tile, c: Tile, floor: Tile) -> Group:
-    """As ExactPair: the distance, and its derivatives along (x - y) / gap, x and y, and in c."""
-    of_x, of_y = margin_of(c, xx, floor), margin_of(c, yy, floor)
-    a_x, a_y, stretch = of_x[1] / of_x[0], of_y[1] / of_y[0], inverse_root(of_x[0] * of_y[0])
-    r = gap * stretch
-    d, slope, slope_in_c = unit_distance(c * r * r)
-    of_c = r * r * r * slope_in_c + slope * r * (a_x * xx + a_y * yy)
-    radial = 2 * slope * r * c
-    return r * d, 2 * slope * stretch, radial * a_x, radial * a_y, of_c
-
-
-@triton.jit
-def penalty(value: Tile, target: Tile, L2: tl.constexpr) -> Group:
-    """A pair's loss and its derivative. A negative target leaves the pair out."""
-    residual = value - target
-    if L2:
-        loss, weight = residual * residual, 2 * residual
-    else:
-        loss = tl.abs(residual)
-        weight = tl.where(residual > 0, 1.0, tl.where(residual < 0, -1.0, residual))
-    return tl.where(target < 0, 0.0, loss), tl.where(target < 0, 0.0, weight)
-
-
-@triton.jit
-def _radial(
-    scale: Tile, slope: Tile, use_series: Tile, series: Tile, length: Tile, c: Tile
-) -> Group:
-    """A scale, the slope of scale |v|, and the scale's derivatives in |v|² and in c."""
-    bend = 0.5 * (slope - scale)
-    d_norm2 = tl.where(use_series, c * series, bend / (length * length))
-    return scale, slope, d_norm2, tl.where(use_series, length * length * series, bend / c)
-
-
-@triton.jit
-def exp_scale(length: Tile, c: Tile, clip: Tile) -> Group:
-    z = tl.sqrt(c) * length
-    zz, left = z * z, tl.exp(-2 * z)
-    series = -1 / 3 + zz * (4 / 15 + zz * (-17 / 105 + zz * (248 / 2835)))
-    ratio = 1 + zz * (-1 / 3 + zz * (2 / 15 + zz * (-17 / 315 + zz * (62 / 2835))))
-    ratio = tl.where(zz < 2.0**-10, ratio, (1 - left) / ((1 + left) * z))
-    clipped = ratio * z > clip
-    slope = tl.where(clipped, 0.0, 4 * left / ((1 + left) * (1 + left)))
-    return _radial(
-        tl.where(clipped, clip / z, ratio), slope, (zz < 2.0**-10) & ~clipped, series, length, c
+def fast_distance(t: Tile, curvature: Curvature) -> Distance:
+    """In float32. A series serves where the logarithm is too near 0 to be exact, as at c = 0."""
+    u = curvature.c * t
+    grown = t + t * u
+    slope = tl.where(t > 0, tl.rsqrt(grown), 0.0)
+    root = grown * slope
+    near = root * (2 + u * (-4 / 3 + u * (16 / 15 - u * (32 / 35))))
+    far = _quick_log2((1 + 2 * u) + curvature.twice_root * root) * curvature.per_log2
+    d = tl.where(u < 1 / 64, near, far)
+    closed_form = (t * slope - 0.5 * d) * curvature.inverse
+    return Distance(
+        d, slope, tl.where(u < 1 / 8, t * tl.sqrt(t) * _slope_in_c_series(u), closed_form)
     )
 
 
 @triton.jit
-def log_scale(length: Tile, norm2: Tile, c: Tile, floor: Tile) -> Group:
-    margin, margin_slope, _ = margin_of(c, norm2, floor)
-    z = tl.sqrt(c) * length
-    zz, a, root = z * z, 1 / margin, tl.where(margin_slope == 0, z, 1.0)
-    scale = tl.where(z < 2.0**-30, 1.0, log1p(2 * z * (root + z) * a) / (2 * z))
-    slope = 1 / tl.where(margin_slope == 0, z + 0 * a, margin)
-    series = 1 / 3 + zz * (2 / 5 + zz * (3 / 7 + zz * (4 / 9 + zz * (5 / 11))))
-    return _radial(scale, slope, zz < 2.0**-10, series, length, c)
-
-
-@triton.jit
-def cap_scale(length: Tile, c: Tile, limit: Tile) -> Group:
-    z = tl.sqrt(c) * length
-    within = z <= limit
-    return _radial(
-        tl.where(within, 1.0, limit / z), within.to(z.dtype), within, tl.zeros_like(z), length, c
-    )
+def unit_distance(c: Tile) -> Distance:
+    """In float64, at t = 1. Below the root's floor the ball cannot be told from flat space."""
+    root, growth = tl.sqrt(c + 2.0**-600), 1 + c
+    slope = 1 / tl.sqrt(growth)
+    d = log1p(2 * root * (growth * slope + root)) / root
+    return Distance(d, slope, tl.where(c < 1 / 64, _slope_in_c_series(c), (slope - 0.5 * d) / c))

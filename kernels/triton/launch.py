@@ -1,13 +1,7 @@
-"""Launching, and the scalar arguments that all kernels share.
+"""Launching. Block sizes follow from the width alone, and there is no autotuning."""
 
-Block sizes follow from the width alone, and no size that depends on a sentence is specialised, so a
-new length never compiles anything. There is no autotuning.
-"""
-
-import math
 import os
 import shutil
-import struct
 import warnings
 from typing import Any
 
@@ -15,29 +9,55 @@ import torch
 import triton
 from torch import Tensor
 
-from hyperbolic.kernels.interface import MARGIN_FLOOR, BackendUnavailableError
-from hyperbolic.kernels.triton.segments import sum_kernel
+from hyperbolic.kernels.interface import BackendUnavailableError
 
-IS_INTERPRETED = not isinstance(sum_kernel, triton.JITFunction)
+
+@triton.jit
+def empty_kernel() -> None:
+    pass
+
+
+IS_INTERPRETED = not isinstance(empty_kernel, triton.JITFunction)
 _COMPILERS = "gcc", "clang"
+# Triton takes longer to find a binary than to launch it, so a kind of call asks only once.
+_binaries: dict[tuple[object, ...], Any] = {}
 
 
-def run(kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
+def _describe(arguments: tuple[Any, ...], kinds: list[object]) -> list[object]:
+    """Appends all that Triton specialises on. Sealed numbers are negative, and all alike to it."""
+    for argument in arguments:
+        if type(argument) is int:
+            kinds.append(argument if argument >= 0 else -1)
+        elif isinstance(argument, tuple):
+            _describe(argument, kinds)
+        elif isinstance(argument, Tensor):
+            kinds += argument.dtype, argument.data_ptr() % 16
+        else:
+            kinds.append(argument)
+    return kinds
+
+
+def run(kernel: Any, programs: int, device: torch.device, *arguments: Any) -> None:
     if programs == 0:
         return
     if IS_INTERPRETED:
         # NumPy warns of the NaN and infinity in branches that are not taken.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
-            kernel[(programs,)](*arguments, **options)
+            kernel[(programs,)](*arguments)
+    elif device.index in {None, torch.cuda.current_device()}:
+        _run_here(kernel, programs, device, arguments)
     else:
-        with torch.cuda.device(next(a for a in arguments if isinstance(a, Tensor)).device):
-            kernel[(programs,)](*arguments, **options, enable_fp_fusion=True)
+        with torch.cuda.device(device):
+            _run_here(kernel, programs, device, arguments)
 
 
-@triton.jit
-def empty_kernel() -> None:
-    pass
+def _run_here(kernel: Any, programs: int, device: torch.device, arguments: tuple[Any, ...]) -> None:
+    kind = tuple(_describe(arguments, [kernel.fn, device]))
+    if (binary := _binaries.get(kind)) is None:
+        _binaries[kind] = kernel[(programs,)](*arguments, enable_fp_fusion=True)
+    else:
+        binary[programs, 1, 1](*arguments)
 
 
 def try_out(device: torch.device) -> None:
@@ -51,19 +71,6 @@ def try_out(device: torch.device) -> None:
     except Exception as error:  # Its builder, its compiler and its driver each have their own.
         cause = " ".join(str(error).split())
         raise BackendUnavailableError(f"Triton cannot launch a kernel: {cause}") from error
-
-
-def bits(value: float) -> int:
-    packed: int = struct.unpack("q", struct.pack("d", value))[0]
-    return packed
-
-
-def curvature(c: Tensor) -> tuple[Tensor | None, int]:
-    return (None, bits(c.item())) if c.is_cpu else (c, 0)
-
-
-def floor_bits(floored: bool) -> int:
-    return bits(MARGIN_FLOOR if floored else math.nan)
 
 
 def block_size(width: int, least: int, most: int) -> int:

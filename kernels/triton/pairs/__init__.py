@@ -1,0 +1,1 @@
+"""The pair engine. docs/architecture.md shows how its four choices fit together."""

@@ -1,0 +1,1 @@
+"""Row ops: one skeleton, and the coefficients of each op."""

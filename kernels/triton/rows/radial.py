@@ -1,0 +1,66 @@
+"""Maps of the form v -> scale(|v|, c) v, as in csrc/formulas/radial.h."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from hyperbolic.kernels.triton.formulas import log1p, margin_of
+from hyperbolic.kernels.triton.rows.shapes import Ball
+from hyperbolic.kernels.triton.types import Tile
+
+
+class Radial(NamedTuple):
+    scale: Tile
+    slope: Tile  # of scale |v| in |v|
+    d_norm2: Tile  # of the scale in |v|²
+    d_c: Tile  # and in c
+
+
+@triton.jit
+def _radial(
+    scale: Tile, slope: Tile, use_series: Tile, series: Tile, length: Tile, c: Tile
+) -> Radial:
+    bend = 0.5 * (slope - scale)
+    d_norm2 = tl.where(use_series, c * series, bend / (length * length))
+    return Radial(scale, slope, d_norm2, tl.where(use_series, length * length * series, bend / c))
+
+
+@triton.jit
+def exp_scale(length: Tile, ball: Ball, clip: Tile) -> Radial:
+    z = ball.root_c * length
+    zz, left = z * z, tl.exp(-2 * z)
+    series = -1 / 3 + zz * (4 / 15 + zz * (-17 / 105 + zz * (248 / 2835)))
+    near = 1 + zz * (-1 / 3 + zz * (2 / 15 + zz * (-17 / 315 + zz * (62 / 2835))))
+    half_sum, is_near = 1 / (1 + left), zz < 2.0**-10
+    tanh = tl.where(is_near, near * z, (1 - left) * half_sum)
+    clipped = tanh > clip
+    use_series = is_near & ~clipped
+    scale = tl.where(use_series, near, tl.where(clipped, clip, tanh) / z)
+    slope = tl.where(clipped, 0.0, 4 * left * half_sum * half_sum)
+    return _radial(scale, slope, use_series, series, length, ball.c)
+
+
+@triton.jit
+def log_scale(length: Tile, norm2: Tile, ball: Ball) -> Radial:
+    margin, z = margin_of(ball, norm2), ball.root_c * length
+    zz, a, root = z * z, 1 / margin.value, tl.where(margin.slope == 0, z, 1.0)
+    scale = tl.where(z < 2.0**-30, 1.0, log1p(2 * z * (root + z) * a) / (2 * z))
+    slope = 1 / tl.where(margin.slope == 0, z + 0 * a, margin.value)
+    series = 1 / 3 + zz * (2 / 5 + zz * (3 / 7 + zz * (4 / 9 + zz * (5 / 11))))
+    return _radial(scale, slope, zz < 2.0**-10, series, length, ball.c)
+
+
+@triton.jit
+def cap_scale(length: Tile, ball: Ball, limit: Tile) -> Radial:
+    z = ball.root_c * length
+    within = z <= limit
+    scale = tl.where(within, 1.0, limit / z)
+    return _radial(scale, within.to(z.dtype), within, tl.zeros_like(z), length, ball.c)
+
+
+@triton.jit
+def keep_inside(length: Tile, ball: Ball) -> Tile:
+    """It mends rounding and is no part of the map, so it has no derivative."""
+    radius = ball.root_c * length
+    return tl.where(radius > ball.ceiling, ball.ceiling / radius, 1.0)

@@ -1,0 +1,79 @@
+"""Conversions and sums of tiles, and a shape for rows that spares repeating their scalar work.
+
+Triton spreads a row of a (rows, 64) tile over 16 lanes, each of which then repeats all that is
+computed per row. Folded to (8, rows, 8), a row has two lanes, and loads still take whole sectors.
+A (rows, 1) tile broadcasts against that shape as it does against the other.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from hyperbolic.kernels.triton.types import Pointer, Tile
+
+
+class Squares(NamedTuple):
+    """Each row's sum of squares. For float64 points, also scaled up and down by 2¹²⁰⁰."""
+
+    plain: Tile
+    up: Tile
+    down: Tile
+
+
+@triton.jit
+def as_dtype(values: Tile, DTYPE: tl.constexpr) -> Tile:
+    """bfloat16 converts only to and from float32."""
+    if values.dtype == tl.bfloat16 or tl.bfloat16 == DTYPE:
+        values = values.to(tl.float32)
+    return values.to(DTYPE)
+
+
+@triton.jit
+def widen(values: Tile) -> Tile:
+    return as_dtype(values, tl.float64)
+
+
+@triton.jit
+def folded(WIDTH: tl.constexpr, FOLD: tl.constexpr = 8) -> Tile:
+    """The columns 0 to WIDTH - 1."""
+    return tl.arange(0, WIDTH // FOLD)[:, None, None] * FOLD + tl.arange(0, FOLD)[None, None, :]
+
+
+@triton.jit
+def sum_folded(values: Tile) -> Tile:
+    return tl.sum(tl.sum(values, 0), 1, keep_dims=True)
+
+
+@triton.jit
+def squares(v: Tile, IS_DOUBLE: tl.constexpr) -> Squares:
+    plain = sum_folded(v * v)
+    up, down = plain, plain
+    if IS_DOUBLE:
+        up = sum_folded((v * 2.0**600) * (v * 2.0**600))
+        down = sum_folded((v * 2.0**-600) * (v * 2.0**-600))
+    return Squares(plain, up, down)
+
+
+@triton.jit
+def add_squares(a: Squares, b: Squares) -> Squares:
+    return Squares(a.plain + b.plain, a.up + b.up, a.down + b.down)
+
+
+@triton.jit
+def length_of(sums: Squares, IS_DOUBLE: tl.constexpr) -> Tile:
+    length = tl.sqrt(sums.plain)
+    if IS_DOUBLE:
+        length = tl.where(sums.plain * 2.0**900 < 1, tl.sqrt(sums.up) * 2.0**-600, length)
+        length = tl.where(sums.plain * 2.0**-900 > 1, tl.sqrt(sums.down) * 2.0**600, length)
+    return length
+
+
+@triton.jit
+def sum_range(values: Pointer, begin: Tile, end: Tile) -> Tile:
+    """Of float64, in a fixed order."""
+    sums = tl.zeros((512,), tl.float64)
+    for start in range(begin, end, 512):
+        at = start + tl.arange(0, 512)
+        sums += tl.load(values + at, at < end, 0.0)
+    return tl.sum(sums)
