@@ -20,7 +20,7 @@ def empty_kernel() -> None:
 IS_INTERPRETED = not isinstance(empty_kernel, triton.JITFunction)
 _COMPILERS = "gcc", "clang"
 # Triton takes longer to find a binary than to launch it, so a kind of call asks only once.
-_binaries: dict[tuple[object, ...], Any] = {}
+binaries: dict[tuple[object, ...], Any] = {}
 
 
 def _describe(arguments: tuple[Any, ...], kinds: list[object]) -> list[object]:
@@ -35,6 +35,10 @@ def _describe(arguments: tuple[Any, ...], kinds: list[object]) -> list[object]:
         else:
             kinds.append(argument)
     return kinds
+
+
+def kind_of(kernel: Any, device: torch.device, arguments: tuple[Any, ...]) -> tuple[object, ...]:
+    return tuple(_describe(arguments, [kernel.fn, device]))
 
 
 def run(kernel: Any, programs: int, device: torch.device, *arguments: Any) -> None:
@@ -53,9 +57,9 @@ def run(kernel: Any, programs: int, device: torch.device, *arguments: Any) -> No
 
 
 def _run_here(kernel: Any, programs: int, device: torch.device, arguments: tuple[Any, ...]) -> None:
-    kind = tuple(_describe(arguments, [kernel.fn, device]))
-    if (binary := _binaries.get(kind)) is None:
-        _binaries[kind] = kernel[(programs,)](*arguments, enable_fp_fusion=True)
+    kind = kind_of(kernel, device, arguments)
+    if (binary := binaries.get(kind)) is None:
+        binaries[kind] = kernel[(programs,)](*arguments, enable_fp_fusion=True)
     else:
         binary[programs, 1, 1](*arguments)
 

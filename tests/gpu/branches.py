@@ -4,7 +4,6 @@ Each runs on the current back end, and holds it to the reference one element or 
 so that a fault in a rare branch cannot hide in a norm.
 """
 
-import sys
 from functools import partial
 from unittest import mock
 
@@ -228,9 +227,10 @@ def a_bad_curvature():
 @case
 def a_curvature_on_the_device():
     """The interpreter's c is on the CPU, and would travel by value."""
-    module = sys.modules[type(backend()).__module__]
-    with mock.patch.object(getattr(module, "launch", mock.Mock()), "curvature", lambda c: (c, 0)):
-        compare_op("dist", 3, 4)
+    with mock.patch.object(torch.Tensor, "is_cpu", False):
+        x, c = points(3, 4), torch.tensor(0.8, dtype=DOUBLE)
+        found = backend().rows(Rows(x, None, Space(c), "dist0"))
+    assert_rows_near(found, 2 * (0.8**0.5 * x.norm(dim=1, keepdim=True)).atanh() / 0.8**0.5, 1e-5)
 
 
 @case

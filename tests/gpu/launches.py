@@ -1,10 +1,10 @@
 """The Triton back end on CPU tensors over the stand-in driver, with each launch checked there."""
 
 import torch
-import triton
 
 import hyperbolic
 from hyperbolic._core import backends
+from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
 from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op
@@ -19,19 +19,20 @@ class Recorder(TritonBackend):
         self.check(torch.device("cpu"))
         assert driver.launches.value == 1
         backends.LOADERS["recorder"] = lambda: self
-        run = triton.JITFunction.run
+        run = launch.run
 
-        def checked_run(kernel, *arguments, grid, **options):
-            before = driver.launches.value
-            built, seen = run(kernel, *arguments, grid=grid, **options), driver.last_launch
-            assert driver.launches.value == before + 1
-            assert (list(seen.grid), seen.stream) == ([*grid, 1, 1], STREAM)
-            assert (seen.block[0], seen.shared) == (128, built.metadata.shared)
-            if kernel.__name__ != "empty_kernel":
+        def checked_run(kernel, programs, device, *arguments):
+            before, seen = driver.launches.value, driver.last_launch
+            run(kernel, programs, device, *arguments)
+            assert driver.launches.value == before + (programs > 0)
+            if programs:
+                built = kernel.warmup(*arguments, grid=(programs,), enable_fp_fusion=True)
+                assert launch.binaries[launch.kind_of(kernel, device, arguments)] is built
+                assert (list(seen.grid), seen.stream) == ([programs, 1, 1], STREAM)
+                assert (seen.block[0], seen.shared) == (128, built.metadata.shared)
                 self.binaries.setdefault(built, self._label)
-            return built
 
-        triton.JITFunction.run = checked_run
+        launch.run = checked_run
 
     def accepts(self, device):
         return True
@@ -40,11 +41,11 @@ class Recorder(TritonBackend):
         """Nothing runs, so the indices are made up."""
         return torch.zeros_like(super().nearest(call))
 
-    def record(self, name, n, width, dtype=torch.float32, learns_c=False):
+    def record(self, name, n, width, dtype=torch.float32, learns_c=False, c=1.0):
         self._label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
         self._label["is_default"] = (width, dtype, learns_c) == (64, torch.float32, False)
         op, tensors = make_op(name, n, width, dtype)
-        inputs = [*leaves(tensors), torch.tensor(1.0, requires_grad=learns_c)]
+        inputs = [*leaves(tensors), torch.tensor(c, requires_grad=learns_c)]
         with hyperbolic.use_backend("recorder"):
             op(*inputs).sum().backward()
 
@@ -52,10 +53,10 @@ class Recorder(TritonBackend):
         for name in OPS if everything else ["cdist", "tree_loss", "matvec", "knn"]:
             self.record(name, 40, 64)
         compiled_once = len(self.binaries)
-        for n in (2, 16, 17, 600):
+        for n, c in (2, 2.0), (16, 0.0), (17, 0.3), (600, 1e-3):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
-                self.record(name, n, 64)
-        assert len(self.binaries) == compiled_once, "a new length needs a new binary"
+                self.record(name, n, 64, c=c)
+        assert len(self.binaries) == compiled_once, "a new length or c needs a new binary"
         if everything:
             for name in OPS:
                 self.record(name, 40, 1100, torch.bfloat16, learns_c=True)

@@ -29,9 +29,10 @@ def describe(built):
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
         "shared": built.metadata.shared,
-        "dots": len(re.findall(r"tt\.dot ", ir)),
+        "float32_dots": len(re.findall(r"tt\.dot .*xf32> \* ", ir)),
         "tf32x3_dots": len(re.findall(r"tt\.dot .*inputPrecision = tf32x3", ir)),
-        "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*tf32", ptx))),
+        "is_pipelined": "cp.async" in ptx,
+        "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*(?:tf32|f16)", ptx))),
         "atomics": len(re.findall(r"\b(atom|red)\.", ptx)),
         # A float64 constant that fits a float32 has 29 zero bits, unless it is short anyway.
         "rounded_constants": sorted(

@@ -1,0 +1,109 @@
+"""The Triton back end's threshold for close pairs, and its fast distance, on models of a GPU.
+
+The interpreter adds in float32. A tensor core multiplies float16 numbers exactly, aligns a few
+products and the running sum to the largest of them, truncates each, adds, and truncates again. The
+block sizes and widths are those measured by Fasi et al. (2021) and Khattak and Mikaitis (2025).
+"""
+
+import numpy as np
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+import triton.language as tl
+
+import hyperbolic
+from hyperbolic.kernels.triton import formulas, launch
+from hyperbolic.kernels.triton.pairs.plan import MOST_CHUNK, closeness
+
+# Products per addition, and the fraction bits that survive their alignment.
+CORES = {"sm_80": (8, 24), "sm_90": (16, 25)}
+PAIRS = 3000
+# Of the contract's 1e-5, the formulas get 3e-6. Half of the rest is kept for flaws in the model.
+FORMULAS, BUDGET = 3e-6, 3.5e-6
+SINGLE = np.float32
+
+
+def truncate(values, largest, fraction_bits):
+    unit = np.ldexp(1.0, np.frexp(largest)[1] - 1 - fraction_bits)
+    return np.trunc(values / unit) * unit
+
+
+def tensor_core(products, core):
+    (block, fraction_bits), total = CORES[core], np.zeros(len(products))
+    for start in range(0, products.shape[1], block):
+        terms = np.column_stack([total, products[:, start : start + block]])
+        total = truncate(terms, abs(terms).max(1, keepdims=True), fraction_bits).sum(1)
+        total = truncate(total, abs(total), 23)
+    return total.astype(SINGLE)
+
+
+def in_halves(x, has_low):
+    """As `prepare` splits them, but with the unit multiplied back in."""
+    unit = np.ldexp(SINGLE(1), np.frexp(abs(x).max(1, keepdims=True))[1] - 9)
+    high = (x / unit).astype(np.float16)
+    low = (x / unit - high).astype(np.float16) * has_low
+    return high.astype(float) * unit, low.astype(float) * unit
+
+
+def pairs_at(share, width, random):
+    """Pairs whose squared gap is `share` of their squared norms."""
+    x = random.normal(size=(PAIRS, width))
+    x[::3] = abs(x[::3])  # Products of one sign all truncate the same way,
+    x[1::3] = 1  # and equal ones by the same amount.
+    x *= random.uniform(0.3, 1, (PAIRS, 1)) / np.linalg.norm(x, axis=1, keepdims=True)
+    ratio = (1 - (share * (2 - share)) ** 0.5) / (1 - share)
+    return x.astype(SINGLE), (ratio * x).astype(SINGLE)
+
+
+def worst_distance_error(core, width, share, has_low=True):
+    """As `gram_tile`."""
+    random = np.random.default_rng(width)
+    x, y = pairs_at(share, width, random)
+    (x_high, x_low), (y_high, y_low) = in_halves(x, has_low), in_halves(y, has_low)
+    dots = np.zeros(PAIRS, SINGLE)
+    for at in range(0, width, MOST_CHUNK):
+        terms = x_low * y_high, x_high * y_low, x_high * y_high
+        dots += tensor_core(np.hstack([term[:, at : at + MOST_CHUNK] for term in terms]), core)
+    a_x, a_y = random.uniform(1, 2, (2, PAIRS)).astype(SINGLE)
+    of_x = (a_x * ((x_high + x_low) ** 2).sum(1)).astype(SINGLE)
+    of_y = (a_y * ((y_high + y_low) ** 2).sum(1)).astype(SINGLE)
+    norms = (of_x.astype(float) * a_y + a_x * of_y).astype(SINGLE)
+    t = (norms - 2 * (a_x * a_y).astype(float) * dots).astype(SINGLE)
+    # A distance changes by at most half as much, relatively, as t.
+    return abs(t / (((x.astype(float) - y) ** 2).sum(1) * a_x * a_y) - 1).max() / 2
+
+
+@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("width", [2, 32, 64, 448, 768, pytest.param(8192, marks=pytest.mark.full)])
+def test_a_pair_at_the_threshold_is_within_the_budget(core, width):
+    assert worst_distance_error(core, width, closeness(width)) < BUDGET
+
+
+@pytest.mark.parametrize("width", [64, 768])
+def test_half_of_the_threshold_would_not(width):
+    assert worst_distance_error("sm_80", width, closeness(width) / 2) > BUDGET
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_the_high_halves_alone_would_not_at_any_threshold(core):
+    assert worst_distance_error(core, 64, 0.8, has_low=False) > 1e-4
+
+
+@pytest.mark.skipif(not launch.IS_INTERPRETED, reason="a GPU has the real instructions")
+@pytest.mark.parametrize("log_error", [-(2.0**-22), 2.0**-22])
+@pytest.mark.parametrize("root_error", [-(2.0**-22), 2.0**-22])
+def test_the_fast_distance_bears_the_hardwares_worst_logarithm_and_root(
+    log_error, root_error, monkeypatch
+):
+    """The bounds are those that CUDA's manual gives for `__log2f` and `rsqrtf`."""
+    monkeypatch.setattr(
+        formulas, "_quick_log2", lambda x: tl.log2(x) + log_error * tl.maximum(tl.log2(x), 1.0)
+    )
+    monkeypatch.setattr(tl, "rsqrt", lambda x: (1 + root_error) / tl.sqrt(x))
+    origin = torch.zeros(1, 1)  # It is the centre too, so no product has an error.
+    y = torch.cat([torch.logspace(-8, -1, 100), torch.linspace(0.1, 0.9999, 900)])[:, None]
+    with hyperbolic.use_backend("triton"):
+        found = hyperbolic.cdist(origin, y)
+    torch.testing.assert_close(found.double(), 2 * y.double().atanh().T, rtol=FORMULAS, atol=0)
