@@ -104,7 +104,7 @@ def _slope_in_c_series(u: Tile) -> Tile:
 
 @triton.jit
 def fast_curvature(space: Space) -> Curvature:
-    c = space.c.to(tl.float32)
+    c = tl.minimum(space.c, 2.0**70).to(tl.float32)  # No point is fast beyond that.
     root = tl.sqrt_rn(c)
     return Curvature(c, 2 * root, tl.div_rn(0.6931471805599453, root), 1 / c)
 

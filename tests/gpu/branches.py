@@ -225,6 +225,12 @@ def a_bad_curvature():
 
 
 @case
+def a_curvature_beyond_float32():
+    x = 1e-20 * points(4, 3)
+    compare(lambda x, c: cdist(x, c, squared=True), [x], c=1e39)
+
+
+@case
 def a_curvature_on_the_device():
     """The interpreter's c is on the CPU, and would travel by value."""
     with mock.patch.object(torch.Tensor, "is_cpu", False):

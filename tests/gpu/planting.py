@@ -24,7 +24,8 @@ class Fault(NamedTuple):
     wrong: str
 
     def __str__(self):
-        return f"{self.file.name}:{self.file.read_text().count(chr(10), 0, self.start) + 1}"
+        line = self.file.read_text().count("\n", 0, self.start) + 1
+        return f"{self.file.parent.name}/{self.file.name}:{line}"
 
 
 def located(table, folder):
@@ -46,13 +47,14 @@ CUDA = list(located(cuda_faults.CUDA, ROOT / "csrc"))
 def triton_with(fault, folder):
     """`folder` must be on the path."""
     package = f"planted_{TRITON.index(fault)}"
-    (folder / package).mkdir()
-    for file in TRITON_SOURCES.glob("*.py"):
+    for file in TRITON_SOURCES.rglob("*.py"):
         source = file.read_text()
         if file == fault.file:
             source = source[: fault.start] + fault.wrong + source[fault.end :]
         source = source.replace("hyperbolic.kernels.triton", package)
-        (folder / package / file.name).write_text(source)
+        copy = folder / package / file.relative_to(TRITON_SOURCES)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(source)
     sys.path_importer_cache.clear()
     return import_module(f"{package}.backend").TritonBackend()
 

@@ -8,9 +8,9 @@ import torch
 
 import hyperbolic
 from hyperbolic._core import backends
-from tests.gpu import planting
-from tests.gpu.branches import CASES
+from tests.gpu import branches, planting, triton_cases
 
+CASES = branches.CASES | triton_cases.CASES
 NUMBERS = count()  # A back end is loaded once for each name.
 
 
@@ -30,14 +30,15 @@ def arms(function):
 
 def test_every_branch_and_loop_of_triton_has_a_fault():
     planted, bare = set(map(str, planting.TRITON)), []
-    for file in planting.TRITON_SOURCES.glob("*.py"):
+    for file in planting.TRITON_SOURCES.rglob("*.py"):
+        name = f"{file.parent.name}/{file.name}"
         for node in ast.parse(file.read_text()).body:
             if "triton.jit" not in "".join(map(ast.unparse, getattr(node, "decorator_list", ()))):
                 continue
             for arm in arms(node):
                 lines = range(arm[0].lineno, arm[-1].end_lineno + 1)
-                if planted.isdisjoint(f"{file.name}:{line}" for line in lines):
-                    bare.append(f"{file.name}:{arm[0].lineno}")
+                if planted.isdisjoint(f"{name}:{line}" for line in lines):
+                    bare.append(f"{name}:{arm[0].lineno}")
     assert bare == []
 
 

@@ -10,8 +10,17 @@ from tests.support import ROOT, installed_apart, run
 
 triton = pytest.importorskip("triton")
 
-SHARED_LIMIT = 99 * 1024  # per block on sm_86, sm_89 and sm_120, the least of any GPU with TF32
-KERNELS = {"prepare_kernel", "pair_kernel", "sum_kernel", "row_kernel", "matvec_kernel"}
+SHARED_LIMIT = (
+    99 * 1024
+)  # per block on sm_86, sm_89 and sm_120, the least of any GPU that runs Triton
+KERNELS = {
+    "prepare_kernel",
+    "fast_kernel",
+    "close_kernel",
+    "finish_kernel",
+    "row_kernel",
+    "matvec_kernel",
+}
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
 # Bytes that a build at D = 64 in float32 may spill, where that is not 0: the most that one does.
@@ -30,14 +39,17 @@ def test_builds(version, target, flags):
         environment["PYTHONPATH"] = str(installed_apart(f"triton=={version}"))
     command = sys.executable, "-m", "tests.gpu.triton_builds", target, *flags
     builds = list(map(json.loads, run(*command, env=environment, cwd=ROOT).stdout.splitlines()))
-    assert {build["kernel"] for build in builds} == KERNELS
+    assert {build["kernel"] for build in builds} - {"segment_sums_kernel"} == KERNELS
     for build in builds:
         is_double = build["dtype"] == "torch.float64"
-        has_product = build["kernel"] in {"pair_kernel", "matvec_kernel"} and not is_double
+        has_product = (
+            build["kernel"] in {"fast_kernel", "close_kernel", "matvec_kernel"} and not is_double
+        )
         assert (build["triton"], build["target"]) == (version or triton.__version__, target)
         assert bool(build["tensor_cores"]) == has_product, build
-        assert build["dots"] == build["tf32x3_dots"], build
+        assert build["float32_dots"] == build["tf32x3_dots"], build
         assert build["shared"] <= SHARED_LIMIT, build
+        assert build["is_pipelined"] or build["kernel"] != "fast_kernel", build
         assert build["atomics"] == 0, build
         assert build["rounded_constants"] == [], build
         if build["is_default"]:

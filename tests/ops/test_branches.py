@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.gpu import triton_cases
 from tests.gpu.branches import CASES
 from tests.ops.conftest import GPU_KERNELS
 
@@ -10,3 +11,9 @@ from tests.ops.conftest import GPU_KERNELS
 @pytest.mark.parametrize("kernel", GPU_KERNELS, indirect=True)
 def test_a_branch(kernel, name):
     CASES[name]()
+
+
+@pytest.mark.parametrize("name", triton_cases.CASES)
+@pytest.mark.parametrize("kernel", ["triton"], indirect=True)
+def test_a_branch_of_triton_alone(kernel, name):
+    triton_cases.CASES[name]()

@@ -178,7 +178,7 @@ def _rounds(
 
         own, mirrored = PLAN.target.read(problem.target, cursor, job, place, DTYPE, PLAN)
         value = found.d * found.d if PLAN.squared else found.d
-        pairs = Pairs(i, j, found.is_served, found.rank, value, own, mirrored)
+        pairs = Pairs(i, j, is_pair, found.is_served, found.rank, value, own, mirrored)
         state, weight = PLAN.reduction.add(problem.reduction, sums.state, job, pairs, PLAN)
 
         grad_log_a, grad_c = sums.grad_log_a, sums.grad_c

@@ -110,7 +110,7 @@ def _visit_tile(
     distance = fast_distance(t, curvature)
     value = distance.d * distance.d if PLAN.squared else distance.d
 
-    pairs = Pairs(place.i, place.j, is_fast, t, value, own, mirrored)
+    pairs = Pairs(place.i, place.j, is_pair, is_fast, t, value, own, mirrored)
     state, weight = PLAN.reduction.add(problem.reduction, carried.state, job, pairs, PLAN)
 
     sums = carried.gradient

@@ -41,14 +41,9 @@ def _add_splits(first: Pointer, stride: Tile, splits: Tile, is_point: Tile) -> T
 
 @triton.jit
 def _join(
-    x: Points,
-    y: Points,
-    gradient: Gradient,
-    run: Tile,
-    space: Space,
-    reduction: Group,
+    x: Points, y: Points, gradient: Gradient, run: Tile, space: Space, reduction: Group,
     PLAN: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     """The gradients of x and c, from those of p and log a."""
     segment, first = locate(x, run, FEW, PLAN)
     index, partials = first + tl.arange(0, FEW)[:, None], gradient.partials
@@ -57,11 +52,12 @@ def _join(
     splits = tl.cdiv(tiles, share)  # The others stored nothing.
     row = PLAN.layout.rows_of(x.layout, segment, index)[0] * x.width
     padded, lane = padded_width(x, PLAN), tl.arange(0, PLAN.chunk)[None, :]
+    parts = partials.grad_p + partial * padded
 
     along = tl.zeros((FEW, 1), tl.float64)
     for at in range(0, padded, PLAN.chunk):  # The compiler drops this if the geometry does not ask.
         column = at + lane
-        grad_p = _add_splits(partials.grad_p + partial * padded + column, padded, splits, is_point)
+        grad_p = _add_splits(parts + column, padded, splits, is_point)
         point = tl.load(x.rows + row + column, is_point & (column < x.width), 0.0)
         along += tl.sum(widen(point) * widen(grad_p), 1, keep_dims=True)
     norm2 = tl.load(x.norm2 + segment.position + index, is_point, 0.0)
@@ -77,9 +73,7 @@ def _join(
     if gradient.grad_x is not None:
         for at in range(0, padded, PLAN.chunk):
             column = at + lane
-            grad_p = _add_splits(
-                partials.grad_p + partial * padded + column, padded, splits, is_point
-            )
+            grad_p = _add_splits(parts + column, padded, splits, is_point)
             point = tl.load(x.rows + row + column, is_point & (of_x != 0) & (column < x.width), 0.0)
             total = (scale * of_p) * widen(grad_p) + (scale * of_x) * widen(point)
             has_room = (index < segment.room) & (column < x.width)
@@ -104,8 +98,6 @@ def finish_kernel(
 @triton.jit
 def segment_sums_kernel(by_run: Pointer, sums: Pointer, layout: Group, PLAN: tl.constexpr) -> None:
     segment = tl.program_id(0).to(tl.int64)
-    begin, end = (
-        PLAN.layout.first_run(layout, segment, FEW),
-        PLAN.layout.first_run(layout, segment + 1, FEW),
-    )
+    begin = PLAN.layout.first_run(layout, segment, FEW)
+    end = PLAN.layout.first_run(layout, segment + 1, FEW)
     tl.store(sums + segment, sum_range(by_run, begin, end))

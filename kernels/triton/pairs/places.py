@@ -90,7 +90,8 @@ class Pairs(NamedTuple):
 
     i: Tile
     j: Tile
-    is_served: Tile  # The others are not pairs, or come another time.
+    is_pair: Tile
+    is_served: Tile  # The other pairs come again later, with their true values.
     rank: Tile  # orders them as their distances do: t in float32, or its root in float64
     value: Tile  # the distance, or its square
     target: Tile

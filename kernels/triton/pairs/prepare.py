@@ -68,8 +68,9 @@ def _centred(own: _Rows, sample: _Rows, at: Tile, PLAN: tl.constexpr) -> Tile:
     p = PLAN.geometry.point(_chunk(own.starts, own.width, own.is_fast, at, PLAN), own.scales)
     others = _chunk(sample.starts, sample.width, sample.is_fast, at, PLAN)
     others = tl.where(sample.is_fast, PLAN.geometry.point(others, sample.scales), 0.0)
-    count = tl.maximum(tl.sum(sample.is_fast.to(tl.float32)), 1.0)
-    centre = tl.sum(others.to(tl.float32), 0, keep_dims=True) / count
+    share = 1 / tl.maximum(tl.sum(sample.is_fast.to(tl.float32)), 1.0)
+    # All programs must find the same centre. In float64 the order of the sum does not show.
+    centre = (tl.sum(widen(others), 0, keep_dims=True) * share).to(tl.float32)
     return tl.where(own.is_fast, p - centre, 0.0).to(tl.float32)
 
 

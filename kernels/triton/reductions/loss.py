@@ -73,10 +73,8 @@ def merge(
 ) -> None:
     is_total = unseal(reduction.divisor) != 0
     if tl.where(is_total, tl.program_id(0), first) == 0:
-        end = tl.where(is_total, unseal(layout.segments), segment.index + 1)
+        following = tl.where(is_total, unseal(layout.segments), segment.index + 1)
         per_run = 2 * unseal(reduction.splits)
         begin = PLAN.layout.first_run(layout, segment.index, BLOCK) * per_run
-        total = sum_range(
-            reduction.shares, begin, PLAN.layout.first_run(layout, end, BLOCK) * per_run
-        )
-        tl.store(reduction.out + segment.index, total)
+        end = PLAN.layout.first_run(layout, following, BLOCK) * per_run
+        tl.store(reduction.out + segment.index, sum_range(reduction.shares, begin, end))

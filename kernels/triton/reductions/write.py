@@ -14,12 +14,7 @@ start, finish = gradient.start, gradient.finish
 
 @triton.jit
 def add(out: Matrix, state: Tile, job: Job, pairs: Pairs, PLAN: tl.constexpr) -> tuple[Tile, Tile]:
-    # A close pair's place may get any number first, since the second pass comes to it.
-    is_own = (
-        pairs.is_served
-        if pairs.j.shape[1] == 1
-        else (pairs.i < job.rows.count) & (pairs.j < job.columns.count)
-    )
+    is_own = pairs.is_pair
     if PLAN.is_symmetric:
         mirrored = element_at(out, job.rows.index, pairs.j, pairs.i)
         tl.store(mirrored, pairs.value, is_own & (pairs.i < pairs.j))

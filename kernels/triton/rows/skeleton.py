@@ -127,9 +127,8 @@ def _combine(
         if HAS_S:
             total += of.s * tl.fma(k, widen(chunk.y), widen(chunk.x))
     else:  # One term cannot cancel, so float32 serves, given a second factor for the range.
-        rest = tl.where(
-            tl.abs(of.own) < 2.0**-100, 2.0**-64, tl.where(tl.abs(of.own) > 2.0**100, 2.0**64, 1.0)
-        )
+        size = tl.abs(of.own)
+        rest = tl.where(size < 2.0**-100, 2.0**-64, tl.where(size > 2.0**100, 2.0**64, 1.0))
         total = own.to(tl.float32) * (of.own * (1 / rest)).to(tl.float32) * rest
     return total
 
@@ -175,9 +174,8 @@ def row_kernel(
         high, low = _split_squares(first.x, x_length)
         if IS_WIDE:
             for at in range(CHUNK, end, CHUNK):
-                more_high, more_low = _split_squares(
-                    _chunk(inputs, rows, at + column, False).x, x_length
-                )
+                chunk = _chunk(inputs, rows, at + column, False)
+                more_high, more_low = _split_squares(chunk.x, x_length)
                 high, low = high + more_high, low + more_low
         x_margin = _split_margin(ball.c, high, low)
     norms = Norms(of_x.plain, x_length, of_y.plain, length_of(of_y, IS_DOUBLE), x_margin)
@@ -200,9 +198,8 @@ def row_kernel(
     _write(outputs, inputs, rows, first, k, of, GIVES, HAS_S)
     if IS_WIDE:
         for at in range(CHUNK, end, CHUNK):
-            _write(
-                outputs, inputs, rows, _chunk(inputs, rows, at + column, HAS_G), k, of, GIVES, HAS_S
-            )
+            chunk = _chunk(inputs, rows, at + column, HAS_G)
+            _write(outputs, inputs, rows, chunk, k, of, GIVES, HAS_S)
 
 
 def run_rows(call: Rows, grad: Tensor | None, outputs: Outputs) -> None:

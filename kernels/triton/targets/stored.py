@@ -1,4 +1,4 @@
-"""Each pair's number is in an array: a loss's targets, or the gradient that comes in."""
+"""Each pair's target is in an array."""
 
 import triton
 import triton.language as tl
