@@ -24,15 +24,15 @@ from hyperbolic.kernels.interface import (
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.geometries import ball
 from hyperbolic.kernels.triton.layouts import packed, padded
-from hyperbolic.kernels.triton.pairs.engine import Engine
+from hyperbolic.kernels.triton.pairs.engine import Engine, Inputs
 from hyperbolic.kernels.triton.pairs.finish import NO_GRADIENT
 from hyperbolic.kernels.triton.pairs.matrix import matrix
-from hyperbolic.kernels.triton.pairs.plan import plan
+from hyperbolic.kernels.triton.pairs.plan import Choices, Options
 from hyperbolic.kernels.triton.reductions import gradient, loss, nearest, write
 from hyperbolic.kernels.triton.rows.matvec import fused_matvec
 from hyperbolic.kernels.triton.rows.skeleton import Outputs, run_rows
 from hyperbolic.kernels.triton.space import seal
-from hyperbolic.kernels.triton.targets import no_target, stored, tree_paths
+from hyperbolic.kernels.triton.targets import incoming, no_target, stored, tree_paths
 
 _SORTED_DISTANCES = 1 << 22  # at one time
 
@@ -64,9 +64,8 @@ class TritonBackend(BlasMatvec):
             raise BackendUnavailableError(
                 "there is no CUDA GPU (TRITON_INTERPRET=1 runs the kernels on the CPU, slowly)"
             )
-        _require_tensor_cores(
-            max(map(torch.cuda.get_device_capability, range(torch.cuda.device_count())))
-        )
+        cards = range(torch.cuda.device_count())
+        _require_tensor_cores(max(map(torch.cuda.get_device_capability, cards)))
 
     def accepts(self, device: torch.device) -> bool:
         return device.type == "cuda" or (launch.IS_INTERPRETED and device.type == "cpu")
@@ -77,40 +76,21 @@ class TritonBackend(BlasMatvec):
             launch.try_out(device)
 
     def cdist(self, call: Cdist, *, gaps: Tensor | None = None) -> Tensor:
-        x, y, space, squared = call
-        chosen = plan(
-            ball,
-            padded,
-            no_target,
-            write,
-            width=x.shape[2],
-            is_symmetric=y is None,
-            squared=squared,
-        )
-        engine, out = (
-            Engine(chosen, space, x.shape[0], x, y),
-            x.new_empty(call.shape, dtype=working_dtype(x)),
-        )
+        inputs = Inputs(call.space, call.x.shape[0], call.x, call.y)
+        engine = Engine(Choices(ball, padded, no_target, write), Options(call.squared), inputs)
+        out = call.x.new_empty(call.shape, dtype=working_dtype(call.x))
         engine.visit(engine.x, engine.y, None, matrix(out))
         return out
 
     def cdist_backward(
         self, call: Cdist, grad: Tensor, *, needs: Sequence[bool], gaps: Tensor | None = None
     ) -> Gradients:
-        (x, y, space, squared), (needs_x, needs_y, needs_c) = call, needs
-        chosen = plan(
-            ball,
-            padded,
-            stored,
-            gradient,
-            width=x.shape[2],
-            is_symmetric=y is None,
-            squared=squared,
-        )
-        engine, of_x, of_y = Engine(chosen, space, x.shape[0], x, y), NO_GRADIENT, NO_GRADIENT
+        inputs = Inputs(call.space, call.x.shape[0], call.x, call.y)
+        engine = Engine(Choices(ball, padded, incoming, gradient), Options(call.squared), inputs)
+        (needs_x, needs_y, needs_c), of_x, of_y = needs, NO_GRADIENT, NO_GRADIENT
         if needs_x or needs_c:
             of_x = engine.visit(engine.x, engine.y, matrix(grad), None, (needs_x, needs_c))
-        if y is not None and (needs_y or needs_c):
+        if call.y is not None and (needs_y or needs_c):
             transposed = matrix(grad, transposed=True)
             of_y = engine.visit(engine.y, engine.x, transposed, None, (needs_y, needs_c))
         engine.finish(None, of_x, of_y)
@@ -118,17 +98,14 @@ class TritonBackend(BlasMatvec):
         return of_x.grad_x, of_y.grad_x, torch.cat(shares).sum() if needs_c else None
 
     def nearest(self, call: Nearest) -> Tensor:
-        x, y, space, k = call
-        if k > nearest.MOST:
+        if call.k > nearest.MOST:
             return self._nearest_by_sorting(call)
-        kept = launch.block_size(k, 16, nearest.MOST)
-        chosen = plan(
-            ball, padded, no_target, nearest, width=x.shape[2], is_symmetric=False, kept=kept
-        )
-        engine = Engine(chosen, space, x.shape[0], x, y)
-        lists = nearest.empty_lists(x, k, engine.splits(engine.x, engine.y))
+        inputs = Inputs(call.space, call.x.shape[0], call.x, call.y)
+        options = Options(kept=launch.block_size(call.k, 16, nearest.MOST))
+        engine = Engine(Choices(ball, padded, no_target, nearest), options, inputs)
+        lists = nearest.empty_lists(call.x, call.k, engine.splits(engine.x, engine.y))
         engine.visit(engine.x, engine.y, None, lists)
-        return nearest.merge_lists(lists, k)
+        return nearest.merge_lists(lists, call.k)
 
     def _nearest_by_sorting(self, call: Nearest) -> Tensor:
         """Long lists do not fit the registers. Sorting is stable, and puts NaN last."""
@@ -136,46 +113,20 @@ class TritonBackend(BlasMatvec):
         indices = x.new_empty(*x.shape[:2], k, dtype=torch.int64)
         rows = max(_SORTED_DISTANCES // max(y.shape[0] * y.shape[1], 1), 1)
         for some, found in zip(x.split(rows, 1), indices.split(rows, 1), strict=True):
-            found.copy_(
-                self.cdist(Cdist(some, y, space, False)).argsort(dim=2, stable=True)[..., :k]
-            )
+            distances = self.cdist(Cdist(some, y, space, squared=False))
+            found.copy_(distances.argsort(dim=2, stable=True)[..., :k])
         return indices
 
     def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
-        x, lengths = call.x, None if call.lengths is None else call.lengths.contiguous()
-        chosen = plan(
-            ball,
-            padded,
-            stored,
-            loss,
-            width=x.shape[2],
-            is_symmetric=True,
-            squared=call.squared,
-            l2=call.l2,
-        )
-        engine = Engine(chosen, call.space, call.sentences, x, indices=(lengths,))
+        lengths = None if call.lengths is None else call.lengths.contiguous()
+        inputs = Inputs(call.space, call.sentences, call.x, indices=(lengths,))
+        engine = Engine(Choices(ball, padded, stored, loss), Options(call.squared, call.l2), inputs)
         return _loss(engine, matrix(call.target), call.divisor, needs)
 
     def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
-        x = call.x
-        chosen = plan(
-            ball,
-            packed,
-            tree_paths,
-            loss,
-            width=x.shape[1],
-            is_symmetric=True,
-            squared=call.squared,
-            l2=call.l2,
-        )
-        engine = Engine(
-            chosen,
-            call.space,
-            call.sentences,
-            x,
-            indices=(call.offsets, call.order),
-            target=call.depth,
-        )
+        indices, options = (call.offsets, call.order), Options(call.squared, call.l2)
+        inputs = Inputs(call.space, call.sentences, call.x, indices=indices, for_target=call.depth)
+        engine = Engine(Choices(ball, packed, tree_paths, loss), options, inputs)
         return _loss(engine, None, call.divisor, needs)
 
     def rows_into(self, call: Rows, out: Tensor) -> Tensor:

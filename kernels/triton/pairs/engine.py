@@ -18,12 +18,22 @@ from hyperbolic.kernels.triton.pairs.finish import (
     segment_sums_kernel,
 )
 from hyperbolic.kernels.triton.pairs.places import Partials, Points, Problem
-from hyperbolic.kernels.triton.pairs.plan import Plan
+from hyperbolic.kernels.triton.pairs.plan import Choices, Options, plan
 from hyperbolic.kernels.triton.pairs.prepare import prepare_kernel
 from hyperbolic.kernels.triton.space import seal, seal_space
 
 ENOUGH_PROGRAMS = 264  # An H100 runs two at a time on each of its 132 multiprocessors.
-_BLOCK, _FEW, _GRAIN = places.BLOCK.value, places.FEW.value, places.GRAIN.value
+_BLOCK, _COLUMNS = places.BLOCK.value, places.COLUMNS.value
+_FEW, _GRAIN = places.FEW.value, places.GRAIN.value
+
+
+class Inputs(NamedTuple):
+    space: Space
+    segments: int
+    x: Tensor
+    y: Tensor | None = None  # Without it, x is paired with itself.
+    indices: tuple[Tensor | None, ...] = (None,)  # the layout's arrays
+    for_target: Tensor | None = None  # what the target prepares its stats from
 
 
 class Side(NamedTuple):
@@ -37,34 +47,18 @@ class Side(NamedTuple):
 class Engine:
     """Prepares x and y. Then come `visit`, once for each side that has results, and `finish`."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        space: Space,
-        segments: int,
-        x: Tensor,
-        y: Tensor | None = None,
-        *,
-        indices: Sequence[Tensor | None] = (None,),
-        target: Any = None,
-    ) -> None:
-        """`indices` are the layout's arrays, and `target` is what the target prepares from."""
-        self.plan, self.space, self.segments, self.device = (
-            plan,
-            seal_space(space),
-            segments,
-            x.device,
-        )
-        self.padded_width = max(-(-x.shape[-1] // plan.chunk), 1) * plan.chunk
-        self.x = self._side(x, indices)
-        self.y = self.x if y is None else self._side(y, indices)
-        runs = self.x.runs + (0 if y is None else self.y.runs)
-        arguments = self.x.points, self.y.points, seal(self.x.runs), self.space, target, plan
-        launch.run(prepare_kernel, runs, self.device, *arguments)
+    def __init__(self, choices: Choices, options: Options, inputs: Inputs) -> None:
+        x, y, width = inputs.x, inputs.y, inputs.x.shape[-1]
+        self.plan = plan(choices, options, width, y is None)
+        self.space, self.segments, self.device = seal_space(inputs.space), inputs.segments, x.device
+        self.padded_width = max(-(-width // self.plan.chunk), 1) * self.plan.chunk
+        self.x = self._side(x, inputs.indices)
+        self.y = self.x if y is None else self._side(y, inputs.indices)
+        self._over_points(prepare_kernel, y is not None, inputs.for_target)
 
     def splits(self, rows: Side, columns: Side) -> int:
         """Too few rows to fill the device share their columns out."""
-        most = columns.size // (self.plan.least_tiles * places.COLUMNS.value)
+        most = columns.size // (self.plan.least_tiles * _COLUMNS)
         return max(min(ENOUGH_PROGRAMS // max(rows.blocks, 1), most), 1)
 
     def visit(
@@ -77,48 +71,29 @@ class Engine:
     ) -> Gradient:
         """`needs` says whether the gradients of the rows' points and of c are wanted."""
         x, splits = rows.points.rows, self.splits(rows, columns)
-        has_gram, count = rows.points.halves is not None, rows.positions * splits
-        allocate = x.new_empty if has_gram else x.new_zeros  # The second pass only adds.
-        partials = Partials(
-            splits=seal(splits),
-            grad_p=allocate(count * self.padded_width, dtype=working_dtype(x))
-            if any(needs)
-            else None,
-            grad_log_a=allocate(count, dtype=torch.float64) if any(needs) else None,
-            grad_c=allocate(count, dtype=torch.float64) if needs[1] and rows is self.x else None,
-        )
-        programs = rows.blocks * splits
+        has_gram, programs = rows.points.halves is not None, rows.blocks * splits
+        gradient = self._gradient(rows, splits, needs)
         marks = x.new_empty(programs, dtype=torch.int64) if has_gram else None
-        problem = Problem(
-            rows.points, columns.points, self.space, target, reduction, partials, marks
-        )
+        sides = rows.points, columns.points
+        problem = Problem(*sides, self.space, target, reduction, gradient.partials, marks)
         if has_gram:
             launch.run(fast_kernel, programs, self.device, problem, self.plan)
         launch.run(close_kernel, programs, self.device, problem, self.plan)
-        grad_x = x.new_empty(x.shape, dtype=working_dtype(x)) if needs[0] else None
-        return Gradient(
-            partials, grad_x, x.new_empty(rows.runs, dtype=torch.float64) if needs[1] else None
-        )
+        return gradient
 
     def finish(self, reduction: Any, of_x: Gradient, of_y: Gradient = NO_GRADIENT) -> None:
-        runs = self.x.runs + (0 if of_y is NO_GRADIENT else self.y.runs)
-        sides = self.x.points, self.y.points, seal(self.x.runs)
-        launch.run(
-            finish_kernel, runs, self.device, *sides, self.space, reduction, of_x, of_y, self.plan
-        )
+        self._over_points(finish_kernel, of_y is not NO_GRADIENT, reduction, of_x, of_y)
 
     def by_segment(self, by_run: Tensor) -> Tensor:
         sums = by_run.new_empty(self.segments)
-        launch.run(
-            segment_sums_kernel,
-            self.segments,
-            self.device,
-            by_run,
-            sums,
-            self.x.points.layout,
-            self.plan,
-        )
+        arguments = by_run, sums, self.x.points.layout, self.plan
+        launch.run(segment_sums_kernel, self.segments, self.device, *arguments)
         return sums
+
+    def _over_points(self, kernel: Any, includes_y: bool, *arguments: Any) -> None:
+        runs = self.x.runs + (self.y.runs if includes_y else 0)
+        sides = self.x.points, self.y.points, seal(self.x.runs)
+        launch.run(kernel, runs, self.device, *sides, self.space, *arguments, self.plan)
 
     def _side(self, x: Tensor, indices: Sequence[Tensor | None]) -> Side:
         x, layout, segments = x.contiguous(), self.plan.layout, self.segments
@@ -135,10 +110,23 @@ class Engine:
             stats=x.new_empty(positions * self.plan.stats, dtype=torch.float32),
             norm2=x.new_empty(positions, dtype=torch.float64),
         )
-        return Side(
-            points,
-            size,
-            positions,
-            layout.runs(segments, size, _BLOCK),
-            layout.runs(segments, size, _FEW),
+        blocks, runs = layout.runs(segments, size, _BLOCK), layout.runs(segments, size, _FEW)
+        return Side(points, size, positions, blocks, runs)
+
+    def _gradient(self, side: Side, splits: int, needs: Sequence[bool]) -> Gradient:
+        if not any(needs):
+            return Gradient(Partials(seal(splits), None, None, None), None, None)
+        x, count, dtype = side.points.rows, side.positions * splits, working_dtype(side.points.rows)
+        # The second pass only adds, and float64 has no first.
+        allocate = x.new_zeros if side.points.halves is None else x.new_empty
+        partials = Partials(
+            splits=seal(splits),
+            grad_p=allocate(count * self.padded_width, dtype=dtype),
+            grad_log_a=allocate(count, dtype=torch.float64),
+            grad_c=allocate(count, dtype=torch.float64) if needs[1] and side is self.x else None,
+        )
+        return Gradient(
+            partials=partials,
+            grad_x=x.new_empty(x.shape, dtype=dtype) if needs[0] else None,
+            grad_c=x.new_empty(side.runs, dtype=torch.float64) if needs[1] else None,
         )

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from types import ModuleType
+from typing import NamedTuple
 
 import triton
 
@@ -22,16 +23,31 @@ def closeness(width: int) -> float:
     return 0.16 + width // (8 * MOST_CHUNK) / 50
 
 
+class Choices(NamedTuple):
+    """Each is a module of the folder that is named after it."""
+
+    geometry: ModuleType
+    layout: ModuleType
+    target: ModuleType
+    reduction: ModuleType
+
+
+class Options(NamedTuple):
+    squared: bool = False  # whether a pair's value is d², or d
+    l2: bool = False  # for a loss
+    kept: int = 0  # room for so many neighbours
+
+
 @dataclass(frozen=True, eq=False)  # `plan` makes each only once.
 class Plan:
     geometry: ModuleType
     layout: ModuleType
     target: ModuleType
     reduction: ModuleType
-    is_symmetric: bool  # x is paired with itself
     squared: bool
     l2: bool
-    kept: int  # room for so many neighbours
+    kept: int
+    is_symmetric: bool  # x is paired with itself
     chunk: int  # coordinates in a product
     is_wide: bool  # whether points have more than that
     closeness: float
@@ -69,18 +85,6 @@ _shared = cache(Plan)
 
 
 @cache
-def plan(
-    geometry: ModuleType,
-    layout: ModuleType,
-    target: ModuleType,
-    reduction: ModuleType,
-    *,
-    width: int,
-    is_symmetric: bool,
-    squared: bool = False,
-    l2: bool = False,
-    kept: int = 0,
-) -> Plan:
+def plan(choices: Choices, options: Options, width: int, is_symmetric: bool) -> Plan:
     chunk = block_size(width, 16, MOST_CHUNK)
-    options = is_symmetric, squared, l2, kept, chunk, width > chunk, closeness(width)
-    return _shared(geometry, layout, target, reduction, *options)
+    return _shared(*choices, *options, is_symmetric, chunk, width > chunk, closeness(width))
