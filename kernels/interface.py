@@ -19,7 +19,7 @@ LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
 # Row ops that give one number per row. The rest give a vector.
 MEASURING_OPS = frozenset({"dist0", "dist"})
 
-MARGIN_FLOOR = 1e-15  # geoopt's, and kMarginFloor in csrc/formulas/real.h
+MARGIN_FLOOR = 1e-15  # geoopt's, and kMarginFloor in csrc/geometries/ball.h
 
 # Up to this many outputs, a row of a matvec fits one tensor-core tile.
 FUSED_MATVEC_WIDTH = 128

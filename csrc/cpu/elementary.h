@@ -68,19 +68,8 @@ HYPERBOLIC_INLINE Vec<T> log_1p(Vec<T> x) {
   return log_from_parts(k, f);
 }
 
-HYPERBOLIC_INLINE Decay<Vec<double>> decay(Vec<double> x) {
-  using Real = Vec<double>;
-  // exp(-x) = 2^k exp(r). Adding 1.5 * 2^52 rounds k and leaves it in the low bits.
-  const auto vanishes = x > 700;
-  const Real capped = select(vanishes, Real(700), x);
-  const Real shifted = 0x1.8p52 - capped * (1 / kLn2), k = shifted - 0x1.8p52;
-  const Real r = (-capped - k * 0x1.62e42feep-1) - k * 0x1.a39ef35793c76p-33;
-  const Real power =
-      select(vanishes, Real(0), Raw<double>((Raw<uint64_t>(shifted.raw) + 1023) << 52));
-  const Real growth =
-      r * polynomial(r, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
-                     1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
-  return {power + power * growth, (1 - power) - power * growth};
+HYPERBOLIC_INLINE Vec<double> power_of_two(Vec<double> shifted) {
+  return Raw<double>((Raw<uint64_t>(shifted.raw) + 1023) << 52);
 }
 
 }  // namespace

@@ -82,8 +82,10 @@ struct Panel {
     start = span.start;
     count = span.count;
     const int64_t width = array.size[2];
+    for (int64_t i = 0; i < kAhead; ++i) fetch</* kToWrite = */ false>(segment, array, i);
     for (int64_t first = 0; first < count; first += kGroup) {
       for (int64_t i = first; i < first + kGroup; ++i) {
+        fetch</* kToWrite = */ false>(segment, array, i + kAhead);
         pack(i, segment.template point<T>(array, start + smaller(i, count - 1)), width);
       }
       store(exact_norm2 + first, group_norm2(points + first * stride, width));
@@ -120,6 +122,8 @@ struct Panel {
   double join_gradient(const Geometry geometry, const Layout segment, const Array& into,
                        double scale, bool is_first) const {
     double grad_c = 0;
+    for (int64_t i = 0; into.given && i < kAhead; ++i)
+      fetch</* kToWrite = */ true>(segment, into, i);
     for (int64_t first = 0; first < count; first += kLanes<T>) {
       const Pull<T> pulls = pulls_from(first);
       for (int64_t i = first; i < smaller(first + kLanes<T>, count); ++i) {
@@ -135,6 +139,7 @@ struct Panel {
         const Joined joined = geometry.after(norm2_x, x_dot_grad_p, grad_log_a);
         grad_c += joined.grad_c;
         if (!into.given) continue;
+        fetch</* kToWrite = */ true>(segment, into, i + kAhead);
         T* row = segment.template point<T>(into, start + i);
         const double of_sums = scale * joined.of_grad_p;
         of_x = of_sums * of_x + scale * joined.of_x;
@@ -149,6 +154,18 @@ struct Panel {
 
  private:
   static constexpr int kGroup = kLanes<double>;
+  static constexpr int kAhead = 8;  // points
+
+  // A layout may take the rows in any order, so the processor does not see them coming. It finds
+  // the rest of a long row by itself.
+  template <bool kToWrite, class Layout>
+  HYPERBOLIC_INLINE void fetch(const Layout& segment, const Array& array, int64_t i) const {
+    constexpr int kLine = 64 / sizeof(T), kMostLines = 4;
+    if (i >= count) return;
+    const T* row = segment.template point<T>(array, start + i);
+    const int64_t width = smaller<int64_t>(array.size[2], kMostLines * kLine);
+    for (int at = 0; at < width; at += kLine) __builtin_prefetch(row + at, kToWrite);
+  }
 
   // Those of a vector of points, one in each lane.
   HYPERBOLIC_INLINE Pull<T> pulls_from(int64_t first) const {

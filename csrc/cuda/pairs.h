@@ -106,8 +106,9 @@ __global__ __launch_bounds__(kThreads, Op::Reduction::kHasGradient ? 2 : 3) void
 }
 
 template <class Op>
-__global__ __launch_bounds__(kThreads) void after_kernel(
-    const __grid_constant__ PairProblem p, const __grid_constant__ WorkspaceOf<Op> work) {
+__global__ __launch_bounds__(kThreads,
+                             4) void after_kernel(const __grid_constant__ PairProblem p,
+                                                  const __grid_constant__ WorkspaceOf<Op> work) {
   const Sums* shares = work.of_blocks + int64_t{blockIdx.x} * work.shares;
   const Sums sums = int(threadIdx.x) < work.shares ? shares[threadIdx.x] : Sums{0, 0};
   finish_slot<Op>(p, work, {p, blockIdx.x, kRun}, sums);

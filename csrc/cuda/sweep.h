@@ -34,7 +34,9 @@ class Sweep {
     Panel<T, kColumns> y;
     // p_i's gradient gains weight (p_i - p_j). The spare packet is there as in a panel.
     alignas(16) T weights[kHasGradient ? kColumns : 1][kRows + kPacket];
+    // What the exact pairs add. In registers it would crowd the fast ones.
     double exact_grad_log_a[kRows];
+    Sums exact_sums[kThreads / kWarp];
     typename Target::Memory target;
     typename Reduction::Memory reduction;
   };
@@ -55,6 +57,7 @@ class Sweep {
 
   // Leaves the gradients of p and log a in the workspace. Returns this thread's part of the sums.
   __device__ __forceinline__ Sums run() {
+    if (is_first_lane()) exact_sums() = {0, 0};
     reduction_.start(rows_);
     if (needs_gradient()) clear_gradient();
     if (walk_.has_tile()) {
@@ -71,10 +74,15 @@ class Sweep {
     }
     reduction_.finish(rows_);
     if (needs_gradient()) store_grad_log_a();
-    return {loss_.total + exact_.loss, grad_c_.total + exact_.grad_c};
+    const Sums exact = is_first_lane() ? exact_sums() : Sums{0, 0};
+    return {loss_.total + exact.loss, grad_c_.total + exact.grad_c};
   }
 
  private:
+  __device__ __forceinline__ static bool is_first_lane() { return threadIdx.x % kWarp == 0; }
+  __device__ __forceinline__ Sums& exact_sums() const {
+    return memory_.exact_sums[threadIdx.x / kWarp];
+  }
   __device__ __forceinline__ bool needs_gradient() const { return kHasGradient && work_.grad_p; }
   __device__ __forceinline__ int64_t position(int i) const {
     return rows_.position + rows_.first + i;
@@ -244,13 +252,9 @@ class Sweep {
   __device__ __forceinline__ void add_gradient(int chunk, int columns) const {
     const int packet = threadIdx.x % kPackets;
     const int64_t at = int64_t{chunk} * kPackets + packet;
-    const auto is_wanted = [&](int r) { return Shape::row(r) < rows_.count && at < work_.packets; };
-    Packet<T> own[kRowsEach], totals[kRowsEach], sums[kRowsEach] = {};
+    Packet<T> own[kRowsEach], sums[kRowsEach] = {};
 #pragma unroll
-    for (int r = 0; r < kRowsEach; ++r) {
-      own[r] = memory_.x.chunk[Shape::row(r)][packet];
-      if (is_wanted(r)) totals[r] = grad_p(Shape::row(r))[at];
-    }
+    for (int r = 0; r < kRowsEach; ++r) own[r] = memory_.x.chunk[Shape::row(r)][packet];
     // Beyond the last column the weights are 0.
 #pragma unroll 1
     for (int first = 0; first < columns; first += kColumnsPerTrip) {
@@ -265,12 +269,14 @@ class Sweep {
         }
       }
     }
+    // One row at a time: with all their totals in flight, the tree's loss would spill on sm_100.
 #pragma unroll
     for (int r = 0; r < kRowsEach; ++r) {
-      if (!is_wanted(r)) continue;
+      if (Shape::row(r) >= rows_.count || at >= work_.packets) continue;
+      Packet<T> total = grad_p(Shape::row(r))[at];
 #pragma unroll
-      for (int e = 0; e < kPacket; ++e) totals[r][e] += sums[r][e];
-      grad_p(Shape::row(r))[at] = totals[r];
+      for (int e = 0; e < kPacket; ++e) total[e] += sums[r][e];
+      grad_p(Shape::row(r))[at] = total;
     }
   }
 
@@ -315,21 +321,20 @@ class Sweep {
     const auto exact = typename Op::Geometry(p_.space).exact(
         points, work_.x[position(i)].norm2,
         work_.y[segment_.first_position(columns) + column].norm2);
-    const bool is_first_lane = threadIdx.x % kWarp == 0;
     Term<double> term{0, 0};
-    if (is_first_lane) {
+    if (is_first_lane()) {
       typename Target::Value target;
       target_.read(tile, [&](auto at) { target = at(i, j); });
       term = reduction_.add(ExactVisit{i, j, exact.pair.r, exact.pair.value(p_.squared)}, target);
-      exact_.loss += term.loss;
+      exact_sums().loss += term.loss;
     }
     if (!needs_gradient()) return;
     const double weight = __shfl_sync(~0u, term.weight, 0);
     if (Reduction::kHasLoss && weight == 0) return;
 
     const auto grad = exact.pair.gradient(weight, p_.squared);
-    if (is_first_lane) {
-      exact_.grad_c += grad.c;
+    if (is_first_lane()) {
+      exact_sums().grad_c += grad.c;
       memory_.exact_grad_log_a[i] += grad.log_a;
     }
     points.for_each([&](int64_t at, double x, double y) {
@@ -351,7 +356,6 @@ class Sweep {
   unsigned exact_pairs_ = 0;  // a bit for each of this thread's pairs in the tile
   CompensatedSum<T> loss_, grad_c_;
   T grad_log_a_[kRowsEach] = {};
-  Sums exact_{0, 0};
 };
 
 }  // namespace hyperbolic::cuda

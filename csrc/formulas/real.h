@@ -58,13 +58,6 @@ HYPERBOLIC_INLINE double inverse_root(double x) { return 1 / ::sqrt(x); }
 
 HYPERBOLIC_INLINE double log_1p(double x) { return ::log1p(x); }
 
-// exp(-x) and 1 - exp(-x) for x >= 0, each to full relative precision.
-template <class Real>
-struct Decay {
-  Real left, lost;
-};
-HYPERBOLIC_INLINE Decay<double> decay(double x) { return {::exp(-x), -::expm1(-x)}; }
-
 // NaN for NaN.
 template <class Real>
 HYPERBOLIC_INLINE Real sign(Real x) {
@@ -107,6 +100,35 @@ HYPERBOLIC_INLINE float log_1p(float x) {
   bits = ~bits & 0x7f800000;  // Flipping the bits of an exponent e makes it 1 - e.
   memcpy(&power, &bits, sizeof bits);
   return log_from_parts(float(bits) * 0x1p-23f - 127, x * power + (power - 1));
+}
+
+// 2^k, for the integer k in the low bits.
+HYPERBOLIC_INLINE double power_of_two(double shifted) {
+  uint64_t bits;
+  memcpy(&bits, &shifted, sizeof bits);
+  bits = (bits + 1023) << 52;
+  memcpy(&shifted, &bits, sizeof bits);
+  return shifted;
+}
+
+// exp(-x) and 1 - exp(-x) for x >= 0, each to full relative precision, from one series.
+template <class Real>
+struct Decay {
+  Real left, lost;
+};
+
+template <class Real>
+HYPERBOLIC_INLINE Decay<Real> decay(Real x) {
+  // exp(-x) = 2^k exp(r). Adding 1.5 * 2^52 rounds k and leaves it in the low bits.
+  const auto vanishes = x > 700;
+  const Real capped = select(vanishes, Real(700), x);
+  const Real shifted = 0x1.8p52 - capped * (1 / kLn2), k = shifted - 0x1.8p52;
+  const Real r = (-capped - k * 0x1.62e42feep-1) - k * 0x1.a39ef35793c76p-33;
+  const Real power = select(vanishes, Real(0), power_of_two(shifted));
+  const Real growth =
+      r * polynomial(r, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                     1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+  return {power + power * growth, (1 - power) - power * growth};
 }
 
 // `value` rounded to a grid of about 2^-25 `size`. Products of such numbers are exact.

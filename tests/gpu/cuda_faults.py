@@ -55,7 +55,7 @@ CUDA = {
         ("formulas/real.h", "return «square_root(sum)» / scale;"),
     ],
     "floored points": [
-        ("cuda/sweep.h", "exact_.grad_c += «grad.c»;"),
+        ("cuda/sweep.h", "exact_sums().grad_c += «grad.c»;"),
         ("cuda/sweep.h", "exact_grad_log_a[i] += «grad.log_a»;"),
         ("cuda/sweep.h", "__shfl_sync(~0u, «term.weight», 0);"),
         ("geometries/ball.h", "slope = select(margin <= 0, «Real(0) → Real(1)», Real(1));"),

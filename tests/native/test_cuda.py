@@ -57,9 +57,11 @@ def float32_stacks(module):
     cuobjdump = pytest.importorskip("triton").knobs.nvidia.cuobjdump.path
     stacks = defaultdict(list)
     for part in run(cuobjdump, "--dump-resource-usage", module).stdout.split("arch = sm_")[1:]:
-        found = re.findall(r"Function \S+_kernelIf\S*:\s+REG:\d+ STACK:(\d+)", part)
+        found = re.findall(
+            r"Function \S+_kernelI(?:NS0_7ChoicesI)?f\S*:\s+REG:\d+ STACK:(\d+)", part
+        )
         stacks[part.split()[0]] += map(int, found)
-    assert min(map(len, stacks.values())) >= 15
+    assert min(map(len, stacks.values())) >= 32
     return stacks
 
 

@@ -46,8 +46,8 @@ class TreePaths : public Target {
 
   // One warp scans the tile away from home, two words a lane.
   __device__ __forceinline__ void enter(const Tile& tile) {
-    if (threadIdx.x >= kWarp || tile.first_column == home_) return;
-    const bool is_before = tile.first_column < home_;
+    if (threadIdx.x >= kWarp || int(tile.first_column) == home_) return;
+    const bool is_before = int(tile.first_column) < home_;
     const int lane = threadIdx.x, near = is_before ? kColumns - 1 - 2 * lane : 2 * lane,
               far = near ^ 1;
     const float near_depth = depth(tile.first_column + near),
@@ -72,14 +72,14 @@ class TreePaths : public Target {
   template <class Use>
   __device__ __forceinline__ void read(const Tile& tile, Use use) const {
     const float* at_home = memory_.home;
-    if (tile.first_column == home_) {
+    if (int(tile.first_column) == home_) {
       use([&](int i, int j) {
         const float lowest = at_home[memory_.shallowest[j][i]];
         return T(first_row_ + i == j ? 0
                                      : path_length(at_home[first_row_ + i], at_home[j], lowest));
       });
     } else {
-      const float* to_edge = memory_.to_edge[tile.first_column < home_];
+      const float* to_edge = memory_.to_edge[int(tile.first_column) < home_];
       use([&](int i, int j) {
         const float lowest = ::fminf(to_edge[i], memory_.from_edge[j]);
         return T(path_length(at_home[first_row_ + i], memory_.depth[j], lowest));
@@ -89,7 +89,7 @@ class TreePaths : public Target {
 
  private:
   // Beyond the end it repeats the last word's, which no pair uses.
-  __device__ __forceinline__ float depth(int64_t word) const {
+  __device__ __forceinline__ float depth(int word) const {
     return int(depths_[smaller(word, words_ - 1)]);
   }
 
@@ -109,10 +109,10 @@ class TreePaths : public Target {
   }
 
   // Of the words from `first` to before `end`, by a whole warp.
-  __device__ __forceinline__ float lowest_of(int64_t first, int64_t end) const {
+  __device__ __forceinline__ float lowest_of(int first, int end) const {
     float lowest = INFINITY;
-#pragma unroll 4
-    for (int64_t word = first + threadIdx.x; word < end; word += kWarp) {
+#pragma unroll 1
+    for (int word = first + threadIdx.x; word < end; word += kWarp) {
       lowest = smaller(lowest, depth(word));
     }
 #pragma unroll
@@ -124,7 +124,7 @@ class TreePaths : public Target {
 
   Memory& memory_;
   const int64_t* const depths_;
-  const int64_t words_, home_;
+  const int words_, home_;
   const int first_row_;                         // within home
   float lowest_after_ = 0, lowest_before_ = 0;  // between home and the next tile on each side
 };
