@@ -1,12 +1,17 @@
 """Counts the instructions that the GPU kernels would issue on sm_90, with no GPU.
 
-works            the calls that are counted
-on_triton        for one call: the binaries that it launches, and a run of their source
-on_cuda
-sampling         which programs of a launch are run
-sites            ties the two together, by file, line and callers
-machine_code     a binary's blocks and loops
-counting         each block's instructions, times how often its source ran
-host             torch's own launches, and the host's time
-measurement      a row of the table, and the loops behind it
+A call's binaries give the instructions of each loop and branch. Its source, run on the CPU on the
+same inputs, gives how often each is taken. Line information ties the two together.
+
+    works                   the calls that are counted
+    on_triton, on_cuda      one call on one back end, by way of:
+      hosting                 the back end on CPU tensors
+      *_launches, *_builds    the binaries
+      *_trips                 the run of the source
+      sampling                which programs of a launch run
+      host                    torch's own launches, and the host's time
+    sites                   a statement and its callers
+    machine_code            a binary's blocks and loops
+    counting                how often each block is issued
+    measurement, table      the results
 """

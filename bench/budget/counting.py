@@ -48,11 +48,27 @@ class Part(NamedTuple):
 def count(kernel: Kernel, profile: Profile) -> list[Part]:
     """The code outside all loops comes first, and each loop after those around it."""
     parts = [_part(kernel, profile, loop) for loop in (None, *kernel.loops)]
-    # A loop of the source may have several in the binary: a remainder, or a copy for each side of
-    # a branch. Which of them ran is not seen, so the dearest takes all of the trips.
-    dearest = {part.site: part for part in sorted(parts, key=lambda part: part.instructions)}
+
+    # A loop of the source may have several in the binary, and one of them takes all of its trips:
+    # the most unrolled that they can fill, or of a copy for each side of a branch, the dearest.
+    def claim(part: Part) -> tuple[int, float]:
+        is_filled = part.trips >= profile.visits[part.site]
+        return part.unrolled if is_filled else -part.unrolled, part.instructions
+
+    chosen = {part.site: part for part in sorted(parts, key=claim)}
     unused = {"trips": 0, "instructions": 0, "float64": 0, "spills": 0}
-    return [part if dearest[part.site] is part else part._replace(**unused) for part in parts]
+    return [part if chosen[part.site] is part else part._replace(**unused) for part in parts]
+
+
+def main_loops(parts: list[Part]) -> list[list[Part]]:
+    """Each outermost loop that issues a tenth of the kernel's instructions, and those inside it."""
+    outermost = [part.loop for part in parts if part.loop and not part.loop.parent]
+    nests = [[p for p in parts if p.loop and p.loop.header in outer.blocks] for outer in outermost]
+    return [nest for nest in nests if issued(nest) >= issued(parts) / 10]
+
+
+def issued(parts: list[Part]) -> float:
+    return sum(part.instructions for part in parts)
 
 
 def _code_of(kernel: Kernel, loop: Loop | None) -> list[Instruction]:
@@ -64,7 +80,7 @@ def _part(kernel: Kernel, profile: Profile, loop: Loop | None) -> Part:
     site, unrolled, trips = (), 1, profile.warps
     if loop:
         site, trips = _source_loop(loop, code, profile)
-        unrolled = _unrolling(kernel, code, profile, trips)
+        unrolled = _unrolling(kernel, loop, profile, trips)
         trips /= unrolled
     issues = [
         (instruction, WARP * trips * chance)
@@ -91,10 +107,14 @@ def _source_loop(loop: Loop, code: list[Instruction], profile: Profile) -> tuple
     return closing[0], max(visits)
 
 
-def _unrolling(kernel: Kernel, code: list[Instruction], profile: Profile, trips: float) -> int:
+def _unrolling(kernel: Kernel, loop: Loop, profile: Profile, trips: float) -> int:
     """How many copies of its source's body a loop holds: the fewest that any statement shows."""
+    inner = {i.site for block in loop.blocks if block.loop is not loop for i in block.instructions}
+    code = [
+        i for i in _code_of(kernel, loop) if i.site not in inner
+    ]  # less those loops' remainders
     repeated = _ARITHMETIC if _tally(code, _ARITHMETIC) else _TRAFFIC
-    by_loop = [_tally(_code_of(kernel, loop), repeated) for loop in (None, *kernel.loops)]
+    by_loop = [_tally(_code_of(kernel, other), repeated) for other in (None, *kernel.loops)]
 
     def in_one_copy(site: Site, name: str) -> int:
         if site[0][0].endswith(".py"):

@@ -1,4 +1,4 @@
-"""Builds the CUDA source: by nvcc for sm_90, and by the host's compiler for the emulation."""
+"""Builds CUDA source: by nvcc for sm_90, and by GCC for the emulation. Builds are kept."""
 
 import hashlib
 import re
@@ -12,43 +12,43 @@ from pathlib import Path
 from types import ModuleType
 
 import pybind11
+from filelock import FileLock
 
 from bench.budget.machine_code import CannotCountError
 from bench.budget.sites import ROOT
 
-_SOURCES, _EMULATION = ROOT / "csrc", ROOT / "tests/native/emulation"
-_OBSERVER = Path(__file__).with_name("observer.cpp")
-_INCLUDES = [f"-I{f}" for f in (_SOURCES, pybind11.get_include(), sysconfig.get_path("include"))]
-_HOST = "g++", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", f"-I{_EMULATION}"
-_nvcc = runpy.run_path(str(_SOURCES / "nvcc.py"))
+_EMULATION, _OBSERVER = ROOT / "tests/native/emulation", Path(__file__).with_name("observer.cpp")
+_GCC = "g++", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", f"-I{_EMULATION}", _OBSERVER
+_install = runpy.run_path(str(ROOT / "csrc/nvcc.py"))
 
 
 def nvcc() -> str:
-    if not (path := _nvcc["find"]()):
+    if not (path := _install["find"]()):
         raise CannotCountError("the CUDA kernels cannot be counted without nvcc")
     return str(path)
 
 
 def nvcc_release() -> str:
-    return re.findall(r"release ([\d.]+)", _nvcc["output_of"](nvcc(), "--version"))[0]
+    return str(re.findall(r"release ([\d.]+)", _version(nvcc()))[0])
 
 
 @cache
-def cubin() -> bytes:
+def cubin(sources: Path) -> bytes:
     """With the flags of an install. Line information does not change the code."""
-    flags = [flag for flag in _nvcc["FLAGS"] if flag != "--shared"] + _nvcc["target_flags"]("9.0")
-    return _built(nvcc(), *flags, "-cubin", "-lineinfo", _SOURCES / "cuda/module.cu").read_bytes()
+    flags = [*_install["FLAGS"], *_install["target_flags"]("9.0"), "-cubin", "-lineinfo"]
+    flags.remove("--shared")
+    return _built(sources, nvcc(), *flags, sources / "cuda/module.cu").read_bytes()
 
 
 @cache
-def observed_library() -> Path:
+def observed_library(sources: Path) -> Path:
     """-Og inlines, but leaves every loop and branch as it is written."""
-    return _built(*_HOST, "-Og", "-g1", "-DOBSERVE", "-fsanitize-coverage=trace-pc", _OBSERVER)
+    return _built(sources, *_GCC, "-Og", "-g1", "-DOBSERVE", "-fsanitize-coverage=trace-pc")
 
 
 @cache
-def idle_library() -> Path:
-    return _built(*_HOST, "-O3", _OBSERVER)
+def idle_library(sources: Path) -> Path:
+    return _built(sources, *_GCC, "-O3")
 
 
 @cache
@@ -61,14 +61,22 @@ def module(library: Path, name: str) -> ModuleType:
     return loaded
 
 
-def _built(*command: str | Path) -> Path:
-    sources = sorted([*_SOURCES.rglob("*.[hc]*"), *_EMULATION.iterdir(), _OBSERVER])
-    digest = hashlib.sha256(repr((command, _nvcc["output_of"](command[0], "--version"))).encode())
-    for source in sources:
+def _version(compiler: str) -> str:
+    return subprocess.check_output([compiler, "--version"], text=True)
+
+
+def _built(sources: Path, compiler: str, *arguments: str | Path) -> Path:
+    folders = sources, pybind11.get_include(), sysconfig.get_path("include")
+    command = [compiler, *arguments, *(f"-I{folder}" for folder in folders)]
+    digest = hashlib.sha256(f"{command}{_version(compiler)}".encode())
+    for source in sorted(
+        [*sources.rglob("*.h"), *sources.rglob("*.cu"), *_EMULATION.iterdir(), _OBSERVER]
+    ):
         digest.update(source.read_bytes())
     path = ROOT / "build/budget/cuda" / digest.hexdigest()[:16]
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([*command, *_INCLUDES, "-o", path.with_suffix(".partial")], check=True)
-        path.with_suffix(".partial").rename(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            subprocess.run([*command, "-o", path.with_suffix(".partial")], check=True)
+            path.with_suffix(".partial").rename(path)
     return path

@@ -4,34 +4,55 @@ import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Set
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.budget import cuda_builds
-from bench.budget.counting import Profile
-from bench.budget.sampling import Launch
-from bench.budget.sites import Site, is_inside, is_loop, site_of
+from bench.budget.counting import WARP, Profile
+from bench.budget.machine_code import CannotCountError, read_kernel
+from bench.budget.sampling import Launch, Sampler
+from bench.budget.sites import Site, describe, is_inside, is_loop, site_of
 
 
-class Symbol(NamedTuple):
+@contextmanager
+def observing(sources: Path, sampler: Sampler) -> Iterator[list[str]]:
+    """In place of each launch, `sampler` runs what it wants. Yields the driver's fills."""
+    library, fills = cuda_builds.observed_library(sources), []
+
+    def on_launch(address: int, blocks: int, threads: int) -> None:
+        symbol = _symbols(library)[address]
+        launch = Launch(cuda_builds.cubin(sources), symbol.name, blocks, threads, 0)
+        sampler.observe(launch, _host_kernel(sources, symbol, threads // WARP).run)
+
+    observer = cuda_builds.module(library, "_observer")
+    observer.on_launch, observer.on_fill = on_launch, lambda: fills.append("memset")
+    try:
+        yield fills
+    finally:
+        del observer.on_launch, observer.on_fill
+
+
+class _Symbol(NamedTuple):
     name: str  # It is mangled as on the device.
     address: int
     size: int
 
 
 @cache
-def symbols(library: Path) -> dict[int, Symbol]:
+def _symbols(library: Path) -> dict[int, _Symbol]:
     table = subprocess.check_output(["nm", "--print-size", library], text=True)
-    found = re.findall(r"^(\w+) (\w+) [tTwW] (\S+)$", table, re.MULTILINE)
-    return {int(at, 16): Symbol(name, int(at, 16), int(size, 16)) for at, size, name in found}
+    found = re.findall(r"(?m)^(\w+) (\w+) [tTwW] (\S+)$", table)
+    return {int(at, 16): _Symbol(name, int(at, 16), int(size, 16)) for at, size, name in found}
 
 
-class HostKernel:
-    """A kernel as the host's compiler built it. Its places are explained in observer.cpp."""
+class _HostKernel:
+    """A kernel as GCC built it. observer.cpp says what its places are."""
 
-    def __init__(self, library: Path, symbol: Symbol, launch: Launch) -> None:
-        self._size, self._warps = symbol.size, launch.warps
+    def __init__(self, sources: Path, symbol: _Symbol, warps: int) -> None:
+        library = cuda_builds.observed_library(sources)
+        self._size, self._warps = symbol.size, warps
         self._run_block = cuda_builds.module(library, "_observer").run_block
         self._own: dict[Site, set[int]] = defaultdict(set)  # the places with a statement's code
         self._all: dict[Site, set[int]] = defaultdict(set)  # and with that of what it calls
@@ -39,49 +60,67 @@ class HostKernel:
             self._own[site].add(place)
             for depth in range(len(site) + 1):
                 self._all[site[:depth]].add(place)
-        self._sites = {i.site for block in launch.kernel.blocks for i in block.instructions}
+        blocks = read_kernel(cuda_builds.cubin(sources), symbol.name).blocks
+        sites = {instruction.site for block in blocks for instruction in block.instructions}
+        self._matches = {site: self._matching(site) for site in sites}
+        self._bodies = {loop: self._first_in_body(loop) for loop in filter(is_loop, self._all)}
 
     def run(self, block: int, stop: Set[Site]) -> Profile | None:
         stops = {place for site in stop for place in self._all.get(site, ())}
         if (found := self._run_block(block, self._size, list(stops))) is None:
             return None
-        passes, order = dict(found), {place: at for at, (place, _) in enumerate(found)}
+        passes, turn = dict(found), {place: turn for turn, (place, _) in enumerate(found)}
 
         def in_order(places: Set[int]) -> list[int]:
-            return [
-                passes[place] for place in sorted(places & passes.keys(), key=order.__getitem__)
-            ]
+            return sorted(places & passes.keys(), key=turn.__getitem__)
 
         def visits(site: Site) -> int:
-            while site not in self._all:  # The host needs no code for it, so ask its caller.
-                site = site[:-1]
-            return next(iter(in_order(self._all[site])), 0)
+            if not (places := in_order(self._all[site])):
+                return 0
+            # If its first code is the test of a loop, that was also passed after each trip.
+            loop = tests.get(places[0], ())
+            again = trips(loop) if loop and loop[: len(site)] == site else 0
+            return int(passes[places[0]] - again or again)
 
         def trips(loop: Site) -> int:
-            if body := self._first_in_body(loop):
+            if loop not in self._bodies and visits(loop):
+                raise CannotCountError(f"the host has no code for a loop in {describe(loop)}")
+            if body := self._bodies.get(loop):
                 return visits(body)
-            # It is one statement: perhaps a start, a test that is passed most often, and the rest.
-            counts = in_order(self._own[loop])
+            # It is one statement: perhaps a start, then the test, and the rest.
+            counts = [passes[place] for place in in_order(self._own[loop])]
             return max((count for count in counts[1:] if count < max(counts)), default=0)
 
+        passed = {loop: in_order(self._own[loop]) for loop in self._bodies}
+        tests = {max(own, key=passes.__getitem__): loop for loop, own in passed.items() if own}
         profile = Profile(self._warps)
-        profile.visits.update({site: visits(site) for site in self._sites})
-        profile.trips.update({site: trips(site) for site in filter(is_loop, self._sites)})
+        for site, matches in self._matches.items():
+            profile.visits[site] = max(map(visits, matches))
+            if is_loop(site):
+                profile.trips[site] = max(map(trips, matches))
         return profile
 
+    def _matching(self, site: Site) -> list[Site]:
+        """The host's sites for one of the device's. nvcc forgets the callers of code it merges."""
+        if site in self._all:
+            return [site]
+        longer = [s for s in self._all if s[-1:] == site[-1:] and set(site) <= set(s)]
+        return longer or self._matching(site[:-1])  # If the host needs no code for it, its caller.
+
     def _first_in_body(self, loop: Site) -> Site | None:
-        later = [
-            s for s in self._all if s[:-1] == loop[:-1] and s > loop and s[-1][0] == loop[-1][0]
-        ]
-        return min(later) if later and is_inside(min(later)[-1], loop[-1]) else None
+        following = min((s for s in self._all if s[:-1] == loop[:-1] and s > loop), default=None)
+        return following if following and is_inside(following[-1], loop[-1]) else None
 
 
-def _code(library: Path, symbol: Symbol) -> Iterator[tuple[int, Site]]:
+_host_kernel = cache(_HostKernel)
+
+
+def _code(library: Path, symbol: _Symbol) -> Iterator[tuple[int, Site]]:
     """Each instruction's site, with the place that the code passes just before it."""
     span = f"--start-address={symbol.address}", f"--stop-address={symbol.address + symbol.size}"
     listing = subprocess.check_output(["objdump", "-d", "-w", *span, library], text=True)
     places, place, is_after_call = {}, None, False
-    for address, text in re.findall(r"^ *(\w+):\t.*\t(.*)$", listing, re.MULTILINE):
+    for address, text in re.findall(r"(?m)^ *(\w+):\t.*\t(.*)$", listing):
         if is_after_call:
             place = int(address, 16) - symbol.address
         is_after_call = "__sanitizer_cov_trace_pc" in text

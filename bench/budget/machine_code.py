@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -96,6 +97,10 @@ def read_kernel(cubin: bytes, name: str) -> Kernel:
         for label, text in zip(rest[::2], rest[1::2], strict=True)
     }
     blocks = _reachable(_split_into_blocks(own))
+    # All but a few sites start in the kernel's own file, if the line table names the callers.
+    files = Counter(i.site[0][0] for block in blocks for i in block.instructions if i.site)
+    if max(files.values(), default=0) <= 0.9 * files.total():
+        raise CannotCountError(f"the line table of {name} lacks the callers of inlined code")
     _find_dominators(blocks)
     return Kernel(blocks, _find_loops(blocks), subroutines, int(usage[1]), int(usage[2]))
 

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bench.budget.counting import Part, count
+from bench.budget.counting import Part, issued
 from bench.budget.sampling import Observed
 from bench.budget.sites import describe
 
@@ -18,12 +18,12 @@ class Measurement(NamedTuple):
 
     @property
     def main(self) -> Observed:
-        return max(self.observed, key=lambda one: sum(part.instructions for part in parts_of(one)))
+        return max(self.observed, key=lambda one: issued(one.parts))
 
     def row(self) -> dict[str, str]:
-        parts = [part for one in self.observed for part in parts_of(one)]
+        parts = [part for one in self.observed for part in one.parts]
         return {
-            "instructions_per_pair": f"{sum(p.instructions for p in parts) / self.pairs:.1f}",
+            "instructions_per_pair": f"{issued(parts) / self.pairs:.1f}",
             "float64_per_pair": f"{sum(p.float64 for p in parts) / self.pairs:.2f}",
             "programs": str(self.main.at_work),
             "launches": str(len(self.observed) + len(self.others)),
@@ -32,7 +32,7 @@ class Measurement(NamedTuple):
 
     def loops(self) -> Iterator[str]:
         """A line for each launch, and under it one for each of its loops."""
-        whole = sum(part.instructions for one in self.observed for part in parts_of(one))
+        whole = sum(issued(one.parts) for one in self.observed)
         yield f"{'in the code':^23}{'':16}{'issued per pair':^26}"
         yield "   all  float64  spills  unrolled  trips      all  float64  spills  share"
         for one in self.observed:
@@ -43,22 +43,18 @@ class Measurement(NamedTuple):
                 f"run) of {launch.warps} warps, {kernel.registers} registers, "
                 f"{launch.shared_bytes / 1024:.0f} KiB shared, {launch.resident_warps} warps an SM"
             )
-            for part in parts_of(one):
+            for part in one.parts:
                 code = part.code
                 yield (
                     f"{len(code):6}{sum(i.is_float64 for i in code):9}"
                     f"{sum(i.is_spill for i in code):8}{part.unrolled:10}"
-                    f"{part.trips / one.profile.warps:7.1f}"
-                    f"{part.instructions / self.pairs:9.2f}{part.float64 / self.pairs:9.2f}"
+                    f"{part.trips / one.profile.warps:7.1f} "
+                    f"{part.instructions / self.pairs:8.2f} {part.float64 / self.pairs:8.2f}"
                     f"{part.spills / self.pairs:8.2f}{part.instructions / whole:7.1%}"
                     f"  {_indented(part)}"
                 )
         if self.others:
             yield f"Launches whose instructions are not counted: {', '.join(self.others)}"
-
-
-def parts_of(observed: Observed) -> list[Part]:
-    return count(observed.launch.kernel, observed.profile)
 
 
 def _indented(part: Part) -> str:

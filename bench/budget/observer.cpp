@@ -37,7 +37,7 @@ List seen, pending;  // `seen` is in the order of first passes.
 uintptr_t kernel_start, kernel_size;
 unsigned last_barrier;
 std::jmp_buf gave_up;
-py::handle on_launch, on_fill;
+py::handle python_side;  // this module, in which Python sets `on_launch` and `on_fill`
 
 // Between two barriers, a warp passes a place as often as its busiest lane does.
 __attribute__((no_sanitize_coverage)) void settle() {
@@ -104,20 +104,19 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameters..
   Dl_info library;
   dladdr(reinterpret_cast<void*>(kernel), &library);
   py::gil_scoped_acquire gil;
-  on_launch(kernel_start - uintptr_t(library.dli_fbase), grid.x, block.x);
+  python_side.attr("on_launch")(kernel_start - uintptr_t(library.dli_fbase), grid.x, block.x);
   return cudaSuccess;
 }
 
 cudaError_t fill(void* at, int value, size_t bytes, cudaStream_t stream) {
   py::gil_scoped_acquire gil;
-  on_fill();
+  python_side.attr("on_fill")();
   return cudaMemsetAsync(at, value, bytes, stream);
 }
 
 PYBIND11_MODULE(_observer, module) {
   module.def("run_block", run_block);
-  module.def("watch",
-             [](py::handle launch, py::handle fill) { on_launch = launch, on_fill = fill; });
+  python_side = module;
 }
 
 // With all its calls inlined, a place in a kernel has one chain of callers, as on the device.

@@ -16,8 +16,7 @@ from bench.budget.works import Work
 
 
 def compiler() -> str:
-    version: str = triton.__version__
-    return version
+    return f"Triton {triton.__version__}"
 
 
 def measure(work: Work) -> Measurement:

@@ -1,11 +1,11 @@
 """Chooses the programs of a launch that are run on the CPU, and scales their counts to all."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Set
 from itertools import count as counting_up
 from itertools import islice
 from typing import NamedTuple
 
-from bench.budget.counting import WARP, Part, Profile, count
+from bench.budget.counting import WARP, Part, Profile, count, issued, main_loops
 from bench.budget.machine_code import Kernel, read_kernel
 from bench.budget.sites import Site, follows
 
@@ -53,6 +53,10 @@ class Observed(NamedTuple):
     sample: int  # how many of them ran to their end
     at_work: int
 
+    @property
+    def parts(self) -> list[Part]:
+        return count(self.launch.kernel, self.profile)
+
 
 class Sampler:
     """Observes the launches of one call, in order.
@@ -68,40 +72,51 @@ class Sampler:
         self._samples: dict[int, dict[int, float]] = {}  # by grid: how many each program stands for
 
     def observe(self, launch: Launch, run: RunProgram) -> None:
-        profiles: dict[int, Profile] = {}
-
-        def total(weights: dict[int, float]) -> Profile:
-            profile = Profile()
-            for program, weight in weights.items():
-                if program not in profiles:
-                    profiles[program] = run(program, set()) or Profile()
-                profile.add(profiles[program], weight)
-            return profile
-
+        programs = _Programs(run)
         if (weights := self._samples.get(launch.programs)) is None:
-            everyone = range(launch.programs)
-            pilot = count(launch.kernel, total(self._sample(everyone)))
-            weights = dict.fromkeys(everyone, 1.0)
-            if sum(part.instructions for part in pilot) > self._affordable:
-                # Every other program runs just far enough to show whether it has work.
+            everyone = set(range(launch.programs))
+            weights = dict.fromkeys(sorted(everyone), 1.0)
+            pilot = count(launch.kernel, programs.total(self._sample(launch, everyone)))
+            if issued(pilot) > self._affordable:
                 work = _sites_of_work(pilot)
-                for program in everyone if work else ():
-                    if program not in profiles and (idle := run(program, work)):
-                        profiles[program] = idle
-                busy = [p for p in everyone if p not in profiles or _reached(profiles[p], work)]
-                weights = dict.fromkeys(profiles.keys() - set(busy), 1.0)
-                weights |= self._sample(everyone, among=set(busy))
+                idle = {program for program in weights if not programs.has_work(program, work)}
+                weights = dict.fromkeys(sorted(idle), 1.0) | self._sample(launch, everyone - idle)
                 self._samples[launch.programs] = weights
-        profile = total(weights)
+        profile = programs.total(weights)
         work = _sites_of_work(count(launch.kernel, profile))
-        at_work = sum(weight for p, weight in weights.items() if _reached(profiles[p], work))
+        at_work = sum(weight for p, weight in weights.items() if programs.has_work(p, work))
         self.observed.append(Observed(launch, profile, len(weights), round(at_work)))
 
-    def _sample(self, programs: Sequence[int], among: Set[int] | None = None) -> dict[int, float]:
-        among = set(programs) if among is None else among
-        spread = (program for program in _spread(len(programs)) if program in among)
+    def _sample(self, launch: Launch, among: Set[int]) -> dict[int, float]:
+        spread = (program for program in _spread(launch.programs) if program in among)
         chosen = list(islice(spread, min(self._size, len(among))))
         return {program: len(among) / len(chosen) for program in chosen}
+
+
+class _Programs:
+    """Those of one launch. None runs to its end twice, since it may add to what it wrote."""
+
+    def __init__(self, run: RunProgram) -> None:
+        self._run = run
+        self._profiles: dict[int, Profile] = {}
+
+    def total(self, weights: dict[int, float]) -> Profile:
+        total = Profile()
+        for program, weight in weights.items():
+            profile = self._profile(program, stop=set())
+            assert profile is not None
+            total.add(profile, weight)
+        return total
+
+    def has_work(self, program: int, work: Set[Site]) -> bool:
+        """It runs just far enough to tell. In a kernel that has no main loop, all have work."""
+        profile = self._profile(program, stop=work) if work else None
+        return profile is None or any(profile.visits[site] for site in work)
+
+    def _profile(self, program: int, stop: Set[Site]) -> Profile | None:
+        if program not in self._profiles and (profile := self._run(program, stop)):
+            self._profiles[program] = profile
+        return self._profiles.get(program)
 
 
 def _spread(programs: int) -> Iterator[int]:
@@ -114,16 +129,11 @@ def _spread(programs: int) -> Iterator[int]:
 
 
 def _sites_of_work(parts: list[Part]) -> set[Site]:
-    """The statements in the outermost loops that have a tenth or more of the instructions."""
-    sites, whole = set(), sum(part.instructions for part in parts)
-    for outer in parts:
-        if outer.loop and not outer.loop.parent:
-            nest = [part for part in parts if part.loop and part.loop.header in outer.loop.blocks]
-            if sum(part.instructions for part in nest) >= whole / 10:
-                sites |= {i.site for part in nest for i in part.code if follows(i.site, outer.site)}
-    return sites
-
-
-def _reached(profile: Profile, work: Set[Site]) -> bool:
-    """In a kernel without such loops, every program is at work."""
-    return not work or any(profile.visits[site] for site in work)
+    """The statements in the main loops, less those that the compiler moved in from before them."""
+    return {
+        instruction.site
+        for nest in main_loops(parts)
+        for part in nest
+        for instruction in part.code
+        if follows(instruction.site, nest[0].site)
+    }

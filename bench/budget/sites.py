@@ -55,7 +55,7 @@ def follows(site: Site, earlier: Site) -> bool:
 def is_inside(statement: Statement, loop: Statement) -> bool:
     """For a statement that is the next after `loop`."""
     outer, inner = (_lines(file)[line - 1] for file, line in (loop, statement))
-    return statement > loop and len(inner) - len(inner.lstrip()) > len(outer) - len(outer.lstrip())
+    return len(inner) - len(inner.lstrip()) > len(outer) - len(outer.lstrip())
 
 
 @cache

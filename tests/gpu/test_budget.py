@@ -1,0 +1,112 @@
+"""The kernels' machine code against bench/results/gpu-budget.csv, and the counter itself."""
+
+import json
+import os
+import sys
+from importlib import import_module
+
+import pytest
+
+pytest.importorskip("triton")
+
+from bench.budget import table
+from bench.budget.works import WORKS
+from tests.gpu.known_counts import LONG_RUN, ROUNDS, SHORT_RUN
+from tests.support import ROOT, need_program, run, unavailable
+
+BUDGET = ROOT / "bench/results/gpu-budget.csv"
+QUICK = {("tree_loss 1x2048x64", "triton"), ("cdist forward 4096x4096x64", "triton")}
+CASES = [
+    pytest.param(work, backend, marks=() if (work, backend) in QUICK else pytest.mark.full)
+    for work in WORKS
+    for backend in table.BACKENDS
+]
+REPORT = """
+import json
+from bench.budget import on_cuda, on_triton
+from bench.budget.counting import main_loops
+from bench.budget.works import WORKS
+from tests.gpu import known_counts
+
+found = {}
+tiles = [part for nest in main_loops(found.main.parts) for part in nest]
+print(json.dumps(found.row() | dict(
+    loops="\\n".join(found.loops()),
+    warps=min(one.launch.resident_warps for one in found.observed),
+    in_tiles=[sum(part.float64 for part in tiles), sum(part.spills for part in tiles)],
+)))
+"""
+
+
+def measured(backend, expression):
+    """In a process of its own, since this one interprets Triton."""
+    if backend == "cuda":
+        need_program("nvcc")
+    compiler = import_module(f"bench.budget.on_{backend}").compiler()
+    if compiler != (counted_with := table.compilers(BUDGET)[backend]):
+        unavailable(f"the budget is {counted_with}'s, and this is {compiler}: run make gpu-budget")
+    environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
+    done = run(sys.executable, "-c", REPORT.format(expression), env=environment, cwd=ROOT)
+    return json.loads(done.stdout)
+
+
+def overruns(row, budget):
+    """The host's time is a timing, so it is not judged."""
+    rises = [
+        f"{count} rose from {budget[count]} to {row[count]}"
+        for count in ("instructions_per_pair", "float64_per_pair", "launches")
+        # The table rounds to hundredths.
+        if float(row[count]) >= max(1.1 * float(budget[count]), float(budget[count]) + 0.015)
+    ]
+    has_fewer = int(row["programs"]) <= 0.9 * int(budget["programs"])
+    return rises + [f"programs fell from {budget['programs']} to {row['programs']}"] * has_fewer
+
+
+@pytest.mark.parametrize(("work", "backend"), CASES)
+def test_no_count_rises_by_a_tenth(work, backend):
+    row = measured(backend, f"on_{backend}.measure(WORKS[{work!r}])")
+    found = overruns(row, table.rows(BUDGET)[work, backend])
+    advice = "If that is meant, run `make gpu-budget` and commit its table."
+    assert not found, f"{work} on {backend}: {'; '.join(found)}. {advice}\n{row['loops']}"
+
+
+def test_the_table_has_every_work():
+    assert BUDGET.read_text().splitlines()[0].split(",") == list(table.COLUMNS)
+    assert list(table.rows(BUDGET)) == [case.values for case in CASES]
+
+
+@pytest.mark.parametrize(
+    ("count", "near", "beyond"),
+    [
+        ("instructions_per_pair", "109", "111"),
+        ("float64_per_pair", "0.01", "0.02"),
+        ("launches", "4", "5"),
+        ("programs", "120", "100"),
+    ],
+)
+def test_an_overrun_is_named(count, near, beyond):
+    budget = dict(zip(table.COUNTS, ("100", "0.00", "128", "4"), strict=True))
+    assert overruns(budget | {count: near}, budget) == []
+    (message,) = overruns(budget | {count: beyond}, budget)
+    assert message.startswith(count)
+
+
+def test_a_new_compiler_drops_the_old_ones_rows(tmp_path):
+    path, (first, second, *_) = tmp_path / "budget.csv", WORKS
+    for work, backend in (second, "triton"), (first, "triton"), (first, "cuda"):
+        table.store(path, {"work": work, "backend": backend}, "old")
+    assert list(table.rows(path)) == [(first, "triton"), (first, "cuda"), (second, "triton")]
+    table.store(path, {"work": second, "backend": "triton"}, "new")
+    assert list(table.rows(path)) == [(first, "cuda"), (second, "triton")]
+    assert table.compilers(path) == {"triton": "new", "cuda": "old"}
+
+
+@pytest.mark.parametrize("backend", ["triton", pytest.param("cuda", marks=pytest.mark.full)])
+def test_a_kernel_whose_count_is_known(backend):
+    row = measured(backend, f"known_counts.measure({backend!r})")
+    a_round = 128 * (LONG_RUN + SHORT_RUN / 8) + (32 * LONG_RUN if backend == "cuda" else 0)
+    float64 = float(row["float64_per_pair"])
+    # The remainder of an unrolled loop is counted whether it runs or not.
+    assert 1 <= float64 / (a_round * sum(ROUNDS)) < 1.06, row["loops"]
+    assert 1 < float(row["instructions_per_pair"]) / float64 < 2, row["loops"]
+    assert (int(row["programs"]), row["launches"]) == (sum(map(bool, ROUNDS)), "1")
