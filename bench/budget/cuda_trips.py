@@ -119,15 +119,17 @@ def _code(library: Path, symbol: _Symbol) -> Iterator[tuple[int, Site]]:
     """Each instruction's site, with the place that the code passes just before it."""
     span = f"--start-address={symbol.address}", f"--stop-address={symbol.address + symbol.size}"
     listing = subprocess.check_output(["objdump", "-d", "-w", *span, library], text=True)
-    places, place, is_after_call = {}, None, False
-    for address, text in re.findall(r"(?m)^ *(\w+):\t.*\t(.*)$", listing):
-        if is_after_call:
-            place = int(address, 16) - symbol.address
-        is_after_call = "__sanitizer_cov_trace_pc" in text
-        if place is not None and not is_after_call:
-            places[address] = place
+    code = re.findall(r"(?m)^ *(\w+):\t.*\t(.*)$", listing)
     command = "addr2line", "--addresses", "--inlines", "-e", library
-    lines = subprocess.check_output(command, input="\n".join(places), text=True)
-    for place, frames in zip(places.values(), re.split(r"(?m)^0x\w+$", lines)[1:], strict=True):
+    lines = subprocess.check_output(command, input="\n".join(at for at, _ in code), text=True)
+    place, is_after_call, has_jumped = None, False, False
+    for (address, text), frames in zip(code, re.split(r"(?m)^0x\w+$", lines)[1:], strict=True):
+        if is_after_call:
+            place, has_jumped = int(address, 16) - symbol.address, False
+        is_after_call = "__sanitizer_cov_trace_pc" in text
         found = re.findall(r"(?m)^(.+):(\d+)", frames)
-        yield place, site_of((path, int(line)) for path, line in reversed(found))
+        site = site_of((path, int(line)) for path, line in reversed(found))
+        # GCC starts a loop's counter on the way out of the place before, which may go elsewhere.
+        if place is not None and not is_after_call and not (has_jumped and is_loop(site)):
+            yield place, site
+        has_jumped |= text.startswith("j")

@@ -6,14 +6,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from bench.budget.counting import WARP, Part, Profile, count, issued, main_loops
-from bench.budget.machine_code import Kernel, read_kernel
+from bench.budget.machine_code import CannotCountError, Kernel, read_kernel
 from bench.budget.sites import Site, follows
 
 # Runs one program. It gives up, with None, as soon as the program gets to one of the sites.
 RunProgram = Callable[[int, Set[Site]], Profile | None]
 
-# Instructions per input coordinate. A pass over points takes tens, and one over pairs thousands.
-_PASS_OVER_POINTS = 150
+# Instructions per input coordinate. A pass over points takes fewer, and one over pairs thousands.
+_PASS_OVER_POINTS = 500
 _FEW_INSTRUCTIONS = 2 * 10**7  # A launch of these runs in about a second.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -78,6 +78,8 @@ class Sampler:
             weights = dict.fromkeys(sorted(everyone), 1.0)
             pilot = count(launch.kernel, programs.total(self._sample(launch, everyone)))
             if issued(pilot) > self._affordable:
+                if self._samples and issued(pilot) > max(issued(o.parts) for o in self.observed):
+                    raise CannotCountError(f"{launch.name} may read what a sample left unwritten")
                 work = _sites_of_work(pilot)
                 idle = {program for program in weights if not programs.has_work(program, work)}
                 weights = dict.fromkeys(sorted(idle), 1.0) | self._sample(launch, everyone - idle)
