@@ -16,6 +16,12 @@ from tests.support import ROOT, need_program, run, unavailable
 
 BUDGET = ROOT / "bench/results/gpu-budget.csv"
 QUICK = {("tree_loss 1x2048x64", "triton"), ("cdist forward 4096x4096x64", "triton")}
+# No pair of these works' points is close, so their main loops issue only what a fast tile needs.
+ONLY_FAST_TILES = {work for work in WORKS if "4096x4096" in work} | {
+    "tree_loss 8x4096x64",
+    "tree_loss 1x2048x64",
+    "knn 4096x65536x64",
+}
 CASES = [
     pytest.param(work, backend, marks=() if (work, backend) in QUICK else pytest.mark.full)
     for work in WORKS
@@ -63,11 +69,14 @@ def overruns(row, budget):
 
 
 @pytest.mark.parametrize(("work", "backend"), CASES)
-def test_no_count_rises_by_a_tenth(work, backend):
+def test_a_work_keeps_to_its_budget(work, backend):
     row = measured(backend, f"on_{backend}.measure(WORKS[{work!r}])")
     found = overruns(row, table.rows(BUDGET)[work, backend])
     advice = "If that is meant, run `make gpu-budget` and commit its table."
     assert not found, f"{work} on {backend}: {'; '.join(found)}. {advice}\n{row['loops']}"
+    assert row["warps"] >= 8, f"a multiprocessor holds too few warps\n{row['loops']}"
+    if work in ONLY_FAST_TILES:
+        assert row["in_tiles"] == [0, 0], f"a fast tile has float64 or spills\n{row['loops']}"
 
 
 def test_the_table_has_every_work():
