@@ -33,7 +33,7 @@ _WIDE, _WIDE_LEAD = 256, 4
 
 # A100, H100 and B200 have float64 at half of float32's rate, and tensor cores at 16 times it or
 # more. Other cards, such as GeForce and L4, mostly have 1/64, and 2 to 4 times. On those the
-# products gain less, and the float64 repair of close pairs, which only Triton needs, costs more.
+# products gain less, and the float64 work on each point, of which Triton has more, costs more.
 _DATA_CENTRE_CAPABILITIES = (8, 0), (9, 0), (10, 0)
 _OTHER_CARDS_LEAST_WIDTH, _OTHER_CARDS_HANDICAP = 64, 4
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -20,28 +21,28 @@ def empty_kernel() -> None:
 IS_INTERPRETED = not isinstance(empty_kernel, triton.JITFunction)
 _COMPILERS = "gcc", "clang"
 # Triton takes longer to find a binary than to launch it, so a kind of call asks only once.
-binaries: dict[tuple[object, ...], Any] = {}
+binaries: dict[Hashable, Any] = {}
 
 
-def _describe(arguments: tuple[Any, ...], kinds: list[object]) -> list[object]:
-    """Appends all that Triton specialises on. Sealed numbers are negative, and all alike to it."""
+def kind_of(*arguments: Any) -> tuple[object, ...]:
+    """All that Triton specialises on. Sealed numbers are negative, and all alike to it."""
+    kinds: list[object] = []
     for argument in arguments:
-        if type(argument) is int:
-            kinds.append(argument if argument >= 0 else -1)
+        if argument is None or type(argument) is int:
+            kinds.append(argument and max(argument, -1))
         elif isinstance(argument, tuple):
-            _describe(argument, kinds)
+            kinds += kind_of(*argument)
         elif isinstance(argument, Tensor):
             kinds += argument.dtype, argument.data_ptr() % 16
         else:
             kinds.append(argument)
-    return kinds
+    return tuple(kinds)
 
 
-def kind_of(kernel: Any, device: torch.device, arguments: tuple[Any, ...]) -> tuple[object, ...]:
-    return tuple(_describe(arguments, [kernel.fn, device]))
-
-
-def run(kernel: Any, programs: int, device: torch.device, *arguments: Any) -> None:
+def run(
+    kernel: Any, programs: int, device: torch.device, *arguments: Any, kind: Hashable = None
+) -> None:
+    """Launches that share most of their arguments can save time by giving their `kind`."""
     if programs == 0:
         return
     if IS_INTERPRETED:
@@ -49,19 +50,15 @@ def run(kernel: Any, programs: int, device: torch.device, *arguments: Any) -> No
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
             kernel[(programs,)](*arguments)
-    elif device.index in {None, torch.cuda.current_device()}:
-        _run_here(kernel, programs, device, arguments)
-    else:
+    elif device.index is not None and device.index != torch.cuda.current_device():
         with torch.cuda.device(device):
-            _run_here(kernel, programs, device, arguments)
-
-
-def _run_here(kernel: Any, programs: int, device: torch.device, arguments: tuple[Any, ...]) -> None:
-    kind = kind_of(kernel, device, arguments)
-    if (binary := binaries.get(kind)) is None:
-        binaries[kind] = kernel[(programs,)](*arguments, enable_fp_fusion=True)
+            run(kernel, programs, device, *arguments, kind=kind)
     else:
-        binary[programs, 1, 1](*arguments)
+        key = kernel.fn, device, kind or kind_of(*arguments)
+        if (binary := binaries.get(key)) is None:
+            binaries[key] = kernel[(programs,)](*arguments, enable_fp_fusion=True)
+        else:
+            binary[programs, 1, 1](*arguments)
 
 
 def try_out(device: torch.device) -> None:

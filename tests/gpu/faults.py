@@ -136,7 +136,7 @@ TRITON = {
     "a curvature on the device": [("space.py", "else «tl.load(space.c_on_device) → 0.5 * tl.load(space.c_on_device)»")],
     "nearest": [
         ("reductions/nearest.py", "ranks = tl.where(is_replaced, «nearest → 2 * nearest», ranks)"),
-        ("reductions/nearest.py", "tl.where(«place < unseal(reduction.k) → place < 1», INF"),
+        ("reductions/nearest.py", "offered = tl.where(«pairs.j == column → pairs.j <= column», INF"),
     ],
     "nearest in a long list": [("reductions/nearest.py", "tl.where(«ranks == farthest → ranks >= 0», columns, -1)")],
     "nearest in shares": [("reductions/nearest.py", "+ «job.split → 0») * 2 + PASS)")],

@@ -21,13 +21,15 @@ class Recorder(TritonBackend):
         backends.LOADERS["recorder"] = lambda: self
         run = launch.run
 
-        def checked_run(kernel, programs, device, *arguments):
+        def checked_run(kernel, programs, device, *arguments, kind=None):
             before, seen = driver.launches.value, driver.last_launch
-            run(kernel, programs, device, *arguments)
+            run(kernel, programs, device, *arguments, kind=kind)
             assert driver.launches.value == before + (programs > 0)
             if programs:
                 built = kernel.warmup(*arguments, grid=(programs,), enable_fp_fusion=True)
-                assert launch.binaries[launch.kind_of(kernel, device, arguments)] is built
+                assert (
+                    launch.binaries[kernel.fn, device, kind or launch.kind_of(*arguments)] is built
+                )
                 assert (list(seen.grid), seen.stream) == ([programs, 1, 1], STREAM)
                 assert (seen.block[0], seen.shared) == (128, built.metadata.shared)
                 self.binaries.setdefault(built, self._label)

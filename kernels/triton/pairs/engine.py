@@ -54,6 +54,7 @@ class Engine:
         self.padded_width = max(-(-width // self.plan.chunk), 1) * self.plan.chunk
         self.x = self._side(x, inputs.indices)
         self.y = self.x if y is None else self._side(y, inputs.indices)
+        self.kind = launch.kind_of(self.x.points, y is None or self.y.points, self.space, self.plan)
         self._over_points(prepare_kernel, y is not None, inputs.for_target)
 
     def splits(self, rows: Side, columns: Side) -> int:
@@ -76,9 +77,10 @@ class Engine:
         marks = x.new_empty(programs, dtype=torch.int64) if has_gram else None
         sides = rows.points, columns.points
         problem = Problem(*sides, self.space, target, reduction, gradient.partials, marks)
+        kind = self.kind, rows is self.x, launch.kind_of(target, reduction, gradient.partials)
         if has_gram:
-            launch.run(fast_kernel, programs, self.device, problem, self.plan)
-        launch.run(close_kernel, programs, self.device, problem, self.plan)
+            launch.run(fast_kernel, programs, self.device, problem, self.plan, kind=kind)
+        launch.run(close_kernel, programs, self.device, problem, self.plan, kind=kind)
         return gradient
 
     def finish(self, reduction: Any, of_x: Gradient, of_y: Gradient = NO_GRADIENT) -> None:
@@ -92,8 +94,9 @@ class Engine:
 
     def _over_points(self, kernel: Any, includes_y: bool, *arguments: Any) -> None:
         runs = self.x.runs + (self.y.runs if includes_y else 0)
-        sides = self.x.points, self.y.points, seal(self.x.runs)
-        launch.run(kernel, runs, self.device, *sides, self.space, *arguments, self.plan)
+        shared = self.x.points, self.y.points, seal(self.x.runs), self.space
+        kind = self.kind, launch.kind_of(*arguments)
+        launch.run(kernel, runs, self.device, *shared, *arguments, self.plan, kind=kind)
 
     def _side(self, x: Tensor, indices: Sequence[Tensor | None]) -> Side:
         x, layout, segments = x.contiguous(), self.plan.layout, self.segments
