@@ -99,10 +99,6 @@ def _visit_tile(
     MAY_BE_HOME: tl.constexpr, PLAN: tl.constexpr,
 ) -> _Carried:  # fmt: skip
     columns = load_panel(problem.y, job.columns, column_at(job, tile, PLAN), 1, PLAN)
-    is_pair = (rows.index < job.rows.count) & (columns.index < job.columns.count)
-    place = Place(rows.index, columns.index, columns.first, is_pair, MAY_BE_HOME)
-    own, mirrored = PLAN.target.read(problem.target, carried.cursor, job, place, tl.float32, PLAN)
-
     t, slack = gram_tile(problem, job, rows, columns, MAY_BE_HOME, PLAN)
     is_fast, has_close = slack >= LEAST_T, tl.min(slack, 1, keep_dims=True) < LEAST_T
     marks = carried.marks | tl.where(has_close, mark_of(job, tile), 0)
@@ -110,6 +106,9 @@ def _visit_tile(
     distance = fast_distance(t, curvature)
     value = distance.d * distance.d if PLAN.squared else distance.d
 
+    is_pair = (rows.index < job.rows.count) & (columns.index < job.columns.count)
+    place = Place(rows.index, columns.index, columns.first, is_pair, MAY_BE_HOME)
+    own, mirrored = PLAN.target.read(problem.target, carried.cursor, job, place, tl.float32, PLAN)
     pairs = Pairs(place.i, place.j, is_pair, is_fast, t, value, own, mirrored)
     state, weight = PLAN.reduction.add(problem.reduction, carried.state, job, pairs, PLAN)
 

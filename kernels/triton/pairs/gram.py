@@ -20,10 +20,8 @@ from hyperbolic.kernels.triton.pairs.places import (
     Points,
     Problem,
     Segment,
-    has_stats,
     padded_width,
     stat,
-    stat_at,
 )
 from hyperbolic.kernels.triton.types import Tile
 
@@ -81,7 +79,7 @@ def load_panel(
 ) -> Panel:
     COUNT: tl.constexpr = COLUMNS if AXIS == 1 else BLOCK
     index = first + tl.arange(0, COUNT)
-    norm2 = tl.load(stat_at(segment, index, NORM2, PLAN), has_stats(segment, index), float("nan"))
+    norm2 = tl.where(index < segment.count, stat(segment, index, NORM2, PLAN), float("nan"))
     return Panel(
         first=first,
         index=tl.expand_dims(index, 1 - AXIS),

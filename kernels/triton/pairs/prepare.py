@@ -105,10 +105,9 @@ def _prepare(
             centred_norm2 += tl.sum(kept * kept, 1, keep_dims=True)
         # The three terms of t cancel, so all of them must have the same rounding of a.
         a = tl.where(own.is_fast, own.scales.a, 0.0).to(tl.float32)
-        centred_norm2 = tl.where(is_point, centred_norm2 * unit * unit * a, float("nan"))
         mask = has_stats(segment, index)
         tl.store(stat_at(segment, index, A, PLAN), a, mask)
-        tl.store(stat_at(segment, index, NORM2, PLAN), centred_norm2, mask)
+        tl.store(stat_at(segment, index, NORM2, PLAN), centred_norm2 * unit * unit * a, mask)
         tl.store(stat_at(segment, index, UNIT, PLAN), a * unit, mask)
 
 
