@@ -21,6 +21,7 @@ from hyperbolic.kernels.interface import (
     empty_gradient,
     working_dtype,
 )
+from hyperbolic.kernels.reference.pairs import nearest_first
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.geometries import ball
 from hyperbolic.kernels.triton.layouts import packed, padded
@@ -108,13 +109,13 @@ class TritonBackend(BlasMatvec):
         return nearest.merge_lists(lists, call.k)
 
     def _nearest_by_sorting(self, call: Nearest) -> Tensor:
-        """Long lists do not fit the registers. Sorting is stable, and puts NaN last."""
+        """Long lists do not fit the registers."""
         x, y, space, k = call
         indices = x.new_empty(*x.shape[:2], k, dtype=torch.int64)
         rows = max(_SORTED_DISTANCES // max(y.shape[0] * y.shape[1], 1), 1)
         for some, found in zip(x.split(rows, 1), indices.split(rows, 1), strict=True):
             distances = self.cdist(Cdist(some, y, space, squared=False))
-            found.copy_(distances.argsort(dim=2, stable=True)[..., :k])
+            found.copy_(nearest_first(distances)[..., :k])
         return indices
 
     def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
@@ -124,8 +125,12 @@ class TritonBackend(BlasMatvec):
         return _loss(engine, matrix(call.target), call.divisor, needs)
 
     def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
-        indices, options = (call.offsets, call.order), Options(call.squared, call.l2)
-        inputs = Inputs(call.space, call.sentences, call.x, indices=indices, for_target=call.depth)
+        indices, depth = (
+            (call.offsets.contiguous(), call.order.contiguous()),
+            call.depth.contiguous(),
+        )
+        options = Options(call.squared, call.l2)
+        inputs = Inputs(call.space, call.sentences, call.x, indices=indices, for_target=depth)
         engine = Engine(Choices(ball, packed, tree_paths, loss), options, inputs)
         return _loss(engine, None, call.divisor, needs)
 

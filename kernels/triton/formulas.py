@@ -58,7 +58,7 @@ def add_compensated(total: Tile, excess: Tile, term: Tile) -> tuple[Tile, Tile]:
     """A running sum that carries its rounding error along (Kahan)."""
     corrected = term - excess
     following = total + corrected
-    return following, tl.where(following < INF, (following - total) - corrected, 0.0)
+    return following, tl.where(tl.abs(following) < INF, (following - total) - corrected, 0.0)
 
 
 @triton.jit

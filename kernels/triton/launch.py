@@ -25,11 +25,13 @@ binaries: dict[Hashable, Any] = {}
 
 
 def kind_of(*arguments: Any) -> tuple[object, ...]:
-    """All that Triton specialises on. Sealed numbers are negative, and all alike to it."""
+    """All that Triton specialises on."""
     kinds: list[object] = []
     for argument in arguments:
-        if argument is None or type(argument) is int:
-            kinds.append(argument and max(argument, -1))
+        if argument is None:
+            kinds.append(None)
+        elif type(argument) is int:
+            kinds += argument == 1, argument % 16 == 0, -(2**31) <= argument < 2**31
         elif isinstance(argument, tuple):
             kinds += kind_of(*argument)
         elif isinstance(argument, Tensor):

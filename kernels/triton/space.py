@@ -2,7 +2,7 @@
 
 Triton compiles a kernel anew when an integer in a tuple becomes 1, a multiple of 16 or wider than
 32 bits, whatever `do_not_specialize` says, and it rounds a float to float32. So a length, a stride
-or the bits of a float64 travel sealed: as an odd integer that always needs 64 bits.
+or the bits of a float64 travel sealed: as an odd integer that is far from 0.
 """
 
 import math
@@ -19,7 +19,7 @@ INF = tl.constexpr(math.inf)
 
 
 def seal(number: int) -> Sealed:
-    """For 0 <= number < 2⁶³. The flipped bit keeps the bits of 2.0 from becoming 1."""
+    """For 0 <= number < 2⁶³. Without the flipped bit, c = 2.0 would become 1, and a constant."""
     return 2 * (number ^ 2**61) + 1 - 2**63
 
 

@@ -231,6 +231,15 @@ def a_curvature_beyond_float32():
 
 
 @case
+def a_tiny_gradient_near_the_boundary():
+    x, y = points(2, 3, 8, radius=1 - 1e-6)
+    found, right = (
+        both_passes(hyperbolic.cdist, [x, y], torch.full((3, 3), s)) for s in (2.0**-110, 1.0)
+    )
+    assert_rows_near(found[1] * 2.0**110, right[1], 1e-5)
+
+
+@case
 def a_curvature_on_the_device():
     """The interpreter's c is on the CPU, and would travel by value."""
     with mock.patch.object(torch.Tensor, "is_cpu", False):

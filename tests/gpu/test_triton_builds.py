@@ -10,6 +10,8 @@ from tests.support import ROOT, installed_apart, run
 
 triton = pytest.importorskip("triton")
 
+from tests.gpu.triton_builds import overwritten_operands  # noqa: E402
+
 SHARED_LIMIT = (
     99 * 1024
 )  # per block on sm_86, sm_89 and sm_120, the least of any GPU that runs Triton
@@ -50,7 +52,15 @@ def test_builds(version, target, flags):
         assert build["float32_dots"] == build["tf32x3_dots"], build
         assert build["shared"] <= SHARED_LIMIT, build
         assert build["is_pipelined"] or build["kernel"] != "fast_kernel", build
+        assert build["overwritten_operands"] == [], build
         assert build["atomics"] == 0, build
         assert build["rounded_constants"] == [], build
         if build["is_default"]:
             assert build["stack"] <= KNOWN_SPILLS.get((build["triton"][:3], target), 0), build
+
+
+def test_an_operand_that_is_overwritten_too_early_is_seen():
+    lines = ["HGMMA.64x64x16.F32 R24, R60, gdesc[UR4], R24, gsb0", "LDS.64 R62, [R1]"]
+    lines += ["FADD R64, R61, R2", "WARPGROUP.DEPBAR.LE gsb0, 0x0", "FADD R60, R1, R2"]
+    listing = "".join(f"/*0*/  {line} ;\n" for line in lines)
+    assert overwritten_operands(listing) == ["LDS.64 R62, [R1] "]

@@ -1,10 +1,12 @@
 """Named cases, as in branches.py, for what only the Triton back end has."""
 
 import sys
+from functools import partial
 from unittest import mock
 
 import torch
 
+import hyperbolic
 from tests.gpu.branches import DOUBLE, assert_rows_near, backend, cdist
 from tests.ops.samples import GRADIENT_TOLERANCE, VALUE_TOLERANCE, both_passes, points
 
@@ -28,4 +30,21 @@ def another_geometry():
         assert_rows_near(found, expected, GRADIENT_TOLERANCE[x.dtype])
 
 
-CASES = {"another geometry": another_geometry}
+def many_close_pairs_beside_far_ones():
+    """Each close pair adds less than half a rounding of what the far one gave."""
+    x = torch.zeros(1, 4)
+    x[0, 1] = 0.5
+    y = x.repeat(65, 1)
+    y[0, 0], y[1:, 0] = 0.25, 2e-10
+    grad = torch.ones(1, 65)
+    grad[0, 1:] = 24
+    anchors = torch.cat([x, -x])  # Their centre is far from x, so x has close pairs.
+    op, grad = partial(hyperbolic.cdist, c=0, squared=True), torch.cat([grad, 0 * grad])
+    found = both_passes(op, [anchors, y], grad)[1][0, 0]
+    assert_rows_near(found, -8 * (grad[0].double() @ y[:, 0].double()), 3e-7)
+
+
+CASES = {
+    case.__name__.replace("_", " "): case
+    for case in (another_geometry, many_close_pairs_beside_far_ones)
+}

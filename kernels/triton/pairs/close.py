@@ -10,7 +10,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import LEAST_T, fast_curvature, fast_distance, unit_distance
+from hyperbolic.kernels.triton.formulas import (
+    LEAST_T,
+    add_compensated,
+    fast_curvature,
+    fast_distance,
+    unit_distance,
+)
 from hyperbolic.kernels.triton.pairs.gram import gram_tile, load_panel
 from hyperbolic.kernels.triton.pairs.places import (
     BLOCK,
@@ -57,9 +63,9 @@ class _Measured(NamedTuple):
     is_served: Tile
     rank: Tile
     d: Tile
-    # The gradient of d in p_i is (lift (p_i - p_j)) along. The inverse of a tiny gap overflows.
+    # d's gradient in p_i is (p_i - p_j) times these two. As one, they overflow for a tiny gap.
     lift: Tile
-    along: Tile
+    per_gap: Tile
     slope_in_log_a: Tile
     slope_in_c: Tile
 
@@ -95,7 +101,7 @@ def _in_float32(
         rank=tl.sqrt(t.to(tl.float64)),
         d=distance.d,
         lift=tl.full((BLOCK, 1), 1, tl.float32),
-        along=2 * distance.slope * a_ij,
+        per_gap=2 * distance.slope * a_ij,
         slope_in_log_a=distance.slope * t,
         slope_in_c=distance.slope_in_c,
     )
@@ -120,7 +126,7 @@ def _in_float64(x: Points, of: _Round, place: Place, space: Space, PLAN: tl.cons
         rank=r,
         d=r * unit.d,
         lift=lift,
-        along=tl.where(gap == 0, 0.0, 2 * unit.slope * stretch / (lift * gap)),
+        per_gap=tl.where(gap == 0, 0.0, 2 * unit.slope * stretch / (lift * gap)),
         slope_in_log_a=r * unit.slope,
         slope_in_c=r * r * r * unit.slope_in_c,
     )
@@ -128,14 +134,28 @@ def _in_float64(x: Points, of: _Round, place: Place, space: Space, PLAN: tl.cons
 
 @triton.jit
 def _add_gradient(
-    x: Points, of: _Round, to: Pointer, mask: Tile, lift: Tile, along: Tile, PLAN: tl.constexpr
+    problem: Problem,
+    of: _Round,
+    first: Tile,
+    mask: Tile,
+    lift: Tile,
+    per_gap: Tile,
+    PLAN: tl.constexpr,
 ) -> None:
-    CHUNK: tl.constexpr = PLAN.chunk if along.dtype == tl.float32 else _EXACT_CHUNK
+    """A sum may be far larger than the thousands of terms that join it, so it is compensated."""
+    CHUNK: tl.constexpr = PLAN.chunk if per_gap.dtype == tl.float32 else _EXACT_CHUNK
     tl.debug_barrier()  # Another thread may have written these sums last.
-    for at in range(0, padded_width(x, PLAN), CHUNK):
+    for at in range(0, padded_width(problem.x, PLAN), CHUNK):
         column = at + folded(CHUNK)
-        more = lift * _differences(x, of, mask, column, along.dtype, PLAN) * along
-        tl.store(to + column, tl.load(to + column, mask, 0.0) + more, mask)
+        more = lift * _differences(problem.x, of, mask, column, per_gap.dtype, PLAN) * per_gap
+        sums, excesses = (
+            problem.partials.grad_p + first + column,
+            problem.partials.excess + first + column,
+        )
+        total, excess = tl.load(sums, mask, 0.0), tl.load(excesses, mask, 0.0)
+        total, excess = add_compensated(total, excess, more.to(total.dtype))
+        tl.store(sums, total, mask)
+        tl.store(excesses, excess, mask)
 
 
 @triton.jit
@@ -188,15 +208,15 @@ def _rounds(
             grad_log_a += tl.where(counts, grad_d * found.slope_in_log_a, 0.0)
             grad_c += tl.where(counts, grad_d * found.slope_in_c, 0.0)
             partial = partial_at(problem.partials, job.rows, i, job.split)
-            to = problem.partials.grad_p + partial * padded_width(problem.x, PLAN)
-            _add_gradient(problem.x, of, to, counts, found.lift, grad_d * found.along, PLAN)
+            first = partial * padded_width(problem.x, PLAN)
+            _add_gradient(problem, of, first, counts, found.lift, grad_d * found.per_gap, PLAN)
         sums = _Sums(state, grad_log_a, grad_c)
     return unserved, sums
 
 
 @triton.jit
 def _as_bits(is_set: Tile) -> Tile:
-    bits = tl.full((1, COLUMNS), 1, tl.int32) << tl.arange(0, COLUMNS)[None, :]
+    bits = tl.full((1, COLUMNS), 1, tl.int64) << tl.arange(0, COLUMNS)[None, :]
     return tl.sum(tl.where(is_set, bits, 0), 1, keep_dims=True)
 
 
@@ -212,6 +232,12 @@ def close_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
     marks = tl.load(problem.marks + tl.program_id(0)) if HAS_GRAM else tl.full((), -1, tl.int64)
     i, zeros = job.first_row + tl.arange(0, BLOCK)[:, None], tl.zeros((BLOCK, 1), tl.float64)
     sums = _Sums(PLAN.reduction.start(problem.reduction, tl.float64, PLAN), zeros, zeros)
+    partial = partial_at(problem.partials, job.rows, i, job.split)
+    has_more = i < tl.where(marks != 0, job.rows.count, 0)
+    if problem.partials.excess is not None:
+        excesses = problem.partials.excess + partial * padded_width(problem.x, PLAN)
+        for at in range(0, padded_width(problem.x, PLAN), PLAN.chunk):
+            tl.store(excesses + at + folded(PLAN.chunk), 0.0, has_more)
     for tile in range(job.first_tile, tl.where(marks != 0, job.end_tile, job.first_tile)):
         if (marks & mark_of(job, tile)) != 0:
             first = column_at(job, tile, PLAN)
@@ -227,8 +253,6 @@ def close_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
             _, sums = _rounds(flags, sums, problem, job, first, space, tl.float64, PLAN)
 
     PLAN.reduction.finish(problem.reduction, sums.state, job, 1, PLAN)
-    partial = partial_at(problem.partials, job.rows, i, job.split)
-    has_more = i < tl.where(marks != 0, job.rows.count, 0)
     if problem.partials.grad_log_a is not None:
         _add_to(problem.partials.grad_log_a + partial, sums.grad_log_a, has_more)
     if problem.partials.grad_c is not None:

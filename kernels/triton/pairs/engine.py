@@ -23,6 +23,7 @@ from hyperbolic.kernels.triton.pairs.prepare import prepare_kernel
 from hyperbolic.kernels.triton.space import seal, seal_space
 
 ENOUGH_PROGRAMS = 264  # An H100 runs two at a time on each of its 132 multiprocessors.
+_MOST_COLUMNS = 1 << 17  # of a split: the float32 sums of a gradient would drift over more
 _BLOCK, _COLUMNS = places.BLOCK.value, places.COLUMNS.value
 _FEW, _GRAIN = places.FEW.value, places.GRAIN.value
 
@@ -39,6 +40,7 @@ class Inputs(NamedTuple):
 class Side(NamedTuple):
     points: Points
     size: int  # No segment has more points.
+    mean_size: int
     positions: int
     blocks: int  # runs of BLOCK points
     runs: int  # and of FEW
@@ -60,7 +62,8 @@ class Engine:
     def splits(self, rows: Side, columns: Side) -> int:
         """Too few rows to fill the device share their columns out."""
         most = columns.size // (self.plan.least_tiles * _COLUMNS)
-        return max(min(ENOUGH_PROGRAMS // max(rows.blocks, 1), most), 1)
+        least = -(-columns.mean_size // _MOST_COLUMNS)
+        return max(min(ENOUGH_PROGRAMS // max(rows.blocks, 1), most), least, 1)
 
     def visit(
         self,
@@ -114,17 +117,18 @@ class Engine:
             norm2=x.new_empty(positions, dtype=torch.float64),
         )
         blocks, runs = layout.runs(segments, size, _BLOCK), layout.runs(segments, size, _FEW)
-        return Side(points, size, positions, blocks, runs)
+        return Side(points, size, positions // max(segments, 1), positions, blocks, runs)
 
     def _gradient(self, side: Side, splits: int, needs: Sequence[bool]) -> Gradient:
         if not any(needs):
-            return Gradient(Partials(seal(splits), None, None, None), None, None)
+            return Gradient(Partials(seal(splits), None, None, None, None), None, None)
         x, count, dtype = side.points.rows, side.positions * splits, working_dtype(side.points.rows)
         # The second pass only adds, and float64 has no first.
         allocate = x.new_zeros if side.points.halves is None else x.new_empty
         partials = Partials(
             splits=seal(splits),
             grad_p=allocate(count * self.padded_width, dtype=dtype),
+            excess=x.new_empty(count * self.padded_width, dtype=dtype),
             grad_log_a=allocate(count, dtype=torch.float64),
             grad_c=allocate(count, dtype=torch.float64) if needs[1] and side is self.x else None,
         )

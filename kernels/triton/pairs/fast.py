@@ -37,10 +37,10 @@ from hyperbolic.kernels.triton.types import Group, Pointer, Tile
 
 
 class _Gradient(NamedTuple):
-    """Sums for each row, with w_ij = a_j times the gradient of t_ij."""
+    """Sums for each row, with w_ij = a_i a_j times the gradient of t_ij."""
 
-    of_log_a: Tile
-    of_c: Tile
+    grad_log_a: Tile
+    grad_c: Tile
     weight_sum: Tile  # of w_ij
     pulled: Tile  # the sum of w_ij p_j
 
@@ -96,10 +96,10 @@ def _pull(
 @triton.jit
 def _visit_tile(
     carried: _Carried, problem: Problem, job: Job, tile: Tile, rows: Panel, curvature: Curvature,
-    MAY_BE_HOME: tl.constexpr, PLAN: tl.constexpr,
+    MAY_BE_DIAGONAL: tl.constexpr, PLAN: tl.constexpr,
 ) -> _Carried:  # fmt: skip
     columns = load_panel(problem.y, job.columns, column_at(job, tile, PLAN), 1, PLAN)
-    t, slack = gram_tile(problem, job, rows, columns, MAY_BE_HOME, PLAN)
+    t, slack = gram_tile(problem, job, rows, columns, MAY_BE_DIAGONAL, PLAN)
     is_fast, has_close = slack >= LEAST_T, tl.min(slack, 1, keep_dims=True) < LEAST_T
     marks = carried.marks | tl.where(has_close, mark_of(job, tile), 0)
     t = tl.where(is_fast, t, 0.0)
@@ -107,7 +107,7 @@ def _visit_tile(
     value = distance.d * distance.d if PLAN.squared else distance.d
 
     is_pair = (rows.index < job.rows.count) & (columns.index < job.columns.count)
-    place = Place(rows.index, columns.index, columns.first, is_pair, MAY_BE_HOME)
+    place = Place(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
     own, mirrored = PLAN.target.read(problem.target, carried.cursor, job, place, tl.float32, PLAN)
     pairs = Pairs(place.i, place.j, is_pair, is_fast, t, value, own, mirrored)
     state, weight = PLAN.reduction.add(problem.reduction, carried.state, job, pairs, PLAN)
@@ -115,14 +115,13 @@ def _visit_tile(
     sums = carried.gradient
     if problem.partials.grad_p is not None:
         grad_d = 2 * distance.d * weight if PLAN.squared else weight
-        grad_t = grad_d * distance.slope
+        # Near the boundary the slope is tiny and each a is huge, so those meet first.
+        w = grad_d * (distance.slope * rows.a * columns.a)
         sums = _Gradient(  # The compiler drops c's unless it is stored.
-            of_log_a=sums.of_log_a + _row_sums(grad_t * t),
-            of_c=sums.of_c + _row_sums(grad_d * distance.slope_in_c),
-            weight_sum=sums.weight_sum + _row_sums(grad_t * columns.a),
-            pulled=_pull(
-                sums.pulled, grad_t * columns.unit, problem, job, tile, rows, columns, PLAN
-            ),
+            grad_log_a=sums.grad_log_a + _row_sums(grad_d * (distance.slope * t)),
+            grad_c=sums.grad_c + _row_sums(grad_d * distance.slope_in_c),
+            weight_sum=sums.weight_sum + _row_sums(w),
+            pulled=_pull(sums.pulled, w * columns.unit, problem, job, tile, rows, columns, PLAN),
         )
     cursor = PLAN.target.advance(carried.cursor, job, columns.first, PLAN)
     return _Carried(cursor, state, marks, sums)
@@ -132,19 +131,19 @@ def _visit_tile(
 def _store_gradient(
     sums: _Gradient, problem: Problem, job: Job, rows: Panel, PLAN: tl.constexpr
 ) -> None:
-    """That of p_i is the sum of 2 a_i w_ij (p_i - p_j)."""
+    """That of p_i is the sum of 2 w_ij (p_i - p_j)."""
     is_row = rows.index < tl.where(job.first_tile < job.end_tile, job.rows.count, 0)
     partial = partial_at(problem.partials, job.rows, rows.index, job.split)
-    tl.store(problem.partials.grad_log_a + partial, sums.of_log_a, is_row)
+    tl.store(problem.partials.grad_log_a + partial, sums.grad_log_a, is_row)
     if problem.partials.grad_c is not None:
-        tl.store(problem.partials.grad_c + partial, sums.of_c, is_row)
+        tl.store(problem.partials.grad_c + partial, sums.grad_c, is_row)
     tl.debug_barrier()  # for the sums of wide points
     for at in range(0, padded_width(problem.x, PLAN), PLAN.chunk):
         own = load_halves(problem.x, job.rows, rows.first, at, BLOCK, PLAN)
         to = _grad_p_at(problem, job, rows, at, PLAN)
         pulled = tl.load(to, is_row, 0.0) if PLAN.is_wide else sums.pulled
-        pushed = (own.high.to(tl.float32) + own.low.to(tl.float32)) * (rows.unit * sums.weight_sum)
-        tl.store(to, 2 * (pushed - rows.a * pulled), is_row)
+        p = (own.high.to(tl.float32) + own.low.to(tl.float32)) * rows.unit
+        tl.store(to, 2 * (sums.weight_sum * p - pulled), is_row)
 
 
 @triton.jit
@@ -164,7 +163,7 @@ def fast_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
         marks=tl.zeros((BLOCK, 1), tl.int64),
         gradient=_Gradient(zeros, zeros, zeros, tl.zeros(rows.halves.high.shape, tl.float32)),
     )
-    # The rules of the diagonal get a loop of their own, where they cost the other no registers.
+    # Tiles on the diagonal need more registers, so they get a loop of their own.
     away = job.first_tile
     if PLAN.is_symmetric:
         away = tl.maximum(tl.minimum(job.end_tile, TILES_PER_BLOCK), job.first_tile)

@@ -28,7 +28,7 @@ class Gradient(NamedTuple):
     grad_c: Pointer  # (runs of FEW points) float64
 
 
-NO_GRADIENT = Gradient(Partials(seal(1), None, None, None), None, None)
+NO_GRADIENT = Gradient(Partials(seal(1), None, None, None, None), None, None)
 
 
 @triton.jit
@@ -67,7 +67,7 @@ def _join(
     if gradient.grad_c is not None:
         if partials.grad_c is not None:
             at_fixed_a = _add_splits(partials.grad_c + partial, 1, splits, is_point)
-            # There each weight stands for both orders of its pair, and both are visited.
+            # A symmetric problem visits each pair twice, each time with the weights of both orders.
             grad_c += 0.5 * at_fixed_a if PLAN.is_symmetric else at_fixed_a
         tl.store(gradient.grad_c + run, scale * tl.sum(tl.where(is_point, grad_c, 0.0)))
     if gradient.grad_x is not None:

@@ -11,9 +11,9 @@ import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import LEAST_T
 from hyperbolic.kernels.triton.pairs.places import (
+    A_NORM2,
     BLOCK,
     COLUMNS,
-    NORM2,
     UNIT,
     A,
     Job,
@@ -38,7 +38,7 @@ class Panel(NamedTuple):
     index: Tile
     halves: Halves  # of the first chunk
     a: Tile
-    norm2: Tile  # NaN past the end of the segment
+    a_norm2: Tile  # NaN past the end of the segment
     unit: Tile
 
 
@@ -79,13 +79,13 @@ def load_panel(
 ) -> Panel:
     COUNT: tl.constexpr = COLUMNS if AXIS == 1 else BLOCK
     index = first + tl.arange(0, COUNT)
-    norm2 = tl.where(index < segment.count, stat(segment, index, NORM2, PLAN), float("nan"))
+    a_norm2 = tl.where(index < segment.count, stat(segment, index, A_NORM2, PLAN), float("nan"))
     return Panel(
         first=first,
         index=tl.expand_dims(index, 1 - AXIS),
         halves=load_halves(points, segment, first, 0, COUNT, PLAN),
         a=tl.expand_dims(stat(segment, index, A, PLAN), 1 - AXIS),
-        norm2=tl.expand_dims(norm2, 1 - AXIS),
+        a_norm2=tl.expand_dims(a_norm2, 1 - AXIS),
         unit=tl.expand_dims(stat(segment, index, UNIT, PLAN), 1 - AXIS),
     )
 
@@ -101,7 +101,7 @@ def gram_tile(
     job: Job,
     rows: Panel,
     columns: Panel,
-    MAY_BE_HOME: tl.constexpr,
+    MAY_BE_DIAGONAL: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> tuple[Tile, Tile]:
     """t, and a slack that is at least LEAST_T for a fast pair, less for a close one, else NaN.
@@ -117,10 +117,10 @@ def gram_tile(
             )
     else:
         dots = _dots(rows.halves, columns.halves)
-    norms = tl.fma(rows.norm2, columns.a, rows.a * columns.norm2)
-    t = tl.fma(-2 * rows.unit * columns.unit, dots, norms)
+    norms = tl.fma(rows.a_norm2, columns.a, rows.a * columns.a_norm2)
+    t = tl.fma(-2 * rows.a * rows.unit * (columns.a * columns.unit), dots, norms)
     slack = tl.fma(norms, -PLAN.closeness, t)
-    if MAY_BE_HOME:  # A point is at 0 from itself, however its sum was rounded.
+    if MAY_BE_DIAGONAL:  # A point is at 0 from itself, however its sum was rounded.
         is_self = (rows.index == columns.index) & (rows.a > 0)
         t, slack = tl.where(is_self, 0.0, t), tl.where(is_self, LEAST_T, slack)
     return t, slack

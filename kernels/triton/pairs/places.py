@@ -19,9 +19,9 @@ TILES_PER_BLOCK = tl.constexpr(BLOCK.value // COLUMNS.value)
 FEW = tl.constexpr(16)  # points of a program before or after the pairs
 GRAIN = tl.constexpr(4)  # A segment starts at a multiple of this, so that loads can be 16 bytes.
 
-# A point's stats are its scale a, and a times its centred squared norm and the unit of its halves.
-# All three are 0 if it is not fast. The target's stats follow.
-A, NORM2, UNIT, FIRST_TARGET_STAT = map(tl.constexpr, range(4))
+# A point's stats are its scale a, a |p - centre|², and the unit of its halves. The first two are 0
+# if it is not fast. The target's stats follow.
+A, A_NORM2, UNIT, FIRST_TARGET_STAT = map(tl.constexpr, range(4))
 
 
 class Points(NamedTuple):
@@ -40,8 +40,9 @@ class Partials(NamedTuple):
 
     splits: Sealed
     grad_p: Pointer  # (positions, splits, padded width)
+    excess: Pointer  # the rounding errors of those sums, during the second pass
     grad_log_a: Pointer  # (positions, splits) float64
-    grad_c: Pointer  # the same, at fixed a; only x has it, so that a pair counts once
+    grad_c: Pointer  # as those, with every a held fixed; only x has it, so a pair counts once
 
 
 class Problem(NamedTuple):
@@ -58,12 +59,12 @@ class Problem(NamedTuple):
 
 class Segment(NamedTuple):
     index: Tile
-    start: Tile  # its first row
+    start: Tile  # the row of its first point
     count: Tile
     room: Tile  # its rows, padding included
-    position: Tile  # its first
-    stats: Pointer  # its first point's
-    is_sound: Tile
+    position: Tile  # of its first point
+    stats: Pointer  # of its first point
+    is_sound: Tile  # whether its stated length was in range
 
 
 class Job(NamedTuple):
@@ -82,7 +83,7 @@ class Place(NamedTuple):
     j: Tile  # (1, COLUMNS) or (BLOCK, 1)
     first_column: Tile  # of the tile
     is_pair: Tile
-    MAY_BE_HOME: tl.constexpr  # whether the columns can be among the rows
+    MAY_BE_DIAGONAL: tl.constexpr  # whether the columns can be among the rows
 
 
 class Pairs(NamedTuple):
@@ -91,7 +92,7 @@ class Pairs(NamedTuple):
     i: Tile
     j: Tile
     is_pair: Tile
-    is_served: Tile  # The other pairs come again later, with their true values.
+    is_served: Tile  # whether the value is true; if not, the pair comes again in the second pass
     rank: Tile  # orders them as their distances do: t in float32, or its root in float64
     value: Tile  # the distance, or its square
     target: Tile
@@ -149,8 +150,8 @@ def column_at(job: Job, tile: Tile, PLAN: tl.constexpr) -> Tile:
     step = tile // TILES_PER_BLOCK
     block = step
     if PLAN.is_symmetric:
-        home, blocks = job.first_row // BLOCK, tl.cdiv(job.columns.count, BLOCK)
-        block = tl.where(home + step < blocks, home + step, blocks - 1 - step)
+        own, blocks = job.first_row // BLOCK, tl.cdiv(job.columns.count, BLOCK)
+        block = tl.where(own + step < blocks, own + step, blocks - 1 - step)
     return block * BLOCK + (tile - step * TILES_PER_BLOCK) * COLUMNS
 
 

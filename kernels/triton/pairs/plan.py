@@ -59,7 +59,7 @@ class Plan:
 
     @cached_property
     def least_tiles(self) -> int:
-        """Of a split. Fewer would not pay for its start and its copy of the gradient."""
+        """In a split. Fewer tiles would not pay for its start and its copy of the gradient."""
         return 1 if self.is_wide else 4
 
     @cached_property

@@ -12,8 +12,8 @@ import triton.language as tl
 from hyperbolic.kernels.triton.formulas import add_compensated
 from hyperbolic.kernels.triton.pairs.gram import split_in_halves, unit_of
 from hyperbolic.kernels.triton.pairs.places import (
+    A_NORM2,
     FEW,
-    NORM2,
     UNIT,
     A,
     Points,
@@ -107,8 +107,8 @@ def _prepare(
         a = tl.where(own.is_fast, own.scales.a, 0.0).to(tl.float32)
         mask = has_stats(segment, index)
         tl.store(stat_at(segment, index, A, PLAN), a, mask)
-        tl.store(stat_at(segment, index, NORM2, PLAN), centred_norm2 * unit * unit * a, mask)
-        tl.store(stat_at(segment, index, UNIT, PLAN), a * unit, mask)
+        tl.store(stat_at(segment, index, A_NORM2, PLAN), centred_norm2 * unit * unit * a, mask)
+        tl.store(stat_at(segment, index, UNIT, PLAN), unit, mask)
 
 
 @triton.jit

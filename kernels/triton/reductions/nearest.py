@@ -87,7 +87,7 @@ def empty_lists(x: Tensor, k: int, splits: int) -> Arguments:
 
 
 def merge_lists(lists: Arguments, k: int) -> Tensor:
-    """On the host's side, since a sort by torch uses the whole device for a single row."""
+    """With torch's sort, which uses the whole device even for a single row."""
     columns, by_column = lists.columns.sort()
     by_rank = lists.ranks.gather(2, by_column).argsort(dim=2, stable=True)
     return columns.gather(2, by_rank[..., :k]).long()

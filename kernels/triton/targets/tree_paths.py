@@ -1,8 +1,9 @@
 """Path lengths in a tree whose points are in preorder, from their depths alone.
 
 For i < j the path is depth[i] + depth[j] + 2 - 2 min(depth[i+1 .. j]). We call 2 - 2 depth a word's
-height, so that the last two terms are the greatest height on the way. Any range of words is the end
-of one aligned run and the start of another, so each point keeps its side of that maximum.
+height, so that the last two terms are the greatest height on the way. That is the greater of one
+number of i's and one of j's: cut the way where the roundest index lies (21 .. 37 is 21 .. 31 and
+32 .. 37), and each point can keep the greatest height up to each such cut.
 """
 
 from typing import NamedTuple
@@ -26,9 +27,9 @@ from hyperbolic.kernels.triton.pairs.places import (
 from hyperbolic.kernels.triton.space import INF
 from hyperbolic.kernels.triton.types import Pointer, Tile
 
-# A point's depth; the greatest heights in its block, up to it and after it; and for each length of
-# run below a block's, the greatest height between the point and the neighbouring run.
-DEPTH, UP_TO, AFTER, TO_NEIGHBOUR = (tl.constexpr(FIRST_TARGET_STAT.value + at) for at in range(4))
+# A point's depth; the greatest heights in its block, up to it and after it; and for each lower bit
+# of its index, the greatest height between it and the cut at which that bit turns from 0 to 1.
+DEPTH, UP_TO, AFTER, TO_CUT = (tl.constexpr(FIRST_TARGET_STAT.value + at) for at in range(4))
 LEVELS = tl.constexpr(BLOCK.value.bit_length() - 1)
 STATS, LEAVES_OUT = 3 + LEVELS.value, False
 
@@ -57,7 +58,7 @@ def prepare(depths: Pointer, segment: Segment, first: Tile, PLAN: tl.constexpr) 
     for level in range(LEVELS):
         is_towards = (k <= i) == (i >> level & 1 == 1)
         height = _highest(heights, is_towards & (k >> level == i >> level))
-        tl.store(stat_at(segment, i, TO_NEIGHBOUR + level, PLAN), height, mask)
+        tl.store(stat_at(segment, i, TO_CUT + level, PLAN), height, mask)
 
 
 @triton.jit
@@ -86,11 +87,11 @@ def read(
     of_row = tl.maximum(tl.where(is_after, cursor.after, cursor.up_to), cursor.between)
     of_column = stat(job.rows, place.j, tl.where(is_after, UP_TO, AFTER), PLAN)
     height = tl.maximum(of_row, of_column)
-    if place.MAY_BE_HOME and place.first_column // BLOCK == job.first_row // BLOCK:
+    if place.MAY_BE_DIAGONAL and place.first_column // BLOCK == job.first_row // BLOCK:
         height = tl.broadcast_to(-2 * cursor.depth, height.shape)
         for level in range(LEVELS):  # The highest bit in which i and j differ decides.
-            of_i = stat(job.rows, place.i, TO_NEIGHBOUR + level, PLAN)
-            of_j = stat(job.rows, place.j, TO_NEIGHBOUR + level, PLAN)
+            of_i = stat(job.rows, place.i, TO_CUT + level, PLAN)
+            of_j = stat(job.rows, place.j, TO_CUT + level, PLAN)
             height = tl.where(place.i >> level != place.j >> level, tl.maximum(of_i, of_j), height)
     path = (cursor.depth + stat(job.rows, place.j, DEPTH, PLAN) + height).to(DTYPE)
     return path, path
@@ -98,7 +99,7 @@ def read(
 
 @triton.jit
 def advance(cursor: Cursor, job: Job, first_column: Tile, PLAN: tl.constexpr) -> Cursor:
-    """It changes with the last tile of a block."""
+    """`between` changes with the last tile of a block."""
     end = first_column + COLUMNS
     between = tl.maximum(cursor.between, stat(job.rows, end - 1, UP_TO, PLAN))
     turns = (end == job.first_row + BLOCK) | (end >= job.rows.count)
