@@ -1,4 +1,4 @@
-"""The scalar formulas of csrc/formulas/, where their derivations are.
+"""The scalar formulas of csrc/, where their derivations are.
 
 A float literal stays exact only inside an expression: given a name, it would become a float32.
 """

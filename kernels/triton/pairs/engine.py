@@ -77,7 +77,7 @@ class Engine:
         x, splits = rows.points.rows, self.splits(rows, columns)
         has_gram, programs = rows.points.halves is not None, rows.blocks * splits
         gradient = self._gradient(rows, splits, needs)
-        marks = x.new_empty(programs, dtype=torch.int64) if has_gram else None
+        marks = x.new_empty(programs, dtype=torch.int32) if has_gram else None
         sides = rows.points, columns.points
         problem = Problem(*sides, self.space, target, reduction, gradient.partials, marks)
         kind = self.kind, rows is self.x, launch.kind_of(target, reduction, gradient.partials)

@@ -88,7 +88,8 @@ def _pull(
             sums = _grad_p_at(problem, job, rows, at, PLAN)
             total = tl.load(sums, has_sums, 0.0) + unit * product(halves, points)
             tl.store(sums, total, rows.index < job.rows.count)
-    else:
+    # The branch also makes the compiler end the other sums first, which frees their registers.
+    elif columns.first < job.columns.count:
         pulled += unit * product(halves, columns.halves)
     return pulled
 
@@ -108,8 +109,8 @@ def _visit_tile(
 
     is_pair = (rows.index < job.rows.count) & (columns.index < job.columns.count)
     place = Place(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
-    own, mirrored = PLAN.target.read(problem.target, carried.cursor, job, place, tl.float32, PLAN)
-    pairs = Pairs(place.i, place.j, is_pair, is_fast, t, value, own, mirrored)
+    targets = PLAN.target.read(problem.target, carried.cursor, job, place, tl.float32, PLAN)
+    pairs = Pairs(place.i, place.j, is_pair, is_fast, t, value, *targets)
     state, weight = PLAN.reduction.add(problem.reduction, carried.state, job, pairs, PLAN)
 
     sums = carried.gradient
@@ -148,8 +149,8 @@ def _store_gradient(
 
 @triton.jit
 def _any_of(marks: Tile) -> Tile:
-    bit = tl.arange(0, 64).to(tl.int64)
-    return tl.sum(tl.max((marks >> bit[None, :] & 1).to(tl.int32), 0).to(tl.int64) << bit)
+    bit = tl.arange(0, 32)
+    return tl.sum(tl.max(marks >> bit[None, :] & 1, 0) << bit)
 
 
 @triton.jit
@@ -160,7 +161,7 @@ def fast_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
     carried = _Carried(
         cursor=PLAN.target.start(job, column_at(job, job.first_tile, PLAN), PLAN),
         state=PLAN.reduction.start(problem.reduction, tl.float32, PLAN),
-        marks=tl.zeros((BLOCK, 1), tl.int64),
+        marks=tl.zeros((BLOCK, 1), tl.int32),
         gradient=_Gradient(zeros, zeros, zeros, tl.zeros(rows.halves.high.shape, tl.float32)),
     )
     # Tiles on the diagonal need more registers, so they get a loop of their own.

@@ -54,7 +54,7 @@ class Problem(NamedTuple):
     target: Group
     reduction: Group
     partials: Partials
-    marks: Pointer  # (programs) int64: where the first pass left pairs for the second
+    marks: Pointer  # (programs) int32: where the first pass left pairs for the second
 
 
 class Segment(NamedTuple):
@@ -157,9 +157,9 @@ def column_at(job: Job, tile: Tile, PLAN: tl.constexpr) -> Tile:
 
 @triton.jit
 def mark_of(job: Job, tile: Tile) -> Tile:
-    """A job's tiles fall into 63 stretches, each with one bit."""
-    stretches_per_tile = (63 << 24) // tl.maximum(job.end_tile - job.first_tile, 1)
-    return tl.full((), 1, tl.int64) << ((tile - job.first_tile) * stretches_per_tile >> 24)
+    """A job's tiles fall into 31 stretches, each with one bit."""
+    stretches_per_tile = (31 << 26) // tl.maximum(job.end_tile - job.first_tile, 1)
+    return tl.full((), 1, tl.int32) << ((tile - job.first_tile) * stretches_per_tile >> 26)
 
 
 @triton.jit
