@@ -160,7 +160,7 @@ TRITON = {
         ("rows/radial.py", "series, «bend» / c)"),
         ("rows/radial.py", "scale = tl.where(use_series, «near»,"),
         ("rows/radial.py", "slope = tl.where(clipped, «0.0 → 1.0», 4"),
-        ("rows/radial.py", "tl.where(clipped, «clip», tanh)"),
+        ("rows/radial.py", "tl.where(clipped, «clip», 1 - left)"),
     ],
     "logmap0": [
         ("rows/radial.py", "tl.where(z < 2.0**-30, «1.0», log1p"),
@@ -193,7 +193,7 @@ TRITON = {
     "matvec_tangent": [("rows/ops.py", "ball, «ball.tangent_clip → ball.clip»)")],
     "rows in float32": [("rows/skeleton.py", "total = «own.to(tl.float32)» * (of.own")],
     "a coefficient below float32": [("rows/skeleton.py", "size < 2.0**-100, «2.0**-64 → 1.0»,")],
-    "rounding stays inside": [("rows/radial.py", "«ball.ceiling / radius → 1.0», 1.0)")],
+    "rounding stays inside": [("rows/ops.py", "exp_scale(norms.x_length, ball, «tl.minimum(ball.clip, ball.ceiling) → ball.clip»)")],
     "wide rows": [
         ("rows/skeleton.py", "squares(widen(«chunk.y → chunk.x»), IS_DOUBLE))"),
         ("rows/skeleton.py", "g.s + «more.s»)"),

@@ -44,26 +44,28 @@ def _multiple(own: Tile) -> Combination:
 
 
 @triton.jit
-def _radial_map(radial: Radial, shrink: Tile, g: GradDots) -> Coefficients:
+def _radial_map(radial: Radial, scale: Tile, g: GradDots) -> Coefficients:
+    """The result has this `scale`, which may stop at the ceiling. That has no derivative."""
     grad_x = Combination(radial.scale, 2 * g.x * radial.d_norm2, tl.zeros_like(radial.scale))
-    return Coefficients(_multiple(radial.scale * shrink), grad_x, grad_x, g.x * radial.d_c)
+    return Coefficients(_multiple(scale), grad_x, grad_x, g.x * radial.d_c)
 
 
 @triton.jit
 def expmap0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
-    radial = exp_scale(norms.x_length, ball, ball.clip)
-    return _radial_map(radial, keep_inside(radial.scale * norms.x_length, ball), g)
+    inside = exp_scale(norms.x_length, ball, tl.minimum(ball.clip, ball.ceiling))
+    return _radial_map(exp_scale(norms.x_length, ball, ball.clip), inside.scale, g)
 
 
 @triton.jit
 def logmap0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
-    return _radial_map(log_scale(norms.x_length, norms.xx, ball), 1.0, g)
+    radial = log_scale(norms.x_length, norms.xx, ball)
+    return _radial_map(radial, radial.scale, g)
 
 
 @triton.jit
 def project(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
-    radial = cap_scale(norms.x_length, ball, ball.clip)
-    return _radial_map(radial, keep_inside(radial.scale * norms.x_length, ball), g)
+    inside = cap_scale(norms.x_length, ball, tl.minimum(ball.clip, ball.ceiling))
+    return _radial_map(cap_scale(norms.x_length, ball, ball.clip), inside.scale, g)
 
 
 @triton.jit

@@ -32,12 +32,11 @@ def exp_scale(length: Tile, ball: Ball, clip: Tile) -> Radial:
     zz, left = z * z, tl.exp(-2 * z)
     series = -1 / 3 + zz * (4 / 15 + zz * (-17 / 105 + zz * (248 / 2835)))
     near = 1 + zz * (-1 / 3 + zz * (2 / 15 + zz * (-17 / 315 + zz * (62 / 2835))))
-    half_sum, is_near = 1 / (1 + left), zz < 2.0**-10
-    tanh = tl.where(is_near, near * z, (1 - left) * half_sum)
-    clipped = tanh > clip
-    use_series = is_near & ~clipped
-    scale = tl.where(use_series, near, tl.where(clipped, clip, tanh) / z)
-    slope = tl.where(clipped, 0.0, 4 * left * half_sum * half_sum)
+    clipped = 1 - left > clip * (1 + left)
+    use_series = (zz < 2.0**-10) & ~clipped
+    far = tl.where(clipped, clip, 1 - left) / tl.where(clipped, z, z + left * z)
+    scale = tl.where(use_series, near, far)
+    slope = tl.where(clipped, 0.0, 4 * left / ((1 + left) * (1 + left)))
     return _radial(scale, slope, use_series, series, length, ball.c)
 
 
