@@ -8,7 +8,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from bench.budget.machine_code import Block, CannotCountError, Instruction, Kernel, Loop
-from bench.budget.sites import Site, describe, is_loop
+from bench.budget.sites import Site, describe, is_kept_rolled, is_loop
 
 WARP = 32
 # The compiler's routines for a quotient or a root of a subnormal, huge or infinite number.
@@ -80,7 +80,7 @@ def _part(kernel: Kernel, profile: Profile, loop: Loop | None) -> Part:
     site, unrolled, trips = (), 1, profile.warps
     if loop:
         site, trips = _source_loop(loop, code, profile)
-        unrolled = _unrolling(kernel, loop, profile, trips)
+        unrolled = 1 if is_kept_rolled(site) else _unrolling(kernel, loop, profile, trips)
         trips /= unrolled
     issues = [
         (instruction, WARP * trips * chance)

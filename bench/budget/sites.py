@@ -46,6 +46,11 @@ def is_loop(site: Site) -> bool:
     return bool(site and re.match(r"\s*(for|while)\b", _lines(site[-1][0])[site[-1][1] - 1]))
 
 
+def is_kept_rolled(loop: Site) -> bool:
+    file, line = loop[-1]
+    return _lines(file)[line - 2].strip() == "#pragma unroll 1"
+
+
 def follows(site: Site, earlier: Site) -> bool:
     """Whether `site` is, or is called by, a later statement in the same call of the function."""
     depth = len(earlier) - 1

@@ -7,6 +7,7 @@ interpreter and the emulation.
 
 import argparse
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,7 +21,6 @@ SECONDS = 450
 STEPS = "quick", "branches", "pairs", "rows", "hard", "rest", "torch", "sanitize", "bench", "rivals"
 PACKAGES = "pybind11 setuptools pytest xdist pytest_benchmark hypothesis mpmath filelock tqdm"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-KERNELS = "pair_kernel row_kernel prepare_kernel matvec_kernel sum_kernel copies_kernel"
 
 
 def step_of(test):
@@ -35,6 +35,13 @@ def step_of(test):
     if test.originalname != "test_sizes":
         return "hard"
     return "pairs" if test.callspec.params["name"] in PAIR_OPS else "rows"
+
+
+def kernel_names():
+    """From the source, so that the sanitizer skips torch's kernels and none of ours."""
+    sources = [*(ROOT / "csrc/cuda").glob("*.h"), *(ROOT / "kernels/triton").rglob("*.py")]
+    text = "".join(path.read_text("utf-8") for path in sources)
+    return sorted(set(re.findall(r"\b([a-z_]+_kernel)\(", text)))
 
 
 def is_built():
@@ -53,7 +60,7 @@ def parts(step, out, rehearse):
         small = [*PYTEST, "tests/ops/test_quick.py"]
         for tool in "memcheck", "racecheck":
             sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-            sanitizer += [f"--kernel-name=kns={name}" for name in KERNELS.split()]
+            sanitizer += [f"--kernel-name=kns={name}" for name in kernel_names()]
             exact_buffers = strict | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
             yield tool, small if rehearse else sanitizer + small, exact_buffers
     elif step not in {"bench", "rivals"}:

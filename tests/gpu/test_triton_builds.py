@@ -12,9 +12,7 @@ triton = pytest.importorskip("triton")
 
 from tests.gpu.triton_builds import overwritten_operands  # noqa: E402
 
-SHARED_LIMIT = (
-    99 * 1024
-)  # per block on sm_86, sm_89 and sm_120, the least of any GPU that runs Triton
+SHARED_LIMIT = 99 * 1024  # a block's on sm_86, 89 and 120, the least of any GPU that runs Triton
 KERNELS = {
     "prepare_kernel",
     "fast_kernel",
@@ -25,7 +23,7 @@ KERNELS = {
 }
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
-# Bytes that a build at D = 64 in float32 may spill. test_budget.py allows none in a fast tile's loop.
+# Bytes that a build at D = 64 in float32 may spill. test_budget.py allows none in a hot loop.
 SPILL_LIMIT = 128
 
 
