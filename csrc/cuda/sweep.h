@@ -231,9 +231,10 @@ class Sweep {
         if constexpr (kHasGradient) {
           distances[r] = distance;
           grad_d[r] = is_fast ? term.weight * distance.factor(squared) * (squared ? 2 : 1) : 0;
-          const T grad_t = is_fast ? grad_d[r] * distance.slope : 0;
-          grad_log_a_[r] += grad_t * distance.t;
-          memory_.weights[j][Shape::row(r)] = 2 * grad_t * (a[r] * a_j);
+          // Near the boundary the slope is tiny, and a tiny weight times it alone would underflow.
+          const T slope = is_fast ? distance.slope : 0;
+          grad_log_a_[r] += grad_d[r] * (slope * distance.t);
+          memory_.weights[j][Shape::row(r)] = 2 * grad_d[r] * (slope * (a[r] * a_j));
         }
       }
       if (kHasGradient && p_.grad_c) {

@@ -3,8 +3,8 @@
 CUDA = {
     "two sets": [
         ("cuda/sweep.h", "sums[r][k] += «(u[e] - v[e]) → (u[e] + v[e])» * (u"),
-        ("cuda/sweep.h", "= «2» * grad_t * (a[r] * a_j);"),
-        ("cuda/sweep.h", "grad_log_a_[r] += «grad_t» *"),
+        ("cuda/sweep.h", "= «2» * grad_d[r] * (slope"),
+        ("cuda/sweep.h", "grad_log_a_[r] += «grad_d[r]» *"),
         ("cuda/sweep.h", "grad_c += «grad_d[r]» * slope"),
         ("cuda/sweep.h", "grad_p(0)[at] = «Packet<T>{} → Packet<T>{1}»;"),
         ("cuda/sweep.h", "sums[r][e] += «weight» *"),
