@@ -36,6 +36,7 @@ lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --cache-dir build/imports
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(CXX) $(WARNINGS) -isystem $$($(BIN)/python -c 'import pybind11; print(pybind11.get_include())') \
 	  -isystem $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))') csrc/cpu/module.cpp

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bench.conftest import TURNS, Measure
 from hyperbolic import probes
-from hyperbolic.probes.training import train_epoch
+from hyperbolic.probes.structural.training import train_epoch
 
 MODEL, LAYER, RANK, BATCH = "google-bert/bert-base-cased", 7, 64, 32
 

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from hyperbolic.__main__ import _parser
+from hyperbolic.cli.main import parser
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,7 +25,7 @@ COMMANDS = [
 @pytest.mark.parametrize("line", COMMANDS)
 def test_a_command_is_understood(line):
     """Running it would take a large model and many minutes."""
-    assert callable(_parser().parse_args(shlex.split(line, comments=True)[1:]).handler)
+    assert callable(parser().parse_args(shlex.split(line, comments=True)[1:]).handler)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache
@@ -13,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import write_bytes
+from hyperbolic.probes.store.atomic import write_bytes
 
-FORMATS = ("svg", "pdf", "png")
+FORMATS, DEFAULT_FORMATS = ("svg", "pdf", "png"), ("svg",)
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
 _NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]")
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
@@ -40,12 +41,14 @@ def render(figure: Figure, kind: str) -> bytes:
     for text in figure.findobj(Text):
         text.set_parse_math(False)
         if not (words := text.get_text()).isascii():
-            families = dict.fromkeys(["DejaVu Sans", *map(_family_with, words), "sans-serif"])
+            found = [_family_with(character) for character in words if character.isprintable()]
+            families = dict.fromkeys(["DejaVu Sans", *filter(None, found), "sans-serif"])
             text.set_fontfamily(list(families))
+            if None in found and kind != "svg":  # Its viewer brings the fonts.
+                _say_that_a_font_is_missing()
     settings = {"svg.fonttype": "none", "svg.hashsalt": "hyperbolic", "pdf.fonttype": 42}
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        if kind == "svg":  # Its viewer brings the fonts.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
         figure.savefig(file := io.BytesIO(), format=kind, dpi=130, metadata=_UNDATED[kind])
     if kind == "svg":
         return _NOT_IN_XML.sub("\ufffd", file.getvalue().decode()).encode()
@@ -53,11 +56,21 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 @cache
-def _family_with(character: str) -> str:
-    """An installed font that has the character. Without one, matplotlib warns."""
+def _say_that_a_font_is_missing() -> None:
+    print(
+        "No installed font has some of the words' characters, so PNG and PDF show boxes for them. "
+        f"Install one, such as Noto Sans, and delete {matplotlib.get_cachedir()}; or use SVG",
+        file=sys.stderr,
+    )
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    """An installed font that has the character."""
     fonts = font_manager.fontManager.ttflist
     for font in sorted(fonts, key=lambda font: (font.name != "DejaVu Sans", font.name)):
-        is_plain = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
+        is_plain = font.style == "normal" and font.weight in {400, 500}
+        is_plain &= "Last Resort" not in font.name
         if is_plain and font_manager.get_font(font.fname).get_char_index(ord(character)):
             return font.name
-    return "DejaVu Sans"
+    return None

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from hyperbolic.probes.report.files import render
-from hyperbolic.probes.storage import text_bytes
+from hyperbolic.probes.store.atomic import text_bytes
 
 REPORT = "report.html"
 
@@ -40,7 +40,7 @@ class Section:
 
 
 def report_files(
-    title: str, sections: Iterable[Section], formats: Sequence[str] = ("svg",)
+    title: str, sections: Iterable[Section], formats: Sequence[str]
 ) -> dict[str, bytes]:
     """The page and its separate figures, by their names in the folder of the results."""
     figures: dict[str, bytes] = {}

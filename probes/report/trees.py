@@ -1,4 +1,4 @@
-"""Draws one sentence: as arcs, as depths, as heat maps, or in the Poincaré disc."""
+"""Draws one sentence: as arcs, as a profile, as heat maps, or in the Poincaré disc."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,9 +12,9 @@ from matplotlib.patches import Arc, Circle
 from torch import Tensor
 
 import hyperbolic
-from hyperbolic.probes.metrics import gold_values, spanning_edges
-from hyperbolic.probes.storage import Array
-from hyperbolic.probes.treebank import Sentence
+from hyperbolic.probes.data.sentences import Sentence
+from hyperbolic.probes.data.spanning import spanning_trees
+from hyperbolic.probes.store import Array
 
 GOLD, RIGHT, WRONG = "#444444", "#0072b2", "#d55e00"
 MOST_WORDS_SHOWN = 60
@@ -23,10 +23,8 @@ _MOST_LETTERS, _LAYOUT_STEPS = 24, 300
 Edges = set[tuple[int, int]]
 
 
-def prediction(sentence: Sentence, predicted: Array) -> Figure:
-    """Arcs for predicted path lengths (n, n), or a profile for predicted depths (n,)."""
-    if predicted.ndim == 1:
-        return _depths(sentence, predicted)
+def arcs(sentence: Sentence, predicted: Array) -> Figure:
+    """The treebank's tree above the words, and below them that of predicted path lengths."""
     gold, found = _edges(sentence, predicted)
     positions = _positions(sentence)
     figure = Figure((max(positions[-1] + 0.8, 6), 3.2), layout="constrained")
@@ -56,8 +54,33 @@ def parses(sentences: Sequence[Sentence]) -> Figure:
     return figure
 
 
-def heat_maps(sentence: Sentence, predicted: Array) -> Figure:
-    gold, labels = gold_values(np.array([sentence.parents]), "distance")[0], _labels(sentence)
+def profile(sentence: Sentence, gold: Array, predicted: Array, what: str) -> Figure:
+    """For a number per word, such as its depth."""
+    x = _positions(sentence)
+    figure = Figure((max(x[-1] + 1.3, 6), 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(x, gold[: len(x)], "o-", color=GOLD, label="treebank")
+    axes.plot(x, predicted[: len(x)], "o--", color=RIGHT, label="predicted")
+    axes.set_xticks(x, _labels(sentence), fontsize=9)
+    axes.set_ylabel(what)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure
+
+
+def path_lengths(sentence: Sentence) -> Array:
+    """Between the words that are shown: those of all a long sentence's would take gigabytes."""
+    parents, lines = sentence.parents, []
+    for word in range(len(_labels(sentence))):
+        lines.append(line := {word})
+        while (word := parents[word]) >= 0:
+            line.add(word)
+    return np.array([[len(one ^ other) for other in lines] for one in lines])
+
+
+def heat_maps(sentence: Sentence, gold: Array, predicted: Array, what: str) -> Figure:
+    labels = _labels(sentence)
     side = max(0.17 * len(labels) + 1.3, 3)
     figure = Figure((2 * side, side), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
@@ -69,15 +92,14 @@ def heat_maps(sentence: Sentence, predicted: Array) -> Figure:
         axes.set_title(title, fontsize=10)
         axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=8)
         axes.set_yticks(range(len(labels)), labels, fontsize=8)
-    figure.colorbar(image, ax=panels, label="path length", shrink=0.7, extend="max")
+    figure.colorbar(image, ax=panels, label=what, shrink=0.7, extend="max")
     return figure
 
 
 def disc(sentence: Sentence, points: Tensor, c: float) -> Figure:
     """The points of a Poincaré probe, joined by geodesics."""
-    points = points.double()
-    gold, found = _edges(sentence, hyperbolic.cdist(points, c=c).numpy())
-    flat = flatten(points[:MOST_WORDS_SHOWN] * math.sqrt(c))
+    gold, found = _edges(sentence, hyperbolic.cdist(points, c=c, squared=True).numpy())
+    flat = flatten(points[:MOST_WORDS_SHOWN].double() * math.sqrt(c))
     figure = Figure((5.4, 5.4), layout="constrained")
     axes = figure.subplots()
     axes.add_patch(Circle((0, 0), 1, facecolor="#f7f7f7", edgecolor=GOLD))
@@ -127,8 +149,8 @@ def _edges(sentence: Sentence, distances: Array) -> tuple[Edges, Edges]:
         for word, parent in enumerate(sentence.parents)
         if parent >= 0 and counts[word] and counts[parent]
     }
-    _, left, right = spanning_edges(distances[None], counts[None])
-    return gold, {(min(e), max(e)) for e in zip(left.tolist(), right.tolist(), strict=True)}
+    found = enumerate(spanning_trees(distances[None], counts[None])[0].tolist())
+    return gold, {(min(edge), max(edge)) for edge in found if edge[1] >= 0}
 
 
 def _labels(sentence: Sentence) -> list[str]:
@@ -164,17 +186,3 @@ def _draw_arcs(
         arc = Arc(middle, abs(x[j] - x[i]), height, angle=angle, theta2=180)
         arc.set(color=colour, linewidth=1.5, linestyle="--" if colour == WRONG else "-")
         axes.add_patch(arc)
-
-
-def _depths(sentence: Sentence, depths: Array) -> Figure:
-    x, gold = _positions(sentence), gold_values(np.array([sentence.parents]), "depth")[0]
-    figure = Figure((max(x[-1] + 1.3, 6), 3.2), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(x, gold[: len(x)], "o-", color=GOLD, label="treebank")
-    axes.plot(x, depths[: len(x)], "o--", color=RIGHT, label="predicted")
-    axes.set_xticks(x, _labels(sentence), fontsize=9)
-    axes.set_ylabel("depth")
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    return figure

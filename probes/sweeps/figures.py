@@ -1,42 +1,41 @@
 """A sweep's charts, drawn from the tables of its `results.json`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hyperbolic.probes.metrics import METRIC_NAMES
 from hyperbolic.probes.report.files import COLOURS
-from hyperbolic.probes.structural import PROBES
-from hyperbolic.probes.sweeps.analysis import BEST, CHAIN, Row
+from hyperbolic.probes.structural.classic import PROBES
+from hyperbolic.probes.sweeps.analysis import BEST, CHAIN
+from hyperbolic.probes.sweeps.intervals import Row
+from hyperbolic.probes.sweeps.tables import View
 
-TITLES = {"uuas": "UUAS", "dspr": "DSpr", "root": "root accuracy", "nspr": "NSpr"}
 _MARKERS = "os^Dv<>"
 _GREY = "#777777"
 
 
-def along(axis: str, summary: Sequence[Row], best: Sequence[Row]) -> Figure:
-    """Both metrics by layer, rank or curvature, with a probe's other choices at its `best`.
-
-    `summary` is of one task and split.
-    """
+def along(axis: str, view: View) -> Figure:
+    """Each metric by layer, rank or curvature, with a probe's other choices at their best."""
+    summary, best = view.rows("summary"), [row for row in view.compared if row["role"] == BEST]
     figure = Figure((9, 3.6), layout="constrained")
     fixed = [name for name in ("probe", "layer", "rank", "curvature") if name != axis]
     trained = [row for row in summary if row.get("untrained") is False]
-    for axes, metric in zip(figure.subplots(1, 2), METRIC_NAMES[best[0]["task"]], strict=True):
+    panels = figure.subplots(1, len(view.metrics), squeeze=False)[0]
+    for axes, (metric, title) in zip(panels, view.metrics.items(), strict=True):
         for own in best:
             line = [row for row in trained if all(row[name] == own[name] for name in fixed)]
-            style = PROBES.index(own["probe"])
-            _draw_line(axes, line, axis, metric, own["probe"], COLOURS[style], _MARKERS[style])
+            style = _style(_in_style_order(view).index(own["probe"]))
+            _draw_line(axes, line, axis, metric, own["probe"], *style)
         if untrained := [row for row in summary if row.get("untrained")]:
             _draw_line(axes, untrained, axis, metric, "untrained model", _GREY, "x")
         if (chain := next(row for row in summary if row["setting"] == CHAIN)[metric]) is not None:
             axes.axhline(chain, color=_GREY, linestyle=":", label=CHAIN)
         ticks = sorted({row[axis] for row in trained})
         ticks = ticks[:: -(-len(ticks) // 16)]
-        axes.set(xlabel=axis, ylabel=TITLES[metric], xscale="linear" if axis == "layer" else "log")
+        axes.set(xlabel=axis, ylabel=title, xscale="linear" if axis == "layer" else "log")
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
         _tidy(axes)
@@ -44,14 +43,12 @@ def along(axis: str, summary: Sequence[Row], best: Sequence[Row]) -> Figure:
     return figure
 
 
-def by_length(
-    breakdown: Sequence[Row], compared: Sequence[Row], labels: Mapping[str, str]
-) -> Figure:
-    """`breakdown` is of one task and split, and `labels` names its settings."""
+def by_length(view: View) -> Figure:
+    breakdown, labels, order = view.rows("breakdown"), view.labels, _in_style_order(view)
     # A probe's best setting looks as it does in `along`.
-    best = {row["setting"]: row["probe"] for row in compared if row["role"] == BEST}
-    spare = count(len(PROBES))
-    styles = [PROBES.index(best[setting]) if setting in best else next(spare) for setting in labels]
+    best = {row["setting"]: row["probe"] for row in view.compared if row["role"] == BEST}
+    spare = count(len(order))
+    styles = [order.index(best[setting]) if setting in best else next(spare) for setting in labels]
     kinds = [
         by for by in ("edge length", "sentence length") if any(r["by"] == by for r in breakdown)
     ]
@@ -60,16 +57,25 @@ def by_length(
     for axes, by in zip(panels, kinds, strict=True):
         for at, (setting, label) in zip(styles, labels.items(), strict=True):
             rows = [row for row in breakdown if (row["setting"], row["by"]) == (setting, by)]
-            colour = _GREY if setting == CHAIN else COLOURS[at % len(COLOURS)]
-            style = _MARKERS[at % len(_MARKERS)] + (":" if setting == CHAIN else "-")
+            colour, marker = _style(at)
+            colour, style = (_GREY, f"{marker}:") if setting == CHAIN else (colour, f"{marker}-")
             accuracies = [row["accuracy"] for row in rows]
             axes.plot(accuracies, style, color=colour, label=label, markersize=4)
         axes.set_xticks(range(len(rows)), [row["value"] for row in rows], fontsize=9)
         axes.set_xlabel(by)
         _tidy(axes)
-    panels[0].set_ylabel(TITLES[METRIC_NAMES[breakdown[0]["task"]][0]])
+    panels[0].set_ylabel(next(iter(view.metrics.values())))
     _add_legend(figure, 3)
     return figure
+
+
+def _in_style_order(view: View) -> list[str]:
+    """Our own probes look the same in every report."""
+    return list(dict.fromkeys([*PROBES, *view.config["probes"]]))
+
+
+def _style(number: int) -> tuple[str, str]:
+    return COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
 
 
 def _draw_line(

@@ -10,17 +10,23 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from hyperbolic.probes.data.tables import csv_bytes
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.metrics import Scores
-from hyperbolic.probes.output_folder import LOCK, RESULTS, OutputFolder
 from hyperbolic.probes.report.page import REPORT
-from hyperbolic.probes.runs import METADATA, Run, load_run, read_checked
-from hyperbolic.probes.storage import content_hash, csv_bytes, explaining_full_disk, json_bytes
-from hyperbolic.probes.sweeps.grid import AXES, Setting, Trial
+from hyperbolic.probes.store.atomic import json_bytes
+from hyperbolic.probes.store.disk import explaining_full_disk
+from hyperbolic.probes.store.hashes import content_hash
+from hyperbolic.probes.store.output_folder import LOCK, RESULTS, OutputFolder, other_or_overwrite
+from hyperbolic.probes.store.results import MANIFEST
+from hyperbolic.probes.structural.names import source_hashes
+from hyperbolic.probes.structural.runs import METADATA, Run, load_run, read_checked
+from hyperbolic.probes.structural.scores import Scores
+from hyperbolic.probes.sweeps.grid import AXES
 from hyperbolic.probes.sweeps.jobs import Finished
+from hyperbolic.probes.sweeps.points import GridPoint, Trial
 
 FORMAT = 1
-_MANIFEST, _SCORES = "sweep.json", "scores.safetensors"
+_SCORES = "scores.safetensors"
 _TABLE, _BREAKDOWN = "results.csv", "breakdown.csv"
 _ARRAYS = "lengths", "found", "wanted", "spearman", "edges"
 
@@ -33,11 +39,12 @@ class Result(NamedTuple):
 
 
 class Folder:
-    def __init__(self, path: Path, overwrite: bool) -> None:
+    def __init__(self, path: Path, overwrite: bool, probes_and_tasks: Iterable[str]) -> None:
+        self._hashes = source_hashes(*probes_and_tasks)  # before anyone edits them
         self.path, self._overwrite, self._fingerprint = path, overwrite, ""
         self._files = OutputFolder(path)
-        is_a_sweep = (path / _MANIFEST).exists() and _MANIFEST in self._files.written()
-        names = LOCK, _MANIFEST, RESULTS, _TABLE, _BREAKDOWN, REPORT, "figures/", "runs/"
+        is_a_sweep = (path / MANIFEST).exists() and MANIFEST in self._files.written()
+        names = LOCK, MANIFEST, RESULTS, _TABLE, _BREAKDOWN, REPORT, "figures/", "runs/"
         self._files.check(names, overwrite or is_a_sweep)
 
     @contextmanager
@@ -53,17 +60,16 @@ class Folder:
         except Timeout:
             raise InputError(f"another sweep is running in {self.path}") from None
         with claim:
-            if (self.path / _MANIFEST).exists() and (change := self._change(basis, axes)):
+            if (self.path / MANIFEST).exists() and (change := self._change(basis, axes)):
                 if not self._overwrite:
                     raise InputError(
-                        f"{self.path} holds a sweep with {change}: choose another folder, "
-                        "or pass --overwrite"
+                        f"{self.path} holds a sweep with {change}: {other_or_overwrite()}"
                     )
                 for run in filter(_is_in_its_place, self.path.glob("runs/*")):
                     OutputFolder(run).clear()
                 self._files.clear()
             manifest = {"format": FORMAT, "basis": basis, "axes": axes}
-            self._files.write({_MANIFEST: json_bytes(manifest)})
+            self._files.write({MANIFEST: json_bytes(manifest)})
             self._fingerprint = content_hash(basis)
             yield
 
@@ -73,6 +79,7 @@ class Folder:
     def save(self, trial: Trial, finished: Finished) -> Result:
         folder, (probe, results, scores) = self.run_folder(trial), finished
         arrays = {f"{s}/{name}": getattr(scores[s], name) for s in scores for name in _ARRAYS}
+        results["config"]["sources"] = self._sources(trial)
         run = Run(folder, probe, results | {"sweep": self._fingerprint})
         run.save({_SCORES: save(arrays, METADATA)})
         return Result(results, scores)
@@ -82,30 +89,36 @@ class Folder:
         self._files.write(tables | {RESULTS: json_bytes(results)})
 
     def load(self, trial: Trial) -> Result | None:
-        """None if the run is missing, damaged, or of another sweep."""
+        """None if the run is missing, damaged, of another sweep, or of code that may differ."""
+        point, sources = trial.point, self._sources(trial)
         try:
-            results = load_run(self.run_folder(trial)).results
+            results = load_run(self.run_folder(trial), probe=point.probe, task=point.task).results
             arrays = load(read_checked(self.run_folder(trial) / _SCORES, results))
         except (InputError, OSError, SafetensorError):
             return None
         if results.get("sweep") != self._fingerprint:
             return None
+        if results["config"].get("sources", {}) != sources or None in sources.values():
+            return None
         scores = {
-            split: Scores(trial.setting.task, *(arrays[f"{split}/{name}"] for name in _ARRAYS))
+            split: Scores(trial.point.task, *(arrays[f"{split}/{name}"] for name in _ARRAYS))
             for split in results["config"]["inputs"]
             if split != "train"
         }
         return Result(results, scores)
 
+    def _sources(self, trial: Trial) -> dict[str, str | None]:
+        return {name: self._hashes[name] for name in trial.point[:2] if name in self._hashes}
+
     def _change(self, basis: dict[str, Any], axes: dict[str, list[Any]]) -> str | None:
         try:
-            old = json.loads((self.path / _MANIFEST).read_bytes())
+            old = json.loads((self.path / MANIFEST).read_bytes())
             if old["format"] != FORMAT:
                 return f"format {old['format']}, which needs a newer hyperbolic"
             changes = [f"other {name}" for name in basis if old["basis"][name] != basis[name]]
             changes += [f"more {a}" for a in AXES if not set(old["axes"][a]) <= set(axes[a])]
         except (ValueError, KeyError, TypeError):
-            return f"a damaged {_MANIFEST}"
+            return f"a damaged {MANIFEST}"
         return ", ".join(changes).replace("_", " ") or None
 
 
@@ -114,7 +127,9 @@ def _is_in_its_place(run: Path) -> bool:
     try:
         results = json.loads((run / RESULTS).read_bytes())
         config = results["config"]
-        trial = Trial(Setting(*(config[name] for name in Setting._fields)), config["seed"])
+        point = GridPoint(*(config[name] for name in GridPoint._fields))
+        # To know which of the two it is, a class that the folder names would have to be imported.
+        names = [f"{point.spelled(curved)}-seed{config['seed']}" for curved in (False, True)]
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    return "sweep" in results and trial.name == run.name
+    return "sweep" in results and run.name in names

@@ -1,67 +1,45 @@
-"""The settings that a sweep tries."""
+"""The grid of choices that a sweep tries."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.experiment import Settings
+from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.classic import EUCLIDEAN
+from hyperbolic.probes.structural.names import name_of
+from hyperbolic.probes.structural.settings import RunSettings
+from hyperbolic.probes.sweeps import clip
+from hyperbolic.probes.sweeps.points import GridPoint, Trial
 
-CONTROLS = ("clipped", "layer0", "untrained")
+CONTROLS = (clip.CONTROL, "layer0", "untrained")
 AXES = ("layers", "probes", "tasks", "ranks", "curvatures", "seeds", "extra_seeds", "controls")
 MOST_RUNS = 10_000
 
 
-class Setting(NamedTuple):
-    """What the runs of several seeds have in common."""
-
-    task: str
-    probe: str
-    layer: int
-    rank: int
-    curvature: float
-    untrained: bool = False
-
-    @property
-    def name(self) -> str:
-        curvature = "" if self.probe == "euclidean" else f"-c{self.curvature!r}".removesuffix(".0")
-        control = "-untrained" if self.untrained else ""
-        return f"{self.task}-{self.probe}-layer{self.layer}-rank{self.rank}{curvature}{control}"
-
-    def with_probe(self, probe: str) -> "Setting":
-        """The Euclidean probe has no curvature, so one run of it serves for all."""
-        return self._replace(probe=probe, curvature=1.0 if probe == "euclidean" else self.curvature)
-
-
-class Trial(NamedTuple):
-    """One run."""
-
-    setting: Setting
-    seed: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.setting.name}-seed{self.seed}"
+Setting = GridPoint  # its name in earlier releases
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every combination is run. `extra_seeds` are only for the settings that are compared."""
+    """Every combination is run. `extra_seeds` are only for the points that are compared.
+
+    `probes` and `tasks` may be given as classes, and become names.
+    """
 
     model: str | None
     layers: Sequence[int] | None = None  # by default all
-    probes: Sequence[str] = ("poincare", "euclidean")
-    tasks: Sequence[str] = ("distance",)
-    ranks: Sequence[int] = (64,)
-    curvatures: Sequence[float] = (1.0,)
-    seeds: Sequence[int] = (0,)
+    probes: Sequence[str] = (defaults.PROBE, EUCLIDEAN)
+    tasks: Sequence[str] = (defaults.TASK,)
+    ranks: Sequence[int] = (defaults.RANK,)
+    curvatures: Sequence[float] = (defaults.CURVATURE,)
+    seeds: Sequence[int] = (defaults.SEED,)
     extra_seeds: Sequence[int] = ()
     controls: Sequence[str] = CONTROLS
-    epochs: int = 40
-    batch_size: int = 32
-    learning_rate: float = 1e-3
+    epochs: int = defaults.EPOCHS
+    batch_size: int = defaults.BATCH_SIZE
+    learning_rate: float = defaults.LEARNING_RATE
 
     def __post_init__(self) -> None:
         for axis in AXES:
@@ -71,36 +49,35 @@ class Grid:
                 raise InputError(f"{axis} must be a list, got {values!r}")
             if not values and axis not in {"extra_seeds", "controls"}:
                 raise InputError(f"{axis} is empty")
-            object.__setattr__(self, axis, tuple(dict.fromkeys(values)))
+            object.__setattr__(self, axis, tuple(dict.fromkeys(map(name_of, values))))
         if unknown := set(self.controls) - set(CONTROLS):
             raise InputError(f"a control is one of {', '.join(CONTROLS)}, got {min(unknown)!r}")
         axes = self.layers or [0], self.all_probes, self.tasks, self.ranks, self.curvatures
         if (runs := math.prod(map(len, (*axes, self.seeds))) + len(self.extra_seeds)) > MOST_RUNS:
             raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
         for probe, task, rank, curvature in product(*axes[1:]):
-            self.settings_of(Trial(Setting(task, probe, 0, rank, curvature), 0))
+            self.settings_of(Trial(GridPoint(task, probe, 0, rank, curvature), 0))
         for seed in self.all_seeds:
-            Settings(self.model, 0, seed=seed)
+            RunSettings(self.model, 0, seed=seed)
 
     @property
     def all_probes(self) -> list[str]:
-        has_control = "poincare" in self.probes and "clipped" in self.controls
-        return list(dict.fromkeys([*self.probes, *["euclidean-clipped"] * has_control]))
+        return list(dict.fromkeys([*self.probes, *clip.controls(self.probes, self.controls)]))
 
     @property
     def all_seeds(self) -> list[int]:
         return list(dict.fromkeys([*self.seeds, *self.extra_seeds]))
 
-    def settings(self) -> list[Setting]:
+    def settings(self) -> list[GridPoint]:
         axes = self.tasks, self.all_probes, self.layers or (), self.ranks, self.curvatures
         found = (
-            Setting(task, probe, layer, rank, float(curvature)).with_probe(probe)
+            GridPoint(task, probe, layer, rank, float(curvature)).with_probe(probe)
             for task, probe, layer, rank, curvature in product(*axes)
         )
         return list(dict.fromkeys(found))
 
-    def settings_of(self, trial: Trial) -> Settings:
+    def settings_of(self, trial: Trial) -> RunSettings:
         """The arguments with which `train` repeats a run."""
-        task, probe, layer, rank, curvature, _ = trial.setting
+        task, probe, layer, rank, curvature, _ = trial.point
         training = self.epochs, self.batch_size, self.learning_rate
-        return Settings(self.model, layer, probe, task, rank, curvature, trial.seed, *training)
+        return RunSettings(self.model, layer, probe, task, rank, curvature, trial.seed, *training)

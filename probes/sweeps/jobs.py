@@ -3,59 +3,46 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-from hyperbolic.probes.devices import probe_device
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.experiment import describe, score_splits, train_probes
-from hyperbolic.probes.features import Entry
-from hyperbolic.probes.inputs import Inputs, machine
-from hyperbolic.probes.metrics import Scores
-from hyperbolic.probes.pipes import full_name, is_pipe
-from hyperbolic.probes.structural import StructuralProbe
-from hyperbolic.probes.sweeps.grid import Grid, Trial
-from hyperbolic.probes.treebank import Sentence, read_treebank
+from hyperbolic.probes.data.gold import Gold
+from hyperbolic.probes.store.devices import probe_device
+from hyperbolic.probes.store.provenance import machine
+from hyperbolic.probes.structural.experiment import describe, score_splits, train_probes
+from hyperbolic.probes.structural.names import is_users, known_classes
+from hyperbolic.probes.structural.probe import Probe
+from hyperbolic.probes.structural.scores import Scores
+from hyperbolic.probes.sweeps.grid import Grid
+from hyperbolic.probes.sweeps.points import Trial
+from hyperbolic.probes.vectors.features import Entry
 
 _MOST_TOGETHER = 6  # More would share little more, and a kill would lose more.
 
-
-class Part(NamedTuple):
-    """A treebank file, which a worker reads itself. A pipe's sentences must be sent along."""
-
-    path: str
-    sha256: str
-    sentences: list[Sentence] | None
+Entries = Mapping[tuple[bool, int], Mapping[str, Entry]]  # by `untrained` and layer, then split
 
 
 class Shared(NamedTuple):
     grid: Grid
+    classes: Mapping[str, type]  # the users' own in the grid
     provenance: dict[str, Any]
     device: str
-    parts: Mapping[str, list[Part]]  # by split
-    entries: Mapping[tuple[bool, int], Mapping[str, Entry]]  # by `untrained` and layer, then split
+    gold: Mapping[str, Gold]  # by split
+    entries: Entries
 
 
 class Finished(NamedTuple):
-    probe: StructuralProbe
+    probe: Probe
     results: dict[str, Any]
     scores: dict[str, Scores]
 
 
-def parts_of(inputs: Inputs) -> dict[str, list[Part]]:
-    return {
-        split: [
-            Part(full_name(own.path), own.sha256, own.sentences if is_pipe(own.path) else None)
-            for own in treebanks
-        ]
-        for split, treebanks in inputs.treebanks.items()
-    }
-
-
 def group(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """A user's class runs alone, so that an error in it costs no other run."""
     groups = defaultdict(list)
     for trial in trials:
-        groups[trial.setting.untrained, trial.setting.layer, trial.seed].append(trial)
+        point = trial.point
+        apart = point if is_users(point.probe) or is_users(point.task) else None
+        groups[point.untrained, point.layer, trial.seed, apart].append(trial)
     return [
         alike[start : start + _MOST_TOGETHER]
         for alike in groups.values()
@@ -65,30 +52,19 @@ def group(trials: Iterable[Trial]) -> list[list[Trial]]:
 
 def work(shared: Shared, trials: list[Trial]) -> list[Finished | str]:
     """Each run, or why it failed."""
-    device, first, provenance = probe_device(shared.device), trials[0].setting, shared.provenance
-    sentences = {
-        split: [s for part in parts for s in part.sentences or _sentences(part.path, part.sha256)]
-        for split, parts in shared.parts.items()
-    }
+    known_classes.update(shared.classes)
+    device, first = probe_device(shared.device), trials[0].point
     entries = shared.entries[first.untrained, first.layer]
     vectors = {split: entry.read() for split, entry in entries.items()}
     settings = list(map(shared.grid.settings_of, trials))
-    trainings = train_probes(settings, sentences, vectors, device, quiet=True)
-    common = provenance | machine(device) | {"untrained": first.untrained}
+    trainings = train_probes(settings, shared.gold, vectors, device, quiet=True)
+    common = shared.provenance | machine(device) | {"untrained": first.untrained}
     outcomes: list[Finished | str] = []
     for own, training in zip(settings, trainings, strict=True):
         if training.fault:
             outcomes.append(training.fault)
         else:
-            scores = score_splits(training, sentences, vectors)
+            scores = score_splits(training, shared.gold, vectors)
             results = describe(training, asdict(own) | common, scores)
             outcomes.append(Finished(training.probe.cpu(), results, scores))
     return outcomes
-
-
-@lru_cache(maxsize=32)
-def _sentences(path: str, sha256: str) -> list[Sentence]:
-    treebank = read_treebank(path, skip_invalid=True)  # The sweep has ruled on any faults.
-    if treebank.sha256 != sha256:
-        raise InputError(f"{path} has changed since the sweep began")
-    return treebank.sentences

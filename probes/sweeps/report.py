@@ -1,25 +1,21 @@
 """What a sweep's report shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from hyperbolic.probes.features import Entry
-from hyperbolic.probes.output_folder import OutputFolder
-from hyperbolic.probes.pictures import example
-from hyperbolic.probes.report import trees
+from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.report.page import Picture, Section, Table, report_files
-from hyperbolic.probes.runs import load_run
-from hyperbolic.probes.sweeps import figures
-from hyperbolic.probes.sweeps.analysis import BEST, RESAMPLES, Row
+from hyperbolic.probes.store.output_folder import OutputFolder
+from hyperbolic.probes.structural.names import as_file_name, find_task, is_users
+from hyperbolic.probes.structural.pictures import example
+from hyperbolic.probes.structural.runs import load_run
+from hyperbolic.probes.sweeps import figures, intervals
+from hyperbolic.probes.sweeps.jobs import Entries
 from hyperbolic.probes.sweeps.tables import View, views
-from hyperbolic.probes.treebank import Sentence
 
 _EXAMPLE_LENGTHS = 10, 20
-
-Entries = Mapping[tuple[bool, int], Mapping[str, Entry]]
 
 
 def write_sweep_report(
@@ -34,7 +30,7 @@ def write_sweep_report(
     sections = [Section("Failed runs", [failed] if failed.rows else [])]
     for task in config["tasks"]:
         for main, *others in filter(None, [views(results, task)]):
-            name, shown = task.capitalize(), sentences[main.split]
+            name, shown = task if is_users(task) else task.capitalize(), sentences[main.split]
             sections += [
                 Section(f"{name}: comparison", _comparison(main)),
                 Section(f"{name}: settings", list(_settings(main))),
@@ -56,24 +52,23 @@ def _comparison(view: View) -> list[str | Table | Picture]:
 
 
 def _settings(view: View) -> Iterator[Picture]:
-    best = [row for row in view.compared if row["role"] == BEST]
     for axis in ("layer", "rank", "curvature"):
         if axis == "layer" or len(view.config[f"{axis}s"]) > 1:
             caption = (
                 f"Scores on {view.split} by {axis}, with 95% intervals. "
                 "A probe's other settings are those that were best on dev."
             )
-            figure = figures.along(axis, view.rows("summary"), best)
-            yield Picture(f"{view.task}-by-{axis}", caption, figure)
+            yield Picture(
+                f"{as_file_name(view.task)}-by-{axis}", caption, figures.along(axis, view)
+            )
 
 
 def _errors(view: View) -> list[str | Table | Picture]:
-    if not (rows := view.rows("breakdown")):
+    if not view.rows("breakdown"):
         return []
-    caption = f"On {view.split}, by length in words."
-    figure = figures.by_length(rows, view.compared, view.labels)
+    name, caption = f"{as_file_name(view.task)}-by-length", f"On {view.split}, by length in words."
     return [
-        Picture(f"{view.task}-by-length", caption, figure),
+        Picture(name, caption, figures.by_length(view)),
         Table("The share of edges found, by the dependent's relation.", view.by_relation(), True),
     ]
 
@@ -81,37 +76,27 @@ def _errors(view: View) -> list[str | Table | Picture]:
 def _examples(
     view: View, folder: Path, sentences: Sequence[Sentence], entries: Entries
 ) -> Iterator[str | Picture]:
-    best = view.compared[0]
-    curved = next((row for row in view.compared if row["probe"] == "poincare"), None)
+    task, rows = find_task(view.task), [row for row in view.compared if not row["untrained"]]
     yield (
         f"The first {view.split} sentences of about {' and '.join(map(str, _EXAMPLE_LENGTHS))} "
-        f"words, however well they went. The probe is {view.labels[best['setting']]}."
+        f"words, however well they went. The probe is {view.labels[rows[0]['setting']]}."
     )
+    probes = [load_run(folder / r["run"], probe=r["probe"], task=view.task).probe for r in rows]
 
-    def probe_and_vectors(row: Row, words: slice) -> tuple[Any, torch.Tensor]:
-        vectors = entries[False, row["layer"]][view.split].read()[words]
-        return load_run(folder / row["run"]).probe, vectors
+    def pictures(sentence: Sentence, words: slice) -> Iterator[Picture]:
+        for row, probe in zip(rows, probes, strict=True):
+            vectors = entries[False, row["layer"]][view.split].read()[words]
+            if probe is probes[0]:
+                yield from task.pictures(sentence, probe.answer(vectors).numpy())
+            if layout := task.layout(sentence, probe.space, probe(vectors).detach()):
+                whose = f" The probe is {view.labels[row['setting']]}."
+                yield replace(layout, caption=layout.caption + whose)
+                return
 
-    found = {
-        words.start: (s, words) for s, words in (example(sentences, n) for n in _EXAMPLE_LENGTHS)
-    }
+    found = {w.start: (s, w) for s, w in (example(sentences, n) for n in _EXAMPLE_LENGTHS)}
     for number, (sentence, words) in enumerate(found.values(), 1):
-        probe, vectors = probe_and_vectors(best, words)
-        predicted = probe.answer(vectors).numpy()
-        name, caption = f"{view.task}-sentence{number}", f"Sentence {sentence.id}."
-        yield Picture(name, caption, trees.prediction(sentence, predicted))
-        if view.task == "distance":
-            maps = trees.heat_maps(sentence, predicted)
-            yield Picture(f"{name}-distances", "Its path lengths.", maps)
-        if view.task == "distance" and curved:
-            probe, vectors = probe_and_vectors(curved, words)
-            caption = (
-                f"The sentence in the Poincaré disc ({view.labels[curved['setting']]}). Geodesics "
-                "are blue for edges found, dashed for wrong ones, and grey for missed ones."
-            )
-            caption += " The layout only approximates the probe's distances." * (curved["rank"] > 2)
-            disc = trees.disc(sentence, probe(vectors).detach(), probe.c)
-            yield Picture(f"{name}-disc", caption, disc)
+        for picture in pictures(sentence, words):
+            yield replace(picture, name=f"{as_file_name(view.task)}-sentence{number}{picture.name}")
 
 
 def _method(results: dict[str, Any]) -> Section:
@@ -132,9 +117,9 @@ def _method(results: dict[str, Any]) -> Section:
         if name != "inputs"
     ]
     method = (
-        f"{results['runs']} runs. Each probe's best setting is chosen on dev, by UUAS or root "
-        f"accuracy. Intervals come from {RESAMPLES} resamples of the sentences, the same for every "
-        "probe, and leave out the spread over seeds. results.csv has every run."
+        f"{results['runs']} runs. Each probe's best setting is chosen on dev, by the first "
+        f"metric. Intervals come from {intervals.RESAMPLES} resamples of the sentences, the same "
+        "for every probe, and leave out the spread over seeds. results.csv has every run."
     )
     tables = Table("Treebanks.", files), Table("Settings.", settings, is_folded=True)
     return Section("Method", [method, *results["notes"], *tables])

@@ -10,20 +10,24 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from hyperbolic.probes.devices import model_device, probe_device
-from hyperbolic.probes.encoder import Encoder
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.features import Entry, Features, Source
-from hyperbolic.probes.inputs import Inputs, Paths, check_splits
-from hyperbolic.probes.own_features import OwnSource
-from hyperbolic.probes.report.files import check_formats
-from hyperbolic.probes.storage import cache_folder, check_space, size_text
+from hyperbolic.probes.errors import InputError, cause_of
+from hyperbolic.probes.report.files import DEFAULT_FORMATS, check_formats
+from hyperbolic.probes.store.devices import AUTO, model_device, probe_device
+from hyperbolic.probes.store.disk import cache_folder, check_space, size_text
+from hyperbolic.probes.store.paths import Paths
+from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.structural.inputs import Inputs, check_splits
+from hyperbolic.probes.structural.names import find_task, is_users, known_classes
 from hyperbolic.probes.sweeps import jobs
-from hyperbolic.probes.sweeps.analysis import Analysis, Row, choose
+from hyperbolic.probes.sweeps.analysis import Analysis, choose
 from hyperbolic.probes.sweeps.folder import FORMAT, Folder, Result
-from hyperbolic.probes.sweeps.grid import AXES, Grid, Setting, Trial
+from hyperbolic.probes.sweeps.grid import AXES, Grid
+from hyperbolic.probes.sweeps.intervals import Row
+from hyperbolic.probes.sweeps.points import GridPoint, Trial
 from hyperbolic.probes.sweeps.report import write_sweep_report
-from hyperbolic.probes.workers import Workers, cause_of
+from hyperbolic.probes.vectors.encoder import Encoder
+from hyperbolic.probes.vectors.features import Entry, Features, Source
+from hyperbolic.probes.vectors.own_features import OwnSource
 
 _REPORT_BYTES = 5_000_000
 
@@ -36,8 +40,8 @@ def sweep(
     transfer: Sequence[str | Path] = (),
     features: Mapping[str, Any] | None = None,
     workers: Workers | None = None,
-    device: str = "auto",
-    figures: Sequence[str] = ("svg",),
+    device: str = AUTO,
+    figures: Sequence[str] = DEFAULT_FORMATS,
     skip_invalid: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -46,7 +50,7 @@ def sweep(
     `splits` and `features` are as for `train`. Every run is also scored on the treebank files in
     `transfer`. The same call resumes a sweep, and one with more values on an axis extends it.
     """
-    folder, chosen = Folder(Path(out), overwrite), probe_device(device)
+    folder, chosen = Folder(Path(out), overwrite, [*grid.probes, *grid.tasks]), probe_device(device)
     check_splits(splits)
     check_formats(figures)
     files = {split: splits[split] for split in ("train", "dev", "test") if split in splits}
@@ -69,6 +73,7 @@ def sweep(
         state.run("controls", [Trial(s, seed) for s in finalists for seed in grid.all_seeds])
 
         head = {"format": FORMAT, "config": asdict(grid) | state.provenance}
+        head["metrics"] = {task: dict(find_task(task).metrics) for task in grid.tasks}
         results: dict[str, Any] = json.loads(json.dumps(head | state.results(compared, controls)))
         folder.save_results(results, state.rows())
         write_sweep_report(folder.path, results, inputs.sentences, state.entries, figures)
@@ -149,7 +154,7 @@ class _Sweep:
         for encoder in filter(None, (self.inputs.encoder, self.untrained)):
             encoder.release()
 
-    def controls_for(self, compared: Sequence[Setting]) -> dict[Setting, str]:
+    def controls_for(self, compared: Sequence[GridPoint]) -> dict[GridPoint, str]:
         controls = {}
         for best in compared[:1]:
             if self.has_layer0 and best._replace(layer=0) not in compared:
@@ -163,8 +168,11 @@ class _Sweep:
             if trial not in self.done and (result := self.folder.load(trial)):
                 self.done[trial] = result
         groups = jobs.group(t for t in trials if t not in self.done and t not in self.failed)
-        provenance, parts = self.provenance | {"note": None}, jobs.parts_of(self.inputs)
-        shared = jobs.Shared(self.grid, provenance, self.device, parts, self.entries)
+        grid, provenance = self.grid, self.provenance | {"note": None}
+        classes = {
+            name: known_classes[name] for name in filter(is_users, (*grid.probes, *grid.tasks))
+        }
+        shared = jobs.Shared(grid, classes, provenance, self.device, self.inputs.gold, self.entries)
         before = len(trials) - sum(map(len, groups))
         with tqdm(desc=stage, total=len(trials), initial=before, unit="run") as bar:
             for number, outcomes in self.workers.run(jobs.work, shared, groups):
@@ -182,12 +190,14 @@ class _Sweep:
             )
 
     def results(
-        self, compared: Mapping[str, dict[Setting, str]], controls: Mapping[str, dict[Setting, str]]
+        self,
+        compared: Mapping[str, dict[GridPoint, str]],
+        controls: Mapping[str, dict[GridPoint, str]],
     ) -> dict[str, Any]:
         tables: dict[str, list[Row]] = {
             name: [] for name in ("compared", "summary", "differences", "clip_share", "breakdown")
         }
-        finished = {trial.setting: trial for trial in sorted(self.done, reverse=True)}
+        finished = {trial.point: trial for trial in sorted(self.done, reverse=True)}
         for task in self.grid.tasks:
             rivals, checks = ([s for s in of[task] if s in finished] for of in (compared, controls))
             tables["compared"] += [
@@ -207,7 +217,7 @@ class _Sweep:
     def rows(self) -> Iterable[Row]:
         """One per run."""
         for trial in sorted([*self.done, *self.failed]):
-            row = {"run": trial.name, **trial.setting._asdict(), "seed": trial.seed}
+            row = {"run": trial.name, **trial.point._asdict(), "seed": trial.seed}
             row["error"] = self.failed.get(trial)
             if trial in self.done:
                 results, scores = self.done[trial]

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.metrics import METRIC_NAMES
 from hyperbolic.probes.report.page import number, with_interval
-from hyperbolic.probes.sweeps.analysis import CHAIN, Row
-from hyperbolic.probes.sweeps.figures import TITLES
+from hyperbolic.probes.structural.settings import has_curvature
+from hyperbolic.probes.sweeps import clip
+from hyperbolic.probes.sweeps.analysis import CHAIN
+from hyperbolic.probes.sweeps.intervals import Row
 
 
 class View:
@@ -16,7 +17,7 @@ class View:
         self.results, self.task, self.config = results, task, results["config"]
         self.split = split or ("test" if "test" in self.config["inputs"] else "dev")
         self.compared = self.rows("compared")
-        self.metrics = METRIC_NAMES[task]
+        self.metrics: dict[str, str] = results["metrics"][task]  # their titles, by their keys
         self.labels = {row["setting"]: self._label(row) for row in self.compared} | {CHAIN: CHAIN}
 
     @property
@@ -35,9 +36,9 @@ class View:
             row = summary[setting]
             cells = {"probe": label, "why": roles.get(setting, "baseline")}
             cells["seeds"] = len(row["seeds"]) or ""
-            for metric in self.metrics:
+            for metric, title in self.metrics.items():
                 spread = row[f"{metric}_sd"]
-                cells[TITLES[metric]] = with_interval(row, metric) + (
+                cells[title] = with_interval(row, metric) + (
                     "" if spread is None else f" ± {spread:.3f}"
                 )
             table.append(cells)
@@ -46,19 +47,13 @@ class View:
     def differences(self) -> list[Row]:
         return [
             {"probe": self.labels[row["a"]], "less": self.labels[row["b"]]}
-            | {TITLES[metric]: with_interval(row, metric, "+.3f") for metric in self.metrics}
+            | {title: with_interval(row, key, "+.3f") for key, title in self.metrics.items()}
             for row in self.rows("differences")
         ]
 
     def clip_share(self) -> list[str]:
-        def in_words(row: Row, metric: str) -> str:
-            gain = f"gain in {TITLES[metric]} over the Euclidean probe"
-            if row[metric] is None:
-                return f"The Poincaré probe has no clear {gain}."
-            share = "none" if row[f"{metric}_high"] <= 0 else with_interval(row, metric, ".0%")
-            return f"The clip alone gives {share} of the Poincaré probe's {gain}."
-
-        return [in_words(row, metric) for row in self.rows("clip_share") for metric in self.metrics]
+        rows, metrics = self.rows("clip_share"), self.metrics.items()
+        return [clip.in_words(row, metric, title) for row in rows for metric, title in metrics]
 
     def by_relation(self) -> list[Row]:
         table: dict[str, Row] = {}
@@ -72,7 +67,7 @@ class View:
         parts = [row["probe"], *["untrained model"] * row["untrained"], f"layer {row['layer']}"]
         if len(self.config["ranks"]) > 1:
             parts.append(f"rank {row['rank']}")
-        if len(self.config["curvatures"]) > 1 and row["probe"] != "euclidean":
+        if len(self.config["curvatures"]) > 1 and has_curvature(row["probe"]):
             parts.append(f"c = {row['curvature']:g}")
         return ", ".join(parts)
 

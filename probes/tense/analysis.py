@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from hyperbolic.probes.storage import Array
+from hyperbolic.probes.store import Array
 
 # The lowest value of each bin. A distractor's rare values would have no useful interval alone.
 BINS = {

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from hyperbolic.nn import PrototypeClassifier
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import Array, array_hash
-from hyperbolic.probes.structural import StructuralProbe
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.store.hashes import array_hash
+from hyperbolic.probes.structural.classic import StructuralProbe
 from hyperbolic.probes.tense.splits import folds
 from hyperbolic.probes.tense.stages import Arrays, cached
 

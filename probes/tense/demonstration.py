@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.output_folder import OutputFolder
-from hyperbolic.probes.runs import new_run_folder
-from hyperbolic.probes.storage import text_bytes
-from hyperbolic.probes.synthetic import NOTE, cached_synthetic_treebank
-from hyperbolic.probes.tense.settings import BAGS, Settings
+from hyperbolic.probes.data.synthetic import NOTE, cached_synthetic_treebank
+from hyperbolic.probes.data.treebank import read_treebank
+from hyperbolic.probes.store.atomic import text_bytes
+from hyperbolic.probes.store.devices import AUTO
+from hyperbolic.probes.store.output_folder import OutputFolder, new_run_folder
+from hyperbolic.probes.tense.settings import BAGS, TenseSettings
 from hyperbolic.probes.tense.study import run
-from hyperbolic.probes.treebank import read_treebank
 
-SETTINGS = Settings(
+SETTINGS = TenseSettings(
     (*BAGS, "lstm", "untrained-lstm"), dims=(20, 40, 60), recurrent_dims=(64,), epochs=6
 )
 
 
 def demo(
-    out: str | Path | None = None, *, device: str = "auto", overwrite: bool = False
+    out: str | Path | None = None, *, device: str = AUTO, overwrite: bool = False
 ) -> tuple[Path, dict[str, Any]]:
     """The folder, by default a new one under runs/, and its results."""
     folder = new_run_folder("tense-demo") if out is None else Path(out)

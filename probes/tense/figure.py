@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.report.files import COLOURS
 from hyperbolic.probes.tense.analysis import BINS
-from hyperbolic.probes.tense.languages import LANGUAGES
+from hyperbolic.probes.tense.labels.languages import LANGUAGES
 
 _MOST_COLUMNS = 7
 

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.older_folders import UNFINISHED
-from hyperbolic.probes.output_folder import RESULTS, OutputFolder
+from hyperbolic.probes.data.tables import csv_bytes, table_text
 from hyperbolic.probes.report.files import render
 from hyperbolic.probes.report.page import REPORT
-from hyperbolic.probes.storage import Array, as_text, csv_bytes, json_bytes, text_bytes
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.store.atomic import json_bytes, text_bytes
+from hyperbolic.probes.store.older_folders import UNFINISHED
+from hyperbolic.probes.store.output_folder import RESULTS, OutputFolder
+from hyperbolic.probes.store.results import TENSE_STUDY, read_results
 from hyperbolic.probes.tense.figure import draw_figure
 from hyperbolic.probes.tense.report import tense_report
 from hyperbolic.probes.tense.sentences import Item
@@ -48,14 +50,14 @@ def write(
         for distractor, rows in entry["distractors"].items()
         for row in rows
     )
-    lines = ["split\tlabel\tgroup\tsentence\n"]
-    for item, side in zip(items, is_train, strict=True):
-        cells = "train" if side else "test", item.label, item.group, " ".join(item.words)
-        lines.append("\t".join(str(as_text(cell, " ")) for cell in cells) + "\n")  # read unpadded
+    sentences = [("split", "label", "group", "sentence")] + [
+        ("train" if side else "test", item.label, item.group, " ".join(item.words))
+        for item, side in zip(items, is_train, strict=True)
+    ]
     files = {
         _ACCURACY: csv_bytes(accuracy),
         _DISTRACTORS: csv_bytes(distractors),
-        _SENTENCES: text_bytes("".join(lines)),
+        _SENTENCES: text_bytes(table_text(sentences, "\t", mark=" ")),  # Reading strips the mark.
         _FIGURE: render(draw_figure([results]), "png"),
         RESULTS: json_bytes(results),
     }
@@ -64,12 +66,5 @@ def write(
 
 
 def load_results(folder: str | Path) -> dict[str, Any]:
-    path = Path(folder, RESULTS)
-    try:
-        results: dict[str, Any] = json.loads(path.read_bytes())
-        found, _ = results["format"], results["summary"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder} holds no finished tense study: {error!r}") from error
-    if found != FORMAT:
-        raise InputError(f"{folder} has format {found}, not {FORMAT}: upgrade hyperbolic")
-    return results
+    needed = "encoders", "summary", "config.lang", "config.note"
+    return read_results(Path(folder), TENSE_STUDY, FORMAT, needed)

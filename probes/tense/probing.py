@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.storage import Array
-from hyperbolic.probes.tense import analysis, classifiers, vectors
-from hyperbolic.probes.tense.encoders import Encoders, Job, jobs_of
+from hyperbolic.probes.errors import InputError, cause_of
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.tense import analysis, classifiers
+from hyperbolic.probes.tense.encoders.bags import train_skipgrams
+from hyperbolic.probes.tense.encoders.jobs import Encoders, Job, jobs_of
 from hyperbolic.probes.tense.settings import BAGS
-from hyperbolic.probes.workers import Workers, cause_of
 
 Entry = dict[str, Any]
 
@@ -42,7 +43,7 @@ class Probing:
         jobs = jobs_of(settings)
         sizes = [job.size for job in jobs if job.encoders[0] in BAGS and isinstance(job.size, int)]
         if corpus and sizes and workers.scheduler is None and workers.processes == 1:
-            vectors.train_skipgrams(corpus, sizes, settings.seed)  # side by side, as jobs are not
+            train_skipgrams(corpus, sizes, settings.seed)  # side by side, as jobs are not
         outcomes = dict(
             tqdm(workers.run(Probing._work, self, jobs), "probing", len(jobs), unit="job")
         )

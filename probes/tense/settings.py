@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, check_count, check_seed
 
 # From sentences, each a list of words, to an array or tensor (sentences, width).
 CustomEncoder = Callable[[list[list[str]]], Any]
@@ -14,6 +14,7 @@ CustomEncoder = Callable[[list[list[str]]], Any]
 BAGS = ("sum", "mean", "sif")
 RECURRENT = ("srn", "lstm", "untrained-lstm")
 PROBES = ("logistic", "poincare")
+_LARGEST_SIZE = 65_536
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "encoders": (*BAGS, "srn", "lstm"),
@@ -25,8 +26,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Settings:
-    """`Settings(**PRESETS["paper"])` makes the paper's choices."""
+class TenseSettings:
+    """`TenseSettings(**PRESETS["paper"])` makes the paper's choices."""
 
     encoders: Sequence[str | CustomEncoder] = BAGS  # also RECURRENT, or a Hugging Face model
     dims: Sequence[int] = (100,)
@@ -50,22 +51,17 @@ class Settings:
                 raise InputError(f"{name} has an entry twice")
             if values is not None and not values and name != "vectors":
                 raise InputError(f"{name} is empty")
-        counts = {
-            name: [getattr(self, name)] for name in ("corpus_sentences", "vocabulary", "epochs")
-        }
-        for name, values in (
-            counts | {"a size": [*self.dims, *(self.recurrent_dims or ())]}
-        ).items():
-            if min(values) < 1:
-                raise InputError(f"{name} must be at least 1, got {min(values)}")
+        for name in "corpus_sentences", "vocabulary", "epochs":
+            check_count(name, getattr(self, name))
+        for size in *self.dims, *(self.recurrent_dims or ()):
+            check_count("a size", size, _LARGEST_SIZE)
         if unknown := set(self.probes) - set(PROBES):
             raise InputError(f"a probe must be one of {', '.join(PROBES)}, got {min(unknown)!r}")
         if self.known_words not in {"carrier", "all"}:
             raise InputError(f"known_words must be carrier or all, got {self.known_words!r}")
         if self.minutes is not None and not 0 < self.minutes < math.inf:
             raise InputError(f"minutes must be above 0, got {self.minutes}")
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"the seed must be from 0 to 2^63 - 1, got {self.seed}")
+        check_seed(self.seed)
 
     def as_json(self) -> dict[str, Any]:
         named = {
@@ -73,6 +69,9 @@ class Settings:
             "vectors": list(map(str, self.vectors)),
         }
         return {field.name: getattr(self, field.name) for field in fields(self)} | named
+
+
+Settings = TenseSettings  # its name in earlier releases
 
 
 def name_of(value: object) -> str:

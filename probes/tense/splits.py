@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hyperbolic.probes.storage import Array
+from hyperbolic.probes.store import Array
 
 
 def deal(groups: Array, classes: Array, shares: Sequence[float], seed: int) -> Array:

@@ -8,7 +8,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from hyperbolic.probes.storage import Array, array_hash, cache_folder, content_hash, write_bytes
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.store.atomic import write_bytes
+from hyperbolic.probes.store.disk import cache_folder
+from hyperbolic.probes.store.hashes import array_hash, content_hash
 
 FORMAT = 1
 Arrays = dict[str, Array]

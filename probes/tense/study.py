@@ -1,6 +1,5 @@
 """The whole study: from labelled sentences and a corpus to a folder of results."""
 
-import hashlib
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,24 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from hyperbolic.probes.devices import model_device
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.inputs import Paths, listed, versions
-from hyperbolic.probes.pipes import copies_of_pipes, full_name
-from hyperbolic.probes.report.files import check_formats
-from hyperbolic.probes.storage import Array, file_hash
+from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE, Tokenizer
+from hyperbolic.probes.errors import InputError, option
+from hyperbolic.probes.report.files import DEFAULT_FORMATS, check_formats
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.store.devices import AUTO, model_device
+from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.store.paths import Paths, copies_of_pipes, full_name, listed
+from hyperbolic.probes.store.provenance import versions
+from hyperbolic.probes.store.workers import Workers
 from hyperbolic.probes.tense import analysis, outputs
-from hyperbolic.probes.tense.corpus import Corpus, corpus_files, read_corpus
-from hyperbolic.probes.tense.encoders import Encoders, open_models
-from hyperbolic.probes.tense.labels import label
-from hyperbolic.probes.tense.languages import Perfect, language
+from hyperbolic.probes.tense.encoders.bags import import_gensim
+from hyperbolic.probes.tense.encoders.corpus import LIMIT, Corpus, corpus_files, read_corpus
+from hyperbolic.probes.tense.encoders.jobs import Encoders, open_models
+from hyperbolic.probes.tense.labels.languages import Perfect, language
+from hyperbolic.probes.tense.labels.main_clause import label
 from hyperbolic.probes.tense.probing import Probing
-from hyperbolic.probes.tense.sentences import Item, from_labels, read_table
-from hyperbolic.probes.tense.settings import BAGS, RECURRENT, Settings
+from hyperbolic.probes.tense.sentences import Item, from_labels
+from hyperbolic.probes.tense.settings import BAGS, RECURRENT, TenseSettings
 from hyperbolic.probes.tense.splits import deal
-from hyperbolic.probes.tense.tokens import Tokenizer
-from hyperbolic.probes.tense.vectors import import_gensim
-from hyperbolic.probes.workers import Workers
+from hyperbolic.probes.tense.table import read_table
 
 Sources = Sequence[tuple[Path, str]]  # files, each with its SHA-256
 _TEST_SHARE = 0.3
@@ -37,13 +38,13 @@ def run(
     files: Paths,
     lang: str,
     out: str | Path,
-    settings: Settings | None = None,
+    settings: TenseSettings | None = None,
     *,
     corpus: Paths = (),
     perfect: Perfect | None = None,
     workers: Workers | None = None,
-    device: str = "auto",
-    figures: Sequence[str] = ("svg",),
+    device: str = AUTO,
+    figures: Sequence[str] = DEFAULT_FORMATS,
     skip_invalid: bool = False,
     overwrite: bool = False,
     note: str | None = None,
@@ -53,7 +54,7 @@ def run(
     Each stage is cached, so the same call resumes a run that was killed.
     """
     where = Path(out), workers, device, figures, overwrite
-    study = _Study(settings or Settings(), lang, listed(corpus), *where)
+    study = _Study(settings or TenseSettings(), lang, listed(corpus), *where)
     labels = label(listed(files), lang, perfect=perfect, skip_invalid=skip_invalid)
     study.left_out.update(labels.left_out)
     config = {
@@ -68,26 +69,25 @@ def run(
 def probe_table(
     file: str | Path,
     out: str | Path,
-    settings: Settings | None = None,
+    settings: TenseSettings | None = None,
     *,
-    lang: str = "en",
+    lang: str = DEFAULT_LANGUAGE,
     corpus: Paths = (),
     workers: Workers | None = None,
-    device: str = "auto",
-    figures: Sequence[str] = ("svg",),
+    device: str = AUTO,
+    figures: Sequence[str] = DEFAULT_FORMATS,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """As `run`, for any labelled sentences: see `read_table`. `lang` only picks the tokenizer."""
     where = Path(out), workers, device, figures, overwrite
-    study = _Study(settings or Settings(), lang, listed(corpus), *where)
-    digest = hashlib.sha256()
-    items = read_table(file, digest.update)
-    return study.run(items, [(Path(file), digest.hexdigest())], {"note": None})
+    study = _Study(settings or TenseSettings(), lang, listed(corpus), *where)
+    items, sha256 = read_table(file)
+    return study.run(items, [(Path(file), sha256)], {"note": None})
 
 
 @dataclass
 class _Study:
-    settings: Settings
+    settings: TenseSettings
     lang: str
     corpus_paths: list[Path]
     out: Path
@@ -104,12 +104,13 @@ class _Study:
         outputs.check_folder(self.out, self.overwrite)
         learners = [name for name in self.settings.encoders if name in BAGS + RECURRENT]
         if learners and not self.corpus_paths:
-            raise InputError(f"the encoder {learners[0]} needs a corpus: give --corpus")
-        if bags := [name for name in learners if name in BAGS]:
+            raise InputError(f"the encoder {learners[0]} needs a corpus: give {option('corpus')}")
+        if not self.settings.vectors and (bags := [name for name in learners if name in BAGS]):
             import_gensim(f"the encoder {bags[0]}")
 
     def run(self, items: list[Item], sources: Sources, config: dict[str, Any]) -> dict[str, Any]:
-        with copies_of_pipes([*self.corpus_paths, *listed(self.settings.vectors)]) as self.places:
+        paths = [*self.corpus_paths, *listed(self.settings.vectors)]
+        with copies_of_pipes(paths, LIMIT.bytes) as self.places:
             config = self.settings.as_json() | config | self._provenance(sources)
             return self._run(items, config | {"device": str(model_device(self.device))})
 
@@ -153,7 +154,7 @@ class _Study:
         """The corpus, the sentences that it covers, their words' numbers, and its description."""
         if not self.corpus_paths or not items:
             return None, items, [], {"corpus": None}
-        tokenizer, settings = Tokenizer(self.lang), self.settings
+        tokenizer, settings = Tokenizer(self.lang, language(self.lang).spelling), self.settings
         tokens = [tokenizer.words(item.words) for item in items]
         paths = [self.places[path] for path in self.corpus_paths]
         corpus = read_corpus(paths, self.lang, settings.corpus_sentences)

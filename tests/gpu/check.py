@@ -20,6 +20,7 @@ ROOT = Path(__file__).parent.parent.parent
 SECONDS = 450
 STEPS = "quick", "branches", "pairs", "rows", "hard", "rest", "torch", "sanitize", "bench", "rivals"
 PACKAGES = "pybind11 setuptools pytest xdist pytest_benchmark hypothesis mpmath filelock tqdm"
+PACKAGES += " lazy_loader"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 

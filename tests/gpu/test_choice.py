@@ -12,7 +12,7 @@ from hyperbolic import distances, losses, matvec, neighbours
 from hyperbolic._core import backends, choice, library
 from hyperbolic.kernels import cuda
 from hyperbolic.kernels.interface import Cdist, Matvec, Nearest, PairwiseLoss, Space, TreeLoss
-from hyperbolic.probes import devices
+from hyperbolic.probes.store import devices
 
 launch = pytest.importorskip("hyperbolic.kernels.triton.launch")
 CACHES = backends.load, backends.load_for, backends.choose, backends._warn_once

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic.probes import Examples, StructuralProbe, training
+from hyperbolic.probes import Examples, StructuralProbe
+from hyperbolic.probes.structural import training
 from tests.ops.conftest import GPU_KERNELS, HAS_GPU
 from tests.ops.samples import OPS, assert_near, both_passes, make_op, points, random_parents
 from tests.support import ROOT, run, run_python

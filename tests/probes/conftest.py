@@ -112,7 +112,7 @@ def train(cli, splits, tiny_model, tmp_path):
 @pytest.fixture
 def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
     """In this process."""
-    monkeypatch.setattr("hyperbolic.probes.sweeps.analysis.RESAMPLES", 50)
+    monkeypatch.setattr("hyperbolic.probes.sweeps.intervals.RESAMPLES", 50)
 
     def sweep(*flags, fails=False):
         data = {} if "--train" in flags else {"treebank": splits["train"].parent}

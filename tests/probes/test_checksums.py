@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from hyperbolic import probes
-from hyperbolic.probes import features
 from hyperbolic.probes.tense import stages
+from hyperbolic.probes.vectors import features
 
 SENTENCES = [["the", "cat"] * n for n in (3, 1, 5, 2)]
 

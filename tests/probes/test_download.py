@@ -3,11 +3,12 @@ import tarfile
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from hyperbolic.probes import InputError, clear_cache, find_splits
-from hyperbolic.probes.ud import RELEASE
+from hyperbolic.probes.data.ud import RELEASE
 
 NAME = "UD_Testish-Tiny"
 
@@ -27,8 +28,14 @@ def archive(tmp_path, splits):
 
 @pytest.fixture
 def server(archive, tmp_path, monkeypatch):
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    class Busy(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(server.refusals.pop()) if server.refusals else super().do_GET()
+
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
+    handler = partial(Busy, directory=tmp_path / "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.refusals = []
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("HYPERBOLIC_UD_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -58,6 +65,14 @@ def test_a_broken_download_leaves_nothing_behind(server, archive, cache):
     assert not list(cache.rglob("*.conllu"))
 
 
+def test_a_busy_server_is_tried_again_a_few_times(server):
+    server.refusals = [503] * 4
+    with pytest.raises(InputError, match="HTTP status 503"):
+        find_splits(NAME)
+    server.refusals = [429, 503, 429]
+    assert list(find_splits(NAME)) == ["train", "dev", "test"]
+
+
 def test_an_unknown_name(server):
     with pytest.raises(InputError, match="no such treebank"):
         find_splits("UD_Testish-Other")
@@ -70,6 +85,25 @@ def test_with_no_network_it_says_what_to_put_where(server, cache):
         find_splits(NAME)
     assert f"r{RELEASE}.tar.gz" in str(caught.value)
     assert str(cache / "ud" / RELEASE / NAME) in str(caught.value)
+
+
+@pytest.mark.parametrize("parts", [["a", "b"], ["a-1", "a-2", "b-1"], ["ca", "wt0"], ["1", "2"]])
+def test_all_parts_of_a_split_are_read(tmp_path, splits, train, parts):
+    (folder := tmp_path / "parts").mkdir()
+    for name in "dev", *(f"train-{part}" for part in parts):
+        (folder / f"de_hdt-ud-{name}.conllu").write_bytes(splits["dev"].read_bytes())
+    assert train("--treebank", folder)["config"]["inputs"]["train"]["sentences"] == 30 * len(parts)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["train train-a", "train-old train-new", "en-train-a fr-train-b", "train-a train-a.conllu"],
+)
+def test_versions_of_a_split_are_not_its_parts(tmp_path, names):
+    for name in "dev", *names.split():
+        (tmp_path / (f"{name}.gz" if "." in name else f"{name}.conllu")).touch()
+    with pytest.raises(InputError, match="several train files"):
+        find_splits(tmp_path)
 
 
 def test_a_folder_needs_one_file_per_split(tmp_path):

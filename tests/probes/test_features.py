@@ -5,8 +5,9 @@ import pytest
 import torch
 import transformers
 
-from hyperbolic.probes import Encoder, InputError, features, word_vectors
-from hyperbolic.probes.pieces import split_words, windows
+from hyperbolic.probes import Encoder, InputError, word_vectors
+from hyperbolic.probes.vectors import features
+from hyperbolic.probes.vectors.pieces import split_words, windows
 from tests.probes.conftest import POSITIONS
 
 FAMILIES = ["bert", "gpt2", "roberta", "t5", "albert"]

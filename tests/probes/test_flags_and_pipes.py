@@ -85,7 +85,7 @@ def test_a_tense_study_uses_every_pipe(splits, corpus, pipe, tmp_path):
         (tmp_path / str(number)).write_bytes(content)
 
     def run(name, treebank, first, second, vectors):
-        settings = tense.Settings(["sum", "mean"], vectors=[vectors], probes=["logistic"])
+        settings = tense.TenseSettings(["sum", "mean"], vectors=[vectors], probes=["logistic"])
         results = tense.run(treebank, "en", tmp_path / name, settings, corpus=[first, second])
         hashes = [file["sha256"] for own in results["config"]["inputs"].values() for file in own]
         assert hashes == list(map(sha256, contents))
@@ -105,13 +105,13 @@ def test_a_fault_in_a_pipe_names_the_pipe(cli, train, splits, pipe, tmp_path):
 
 def test_parse_doubts_a_piped_treebank(splits, pipe, capsys):
     probes.read_words(pipe(splits["dev"].read_bytes()))
-    assert "pass --input treebank" in capsys.readouterr().err
+    assert "pass `kind='treebank'`" in capsys.readouterr().err
     assert len(probes.read_words(pipe(splits["dev"].read_bytes()), "treebank")) == 30
 
 
 def test_a_piped_table_is_hashed(pipe, tmp_path):
     content = "".join(f"{n % 2}\t{'a ' * (n % 2)}word{n}\n" for n in range(60)).encode()
-    settings = tense.Settings([lambda rows: [[len(row)] for row in rows]], probes=["logistic"])
+    settings = tense.TenseSettings([lambda rows: [[len(row)] for row in rows]], probes=["logistic"])
     results = tense.probe_table(pipe(content), tmp_path / "out", settings)
     assert results["config"]["inputs"]["sentences"][0]["sha256"] == sha256(content)
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from hyperbolic import probes
-from hyperbolic.probes.own_features import OwnSource
+from hyperbolic.probes.vectors.own_features import OwnSource
 from tests.probes.test_treebank import row
 
 SENTENCES = [["the", "cat", "can't", "sleep"], ["gardens"], ["a", "U.S.", "bookkeeper"]]
@@ -49,7 +49,7 @@ def test_a_file_of_pieces_is_pooled_and_starts_at_layer_1(
     torch.testing.assert_close(read(path, treebank, 2, encoder), torch.stack(means))
     with pytest.raises(probes.InputError, match="valid layers are 1 to 3"):
         read(path, treebank, 0, encoder)
-    with pytest.raises(probes.InputError, match=r"sentence 0 .* but 4 words; .* --model"):
+    with pytest.raises(probes.InputError, match=r"sentence 0 .* but 4 words; .* `model`"):
         read(path, treebank, 1)
     arrays[2] = arrays[2][:, 1:]
     wanted = sum(counts[2]) + 2

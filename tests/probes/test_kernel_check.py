@@ -6,7 +6,7 @@ import torch
 import hyperbolic
 from hyperbolic import probes
 from hyperbolic.kernels.cpu import CpuBackend
-from hyperbolic.probes.structural import PROBES
+from hyperbolic.probes.structural.classic import PROBES
 from tests.ops.samples import random_parents
 
 

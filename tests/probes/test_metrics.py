@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.stats import spearmanr
 
 from hyperbolic import Trees
 from hyperbolic.probes import InputError, Sentence, Word, read_treebank, score_chain
-from hyperbolic.probes.metrics import score
+from hyperbolic.probes.data.gold import Gold
+from hyperbolic.probes.data.spanning import spanning_trees
+from hyperbolic.probes.structural.scores import score
 from tests.ops.samples import random_parents
 
 
@@ -15,7 +18,10 @@ def sentence(parents, punctuation=()):
 
 
 def scored(sentences, task, predictions):
-    return score(sentences, task, lambda group: np.array([predictions[i] for i in group])).metrics()
+    by_start = dict(zip(np.cumsum([0, *map(len, sentences)]), predictions, strict=False))
+    return score(
+        Gold(sentences), task, lambda at: np.array([by_start[i] for i in at[:, 0]])
+    ).metrics()
 
 
 def test_uuas_pools_edges_and_drops_punctuation():
@@ -27,6 +33,22 @@ def test_uuas_pools_edges_and_drops_punctuation():
 def test_a_predicted_distance_of_zero_is_an_edge():
     predicted = np.array([[0, 0, 5], [0, 0, 1], [5, 1, 0]])
     assert scored([sentence([-1, 0, 1])], "distance", [predicted])["uuas"] == 1
+
+
+@pytest.mark.parametrize("values", [3, 10**6])
+def test_spanning_trees_are_kruskals_with_ties_to_the_earlier_pair(values):
+    random = np.random.default_rng(0)
+    upper = np.triu(random.integers(1, 1 + values, (200, 9, 9)), 1)
+    counts = random.random((200, 9)) < random.random((200, 1))
+    last = 8 - counts[:, ::-1].argmax(1)
+    for roots in None, last:
+        found = spanning_trees(upper + upper.swapaxes(1, 2), counts, roots)
+        for parents, weights, kept in zip(found, upper, counts, strict=True):
+            untied = (weights * 100 + np.arange(81).reshape(9, 9)) * np.triu(
+                np.outer(kept, kept), 1
+            )
+            expected = set(zip(*minimum_spanning_tree(untied).nonzero(), strict=True))
+            assert {(min(e), max(e)) for e in enumerate(parents) if e[1] >= 0} == expected
 
 
 def test_spearman_is_averaged_by_length_from_5_to_50():

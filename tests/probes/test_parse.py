@@ -1,15 +1,22 @@
+import unicodedata
+
 import numpy as np
 import pytest
+from hypothesis import given, strategies
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.parsing import tree_of
+from hyperbolic.probes.structural.parsing import untagged, with_tree
+
+
+def tree_of(name, forms, distances, depths):
+    return with_tree(untagged(name, forms), distances, depths)
 
 
 @pytest.fixture
 def runs(splits, tiny_model, tmp_path):
     for task in "distance", "depth":
-        settings = probes.Settings(str(tiny_model()), 2, task=task, rank=4, epochs=1)
+        settings = probes.RunSettings(str(tiny_model()), 2, task=task, rank=4, epochs=1)
         probes.train(settings, {"train": splits["dev"], "dev": splits["dev"]}, tmp_path / task)
     return tmp_path / "distance", tmp_path / "depth"
 
@@ -51,6 +58,52 @@ def test_text_tokens_and_treebanks_become_valid_conllu(cli, runs, splits, tmp_pa
     ]
     assert np.mean(edges) == probes.evaluate(runs[0], splits["test"])["uuas"]
     assert np.mean(roots) == probes.evaluate(runs[1], splits["test"])["root"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("그는 학교에 간다. 나는 집에 있다.", "그는 학교에 간다 .|나는 집에 있다 ."),
+        ("“well—no”", "“ well — no ”"),
+        ("He didn\u2019t. «Why?»", "He did n\u2019t .|« Why ? »"),
+        ("น้ำ ไม่ใช่ ข้าว", "น้ำ ไม่ใช่ ข้าว"),
+        ("من می\u200cخواهم\u061f بله.", "من می\u200cخواهم \u061f|بله ."),
+        ("यह किताब है। वह पढ़ता है।", "यह किताब है ।|वह पढ़ता है ।"),
+        ("我看。你看。", "我 看 。|你 看 。"),
+        ("soft\xadware 👩\u200d🚀! DOTMULTI...", "soft\xadware 👩\u200d🚀 !|DOTMULTI ..."),
+    ],
+)
+def test_text_keeps_its_characters_in_whole_words(text, expected):
+    assert probes.read_words(text) == [sentence.split() for sentence in expected.split("|")]
+
+
+@given(strategies.text(strategies.characters(exclude_categories=["Cc", "Cs"]), min_size=1))
+def test_no_character_is_lost_or_changed(text):
+    words = probes.read_words(f"A {text}", "text")
+    solid = "".join(unicodedata.normalize("NFC", f"A {text}").split())
+    assert "".join(word for sentence in words for word in sentence) == solid
+
+
+def test_a_spreadsheets_quotes_are_not_tokens(tmp_path):
+    (tmp_path / "a").write_text('"Yes , now"\n"He said "" go """\nNo\n')
+    (tmp_path / "b").write_text('Yes , now\nHe said " go "\nNo\n')
+    assert probes.read_words(str(tmp_path / "a")) == probes.read_words(str(tmp_path / "b"))
+
+
+@pytest.mark.parametrize("head", ["_", "0"])
+def test_a_treebank_keeps_all_but_its_heads_and_relations(cli, runs, tmp_path, head):
+    lines = ["# newdoc", "# sent_id = mine", "# text = cannot  go", "1-2 cannot _ _ _ _ _ _ _ _"]
+    lines += [f"{i} {w} {w} AUX MD A=b {head} x 0:e SpaceAfter=No" for i, w in enumerate("abc", 1)]
+    lines = [line if line[0] == "#" else line.replace(" ", "\t") for line in lines]
+    (tmp_path / "in.conllu").write_text("\n".join(lines))
+    (tmp_path / "out").write_text(written := cli("parse", runs[0], tmp_path / "in.conllu"))
+
+    def others(line):
+        return line.split("\t")[:6] + line.split("\t")[8:]
+
+    assert list(map(others, written.strip().split("\n"))) == list(map(others, lines))
+    (expected,) = probes.parse(runs[0], [list("abc")])
+    assert probes.read_treebank(tmp_path / "out").sentences[0].parents == expected.parents
 
 
 def test_a_picture_and_the_mistakes(cli, runs, tmp_path):

@@ -6,9 +6,10 @@ import torch
 from playwright.sync_api import sync_playwright
 
 import hyperbolic
+from hyperbolic import probes
 from hyperbolic.probes import tense
-from hyperbolic.probes.report import trees
-from hyperbolic.probes.tense.sentences import read_table
+from hyperbolic.probes.report import files, trees
+from hyperbolic.probes.tense.table import read_table
 from tests.probes.test_treebank import row
 from tests.support import need_program
 
@@ -61,14 +62,29 @@ def test_the_tense_study_has_the_same_report(tmp_path):
     def parity(sentences):
         return [[int(words[0][1:]) % 2] for words in sentences]
 
-    settings, out = tense.Settings([parity], probes=["logistic"]), tmp_path / "out"
+    settings, out = tense.TenseSettings([parity], probes=["logistic"]), tmp_path / "out"
     tense.probe_table(tmp_path / "t.tsv", out, settings, figures=["pdf"])
     page, figures = look_at(out / "report.html")
     assert "labels: <script>" in page
     assert "parity" in figures["length"]
     assert (out / "figures/length.pdf").read_bytes().startswith(b"%PDF")
     assert "\t=" not in (out / "sentences.tsv").read_text()
-    assert {item.label for item in read_table(out / "sentences.tsv")} == set(labels)
+    assert {item.label for item in read_table(out / "sentences.tsv")[0]} == set(labels)
+
+
+def test_a_missing_font_is_one_message(monkeypatch, capsys, recwarn, tmp_path):
+    monkeypatch.setattr(files, "_family_with", lambda _: None)
+    files._say_that_a_font_is_missing.cache_clear()
+    words = (
+        probes.Word(form, "_", "X", "_", {}, at, "dep") for at, form in enumerate("그는간", -1)
+    )
+    sentences = [probes.Sentence("1", tuple(words))]
+    probes.save_trees(sentences, tmp_path / "a.svg")
+    assert not capsys.readouterr().err
+    for name in "a.png", "a.pdf":
+        probes.save_trees(sentences, tmp_path / name)
+    assert [line[:17] for line in capsys.readouterr().err.splitlines()] == ["No installed font"]
+    assert not recwarn
 
 
 @pytest.mark.parametrize("width", [1, 2, 5])

@@ -11,10 +11,10 @@ import torch
 from filelock import FileLock
 
 from hyperbolic import probes
-from hyperbolic.probes import features, metrics
-from hyperbolic.probes.sweeps import analysis, jobs, study
+from hyperbolic.probes.sweeps import analysis, intervals, jobs, study
 from hyperbolic.probes.sweeps.folder import Result
-from hyperbolic.probes.sweeps.grid import Setting, Trial
+from hyperbolic.probes.sweeps.points import GridPoint, Trial
+from hyperbolic.probes.vectors import features
 from tests.probes.test_treebank import row
 
 
@@ -88,10 +88,21 @@ def test_a_sweep_has_its_grid_its_controls_and_one_pass_of_the_encoder(
 def test_a_run_that_shares_its_batches_equals_one_alone(sweep, splits, tiny_model, tmp_path):
     flags = "--tasks", "depth,distance", "--controls", "clipped", "--seeds", 3
     sweep("--layers", 2, *flags, "--threads", torch.get_num_threads())
-    settings = probes.Settings(str(tiny_model()), 2, "euclidean", "depth", 4, seed=3, epochs=2)
+    settings = probes.RunSettings(str(tiny_model()), 2, "euclidean", "depth", 4, seed=3, epochs=2)
     alone = probes.train(settings, splits, tmp_path / "alone")
     shared = probes.load_run(tmp_path / "out/runs/depth-euclidean-layer2-rank4-seed3")
     assert torch.equal(shared.probe.projection, alone.probe.projection)
+
+
+def test_a_job_reads_no_treebank(sweep, splits, tmp_path, monkeypatch):
+    copy, work = shutil.copytree(splits["dev"].parent, tmp_path / "copy"), jobs.work
+
+    def work_without_files(shared, trials):
+        shutil.rmtree(copy, ignore_errors=True)
+        return work(shared, trials)
+
+    monkeypatch.setattr(jobs, "work", work_without_files)
+    assert sweep("--treebank", copy, "--controls", "none")["runs"] == 4
 
 
 def test_the_best_is_chosen_on_dev_and_by_the_grids_seeds():
@@ -99,7 +110,7 @@ def test_the_best_is_chosen_on_dev_and_by_the_grids_seeds():
         scores = {"dev": {"uuas": dev}, "test": {"uuas": test}}
         return Result(scores | {"epochs": [{"dev_loss": 1}]}, {})
 
-    one, two = (Setting("distance", "euclidean", layer, 64, 1.0) for layer in (1, 2))
+    one, two = (GridPoint("distance", "euclidean", layer, 64, 1.0) for layer in (1, 2))
     done = {Trial(one, 0): result(0.5, 0.9), Trial(two, 0): result(0.6, 0.1)}
     done[Trial(one, 1)] = result(1, 1)
     grid = probes.Grid("m", [1, 2], ["euclidean"], extra_seeds=[1])
@@ -109,19 +120,21 @@ def test_the_best_is_chosen_on_dev_and_by_the_grids_seeds():
 def test_intervals_are_paired_and_as_wide_as_theory_says():
     random, count = np.random.default_rng(1), 2000
     found = random.binomial(8, 0.5, count).astype(float)
-    a = metrics.Scores("distance", np.full(count, 11), found, np.full(count, 10), found / 8, found)
-    first, second = map(analysis.resampled, (a, replace(a, found=found + 1)))
-    alone = analysis.estimate("x", first[:, 0])
+    a = probes.Scores("distance", np.full(count, 11), found, np.full(count, 10), found / 8, found)
+    first, second = map(intervals.resampled, (a, replace(a, found=found + 1)))
+    alone = intervals.estimate("x", first[:, 0])
     half = 1.96 * found.std() / 10 / count**0.5
     assert (alone["x_high"] - alone["x_low"]) / 2 == pytest.approx(half, rel=0.1)
-    assert list(analysis.estimate("x", (second - first)[:, 0]).values()) == pytest.approx([0.1] * 3)
+    assert list(intervals.estimate("x", (second - first)[:, 0]).values()) == pytest.approx(
+        [0.1] * 3
+    )
 
 
 def test_the_clips_share_is_stated_only_for_a_clear_gain(splits):
     sentences = probes.read_treebank(splits["dev"]).sentences
     chain, best = (
         probes.score_chain(sentences, "distance"),
-        Setting("distance", "poincare", 1, 2, 1),
+        GridPoint("distance", "poincare", 1, 2, 1),
     )
     gains = {"euclidean": 0, "euclidean-clipped": 3, "poincare": 4}
     done = {
@@ -255,7 +268,7 @@ def test_options_come_from_toml_unless_a_flag_gives_them(sweep, tmp_path, encodi
         ("overwrite = 'no'", "expected true or false"),
         ("batch-size = 1\nbatch_size = 2", "the same option"),
         ("model = ['a', 'b']", "model: expected one value"),
-        pytest.param("#\n" * 600_000, "longer than 1,000,000", id="long"),
+        pytest.param("#\n" * 2_000_001, "more than 4.0 MB", id="long"),
     ],
 )
 def test_a_faulty_toml_file_is_named(sweep, tmp_path, text, message):

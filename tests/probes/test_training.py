@@ -7,8 +7,9 @@ import torch
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.structural import CLIP_RADIUS, PROBES, TASKS
-from hyperbolic.probes.training import mean_losses
+from hyperbolic.probes.structural.classic import CLIP_RADIUS, PROBES
+from hyperbolic.probes.structural.names import TASKS
+from hyperbolic.probes.structural.training import mean_losses
 from tests.ops.samples import random_parents
 from tests.probes.test_treebank import row
 
@@ -128,8 +129,10 @@ def test_evaluate_refuses_what_it_cannot_trust(train, cli, splits, tiny_model, t
 
 
 def test_the_demo_runs_from_any_folder(cli, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.demonstration.MODEL", str(tiny_model()))
-    monkeypatch.setattr("hyperbolic.probes.synthetic.SIZES", {"train": 64, "dev": 20, "test": 20})
+    monkeypatch.setattr("hyperbolic.probes.structural.demonstration.MODEL", str(tiny_model()))
+    monkeypatch.setattr(
+        "hyperbolic.probes.data.synthetic.SIZES", {"train": 64, "dev": 20, "test": 20}
+    )
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     printed = cli("demo")
@@ -157,7 +160,7 @@ def test_a_probe_trains_and_is_scored_on_a_tree_of_2500_words(tmp_path):
     for word in hyperbolic.Trees(parents).order[1:].tolist():
         vectors[word] += vectors[parents[word]]
     splits = dict.fromkeys(("train", "dev"), tmp_path / "t.conllu")
-    settings = probes.Settings(None, 0, epochs=3)
+    settings = probes.RunSettings(None, 0, epochs=3)
     run = probes.train(settings, splits, tmp_path / "run", features=dict.fromkeys(splits, vectors))
     assert run.results["epochs"][-1]["dev_loss"] < run.results["epochs"][0]["dev_loss"]
     assert run.results["dev"]["uuas"] > 0.9

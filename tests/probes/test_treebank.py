@@ -1,9 +1,12 @@
 import bz2
 import copy
+import csv
 import gzip
+import io
 import lzma
 import pickle
 import unicodedata
+import zipfile
 
 import pytest
 
@@ -48,6 +51,8 @@ SAVED_AS = {
     "joined files with marks": CLEAN.replace("\n\n", "\n\n\ufeff"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "trailing spaces": CLEAN.replace("\n", "  \n"),
@@ -108,14 +113,88 @@ def test_a_fault_is_named_or_skipped(write, cli, bad, line, cause):
         ("# only a comment\n\n", "no sentences"),
         (gzip.compress(CLEAN.encode())[:-20], "damaged"),
         (CLEAN.encode("utf-16")[:-1], "decoded|UTF-8"),
-        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        (bytes(range(256)), "not UTF-8 text"),
+        (b"\x7fELF\2\1\1\0\0", "a zero byte"),
         ("x" * 2_000_000, "longer than"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_an_unusable_file(write, content, cause):
     with pytest.raises(InputError, match=cause):
         read_treebank(write(content))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", ""])
+def test_a_line_may_have_exactly_a_million_characters(write, end):
+    comment = "#" * 1_000_000
+    assert len(read_treebank(write(row(1) + comment + end)).sentences) == 1
+    with pytest.raises(InputError, match=":2: the line is longer"):
+        read_treebank(write(row(1) + comment + "#" + end))
+
+
+def test_the_content_says_how_a_file_is_packed(tmp_path):
+    (tmp_path / "unpacked.conllu.gz").write_text(CLEAN)
+    assert len(read_treebank(tmp_path / "unpacked.conllu.gz").sentences) == 2
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.conllu", CLEAN)
+    with pytest.raises(InputError, match="is a zip archive"):
+        read_treebank(tmp_path / "a.zip")
+
+
+@pytest.mark.parametrize(
+    ("columns", "line"),
+    [
+        ("ID LEMMA FORM UPOS XPOS FEATS HEAD DEPREL DEPS MISC", "1 sing sang X _ _ 0 root _ _"),
+        (
+            "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC A:B",
+            "1 sang sing X _ _ 0 root _ _ *",
+        ),
+        ("FORM ID HEAD LEMMA", "sang 1 0 sing"),
+    ],
+)
+def test_conllu_plus_is_read_by_its_header(write, columns, line):
+    line = line.replace(" ", "\t")
+    sentences = read_treebank(write(f"# global.columns = {columns}\n{line}\n\n{line}\n")).sentences
+    assert [s.words[0][:2] for s in sentences] == [("sang", "sing")] * 2
+
+
+def test_conllu_plus_needs_heads(write):
+    with pytest.raises(InputError, match=r":1: global\.columns has no HEAD"):
+        read_treebank(write("# global.columns = ID FORM\n1\tsang\n"), skip_invalid=True)
+
+
+def test_a_form_may_be_a_space(write):
+    assert read_treebank(write(row(1, "a") + row(2, " ", 1))).sentences[0].forms == ["a", " "]
+
+
+@pytest.mark.parametrize("forms", [["a", ",", "b"], ["a", '"', "1,5"], ["a", "b", "c"]])
+@pytest.mark.parametrize("way", ["as it is", "where needed", "all text"])
+def test_a_spreadsheets_quotes_are_not_part_of_a_treebank(write, forms, way):
+    text = "# sent_id = a,1\n" + "".join(row(i + 1, form, i) for i, form in enumerate(forms))
+    saved = io.StringIO()
+    for line in text.splitlines():
+        cells = [int(cell) if cell.isdecimal() else cell for cell in line.split("\t")]
+        if way == "all text":
+            csv.writer(saved, delimiter="\t", quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
+        else:
+            quoted = (
+                '"' + c.replace('"', '""') + '"' if {*c} & {*'",'} else c for c in map(str, cells)
+            )
+            print(*quoted, *[""] * (10 - len(cells)), sep="\t", file=saved)
+    (sentence,) = read_treebank(write(text if way == "as it is" else saved.getvalue())).sentences
+    assert (sentence.id, sentence.forms) == ("a,1", forms)
+
+
+def test_a_word_in_quotes_keeps_them(write):
+    assert read_treebank(write(row(1, '"word"'))).sentences[0].forms == ['"word"']
+
+
+def test_a_treebank_without_text_is_refused_wherever_words_matter(write, cli, train, tmp_path):
+    path = write(row(1, "_") + row(2, "_", 1))
+    assert "has no text" in train("--train", path, "--dev", path, fails=True)
+    assert "has no text" in cli("tense", "label", path, "--lang", "en", fails=True)
+    assert "has no text" in cli("parse", tmp_path, path, fails=True)
+    assert cli("inspect", path, "--json")["words"] == 2
 
 
 def test_a_missing_file(cli, tmp_path):

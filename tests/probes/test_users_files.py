@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from hyperbolic import probes
-from hyperbolic.probes.output_folder import LEDGER
-from hyperbolic.probes.synthetic import cached_synthetic_treebank
+from hyperbolic.probes.data.synthetic import cached_synthetic_treebank
+from hyperbolic.probes.store.output_folder import LEDGER
 from hyperbolic.probes.tense import stages
 
 

@@ -8,7 +8,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from hyperbolic import probes
-from hyperbolic.probes import tense, workers
+from hyperbolic.probes import tense
+from hyperbolic.probes.store import workers
 from hyperbolic.probes.sweeps import study
 from tests.support import needs_gensim
 
@@ -64,7 +65,7 @@ def test_results_are_the_same_in_processes_and_on_a_cluster_that_loses_a_worker(
 def test_a_tense_study_is_the_same_on_a_cluster(cluster, splits, tiny_model, tmp_path):
     sentences = probes.read_treebank(splits["train"]).sentences
     (tmp_path / "corpus").write_text("".join(" ".join(s.forms) + "\n" for s in sentences))
-    settings = tense.Settings(["sum", "lstm", str(tiny_model())], [6], epochs=1)
+    settings = tense.TenseSettings(["sum", "lstm", str(tiny_model())], [6], epochs=1)
 
     def run(name, workers):
         options = {"corpus": tmp_path / "corpus", "workers": workers}
@@ -80,7 +81,7 @@ def test_a_failed_encoder_is_named_and_the_others_are_kept(splits, tmp_path, cac
     def lengths(sentences):
         return [[len(words)] for words in sentences]
 
-    settings = tense.Settings([broken, lengths], probes=["logistic"])
+    settings = tense.TenseSettings([broken, lengths], probes=["logistic"])
     with pytest.raises(probes.InputError, match="broken: RuntimeError: out of memory"):
         tense.run(splits["train"], "en", tmp_path / "out", settings)
     assert len(list(cache.glob("tense/probe/*"))) == 1

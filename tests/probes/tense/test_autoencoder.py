@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from hyperbolic.probes.tense import autoencoder_training as training
-from hyperbolic.probes.tense.corpus import Corpus
+from hyperbolic.probes.tense.encoders import autoencoder_training as training
+from hyperbolic.probes.tense.encoders.corpus import Corpus
 
 CPU = torch.device("cpu")
 

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from hyperbolic.probes import InputError
-from hyperbolic.probes.tense import vectors
-from hyperbolic.probes.tense.corpus import UNKNOWN, read_corpus
-from hyperbolic.probes.tense.tokens import Tokenizer
+from hyperbolic.probes.data.tokens import SPELLINGS, Tokenizer
+from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.tense.encoders import bags
+from hyperbolic.probes.tense.encoders.corpus import UNKNOWN, read_corpus
+from hyperbolic.probes.tense.stages import stage_path, write_arrays
 from tests.support import needs_gensim
 
 ONE, TWO = "The red hen met Dr. Fox today.", '"The hen ran off!"'
@@ -40,24 +42,54 @@ def test_text_and_treebank_are_tokenised_alike(lang, text, words, tokens):
 def test_formats(tmp_path, content):
     (tmp_path / "dump/AA").mkdir(parents=True)
     (tmp_path / "dump/AA/wiki_00.bz2").write_bytes(bz2.compress(content.encode()))
-    assert list(read_corpus([tmp_path / "dump"], "en")) == TOKENS
+    assert list(read_corpus([tmp_path / "dump"], "en", 100)) == TOKENS
     assert list(read_corpus([tmp_path / "dump"], "en", most=1)) == TOKENS[:1]
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"Hi.\n", "no sentence of 5 to 70"), (b"a\ncaf\xe9\n", r":2: byte 0xe9")],
+    [
+        (b"Hi.\n", "no sentence of 5 to 70"),
+        (b"a\ncaf\xe9\n", r":2: byte 0xe9"),
+        (rb'{"text": "one two three four \ud83d"}', ":1: the text has half of a character"),
+        (b'[\n  {\n    "text": "a b c d e"\n  }\n]', "is JSON: write an object"),
+        (b'[{"text": "a b c d e"}]', "is JSON: write an object"),
+        (b'{ "text": 5}', ":1: expected a JSON object"),
+        (b"# sent_id = 1\n1\tw\t_\tX\t_\t_\t0\troot\t_\t_\n", ":2: this is a treebank"),
+    ],
 )
 def test_a_bad_corpus(tmp_path, content, message):
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        read_corpus([tmp_path / "a.txt"], "en")
+        read_corpus([tmp_path / "a.txt"], "en", 100)
+
+
+@pytest.mark.parametrize("form", ['<doc id="1">\nA\n%s\n</doc>', '{"text": "%s"}', "%s"])
+def test_entities_are_their_characters(tmp_path, form):
+    (tmp_path / "a").write_text(form % "Alder &amp; Birch &lt; Caf&#233; a&copy")
+    assert list(read_corpus([tmp_path / "a"], "en", 9)) == [
+        ["alder", "&", "birch", "<", "café", "a", "&", "copy"]
+    ]
+
+
+def test_a_comment_among_json_lines_is_no_sentence(tmp_path):
+    (tmp_path / "a").write_text(f"// exported on 2020-11-23\n{json.dumps({'text': ONE})}\n")
+    assert list(read_corpus([tmp_path / "a"], "en", 9)) == TOKENS[:1]
+
+
+@pytest.mark.parametrize(("word", "is_used"), [("café", True), ("&", False), ("간", False)])
+def test_an_earlier_releases_stage_is_used_unless_it_may_be_misread(tmp_path, word, is_used):
+    (path := tmp_path / "a").write_text(ONE)
+    key = file_hash([path]), 9, "en", *SPELLINGS["en"]
+    words = np.frombuffer(f"{UNKNOWN}\n{word}".encode(), np.uint8)
+    write_arrays(stage_path("corpus", key), {"words": words, "tokens": [1], "offsets": [0, 1]})
+    assert list(read_corpus([path], "en", 9)) == ([[word]] if is_used else TOKENS[:1])
 
 
 @pytest.fixture
 def corpus(tmp_path):
     (tmp_path / "a.txt").write_text(f"{ONE}\n{TWO}\n")
-    return read_corpus([tmp_path / "a.txt"], "en")
+    return read_corpus([tmp_path / "a.txt"], "en", 100)
 
 
 def test_the_vocabulary_is_the_commonest_and_the_probing_words(corpus):
@@ -69,20 +101,20 @@ def test_the_vocabulary_is_the_commonest_and_the_probing_words(corpus):
 @pytest.mark.parametrize("is_binary", [False, True])
 @needs_gensim
 def test_word2vec_files(tmp_path, corpus, is_binary):
-    known = vectors.import_gensim().KeyedVectors(3)
+    known = bags.import_gensim().KeyedVectors(3)
     known.add_vectors(["hen", "Fox", "owl"], np.arange(9.0).reshape(3, 3))
     known.save_word2vec_format(str(tmp_path / "vectors"), binary=is_binary)
-    table = vectors.load_word2vec(tmp_path / "vectors", corpus)
+    table = bags.load_word2vec(tmp_path / "vectors", corpus)
     assert table[corpus.encode(["hen", "fox", "red"])].tolist() == [[0, 1, 2], [3, 4, 5], [0, 0, 0]]
     with pytest.raises(InputError, match="not in word2vec's"):
-        vectors.load_word2vec(tmp_path / "a.txt", corpus)
+        bags.load_word2vec(tmp_path / "a.txt", corpus)
 
 
 @needs_gensim
 def test_skipgram_vectors_repeat(corpus, cache, monkeypatch):
-    first = vectors.skipgram(corpus, 8, seed=1)
+    first = bags.skipgram(corpus, 8, seed=1)
     monkeypatch.setenv("HYPERBOLIC_CACHE", str(cache / "other"))
-    assert np.array_equal(vectors.skipgram(corpus, 8, seed=1), first)
+    assert np.array_equal(bags.skipgram(corpus, 8, seed=1), first)
     assert first.any(1).tolist() == [False] + [True] * (len(corpus.words) - 1)
 
 
@@ -91,7 +123,7 @@ def test_the_bags():
     sentences, is_train = [[1, 1], [1, 0, 2], [0]], np.array([True, False, False])
 
     def bag(kind):
-        return vectors.bag_of_vectors(kind, sentences, table, counts, is_train)
+        return bags.bag_of_vectors(kind, sentences, table, counts, is_train)
 
     assert bag("sum").tolist() == [[2, 0], [4, 4], [0, 0]]
     assert bag("mean").tolist() == [[1, 0], [2, 2], [0, 0]]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from hyperbolic.probes import InputError, tense
-from hyperbolic.probes.tense import classifiers, outputs, vectors
-from hyperbolic.probes.tense.sentences import read_table
+from hyperbolic.probes.tense import classifiers, outputs
+from hyperbolic.probes.tense.encoders import bags
+from hyperbolic.probes.tense.table import read_table
 from tests.support import needs_gensim
 
 
@@ -37,7 +38,7 @@ def test_a_whole_run(splits, corpus, tiny_model, cli, tmp_path):
         for rows in entry["distractors"].values():
             errors = sum(row["n"] * row["error"] for row in rows)
             assert errors / data["test"] == pytest.approx(1 - entry["accuracy"])
-    items = read_table(out / "sentences.tsv")
+    items = read_table(out / "sentences.tsv")[0]
     assert not {i.group for i in items if i.is_train} & {i.group for i in items if not i.is_train}
     with (out / "accuracy.csv").open() as file:
         assert [float(r["accuracy"]) for r in csv.DictReader(file)] == [
@@ -51,14 +52,14 @@ def test_a_whole_run(splits, corpus, tiny_model, cli, tmp_path):
 @needs_gensim
 def test_a_killed_run_repeats_no_stage(splits, corpus, tmp_path, monkeypatch):
     def run():
-        settings = tense.Settings(["sum"], [8], probes=["logistic"])
+        settings = tense.TenseSettings(["sum"], [8], probes=["logistic"])
         return tense.run(splits["train"], "en", tmp_path / "out", settings, corpus=corpus)
 
     with monkeypatch.context() as patch:
         patch.setattr(outputs, "tense_report", None)
         with pytest.raises(TypeError):
             run()
-    monkeypatch.setattr(vectors, "import_gensim", None)
+    monkeypatch.setattr(bags, "import_gensim", None)
     monkeypatch.setattr(classifiers, "GridSearchCV", None)
     assert run() == tense.load_results(tmp_path / "out")
 
@@ -68,7 +69,7 @@ def test_the_papers_filter_drops_any_sentence_with_an_unknown_word(splits, corpu
     corpus.write_text(corpus.read_text().replace("garden", "park").replace(" has ", " hath "))
 
     def left_out(known_words):
-        settings = tense.Settings(["sum"], [4], probes=["logistic"], known_words=known_words)
+        settings = tense.TenseSettings(["sum"], [4], probes=["logistic"], known_words=known_words)
         out = tmp_path / known_words
         return tense.run(splits["train"], "en", out, settings, corpus=corpus)["data"]["left_out"]
 
@@ -107,7 +108,7 @@ def test_both_probes_learn_a_table_through_an_own_encoder(tmp_path, header, line
     ]
     (tmp_path / "a.tsv").write_text(header + "\n".join(rows))
     results = tense.probe_table(
-        tmp_path / "a.tsv", tmp_path / "out", tense.Settings([count_colours])
+        tmp_path / "a.tsv", tmp_path / "out", tense.TenseSettings([count_colours])
     )
     assert [(e["name"], e["accuracy"]) for e in results["encoders"]] == [("count_colours", 1)] * 2
     assert results["data"]["test"] == (30 if "split" in line else 36)
@@ -117,11 +118,12 @@ def test_both_probes_learn_a_table_through_an_own_encoder(tmp_path, header, line
     ("content", "message"),
     [
         ("", "no sentences"),
-        ("a,one two\n", ":1: expected tab-separated"),
-        ("a\tone\nb\n", ":2: expected 2"),
+        ("a one two\n", ":1: the row has 1 column"),
+        ("a\tone\nb\n", ":2: the sentence is empty"),
         ("a\tone\n\ttwo\n", ":2: the label is empty"),
         ("tr\ta\tone\nxx\tb\ttwo\n", ":2: the split 'xx'"),
         ("a\tone\nA\ttwo\n", ":2: the label 'A' was 'a'"),
+        ("past\tone\npast.\ttwo\n", ":2: the label 'past.' was 'past'"),
         ("a\tone\na\ttwo\n", "needs two labels"),
         ("tr\ta\tone\nte\tb\ttwo\n", "no training sentence has the label b"),
         ("tr\ta\tone\ntr\tb\ttwo\nte\tb\tsix\n", "too few"),
@@ -130,7 +132,9 @@ def test_both_probes_learn_a_table_through_an_own_encoder(tmp_path, header, line
 def test_a_bad_table(tmp_path, content, message):
     (tmp_path / "a.tsv").write_text(content)
     with pytest.raises(InputError, match=message):
-        tense.probe_table(tmp_path / "a.tsv", tmp_path / "out", tense.Settings([count_colours]))
+        tense.probe_table(
+            tmp_path / "a.tsv", tmp_path / "out", tense.TenseSettings([count_colours])
+        )
 
 
 @pytest.mark.parametrize(
@@ -139,6 +143,10 @@ def test_a_bad_table(tmp_path, content, message):
         ("", "needs a corpus"),
         ("--encoders lstm --corpus absent.txt", "absent.txt: No such file"),
         ("--dims 0", "at least 1"),
+        ("--dims 1000000000", "at most 65,536"),
+        ("--epochs 99999999999999999999", "epochs must be at most"),
+        ("--corpus-sentences 99999999999999999999", "must be at most"),
+        ("--threads 99999999999999999999", "must be at most"),
         ("--dims 4,4", "twice"),
         ("--probes svm", "logistic, poincare"),
     ],
@@ -154,11 +162,3 @@ def test_a_bad_option(splits, cli, tmp_path, flags, message):
 def test_the_demo(cli, tmp_path):
     assert "synthetic" in cli("tense", "demo", "--out", tmp_path / "out")
     assert (tmp_path / "out/figure.png").stat().st_size > 10_000
-
-
-def test_a_spreadsheets_quotes_are_not_words(tmp_path):
-    (tmp_path / "a.tsv").write_text('"label"\t"text"\n"a"\t""" go "" she said"\nb\t" go now "\n')
-    assert [(item.label, " ".join(item.words)) for item in read_table(tmp_path / "a.tsv")] == [
-        ("a", '" go " she said'),
-        ("b", '" go now "'),
-    ]

@@ -1,0 +1,1 @@
+"""The `hyperbolic` command: flags, options files and printing. Only this knows a flag's name."""

@@ -1,0 +1,131 @@
+"""The flags that several commands share, and how their values are read."""
+
+import os
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hyperbolic import probes
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.store.devices import AUTO
+from hyperbolic.probes.structural import defaults
+
+_SPLITS = ("train", "dev", "test")
+_LONGEST_RANGE = 10_000
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def class_name(text: str) -> str:
+    """A user's module may lie in the working folder, as it could for `python -m`."""
+    if ":" in text and (folder := os.fspath(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    return text
+
+
+def class_names(text: str) -> list[str]:
+    return list(map(class_name, names(text)))
+
+
+def integers(text: str) -> list[int]:
+    found: list[int] = []
+    for part in names(text):
+        if not (match := re.fullmatch(r"(\d{1,19})(?: *[-–] *(\d{1,19}))?", part)):
+            raise ArgumentTypeError(f"expected whole numbers such as 2,64 or 0-12, got {text!r}")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if not 0 <= last - first < _LONGEST_RANGE:
+            raise ArgumentTypeError(f"a range must rise, by under {_LONGEST_RANGE:,}, got {part}")
+        found += range(first, last + 1)
+    return found
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return list(map(float, names(text)))
+    except ValueError:
+        raise ArgumentTypeError(f"expected numbers such as 0.5,1, got {text!r}") from None
+
+
+LISTS = names, class_names, integers, numbers
+
+
+def default(value: object) -> str:
+    """For a flag's help."""
+    parts = value if isinstance(value, tuple) else [value]
+    return f"(default: {','.join(str(part).removesuffix('.0') for part in parts)})"
+
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "--json": {"action": "store_true", "help": "print the result as JSON"},
+    "--skip-invalid": {
+        "action": "store_true",
+        "help": "drop and count sentences that are not trees",
+    },
+    "--overwrite": {"action": "store_true", "help": "replace existing results"},
+    "--device": {"default": AUTO, "help": f"auto, cpu, cuda or cuda:N {default(AUTO)}"},
+    "--model": {"metavar": "NAME_OR_DIR", "help": "a Hugging Face model"},
+    "--first-layer": {"type": int, "help": "the number of the first layer in a features file"},
+    "--scheduler": {"metavar": "ADDRESS", "help": "run the jobs on this Dask cluster"},
+}
+
+
+def add_flags(parser: ArgumentParser, *flags: str) -> None:
+    for flag in flags:
+        parser.add_argument(flag, **_SHARED[flag])
+
+
+def add_data_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--treebank", metavar="DIR_OR_UD_NAME", help="a folder, or a name such as UD_English-EWT")
+    for split in _SPLITS:
+        several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "type": Path}
+        add(f"--{split}", metavar="FILE", help="one or more, in place of --treebank", **several)
+    add_flags(parser, "--model")
+    for split in _SPLITS:
+        add(f"--{split}-features", metavar="FILE", help="HDF5 vectors, in place of the model's")
+    add_flags(parser, "--first-layer")
+
+
+def add_training_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--epochs", type=int, help=f"at most this many {default(defaults.EPOCHS)}")
+    add("--batch-size", type=int, help=f"sentences per step {default(defaults.BATCH_SIZE)}")
+    add("--learning-rate", type=float, help=f"at the start {default(defaults.LEARNING_RATE)}")
+
+
+def add_figures_flag(parser: ArgumentParser) -> None:
+    from hyperbolic.probes.report.files import DEFAULT_FORMATS, FORMATS
+
+    choices = f"formats, of {', '.join(FORMATS)} {default(DEFAULT_FORMATS)}"
+    parser.add_argument("--figures", type=names, help=choices)
+
+
+def given(args: Namespace, options: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in options if (value := getattr(args, name)) is not None}
+
+
+def note_unused(args: Namespace, reason: str, *options: str) -> None:
+    """Say which of these options were given, although for this reason they change nothing."""
+    for name in given(args, options):
+        print(f"--{name.replace('_', '-')} has no effect {reason}", file=sys.stderr)
+
+
+def splits_from(args: Namespace) -> Mapping[str, Path | list[Path]]:
+    files = {split: paths for split in _SPLITS if (paths := getattr(args, split))}
+    if args.treebank and files:
+        raise InputError("give either --treebank, or --train and --dev, but not both")
+    if not args.treebank and not {"train", "dev"} <= files.keys():
+        raise InputError("give --treebank, or both --train and --dev")
+    return probes.find_splits(args.treebank) if args.treebank else files
+
+
+def features_from(args: Namespace) -> dict[str, "probes.OwnFeatures"]:
+    files = {split: getattr(args, f"{split}_features") for split in _SPLITS}
+    if not any(files.values()):
+        note_unused(args, "without a features file", "first_layer")
+    return {s: probes.OwnFeatures(file, args.first_layer) for s, file in files.items() if file}

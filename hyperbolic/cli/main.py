@@ -1,0 +1,81 @@
+"""The list of commands, and how their mistakes are shown."""
+
+import io
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from contextvars import copy_context
+
+import hyperbolic
+from hyperbolic.cli.command import Command
+from hyperbolic.cli.printing import MayClose
+
+_COMMANDS = {
+    "info": ("info:info", "show versions, the instruction set and the back ends"),
+    "demo": ("structural:demo", "train a probe on a synthetic treebank, and time the kernel"),
+    "inspect": ("structural:inspect", "check treebank files, and count what they hold"),
+    "train": ("structural:train", "train a structural probe"),
+    "evaluate": ("structural:evaluate", "score a trained probe on a treebank file"),
+    "parse": ("structural:parse", "turn text into trees with a trained distance probe"),
+    "import": ("structural:import_", "make a run folder from a published probe's checkpoint"),
+    "sweep": ("sweep:sweep", "compare many probes, with controls and a report"),
+    "cache": ("cache:cache", "list or clear cached vectors, stages and treebanks"),
+    "tense": ("tense:tense", "the main-clause tense study"),
+}
+# The arguments of functions that have other names here.
+_FLAGS = {"everything": "--all", "kind": "--input", "splits": "--train, --dev and --test"}
+
+
+def parser() -> Command:
+    description = "Probe language models in hyperbolic space."
+    top = Command(prog="hyperbolic", description=description, allow_abbrev=True)
+    top.add_argument("--version", action="version", version=hyperbolic.__version__)
+    top.add_commands(_COMMANDS)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A narrow locale must not lose the results.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with redirect_stdout(MayClose(sys.stdout)), redirect_stderr(MayClose(sys.stderr)):
+        try:
+            fault = copy_context().run(_run, arguments)
+        except ModuleNotFoundError as error:
+            fault = (
+                f"this command needs the package {error.name}, which is missing: "
+                "`pip install .` in the clone installs all that the probes need"
+            )
+        except (hyperbolic.BackendUnavailableError, OSError) as error:
+            fault = str(error)
+        except MemoryError as error:
+            fault = f"out of memory. {error}".strip()
+        except KeyboardInterrupt:
+            print("hyperbolic: interrupted", file=sys.stderr)
+            return 130
+        finally:
+            sys.stdout.flush()
+        if fault is not None:
+            print(f"hyperbolic: error: {fault}", file=sys.stderr)
+    return 0 if fault is None else 2
+
+
+def _run(arguments: Sequence[str] | None) -> str | None:
+    """The user's mistake, if there is one."""
+    args = parser().parse_args(arguments)
+    if args.command == "info":  # which must work where the probes' packages are missing
+        args.handler(args)
+        return None
+    from hyperbolic.probes.errors import InputError, spelling
+
+    spelling.set(_as_flag)
+    try:
+        args.handler(args)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _as_flag(name: str, value: object) -> str:
+    flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+    return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"

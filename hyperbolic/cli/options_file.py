@@ -1,0 +1,69 @@
+"""A command's options from a TOML file."""
+
+import difflib
+import sys
+from argparse import Action, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import Any
+
+from hyperbolic.cli import flags
+from hyperbolic.cli.command import Command
+from hyperbolic.probes.data.textfile import MB, Limit, open_input
+from hyperbolic.probes.errors import InputError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_LIMIT = Limit("an options file", 4 * MB)
+
+
+def fill_from_file(args: Namespace, command: Command, path: Path) -> None:
+    """Set each option that the command line left out. A key is a flag without its dashes."""
+    actions = {
+        flag.removeprefix("--"): action
+        for flag, action in command.flags.items()
+        if action.dest not in {"help", "config"}
+    }
+    keys: dict[str, str] = {}
+    for key, value in _read(path).items():
+        if (action := actions.get(key.replace("_", "-"))) is None:
+            close = "".join(
+                f"; did you mean {k}?" for k in difflib.get_close_matches(key, actions, 1)
+            )
+            hint = "; put options before any [table]" if isinstance(value, dict) else close
+            raise InputError(f"{path}: there is no option {key!r}{hint}")
+        if (first := keys.setdefault(action.dest, key)) != key:
+            raise InputError(f"{path}: {first} and {key} are the same option: give it once")
+        try:
+            converted = _convert(action, value)
+        except (ArgumentTypeError, ValueError) as error:
+            raise InputError(f"{path}: {key}: {error}") from error
+        if getattr(args, action.dest) is action.default:
+            setattr(args, action.dest, converted)
+
+
+def _convert(action: Action, value: Any) -> Any:
+    if action.nargs == 0:
+        if not isinstance(value, bool):
+            raise ValueError(f"expected true or false, got {value!r}")
+        return value
+    values = value if isinstance(value, list) else [value]
+    if any(isinstance(one, bool | dict | list) for one in values):
+        raise ValueError(f"expected text or numbers, got {value!r}")
+    convert = action.type if callable(action.type) else str
+    if action.default == []:  # a flag that may repeat
+        return [convert(str(one)) for one in values]
+    if isinstance(value, list) and action.type not in flags.LISTS:
+        raise ValueError(f"expected one value, got {value!r}")
+    return convert(",".join(map(str, values)))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with open_input(path, _LIMIT) as file:
+        text = "\n".join(line for _, line in file.lines())
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error

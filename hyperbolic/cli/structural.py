@@ -1,0 +1,171 @@
+"""The commands for one structural probe: their flags, and how their results are printed."""
+
+import json
+import os
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from hyperbolic import probes
+from hyperbolic.cli import flags
+from hyperbolic.cli.command import Command, Handler
+from hyperbolic.cli.flags import add_flags, class_name, default
+from hyperbolic.cli.printing import print_utf8
+from hyperbolic.probes.data import words
+from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
+from hyperbolic.probes.store.output_folder import check_output_file
+from hyperbolic.probes.structural import PROBES, TASKS, defaults
+from hyperbolic.probes.structural.settings import has_curvature
+
+_OWN = "or your own as package.module:Class"
+
+
+def demo(command: Command) -> Handler:
+    command.add_argument(
+        "--out", metavar="DIR", help="the run folder (default: a new one in runs/)"
+    )
+    add_flags(command, "--device", "--overwrite")
+    return _demo
+
+
+def inspect(command: Command) -> Handler:
+    command.add_argument("files", nargs="+", metavar="FILE")
+    add_flags(command, "--json", "--skip-invalid")
+    return _inspect
+
+
+def train(command: Command) -> Handler:
+    add = command.add_argument
+    flags.add_data_flags(command)
+    add("--layer", required=True, type=int, help="0 is the embeddings")
+    add("--out", required=True, metavar="DIR", help="the run folder")
+    add("--probe", type=class_name, help=f"{', '.join(PROBES)}, {_OWN} {default(defaults.PROBE)}")
+    add("--task", type=class_name, help=f"{', '.join(TASKS)}, {_OWN} {default(defaults.TASK)}")
+    add("--rank", type=int, help=default(defaults.RANK))
+    add("--curvature", type=float, metavar="C", help=f"the ball's c {default(defaults.CURVATURE)}")
+    add("--seed", type=int, help=default(defaults.SEED))
+    flags.add_training_flags(command)
+    add_flags(command, "--device", "--skip-invalid", "--overwrite", "--json")
+    return _train
+
+
+def evaluate(command: Command) -> Handler:
+    _add_run(command)
+    command.add_argument("file", metavar="FILE")
+    command.add_argument("--features", metavar="FILE", help="HDF5 vectors, in place of the model's")
+    add_flags(command, "--first-layer", "--device", "--skip-invalid", "--json")
+    return _evaluate
+
+
+def parse(command: Command) -> Handler:
+    add = command.add_argument
+    _add_run(command)
+    add("text", metavar="TEXT_OR_FILE")
+    add("--depth", metavar="RUN_DIR", help="a depth probe, to choose the root")
+    usually = "default: text; for a file, tokens with a sentence a line, or by its name a treebank"
+    add("--input", choices=words.KINDS, help=usually)
+    add("--lang", help=f"of text {default(DEFAULT_LANGUAGE)}")
+    add("--out", type=Path, metavar="FILE", help="CoNLL-U, or .svg, .pdf or .png")
+    add_flags(command, "--device", "--overwrite")
+    return _parse
+
+
+def import_(command: Command) -> Handler:
+    command.add_argument("checkpoint", metavar="FILE")
+    command.add_argument("--layer", required=True, type=int, help="0 is the embeddings")
+    command.add_argument("--task", choices=TASKS, help=default(defaults.TASK))
+    command.add_argument("--out", required=True, metavar="DIR", help="the run folder")
+    add_flags(command, "--model", "--overwrite")
+    return _import
+
+
+def _add_run(command: Command) -> None:
+    command.add_argument("run", metavar="RUN_DIR")
+    for role in "probe", "task":
+        allowing = f"allow the import of the run's own {role}, as package.module:Class"
+        command.add_argument(f"--{role}", action="append", type=class_name, help=allowing)
+
+
+def _demo(args: Namespace) -> None:
+    from hyperbolic.probes.structural.demonstration import SPEED_SHAPE
+
+    result = probes.demo(args.out, device=args.device, overwrite=args.overwrite)
+    _print_run(result.run)
+    batch, words, width = SPEED_SHAPE
+    print(f"\nLoss and gradient on the CPU, {batch} sentences of {words} words, rank {width}:")
+    print(f"  tree_loss      {result.kernel_seconds * 1e3:7.1f} ms")
+    ratio = result.pytorch_seconds / result.kernel_seconds
+    print(f"  plain PyTorch  {result.pytorch_seconds * 1e3:7.1f} ms ({ratio:.1f} times as long)")
+
+
+def _inspect(args: Namespace) -> None:
+    counts = probes.inspect(args.files, skip_invalid=args.skip_invalid)
+    lines = (f"{name:<16}{count:>10}" for name, count in counts.items())
+    print(json.dumps(counts) if args.json else "\n".join(lines))
+
+
+def _train(args: Namespace) -> None:
+    chosen = flags.given(args, [field.name for field in fields(probes.RunSettings)])
+    settings = probes.RunSettings(**chosen | {"model": args.model})
+    if not has_curvature(settings.probe):
+        flags.note_unused(args, f"on the {settings.probe} probe", "curvature")
+    run = probes.train(
+        settings,
+        flags.splits_from(args),
+        args.out,
+        features=flags.features_from(args),
+        **flags.given(args, ["device", "skip_invalid", "overwrite"]),
+    )
+    if args.json:
+        print(json.dumps({split: run.results[split] for split in ("dev", "test")}))
+    else:
+        _print_run(run)
+
+
+def _evaluate(args: Namespace) -> None:
+    features = probes.OwnFeatures(args.features, args.first_layer) if args.features else None
+    if not features:
+        flags.note_unused(args, "without a features file", "first_layer")
+    options = flags.given(args, ["device", "skip_invalid", "probe", "task"])
+    metrics = probes.evaluate(args.run, args.file, features=features, **options)
+    lines = (f"{name}  {_fraction(value)}" for name, value in metrics.items())
+    print(json.dumps(metrics) if args.json else "\n".join(lines))
+
+
+def _parse(args: Namespace) -> None:
+    if args.out:
+        check_output_file(args.out, args.overwrite)
+    if args.input != "text" and (args.input or os.path.exists(args.text)):  # noqa: PTH110
+        flags.note_unused(args, "on words that are already split; see --input", "lang")
+    given = words.read_sentences(args.text, args.input, **flags.given(args, ["lang"]))
+    sentences = probes.parse(
+        args.run, given, **flags.given(args, ["depth", "device", "probe", "task"])
+    )
+    if args.out:
+        probes.save_trees(sentences, args.out)
+    else:
+        print_utf8(probes.as_conllu(sentences))
+
+
+def _import(args: Namespace) -> None:
+    options = flags.given(args, ["layer", "task", "overwrite"])
+    run = probes.import_checkpoint(args.checkpoint, args.out, model=args.model, **options)
+    print(f"The {run.results['config']['probe']} {run.probe.task} probe is in {run.folder}")
+
+
+def _fraction(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
+def _print_run(run: "probes.Run") -> None:
+    results, config = run.results, run.results["config"]
+    note = f"; {config['note']}" if config["note"] else ""
+    print(f"{config['model'] or 'own features'}, layer {config['layer']}{note}")
+    probe = f"{config['probe']} probe"
+    width = max(26, len(probe))
+    print(" " * (6 + width) + "".join(f" {name:>7}" for name in results["dev"]))
+    for split, chain in results["chain"].items():
+        for name, metrics in (probe, results[split]), ("left-to-right chain", chain):
+            cells = (f" {_fraction(v):>{max(len(key), 7)}}" for key, v in metrics.items())
+            print(f"{split:<6}{name:<{width}}{''.join(cells)}")
+    print(f"Results, weights and pictures are in {run.folder}")

@@ -1,0 +1,88 @@
+"""`hyperbolic sweep`."""
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hyperbolic import probes
+from hyperbolic.cli import flags
+from hyperbolic.cli.command import Command, Handler
+from hyperbolic.cli.flags import default
+from hyperbolic.cli.options_file import fill_from_file
+from hyperbolic.cli.printing import print_table
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.store.devices import probe_device
+from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.structural.settings import has_curvature
+from hyperbolic.probes.sweeps.grid import Grid
+from hyperbolic.probes.sweeps.study import default_workers
+from hyperbolic.probes.sweeps.tables import views
+
+
+def sweep(command: Command) -> Handler:
+    add = command.add_argument
+    add("--config", type=Path, metavar="FILE", help="options in TOML, which flags override")
+    flags.add_data_flags(command)
+    add("--out", metavar="DIR", help="the folder; the same command resumes there")
+    add("--layers", type=flags.integers, help="such as 0-12 or 4,8 (default: all)")
+    add("--probes", type=flags.class_names, help=f"as for train {default(Grid.probes)}")
+    add("--tasks", type=flags.class_names, help=f"as for train {default(Grid.tasks)}")
+    add("--ranks", type=flags.integers, help=default(Grid.ranks))
+    add("--curvatures", type=flags.numbers, help=f"the ball's c {default(Grid.curvatures)}")
+    add("--seeds", type=flags.integers, help=f"for every setting {default(Grid.seeds)}")
+    add("--extra-seeds", type=flags.integers, help="for the best settings and the controls only")
+    add("--controls", type=flags.names, help=f"or none {default(Grid.controls)}")
+    another = "another treebank to score on, in any language; may repeat"
+    add("--transfer", action="append", default=[], metavar="FILE", help=another)
+    flags.add_training_flags(command)
+    add("--workers", type=int, metavar="N", help="processes on this machine (default: one a core)")
+    add("--threads", type=int, metavar="N", help=f"for each job {default(Workers.threads)}")
+    flags.add_figures_flag(command)
+    flags.add_flags(command, "--scheduler", "--device", "--skip-invalid", "--overwrite", "--json")
+    return partial(_sweep, command)
+
+
+def _sweep(command: Command, args: Namespace) -> None:
+    if args.config:
+        fill_from_file(args, command, args.config)
+    if not args.out:
+        raise InputError("give --out, the folder for the results")
+    args.controls = [] if args.controls == ["none"] else args.controls
+    choices = flags.given(args, [field.name for field in fields(Grid)])
+    grid = Grid(**choices | {"model": args.model})
+    if not any(map(has_curvature, grid.probes)):
+        flags.note_unused(args, "on probes that have no curvature", "curvatures")
+    if args.scheduler:
+        flags.note_unused(args, "on a cluster", "workers")
+    args.processes = args.workers
+    chosen = flags.given(args, ["scheduler", "processes", "threads"])
+    results = probes.sweep(
+        grid,
+        flags.splits_from(args),
+        args.out,
+        features=flags.features_from(args),
+        workers=replace(default_workers(probe_device(args.device)), **chosen),
+        **flags.given(args, ["transfer", "device", "figures", "skip_invalid", "overwrite"]),
+    )
+    if args.json:
+        print(json.dumps(results))
+    else:
+        _print_results(results, Path(args.out))
+    if failed := results["failed"]:
+        print(f"{len(failed)} run(s) failed; the same command tries them again", file=sys.stderr)
+        sys.exit(1)
+
+
+def _print_results(results: dict[str, Any], folder: Path) -> None:
+    for task in results["config"]["tasks"]:
+        for view in views(results, task):
+            print(f"{task} on {view.split_name}: mean [95% interval] ± spread over seeds")
+            print_table(view.comparison())
+            print(
+                *view.clip_share(), f"Best on dev: {folder / view.compared[0]['run']}\n", sep="\n"
+            )
+    print(f"The report is {folder / 'report.html'}, and results.csv beside it has every run")

@@ -1,0 +1,208 @@
+"""The `hyperbolic tense` commands: their flags, and how their results are printed."""
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hyperbolic.cli import flags
+from hyperbolic.cli.command import Command, Handler
+from hyperbolic.cli.flags import add_flags, default
+from hyperbolic.cli.printing import print_utf8
+from hyperbolic.probes import Workers
+from hyperbolic.probes import tense as study
+from hyperbolic.probes.data.tables import table_text
+from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
+from hyperbolic.probes.store.output_folder import check_output_file
+from hyperbolic.probes.tense.labels.languages import LANGUAGES
+from hyperbolic.probes.tense.settings import BAGS, PRESETS, RECURRENT, TenseSettings
+
+_COMMANDS = {
+    "demo": ("tense:demo", "run the study in small, on synthetic sentences"),
+    "label": ("tense:label", "print each sentence's main-clause tense as TSV"),
+    "run": ("tense:run", "probe sentence vectors for main-clause tense"),
+    "probe": ("tense:probe", "probe sentence vectors for the labels in a table"),
+    "figure": ("tense:figure", "draw finished studies, such as several languages, together"),
+}
+
+
+def tense(command: Command) -> None:
+    command.add_commands(_COMMANDS)
+
+
+def demo(command: Command) -> Handler:
+    command.add_argument("--out", metavar="DIR", help="the folder (default: a new one in runs/)")
+    add_flags(command, "--device", "--overwrite")
+    return _demo
+
+
+def label(command: Command) -> Handler:
+    _add_treebank_flags(command)
+    return _label
+
+
+def run(command: Command) -> Handler:
+    _add_treebank_flags(command)
+    _add_study_flags(command)
+    return _run
+
+
+def probe(command: Command) -> Handler:
+    command.add_argument("file", metavar="FILE")
+    command.add_argument(
+        "--lang", choices=LANGUAGES, help=f"to tokenise {default(DEFAULT_LANGUAGE)}"
+    )
+    _add_study_flags(command)
+    return _probe
+
+
+def figure(command: Command) -> Handler:
+    command.add_argument("folders", nargs="+", metavar="DIR")
+    command.add_argument("--out", required=True, type=Path, metavar="FILE", help="PNG, SVG or PDF")
+    command.add_argument("--distractor", help="default: conflicts")
+    add_flags(command, "--overwrite")
+    return _figure
+
+
+def _add_treebank_flags(command: Command) -> None:
+    command.add_argument("files", nargs="+", metavar="FILE", help="treebank files")
+    command.add_argument("--lang", required=True, choices=LANGUAGES)
+    command.add_argument(
+        "--perfect",
+        choices=("past", "auxiliary"),
+        help="whether a perfect is past, or has its auxiliary's tense (default: past in fr and it)",
+    )
+    add_flags(command, "--skip-invalid")
+
+
+def _add_study_flags(command: Command) -> None:
+    add, usual = command.add_argument, TenseSettings()
+    add("--out", required=True, metavar="DIR", help="the folder for the results")
+    add(
+        "--corpus",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="text to learn from; may repeat",
+    )
+    add("--preset", choices=PRESETS, help="the paper's choices, which other flags override")
+    encoders = f"of {','.join(BAGS + RECURRENT)} and Hugging Face models {default(usual.encoders)}"
+    add("--encoders", type=flags.names, help=encoders)
+    add("--dims", type=flags.integers, help=f"sizes of the vectors {default(usual.dims)}")
+    add("--recurrent-dims", type=flags.integers, help="other sizes for the recurrent encoders")
+    add("--vectors", action="append", metavar="FILE", help="word2vec or GloVe vectors; may repeat")
+    add("--layer", type=int, help="of a Hugging Face model (default: its last)")
+    add("--probes", type=flags.names, help=default(usual.probes))
+    known = f"which the corpus must have {default(usual.known_words)}"
+    add("--known-words", choices=("carrier", "all"), help=known)
+    add(
+        "--corpus-sentences",
+        type=int,
+        metavar="N",
+        help=f"at most {default(usual.corpus_sentences)}",
+    )
+    add("--vocabulary", type=int, metavar="N", help=f"words to keep {default(usual.vocabulary)}")
+    add("--epochs", type=int, help=f"at most, for each autoencoder {default(usual.epochs)}")
+    add("--minutes", type=float, help="at most, for each autoencoder")
+    add("--seed", type=int, help=default(usual.seed))
+    add("--workers", type=int, metavar="N", help=f"processes here {default(Workers.processes)}")
+    add("--threads", type=int, metavar="N", help="for each job (default: this machine's share)")
+    flags.add_figures_flag(command)
+    add_flags(command, "--scheduler", "--device", "--overwrite", "--json")
+
+
+def _settings(args: Namespace) -> TenseSettings:
+    chosen = flags.given(args, [field.name for field in fields(TenseSettings)])
+    settings = TenseSettings(**PRESETS.get(args.preset, {}) | chosen)
+    _note_unused(args, settings)
+    return settings
+
+
+def _note_unused(args: Namespace, settings: TenseSettings) -> None:
+    encoders = set(settings.encoders)
+    has_bags, has_recurrent = (not encoders.isdisjoint(kinds) for kinds in (BAGS, RECURRENT))
+    uses_dims = (has_bags and not settings.vectors) or (has_recurrent and not args.recurrent_dims)
+    for is_used, reason, *options in (
+        (has_bags, f"without {', '.join(BAGS)} among the encoders", "vectors"),
+        (has_recurrent, "without a recurrent encoder", "recurrent_dims"),
+        (encoders & {"srn", "lstm"}, "without an autoencoder to train", "epochs", "minutes"),
+        (uses_dims, "where no encoder takes its size from it", "dims"),
+        (encoders - {*BAGS, *RECURRENT}, "without a Hugging Face model", "layer"),
+        (args.corpus, "without a corpus", "known_words", "corpus_sentences", "vocabulary"),
+        (not args.scheduler, "on a cluster", "workers"),
+    ):
+        if not is_used:
+            flags.note_unused(args, reason, *options)
+
+
+def _options(args: Namespace, *more: str) -> dict[str, Any]:
+    processes = Workers.processes if args.workers is None else args.workers
+    share = max(torch.get_num_threads() // max(processes, 1), 1)
+    threads = share if args.threads is None else args.threads
+    options = flags.given(args, ["corpus", "device", "figures", "overwrite", *more])
+    return options | {"workers": Workers(args.scheduler, processes, threads)}
+
+
+def _demo(args: Namespace) -> None:
+    _print_results(*study.demo(args.out, device=args.device, overwrite=args.overwrite))
+
+
+def _label(args: Namespace) -> None:
+    labels = study.label(
+        args.files, args.lang, perfect=args.perfect, skip_invalid=args.skip_invalid
+    )
+    print_utf8(table_text(labels.rows(), "\t"))
+    reasons = ", ".join(f"{count} {reason}" for reason, count in labels.left_out.most_common())
+    print(f"labelled {len(labels.sentences)}; left out: {reasons or 'none'}", file=sys.stderr)
+
+
+def _run(args: Namespace) -> None:
+    options = _options(args, "perfect", "skip_invalid")
+    results = study.run(args.files, args.lang, args.out, _settings(args), **options)
+    _print_results(args.out, results, args.json)
+
+
+def _probe(args: Namespace) -> None:
+    options = _options(args, "lang")
+    results = study.probe_table(args.file, args.out, _settings(args), **options)
+    _print_results(args.out, results, args.json)
+
+
+def _figure(args: Namespace) -> None:
+    from hyperbolic.probes.report.files import save_figure
+
+    check_output_file(args.out, args.overwrite)
+    studies = [study.load_results(folder) for folder in args.folders]
+    save_figure(study.draw_figure(studies, args.distractor), args.out)
+
+
+def _print_results(folder: str | Path, results: dict[str, Any], as_json: bool = False) -> None:
+    from hyperbolic.probes.tense.report import reconstructions
+
+    if as_json:
+        print(json.dumps(results))
+        return
+    data, note = results["data"], results["config"]["note"]
+    print(
+        f"{data['train']} training and {data['test']} test sentences"
+        + (f"; {note}" if note else "")
+    )
+    width = max(16, *(len(entry["name"]) + 1 for entry in results["summary"]))
+    heading = "  error with 0, 1, 2, 3+ conflicting forms" if "commonest_tense" in data else ""
+    print(f"{'':<{width + 10}}accuracy{heading}")
+    for entry in results["summary"]:
+        by_value = {row["value"]: row["error"] for row in entry["distractors"].get("conflicts", [])}
+        errors = "".join(f"{by_value[v]:8.3f}" if v in by_value else " " * 8 for v in range(4))
+        print(
+            f"{entry['name']:<{width}}{entry['probe']:<10}{entry['accuracy']:8.3f}{errors}".rstrip()
+        )
+    for name in ("majority", "commonest_tense"):
+        if name in data:
+            print(f"{name.replace('_', ' '):<{width + 10}}{data[name]:8.3f}")
+    for line in reconstructions(results):
+        print(line)
+    print(f"Results, figures and report.html are in {folder}")

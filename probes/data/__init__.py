@@ -1,0 +1,1 @@
+"""Reads users' files: text, tables, treebanks and word vectors. Downloads and makes treebanks."""

@@ -1,0 +1,26 @@
+"""Counts what treebanks hold."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hyperbolic.probes.data.treebank import read_reporting
+
+
+def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[str, int]:
+    """Count what the files hold together; with `skip_invalid`, also the sentences `skipped`."""
+    treebanks = [read_reporting(file, skip_invalid) for file in files]
+    for treebank in treebanks:
+        if not treebank.has_text():
+            print(f"{treebank.path} has no text: every FORM is an underscore", file=sys.stderr)
+    trees = [sentence.parents for treebank in treebanks for sentence in treebank.sentences]
+    edges = ((word, parent) for tree in trees for word, parent in enumerate(tree) if parent >= 0)
+    counts = {
+        "sentences": len(trees),
+        "words": sum(map(len, trees)),
+        "longest": max(map(len, trees), default=0),
+        "edge_length_sum": sum(abs(word - parent) for word, parent in edges),
+    }
+    if skip_invalid:
+        counts["skipped"] = sum(len(treebank.skipped) for treebank in treebanks)
+    return counts

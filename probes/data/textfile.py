@@ -1,0 +1,131 @@
+"""Opens users' files, however they were compressed, encoded or ended, within a limit."""
+
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from xopen import xopen
+
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.store.disk import size_text
+from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.store.paths import copies_of_pipes
+
+MB, GB = 10**6, 10**9
+MAX_LINE_LENGTH = 1_000_000
+# Real text packs about tenfold. A small file that unpacks to far more is refused as soon as
+# that shows, since reaching the limit of a corpus would take minutes.
+_MOST_RATIO, _ANY_RATIO_UP_TO = 100, 256 * MB
+_MEASURED = GB  # The rest of a larger file is counted as it is read.
+_UNDECODED = re.compile("[\udc80-\udcff\0]")
+
+
+class Limit(NamedTuple):
+    """On the unpacked size of a kind of file."""
+
+    kind: str
+    bytes: int
+
+
+class InputFile:
+    """Can be read any number of times. Its content lies at `place`, which for a pipe is a copy."""
+
+    def __init__(self, path: Path, place: Path, limit: Limit) -> None:
+        self.path, self._place, self._limit = path, place, limit
+        with self.unpacked() as stream:  # A refusal comes before anything is kept in memory.
+            if stream.peek().startswith(b"PK\3\4"):
+                raise InputError(
+                    f"{path} is a zip archive, or a spreadsheet in its own format: "
+                    "unpack it, or save it as text"
+                )
+            for _ in range(_MEASURED // MB + 1):
+                if not stream.read(MB):
+                    break
+
+    def sha256(self) -> str:
+        return file_hash([self._place])
+
+    @contextmanager
+    def unpacked(self) -> Iterator[io.BufferedReader]:
+        try:
+            # Without a name the content decides: a browser may have unpacked a `.gz` already.
+            with (
+                self._place.open("rb") as named,
+                open(named.fileno(), "rb", closefd=False) as packed,
+                xopen(packed, "rb", threads=0) as stream,
+            ):
+                size = self._place.stat().st_size
+                yield io.BufferedReader(_Limited(stream, self.path, size, self._limit))
+        except OSError as error:
+            raise InputError(f"{self.path}: {error.strerror or error}") from error
+
+    def lines(self, *, keep_faulty: bool = False) -> Iterator[tuple[int, str]]:
+        """Each line's number, and its text in NFC without the line end.
+
+        With `keep_faulty`, bytes that are not text are no error: see `encoding_fault`.
+        """
+        number = 0
+        try:
+            with self.unpacked() as stream:
+                encoding = json.detect_encoding(stream.peek()[:4])
+                text = io.TextIOWrapper(stream, encoding, "surrogateescape")
+                while line := text.readline(MAX_LINE_LENGTH + 1):
+                    number, line = number + 1, line.removesuffix("\n")
+                    if not keep_faulty and (fault := encoding_fault(line)):
+                        raise InputError(f"{self.path}:{number}: {fault}")
+                    if len(line) > MAX_LINE_LENGTH:
+                        raise InputError(
+                            f"{self.path}:{number}: the line is longer than "
+                            f"{MAX_LINE_LENGTH:,} characters"
+                        )
+                    # Joined files have byte-order marks in the middle too.
+                    yield number, unicodedata.normalize("NFC", line.lstrip("\ufeff"))
+        except UnicodeError as error:
+            raise InputError(f"{self.path}:{number + 1}: cannot be decoded: {error}") from error
+
+
+@contextmanager
+def open_input(path: str | Path, limit: Limit) -> Iterator[InputFile]:
+    with copies_of_pipes([path := Path(path)], limit.bytes) as places:
+        yield InputFile(path, places[path], limit)
+
+
+def encoding_fault(line: str) -> str | None:
+    if not (found := _UNDECODED.search(line)):
+        return None
+    if "\0" in line:
+        return "a zero byte shows that this is not text, but perhaps an archive or a binary file"
+    return f"byte 0x{ord(found[0]) & 0xFF:02x} is not UTF-8 text; save the file as UTF-8"
+
+
+class _Limited(io.RawIOBase):
+    def __init__(self, stream: BinaryIO, path: Path, packed: int, limit: Limit) -> None:
+        self._stream, self._path, self._packed, self._limit = stream, path, packed, limit
+        self._count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            chunk = self._stream.read(len(buffer))
+        except Exception as error:  # Each decompressor has its own.
+            raise InputError(f"{self._path}: the file is damaged: {error}") from error
+        self._count += len(chunk)
+        kind, most = self._limit
+        if max(self._count, self._packed) > most:
+            raise InputError(
+                f"{self._path} holds more than {size_text(most)}, the limit for {kind}"
+            )
+        if self._count > max(_ANY_RATIO_UP_TO, _MOST_RATIO * self._packed):
+            raise InputError(
+                f"{self._path} unpacks to more than {size_text(_ANY_RATIO_UP_TO)} and "
+                f"{_MOST_RATIO} times its size, the limit for a compressed file"
+            )
+        buffer[: len(chunk)] = chunk
+        return len(chunk)

@@ -1,0 +1,44 @@
+"""Writes a file so that no reader sees half of it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hyperbolic.probes.store.disk import explaining_full_disk
+from hyperbolic.probes.store.paths import is_pipe
+
+PARTIAL = r"\.[0-9a-f]{8}\.partial"  # how the name ends of a file that a kill left half written
+
+
+@contextmanager
+def staged(path: Path, content: bytes) -> Iterator[Path]:
+    """A whole copy on disk beside `path`, ready to take its place. If it does not, it goes."""
+    partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        with explaining_full_disk(path), partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace `path` in one step. A pipe is written to, and a link stays a link."""
+    if is_pipe(path):
+        with path.open("ab") as file:
+            file.write(content)
+    else:
+        with staged(target := path.resolve(), content) as partial:
+            partial.replace(target)
+
+
+def text_bytes(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # A path may not be Unicode.
+
+
+def json_bytes(value: object) -> bytes:
+    return text_bytes(json.dumps(value, indent=2, allow_nan=False) + "\n")

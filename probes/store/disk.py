@@ -1,0 +1,49 @@
+"""Where the cache lies, and whether there is room."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from hyperbolic.probes.errors import InputError
+
+_MAKING_ROOM = "`hyperbolic cache` lists what can be cleared, and HYPERBOLIC_CACHE moves the cache"
+
+
+def cache_folder() -> Path:
+    """`HYPERBOLIC_CACHE`, or else the user's cache folder."""
+    chosen = os.environ.get("HYPERBOLIC_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("hyperbolic")
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def check_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(nearest_existing(folder)).free
+    if free < needed:
+        raise InputError(
+            f"not enough disk space in {folder}: {size_text(needed)} needed, "
+            f"{size_text(free)} free. {_MAKING_ROOM}"
+        )
+
+
+@contextmanager
+def explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in {errno.ENOSPC, errno.EDQUOT}:
+            raise
+        raise InputError(
+            f"the disk is full at {path}. Make room, and the same command resumes: {_MAKING_ROOM}"
+        ) from error

@@ -1,0 +1,150 @@
+"""From treebank files and a model's name to a run folder, and from that to scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hyperbolic.probes.data.gold import Gold
+from hyperbolic.probes.errors import InputError, option
+from hyperbolic.probes.store.devices import AUTO, model_device, probe_device
+from hyperbolic.probes.store.output_folder import OutputFolder
+from hyperbolic.probes.store.paths import Paths
+from hyperbolic.probes.store.provenance import machine
+from hyperbolic.probes.structural import runs
+from hyperbolic.probes.structural.inputs import Inputs, check_splits
+from hyperbolic.probes.structural.names import source_hashes
+from hyperbolic.probes.structural.runs import Allowed, Run, load_run
+from hyperbolic.probes.structural.scores import Metrics, Scores, score_chain, score_probe
+from hyperbolic.probes.structural.settings import RunSettings
+from hyperbolic.probes.structural.training import Examples, Training, fit_together
+from hyperbolic.probes.vectors.encoder import Encoder
+
+
+def train(
+    settings: RunSettings,
+    splits: Mapping[str, Paths],
+    out: str | Path,
+    *,
+    features: Mapping[str, Any] | None = None,
+    device: str = AUTO,
+    skip_invalid: bool = False,
+    overwrite: bool = False,
+    note: str | None = None,
+    other_files: Mapping[str, bytes] | None = None,
+) -> Run:
+    """Train a probe and write its run folder.
+
+    `splits` maps "train", "dev" and perhaps "test" to a file, as `find_splits` does, or several.
+    `features` maps splits to `OwnFeatures`, or to just their `vectors`.
+    `note` describes the data, in `results.json` and on the pictures.
+    `other_files` are stored in the run folder too, by their names.
+    """
+    from hyperbolic.probes.structural.pictures import draw_run
+
+    folder, names = OutputFolder(Path(out)), (*runs.FILES, *runs.PICTURES)
+    folder.check(names, overwrite)
+    check_splits(splits)
+    chosen = probe_device(device)
+    encoder = None if settings.model is None else Encoder(settings.model, model_device(device))
+    inputs = Inputs(splits, encoder, features, skip_invalid)
+    gold, vectors = inputs.gold, inputs.vectors(settings.layer)
+    config = asdict(settings) | inputs.provenance() | machine(chosen) | {"note": note}
+    config["sources"] = source_hashes(settings.probe, settings.task)
+    if encoder:
+        encoder.release()
+
+    (training,) = train_probes([settings], gold, vectors, chosen)
+    results = describe(training, config, score_splits(training, gold, vectors))
+    results["chain"] = {
+        split: score_chain(gold[split], settings.task).metrics()
+        for split in splits
+        if split != "train"
+    }
+    run, files = Run(folder.path, training.probe, results), dict(other_files or {})
+    try:
+        files |= draw_run(run, inputs.sentences["dev"], vectors["dev"])
+    finally:  # A picture that fails must not cost the probe.
+        folder.check(names, overwrite)  # Another run may have finished there meanwhile.
+        run.save(files)
+    return run
+
+
+def train_probes(
+    group: Sequence[RunSettings],
+    gold: Mapping[str, Gold],
+    vectors: Mapping[str, Tensor],
+    device: torch.device,
+    quiet: bool = False,
+) -> list[Training]:
+    """Probes that differ only in kind, task, rank and curvature, and so share their batches."""
+    shared, width = group[0], vectors["train"].shape[1]
+    with torch.random.fork_rng([device] * (device.type == "cuda")):  # for a probe with dropout
+        torch.default_generator.manual_seed(shared.seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(shared.seed)
+        return fit_together(
+            [settings.new_probe(width).to(device) for settings in group],
+            *(Examples(vectors[split], gold[split].trees, device) for split in ("train", "dev")),
+            epochs=shared.epochs,
+            batch_size=shared.batch_size,
+            learning_rate=shared.learning_rate,
+            generator=torch.Generator().manual_seed(shared.seed),
+            quiet=quiet,
+        )
+
+
+def score_splits(
+    training: Training, gold: Mapping[str, Gold], vectors: Mapping[str, Tensor]
+) -> dict[str, Scores]:
+    if training.fault:
+        raise InputError(training.fault)
+    held_out = (split for split in gold if split != "train")
+    return {s: score_probe(training.probe, vectors[s], gold[s]) for s in held_out}
+
+
+def describe(
+    training: Training, config: dict[str, Any], scores: Mapping[str, Scores]
+) -> dict[str, Any]:
+    """What `results.json` says of a trained probe."""
+    epochs = [asdict(epoch) for epoch in training.history]
+    config = config | {"width": training.probe.width}
+    results = {"format": runs.FORMAT, "config": config, "epochs": epochs, "dev": None, "test": None}
+    return results | {split: own.metrics() for split, own in scores.items()}
+
+
+def encoder_of(run: Run, device: torch.device) -> Encoder | None:
+    """The very model that a probe was trained on, if it names one."""
+    config = run.results["config"]
+    if config["model"] is None:
+        return None
+    encoder = Encoder(config["model"], device, config["model_revision"])
+    return encoder.untrained() if config.get("untrained") else encoder
+
+
+def evaluate(
+    run_folder: str | Path,
+    file: str | Path,
+    *,
+    features: Any = None,
+    device: str = AUTO,
+    skip_invalid: bool = False,
+    probe: Allowed = (),
+    task: Allowed = (),
+) -> Metrics:
+    """Score a trained probe on a treebank file, with its own model or the `OwnFeatures` given.
+
+    `probe` and `task` are as for `load_run`.
+    """
+    run, chosen = load_run(run_folder, probe=probe, task=task), probe_device(device)
+    encoder = encoder_of(run, model_device(device))
+    if encoder is None and features is None:
+        raise InputError(f"the probe in {run_folder} names no model: give {option('features')}")
+    own = None if features is None else {"test": features}
+    inputs = Inputs({"test": file}, encoder, own, skip_invalid)
+    vectors = inputs.vectors(run.results["config"]["layer"])["test"]
+    return score_probe(run.probe.to(chosen), vectors, inputs.gold["test"]).metrics()

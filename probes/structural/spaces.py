@@ -1,0 +1,50 @@
+"""The spaces in which a probe's points lie."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import final
+
+from torch import Tensor
+
+import hyperbolic
+
+_BLOCK_NUMBERS = 1 << 23
+
+
+class Space(ABC):
+    """Yours needs only `squared_distances`."""
+
+    @abstractmethod
+    def squared_distances(self, x: Tensor, y: Tensor) -> Tensor:
+        """(..., n, rank) and (..., m, rank) -> (..., n, m)"""
+
+    def squared_norms(self, x: Tensor) -> Tensor:
+        """(..., n, rank) -> (..., n): from the origin."""
+        return self.squared_distances(x, x.new_zeros(*x.shape[:-2], 1, x.shape[-1]))[..., 0]
+
+    def all_pairs(self, x: Tensor) -> Tensor:
+        """(..., n, rank) -> (..., n, n), some rows at a time, which bounds a formula's memory."""
+        count, step = x.shape[-2], max(_BLOCK_NUMBERS // x.numel(), 1)
+        if count <= step:
+            return self.squared_distances(x, x)
+        pairs = x.new_empty(*x.shape[:-1], count)
+        for rows in (slice(start, start + step) for start in range(0, count, step)):
+            pairs[..., rows, :] = self.squared_distances(x[..., rows, :], x)
+        return pairs
+
+
+@final
+@dataclass(frozen=True)
+class Ball(Space):
+    """The Poincaré ball of curvature -c, with fused kernels. At c = 0, d is 2|x - y|."""
+
+    c: float
+
+    def squared_distances(self, x: Tensor, y: Tensor) -> Tensor:
+        return hyperbolic.cdist(x, y, c=self.c, squared=True)
+
+    def squared_norms(self, x: Tensor) -> Tensor:
+        return hyperbolic.dist0(x, c=self.c).square()
+
+    def all_pairs(self, x: Tensor) -> Tensor:
+        return hyperbolic.cdist(x, c=self.c, squared=True)

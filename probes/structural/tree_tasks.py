@@ -1,0 +1,98 @@
+"""The two tasks of Hewitt and Manning (2019)."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+import hyperbolic
+from hyperbolic import Trees
+from hyperbolic.probes.data.spanning import spanning_trees
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.structural.spaces import Ball, Space
+from hyperbolic.probes.structural.task import Task, Verdict
+
+if TYPE_CHECKING:
+    from hyperbolic.probes.data.sentences import Sentence
+    from hyperbolic.probes.report.page import Picture
+
+
+class Distance(Task):
+    """Squared distances are path lengths. The answer is their minimum spanning tree."""
+
+    metrics: ClassVar[Mapping[str, str]] = {"uuas": "UUAS", "dspr": "DSpr"}
+
+    def targets(self, tree: Trees) -> Tensor:
+        return tree.path_lengths()
+
+    def predict(self, space: Space, points: Tensor) -> Tensor:
+        return space.all_pairs(points)
+
+    def decode(self, predicted: Array, counts: Array) -> Array:
+        return spanning_trees(predicted, counts)
+
+    def judge(self, answers: Array, parents: Array, counts: Array) -> Verdict:
+        is_reversed = np.take_along_axis(answers, parents, -1) == np.arange(parents.shape[1])
+        has_edge = counts & (parents >= 0) & np.take_along_axis(counts, parents, -1)
+        is_found = has_edge & ((answers == parents) | is_reversed)
+        return Verdict(is_found.sum(-1), has_edge.sum(-1), np.where(has_edge, is_found, np.nan))
+
+    def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
+        if type(self) is Distance and isinstance(space, Ball):  # A subclass may have other targets.
+            return hyperbolic.tree_loss(points, trees, c=space.c)
+        return super().loss(space, points, trees)
+
+    def of_the_chain(self, words: int) -> Array:
+        if type(self) is not Distance:
+            return super().of_the_chain(words)
+        return sliding_window_view(abs(np.arange(1 - words, words)), words)[::-1]  # in 2n numbers
+
+    def pictures(self, sentence: "Sentence", predicted: Array) -> Iterator["Picture"]:
+        from hyperbolic.probes.report import page, trees
+
+        yield page.Picture("", f"Sentence {sentence.id}.", trees.arcs(sentence, predicted))
+        maps = trees.heat_maps(sentence, trees.path_lengths(sentence), predicted, "path length")
+        yield page.Picture("-distances", "Its path lengths.", maps)
+
+    def layout(self, sentence: "Sentence", space: Space, points: Tensor) -> "Picture | None":
+        from hyperbolic.probes.report import page, trees
+
+        if not (isinstance(space, Ball) and space.c):
+            return None
+        caption = (
+            "The sentence in the Poincaré disc. Geodesics are blue for edges found, dashed for "
+            "wrong ones, and grey for missed ones."
+        )
+        caption += " The layout only approximates the probe's distances." * (points.shape[1] > 2)
+        return page.Picture("-disc", caption, trees.disc(sentence, points, space.c))
+
+
+class Depth(Task):
+    """Squared distances from the origin are depths. The answer is the root."""
+
+    metrics: ClassVar[Mapping[str, str]] = {"root": "root accuracy", "nspr": "NSpr"}
+
+    def targets(self, tree: Trees) -> Tensor:
+        return tree.depths
+
+    def predict(self, space: Space, points: Tensor) -> Tensor:
+        return space.squared_norms(points)
+
+    def decode(self, predicted: Array, counts: Array) -> Array:
+        """The shallowest of the words that count, or of all if none does."""
+        is_eligible = counts | ~counts.any(-1, keepdims=True)
+        roots: Array = np.where(is_eligible, predicted, np.inf).argmin(-1)
+        return roots
+
+    def judge(self, answers: Array, parents: Array, counts: Array) -> Verdict:
+        return Verdict(answers == parents.argmin(-1), np.ones(len(answers)))
+
+    def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
+        if type(self) is not Depth:
+            return super().loss(space, points, trees)
+        lengths = trees.offsets.diff()
+        errors = (self.predict(space, points) - trees.depths).abs()
+        per_word = lengths.repeat_interleave(lengths, output_size=len(points))
+        return (errors / per_word).sum() / max(trees.nonempty, 1)

@@ -1,0 +1,16 @@
+from .demonstration import demo as demo
+from .figure import draw_figure as draw_figure
+from .labels.languages import LANGUAGES as LANGUAGES
+from .labels.languages import Language as Language
+from .labels.languages import Rule as Rule
+from .labels.main_clause import DISTRACTORS as DISTRACTORS
+from .labels.main_clause import Labelled as Labelled
+from .labels.main_clause import Labels as Labels
+from .labels.main_clause import label as label
+from .labels.main_clause import label_sentence as label_sentence
+from .outputs import load_results as load_results
+from .settings import PRESETS as PRESETS
+from .settings import Settings as Settings
+from .settings import TenseSettings as TenseSettings
+from .study import probe_table as probe_table
+from .study import run as run

@@ -1,0 +1,124 @@
+"""Word vectors for a corpus's vocabulary, and the three ways to make a sentence's from them."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from threading import Event
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from tqdm import tqdm
+
+from hyperbolic.probes.data.word2vec import read_word_vectors
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.tense.encoders.corpus import Corpus
+from hyperbolic.probes.tense.stages import Arrays, cached
+
+_EPOCHS, _WINDOW, _SIF_A = 5, 5, 1e-3
+
+
+class _AbandonedError(Exception):
+    """Ends a size's training after its epoch, once the caller has stopped waiting."""
+
+
+def import_gensim(user: str = "this") -> Any:
+    """`gensim.models`, which only the training of word vectors needs."""
+    try:
+        return import_module("gensim.models")
+    except ImportError as error:
+        raise InputError(
+            f"{user} needs gensim, which is missing ({error}). It has no build for Python 3.14 "
+            "or later: use an earlier Python, or choose other encoders"
+        ) from error
+
+
+class _Progress:
+    """A callback for gensim."""
+
+    def __init__(self, bar: "tqdm[NoReturn]") -> None:
+        self.bar, self.abandoned = bar, Event()
+
+    def on_epoch_end(self, model: object) -> None:
+        if self.abandoned.is_set():
+            raise _AbandonedError
+        self.bar.update()
+
+    def on_epoch_begin(self, model: object) -> None:
+        pass
+
+    on_train_begin = on_train_end = on_epoch_begin
+
+
+def train_skipgrams(corpus: Corpus, sizes: Sequence[int], seed: int) -> None:
+    """Fill the cache. Each size has one thread, since more would not repeat; sizes run together."""
+    with (
+        tqdm(desc="word vectors", total=_EPOCHS * len(sizes), unit="epoch") as bar,
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+    ):
+        progress = _Progress(bar)
+
+        def train(size: int) -> None:
+            skipgram(corpus, size, seed, [progress])
+
+        try:
+            list(pool.map(train, sorted(sizes, reverse=True)))
+        finally:
+            progress.abandoned.set()
+        bar.update(_EPOCHS * len(sizes) - bar.n)  # the sizes that were cached
+
+
+def skipgram(corpus: Corpus, size: int, seed: int, callbacks: Sequence[_Progress] = ()) -> Array:
+    """(words, size), by skip-gram with hierarchical softmax."""
+
+    def train() -> Arrays:
+        if np.count_nonzero(corpus.counts) < 2:
+            raise InputError("the corpus has only one word")
+        options = {"sg": 1, "hs": 1, "negative": 0, "window": _WINDOW, "min_count": 1, "workers": 1}
+        model = import_gensim().Word2Vec(vector_size=size, seed=seed % 2**32, **options)
+        counts = zip(corpus.words, corpus.counts.tolist(), strict=True)
+        model.build_vocab_from_freq({word: count for word, count in counts if count})
+        model.train(corpus, total_examples=len(corpus), epochs=_EPOCHS, callbacks=callbacks)
+        return {"vectors": _table(model.wv, corpus.words, size)}
+
+    return cached("skipgram", [corpus.fingerprint, size, seed], train)["vectors"]
+
+
+def load_word2vec(path: Path, corpus: Corpus) -> Array:
+    """(words, size) from a file; zeros for a word that it lacks."""
+    known = read_word_vectors(path, {*corpus.words, *map(str.capitalize, corpus.words)})
+    if not (table := _table(known, corpus.words, len(next(iter(known.values()), ())))).any():
+        raise InputError(f"{path} has none of the corpus's words")
+    return table
+
+
+def _table(known: Any, words: list[str], size: int) -> Array:
+    table = np.zeros((len(words), size), np.float32)
+    for number, word in enumerate(words[1:], 1):  # The unknown word stays zero.
+        if found := [form for form in (word, word.capitalize()) if form in known]:
+            table[number] = known[found[0]]
+    return table
+
+
+def bag_of_vectors(
+    kind: str, sentences: Sequence[Sequence[int]], table: Array, counts: Array, is_train: Array
+) -> Array:
+    """Sum, mean or SIF (Arora et al., 2017) over the words that have a vector."""
+    words = np.concatenate(sentences).astype(np.int64)
+    weights = np.asarray(table.any(1), np.float32)
+    offsets = np.cumsum([0, *map(len, sentences)])
+    bags = csr_array((weights[words], words, offsets), (len(sentences), len(table)))
+    if kind == "sif":
+        shares = np.reshape(counts / counts.sum(), (-1, 1))
+        table = (table * _SIF_A / (_SIF_A + shares)).astype(np.float32)
+    vectors: Array = bags @ table
+    if kind != "sum":
+        vectors /= np.reshape(bags.sum(1), (-1, 1)).clip(min=1)
+    if kind == "sif":
+        train = vectors[is_train].astype(np.float64)
+        common = np.linalg.eigh(np.dot(train.T, train))[1][:, -1]
+        vectors -= np.outer(vectors @ common, common)
+    return vectors

@@ -1,0 +1,107 @@
+"""Finds a sentence's finite verb groups, and gives each its tense or the reason why it has none."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hyperbolic.probes.data.sentences import Sentence, Word
+from hyperbolic.probes.tense.labels.languages import Language, Perfect, Rule
+
+_TENSES = {"Pres": "present", "Past": "past", "Imp": "past", "Pqp": "past"}
+_MOODS = {"Cnd": "conditional", "Imp": "imperative"}
+
+
+class VerbGroup(NamedTuple):
+    """Indices of words: the finite one, the one that it governs, and its clause's head."""
+
+    carrier: int
+    governed: int | None
+    head: int
+
+
+class Tensed(NamedTuple):
+    """`responsible` is the word that shows the tense: the carrier, or a compound's participle."""
+
+    tense: str
+    carrier: int
+    responsible: int
+    rule: str
+
+
+def is_finite(word: Word) -> bool:
+    return word.features.get("VerbForm") == "Fin" or "Mood" in word.features
+
+
+def verb_groups(sentence: Sentence) -> Iterator[VerbGroup]:
+    """Of one head's groups, the outermost comes first, as "is" in "the point is that he left"."""
+    words, helpers = sentence.words, defaultdict(list)
+    for at, word in enumerate(words):
+        if word.relation.partition(":")[0] in {"aux", "cop"} and word.parent >= 0:
+            helpers[word.parent].append(at)
+    attached = {at for group in helpers.values() for at in group}
+    for head in (at for at in range(len(words)) if at not in attached):
+        chain = helpers[head]
+        # Below a finite auxiliary, a head that is marked finite is a participle that looks it.
+        is_governed = any(is_finite(words[at]) and words[at].relation != "cop" for at in chain)
+        is_own_group = is_finite(words[head]) and not is_governed
+        for at, following in zip(chain, [*chain[1:], head], strict=False):
+            if is_finite(words[at]):
+                is_apart = is_own_group if following == head else is_finite(words[following])
+                yield VerbGroup(at, None if is_apart else following, head)
+        if is_own_group:
+            yield VerbGroup(head, None, head)
+
+
+def read_tense(
+    sentence: Sentence, group: VerbGroup, language: Language, perfect: Perfect
+) -> Tensed | str:
+    """The group's tense, or the reason why it has none."""
+    carrier = sentence.words[group.carrier]
+    features = carrier.features
+    is_modal = carrier.upos == "AUX" and carrier.lemma.lower() in language.modals.split()
+    if is_modal or carrier.xpos == "MD":
+        return "modal"
+    if features.get("Mood") in _MOODS:
+        return _MOODS[features["Mood"]]
+    if features.get("Tense") == "Fut":
+        return "future"
+    if features.get("Tense") not in _TENSES:
+        return "no tense feature"
+    rule = next((rule for rule in language.rules if _fits(rule, sentence, group)), None)
+    if rule is None:
+        return "no rule"
+    if rule.is_perfect and perfect == "past" and group.governed is not None:
+        return Tensed("past", group.carrier, group.governed, rule.name)
+    return Tensed(_TENSES[features["Tense"]], group.carrier, group.carrier, rule.name)
+
+
+def _fits(rule: Rule, sentence: Sentence, group: VerbGroup) -> bool:
+    carrier = sentence.words[group.carrier]
+    relation = "head" if group.carrier == group.head else carrier.relation
+    if relation not in {"aux:pass", "aux:tense", "aux:caus"}:
+        relation = relation.partition(":")[0]
+    clitics = (w for w in sentence.words if w.parent == group.head and "expl" in w.relation)
+    if relation == "aux:pass" and "aux:reflexive" in rule.relations and any(clitics):
+        relation = "aux:reflexive"
+    # Where a treebank has no lemmas, the relation must tell a perfect from a passive.
+    could_be = carrier.lemma == "_" and relation != "aux:pass"
+    return (
+        relation in rule.relations.split()
+        and (not rule.lemmas or could_be or carrier.lemma.lower() in rule.lemmas.split())
+        and (not rule.governs or rule.governs in _kinds(sentence, group))
+    )
+
+
+def _kinds(sentence: Sentence, group: VerbGroup) -> set[str]:
+    """What the governed word is. Participles are told by elimination: their features vary most."""
+    if group.governed is None:
+        return set()
+    word = sentence.words[group.governed]
+    form = word.features.get("VerbForm")
+    if form == "Ger" or (form, word.features.get("Tense")) == ("Part", "Pres"):
+        return {"gerund"}
+    if form == "Inf" or word.upos not in {"VERB", "AUX", "ADJ"}:
+        return set()
+    return (
+        {"participle"} if group.governed == group.head else {"participle", "participle auxiliary"}
+    )

@@ -1,0 +1,135 @@
+"""Labelled sentences from a user's table."""
+
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from hyperbolic.probes.data.tables import LIMIT, Row, read_rows
+from hyperbolic.probes.data.textfile import open_input
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.tense.sentences import Item
+
+_IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
+_MOST_SENTENCES, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 1_000_000, 200, 10
+_HEADINGS = {  # the likeliest first
+    "label": ("label", "labels", "class", "tense", "category", "tag", "target"),
+    "sentence": ("sentence", "text", "sentences", "utterance"),
+    "split": ("split",),
+    "group": ("group",),
+}
+
+
+class _Layout(NamedTuple):
+    columns: dict[str, int]
+    width: int
+    first: int  # the number of rows above the sentences
+    header: list[str] | None = None
+
+
+def read_table(path: str | Path) -> tuple[list[Item], str]:
+    """The sentences, whose words have spaces between them, and the file's SHA-256.
+
+    A header names the columns `label` and `sentence`, and perhaps `split` and `group`. Without one,
+    a row is a label and a sentence in either order, or SentEval's: the split, the label, and last
+    the sentence.
+    """
+    items: dict[int, Item] = {}  # by line
+    with open_input(path, LIMIT) as file:
+        rows = read_rows(file)
+        layout = _layout(sample := list(islice(rows, _SAMPLE_ROWS)), path)
+        for line, cells in sample[: layout.first - bool(layout.header)]:
+            title = " ".join(cells).strip()
+            print(f"{path}:{line}: {title!r} is taken for a title, and left out", file=sys.stderr)
+        for line, cells in chain(sample[layout.first :], rows):
+            if len(items) == _MOST_SENTENCES:
+                raise InputError(f"{path} has more than {_MOST_SENTENCES:,} sentences, the limit")
+            if cells != layout.header:  # Joined files repeat it.
+                items[line] = _item(cells, layout, f"{path}:{line}")
+        if not items:
+            raise InputError(f"{path}:1: the file has no sentences")
+        _check_labels(items, path, bool(layout.header))
+        return list(items.values()), file.sha256()
+
+
+def _layout(rows: Sequence[Row], path: str | Path) -> _Layout:
+    for above, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        if columns := _named_columns(cells, rows[above + 1 :]):
+            return _Layout(columns, len(cells), above + 1, cells)
+    filled = [[at for at, cell in enumerate(cells) if cell] for _, cells in rows]
+    first = next((above for above, own in enumerate(filled[:_MOST_TITLE_ROWS]) if len(own) > 1), 0)
+    used, cells = (filled[first], rows[first].cells) if rows else ([0, 1], [])
+    if len(used) == 2:
+        whole = [row for row in rows[first:] if len(row.cells) > used[-1]]
+        label, sentence = sorted(used, key=lambda at: _looks_like_sentences(whole, at, used))
+        return _Layout({"label": label, "sentence": sentence}, used[-1] + 1, first)
+    if len(used) > 2 and cells[used[0]].lower() in _IS_TRAIN:
+        columns = {"split": used[0], "label": used[1], "sentence": used[-1]}
+        return _Layout(columns, used[-1] + 1, first)
+    raise InputError(
+        f"{path}:{rows[first].line}: the row has {len(used)} column(s). Expected a label and a "
+        "sentence, SentEval's columns, or a header that names label and sentence; with tabs, "
+        "commas or semicolons between them"
+    )
+
+
+def _named_columns(cells: list[str], below: Sequence[Row]) -> dict[str, int] | None:
+    """None unless the row is a header."""
+    places = {cell.lower().strip('# "'): at for at, cell in enumerate(cells) if cell}
+    columns = {
+        role: found[0]
+        for role, names in _HEADINGS.items()
+        if (found := [places[name] for name in names if name in places])
+    }
+    if len(places) == 2 and list(columns) == ["sentence"]:  # The other heading says what is asked.
+        (at,) = set(places.values()) - {columns["sentence"]}
+        if cells[at] not in _column([row for row in below if row.cells != cells], at):
+            columns["label"] = at
+    return columns if {"label", "sentence"} <= columns.keys() else None
+
+
+def _column(rows: Sequence[Row], at: int) -> list[str]:
+    return [cells[at] for _, cells in rows if at < len(cells)]
+
+
+def _looks_like_sentences(rows: Sequence[Row], at: int, used: list[int]) -> bool:
+    """More varied than the other column, and with no fewer words."""
+    own, other = _column(rows, at), _column(rows, sum(used) - at)
+    return len(set(own)) > len(set(other)) and "".join(own).count(" ") >= "".join(other).count(" ")
+
+
+def _item(cells: list[str], layout: _Layout, place: str) -> Item:
+    if any(cells[layout.width :]):
+        raise InputError(
+            f"{place}: expected {layout.width} columns, found {len(cells)}; "
+            "in CSV, a cell that holds a comma or a semicolon needs quotes"
+        )
+    row = {name: cells[at] if at < len(cells) else "" for name, at in layout.columns.items()}
+    if empty := [name for name, cell in row.items() if not cell and name != "group"]:
+        cause = "; does the cell above hold a line break?" * (len(cells) == 1)
+        raise InputError(f"{place}: the {empty[0]} is empty{cause}")
+    if (split := row.get("split", "").lower()) and split not in _IS_TRAIN:
+        raise InputError(f"{place}: the split {row['split']!r} is none of {', '.join(_IS_TRAIN)}")
+    words, group = tuple(row["sentence"].split()), row.get("group") or row["sentence"]
+    return Item(words, row["label"], group, {"length": len(words)}, is_train=_IS_TRAIN.get(split))
+
+
+def _check_labels(items: dict[int, Item], path: str | Path, has_header: bool) -> None:
+    """A label that stands alone among common ones is a slip, or its row is no sentence."""
+    counts, spellings = Counter(item.label for item in items.values()), dict[str, str]()
+    is_rare_odd = sum(count > 1 for count in counts.values()) >= max(2, len(counts) - 3)
+    for number, (line, item) in enumerate(items.items()):
+        plain = unicodedata.normalize("NFKC", item.label).casefold().rstrip(".") or item.label
+        if (first := spellings.setdefault(plain, item.label)) != item.label:
+            raise InputError(f"{path}:{line}: the label {item.label!r} was {first!r} before")
+        if is_rare_odd and counts[item.label] == 1:
+            doubt = f"{path}:{line}: no other row has the label {item.label!r}"
+            if number == 0 and not has_header:
+                raise InputError(
+                    f"{doubt}. If the row is a header, call its columns label and sentence; "
+                    "if it is a title, remove it; if it is a sentence, put such a header above it"
+                )
+            print(doubt, file=sys.stderr)

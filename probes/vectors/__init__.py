@@ -1,0 +1,1 @@
+"""Word vectors: from a model or from the user, and their cache."""

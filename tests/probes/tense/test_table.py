@@ -1,0 +1,111 @@
+import csv
+import io
+
+import pytest
+
+from hyperbolic.probes import InputError, tense
+from hyperbolic.probes.tense.table import read_table
+
+ROWS = [
+    ("past", "She left , and he came"),
+    ("present", '" Go " , he says'),
+    ("past", "It was ; so"),
+]
+ROWS += [("present", "Rain falls"), ("past", "=1+1 held"), ("present", "Stop")]
+
+
+def saved(rows, delimiter="\t", **options):
+    csv.writer(text := io.StringIO(), delimiter=delimiter, **options).writerows(rows)
+    return text.getvalue()
+
+
+def typed(rows):
+    return "".join("\t".join(row) + "\n" for row in rows)
+
+
+HEADER = [("label", "sentence")]
+SAVED_AS = {
+    "typed": typed(ROWS),
+    "tense and sentence": typed([("tense", "sentence"), *ROWS]),
+    "class and text": typed([("Class", "Text"), *ROWS]),
+    "any name for the label": typed([("polarity", "sentence"), *ROWS]),
+    "a title": typed([("My study",), (), *ROWS]),
+    "a title and a header": saved([("My study, 2", ""), ("By me", "May"), *HEADER, *ROWS]),
+    "a title above csv": "Tenses\n" + saved(HEADER + ROWS, ","),
+    "csv": saved(ROWS, ","),
+    "semicolons": saved(HEADER + ROWS, ";"),
+    "excel's separator line": "sep=;\n" + saved(ROWS, ";"),
+    "quoted tabs": saved(ROWS),
+    "all quoted": saved(HEADER + ROWS, quoting=csv.QUOTE_ALL),
+    "an empty last cell": typed([("label", "sentence", "notes"), *((*r, "") for r in ROWS)]),
+    "an empty group": typed([("label", "sentence", "group"), *ROWS]),
+    "an empty first column": saved([("", *row) for row in ROWS], ","),
+    "an index": saved([("", *HEADER[0]), *((i, *row) for i, row in enumerate(ROWS))], ","),
+    "the sentence first": typed([row[::-1] for row in ROWS]),
+    "two files joined": typed(HEADER + ROWS[:3] + HEADER + ROWS[3:]),
+    "empty rows": saved([ROWS[0], ("", ""), *ROWS[1:], ("", "")], ";"),
+    "a line break in a cell": saved([(a, b.replace(" ", "\n", 1)) for a, b in ROWS], ","),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "table").write_bytes(text.encode())
+        return [(item.label, " ".join(item.words)) for item in read_table(tmp_path / "table")[0]]
+
+    return read
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_table_reads_the_same_however_it_was_saved(read, way):
+    assert read(SAVED_AS[way]) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (typed([("Zeitform", "Satz"), *ROWS]), ":1: no other row has the label 'Zeitform'"),
+        ("Tenses, May\n" + saved(ROWS, ","), ":1: no other row has the label 'Tenses'"),
+        ("a,one\nb,two, three\na,four\n", ":2: expected 2 columns, found 3"),
+        ('a,one\nb,"two\na,four\n', ":2: a quotation mark"),
+        ("1\ta\tone\n2\tb\ttwo\n", ":1: the row has 3 column"),
+        (saved([("a", "one"), ("b", "two\nlines")]), ":3: .* a line break"),
+    ],
+)
+def test_a_doubtful_row_is_named(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_title_or_a_total_is_never_passed_in_silence(read, capsys):
+    read(typed([("My study",), *ROWS, ("Total", "6")]))
+    title, total = capsys.readouterr().err.splitlines()
+    assert ":1: 'My study' is taken for a title" in title
+    assert ":8: no other row has the label 'Total'" in total
+
+
+def test_a_spreadsheets_quotes_are_not_words(read):
+    text = '"label"\t"text"\n"a"\t""" go "" she said"\nb\t" go now "\n'
+    assert read(text) == [("a", '" go " she said'), ("b", '" go now "')]
+    assert read('a\t"Go"\nb\tHe said "go"\nb\t"No" it is\n')[0] == ("a", '"Go"')
+
+
+def test_csv_reads_every_row_of_a_studys_sentences(read, tmp_path):
+    rows = [(label, f"{sentence} {n}") for n in range(8) for label, sentence in ROWS]
+    rows += [("past", '=A1 "x"'), ("past", '" unclosed')]
+    (tmp_path / "in").write_text(typed(rows))
+    settings = tense.TenseSettings([lambda all: [[len(s)] for s in all]], probes=["logistic"])
+    tense.probe_table(tmp_path / "in", tmp_path / "out", settings)
+    text = (tmp_path / "out/sentences.tsv").read_text()
+    found = list(csv.DictReader(io.StringIO(text), delimiter="\t"))
+    assert [(row["label"], row["sentence"].strip()) for row in found] == rows == read(text)
+    assert not any(cell.startswith("=") for row in found for cell in row.values())
+
+
+@pytest.mark.parametrize(("name", "cell"), [("=1+1", "'=1+1"), ("a\tb", "a\tb"), ('"a', '"a')])
+def test_a_sent_id_stays_text_in_its_column(cli, splits, tmp_path, name, cell):
+    (tmp_path / "t").write_text(splits["dev"].read_text().replace("synthetic-dev-1\n", f"{name}\n"))
+    printed = cli("tense", "label", tmp_path / "t", "--lang", "en")
+    rows = list(csv.reader(io.StringIO(printed), delimiter="\t"))
+    assert (rows[1][0], len(rows), set(map(len, rows))) == (cell, 31, {12})
