@@ -99,13 +99,18 @@ class RowGroup {
     const T *g, *x, *y;
     Vec<Number> k;
 
+    // Where s all but vanishes, every pass must round it alike, or its norm is another vector's.
+    HYPERBOLIC_INLINE Vec<Number> s(Vec<Number> at_x, Vec<Number> at_y) const {
+      return multiply_add(k, at_y, at_x);
+    }
+
     // Zeros, and no read, for a vector that is not among `kUsed`.
     template <int kVector, int kUsed = kVector, class Count>
     HYPERBOLIC_INLINE Vec<Number> get(int64_t at, Count count) const {
       if constexpr (!has(kUsed, kVector))
         return 0;
       else if constexpr (kVector == kS)
-        return get<kX>(at, count) + k * get<kY>(at, count);
+        return s(get<kX>(at, count), get<kY>(at, count));
       else
         return load_as<Number>((kVector == kG ? g : kVector == kX ? x : y) + at, count);
     }
@@ -157,7 +162,7 @@ class RowGroup {
     HYPERBOLIC_INLINE void add(const Reader<double>& row, int64_t at, Count count) {
       const Real g = row.template get<kG, kWithGrad ? kG : 0>(at, count);
       const Real x = row.template get<kX>(at, count), y = row.template get<kY>(at, count);
-      const Real s = x + row.k * y;
+      const Real s = row.s(x, y);
       xx += x * x, yy += y * y;
       ss += s * s, xs += x * s, ys += y * s;
       gx += g * x, gy += g * y, gs += g * s;
@@ -268,7 +273,7 @@ class RowGroup {
       fetch_ahead(p_.grad_x, r), fetch_ahead(p_.grad_y, r);
       for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
         const Real g = from.template get<kG>(at, count), x = from.template get<kX>(at, count);
-        const Real y = from.template get<kY>(at, count), s = x + from.k * y;
+        const Real y = from.template get<kY>(at, count), s = from.s(x, y);
         store(to_x + at, of_x.template apply<Traits::kOfGradX>(g, x, y, s), count);
         store(to_y + at, of_y.template apply<Traits::kOfGradY>(g, x, y, s), count);
       });

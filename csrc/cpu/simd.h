@@ -123,6 +123,28 @@ struct Vec {
   }
 
   friend HYPERBOLIC_INLINE Vec minimum(Vec a, Vec b) { return a.raw < b.raw ? a.raw : b.raw; }
+
+  // a b + c, rounded alike wherever it stands. A compiler fuses the plain form only here and there.
+  friend HYPERBOLIC_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+    if constexpr (kIsSingle)
+      return Raw<T>(_mm512_fmadd_ps(a.raw, b.raw, c.raw));
+    else
+      return Raw<T>(_mm512_fmadd_pd(a.raw, b.raw, c.raw));
+#elif defined(__AVX2__)
+    if constexpr (kIsSingle)
+      return Raw<T>(_mm256_fmadd_ps(a.raw, b.raw, c.raw));
+    else
+      return Raw<T>(_mm256_fmadd_pd(a.raw, b.raw, c.raw));
+#elif defined(__aarch64__)
+    if constexpr (kIsSingle)
+      return Raw<T>(vfmaq_f32(c.raw, a.raw, b.raw));
+    else
+      return Raw<T>(vfmaq_f64(c.raw, a.raw, b.raw));
+#else
+    return a * b + c;
+#endif
+  }
 };
 
 #undef HYPERBOLIC_COMPARISON
