@@ -22,11 +22,15 @@ KERNELS = [*EXTRA, *GPU_KERNELS]
 EXTRA["emulated-cuda"] = EmulatedCudaBackend
 # `make test` takes every so many of the cases of each test and op; `make test-full` takes all.
 SAMPLED = {"triton": 41, "emulated-cuda": 11, "reference": 7, "cpu-avx2": 7, "cpu-baseline": 7}
+# The interpreter is so slow that a test's sample runs only on every third commit.
+COMMITS_A_TURN = {"triton": 3}
 
 
-def sample(cases, step, turn):
-    """Every so many, and at least one."""
-    return cases[turn % min(step, len(cases)) :: step]
+def sample(cases, backend, commit):
+    """Every so many, and at least one when it is their turn."""
+    turn, waiting = divmod(commit, COMMITS_A_TURN.get(backend, 1))
+    step = SAMPLED[backend]
+    return [] if waiting else cases[turn % min(step, len(cases)) :: step]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -37,11 +41,12 @@ def pytest_collection_modifyitems(items):
         name = params.get("backend") or params.get("kernel")
         if name in GPU_KERNELS:
             item.add_marker(pytest.mark.gpu)
-        if name in SAMPLED and name != KERNELS[0] and not item.get_closest_marker("full"):
+        is_always_run = name == KERNELS[0] or item.path.stem in {"test_branches", "test_quick"}
+        if name in SAMPLED and not is_always_run and not item.get_closest_marker("full"):
             groups[name, item.function, params.get("name")].append(item)
     for number, ((name, _, _), cases) in enumerate(groups.items()):
         # Groups are out of step, or one run would take every op at its slowest size.
-        for item in set(cases) - set(sample(cases, SAMPLED[name], rotation() + number)):
+        for item in set(cases) - set(sample(cases, name, rotation() + number)):
             item.add_marker(pytest.mark.full)
     if step := os.environ.get("HYPERBOLIC_TEST_STEP"):  # from tests/gpu/check.py
         items[:] = [item for item in items if step_of(item) == step]

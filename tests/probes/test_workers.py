@@ -61,6 +61,7 @@ def test_results_are_the_same_in_processes_and_on_a_cluster_that_loses_a_worker(
     assert expected[0]["failed"] == []
 
 
+@pytest.mark.full
 @needs_gensim
 def test_a_tense_study_is_the_same_on_a_cluster(cluster, splits, tiny_model, tmp_path):
     sentences = probes.read_treebank(splits["train"]).sentences
