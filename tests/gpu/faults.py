@@ -65,7 +65,7 @@ TRITON = {
         ("pairs/close.py", "folded(PLAN.chunk), «0.0 → 1.0», has_more)"),
     ],
     "close pairs in losses": [
-        ("pairs/close.py", "counts = «weight != 0 → weight == 0» if"),
+        ("pairs/close.py", "counts = «weight != 0 → weight > 0» if"),
         ("reductions/loss.py", "* 2 + PASS, «share → share * (1 - PASS)»)"),
     ],
     "float64 pairs": [
