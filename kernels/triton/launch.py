@@ -25,7 +25,7 @@ binaries: dict[Hashable, Any] = {}
 
 
 def kind_of(*arguments: Any) -> tuple[object, ...]:
-    """All that Triton specialises on."""
+    """All that Triton specialises on, in arguments that are not `tl.constexpr`."""
     kinds: list[object] = []
     for argument in arguments:
         if argument is None:
@@ -39,6 +39,14 @@ def kind_of(*arguments: Any) -> tuple[object, ...]:
         else:
             kinds.append(argument)
     return tuple(kinds)
+
+
+def key_of(
+    kernel: Any, device: torch.device, arguments: tuple[Any, ...], kind: Hashable
+) -> Hashable:
+    """Launches with equal keys take the same binary. Each value of a constant has its own."""
+    constants = [arguments[at] for at in kernel.constexprs]
+    return kernel.fn, device, kind or kind_of(*arguments), *constants
 
 
 def run(
@@ -56,7 +64,7 @@ def run(
         with torch.cuda.device(device):
             run(kernel, programs, device, *arguments, kind=kind)
     else:
-        key = kernel.fn, device, kind or kind_of(*arguments)
+        key = key_of(kernel, device, arguments, kind)
         if (binary := binaries.get(key)) is None:
             binaries[key] = kernel[(programs,)](*arguments, enable_fp_fusion=True)
         else:

@@ -1,6 +1,10 @@
 """The Triton back end on CPU tensors over the stand-in driver, with each launch checked there."""
 
+from itertools import product
+from unittest.mock import patch
+
 import torch
+import triton
 
 import hyperbolic
 from hyperbolic._core import backends
@@ -27,9 +31,7 @@ class Recorder(TritonBackend):
             assert driver.launches.value == before + (programs > 0)
             if programs:
                 built = kernel.warmup(*arguments, grid=(programs,), enable_fp_fusion=True)
-                assert (
-                    launch.binaries[kernel.fn, device, kind or launch.kind_of(*arguments)] is built
-                )
+                assert launch.binaries[launch.key_of(kernel, device, arguments, kind)] is built
                 assert (list(seen.grid), seen.stream) == ([programs, 1, 1], STREAM)
                 assert (seen.block[0], seen.shared) == (128, built.metadata.shared)
                 self.binaries.setdefault(built, self._label)
@@ -50,6 +52,34 @@ class Recorder(TritonBackend):
         inputs = [*leaves(tensors), torch.tensor(c, requires_grad=learns_c)]
         with hyperbolic.use_backend("recorder"):
             op(*inputs).sum().backward()
+
+    def compare_keys(self, everything):
+        """Our short cut to a binary must never join calls that Triton tells apart.
+
+        Nothing is compiled, so this can try many more calls. It must come before any is.
+        """
+        tritons_keys, asked = {}, []
+
+        def skip_compiling(kernel, key, *_):
+            asked.append(key)
+
+        def compare(kernel, programs, device, *arguments, kind=None):
+            kernel.warmup(*arguments, grid=(programs,), enable_fp_fusion=True)
+            ours, theirs = launch.key_of(kernel, device, arguments, kind), asked.pop()
+            assert tritons_keys.setdefault(ours, theirs) == theirs, self._label
+
+        widths = 1, 2, 3, 10, 16, 24, 32, 48, 64, 100, 128, 256, 768, 1100
+        calls = [*product(OPS, (16, 17), widths)]
+        if everything:
+            dtypes = torch.bfloat16, torch.float32, torch.float64
+            calls += product(OPS, [2], widths, dtypes, (False, True))
+            calls += product(OPS, [300], (16, 64, 100))
+        with (
+            patch.object(launch, "run", compare),
+            patch.object(triton.JITFunction, "_do_compile", skip_compiling),
+        ):
+            for call in calls:
+                self.record(*call)
 
     def record_ops(self, everything):
         for name in OPS if everything else ["cdist", "tree_loss", "matvec", "knn"]:

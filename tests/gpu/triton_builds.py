@@ -66,6 +66,7 @@ def main(capability, everything):
     from tests.gpu.launches import Recorder  # It imports torch, which comes after the driver.
 
     recorder = Recorder(driver)
+    recorder.compare_keys(everything)
     recorder.record_ops(everything)
     for built, label in recorder.binaries.items():
         print(json.dumps(label | describe(built)))

@@ -56,7 +56,7 @@ class Engine:
         self.padded_width = max(-(-width // self.plan.chunk), 1) * self.plan.chunk
         self.x = self._side(x, inputs.indices)
         self.y = self.x if y is None else self._side(y, inputs.indices)
-        self.kind = launch.kind_of(self.x.points, y is None or self.y.points, self.space, self.plan)
+        self.kind = launch.kind_of(self.x.points, y is None or self.y.points, self.space)
         self._over_points(prepare_kernel, y is not None, inputs.for_target)
 
     def splits(self, rows: Side, columns: Side) -> int:
