@@ -77,3 +77,25 @@ def sum_range(values: Pointer, begin: Tile, end: Tile) -> Tile:
         at = start + tl.arange(0, 512)
         sums += tl.load(values + at, at < end, 0.0)
     return tl.sum(sums)
+
+
+# Of two axes that are not contiguous, Triton 3.6 spreads the first over lanes, and later ones the
+# second. With folds in place of rows there, each sum takes twenty times the shuffles.
+_SPREADS_FIRST_AXIS = tl.constexpr(triton.__version__.startswith("3.6."))
+
+
+@triton.jit
+def _rows_over_lanes(tile: Tile) -> Tile:
+    return tl.permute(tile, (1, 0, 2)) if _SPREADS_FIRST_AXIS else tile
+
+
+@triton.jit
+def load_folded(at: Pointer, mask: Tile) -> Tile:
+    mask = _rows_over_lanes(tl.broadcast(at, mask)[1])
+    return _rows_over_lanes(tl.load(_rows_over_lanes(at), mask, 0.0))
+
+
+@triton.jit
+def store_folded(at: Pointer, values: Tile, mask: Tile) -> None:
+    mask = _rows_over_lanes(tl.broadcast(at, mask)[1])
+    tl.store(_rows_over_lanes(at), _rows_over_lanes(values), mask)

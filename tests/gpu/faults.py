@@ -61,7 +61,7 @@ TRITON = {
         ("pairs/close.py", "gap2 += «sum_folded(difference * difference) → 2 * sum_folded(difference * difference)»"),
         ("pairs/close.py", "per_gap=«2» * distance.slope * a_ij"),
         ("pairs/close.py", "found = _in_float32(problem.x, of, job, place, «space → Space(space.c * 1e9, space.floor)»"),
-        ("pairs/close.py", "total, excess = «tl.load(sums, mask, 0.0)»,"),
+        ("pairs/close.py", "total, excess = «load_folded(sums, mask)»,"),
         ("pairs/close.py", "folded(PLAN.chunk), «0.0 → 1.0», has_more)"),
     ],
     "close pairs in losses": [
@@ -145,7 +145,7 @@ TRITON = {
         ("reductions/nearest.py", "tl.full(offered.shape, «2.0**1023 → 0.0», tl.float64)"),
         ("pairs/close.py", "rank=«tl.sqrt(t.to(tl.float64)) → 100 + t.to(tl.float64)»"),
     ],
-    "many close pairs beside far ones": [("pairs/close.py", "tl.store(excesses, «excess → 0.0», mask)")],
+    "many close pairs beside far ones": [("pairs/close.py", "store_folded(excesses, «excess → 0 * excess», mask)")],
     "another geometry": [
         ("pairs/finish.py", "along += «tl.sum(widen(point) * widen(grad_p), 1, keep_dims=True)»"),
     ],

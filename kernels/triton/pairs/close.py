@@ -41,7 +41,9 @@ from hyperbolic.kernels.triton.tiles import (
     as_dtype,
     folded,
     length_of,
+    load_folded,
     squares,
+    store_folded,
     sum_folded,
 )
 from hyperbolic.kernels.triton.types import Group, Pointer, Tile
@@ -81,7 +83,7 @@ def _differences(
     x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr, PLAN: tl.constexpr
 ) -> Tile:
     inside = mask & (column < x.width)
-    own, other = tl.load(of.x_rows + column, inside, 0.0), tl.load(of.y_rows + column, inside, 0.0)
+    own, other = load_folded(of.x_rows + column, inside), load_folded(of.y_rows + column, inside)
     return PLAN.geometry.difference(of.pair, as_dtype(own, DTYPE), as_dtype(other, DTYPE))
 
 
@@ -152,10 +154,10 @@ def _add_gradient(
             problem.partials.grad_p + first + column,
             problem.partials.excess + first + column,
         )
-        total, excess = tl.load(sums, mask, 0.0), tl.load(excesses, mask, 0.0)
+        total, excess = load_folded(sums, mask), load_folded(excesses, mask)
         total, excess = add_compensated(total, excess, more.to(total.dtype))
-        tl.store(sums, total, mask)
-        tl.store(excesses, excess, mask)
+        store_folded(sums, total, mask)
+        store_folded(excesses, excess, mask)
 
 
 @triton.jit

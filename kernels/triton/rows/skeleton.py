@@ -28,7 +28,9 @@ from hyperbolic.kernels.triton.tiles import (
     as_dtype,
     folded,
     length_of,
+    load_folded,
     squares,
+    store_folded,
     sum_folded,
     widen,
 )
@@ -70,13 +72,13 @@ class _Chunk(NamedTuple):
 
 @triton.jit
 def _load(values: Pointer, width: Tile, rows: _Rows, column: Tile) -> Tile:
-    return tl.load(values + rows.index * width + column, rows.is_real & (column < width), 0.0)
+    return load_folded(values + rows.index * width + column, rows.is_real & (column < width))
 
 
 @triton.jit
 def _store(to: Pointer, width: Tile, rows: _Rows, column: Tile, values: Tile) -> None:
     values = as_dtype(values, to.dtype.element_ty)
-    tl.store(to + rows.index * width + column, values, rows.is_real & (column < width))
+    store_folded(to + rows.index * width + column, values, rows.is_real & (column < width))
 
 
 @triton.jit
