@@ -22,10 +22,9 @@ def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         shipped = {name for name in wheel.namelist() if name.endswith(".py")}
-    own = [*(ROOT / "hyperbolic").glob("*.py"), *(ROOT / "hyperbolic/geoopt").glob("*.py")]
-    written = {str(path.relative_to(ROOT)) for path in own}
-    for folder in ("kernels", "probes"):
-        written |= {f"hyperbolic/{p.relative_to(ROOT)}" for p in (ROOT / folder).rglob("*.py")}
+    walk = os.walk(ROOT / "hyperbolic", followlinks=True)  # kernels and probes are links
+    files = (f"{folder}/{name}" for folder, _, names in walk for name in names)
+    written = {os.path.relpath(file, ROOT) for file in files if file.endswith(".py")}
     assert shipped == written
     assert (tmp_path / "site/hyperbolic/probes/report/page.html").is_file()
     code = (
