@@ -43,6 +43,7 @@ WorkspaceOf<Op> launch_sweep(const PairProblem& p, const Queue& queue,
   Workspace<T> work{};
   work.positions = p.x.size[0] * p.x.size[1];
   work.packets = divide_up(p.width(), Packet<T>::kSize);
+  if (work.packets > INT32_MAX / 2) throw std::invalid_argument("the points are too wide");
   work.adds_grad_c = earlier;
   // The mean stands in for lengths that are on the device.
   const int64_t rows = work.positions / p.segments, columns = p.column_count(rows);

@@ -252,7 +252,7 @@ class Sweep {
   // Here a thread has its rows and one packet of the coordinates.
   __device__ __forceinline__ void add_gradient(int chunk, int columns) const {
     const int packet = threadIdx.x % kPackets;
-    const int64_t at = int64_t{chunk} * kPackets + packet;
+    const int at = chunk * kPackets + packet;  // 64 bits would spill on sm_120.
     Packet<T> own[kRowsEach], sums[kRowsEach] = {};
 #pragma unroll
     for (int r = 0; r < kRowsEach; ++r) own[r] = memory_.x.chunk[Shape::row(r)][packet];

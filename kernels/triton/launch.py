@@ -49,6 +49,13 @@ def key_of(
     return kernel.fn, device, kind or kind_of(*arguments), *constants
 
 
+def options_of(kernel: Any) -> dict[str, Any]:
+    """Blackwell's products need more registers, so their tiles are spread over more threads."""
+    is_blackwell = triton.runtime.driver.active.get_current_target().arch >= 100
+    has_products = kernel.__name__ in {"fast_kernel", "matvec_kernel"}
+    return {"num_warps": 8 if is_blackwell and has_products else 4, "enable_fp_fusion": True}
+
+
 def run(
     kernel: Any, programs: int, device: torch.device, *arguments: Any, kind: Hashable = None
 ) -> None:
@@ -66,7 +73,7 @@ def run(
     else:
         key = key_of(kernel, device, arguments, kind)
         if (binary := binaries.get(key)) is None:
-            binaries[key] = kernel[(programs,)](*arguments, enable_fp_fusion=True)
+            binaries[key] = kernel[(programs,)](*arguments, **options_of(kernel))
         else:
             binary[programs, 1, 1](*arguments)
 

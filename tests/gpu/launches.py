@@ -30,10 +30,11 @@ class Recorder(TritonBackend):
             run(kernel, programs, device, *arguments, kind=kind)
             assert driver.launches.value == before + (programs > 0)
             if programs:
-                built = kernel.warmup(*arguments, grid=(programs,), enable_fp_fusion=True)
+                built = kernel.warmup(*arguments, grid=(programs,), **launch.options_of(kernel))
                 assert launch.binaries[launch.key_of(kernel, device, arguments, kind)] is built
                 assert (list(seen.grid), seen.stream) == ([programs, 1, 1], STREAM)
-                assert (seen.block[0], seen.shared) == (128, built.metadata.shared)
+                assert seen.block[0] == 32 * launch.options_of(kernel)["num_warps"]
+                assert seen.shared == built.metadata.shared
                 self.binaries.setdefault(built, self._label)
 
         launch.run = checked_run
@@ -64,7 +65,7 @@ class Recorder(TritonBackend):
             asked.append(key)
 
         def compare(kernel, programs, device, *arguments, kind=None):
-            kernel.warmup(*arguments, grid=(programs,), enable_fp_fusion=True)
+            kernel.warmup(*arguments, grid=(programs,), **launch.options_of(kernel))
             ours, theirs = launch.key_of(kernel, device, arguments, kind), asked.pop()
             assert tritons_keys.setdefault(ours, theirs) == theirs, self._label
 
