@@ -50,10 +50,10 @@ def key_of(
 
 
 def options_of(kernel: Any) -> dict[str, Any]:
-    """Blackwell's products need more registers, so their tiles are spread over more threads."""
-    is_blackwell = triton.runtime.driver.active.get_current_target().arch >= 100
+    """Only Hopper's products fit the registers of 4 warps. Elsewhere they would spill."""
+    is_hopper = triton.runtime.driver.active.get_current_target().arch == 90
     has_products = kernel.__name__ in {"fast_kernel", "matvec_kernel"}
-    return {"num_warps": 8 if is_blackwell and has_products else 4, "enable_fp_fusion": True}
+    return {"num_warps": 8 if has_products and not is_hopper else 4, "enable_fp_fusion": True}
 
 
 def run(
