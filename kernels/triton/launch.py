@@ -4,7 +4,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -22,6 +22,21 @@ IS_INTERPRETED = not isinstance(empty_kernel, triton.JITFunction)
 _COMPILERS = "gcc", "clang"
 # Triton takes longer to find a binary than to launch it, so a kind of call asks only once.
 binaries: dict[Hashable, Any] = {}
+
+
+class Warps(NamedTuple):
+    """Of a program. With more of them, each thread needs fewer registers."""
+
+    on_hopper: int
+    elsewhere: int
+
+    def options(self) -> dict[str, Any]:
+        is_hopper = triton.runtime.driver.active.get_current_target().arch == 90
+        count = self.on_hopper if is_hopper else self.elsewhere
+        return {"num_warps": count, "enable_fp_fusion": True}
+
+
+FOUR_WARPS = Warps(4, 4)
 
 
 def kind_of(*arguments: Any) -> tuple[object, ...]:
@@ -44,21 +59,16 @@ def kind_of(*arguments: Any) -> tuple[object, ...]:
 def key_of(
     kernel: Any, device: torch.device, arguments: tuple[Any, ...], kind: Hashable
 ) -> Hashable:
-    """Launches with equal keys take the same binary. Each value of a constant has its own."""
-    constants = [arguments[at] for at in kernel.constexprs]
-    return kernel.fn, device, kind or kind_of(*arguments), *constants
-
-
-def options_of(kernel: Any) -> dict[str, Any]:
-    """Only Hopper's products fit the registers of 4 warps. Elsewhere they would spill."""
-    is_hopper = triton.runtime.driver.active.get_current_target().arch == 90
-    has_products = kernel.__name__ in {"fast_kernel", "matvec_kernel"}
-    return {"num_warps": 8 if has_products and not is_hopper else 4, "enable_fp_fusion": True}
+    """Launches with equal keys take the same binary. Every kernel takes its constants last."""
+    first_constant = kernel.constexprs[0]
+    kind = kind or kind_of(*arguments[:first_constant])
+    return kernel.fn, device, kind, arguments[first_constant:]
 
 
 def run(
-    kernel: Any, programs: int, device: torch.device, *arguments: Any, kind: Hashable = None
-) -> None:
+    kernel: Any, programs: int, device: torch.device, *arguments: Any,
+    kind: Hashable = None, warps: Warps = FOUR_WARPS,
+) -> None:  # fmt: skip
     """Launches that share most of their arguments can save time by giving their `kind`."""
     if programs == 0:
         return
@@ -69,11 +79,11 @@ def run(
             kernel[(programs,)](*arguments)
     elif device.index is not None and device.index != torch.cuda.current_device():
         with torch.cuda.device(device):
-            run(kernel, programs, device, *arguments, kind=kind)
+            run(kernel, programs, device, *arguments, kind=kind, warps=warps)
     else:
         key = key_of(kernel, device, arguments, kind)
         if (binary := binaries.get(key)) is None:
-            binaries[key] = kernel[(programs,)](*arguments, **options_of(kernel))
+            binaries[key] = kernel[(programs,)](*arguments, **warps.options())
         else:
             binary[programs, 1, 1](*arguments)
 

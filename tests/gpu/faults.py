@@ -62,7 +62,7 @@ TRITON = {
         ("pairs/close.py", "per_gap=«2» * distance.slope * a_ij"),
         ("pairs/close.py", "found = _in_float32(problem.x, of, job, place, «space → Space(space.c * 1e9, space.floor)»"),
         ("pairs/close.py", "total, excess = «load_folded(sums, mask)»,"),
-        ("pairs/close.py", "folded(PLAN.chunk), «0.0 → 1.0», has_more)"),
+        ("pairs/close.py", "cleared.shape, «0.0 → 1.0», tl.float32)"),
     ],
     "close pairs in losses": [
         ("pairs/close.py", "counts = «weight != 0 → weight > 0» if"),

@@ -25,15 +25,15 @@ class Recorder(TritonBackend):
         backends.LOADERS["recorder"] = lambda: self
         run = launch.run
 
-        def checked_run(kernel, programs, device, *arguments, kind=None):
+        def checked_run(kernel, programs, device, *arguments, kind=None, warps=launch.FOUR_WARPS):
             before, seen = driver.launches.value, driver.last_launch
-            run(kernel, programs, device, *arguments, kind=kind)
+            run(kernel, programs, device, *arguments, kind=kind, warps=warps)
             assert driver.launches.value == before + (programs > 0)
             if programs:
-                built = kernel.warmup(*arguments, grid=(programs,), **launch.options_of(kernel))
+                built = kernel.warmup(*arguments, grid=(programs,), **warps.options())
                 assert launch.binaries[launch.key_of(kernel, device, arguments, kind)] is built
                 assert (list(seen.grid), seen.stream) == ([programs, 1, 1], STREAM)
-                assert seen.block[0] == 32 * launch.options_of(kernel)["num_warps"]
+                assert seen.block[0] == 32 * warps.options()["num_warps"]
                 assert seen.shared == built.metadata.shared
                 self.binaries.setdefault(built, self._label)
 
@@ -64,8 +64,9 @@ class Recorder(TritonBackend):
         def skip_compiling(kernel, key, *_):
             asked.append(key)
 
-        def compare(kernel, programs, device, *arguments, kind=None):
-            kernel.warmup(*arguments, grid=(programs,), **launch.options_of(kernel))
+        def compare(kernel, programs, device, *arguments, kind=None, warps=launch.FOUR_WARPS):
+            kernel.warmup(*arguments, grid=(programs,), **warps.options())
+            assert kernel.constexprs == [*range(kernel.constexprs[0], len(arguments))]
             ours, theirs = launch.key_of(kernel, device, arguments, kind), asked.pop()
             assert tritons_keys.setdefault(ours, theirs) == theirs, self._label
 

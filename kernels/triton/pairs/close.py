@@ -239,7 +239,8 @@ def close_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
     if problem.partials.excess is not None:
         excesses = problem.partials.excess + partial * padded_width(problem.x, PLAN)
         for at in range(0, padded_width(problem.x, PLAN), PLAN.chunk):
-            tl.store(excesses + at + folded(PLAN.chunk), 0.0, has_more)
+            cleared = excesses + at + folded(PLAN.chunk)
+            store_folded(cleared, tl.full(cleared.shape, 0.0, tl.float32), has_more)
     for tile in range(job.first_tile, tl.where(marks != 0, job.end_tile, job.first_tile)):
         if (marks & mark_of(job, tile)) != 0:
             first = column_at(job, tile, PLAN)

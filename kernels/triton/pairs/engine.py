@@ -24,6 +24,8 @@ from hyperbolic.kernels.triton.space import seal, seal_space
 
 ENOUGH_PROGRAMS = 264  # An H100 runs two at a time on each of its 132 multiprocessors.
 _MOST_COLUMNS = 1 << 17  # of a split: the float32 sums of a gradient would drift over more
+# Only Hopper's products read their operands from shared memory. Elsewhere 4 warps would spill.
+_FAST_WARPS = launch.Warps(on_hopper=4, elsewhere=8)
 _BLOCK, _COLUMNS = places.BLOCK.value, places.COLUMNS.value
 _FEW, _GRAIN = places.FEW.value, places.GRAIN.value
 
@@ -81,9 +83,10 @@ class Engine:
         sides = rows.points, columns.points
         problem = Problem(*sides, self.space, target, reduction, gradient.partials, marks)
         kind = self.kind, rows is self.x, launch.kind_of(target, reduction, gradient.partials)
+        arguments = programs, self.device, problem, self.plan
         if has_gram:
-            launch.run(fast_kernel, programs, self.device, problem, self.plan, kind=kind)
-        launch.run(close_kernel, programs, self.device, problem, self.plan, kind=kind)
+            launch.run(fast_kernel, *arguments, kind=kind, warps=_FAST_WARPS)
+        launch.run(close_kernel, *arguments, kind=kind)
         return gradient
 
     def finish(self, reduction: Any, of_x: Gradient, of_y: Gradient = NO_GRADIENT) -> None:

@@ -16,6 +16,7 @@ from hyperbolic.kernels.triton.tiles import as_dtype, widen
 from hyperbolic.kernels.triton.types import Pointer, Sealed, Tile
 
 _ROWS = tl.constexpr(32)
+_WARPS = launch.Warps(8, 8)  # With 4, the product spills.
 
 
 @triton.jit
@@ -62,5 +63,6 @@ def fused_matvec(call: Matvec, keep_product: bool) -> tuple[Tensor, Tensor | Non
         seal(count), in_width, out_width,
         seal_ball(call.space, x.dtype), ROW_OPS[matvec_op(call.tangent)].coefficients,
         launch.block_size(in_width, 16, 32), launch.block_size(out_width, 16, FUSED_MATVEC_WIDTH),
+        warps=_WARPS,
     )  # fmt: skip
     return out, product
