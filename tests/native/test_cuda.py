@@ -7,8 +7,11 @@ from collections import defaultdict
 from importlib.util import find_spec
 
 import pytest
+import torch
 
-from tests.native.emulated_cuda import EMULATION
+import hyperbolic
+from hyperbolic._core import backends
+from tests.native.emulated_cuda import EMULATION, EmulatedCudaBackend
 from tests.support import ROOT, need_program, run, unavailable
 
 SANITIZERS = {
@@ -50,6 +53,14 @@ def test_a_planted_fault_is_caught(tmp_path, monkeypatch, fault):
     monkeypatch.setenv("TSAN_OPTIONS", "halt_on_error=1")
     command = [*driver(tmp_path, sanitizer, tmp_path / "csrc"), "few"]
     assert report in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_a_point_of_16_gib_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(backends.LOADERS, "emulated-cuda", EmulatedCudaBackend)
+    # A file with nothing written to it takes no room, on disk or in memory.
+    x = torch.from_file(str(tmp_path / "point"), shared=True, size=2**32)[None]
+    with hyperbolic.use_backend("emulated-cuda"), pytest.raises(ValueError, match="too wide"):
+        hyperbolic.cdist(x, x)
 
 
 def float32_stacks(module):
