@@ -71,7 +71,7 @@ class RowGroup {
   HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
     // First, so that compilers move its logarithms under the condition.
     if (p_.grad_c) store(p_.grad_c + first_, grad.c, count_);
-    if (Op::kShape == RowShape::kCombine && p_.grad_x.given && p_.grad_y.given) {
+    if (Traits::kMixes && p_.grad_x.given && p_.grad_y.given) {
       combine_both(grad);
     } else {
       if (p_.grad_x.given) combine<Traits::kOfGradX>(grad.x, p_.grad_x);
@@ -81,16 +81,27 @@ class RowGroup {
 
   HYPERBOLIC_INLINE T* row(const Array& array, int r) const { return array.at<T>(0, first_ + r); }
 
-  // Asks for the row that the next group has in place r, or memory would stand idle during the
-  // scalar work. The processor's own prefetcher serves short rows, and the rest of a long one.
+  // The row that the next group has in place r. Unless it is asked for early, memory stands idle
+  // during the scalar work.
+  struct NextRow {
+    uintptr_t start;  // an integer, since that row may be past the end
+
+    // A pass over several arrays asks as it goes: so many requests at once would stall.
+    HYPERBOLIC_INLINE void fetch(int64_t at) const {
+      __builtin_prefetch(reinterpret_cast<const void*>(start + at * sizeof(T)));
+    }
+  };
+
+  HYPERBOLIC_INLINE NextRow next(const Array& array, int r) const {
+    return {uintptr_t(row(array, 0)) + (kRows + r) * array.stride[1] * sizeof(T)};
+  }
+
+  // The processor's own prefetcher serves short rows, and the rest of a long one.
   HYPERBOLIC_INLINE void fetch_ahead(const Array& array, int r) const {
-    constexpr int64_t kLine = 64, kLeastBytes = 256, kMostBytes = 1024;
-    const int64_t bytes = smaller<int64_t>(array.size[2] * sizeof(T), kMostBytes);
-    if (bytes < kLeastBytes) return;
-    // An integer, since that row may be past the end.
-    const uintptr_t start = uintptr_t(row(array, 0)) + (kRows + r) * array.stride[1] * sizeof(T);
-    for (int64_t at = 0; at < bytes; at += kLine)
-      __builtin_prefetch(reinterpret_cast<const void*>(start + at));
+    constexpr int64_t kLine = 64 / sizeof(T), kLeast = 4 * kLine, kMost = 16 * kLine;
+    const int64_t size = smaller(array.size[2], kMost);
+    if (size < kLeast) return;
+    for (int64_t at = 0; at < size; at += kLine) next(array, r).fetch(at);
   }
 
   // One row's vectors, read as `Number`s.
@@ -178,13 +189,12 @@ class RowGroup {
 #pragma GCC unroll 8
     for (int first = 0; first < kRows; first += kTogether) {
       MixSums running[kTogether] = {};
-      for (int r = first; r < first + kTogether; ++r) {
-        if constexpr (kReadsOnce) fetch_ahead(p_.x, r), fetch_ahead(p_.y, r);
-        if constexpr (kWithGrad) fetch_ahead(p_.grad, r);
-      }
       for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
-        for (int i = 0; i < kTogether; ++i)
-          running[i].template add<kWithGrad>(reader(first + i), at, count);
+        for (int r = first; r < first + kTogether; ++r) {
+          if constexpr (kReadsOnce) next(p_.x, r).fetch(at), next(p_.y, r).fetch(at);
+          if constexpr (kWithGrad) next(p_.grad, r).fetch(at);
+          running[r - first].template add<kWithGrad>(reader(r), at, count);
+        }
       });
       for (int i = 0; i < kTogether; ++i) sums[first + i] = running[i];
     }
@@ -234,14 +244,19 @@ class RowGroup {
   }
 
   // Where the terms cannot cancel, they need no more than T's precision, if they fit its range.
+  static constexpr bool kMayStaySingle = kIsSingle<T> && Op::kShape != RowShape::kCombine;
+
+  static HYPERBOLIC_INLINE bool fits_single(const Combination<Real>& of) {
+    const auto fits = [](Real v) {
+      return select(v == 0, Real(1), v * v) > 0x1p-200 && v * v < 0x1p200;
+    };
+    return !(!(fits(of.g) && fits(of.x) && fits(of.y) && fits(of.s))).lanes();
+  }
+
   template <int kVectors>
   HYPERBOLIC_INLINE void combine(const Combination<Real>& of, const Array& into) const {
-    if constexpr (kIsSingle<T> && Op::kShape != RowShape::kCombine) {
-      const auto fits = [](Real v) {
-        return select(v == 0, Real(1), v * v) > 0x1p-200 && v * v < 0x1p200;
-      };
-      if (!(!(fits(of.g) && fits(of.x) && fits(of.y) && fits(of.s))).lanes())
-        return combine_as<T, kVectors>(of, into);
+    if constexpr (kMayStaySingle) {
+      if (fits_single(of)) return combine_as<T, kVectors>(of, into);
     }
     combine_as<double, kVectors>(of, into);
   }
@@ -263,17 +278,27 @@ class RowGroup {
     }
   }
 
-  // One pass, since widening the rows to double costs as much as combining them.
+  // One pass, since reading the rows costs as much as combining them.
   HYPERBOLIC_INLINE void combine_both(const RowGradients<Real>& grad) const {
+    if constexpr (kMayStaySingle) {
+      if (fits_single(grad.x) && fits_single(grad.y)) return combine_both_as<T>(grad);
+    }
+    combine_both_as<double>(grad);
+  }
+
+  template <class Number>
+  HYPERBOLIC_INLINE void combine_both_as(const RowGradients<Real>& grad) const {
     for (int r = 0; r < count_; ++r) {
-      const auto from = reader(r);
-      const Combination<Real> of_x{grad.x.g.raw[r], grad.x.x.raw[r], 0, grad.x.s.raw[r]};
-      const Combination<Real> of_y{grad.y.g.raw[r], 0, grad.y.y.raw[r], grad.y.s.raw[r]};
+      const auto from = reader<Number>(r);
+      const Combination<Vec<Number>> of_x{grad.x.g.raw[r], grad.x.x.raw[r], 0, grad.x.s.raw[r]};
+      const Combination<Vec<Number>> of_y{grad.y.g.raw[r], 0, grad.y.y.raw[r], grad.y.s.raw[r]};
       T *to_x = row(p_.grad_x, r), *to_y = row(p_.grad_y, r);
-      fetch_ahead(p_.grad_x, r), fetch_ahead(p_.grad_y, r);
-      for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
-        const Real g = from.template get<kG>(at, count), x = from.template get<kX>(at, count);
-        const Real y = from.template get<kY>(at, count), s = from.s(x, y);
+      const NextRow ahead_x = next(p_.grad_x, r), ahead_y = next(p_.grad_y, r);
+      for_each_vector<Number>(p_.x.size[2], [&](int64_t at, auto count) {
+        const auto g = from.template get<kG, Traits::kOfGradX>(at, count);
+        const auto x = from.template get<kX>(at, count), y = from.template get<kY>(at, count);
+        const auto s = from.s(x, y);
+        ahead_x.fetch(at), ahead_y.fetch(at);
         store(to_x + at, of_x.template apply<Traits::kOfGradX>(g, x, y, s), count);
         store(to_y + at, of_y.template apply<Traits::kOfGradY>(g, x, y, s), count);
       });
