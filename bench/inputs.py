@@ -63,9 +63,10 @@ def _trained_hierarchy(nodes: int, width: int) -> tuple[Tensor, hyperbolic.Trees
         torch.default_generator.manual_seed(2)
         parents = taxonomy(nodes)
         trees = hyperbolic.Trees(parents)
-        tangents = hierarchy.random_walks(parents, trees.depths, width)
+        # Training magnifies rounding: in float32, each kind of CPU would end at other points.
+        tangents = hierarchy.random_walks(parents, trees.depths, width, torch.float64)
         list(hierarchy.train(tangents, trees, steps=30))
-        return hierarchy.as_points(tangents.detach()), trees
+        return hierarchy.as_points(tangents.detach().float()), trees
 
 
 def trained_hierarchy(

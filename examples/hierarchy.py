@@ -26,9 +26,11 @@ def read_parents(path: Path) -> Tensor:
         return torch.tensor([int(row["parent"]) for row in rows])
 
 
-def random_walks(parents: Tensor, depths: Tensor, width: int) -> Tensor:
+def random_walks(
+    parents: Tensor, depths: Tensor, width: int, dtype: torch.dtype = torch.float32
+) -> Tensor:
     """Tangent vectors that start each node a short step from its parent."""
-    tangents = 0.15 * torch.nn.functional.normalize(torch.randn(len(parents), width))
+    tangents = 0.15 * torch.nn.functional.normalize(torch.randn(len(parents), width, dtype=dtype))
     for depth in range(1, int(depths.max()) + 1):
         tangents[depths == depth] += tangents[parents[depths == depth]]
     return tangents
