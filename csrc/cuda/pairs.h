@@ -98,10 +98,13 @@ __global__ __launch_bounds__(kThreads, Op::Reduction::kHasGradient ? 2 : 3) void
   Sums sums = Sweep<Op>(p, work, segment, rows, memory).run();
   if constexpr (Op::Reduction::kHasGradient) {
     sums = sum_block(sums);  // whose barrier also shows the gradients to the whole block
-    if (work.is_alone)
-      finish_slot<Op>(p, work, slot, threadIdx.x == 0 ? sums : Sums{0, 0});
-    else if (threadIdx.x == 0)
+    if (work.is_alone) {
+      // The slot is found again: kept through the sweep, part of it would spill on sm_100.
+      const Slot<typename Op::Layout> again(p, blockIdx.x / work.shares, Shape::kRows);
+      finish_slot<Op>(p, work, again, threadIdx.x == 0 ? sums : Sums{0, 0});
+    } else if (threadIdx.x == 0) {
       work.of_blocks[blockIdx.x] = sums;
+    }
   }
 }
 
