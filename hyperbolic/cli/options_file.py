@@ -1,7 +1,5 @@
 """A command's options from a TOML file."""
 
-import difflib
-import sys
 from argparse import Action, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
@@ -9,12 +7,8 @@ from typing import Any
 from hyperbolic.cli import flags
 from hyperbolic.cli.command import Command
 from hyperbolic.probes.data.textfile import MB, Limit, open_input
+from hyperbolic.probes.data.toml_file import read_toml, suggestion
 from hyperbolic.probes.errors import InputError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _LIMIT = Limit("an options file", 4 * MB)
 
@@ -27,11 +21,11 @@ def fill_from_file(args: Namespace, command: Command, path: Path) -> None:
         if action.dest not in {"help", "config"}
     }
     keys: dict[str, str] = {}
-    for key, value in _read(path).items():
+    with open_input(path, _LIMIT) as file:
+        options = read_toml(file)
+    for key, value in options.items():
         if (action := actions.get(key.replace("_", "-"))) is None:
-            close = "".join(
-                f"; did you mean {k}?" for k in difflib.get_close_matches(key, actions, 1)
-            )
+            close = suggestion(key, actions)
             hint = "; put options before any [table]" if isinstance(value, dict) else close
             raise InputError(f"{path}: there is no option {key!r}{hint}")
         if (first := keys.setdefault(action.dest, key)) != key:
@@ -58,12 +52,3 @@ def _convert(action: Action, value: Any) -> Any:
     if isinstance(value, list) and action.type not in flags.LISTS:
         raise ValueError(f"expected one value, got {value!r}")
     return convert(",".join(map(str, values)))
-
-
-def _read(path: Path) -> dict[str, Any]:
-    with open_input(path, _LIMIT) as file:
-        text = "\n".join(line for _, line in file.lines())
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error

@@ -21,6 +21,7 @@ from hyperbolic.probes.store.output_folder import check_output_file
 from hyperbolic.probes.tense.labels.languages import LANGUAGES
 from hyperbolic.probes.tense.settings import BAGS, PRESETS, RECURRENT, TenseSettings
 
+_LANGUAGES = f"{', '.join(LANGUAGES)}, or a language's TOML file"
 _COMMANDS = {
     "demo": ("tense:demo", "run the study in small, on synthetic sentences"),
     "label": ("tense:label", "print each sentence's main-clause tense as TSV"),
@@ -53,9 +54,7 @@ def run(command: Command) -> Handler:
 
 def probe(command: Command) -> Handler:
     command.add_argument("file", metavar="FILE")
-    command.add_argument(
-        "--lang", choices=LANGUAGES, help=f"to tokenise {default(DEFAULT_LANGUAGE)}"
-    )
+    command.add_argument("--lang", help=f"to tokenise: {_LANGUAGES} {default(DEFAULT_LANGUAGE)}")
     _add_study_flags(command)
     return _probe
 
@@ -70,11 +69,11 @@ def figure(command: Command) -> Handler:
 
 def _add_treebank_flags(command: Command) -> None:
     command.add_argument("files", nargs="+", metavar="FILE", help="treebank files")
-    command.add_argument("--lang", required=True, choices=LANGUAGES)
+    command.add_argument("--lang", required=True, help=_LANGUAGES)
     command.add_argument(
         "--perfect",
         choices=("past", "auxiliary"),
-        help="whether a perfect is past, or has its auxiliary's tense (default: past in fr and it)",
+        help="whether a perfect is past, or has its auxiliary's tense (default: past in fr, it, de)",
     )
     add_flags(command, "--skip-invalid")
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
+from hyperbolic.probes.data.language_file import SHIPPED, Keys, read_language_file
 from hyperbolic.probes.errors import InputError
 
 DEFAULT_LANGUAGE = "en"
@@ -26,30 +27,15 @@ class Spelling(NamedTuple):
     contractions: Mapping[str, str] = {}
 
 
-_JOIN_ELISIONS = ((r"(?<=\w)' (?=\w)", "'"),)
-_ITALIAN_PREPOSITIONS = {"de": "di", "a": "a", "da": "da", "ne": "in", "su": "su"}
-_ITALIAN_ARTICLES = {"l": "il", "llo": "lo", "lla": "la", "ll'": "l'", "i": "i", "gli": "gli"}
-_ITALIAN_ARTICLES |= {"lle": "le"}
-SPELLINGS = {
-    "en": Spelling(
-        ((r"(?i) (?=(n't|'s|'m|'re|'ve|'ll|'d)\b)", ""),),
-        ((r"(?i)(n) ('t)\b", r" \1\2"),),
-        {"cannot": "can not", "gonna": "gon na", "wanna": "wan na"},
-    ),
-    "es": Spelling(contractions={"del": "de el", "al": "a el"}),
-    "fr": Spelling(
-        _JOIN_ELISIONS, (), {"au": "à le", "aux": "à les", "du": "de le", "des": "de les"}
-    ),
-    "it": Spelling(
-        _JOIN_ELISIONS,
-        contractions={"col": "con il", "coi": "con i"}
-        | {
-            stem + ending: f"{preposition} {article}"
-            for stem, preposition in _ITALIAN_PREPOSITIONS.items()
-            for ending, article in _ITALIAN_ARTICLES.items()
-        },
-    ),
-}
+def spelling_of(language: Keys) -> Spelling:
+    keys = language.table("spelling")
+    before, after = map(keys.substitutions, ("before_moses", "after_moses"))
+    spelling = Spelling(before, after, keys.texts("contractions"))
+    keys.refuse_others()
+    return spelling
+
+
+SPELLINGS = {code: spelling_of(read_language_file(path)[0]) for code, path in SHIPPED.items()}
 
 
 class Tokenizer:

@@ -51,7 +51,8 @@ def _colour(study: int) -> str:
 
 def title_of(study: dict[str, Any]) -> str:
     lang, note = study["config"]["lang"], study["config"]["note"]
-    return (LANGUAGES[lang].name if lang in LANGUAGES else lang) + (f" ({note})" if note else "")
+    name = study["config"].get("language", LANGUAGES[lang].name if lang in LANGUAGES else lang)
+    return f"{name} ({note})" if note else str(name)
 
 
 def _draw_panel(axes: Axes, entries: Sequence[dict[str, Any] | None], distractor: str) -> None:

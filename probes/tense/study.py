@@ -22,7 +22,7 @@ from hyperbolic.probes.tense import analysis, outputs
 from hyperbolic.probes.tense.encoders.bags import import_gensim
 from hyperbolic.probes.tense.encoders.corpus import LIMIT, Corpus, corpus_files, read_corpus
 from hyperbolic.probes.tense.encoders.jobs import Encoders, open_models
-from hyperbolic.probes.tense.labels.languages import Perfect, language
+from hyperbolic.probes.tense.labels.languages import Lang, Language, Perfect, language
 from hyperbolic.probes.tense.labels.main_clause import label
 from hyperbolic.probes.tense.probing import Probing
 from hyperbolic.probes.tense.sentences import Item, from_labels
@@ -36,7 +36,7 @@ _TEST_SHARE = 0.3
 
 def run(
     files: Paths,
-    lang: str,
+    lang: Lang,
     out: str | Path,
     settings: TenseSettings | None = None,
     *,
@@ -54,11 +54,11 @@ def run(
     Each stage is cached, so the same call resumes a run that was killed.
     """
     where = Path(out), workers, device, figures, overwrite
-    study = _Study(settings or TenseSettings(), lang, listed(corpus), *where)
-    labels = label(listed(files), lang, perfect=perfect, skip_invalid=skip_invalid)
+    study = _Study(settings or TenseSettings(), language(lang), listed(corpus), *where)
+    labels = label(listed(files), study.language, perfect=perfect, skip_invalid=skip_invalid)
     study.left_out.update(labels.left_out)
     config = {
-        "perfect": perfect or language(lang).perfect,
+        "perfect": perfect or study.language.perfect,
         "skip_invalid": skip_invalid,
         "note": note,
     }
@@ -71,7 +71,7 @@ def probe_table(
     out: str | Path,
     settings: TenseSettings | None = None,
     *,
-    lang: str = DEFAULT_LANGUAGE,
+    lang: Lang = DEFAULT_LANGUAGE,
     corpus: Paths = (),
     workers: Workers | None = None,
     device: str = AUTO,
@@ -80,7 +80,7 @@ def probe_table(
 ) -> dict[str, Any]:
     """As `run`, for any labelled sentences: see `read_table`. `lang` only picks the tokenizer."""
     where = Path(out), workers, device, figures, overwrite
-    study = _Study(settings or TenseSettings(), lang, listed(corpus), *where)
+    study = _Study(settings or TenseSettings(), language(lang), listed(corpus), *where)
     items, sha256 = read_table(file)
     return study.run(items, [(Path(file), sha256)], {"note": None})
 
@@ -88,7 +88,7 @@ def probe_table(
 @dataclass
 class _Study:
     settings: TenseSettings
-    lang: str
+    language: Language
     corpus_paths: list[Path]
     out: Path
     workers: Workers | None
@@ -99,7 +99,6 @@ class _Study:
     places: Mapping[Path, Path] = field(default_factory=dict)  # see `copies_of_pipes`
 
     def __post_init__(self) -> None:
-        language(self.lang)
         check_formats(self.figures)
         outputs.check_folder(self.out, self.overwrite)
         learners = [name for name in self.settings.encoders if name in BAGS + RECURRENT]
@@ -154,10 +153,10 @@ class _Study:
         """The corpus, the sentences that it covers, their words' numbers, and its description."""
         if not self.corpus_paths or not items:
             return None, items, [], {"corpus": None}
-        tokenizer, settings = Tokenizer(self.lang, language(self.lang).spelling), self.settings
+        tokenizer, settings = Tokenizer(self.language.code, self.language.spelling), self.settings
         tokens = [tokenizer.words(item.words) for item in items]
         paths = [self.places[path] for path in self.corpus_paths]
-        corpus = read_corpus(paths, self.lang, settings.corpus_sentences)
+        corpus = read_corpus(paths, self.language, settings.corpus_sentences)
         if len(corpus) == settings.corpus_sentences:
             print(f"only the corpus's first {len(corpus):,} sentences are used", file=sys.stderr)
         corpus = corpus.limited(settings.vocabulary, {token for row in tokens for token in row})
@@ -224,8 +223,11 @@ class _Study:
 
         inputs = {"sentences": sentences, "corpus": hashed(self.corpus_paths)}
         inputs["vectors"] = hashed(self.settings.vectors)
+        if source := self.language.source:
+            inputs["language"] = [(Path(source[0]), source[1])]
         return {
-            "lang": self.lang,
+            "lang": self.language.code,
+            "language": self.language.name,
             "inputs": {
                 name: [{"path": full_name(path), "sha256": sha256} for path, sha256 in sources]
                 for name, sources in inputs.items()

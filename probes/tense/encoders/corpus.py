@@ -20,7 +20,7 @@ from hyperbolic.probes.data.tokens import Tokenizer
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.hashes import array_hash, file_hash
-from hyperbolic.probes.tense.labels.languages import language
+from hyperbolic.probes.tense.labels.languages import Lang, Language, language
 from hyperbolic.probes.tense.stages import Arrays, cached, read_arrays, stage_path
 
 LIMIT = Limit("a file of a corpus", 64 * GB)
@@ -83,20 +83,20 @@ def corpus_files(paths: Sequence[str | Path]) -> list[Path]:
     return files
 
 
-def read_corpus(paths: Sequence[str | Path], lang: str, most: int) -> Corpus:
+def read_corpus(paths: Sequence[str | Path], lang: Lang, most: int) -> Corpus:
     """The first `most` sentences of 5 to 70 tokens in plain text or WikiExtractor's output."""
     files, table = corpus_files(paths), language(lang)
-    key = file_hash(files), most, lang, table.before_moses, table.after_moses, table.contractions
+    key = file_hash(files), most, table.code, *table.spelling
     arrays = read_arrays(stage_path("corpus", key))
     if arrays is None or _ONCE_MISREAD.search(arrays["words"].tobytes().decode()):
-        arrays = cached("corpus", [key, "whole words"], lambda: _tokenise(files, lang, most))
+        arrays = cached("corpus", [key, "whole words"], lambda: _tokenise(files, table, most))
     return Corpus(
         arrays["words"].tobytes().decode().split("\n"), arrays["tokens"], arrays["offsets"]
     )
 
 
-def _tokenise(files: list[Path], lang: str, most: int) -> Arrays:
-    tokenizer = Tokenizer(lang, language(lang).spelling)
+def _tokenise(files: list[Path], table: Language, most: int) -> Arrays:
+    tokenizer = Tokenizer(table.code, table.spelling)
     numbers = defaultdict[str, int](count().__next__)
     tokens, offsets = array("i"), array("q", [0])
     paragraphs = (_unescaped(paragraph) for file in files for paragraph in _paragraphs(file))

@@ -32,7 +32,7 @@ def is_finite(word: Word) -> bool:
     return word.features.get("VerbForm") == "Fin" or "Mood" in word.features
 
 
-def verb_groups(sentence: Sentence) -> Iterator[VerbGroup]:
+def verb_groups(sentence: Sentence, language: Language) -> Iterator[VerbGroup]:
     """Of one head's groups, the outermost comes first, as "is" in "the point is that he left"."""
     words, helpers = sentence.words, defaultdict(list)
     for at, word in enumerate(words):
@@ -41,6 +41,8 @@ def verb_groups(sentence: Sentence) -> Iterator[VerbGroup]:
     attached = {at for group in helpers.values() for at in group}
     for head in (at for at in range(len(words)) if at not in attached):
         chain = helpers[head]
+        if language.auxiliaries_follow:  # In "ist verkauft worden", "ist" governs "worden".
+            chain = sorted(chain, key=lambda at: (0, at) if is_finite(words[at]) else (1, -at))
         # Below a finite auxiliary, a head that is marked finite is a participle that looks it.
         is_governed = any(is_finite(words[at]) and words[at].relation != "cop" for at in chain)
         is_own_group = is_finite(words[head]) and not is_governed
@@ -63,6 +65,8 @@ def read_tense(
         return "modal"
     if features.get("Mood") in _MOODS:
         return _MOODS[features["Mood"]]
+    if features.get("Mood") == "Sub" and not language.subjunctive_has_tense:
+        return "subjunctive"
     if features.get("Tense") == "Fut":
         return "future"
     if features.get("Tense") not in _TENSES:
@@ -70,9 +74,13 @@ def read_tense(
     rule = next((rule for rule in language.rules if _fits(rule, sentence, group)), None)
     if rule is None:
         return "no rule"
+    if rule.is_future:
+        return "no lemma" if rule.lemmas and carrier.lemma == "_" else "future"
     if rule.is_perfect and perfect == "past" and group.governed is not None:
         return Tensed("past", group.carrier, group.governed, rule.name)
-    return Tensed(_TENSES[features["Tense"]], group.carrier, group.carrier, rule.name)
+    is_present = rule.is_perfect and carrier.form.lower() in language.present_forms.split()
+    tense = "present" if is_present else _TENSES[features["Tense"]]
+    return Tensed(tense, group.carrier, group.carrier, rule.name)
 
 
 def _fits(rule: Rule, sentence: Sentence, group: VerbGroup) -> bool:
@@ -100,7 +108,12 @@ def _kinds(sentence: Sentence, group: VerbGroup) -> set[str]:
     form = word.features.get("VerbForm")
     if form == "Ger" or (form, word.features.get("Tense")) == ("Part", "Pres"):
         return {"gerund"}
-    if form == "Inf" or word.upos not in {"VERB", "AUX", "ADJ"}:
+    if form == "Inf":
+        is_marked = group.governed == group.head and any(
+            (w.parent, w.relation, w.upos) == (group.head, "mark", "PART") for w in sentence.words
+        )
+        return {"infinitive"} if is_marked else {"infinitive", "bare infinitive"}
+    if word.upos not in {"VERB", "AUX", "ADJ"}:
         return set()
     return (
         {"participle"} if group.governed == group.head else {"participle", "participle auxiliary"}

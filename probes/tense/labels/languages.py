@@ -1,19 +1,24 @@
-"""What the study knows of each language. A new language is one more entry in `LANGUAGES`."""
+"""What the study knows of a language. Each is a TOML file: see docs/languages.md."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, cast, get_args
 
-from hyperbolic.probes.data.tokens import SPELLINGS, Spelling
+from hyperbolic.probes.data.language_file import SHIPPED, Keys, read_language_file
+from hyperbolic.probes.data.tokens import Spelling, spelling_of
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.store.paths import full_name
 
 Perfect = Literal["past", "auxiliary"]
+_RELATIONS = "head", "cop", "aux", "aux:tense", "aux:pass", "aux:caus", "aux:reflexive"
+_GOVERNED = "participle", "participle auxiliary", "gerund", "infinitive", "bare infinitive"
 
 
 @dataclass(frozen=True)
 class Rule:
     """A kind of verb group, by its finite word. The first rule that fits is the clause's.
 
-    The clause has that word's tense, unless it is a perfect and perfects count as past.
+    The clause has that word's tense, unless it is a future, or a perfect that counts as past.
     """
 
     name: str
@@ -22,8 +27,9 @@ class Rule:
     # passive's auxiliary beside a clitic such as "si": treebanks mark some perfects so.
     relations: str
     lemmas: str = ""  # any, if empty
-    governs: str = ""  # what must come next: "participle", "participle auxiliary" or "gerund"
+    governs: str = ""  # what the next verb of the group must be
     is_perfect: bool = False
+    is_future: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,89 +42,73 @@ class Language:
     before_moses: tuple[tuple[str, str], ...] = ()
     after_moses: tuple[tuple[str, str], ...] = ()
     contractions: dict[str, str] = field(default_factory=dict)
+    code: str = ""  # picks the abbreviations that Moses knows
+    present_forms: str = ""  # of a perfect's auxiliary, which some treebanks mark as past
+    auxiliaries_follow: bool = False  # the verbs that they govern, unless they are finite
+    subjunctive_has_tense: bool = True
+    source: tuple[str, str] | None = field(default=None, compare=False)  # a path and its SHA-256
 
     @property
     def spelling(self) -> Spelling:
         """What makes running text and a treebank's words come out alike."""
         return Spelling(self.before_moses, self.after_moses, self.contractions)
 
-
-_AUX = "aux aux:tense aux:pass aux:caus"
-
-LANGUAGES = {
-    "en": Language(
-        "English",
-        "auxiliary",
-        (
-            Rule("perfect", "she has left", _AUX, "have", "participle", is_perfect=True),
-            Rule("passive", "it was sold", _AUX, "be get", "participle"),
-            Rule("progressive", "she is leaving", _AUX, "be", "gerund"),
-            Rule("auxiliary", "she did not leave", _AUX),
-            Rule("copula", "she was late", "cop"),
-            Rule("simple", "she leaves", "head"),
-        ),
-        modals="can could may might must ought shall should will would",
-        **SPELLINGS["en"]._asdict(),
-    ),
-    "es": Language(
-        "Spanish",
-        "auxiliary",
-        (
-            Rule("perfect", "ha salido", _AUX, "haber", "participle", is_perfect=True),
-            Rule("passive", "fue vendido", _AUX, "ser estar", "participle"),
-            Rule("progressive", "está saliendo", _AUX, governs="gerund"),
-            Rule("auxiliary", "pudo salir", _AUX),
-            Rule("copula", "era tarde", "cop"),
-            Rule("simple", "sale", "head"),
-        ),
-        **SPELLINGS["es"]._asdict(),
-    ),
-    "fr": Language(
-        "French",
-        "past",
-        (
-            Rule("perfect-avoir", "a mangé, a été mangé", _AUX, "avoir", "participle", True),
-            Rule("perfect-être", "est parti", "aux aux:tense", "être", "participle", True),
-            Rule("passive", "est mangé", "aux:pass"),
-            Rule("auxiliary", "fait manger", _AUX),
-            Rule("copula", "était tard", "cop"),
-            Rule("simple", "mange", "head"),
-        ),
-        **SPELLINGS["fr"]._asdict(),
-    ),
-    "it": Language(
-        "Italian",
-        "past",
-        (
-            Rule("perfect-avere", "ha mangiato", _AUX, "avere", "participle", True),
-            Rule(
-                "perfect-essere",
-                "è andato, si è mosso",
-                "aux aux:tense aux:reflexive",
-                "essere",
-                "participle",
-                True,
-            ),
-            Rule(
-                "perfect-stato",
-                "è stato visto",
-                f"{_AUX} cop",
-                "essere",
-                "participle auxiliary",
-                True,
-            ),
-            Rule("passive", "è mangiato, viene mangiato", "aux:pass"),
-            Rule("auxiliary", "può mangiare, sta mangiando", _AUX),
-            Rule("copula", "era tardi", "cop"),
-            Rule("simple", "mangia", "head"),
-        ),
-        imperatives_look_present=True,
-        **SPELLINGS["it"]._asdict(),
-    ),
-}
+    @property
+    def auxiliaries(self) -> set[str]:
+        return set(" ".join([self.modals, *(rule.lemmas for rule in self.rules)]).split())
 
 
-def language(code: str) -> Language:
-    if code not in LANGUAGES:
-        raise InputError(f"the language must be one of {', '.join(LANGUAGES)}, got {code!r}")
-    return LANGUAGES[code]
+Lang = str | Path | Language  # a code of LANGUAGES, or a file
+
+
+def _read(path: Path) -> Language:
+    keys, sha256 = read_language_file(path)
+    found = Language(
+        name=keys.text("name"),
+        code=keys.text("code", path.name.partition(".")[0]),
+        perfect=cast(Perfect, keys.text("perfect", choices=get_args(Perfect))),
+        rules=tuple(map(_rule, keys.tables("rules"))),
+        modals=keys.words("modals", ""),
+        present_forms=keys.words("present_forms", ""),
+        imperatives_look_present=keys.flag("imperatives_look_present"),
+        auxiliaries_follow=keys.flag("auxiliaries_follow"),
+        subjunctive_has_tense=keys.flag("subjunctive_has_tense", True),
+        source=(full_name(path), sha256),
+        **spelling_of(keys)._asdict(),
+    )
+    keys.refuse_others()
+    return found
+
+
+def _rule(keys: Keys) -> Rule:
+    rule = Rule(
+        name=keys.text("name"),
+        example=keys.text("example", ""),
+        relations=keys.words("relations", choices=_RELATIONS),
+        lemmas=keys.words("lemmas", ""),
+        governs=keys.text("governs", "", _GOVERNED),
+        is_perfect=keys.flag("is_perfect"),
+        is_future=keys.flag("is_future"),
+    )
+    keys.refuse_others()
+    if not rule.relations:
+        raise keys.error("relations is empty")
+    if rule.is_perfect and rule.is_future:
+        raise keys.error("a rule cannot be both a perfect and a future")
+    return rule
+
+
+LANGUAGES = {code: _read(path) for code, path in SHIPPED.items()}
+
+
+def language(lang: Lang) -> Language:
+    if isinstance(lang, Language):
+        return lang
+    if isinstance(lang, str) and lang in LANGUAGES:
+        known = LANGUAGES[lang]  # A program may have added it, under any code.
+        return known if known.code == lang else replace(known, code=lang, source=None)
+    if (path := Path(lang)).suffix.lower() == ".toml" or (path.exists() and not path.is_dir()):
+        return _read(path)
+    raise InputError(
+        f"the language must be one of {', '.join(LANGUAGES)}, or a TOML file, got {str(lang)!r}"
+    )

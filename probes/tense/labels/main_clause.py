@@ -1,5 +1,6 @@
 """Main-clause tense, and the eight distractors, for the sentences of treebanks."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,17 +8,18 @@ from pathlib import Path
 from typing import get_args
 
 import hyperbolic
-from hyperbolic.probes.data.sentences import Sentence
+from hyperbolic.probes.data.sentences import Sentence, Word
 from hyperbolic.probes.data.treebank import read_reporting
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.tense.labels.clauses import Tensed, read_tense, verb_groups
-from hyperbolic.probes.tense.labels.languages import Perfect, language
+from hyperbolic.probes.tense.labels.languages import Lang, Language, Perfect, language
 
 DISTRACTORS = (
     *("conflicts", "agreeing", "first_conflicts", "last_conflicts"),
     *("length", "distance_from_end", "clause_depth", "subject_gap"),
 )
 _CLAUSES = frozenset({"acl", "advcl", "ccomp", "csubj", "xcomp"})
+_LEAST_AUXILIARIES, _LEAST_KNOWN_SHARE = 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Labelled:
     responsible: str
     rule: str
     distractors: dict[str, int]
+    carrier_index: int | None = None  # in the sentence's words
 
 
 @dataclass
@@ -54,23 +57,22 @@ class Labels:
 
 def label(
     files: Sequence[str | Path],
-    lang: str,
+    lang: Lang,
     *,
     perfect: Perfect | None = None,
     skip_invalid: bool = False,
 ) -> Labels:
     """Label the sentences of treebank files, and count the others by reason.
 
-    `perfect` says whether a perfect is "past" or follows its "auxiliary"; by default, as is usual
-    for the language.
+    `lang` is a code or a language's file. `perfect` says whether a perfect is "past" or follows its
+    "auxiliary"; by default, as is usual for the language.
     """
-    language(lang)
-    labels = Labels()
+    table, labels = language(lang), Labels()
     for file in files:
         treebank = read_reporting(file, skip_invalid)
         treebank.check_text()
         labels.sha256[treebank.path] = treebank.sha256
-        outcomes = [label_sentence(s, lang, perfect=perfect) for s in treebank.sentences]
+        outcomes = [label_sentence(s, table, perfect=perfect) for s in treebank.sentences]
         words = [word for sentence in treebank.sentences for word in sentence.words]
         if not any(word.features.keys() & {"Tense", "Mood", "VerbForm"} for word in words) or (
             "no tense feature" in outcomes and not any("Tense" in word.features for word in words)
@@ -78,20 +80,33 @@ def label(
             raise InputError(
                 f"{file} has no tense features: labels need Tense, and VerbForm or Mood, in FEATS"
             )
+        _warn_of_another_language(file, words, table)
         labels.sentences += [outcome for outcome in outcomes if isinstance(outcome, Labelled)]
         labels.left_out.update(outcome for outcome in outcomes if isinstance(outcome, str))
         labels.left_out.update("invalid tree" for _ in treebank.skipped)
     return labels
 
 
+def _warn_of_another_language(file: str | Path, words: list[Word], table: Language) -> None:
+    lemmas = [word.lemma.lower() for word in words if word.upos == "AUX" and word.lemma != "_"]
+    known = sum(map(table.auxiliaries.__contains__, lemmas))
+    is_telling = table.auxiliaries and len(lemmas) >= _LEAST_AUXILIARIES
+    if is_telling and known < _LEAST_KNOWN_SHARE * len(lemmas):
+        print(
+            f"warning: few of the auxiliaries of {table.name} occur in {file}: {known} of its "
+            f"{len(lemmas)}. Is it in another language?",
+            file=sys.stderr,
+        )
+
+
 def label_sentence(
-    sentence: Sentence, lang: str, *, perfect: Perfect | None = None
+    sentence: Sentence, lang: Lang, *, perfect: Perfect | None = None
 ) -> Labelled | str:
     """A sentence's label, or the reason why it has none."""
     table, root = language(lang), sentence.parents.index(-1)
     if perfect not in (None, *get_args(Perfect)):
         raise InputError(f"perfect must be past or auxiliary, got {perfect!r}")
-    groups = list(verb_groups(sentence))
+    groups = list(verb_groups(sentence, table))
     readings = [read_tense(sentence, group, table, perfect or table.perfect) for group in groups]
     main = next((r for g, r in zip(groups, readings, strict=True) if g.head == root), "verbless")
     if isinstance(main, str):
@@ -114,7 +129,7 @@ def label_sentence(
     )
     carrier, responsible = sentence.words[main.carrier].form, sentence.words[main.responsible].form
     distractors = dict(zip(DISTRACTORS, values, strict=True))
-    return Labelled(sentence, main.tense, carrier, responsible, main.rule, distractors)
+    return Labelled(sentence, main.tense, carrier, responsible, main.rule, distractors, main.carrier)
 
 
 def _doubt(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> str | None:
