@@ -17,11 +17,13 @@ from hyperbolic.probes import Workers
 from hyperbolic.probes import tense as study
 from hyperbolic.probes.data.tables import table_text
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
+from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.output_folder import check_output_file
 from hyperbolic.probes.tense.labels.languages import LANGUAGES
-from hyperbolic.probes.tense.settings import BAGS, PRESETS, RECURRENT, TenseSettings
+from hyperbolic.probes.tense.settings import BAGS, POOLINGS, PRESETS, RECURRENT, TenseSettings
 
 _LANGUAGES = f"{', '.join(LANGUAGES)}, or a language's TOML file"
+_OF_MODELS = "layer", "layers", "pooling"
 _COMMANDS = {
     "demo": ("tense:demo", "run the study in small, on synthetic sentences"),
     "label": ("tense:label", "print each sentence's main-clause tense as TSV"),
@@ -63,6 +65,9 @@ def figure(command: Command) -> Handler:
     command.add_argument("folders", nargs="+", metavar="DIR")
     command.add_argument("--out", required=True, type=Path, metavar="FILE", help="PNG, SVG or PDF")
     command.add_argument("--distractor", help="default: conflicts")
+    command.add_argument(
+        "--by-layer", action="store_true", help="draw a language model's layers and poolings"
+    )
     add_flags(command, "--overwrite")
     return _figure
 
@@ -73,7 +78,7 @@ def _add_treebank_flags(command: Command) -> None:
     command.add_argument(
         "--perfect",
         choices=("past", "auxiliary"),
-        help="whether a perfect is past, or has its auxiliary's tense (default: past in fr, it, de)",
+        help="whether a perfect is past, or has its auxiliary's tense (default: by the language)",
     )
     add_flags(command, "--skip-invalid")
 
@@ -95,6 +100,12 @@ def _add_study_flags(command: Command) -> None:
     add("--recurrent-dims", type=flags.integers, help="other sizes for the recurrent encoders")
     add("--vectors", action="append", metavar="FILE", help="word2vec or GloVe vectors; may repeat")
     add("--layer", type=int, help="of a Hugging Face model (default: its last)")
+    add("--layers", type=flags.integers, help="several, such as 0-12, in place of --layer")
+    pooling = f"of its words, of {','.join(POOLINGS)} {default(usual.pooling)}"
+    add("--pooling", type=flags.names, help=pooling)
+    add("--depth", metavar="RUN_DIR", help="the depth probe for predicted-root")
+    unscaled = "probe the vectors as they are, without scaling each coordinate"
+    add("--no-standardise", dest="standardise", action="store_false", default=None, help=unscaled)
     add("--probes", type=flags.names, help=default(usual.probes))
     known = f"which the corpus must have {default(usual.known_words)}"
     add("--known-words", choices=("carrier", "all"), help=known)
@@ -108,6 +119,8 @@ def _add_study_flags(command: Command) -> None:
     add("--epochs", type=int, help=f"at most, for each autoencoder {default(usual.epochs)}")
     add("--minutes", type=float, help="at most, for each autoencoder")
     add("--seed", type=int, help=default(usual.seed))
+    add("--seeds", type=flags.integers, help="several, such as 0-2: each splits and trains anew")
+    add("--encoder-seed", type=int, metavar="N", help="train each encoder once, for all seeds")
     add("--workers", type=int, metavar="N", help=f"processes here {default(Workers.processes)}")
     add("--threads", type=int, metavar="N", help="for each job (default: this machine's share)")
     flags.add_figures_flag(command)
@@ -116,6 +129,8 @@ def _add_study_flags(command: Command) -> None:
 
 def _settings(args: Namespace) -> TenseSettings:
     chosen = flags.given(args, [field.name for field in fields(TenseSettings)])
+    if {"seed", "seeds"} <= chosen.keys():
+        raise InputError("give either --seed or --seeds")
     settings = TenseSettings(**PRESETS.get(args.preset, {}) | chosen)
     _note_unused(args, settings)
     return settings
@@ -125,12 +140,15 @@ def _note_unused(args: Namespace, settings: TenseSettings) -> None:
     encoders = set(settings.encoders)
     has_bags, has_recurrent = (not encoders.isdisjoint(kinds) for kinds in (BAGS, RECURRENT))
     uses_dims = (has_bags and not settings.vectors) or (has_recurrent and not args.recurrent_dims)
+    is_trained = (has_bags and not settings.vectors) or has_recurrent
     for is_used, reason, *options in (
         (has_bags, f"without {', '.join(BAGS)} among the encoders", "vectors"),
         (has_recurrent, "without a recurrent encoder", "recurrent_dims"),
         (encoders & {"srn", "lstm"}, "without an autoencoder to train", "epochs", "minutes"),
         (uses_dims, "where no encoder takes its size from it", "dims"),
-        (encoders - {*BAGS, *RECURRENT}, "without a Hugging Face model", "layer"),
+        (encoders - {*BAGS, *RECURRENT}, "without a Hugging Face model", *_OF_MODELS),
+        ("predicted-root" in settings.pooling, "without --pooling predicted-root", "depth"),
+        (is_trained, "without an encoder to train", "encoder_seed"),
         (args.corpus, "without a corpus", "known_words", "corpus_sentences", "vocabulary"),
         (not args.scheduler, "on a cluster", "workers"),
     ):
@@ -176,11 +194,12 @@ def _figure(args: Namespace) -> None:
 
     check_output_file(args.out, args.overwrite)
     studies = [study.load_results(folder) for folder in args.folders]
-    save_figure(study.draw_figure(studies, args.distractor), args.out)
+    draw = study.draw_layers if args.by_layer else study.draw_figure
+    save_figure(draw(studies, args.distractor), args.out)
 
 
 def _print_results(folder: str | Path, results: dict[str, Any], as_json: bool = False) -> None:
-    from hyperbolic.probes.tense.report import reconstructions
+    from hyperbolic.probes.tense.report import UNSOUND, label_of, reconstructions, warnings
 
     if as_json:
         print(json.dumps(results))
@@ -190,18 +209,19 @@ def _print_results(folder: str | Path, results: dict[str, Any], as_json: bool = 
         f"{data['train']} training and {data['test']} test sentences"
         + (f"; {note}" if note else "")
     )
-    width = max(16, *(len(entry["name"]) + 1 for entry in results["summary"]))
+    labels = [label_of(entry) for entry in results["summary"]]
+    width = max(16, *(len(label) + 1 for label in labels))
     heading = "  error with 0, 1, 2, 3+ conflicting forms" if "commonest_tense" in data else ""
-    print(f"{'':<{width + 10}}accuracy{heading}")
-    for entry in results["summary"]:
+    print(f"{'':<{width + 10}}accuracy  balanced{heading}")
+    for label, entry in zip(labels, results["summary"], strict=True):
         by_value = {row["value"]: row["error"] for row in entry["distractors"].get("conflicts", [])}
         errors = "".join(f"{by_value[v]:8.3f}" if v in by_value else " " * 8 for v in range(4))
-        print(
-            f"{entry['name']:<{width}}{entry['probe']:<10}{entry['accuracy']:8.3f}{errors}".rstrip()
-        )
+        scores = f"{entry['accuracy']:8.3f}{entry['balanced_accuracy']:10.3f}"
+        scores += errors if entry["is_sound"] else f"  {UNSOUND}"
+        print(f"{label:<{width}}{entry['probe']:<10}{scores}".rstrip())
     for name in ("majority", "commonest_tense"):
         if name in data:
             print(f"{name.replace('_', ' '):<{width + 10}}{data[name]:8.3f}")
-    for line in reconstructions(results):
+    for line in *reconstructions(results), *warnings(results):
         print(line)
     print(f"Results, figures and report.html are in {folder}")

@@ -28,7 +28,9 @@ class Keys:
     def refuse_others(self) -> None:
         for key in self._values:
             if key not in self._taken:
-                hint = suggestion(key, self._taken) or "; a key belongs to the last [table] above it"
+                hint = (
+                    suggestion(key, self._taken) or "; a key belongs to the last [table] above it"
+                )
                 raise self.error(f"there is no key {key!r}{hint}")
 
     def flag(self, key: str, default: bool = False) -> bool:

@@ -21,6 +21,8 @@ from hyperbolic.probes.structural.names import TASKS, Named, find_task
 from hyperbolic.probes.structural.runs import Allowed, Run, load_run
 from hyperbolic.probes.structural.scores import check_length
 from hyperbolic.probes.structural.tree_tasks import Depth
+from hyperbolic.probes.vectors.encoder import Encoder
+from hyperbolic.probes.vectors.features import word_vectors
 
 _SENTENCES_PER_STEP, _MOST_DRAWN = 128, 30
 
@@ -47,9 +49,7 @@ def parse(
     ]
 
     def predictions(folder: str | Path, wanted: str) -> Iterator[Array]:
-        run = load_run(folder, probe=_with(probe, *PROBES), task=_with(task, *TASKS))
-        if not isinstance(find_task(found := run.probe.task), type(TASKS[wanted])):
-            raise InputError(f"{folder} holds a {found} probe, where a {wanted} probe is needed")
+        run = load_for(folder, wanted, probe, task)
         return _predictions(run, [sentence.forms for sentence in given], model_device(device))
 
     distances = predictions(run_folder, "distance")
@@ -57,6 +57,27 @@ def parse(
     return [
         with_tree(sentence, next(distances), next(depths) if depths else None)
         for sentence in tqdm(given, "parsing", unit="sentence", delay=2)
+    ]
+
+
+def load_for(folder: str | Path, wanted: str, probe: Allowed = (), task: Allowed = ()) -> Run:
+    """A run whose probe must have the task `wanted`."""
+    run = load_run(folder, probe=_with(probe, *PROBES), task=_with(task, *TASKS))
+    if not isinstance(find_task(found := run.probe.task), type(TASKS[wanted])):
+        raise InputError(f"{folder} holds a {found} probe, where a {wanted} probe is needed")
+    return run
+
+
+def predicted_roots(
+    depth: str | Path, sentences: Sequence[Sequence[str]], device: str = AUTO
+) -> list[int]:
+    """Each sentence's shallowest word, by the probe in the folder `depth`. Vectors are cached."""
+    run = load_for(depth, "depth")
+    layer = run.results["config"]["layer"]
+    packed = word_vectors(sentences, _encoder(run, model_device(device)), [layer])[layer]
+    return [
+        int(Depth().decode(run.probe.answer(own).numpy(), ~np.array(list(map(_is_mark, words)))))
+        for words, own in zip(sentences, packed.split(list(map(len, sentences))), strict=True)
     ]
 
 
@@ -106,12 +127,16 @@ def _with(given: Allowed, *ours: str) -> list[Named]:
     return [*([given] if isinstance(given, str | type) else given), *ours]
 
 
+def _encoder(run: Run, device: torch.device) -> Encoder:
+    if (encoder := encoder_of(run, device)) is None:
+        raise InputError(f"the probe in {run.folder} names no model that could encode text")
+    return encoder
+
+
 def _predictions(
     run: Run, sentences: Sequence[Sequence[str]], device: torch.device
 ) -> Iterator[Array]:
-    if (encoder := encoder_of(run, device)) is None:
-        raise InputError(f"the probe in {run.folder} names no model that could encode text")
-    layer = run.results["config"]["layer"]
+    encoder, layer = _encoder(run, device), run.results["config"]["layer"]
     for start in range(0, len(sentences), _SENTENCES_PER_STEP):
         for vectors in encoder.encode(sentences[start : start + _SENTENCES_PER_STEP], [layer]):
             yield run.probe.answer(vectors[0]).numpy()

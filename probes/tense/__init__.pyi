@@ -1,5 +1,6 @@
 from .demonstration import demo as demo
 from .figure import draw_figure as draw_figure
+from .figure import draw_layers as draw_layers
 from .labels.languages import LANGUAGES as LANGUAGES
 from .labels.languages import Language as Language
 from .labels.languages import Rule as Rule
@@ -9,6 +10,8 @@ from .labels.main_clause import Labels as Labels
 from .labels.main_clause import label as label
 from .labels.main_clause import label_sentence as label_sentence
 from .outputs import load_results as load_results
+from .sentences import Record as Record
+from .sentences import TakesRecords as TakesRecords
 from .settings import PRESETS as PRESETS
 from .settings import Settings as Settings
 from .settings import TenseSettings as TenseSettings

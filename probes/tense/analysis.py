@@ -1,12 +1,13 @@
 """How a probe's errors depend on the distractors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from hyperbolic.probes.store import Array
+from hyperbolic.probes.tense.splits import Split
 
 # The lowest value of each bin. A distractor's rare values would have no useful interval alone.
 BINS = {
@@ -31,6 +32,18 @@ class Estimate(NamedTuple):
 
     def named(self, name: str) -> dict[str, float]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+class Outcomes(NamedTuple):
+    """Of one encoder and probe on one split: `is_wrong` is (sizes, test sentences)."""
+
+    split: Split
+    is_wrong: Array
+
+
+def balanced_accuracy(is_wrong: Array, truth: Array) -> float:
+    """The mean of the classes' accuracies, which is a half for any constant answer of two."""
+    return 1 - float(np.mean([is_wrong[truth == value].mean() for value in np.unique(truth)]))
 
 
 def errors_by_value(is_wrong: Array, values: Array) -> list[dict[str, float]]:
@@ -58,42 +71,83 @@ def commonest_tense_accuracy(distractors: Mapping[str, Array], is_majority: Arra
     return float(np.where(lead == 0, is_majority, lead > 0).mean())
 
 
-def summarise(
-    wrong_by_size: Sequence[Array], distractors: Mapping[str, Array], seed: int
-) -> dict[str, Any]:
-    """One encoder and probe. Intervals are across its sizes; with one size, across sentences."""
-    is_wrong, random = np.stack(wrong_by_size), np.random.default_rng(seed)
-    estimate = _across_sizes if len(is_wrong) > 1 else _across_resamples
-
-    def errors(among: Array) -> Array:
-        """The error rate at each size; or the one rate, followed by its bootstrap resamples."""
-        rates: Array = is_wrong[:, among].mean(1)
-        if len(rates) > 1:
-            return rates
-        return np.append(rates, random.binomial(among.sum(), rates[0], _RESAMPLES) / among.sum())
-
-    def bins(name: str) -> Iterator[dict[str, float]]:
-        lowest = np.array(BINS[name])[np.digitize(distractors[name], BINS[name]) - 1]
-        rates = {value: errors(lowest == value) for value in np.unique(lowest).tolist()}
-        for value, rate in rates.items():
-            row = {"value": value, "n": int((lowest == value).sum())}
-            yield (
-                row
-                | estimate(rate).named("error")
-                | estimate(rate - rates[min(rates)]).named("rise")
-            )
-
+def accuracies(by_split: Sequence[Outcomes]) -> dict[str, Any]:
+    plain, balanced = [], []
+    for own in by_split:
+        rates, truth = _Rates(own), own.split.truth
+        plain.append(rates.estimate(1 - rates.among(np.ones(len(truth), bool))))
+        by_class = [rates.among(truth == value) for value in np.unique(truth)]
+        balanced.append(rates.estimate(1 - np.mean(by_class, 0)))
+    within = "across sizes" if len(by_split[0].is_wrong) > 1 else "bootstrap"
     return {
-        "interval": "across sizes" if len(is_wrong) > 1 else "bootstrap",
-        **estimate(1 - errors(np.ones(is_wrong.shape[1], bool))).named("accuracy"),
-        "distractors": {name: list(bins(name)) for name in distractors},
+        "interval": f"{within} and across seeds" if len(by_split) > 1 else within,
+        **_across_seeds(plain).named("accuracy"),
+        **_across_seeds(balanced).named("balanced_accuracy"),
     }
 
 
-def _across_sizes(values: Array) -> Estimate:
-    mean, half = values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return Estimate(float(mean), float(mean - half), float(mean + half))
+def rises(by_split: Sequence[Outcomes]) -> dict[str, list[dict[str, float]]]:
+    """The error in each bin of each distractor, and how far that is above the lowest bin's."""
+
+    def rows(name: str) -> list[dict[str, float]]:
+        tables = [_bins(own, name) for own in by_split]
+        lowest = min(map(min, tables))
+        tables = [table for table in tables if lowest in table]  # The others rise from elsewhere.
+        found = []
+        for value in sorted(set().union(*tables)):
+            counts, errors, above = zip(*(t[value] for t in tables if value in t), strict=True)
+            found.append(
+                {"value": value, "n": round(sum(counts) / len(counts))}
+                | _across_seeds(errors).named("error")
+                | _across_seeds(above).named("rise")
+            )
+        return found
+
+    return {name: rows(name) for name in by_split[0].split.distractors}
 
 
-def _across_resamples(values: Array) -> Estimate:
-    return Estimate(float(values[0]), *np.quantile(values[1:], [0.025, 0.975]).tolist())
+class _Rates:
+    """The error rate at each size; or the one rate, followed by its bootstrap resamples."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        self._is_wrong = outcomes.is_wrong
+        self._random = np.random.default_rng(outcomes.split.seed)
+
+    def among(self, is_chosen: Array) -> Array:
+        rates: Array = self._is_wrong[:, is_chosen].mean(1)
+        if len(rates) > 1:
+            return rates
+        count = is_chosen.sum()
+        return np.append(rates, self._random.binomial(count, rates[0], _RESAMPLES) / count)
+
+    def estimate(self, values: Array) -> Estimate:
+        if len(self._is_wrong) > 1:
+            mean, half = float(values.mean()), _students_half_width(values)
+            return Estimate(mean, mean - half, mean + half)
+        return Estimate(float(values[0]), *np.quantile(values[1:], [0.025, 0.975]).tolist())
+
+
+def _bins(outcomes: Outcomes, name: str) -> dict[int, tuple[int, Estimate, Estimate]]:
+    """The count, the error and the rise of each bin that has a sentence."""
+    rates, edges = _Rates(outcomes), BINS[name]
+    lowest = np.array(edges)[np.digitize(outcomes.split.distractors[name], edges) - 1]
+    errors = {value: rates.among(lowest == value) for value in np.unique(lowest).tolist()}
+    base = errors[min(errors)]
+    return {
+        value: (int((lowest == value).sum()), rates.estimate(own), rates.estimate(own - base))
+        for value, own in errors.items()
+    }
+
+
+def _across_seeds(estimates: Sequence[Estimate]) -> Estimate:
+    """The splits share their sentences, so more seeds do not narrow a split's own interval."""
+    if len(estimates) == 1:
+        return estimates[0]
+    values, lows, highs = np.transpose(estimates)
+    mean, between = float(values.mean()), _students_half_width(values)
+    below, above = (float(np.hypot(between, (ends - values).mean())) for ends in (lows, highs))
+    return Estimate(mean, mean - below, mean + above)
+
+
+def _students_half_width(values: Array) -> float:
+    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))

@@ -1,4 +1,4 @@
-"""The two probes of a sentence vector. Each learns from standardised vectors, and predicts."""
+"""The two probes of a sentence vector. Each learns from the training set, and predicts."""
 
 import copy
 import math
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from joblib import Parallel, delayed
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import log_loss
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
@@ -23,23 +24,36 @@ from hyperbolic.probes.tense.stages import Arrays, cached
 
 _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)  # scikit-learn's C
 _FOLDS = 10
+_OVERFITTED = 1.1  # times the least loss. Weaker penalties are then worse still, and far slower.
 _WORTH_PROCESSES = 500_000  # elements
 _RANK, _BATCH, _MOST_EPOCHS, _PATIENCE, _LEAST_STEPS = 64, 64, 40, 4, 50
 _STEPS_PER_CHECK = 10  # On unseen forms the best loss often comes within the first epoch.
 
 
 def predict(
-    probe: str, vectors: Array, classes: Array, groups: Array, is_train: Array, seed: int
+    probe: str,
+    vectors: Array,
+    classes: Array,
+    groups: Array,
+    is_train: Array,
+    seed: int,
+    standardise: bool = True,
 ) -> Arrays:
     """`predicted`, the class of each test sentence, and `choice`, the C or the epochs chosen."""
 
     def fit() -> Arrays:
-        scaled = StandardScaler().fit(vectors[is_train]).transform(vectors).astype(np.float32)
+        if standardise:
+            scaled = StandardScaler().fit(vectors[is_train]).transform(vectors).astype(np.float32)
+        else:  # One factor for all coordinates only moves the range of C to where it is of use.
+            scaled = vectors / np.float32(vectors[is_train].std(dtype=np.float64) or 1)
         inputs = scaled[is_train], classes[is_train], groups[is_train], scaled[~is_train], seed
         predicted, choice = (_logistic if probe == "logistic" else _poincare)(*inputs)
         return {"predicted": predicted, "choice": np.array(choice)}
 
-    return cached("probe", [probe, array_hash(vectors, classes, groups, is_train), seed], fit)
+    # Earlier releases chose C by a count of right answers, and stored that under "logistic".
+    method = "logistic by log loss" if probe == "logistic" else probe
+    key = [method, array_hash(vectors, classes, groups, is_train), seed]
+    return cached("probe", key if standardise else [*key, "raw"], fit)
 
 
 def _folds(groups: Array, classes: Array, count: int, seed: int) -> list[tuple[Array, Array]]:
@@ -51,19 +65,32 @@ def _folds(groups: Array, classes: Array, count: int, seed: int) -> list[tuple[A
 def _logistic(
     vectors: Array, classes: Array, groups: Array, test: Array, seed: int
 ) -> tuple[Array, float]:
+    """C has the least log loss, in which each fold has one vote however large it is."""
+    parts, losses = _folds(groups, classes, _FOLDS, seed), dict[float, float]()
+    with Parallel(torch.get_num_threads() if vectors.size > _WORTH_PROCESSES else 1) as parallel:
+        for strength in _STRENGTHS:
+            model = _l1_regression(strength, seed)
+            by_fold = parallel(delayed(_held_out_loss)(model, vectors, classes, *p) for p in parts)
+            losses[strength] = float(np.mean(by_fold))
+            if losses[strength] > _OVERFITTED * min(losses.values()):
+                break
+    best = min(losses, key=losses.__getitem__)
+    return _l1_regression(best, seed).fit(vectors, classes).predict(test), best
+
+
+def _l1_regression(strength: float, seed: int) -> Any:
     is_recent = tuple(map(int, version("scikit-learn").split(".")[:2])) >= (1, 8)
     l1: dict[str, Any] = {"l1_ratio": 1} if is_recent else {"penalty": "l1"}
-    model = LogisticRegression(solver="liblinear", tol=1e-3, random_state=seed % 2**32, **l1)
-    search = GridSearchCV(
-        OneVsRestClassifier(model),
-        {"estimator__C": _STRENGTHS},
-        # A count, since the folds differ in size; a tie goes to the strongest penalty.
-        scoring=lambda fitted, x, y: np.sum(fitted.predict(x) == y),
-        cv=_folds(groups, classes, _FOLDS, seed),
-        n_jobs=torch.get_num_threads() if vectors.size > _WORTH_PROCESSES else 1,
-        error_score="raise",
-    ).fit(vectors, classes)
-    return search.predict(test), search.best_params_["estimator__C"]
+    return OneVsRestClassifier(
+        LogisticRegression(
+            C=strength, solver="liblinear", tol=1e-3, random_state=seed % 2**32, **l1
+        )
+    )
+
+
+def _held_out_loss(model: Any, vectors: Array, classes: Array, fit: Array, rest: Array) -> float:
+    shares = model.fit(vectors[fit], classes[fit]).predict_proba(vectors[rest].astype(np.float64))
+    return float(log_loss(classes[rest], shares, labels=model.classes_))
 
 
 def _poincare(

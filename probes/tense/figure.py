@@ -1,71 +1,207 @@
-"""Figure 1 of the paper, for every encoder and probe: the rise in error with a distractor."""
+"""The rise in error with a distractor: the paper's Figure 1, and the same by layer and pooling."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.report.files import COLOURS
 from hyperbolic.probes.tense.analysis import BINS
 from hyperbolic.probes.tense.labels.languages import LANGUAGES
+from hyperbolic.probes.tense.settings import GOLD_POOLINGS, POOLINGS
+from hyperbolic.probes.tense.soundness import with_verdicts
 
-_MOST_COLUMNS = 7
+Entry = dict[str, Any]
+_MOST_COLUMNS, _PANEL_WIDTH, _PANEL_HEIGHT = 4, 2.6, 2.5
+_INK, _HATCH = "#222222", "////"
+_CROSS: dict[str, Any] = {"marker": "x", "linestyle": "none", "markeredgewidth": 1.8}
+_UNSOUND_KEY = "unsound probe: no conclusion"
 
 
-def draw_figure(studies: Sequence[dict[str, Any]], distractor: str | None = None) -> Figure:
-    """One panel per encoder and probe, and one colour per study. By default it shows conflicts."""
-    shared = [d for d in BINS if all(d in s["summary"][0]["distractors"] for s in studies)]
-    distractor = distractor or shared[0]
-    if distractor not in shared:
-        raise InputError(f"the distractor must be one of {', '.join(shared)}, got {distractor!r}")
-    entries = [{(e["probe"], e["name"]): e for e in study["summary"]} for study in studies]
+def draw_figure(studies: Sequence[Entry], distractor: str | None = None) -> Figure:
+    """One panel per encoder and probe, and one colour per study. By default it shows conflicts.
+
+    Of a model with several layers it shows the last. `draw_layers` shows them all.
+    """
+    distractor = _chosen(studies, distractor)
+    entries = [
+        {(e["probe"], label_of(e, short=True)): e for e in _last_layers(with_verdicts(study))}
+        for study in studies
+    ]
     probes, names = (list(dict.fromkeys(key[at] for of in entries for key in of)) for at in (0, 1))
-    columns = min(len(names), _MOST_COLUMNS)
-    rows = -(-len(names) // columns)
-    figure = Figure((max(1.9 * columns, 5), 2.2 * rows * len(probes) + 0.9), layout="constrained")
+    rows = -(-len(names) // _MOST_COLUMNS)
+    columns = -(-len(names) // rows)
+    figure = _figure(rows * len(probes), columns)
     grid = figure.subplots(rows * len(probes), columns, sharey=True, squeeze=False)
     for probe, panels in zip(probes, grid.reshape(len(probes), -1), strict=True):
         for name, axes in zip(names, panels, strict=False):
-            _draw_panel(axes, [of.get((probe, name)) for of in entries], distractor)
-            axes.set_title(f"{Path(name).name}\n{probe}", fontsize=8, parse_math=False)
+            _draw_bars(axes, [of.get((probe, name)) for of in entries], distractor)
+            axes.set_title(f"{name}\n{probe}", fontsize=10, parse_math=False)
         for axes in panels[len(names) :]:
             axes.set_axis_off()
-    label = (
-        "conflicting tensed forms" if distractor == "conflicts" else distractor.replace("_", " ")
-    )
-    figure.supxlabel(label, fontsize=10)
-    figure.supylabel("rise in error (points)", fontsize=10)
-    keys = [Patch(color=_colour(at), label=title_of(study)) for at, study in enumerate(studies)]
-    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.supxlabel(_in_words(distractor), fontsize=11)
+    figure.supylabel("rise in error (points)", fontsize=11)
+    keys: list[Artist] = [
+        Patch(color=_colour(at), label=title_of(study)) for at, study in enumerate(studies)
+    ]
+    drawn = [entry for of in entries for entry in of.values()]
+    if any(entry["is_sound"] and entry["warnings"] for entry in drawn):
+        keys.append(Patch(fill=False, hatch=_HATCH, label="unsound runs left out"))
+    _add_legend(figure, keys, drawn)
     return figure
 
 
-def _colour(study: int) -> str:
-    return COLOURS[study % len(COLOURS)]
+def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figure:
+    """A column per study, model and probe: accuracy above, and the first bin's rise below."""
+    distractor = _chosen(studies, distractor)
+    columns: dict[tuple[int, str, str], list[Entry]] = {}
+    for at, study in enumerate(studies):
+        for entry in study["summary"]:
+            if entry.get("pooling"):
+                columns.setdefault((at, entry["name"], entry["probe"]), []).append(entry)
+    if not columns:
+        raise InputError("no study holds the layers of a Hugging Face model")
+    drawn = [entry for own in columns.values() for entry in own]
+    poolings = [name for name in POOLINGS if any(entry["pooling"] == name for entry in drawn)]
+    is_one_kind = len({key[1:] for key in columns}) == 1
+
+    figure = _figure(2, len(columns))
+    grid = figure.subplots(2, len(columns), sharex="col", sharey="row", squeeze=False)
+    for ((at, name, probe), entries), (above, below) in zip(columns.items(), grid.T, strict=True):
+        kind = "" if is_one_kind else f"\n{Path(name).name}\n{probe}"
+        above.set_title(title_of(studies[at]) + kind, fontsize=10, parse_math=False)
+        for pooling in poolings:
+            own = sorted((e for e in entries if e["pooling"] == pooling), key=lambda e: e["layer"])
+            _draw_lines(above, below, own, distractor, pooling)
+        below.axhline(0, color=_INK, linewidth=0.6)
+        below.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    for axes in grid.flat:
+        axes.spines[["top", "right"]].set_visible(False)
+    grid[0, 0].set_ylabel("balanced accuracy (%)")
+    grid[1, 0].set_ylabel(
+        f"rise in error (points)\n{_in_words(distractor)}: {_ranges(distractor)[0]}"
+    )
+    figure.supxlabel("layer", fontsize=11)
+    keys = [Line2D([], [], label=_with_bound(name), **_style(name)) for name in poolings]
+    _add_legend(figure, keys, drawn)
+    return figure
 
 
-def title_of(study: dict[str, Any]) -> str:
+def title_of(study: Entry) -> str:
     lang, note = study["config"]["lang"], study["config"]["note"]
     name = study["config"].get("language", LANGUAGES[lang].name if lang in LANGUAGES else lang)
     return f"{name} ({note})" if note else str(name)
 
 
-def _draw_panel(axes: Axes, entries: Sequence[dict[str, Any] | None], distractor: str) -> None:
+def label_of(entry: Entry, short: bool = False) -> str:
+    """An encoder's name, with where it was read. A short one fits over a panel."""
+    name = Path(entry["name"]).name if short else str(entry["name"])
+    if not entry.get("pooling"):
+        return name
+    gap = "\n" if short else ", "
+    return f"{name}{gap}layer {entry['layer']}, {_with_bound(entry['pooling'])}"
+
+
+def _with_bound(pooling: str) -> str:
+    return f"{pooling} (upper bound)" if pooling in GOLD_POOLINGS else pooling
+
+
+def _chosen(studies: Sequence[Entry], distractor: str | None) -> str:
+    shared = [d for d in BINS if all(d in s["summary"][0]["distractors"] for s in studies)]
+    if distractor and distractor not in shared:
+        raise InputError(f"the distractor must be one of {', '.join(shared)}, got {distractor!r}")
+    return distractor or shared[0]
+
+
+def _last_layers(summary: list[Entry]) -> list[Entry]:
+    last = max(entry.get("layer") or 0 for entry in summary)
+    layers = {entry["name"]: set[int | None]() for entry in summary}
+    for entry in summary:
+        layers[entry["name"]].add(entry.get("layer"))
+    return [e for e in summary if len(layers[e["name"]]) == 1 or e["layer"] == last]
+
+
+def _figure(rows: int, columns: int) -> Figure:
+    size = max(_PANEL_WIDTH * columns + 0.5, 6), _PANEL_HEIGHT * rows + 1
+    return Figure(size, layout="constrained")
+
+
+def _add_legend(figure: Figure, keys: Sequence[Artist], drawn: Sequence[Entry]) -> None:
+    if not all(entry["is_sound"] for entry in drawn):
+        keys = [*keys, Line2D([], [], color=_INK, label=_UNSOUND_KEY, **_CROSS)]
+    longest = max(len(str(key.get_label())) for key in keys)
+    across = max(int(figure.get_figwidth() / (0.08 * longest + 0.6)), 1)
+    figure.legend(handles=keys, loc="outside upper center", ncols=across, frameon=False)
+
+
+def _colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def _style(pooling: str) -> dict[str, Any]:
+    line = "--" if pooling in GOLD_POOLINGS else "-"
+    return {"color": _colour(POOLINGS.index(pooling)), "linestyle": line}
+
+
+def _in_words(distractor: str) -> str:
+    return "conflicting tensed forms" if distractor == "conflicts" else distractor.replace("_", " ")
+
+
+def _ranges(distractor: str) -> list[str]:
+    """The names of its bins, but for the lowest."""
+    bins = BINS[distractor]
+    closed = [str(a) if b == a + 1 else f"{a}–{b - 1}" for a, b in pairwise(bins[1:])]
+    return [*closed, "1" if bins == (0, 1) else f"{bins[-1]}+"]
+
+
+def _in_points(row: Entry, name: str) -> list[float]:
+    return [100 * row[name + end] for end in ("", "_low", "_high")]
+
+
+def _draw_bars(axes: Axes, entries: Sequence[Entry | None], distractor: str) -> None:
     bins, width = BINS[distractor], 0.8 / len(entries)
     for at, entry in enumerate(entries):
-        for row in entry["distractors"][distractor][1:] if entry else ():
-            rise, low, high = (100 * row[name] for name in ("rise", "rise_low", "rise_high"))
+        if entry is None:
+            continue
+        for row in entry["distractors"][distractor][1:]:
             x = bins.index(row["value"]) - 0.4 + (at + 0.5) * width
-            axes.bar(x, rise, width, color=_colour(at))
-            axes.vlines(x, low, high, color="#222222", linewidth=1)
-    ranges = [str(a) if b == a + 1 else f"{a}–{b - 1}" for a, b in pairwise(bins[1:])]
-    last = "1" if bins == (0, 1) else f"{bins[-1]}+"
-    axes.set_xticks(range(1, len(bins)), [*ranges, last])
+            if not entry["is_sound"]:
+                axes.plot(x, 0, color=_colour(at), clip_on=False, zorder=3, **_CROSS)
+                continue
+            rise, low, high = _in_points(row, "rise")
+            hatch = _HATCH if entry["warnings"] else None
+            axes.bar(x, rise, width, color=_colour(at), hatch=hatch, edgecolor="white", linewidth=0)
+            axes.vlines(x, low, high, color=_INK, linewidth=1)
+    axes.set_xticks(range(1, len(bins)), _ranges(distractor))
     axes.set_xlim(0.4, len(bins) - 0.4)
-    axes.axhline(0, color="#222222", linewidth=0.6)
+    axes.axhline(0, color=_INK, linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def _draw_lines(
+    above: Axes, below: Axes, entries: Sequence[Entry], distractor: str, pooling: str
+) -> None:
+    """An unsound layer has a cross for its accuracy, and no rise."""
+    layers, style, gap = [entry["layer"] for entry in entries], _style(pooling), [float("nan")] * 3
+
+    def rise(entry: Entry) -> list[float]:
+        rows = entry["distractors"][distractor][1:] if entry["is_sound"] else []
+        first = [row for row in rows if row["value"] == BINS[distractor][1]]
+        return _in_points(first[0], "rise") if first else gap
+
+    accuracies = [_in_points(entry, "balanced_accuracy") for entry in entries]
+    for axes, estimates in (above, accuracies), (below, list(map(rise, entries))):
+        values, lows, highs = ([own[at] for own in estimates] for at in range(3))
+        axes.plot(layers, values, marker=".", **style)
+        axes.fill_between(layers, lows, highs, color=style["color"], alpha=0.12, linewidth=0)
+    for entry, (accuracy, _, _) in zip(entries, accuracies, strict=True):
+        if not entry["is_sound"]:
+            above.plot(entry["layer"], accuracy, color=style["color"], **_CROSS)

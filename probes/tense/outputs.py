@@ -8,14 +8,14 @@ from typing import Any
 from hyperbolic.probes.data.tables import csv_bytes, table_text
 from hyperbolic.probes.report.files import render
 from hyperbolic.probes.report.page import REPORT
-from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.atomic import json_bytes, text_bytes
 from hyperbolic.probes.store.older_folders import UNFINISHED
 from hyperbolic.probes.store.output_folder import RESULTS, OutputFolder
 from hyperbolic.probes.store.results import TENSE_STUDY, read_results
 from hyperbolic.probes.tense.figure import draw_figure
 from hyperbolic.probes.tense.report import tense_report
-from hyperbolic.probes.tense.sentences import Item
+from hyperbolic.probes.tense.sentences import Record
+from hyperbolic.probes.tense.splits import Split
 
 FORMAT = 1
 _ACCURACY, _DISTRACTORS = "accuracy.csv", "distractors.csv"
@@ -32,27 +32,33 @@ def check_folder(folder: Path, overwrite: bool) -> None:
 def write(
     folder: Path,
     results: dict[str, Any],
-    items: Sequence[Item],
-    is_train: Array,
+    items: Sequence[Record],
+    splits: Sequence[Split],
     formats: Sequence[str],
 ) -> dict[str, Any]:
     results = dict(json.loads(json.dumps({"format": FORMAT} | results)))  # as it will be read
     accuracy = (
         {name: entry[name] for name in ("name", "dim", "probe", "accuracy", "majority")}
         | {f"length_{name}": (entry["length_correlation"] or {}).get(name) for name in "rp"}
+        | {name: entry[name] for name in ("balanced_accuracy", "seed")}
+        | _origin(entry)
         for entry in results["encoders"]
     )
     distractors = (
         {name: entry[name] for name in ("name", "probe", "interval")}
         | {"distractor": distractor}
         | row
+        | _origin(entry)
+        | {"is_sound": entry["is_sound"]}
         for entry in results["summary"]
         for distractor, rows in entry["distractors"].items()
         for row in rows
     )
-    sentences = [("split", "label", "group", "sentence")] + [
-        ("train" if side else "test", item.label, item.group, " ".join(item.words))
-        for item, side in zip(items, is_train, strict=True)
+    sides = [["train" if side else "test" for side in split.is_train] for split in splits]
+    sentences = [["split", "label", "group", "sentence", *(f"seed {s.seed}" for s in splits[1:])]]
+    sentences += [
+        [first, item.label, item.group, " ".join(item.words), *others]
+        for item, first, *others in zip(items, *sides, strict=True)
     ]
     files = {
         _ACCURACY: csv_bytes(accuracy),
@@ -63,6 +69,11 @@ def write(
     }
     OutputFolder(folder).write(files | tense_report(results, formats))
     return results
+
+
+def _origin(entry: dict[str, Any]) -> dict[str, Any]:
+    named = {name: entry.get(name) for name in ("layer", "pooling", "is_upper_bound")}
+    return named | {"warnings": "; ".join(entry["warnings"])}
 
 
 def load_results(folder: str | Path) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Runs every encoder and probe of a study as jobs, and gathers their scores."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,12 +12,19 @@ from tqdm import tqdm
 from hyperbolic.probes.errors import InputError, cause_of
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.workers import Workers
-from hyperbolic.probes.tense import analysis, classifiers
+from hyperbolic.probes.tense import analysis, classifiers, soundness
 from hyperbolic.probes.tense.encoders.bags import train_skipgrams
-from hyperbolic.probes.tense.encoders.jobs import Encoders, Job, jobs_of
+from hyperbolic.probes.tense.encoders.jobs import Encoded, Encoders, Job, jobs_of
 from hyperbolic.probes.tense.settings import BAGS
+from hyperbolic.probes.tense.splits import Split
 
 Entry = dict[str, Any]
+_IDENTITY = "name", "layer", "pooling", "is_upper_bound", "probe"  # of a summary
+
+
+class _Run(NamedTuple):
+    entry: Entry
+    is_wrong: Array
 
 
 @dataclass(frozen=True)
@@ -24,30 +32,44 @@ class Probing:
     encoders: Encoders
     classes: Array
     groups: Array
-    distractors: dict[str, Array]  # of the test sentences
-    majority: float
 
     def run(self, workers: Workers | None) -> tuple[list[Entry], list[Entry]]:
-        """An entry per encoder, size and probe, and a summary per encoder and probe."""
-        entries, wrong, seed = [], defaultdict(list), self.encoders.settings.seed
-        for entry, is_wrong in self._run_jobs(workers or Workers(threads=torch.get_num_threads())):
-            entries.append(entry)
-            wrong[entry["name"], entry["probe"]].append(is_wrong)
-        return entries, [
-            {"name": name, "probe": probe, **analysis.summarise(by_size, self.distractors, seed)}
-            for (name, probe), by_size in wrong.items()
+        """An entry per encoder, size, seed and probe, and a summary per encoder and probe."""
+        runs = self._run_jobs(workers or Workers(threads=torch.get_num_threads()))
+        alike = defaultdict(list)
+        for run in runs:
+            alike[tuple(map(run.entry.get, _IDENTITY))].append(run)
+        return [run.entry for run in runs], [
+            dict(zip(_IDENTITY, identity, strict=True)) | self._summary(own)
+            for identity, own in alike.items()
         ]
 
-    def _run_jobs(self, workers: Workers) -> list[tuple[Entry, Array]]:
-        settings, corpus = self.encoders.settings, self.encoders.corpus
-        jobs = jobs_of(settings)
-        sizes = [job.size for job in jobs if job.encoders[0] in BAGS and isinstance(job.size, int)]
-        if corpus and sizes and workers.scheduler is None and workers.processes == 1:
-            train_skipgrams(corpus, sizes, settings.seed)  # side by side, as jobs are not
+    def _summary(self, runs: list[_Run]) -> Entry:
+        """The accuracy is of all runs. The errors by distractor are of the sound ones, if any."""
+        sound = [run for run in runs if not run.entry["warnings"]]
+        return (
+            analysis.accuracies(self._by_split(runs))
+            | soundness.verdict([run.entry["warnings"] for run in runs])
+            | {"distractors": analysis.rises(self._by_split(sound or runs))}
+        )
+
+    def _by_split(self, runs: Sequence[_Run]) -> list[analysis.Outcomes]:
+        by_seed = defaultdict(list)
+        for run in runs:
+            by_seed[run.entry["seed"]].append(run.is_wrong)
+        splits = self.encoders.splits
+        return [analysis.Outcomes(splits[seed], np.stack(own)) for seed, own in by_seed.items()]
+
+    def _run_jobs(self, workers: Workers) -> list[_Run]:
+        jobs, corpus = jobs_of(self.encoders.settings), self.encoders.corpus
+        bags = [job for job in jobs if job.encoders[0] in BAGS]
+        tables = [(job.size, job.training_seed) for job in bags if isinstance(job.size, int)]
+        if corpus and tables and workers.scheduler is None and workers.processes == 1:
+            train_skipgrams(corpus, tables)  # side by side, as jobs are not
         outcomes = dict(
             tqdm(workers.run(Probing._work, self, jobs), "probing", len(jobs), unit="job")
         )
-        found: list[tuple[Entry, Array]] = []
+        found: list[_Run] = []
         failed = {}
         for number, job in enumerate(jobs):
             if isinstance(outcome := outcomes[number], Exception):
@@ -55,31 +77,49 @@ class Probing:
             else:
                 found += outcome
         if failed:
-            kept = f". The other {len(jobs) - len(failed)} job(s) are cached" if found else ""
+            done = sum(not isinstance(outcome, Exception) for outcome in outcomes.values())
+            kept = f". The other {done} job(s) are cached" if done else ""
             raise InputError("; ".join(failed) + kept) from next(iter(failed.values()))
         return found
 
-    def _work(self, job: Job) -> list[tuple[Entry, Array]]:
-        settings, is_train, scored = self.encoders.settings, self.encoders.is_train, []
-        for name, encoded, details in self.encoders.encode(job):
-            if not np.isfinite(encoded).all():
-                raise InputError(f"the vectors of the encoder {name} hold NaN or infinity")
-            for probe in settings.probes:
-                data = encoded, self.classes, self.groups, is_train
-                found = classifiers.predict(probe, *data, settings.seed)
-                is_wrong = found["predicted"] != self.classes[~is_train]
-                entry = {"name": name, "dim": encoded.shape[1], "probe": probe, **details}
-                entry["C" if probe == "logistic" else "epochs"] = found["choice"].item()
-                scored.append((entry | self._scores(is_wrong), is_wrong))
-        return scored
+    def _work(self, job: Job) -> list[_Run]:
+        runs = []
+        for encoded in self.encoders.encode(job):
+            if not np.isfinite(encoded.vectors).all():
+                raise InputError(f"the vectors of the encoder {encoded.name} hold NaN or infinity")
+            runs += [
+                self._probe(encoded, probe, self.encoders.splits[seed])
+                for seed in encoded.seeds
+                for probe in self.encoders.settings.probes
+            ]
+        return runs
 
-    def _scores(self, is_wrong: Array) -> Entry:
-        return {
+    def _probe(self, encoded: Encoded, probe: str, split: Split) -> _Run:
+        data = encoded.vectors, self.classes, self.groups, split.is_train
+        found = classifiers.predict(probe, *data, split.seed, self.encoders.settings.standardise)
+        predicted = found["predicted"]
+        is_wrong = predicted != split.truth
+        entry = {
+            "name": encoded.name,
+            "dim": encoded.vectors.shape[1],
+            "probe": probe,
+            "seed": split.seed,
+            "pooling": None,
+            "is_upper_bound": False,
+            **encoded.details,
+            "C" if probe == "logistic" else "epochs": found["choice"].item(),
             "accuracy": float(1 - is_wrong.mean()),
-            "majority": self.majority,
-            "length_correlation": analysis.length_correlation(is_wrong, self.distractors["length"]),
+            "balanced_accuracy": analysis.balanced_accuracy(is_wrong, split.truth),
+            "majority": float(split.is_majority.mean()),
+            "warnings": soundness.warnings_of(
+                predicted, split.truth, split.is_majority, encoded.details
+            ),
+            "length_correlation": analysis.length_correlation(
+                is_wrong, split.distractors["length"]
+            ),
             "distractors": {
                 name: analysis.errors_by_value(is_wrong, values)
-                for name, values in self.distractors.items()
+                for name, values in split.distractors.items()
             },
         }
+        return _Run(entry, is_wrong)

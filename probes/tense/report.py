@@ -11,7 +11,9 @@ from hyperbolic.probes.report.page import (
     report_files,
     with_interval,
 )
-from hyperbolic.probes.tense.figure import draw_figure, title_of
+from hyperbolic.probes.tense.figure import draw_figure, draw_layers, label_of, title_of
+
+UNSOUND = "unsound: no conclusion"
 
 
 def tense_report(results: dict[str, Any], formats: Sequence[str]) -> dict[str, bytes]:
@@ -20,6 +22,7 @@ def tense_report(results: dict[str, Any], formats: Sequence[str]) -> dict[str, b
     first = Picture(distractors[0], rise, draw_figure([results]))
     sections = [
         Section("Accuracy", _accuracy(results)),
+        Section("Layers", _layers(results)),
         Section("Distractors", [first, *(_errors(results, name) for name in distractors)]),
         Section("Sentences", [Table("The data.", _flattened(data))]),
     ]
@@ -30,48 +33,79 @@ def tense_report(results: dict[str, Any], formats: Sequence[str]) -> dict[str, b
 def _accuracy(results: dict[str, Any]) -> list[str | Table | Picture]:
     data, entries = results["data"], results["encoders"]
     summary = [
-        {"encoder": entry["name"], "probe": entry["probe"]}
-        | {"accuracy": with_interval(entry, "accuracy"), "interval": entry["interval"]}
+        {"encoder": label_of(entry), "probe": entry["probe"]}
+        | {"accuracy": with_interval(entry, "accuracy")}
+        | {"balanced accuracy": with_interval(entry, "balanced_accuracy")}
+        | {"interval": entry["interval"], "warnings": "; ".join(entry["warnings"])}
         for entry in results["summary"]
     ]
     summary += [
         {"encoder": name.replace("_", " "), "probe": "baseline"}
-        | {"accuracy": number(data[name]), "interval": ""}
+        | {"accuracy": number(data[name]), "balanced accuracy": "", "interval": "", "warnings": ""}
         for name in ("majority", "commonest_tense")
         if name in data
     ]
     by_size = [
-        {"encoder": entry["name"], "size": entry["dim"], "probe": entry["probe"]}
-        | {"accuracy": number(entry["accuracy"])}
+        {"encoder": label_of(entry), "size": entry["dim"], "seed": entry["seed"]}
+        | {"probe": entry["probe"], "accuracy": number(entry["accuracy"])}
+        | {"balanced accuracy": number(entry["balanced_accuracy"])}
         | {"r with length": number((entry["length_correlation"] or {}).get("r"), "+.2f")}
+        | {"warnings": "; ".join(entry["warnings"])}
         for entry in entries
     ]
     return [
         Table(f"On {data['test']} test sentences, with 95% intervals.", summary),
         *reconstructions(results),
-        Table("At each size.", by_size, is_folded=True),
+        *warnings(results),
+        Table("Each run.", by_size, is_folded=True),
     ]
 
 
 def reconstructions(results: dict[str, Any]) -> list[str]:
     trained = (entry for entry in results["encoders"] if "reconstruction" in entry)
-    reports = {(entry["name"], entry["dim"]): entry["reconstruction"] for entry in trained}
-    return [
+    reports = ((entry["name"], entry["dim"], entry["reconstruction"]) for entry in trained)
+    lines = (
         f"{name} {size} reconstructs {report['accuracy']:.1%} of held-out words, and "
         f"{report['shuffled_accuracy']:.1%} from shuffled vectors"
         + ("." if report["uses_vector"] else ": its probing results are inconclusive.")
-        for (name, size), report in reports.items()
-    ]
+        for name, size, report in reports
+    )
+    return list(dict.fromkeys(lines))
+
+
+def warnings(results: dict[str, Any]) -> list[str]:
+    def sentence(entry: dict[str, Any]) -> str:
+        faults = ", and ".join(entry["warnings"])
+        upshot = "Its rises leave those out" if entry["is_sound"] else "It supports no conclusion"
+        return f"Warning: the {entry['probe']} probe of {label_of(entry)} {faults}. {upshot}."
+
+    return [sentence(entry) for entry in results["summary"] if entry["warnings"]]
+
+
+def _layers(results: dict[str, Any]) -> list[str | Table | Picture]:
+    if len({entry["layer"] for entry in results["summary"] if entry["pooling"]}) < 2:
+        return []
+    caption = (
+        "By layer and pooling, with 95% intervals. A pooling that reads the gold tree is dashed."
+    )
+    return [Picture("layers", caption, draw_layers([results]))]
 
 
 def _errors(results: dict[str, Any], distractor: str) -> Table:
+    """With several seeds, a bin may be empty in all the splits on which a probe is sound."""
+    summary = results["summary"]
+    tables = [{row["value"]: row for row in entry["distractors"][distractor]} for entry in summary]
+    counts = {value: row["n"] for table in reversed(tables) for value, row in table.items()}
     rows = [
-        {"encoder": entry["name"], "probe": entry["probe"]}
+        {"encoder": label_of(entry), "probe": entry["probe"]}
         | {
-            f"from {row['value']} (n = {row['n']})": with_interval(row, "error", ".2f")
-            for row in entry["distractors"][distractor]
+            f"from {value} (n = {n})": with_interval(own[value], "error", ".2f")
+            if value in own
+            else ""
+            for value, n in sorted(counts.items())
         }
-        for entry in results["summary"]
+        | {"warnings": "; ".join(entry["warnings"]) if entry["is_sound"] else UNSOUND}
+        for entry, own in zip(summary, tables, strict=True)
     ]
     return Table(f"The error by {distractor.replace('_', ' ')}.", rows, is_folded=True)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.errors import InputError, check_count, check_seed
+from hyperbolic.probes.errors import InputError, check_count, check_seed, option
 
 # From sentences, each a list of words, to an array or tensor (sentences, width).
 CustomEncoder = Callable[[list[list[str]]], Any]
@@ -14,7 +14,10 @@ CustomEncoder = Callable[[list[list[str]]], Any]
 BAGS = ("sum", "mean", "sif")
 RECURRENT = ("srn", "lstm", "untrained-lstm")
 PROBES = ("logistic", "poincare")
-_LARGEST_SIZE = 65_536
+GOLD_POOLINGS = ("carrier", "root")  # They read the treebank's tree, so they are upper bounds.
+POOLINGS = ("mean", "first", "last", *GOLD_POOLINGS, "predicted-root")
+_LISTS = "encoders", "dims", "recurrent_dims", "vectors", "probes", "layers", "pooling", "seeds"
+_LARGEST_SIZE, _MOST_SEEDS = 65_536, 100
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "encoders": (*BAGS, "srn", "lstm"),
@@ -41,12 +44,20 @@ class TenseSettings:
     epochs: int = 10  # at most, for each autoencoder
     minutes: float | None = None  # likewise
     seed: int = 0
+    seeds: Sequence[int] | None = None  # in place of `seed`: each has its own split and training
+    encoder_seed: int | None = None  # trains each encoder once, for all seeds
+    layers: Sequence[int] | None = None  # in place of `layer`
+    pooling: Sequence[str] = ("mean",)  # of a Hugging Face model's words
+    depth: str | Path | None = None  # the run folder of the probe for "predicted-root"
+    standardise: bool = True
 
     def __post_init__(self) -> None:
-        for name in ("encoders", "dims", "recurrent_dims", "vectors", "probes"):
+        for name in _LISTS:
             values = getattr(self, name)
             if isinstance(values, str):
                 raise InputError(f"{name} must be a list, got the text {values!r}")
+            if isinstance(values, int):
+                raise InputError(f"{name} must be a list, got the number {values}")
             if values is not None and len(set(map(name_of, values))) < len(values):
                 raise InputError(f"{name} has an entry twice")
             if values is not None and not values and name != "vectors":
@@ -61,12 +72,39 @@ class TenseSettings:
             raise InputError(f"known_words must be carrier or all, got {self.known_words!r}")
         if self.minutes is not None and not 0 < self.minutes < math.inf:
             raise InputError(f"minutes must be above 0, got {self.minutes}")
-        check_seed(self.seed)
+        self._check_seeds()
+        self._check_pooling()
+
+    @property
+    def all_seeds(self) -> list[int]:
+        return list(self.seeds or [self.seed])
+
+    @property
+    def all_layers(self) -> list[int | None]:
+        return list(self.layers or [self.layer])
+
+    def _check_seeds(self) -> None:
+        if self.seeds and self.seed:
+            raise InputError(f"give either {option('seed')} or {option('seeds')}")
+        check_count("the number of seeds", len(self.all_seeds), _MOST_SEEDS)
+        for seed in *self.all_seeds, self.encoder_seed or 0:
+            check_seed(seed)
+
+    def _check_pooling(self) -> None:
+        if self.layers and self.layer is not None:
+            raise InputError(f"give either {option('layer')} or {option('layers')}")
+        if unknown := set(self.pooling) - set(POOLINGS):
+            choices = ", ".join(POOLINGS)
+            raise InputError(f"a pooling must be one of {choices}, got {min(unknown)!r}")
+        if "predicted-root" in self.pooling and self.depth is None:
+            raise InputError(f"predicted-root needs {option('depth')}, the folder of a depth probe")
 
     def as_json(self) -> dict[str, Any]:
         named = {
             "encoders": list(map(name_of, self.encoders)),
             "vectors": list(map(str, self.vectors)),
+            "depth": self.depth and str(self.depth),
+            **{name: list(own) for name in ("seeds", "layers") if (own := getattr(self, name))},
         }
         return {field.name: getattr(self, field.name) for field in fields(self)} | named
 

@@ -1,10 +1,27 @@
 """Splits that keep each group of sentences on one side, and still balance size and classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from hyperbolic.probes.store import Array
+
+
+class Split(NamedTuple):
+    """All but `is_train` are of the test sentences."""
+
+    seed: int
+    is_train: Array
+    truth: Array
+    is_majority: Array  # whether it has the training set's commonest class
+    distractors: dict[str, Array]
+
+
+def split_of(seed: int, is_train: Array, classes: Array, distractors: Mapping[str, Array]) -> Split:
+    truth, majority = classes[~is_train], np.bincount(classes[is_train]).argmax()
+    of_tests = {name: values[~is_train] for name, values in distractors.items()}
+    return Split(seed, is_train, truth, truth == majority, of_tests)
 
 
 def deal(groups: Array, classes: Array, shares: Sequence[float], seed: int) -> Array:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,19 @@ from hyperbolic.probes.store.hashes import file_hash
 from hyperbolic.probes.store.paths import Paths, copies_of_pipes, full_name, listed
 from hyperbolic.probes.store.provenance import versions
 from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.structural.parsing import load_for
+from hyperbolic.probes.structural.runs import WEIGHTS
 from hyperbolic.probes.tense import analysis, outputs
+from hyperbolic.probes.tense.encoders import pooling
 from hyperbolic.probes.tense.encoders.bags import import_gensim
 from hyperbolic.probes.tense.encoders.corpus import LIMIT, Corpus, corpus_files, read_corpus
 from hyperbolic.probes.tense.encoders.jobs import Encoders, open_models
 from hyperbolic.probes.tense.labels.languages import Lang, Language, Perfect, language
 from hyperbolic.probes.tense.labels.main_clause import label
 from hyperbolic.probes.tense.probing import Probing
-from hyperbolic.probes.tense.sentences import Item, from_labels
+from hyperbolic.probes.tense.sentences import Record, TakesRecords, from_labels
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, TenseSettings
-from hyperbolic.probes.tense.splits import deal
+from hyperbolic.probes.tense.splits import Split, deal, split_of
 from hyperbolic.probes.tense.table import read_table
 
 Sources = Sequence[tuple[Path, str]]  # files, each with its SHA-256
@@ -107,39 +111,41 @@ class _Study:
         if not self.settings.vectors and (bags := [name for name in learners if name in BAGS]):
             import_gensim(f"the encoder {bags[0]}")
 
-    def run(self, items: list[Item], sources: Sources, config: dict[str, Any]) -> dict[str, Any]:
+    def run(self, items: list[Record], sources: Sources, config: dict[str, Any]) -> dict[str, Any]:
         paths = [*self.corpus_paths, *listed(self.settings.vectors)]
         with copies_of_pipes(paths, LIMIT.bytes) as self.places:
             config = self.settings.as_json() | config | self._provenance(sources)
             return self._run(items, config | {"device": str(model_device(self.device))})
 
-    def _run(self, items: list[Item], config: dict[str, Any]) -> dict[str, Any]:
+    def _run(self, items: list[Record], config: dict[str, Any]) -> dict[str, Any]:
         settings = self.settings
         models = open_models(settings)
         corpus, items, numbers, data = self._read_corpus(self._distinct(items))
         names, classes = np.unique([item.label for item in items], return_inverse=True)
         groups = np.unique([item.group for item in items], return_inverse=True)[1]
-        is_train = self._split(items, groups, classes, names)
         distractors = {
-            name: np.array([item.distractors[name] for item in items])[~is_train]
+            name: np.array([item.distractors[name] for item in items])
             for name in items[0].distractors
         }
-        truth = classes[~is_train]
-        is_majority = truth == np.bincount(classes[is_train]).argmax()
-        data |= self._describe(classes, names, is_train) | {"majority": float(is_majority.mean())}
-        if "conflicts" in distractors:
-            data["commonest_tense"] = analysis.commonest_tense_accuracy(distractors, is_majority)
+        splits = {
+            seed: split_of(
+                seed, self._deal(items, groups, classes, names, seed), classes, distractors
+            )
+            for seed in settings.all_seeds
+        }
+        data |= self._describe(classes, names, list(splits.values()))
 
         words = [list(item.words) for item in items]
-        inputs = corpus, self.places, words, numbers, is_train
-        encoders = Encoders(settings, models, *inputs, self.device)
-        probing = Probing(encoders, classes, groups, distractors, data["majority"])
+        positions = pooling.positions(items, settings, self.device) if models else {}
+        records = items if any(isinstance(e, TakesRecords) for e in settings.encoders) else []
+        inputs = corpus, self.places, words, numbers, splits, positions, records
+        probing = Probing(Encoders(settings, models, *inputs, self.device), classes, groups)
         entries, summary = probing.run(self.workers)
         results = {"config": config, "data": data, "encoders": entries, "summary": summary}
         outputs.check_folder(self.out, self.overwrite)  # Another run may have finished meanwhile.
-        return outputs.write(self.out, results, items, is_train, self.figures)
+        return outputs.write(self.out, results, items, list(splits.values()), self.figures)
 
-    def _distinct(self, items: list[Item]) -> list[Item]:
+    def _distinct(self, items: list[Record]) -> list[Record]:
         """Treebanks share sentences. A table with its own split is taken as it is."""
         if not items or items[0].is_train is not None:
             return items
@@ -148,8 +154,8 @@ class _Study:
         return distinct
 
     def _read_corpus(
-        self, items: list[Item]
-    ) -> tuple[Corpus | None, list[Item], list[list[int]], dict[str, Any]]:
+        self, items: list[Record]
+    ) -> tuple[Corpus | None, list[Record], list[list[int]], dict[str, Any]]:
         """The corpus, the sentences that it covers, their words' numbers, and its description."""
         if not self.corpus_paths or not items:
             return None, items, [], {"corpus": None}
@@ -162,7 +168,7 @@ class _Study:
         corpus = corpus.limited(settings.vocabulary, {token for row in tokens for token in row})
         numbers = [corpus.encode(row) for row in tokens]
 
-        def is_covered(item: Item, row: list[int]) -> bool:
+        def is_covered(item: Record, row: list[int]) -> bool:
             if settings.known_words == "all":
                 return all(row)
             # After a word, because that is where a clitic such as 's is told from a quote.
@@ -186,7 +192,9 @@ class _Study:
             {"corpus": description},
         )
 
-    def _split(self, items: list[Item], groups: Array, classes: Array, names: Array) -> Array:
+    def _deal(
+        self, items: list[Record], groups: Array, classes: Array, names: Array, seed: int
+    ) -> Array:
         if len(names) < 2:
             reasons = "".join(
                 f"; {count} left out as {why}" for why, count in self.left_out.items()
@@ -196,26 +204,31 @@ class _Study:
             )
         is_train: Array = np.array([item.is_train for item in items])
         if items[0].is_train is None:
-            is_train = (
-                deal(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], self.settings.seed) == 0
-            )
+            is_train = deal(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], seed) == 0
         if missing := set(range(len(names))) - set(classes[is_train]):
             raise InputError(f"no training sentence has the label {names[min(missing)]}")
         if is_train.all():
             raise InputError(f"none of the {len(items)} sentences is left for the test set")
         return is_train
 
-    def _describe(self, classes: Array, names: Array, is_train: Array) -> dict[str, Any]:
+    def _describe(self, classes: Array, names: Array, splits: list[Split]) -> dict[str, Any]:
+        """Counts are of the first split, and baselines are means over all."""
         data: dict[str, Any] = {
             "sentences": len(classes),
             "left_out": dict(self.left_out.most_common()),
         }
         data["labels"] = dict(zip(names.tolist(), np.bincount(classes).tolist(), strict=True))
-        for side, among in ("train", is_train), ("test", ~is_train):
+        for side, among in ("train", splits[0].is_train), ("test", ~splits[0].is_train):
             data[side] = int(among.sum())
             if "past" in names:
                 data[f"{side}_past_share"] = float((names[classes[among]] == "past").mean())
-        return data | {"test_share": data["test"] / len(classes)}
+        data["test_share"] = data["test"] / len(classes)
+        data["majority"] = fmean(split.is_majority.mean() for split in splits)
+        if "conflicts" in splits[0].distractors:
+            data["commonest_tense"] = fmean(
+                analysis.commonest_tense_accuracy(s.distractors, s.is_majority) for s in splits
+            )
+        return data
 
     def _provenance(self, sentences: Sources) -> dict[str, Any]:
         def hashed(paths: Paths) -> Sources:
@@ -223,6 +236,10 @@ class _Study:
 
         inputs = {"sentences": sentences, "corpus": hashed(self.corpus_paths)}
         inputs["vectors"] = hashed(self.settings.vectors)
+        if (depth := self.settings.depth) and "predicted-root" in self.settings.pooling:
+            inputs["depth"] = [
+                (Path(depth), file_hash([load_for(depth, "depth").folder / WEIGHTS]))
+            ]
         if source := self.language.source:
             inputs["language"] = [(Path(source[0]), source[1])]
         return {

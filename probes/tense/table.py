@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hyperbolic.probes.data.tables import LIMIT, Row, read_rows
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.tense.sentences import Item
+from hyperbolic.probes.tense.sentences import Record
 
 _IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
 _MOST_SENTENCES, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 1_000_000, 200, 10
@@ -30,14 +30,14 @@ class _Layout(NamedTuple):
     header: list[str] | None = None
 
 
-def read_table(path: str | Path) -> tuple[list[Item], str]:
+def read_table(path: str | Path) -> tuple[list[Record], str]:
     """The sentences, whose words have spaces between them, and the file's SHA-256.
 
     A header names the columns `label` and `sentence`, and perhaps `split` and `group`. Without one,
     a row is a label and a sentence in either order, or SentEval's: the split, the label, and last
     the sentence.
     """
-    items: dict[int, Item] = {}  # by line
+    items: dict[int, Record] = {}  # by line
     with open_input(path, LIMIT) as file:
         rows = read_rows(file)
         layout = _layout(sample := list(islice(rows, _SAMPLE_ROWS)), path)
@@ -101,7 +101,7 @@ def _looks_like_sentences(rows: Sequence[Row], at: int, used: list[int]) -> bool
     return len(set(own)) > len(set(other)) and "".join(own).count(" ") >= "".join(other).count(" ")
 
 
-def _item(cells: list[str], layout: _Layout, place: str) -> Item:
+def _item(cells: list[str], layout: _Layout, place: str) -> Record:
     if any(cells[layout.width :]):
         raise InputError(
             f"{place}: expected {layout.width} columns, found {len(cells)}; "
@@ -114,10 +114,10 @@ def _item(cells: list[str], layout: _Layout, place: str) -> Item:
     if (split := row.get("split", "").lower()) and split not in _IS_TRAIN:
         raise InputError(f"{place}: the split {row['split']!r} is none of {', '.join(_IS_TRAIN)}")
     words, group = tuple(row["sentence"].split()), row.get("group") or row["sentence"]
-    return Item(words, row["label"], group, {"length": len(words)}, is_train=_IS_TRAIN.get(split))
+    return Record(words, row["label"], group, {"length": len(words)}, is_train=_IS_TRAIN.get(split))
 
 
-def _check_labels(items: dict[int, Item], path: str | Path, has_header: bool) -> None:
+def _check_labels(items: dict[int, Record], path: str | Path, has_header: bool) -> None:
     """A label that stands alone among common ones is a slip, or its row is no sentence."""
     counts, spellings = Counter(item.label for item in items.values()), dict[str, str]()
     is_rare_odd = sum(count > 1 for count in counts.values()) >= max(2, len(counts) - 3)

@@ -53,22 +53,22 @@ class _Progress:
     on_train_begin = on_train_end = on_epoch_begin
 
 
-def train_skipgrams(corpus: Corpus, sizes: Sequence[int], seed: int) -> None:
-    """Fill the cache. Each size has one thread, since more would not repeat; sizes run together."""
+def train_skipgrams(corpus: Corpus, tables: Sequence[tuple[int, int]]) -> None:
+    """Fill the cache, for sizes with their seeds. Each has one thread: more would not repeat."""
     with (
-        tqdm(desc="word vectors", total=_EPOCHS * len(sizes), unit="epoch") as bar,
+        tqdm(desc="word vectors", total=_EPOCHS * len(tables), unit="epoch") as bar,
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
     ):
         progress = _Progress(bar)
 
-        def train(size: int) -> None:
-            skipgram(corpus, size, seed, [progress])
+        def train(table: tuple[int, int]) -> None:
+            skipgram(corpus, *table, [progress])
 
         try:
-            list(pool.map(train, sorted(sizes, reverse=True)))
+            list(pool.map(train, sorted(tables, reverse=True)))
         finally:
             progress.abandoned.set()
-        bar.update(_EPOCHS * len(sizes) - bar.n)  # the sizes that were cached
+        bar.update(_EPOCHS * len(tables) - bar.n)  # those that were cached
 
 
 def skipgram(corpus: Corpus, size: int, seed: int, callbacks: Sequence[_Progress] = ()) -> Array:

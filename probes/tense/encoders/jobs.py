@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,24 +13,37 @@ import torch
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.devices import model_device
-from hyperbolic.probes.tense.encoders import autoencoder_training, bags
+from hyperbolic.probes.tense.encoders import autoencoder_training, bags, pooling
 from hyperbolic.probes.tense.encoders.corpus import Corpus
-from hyperbolic.probes.tense.settings import BAGS, RECURRENT, CustomEncoder, TenseSettings, name_of
+from hyperbolic.probes.tense.sentences import Record, TakesRecords
+from hyperbolic.probes.tense.settings import (
+    BAGS,
+    GOLD_POOLINGS,
+    RECURRENT,
+    CustomEncoder,
+    TenseSettings,
+    name_of,
+)
+from hyperbolic.probes.tense.splits import Split
 from hyperbolic.probes.vectors.encoder import Encoder
-from hyperbolic.probes.vectors.features import word_vectors
+from hyperbolic.probes.vectors.features import Features
 
 
 class Encoded(NamedTuple):
     name: str
     vectors: Array
     details: dict[str, Any]
+    seeds: Sequence[int]  # of the splits on which to probe them
 
 
 class Job(NamedTuple):
-    """One encoder at one size, or the bags that share a table of word vectors."""
+    """One encoder at one size or layer, or the bags that share a table of word vectors."""
 
     encoders: tuple[str | CustomEncoder, ...]
+    seeds: Sequence[int]
     size: int | str | Path | None = None  # or a word2vec file
+    training_seed: int = 0
+    layer: int | None = None
 
     @property
     def name(self) -> str:
@@ -37,13 +51,23 @@ class Job(NamedTuple):
 
 
 def jobs_of(settings: TenseSettings) -> list[Job]:
-    kinds = tuple(name for name in settings.encoders if name in BAGS)
-    jobs = [Job(kinds, source) for source in settings.vectors or settings.dims if kinds]
+    seeds = settings.all_seeds
+
+    def trained(encoders: tuple[str | CustomEncoder, ...], sizes: Sequence[int]) -> list[Job]:
+        if settings.encoder_seed is not None:
+            return [Job(encoders, seeds, size, settings.encoder_seed) for size in sizes]
+        return [Job(encoders, [seed], size, seed) for size in sizes for seed in seeds]
+
+    jobs = []
+    if kinds := tuple(name for name in settings.encoders if name in BAGS):
+        jobs += [Job(kinds, seeds, f) for f in settings.vectors] or trained(kinds, settings.dims)
     for name in settings.encoders:
         if name in RECURRENT:
-            jobs += [Job((name,), size) for size in settings.recurrent_dims or settings.dims]
+            jobs += trained((name,), settings.recurrent_dims or settings.dims)
+        elif callable(name):
+            jobs.append(Job((name,), seeds))
         elif name not in BAGS:
-            jobs.append(Job((name,)))
+            jobs += [Job((name,), seeds, layer=layer) for layer in settings.all_layers]
     return jobs
 
 
@@ -57,7 +81,7 @@ def open_models(settings: TenseSettings) -> dict[str, Encoder]:
             except InputError as error:
                 own = ", ".join(BAGS + RECURRENT)
                 raise InputError(f"the encoder {name!r} is none of {own}; {error}") from error
-            models[name].check_layers([settings.layer or 0])
+            models[name].check_layers([layer or 0 for layer in settings.all_layers])
     return models
 
 
@@ -69,53 +93,64 @@ class Encoders:
     places: Mapping[Path, Path]  # where each file of word vectors can be read
     words: list[list[str]]
     numbers: Sequence[list[int]]  # the same sentences, in the corpus's vocabulary
-    is_train: Array
+    splits: Mapping[int, Split]  # by seed
+    positions: Mapping[str, Array | None]  # by pooling
+    records: Sequence[Record]  # only if an encoder takes them: trees are slow to send to a worker
     device: str  # chosen where the job runs
 
     def encode(self, job: Job) -> Iterator[Encoded]:
         name = job.encoders[0]
         if not isinstance(name, str):
-            yield self._custom(name)
+            yield Encoded(name_of(name), self._custom(name), {}, job.seeds)
         elif job.size is None:
-            yield self._pooled(name)
+            yield from self._pooled(name, job)
         elif name in RECURRENT and isinstance(job.size, int):
-            yield self._recurrent(name, job.size)
+            yield Encoded(name, *self._recurrent(name, job.size, job.training_seed), job.seeds)
         else:
-            yield from self._bags(list(map(str, job.encoders)), job.size)
+            yield from self._bags(job.size, job)
 
-    def _bags(self, kinds: list[str], source: int | str | Path) -> Iterator[Encoded]:
+    def _bags(self, source: int | str | Path, job: Job) -> Iterator[Encoded]:
         corpus = self.corpus
         assert corpus is not None
         if isinstance(source, int):
-            table, details = bags.skipgram(corpus, source, self.settings.seed), {}
+            table, details = bags.skipgram(corpus, source, job.training_seed), {}
         else:
             table = bags.load_word2vec(self.places[Path(source)], corpus)
             details = {"vectors": str(source)}
-        for kind in kinds:
-            found = bags.bag_of_vectors(kind, self.numbers, table, corpus.counts, self.is_train)
-            yield Encoded(kind, found, details)
+        for kind, seed in product(map(str, job.encoders), job.seeds):
+            is_train = self.splits[seed].is_train  # SIF learns from these.
+            found = bags.bag_of_vectors(kind, self.numbers, table, corpus.counts, is_train)
+            yield Encoded(kind, found, details, [seed])
 
-    def _recurrent(self, name: str, size: int) -> Encoded:
+    def _recurrent(self, name: str, size: int, seed: int) -> tuple[Array, dict[str, Any]]:
         corpus, settings, device = self.corpus, self.settings, model_device(self.device)
         assert corpus is not None
         if name == "untrained-lstm":
-            model, details = autoencoder_training.untrained("lstm", corpus, size, settings.seed), {}
+            model, details = autoencoder_training.untrained("lstm", corpus, size, seed), {}
         else:
-            limits = settings.seed, settings.epochs, settings.minutes, device
+            limits = seed, settings.epochs, settings.minutes, device
             model, report = autoencoder_training.trained(name, corpus, size, *limits)
             details = {"reconstruction": report}
-        return Encoded(name, model.to(device).sentence_vectors(self.numbers), details)
+        return model.to(device).sentence_vectors(self.numbers), details
 
-    def _pooled(self, name: str) -> Encoded:
+    def _pooled(self, name: str, job: Job) -> Iterator[Encoded]:
         model = copy.copy(self.models[name])  # whose weights go when the job ends
         model.device = model_device(self.device)
-        layer = model.last_layer if self.settings.layer is None else self.settings.layer
-        packed = word_vectors(self.words, model, [layer])[layer]
-        means = torch.stack([rows.mean(0) for rows in packed.split(list(map(len, self.words)))])
-        return Encoded(name, means.numpy(), {"layer": layer, "model_revision": model.revision})
+        layer = model.last_layer if job.layer is None else job.layer
+        features = Features(self.words, model, [layer])
+        if features.bytes_needed():  # One pass serves the jobs of the other layers too.
+            Features(self.words, model, self.settings.layers or [layer]).fill()
+        packed, lengths = features.entries[layer].read(), list(map(len, self.words))
+        for kind, position in self.positions.items():
+            details = {"layer": layer, "model_revision": model.revision, "pooling": kind}
+            details["is_upper_bound"] = kind in GOLD_POOLINGS
+            yield Encoded(name, pooling.pool(packed, lengths, position), details, job.seeds)
 
-    def _custom(self, encoder: CustomEncoder) -> Encoded:
-        found = encoder([list(words) for words in self.words])
+    def _custom(self, encoder: CustomEncoder) -> Array:
+        if isinstance(encoder, TakesRecords):
+            found = encoder([replace(r, distractors=dict(r.distractors)) for r in self.records])
+        else:
+            found = encoder([list(words) for words in self.words])
         if isinstance(found, torch.Tensor):
             found = found.detach().float().cpu()
         found = np.asarray(found, np.float32)
@@ -124,4 +159,4 @@ class Encoders:
                 f"the encoder {name_of(encoder)} must return ({len(self.words)}, width), "
                 f"but returned {found.shape}"
             )
-        return Encoded(name_of(encoder), found, {})
+        return np.asarray(found)

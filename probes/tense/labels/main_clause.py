@@ -129,7 +129,9 @@ def label_sentence(
     )
     carrier, responsible = sentence.words[main.carrier].form, sentence.words[main.responsible].form
     distractors = dict(zip(DISTRACTORS, values, strict=True))
-    return Labelled(sentence, main.tense, carrier, responsible, main.rule, distractors, main.carrier)
+    return Labelled(
+        sentence, main.tense, carrier, responsible, main.rule, distractors, main.carrier
+    )
 
 
 def _doubt(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> str | None:

@@ -24,6 +24,9 @@ TAGS = {
     "Ing": ("VERB", "Tense=Pres|VerbForm=Part"),
     "Part": ("VERB", "Tense=Past|VerbForm=Part"),
     "APart": ("AUX", "Tense=Past|VerbForm=Part"),
+    "AInf": ("AUX", "VerbForm=Inf"),
+    "To": ("PART", "_"),
+    "ASub": finite("AUX", "Past", "Sub"),
     "Modal": ("AUX", "VerbForm=Fin"),
     "Cnd": finite("VERB", "Pres", "Cnd"),
     "Order": finite("VERB", "Pres", "Imp"),
@@ -49,6 +52,8 @@ CASES = [
     ("es", "Llovía/_/VImp/0/root", "past Llovía Llovía simple"),
     ("es", "Es/ser/APres/2/cop tarde/_/J/0/root", "present Es Es copula"),
     ("es", "Ha/haber/APres/2/aux nevado/_/Part/0/root", "present Ha Ha perfect"),
+    ("es", "Ha/haber/APast/2/aux salido/_/Part/0/root", "present Ha Ha perfect"),
+    ("es", "Hubo/haber/APast/2/aux salido/_/Part/0/root", "past Hubo Hubo perfect"),
     ("es", "Fue/ser/APast/2/aux:pass pintado/_/Part/0/root", "past Fue Fue passive"),
     ("es", "Está/estar/APres/2/aux nevando/_/Ger/0/root", "present Está Está progressive"),
     ("es", "Pudo/poder/APast/2/aux nadar/_/Inf/0/root", "past Pudo Pudo auxiliary"),
@@ -76,6 +81,22 @@ CASES = [
     ("it", "Resti/_/You/0/root ?/_/X/1/punct", "present Resti Resti simple"),
     ("it", "Scrivi/_/You/0/root", "maybe imperative"),
     ("it", "Nuota/_/Order/0/root", "imperative"),
+    ("de", "Es/_/N/2/nsubj regnete/_/VPast/0/root", "past regnete regnete simple"),
+    ("de", "Ist/sein/APres/2/cop spät/_/J/0/root", "present Ist Ist copula"),
+    ("de", "Wird/werden/APres/2/aux kommen/_/Inf/0/root", "future"),
+    ("de", "Wird/_/APres/2/aux kommen/_/Inf/0/root", "no lemma"),
+    ("de", "Wird/werden/APres/2/aux:pass verkauft/_/Part/0/root", "present Wird Wird passive"),
+    ("de", "Wird/werden/APres/2/aux verkauft/_/Part/0/root werden/werden/AInf/2/aux:pass", "future"),
+    ("de", "Verkauft/_/Part/0/root werden/werden/AInf/1/aux:pass wird/werden/APres/1/aux es/_/N/1/nsubj", "future"),
+    ("de", "Wird/werden/APres/2/aux verkauft/_/Part/0/root worden/werden/APart/2/aux:pass sein/sein/AInf/2/aux", "future"),
+    ("de", "Hat/haben/APres/2/aux gegessen/_/Part/0/root", "past Hat gegessen perfect-haben"),
+    ("de", "Hat/haben/APres/2/aux kommen/_/Inf/0/root müssen/müssen/AInf/2/aux", "past Hat müssen perfect-infinitive"),
+    ("de", "Hat/haben/APres/3/aux zu/zu/To/3/mark zahlen/_/Inf/0/root", "present Hat Hat auxiliary"),
+    ("de", "Ist/sein/APres/2/aux gekommen/_/Part/0/root", "past Ist gekommen perfect-sein"),
+    ("de", "Ist/sein/APres/2/aux:pass verkauft/_/Part/0/root", "present Ist Ist passive"),
+    ("de", "Ist/sein/APres/2/aux:pass verkauft/_/Part/0/root worden/werden/APart/2/aux:pass", "past Ist worden perfect-worden"),
+    ("de", "Konnte/können/APast/2/aux kommen/_/Inf/0/root", "past Konnte Konnte auxiliary"),
+    ("de", "Wäre/sein/ASub/2/cop spät/_/J/0/root", "subjunctive"),
 ]  # fmt: skip
 
 
@@ -110,8 +131,8 @@ def test_a_sentence(tmp_path, lang, sentence, expected):
 @pytest.mark.parametrize("lang", LANGUAGES)
 def test_every_rule_has_a_case(lang):
     tested = {case[2].split()[3] for case in CASES if case[0] == lang and case[2].count(" ") == 3}
-    assert tested == {rule.name for rule in LANGUAGES[lang].rules}
-    assert 5 <= len(tested) <= 7
+    assert tested == {rule.name for rule in LANGUAGES[lang].rules if not rule.is_future}
+    assert len(tested) >= 5
 
 
 def test_the_option_for_perfects(tmp_path):
@@ -121,6 +142,27 @@ def test_the_option_for_perfects(tmp_path):
     )
     assert outcome(tmp_path, "es", spanish, perfect="past") == ["past Ha nevado perfect"]
     assert outcome(tmp_path, "it", italian, perfect="auxiliary") == ["present È È perfect-essere"]
+
+
+@pytest.mark.parametrize(
+    ("lang", "sentence"),
+    [
+        ("es", "ha/haber/APast/2/aux salido/_/Part/0/root"),
+        ("fr", "a/avoir/APast/2/aux:tense neigé/_/Part/0/root"),
+        ("it", "è/essere/APast/2/aux caduto/_/Part/0/root"),
+        ("de", "hat/haben/APast/2/aux gegessen/_/Part/0/root"),
+    ],
+)
+def test_a_present_auxiliary_that_is_marked_as_past(tmp_path, lang, sentence):
+    assert outcome(tmp_path, lang, sentence, perfect="auxiliary")[0].startswith("present ")
+
+
+def test_a_treebank_in_another_language(tmp_path, capsys):
+    german = [sentence for lang, sentence, _ in CASES if lang == "de"]
+    tense.label([write(tmp_path / "a.conllu", *german)], "de")
+    assert not capsys.readouterr().err
+    tense.label([tmp_path / "a.conllu"], "en")
+    assert "few of the auxiliaries of English occur" in capsys.readouterr().err
 
 
 def test_the_table_and_its_distractors(tmp_path, cli):

@@ -1,0 +1,43 @@
+"""Where in a sentence a language model's vector is read."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.store import Array
+from hyperbolic.probes.structural.parsing import predicted_roots
+from hyperbolic.probes.tense.sentences import Record
+from hyperbolic.probes.tense.settings import GOLD_POOLINGS, TenseSettings
+
+_WORD: dict[str, Callable[[Record], int | None]] = {
+    "first": lambda record: 0,
+    "last": lambda record: len(record.words) - 1,
+    "carrier": lambda record: record.carrier_index,
+    "root": lambda record: record.root_index,
+}
+
+
+def positions(
+    records: Sequence[Record], settings: TenseSettings, device: str
+) -> dict[str, Array | None]:
+    """For each pooling, the word that it takes of each sentence; None for the mean."""
+
+    def of(pooling: str) -> list[int | None]:
+        if pooling in GOLD_POOLINGS and records[0].tree is None:
+            raise InputError(f"the pooling {pooling} needs a treebank: a table has no trees")
+        if pooling == "predicted-root":
+            assert settings.depth is not None
+            return [*predicted_roots(settings.depth, [r.words for r in records], device)]
+        return list(map(_WORD[pooling], records))
+
+    return {name: None if name == "mean" else np.array(of(name)) for name in settings.pooling}
+
+
+def pool(packed: Tensor, lengths: list[int], position: Array | None) -> Array:
+    """(words, width) -> (sentences, width)."""
+    if position is None:
+        return torch.stack([rows.mean(0) for rows in packed.split(lengths)]).numpy()
+    return packed[torch.from_numpy(np.cumsum([0, *lengths[:-1]]) + position)].numpy()

@@ -1,0 +1,59 @@
+"""Whether a probe has learnt anything. One that has not supports no conclusion."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from hyperbolic.probes.store import Array
+
+_ONE_CLASS = "gives one class to every test sentence"
+_NO_GAIN = "does not beat the majority"
+_NO_CLEAR_GAIN = "does not beat the majority by more than chance"
+_UNUSED_VECTOR = "reads an autoencoder that hardly uses its sentence vector"
+_LEVEL = 0.05
+
+Entry = dict[str, Any]
+
+
+def warnings_of(predicted: Array, truth: Array, is_majority: Array, details: Entry) -> list[str]:
+    """The gain is judged by a sign test, on the sentences where one of the two alone is right."""
+    is_right = predicted == truth
+    won, lost = int((is_right & ~is_majority).sum()), int((~is_right & is_majority).sum())
+    found = [_ONE_CLASS] if len(np.unique(predicted)) == 1 else []
+    if won <= lost:
+        found.append(_NO_GAIN)
+    elif stats.binom.sf(won - 1, won + lost, 0.5) > _LEVEL:
+        found.append(_NO_CLEAR_GAIN)
+    return found + _of_the_encoder(details)
+
+
+def verdict(warnings_by_run: Sequence[list[str]]) -> Entry:
+    """Of one encoder and probe, over its sizes and seeds."""
+    runs = len(warnings_by_run)
+    counts = Counter(warning for own in warnings_by_run for warning in own)
+    return {
+        "is_sound": not all(warnings_by_run),
+        "warnings": [w if n == runs else f"{w} in {n} of {runs} runs" for w, n in counts.items()],
+    }
+
+
+def with_verdicts(study: Entry) -> list[Entry]:
+    """Its summary. Earlier releases stored no verdict, and took the rises from every run."""
+
+    def judged(summary: Entry) -> Entry:
+        key = summary["name"], summary["probe"]
+        warnings = [
+            [_NO_GAIN] * (run["accuracy"] <= run["majority"]) + _of_the_encoder(run)
+            for run in study["encoders"]
+            if (run["name"], run["probe"]) == key
+        ]
+        return summary | verdict(warnings) | {"is_sound": not any(warnings)}
+
+    return [summary if "is_sound" in summary else judged(summary) for summary in study["summary"]]
+
+
+def _of_the_encoder(details: Entry) -> list[str]:
+    return [] if details.get("reconstruction", {}).get("uses_vector", True) else [_UNUSED_VECTOR]
