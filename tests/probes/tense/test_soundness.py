@@ -54,6 +54,7 @@ def test_the_warnings(won, lost, expected):
 
 
 def test_a_probe_that_gives_one_class_is_marked_everywhere(splits, tmp_path):
+    tmp_path /= "out"
     results = study(splits, tmp_path, [nothing, answers])
     blind, seeing = results["encoders"]
     assert (blind["balanced_accuracy"], seeing["balanced_accuracy"]) == (0.5, 1)
@@ -69,6 +70,7 @@ def test_a_probe_that_gives_one_class_is_marked_everywhere(splits, tmp_path):
 
 
 def test_an_earlier_releases_results_are_judged_too(splits, tmp_path):
+    tmp_path /= "out"
     results = study(splits, tmp_path, [nothing, answers])
     for entry in *results["encoders"], *results["summary"]:
         for key in "is_sound", "warnings", "pooling", "layer", "is_upper_bound", "seed":
