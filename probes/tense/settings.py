@@ -81,7 +81,7 @@ class TenseSettings:
 
     @property
     def all_layers(self) -> list[int | None]:
-        return list(self.layers or [self.layer])
+        return [*self.layers] if self.layers else [self.layer]
 
     def _check_seeds(self) -> None:
         if self.seeds and self.seed:
