@@ -38,6 +38,8 @@ class Keys:
 
     def text(self, key: str, default: str | None = None, choices: Collection[str] = ()) -> str:
         value = str(self._take(key, str, "text", default))
+        if default is None and not value.strip():
+            raise self.error(f"{key} is empty")
         self._check_choice(key, [value] if key in self._values else [], choices)
         return value
 

@@ -1,5 +1,6 @@
 """What the study knows of a language. Each is a TOML file: see docs/languages.md."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, cast, get_args
@@ -65,7 +66,7 @@ def _read(path: Path) -> Language:
     keys, sha256 = read_language_file(path)
     found = Language(
         name=keys.text("name"),
-        code=keys.text("code", path.name.partition(".")[0]),
+        code=_code(keys) or path.name.partition(".")[0].lower(),
         perfect=cast(Perfect, keys.text("perfect", choices=get_args(Perfect))),
         rules=tuple(map(_rule, keys.tables("rules"))),
         modals=keys.words("modals", ""),
@@ -78,6 +79,12 @@ def _read(path: Path) -> Language:
     )
     keys.refuse_others()
     return found
+
+
+def _code(keys: Keys) -> str:
+    if not re.fullmatch("[a-z0-9_-]*", code := keys.text("code", "").lower()):
+        raise keys.error(f"code must be a language's code, such as nl, got {code!r}")
+    return code
 
 
 def _rule(keys: Keys) -> Rule:

@@ -55,6 +55,8 @@ def test_a_program_may_add_a_language(tmp_path, monkeypatch):
     ("text", "message"),
     [
         ("", "name is missing"),
+        (SMALLEST.replace("Mine", ""), "name is empty"),
+        ('code = "nl."\n' + SMALLEST, "code must be a language's code"),
         ("name = Mine", "not valid TOML"),
         (SMALLEST.replace('"past"', '"present"'), "perfect must be one of past, auxiliary"),
         (SMALLEST.replace("[[rules]]", "[rules]"), r"rules must be tables, each under \[\[rules"),
