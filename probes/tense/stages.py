@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
+from torch import Tensor
 
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.atomic import write_bytes
@@ -52,3 +55,17 @@ def cached(stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
     if (arrays := read_arrays(path)) is None:
         write_arrays(path, arrays := compute())
     return arrays
+
+
+def named(prefix: str, values: dict[str, Any]) -> Arrays:
+    """Tensors and numbers as one group of a stage's arrays."""
+    return {
+        f"{prefix}/{name}": np.array(v.numpy(force=True) if isinstance(v, Tensor) else v)
+        for name, v in values.items()
+    }
+
+
+def group(arrays: Arrays, prefix: str) -> dict[str, Tensor]:
+    """The inverse of `named`."""
+    names = (name for name in arrays if name.startswith(f"{prefix}/"))
+    return {name.removeprefix(f"{prefix}/"): torch.tensor(arrays[name]) for name in names}

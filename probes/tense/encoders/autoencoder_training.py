@@ -14,19 +14,38 @@ from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.tense.encoders.autoencoder import Autoencoder, length_buckets
-from hyperbolic.probes.tense.encoders.corpus import Corpus
-from hyperbolic.probes.tense.stages import cached, read_arrays, stage_path, write_arrays
+from hyperbolic.probes.tense.encoders import earlier_autoencoders
+from hyperbolic.probes.tense.encoders.autoencoder import (
+    Autoencoder,
+    SentenceEncoder,
+    length_buckets,
+)
+from hyperbolic.probes.tense.encoders.corpus import LONGEST, SHORTEST, Corpus
+from hyperbolic.probes.tense.encoders.neighbours import word_vectors
+from hyperbolic.probes.tense.stages import (
+    Arrays,
+    cached,
+    group,
+    named,
+    read_arrays,
+    stage_path,
+    write_arrays,
+)
 
-_BATCH, _LEARNING_RATE, _CLIP = 64, 3e-3, 1.0
-_STEPS_PER_CHECK, _PATIENCE, _MOST_HELD_OUT = 400, 3, 1000
+_BATCH, _CLIP = 32, 1.0
+_RATES = {"srn": 0.017, "lstm": 0.05}  # over the root of the size
+_WORD_RATE = 0.01
+_WARM_STEPS, _SHORT_STEPS = 20, 2000
+_STEPS_PER_CHECK, _PATIENCE, _MOST_HELD_OUT = 1000, 3, 1000
 _CLEAR_GAIN = 0.02  # in accuracy over shuffled vectors
 
 
 def untrained(cell: str, corpus: Corpus, size: int, seed: int) -> Autoencoder:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return Autoencoder(cell, len(corpus.words), size)
+        model = Autoencoder(cell, corpus, size)
+        model.start(word_vectors(corpus, size, seed))
+    return model
 
 
 def trained(
@@ -37,81 +56,87 @@ def trained(
     epochs: int,
     minutes: float | None,
     device: torch.device,
-) -> tuple[Autoencoder, dict[str, Any]]:
+) -> tuple[SentenceEncoder, dict[str, Any]]:
     """The weights that were best on held-out sentences, and a report of their reconstruction."""
     if len(corpus) < 20:
         raise InputError(f"an autoencoder needs 20 sentences or more; the corpus has {len(corpus)}")
-    key = [corpus.fingerprint, cell, size, seed, epochs, minutes]
-    training = _Training(untrained(cell, corpus, size, seed).to(device), corpus, seed)
+    settings = [corpus.fingerprint, cell, size, seed, epochs, minutes]
+    key = [*settings, "read backwards"]
     checkpoint = stage_path("checkpoint", key)
-    arrays = cached(
-        "autoencoder", key, lambda: training.run(checkpoint, f"{cell} {size}", epochs, minutes)
-    )
+
+    def train() -> Arrays:
+        start = untrained(cell, corpus, size, seed).to(device)
+        return _Training(start, cell, corpus, seed, epochs, minutes).run(checkpoint)
+
+    with torch.random.fork_rng(devices=[]):  # A new module draws weights, which are replaced.
+        if earlier := earlier_autoencoders.stored(cell, settings):
+            model, arrays = earlier
+        else:
+            model, arrays = Autoencoder(cell, corpus, size), cached("autoencoder", key, train)
+            model.load_state_dict(group(arrays, "best"))
     checkpoint.unlink(missing_ok=True)
-    training.model.load_state_dict(_group(arrays, "best"))
-    report = {name: value.item() for name, value in _group(arrays, "report").items()}
+    report = {name: value.item() for name, value in group(arrays, "report").items()}
     report["uses_vector"] = report["accuracy"] - report["shuffled_accuracy"] >= _CLEAR_GAIN
-    return training.model, report
-
-
-def _group(arrays: dict[str, Array], group: str) -> dict[str, Tensor]:
-    names = (name for name in arrays if name.startswith(f"{group}/"))
-    return {name.removeprefix(f"{group}/"): torch.tensor(arrays[name]) for name in names}
-
-
-def _named(group: str, values: dict[str, Any]) -> dict[str, Array]:
-    return {
-        f"{group}/{name}": np.array(value.numpy(force=True) if isinstance(value, Tensor) else value)
-        for name, value in values.items()
-    }
+    return model, report | {"reads_backwards": earlier is None}
 
 
 class _Training:
-    def __init__(self, model: Autoencoder, corpus: Corpus, seed: int) -> None:
-        self.model, self.corpus, self.seed = model, corpus, seed
-        self.optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
-        # The embedding's few rows of gradient add into these. A new table a step costs a third.
-        for parameter in model.parameters():
-            parameter.grad = torch.zeros_like(parameter)
+    def __init__(
+        self,
+        model: Autoencoder,
+        cell: str,
+        corpus: Corpus,
+        seed: int,
+        epochs: int,
+        minutes: float | None,
+    ) -> None:
+        self.model, self.corpus, self.seed, self.epochs = model, corpus, seed, epochs
+        table, size = model.embedding.weight, model.embedding.embedding_dim
+        self.name, self.rates = f"{cell} {size}", (_RATES[cell] / size**0.5, _WORD_RATE)
+        self.matrices = [parameter for parameter in model.parameters() if parameter is not table]
+        # A step touches a few hundred of the table's rows, and only those are updated.
+        self.optimizers = (
+            torch.optim.Adam(self.matrices, fused=True),
+            torch.optim.SparseAdam([table]),
+        )
         self.lengths = np.diff(corpus.offsets)
         order = np.random.default_rng(seed).permutation(len(corpus))
         self.held_out, self.train = np.split(order, [min(len(corpus) // 10, _MOST_HELD_OUT)])
-        self.progress = {"steps": 0, "seconds": 0.0, "loss": math.inf, "misses": 0}
-        self.best: dict[str, Array] = {}
+        self.per_epoch = sum(1 for _ in length_buckets(self.lengths[self.train], _BATCH))
+        self.most_steps, self.most_seconds = epochs * self.per_epoch, 60 * (minutes or math.inf)
+        self.progress = {"steps": 0, "seconds": 0.0, "loss": math.inf, "misses": 0, "halvings": 0}
+        self.best: Arrays = {}
 
-    def run(
-        self, checkpoint: Path, name: str, epochs: int, minutes: float | None
-    ) -> dict[str, Array]:
+    @property
+    def spent(self) -> float:
+        """The share that is gone of the steps or of the time, whichever runs out first."""
+        progress = self.progress
+        return max(progress["steps"] / self.most_steps, progress["seconds"] / self.most_seconds)
+
+    def run(self, checkpoint: Path) -> Arrays:
         """A check without a gain halves the rate, and `_PATIENCE` in a row end the run."""
         if (arrays := read_arrays(checkpoint)) is not None:
             self._restore(arrays)
-        progress, limit = self.progress, 60 * (minutes or math.inf)
-        per_epoch = sum(1 for _ in length_buckets(self.lengths[self.train], _BATCH))
-        batches = islice(enumerate(self._batches(epochs)), int(progress["steps"]), None)
-        with tqdm(
-            desc=name, total=epochs * per_epoch, initial=progress["steps"], unit="step"
-        ) as bar:
-            while (
-                progress["steps"] < epochs * per_epoch
-                and progress["misses"] < _PATIENCE
-                and progress["seconds"] < limit
-            ):
-                start = time.monotonic() - progress["seconds"]
-                for step, batch in islice(batches, min(_STEPS_PER_CHECK, per_epoch)):
-                    self._step(step, batch)
+        progress = self.progress
+        batches = islice(self._batches(), int(progress["steps"]), None)
+        with tqdm(None, self.name, self.most_steps, initial=progress["steps"], unit="step") as bar:
+            start = time.monotonic() - progress["seconds"]
+            while self.spent < 1 and progress["misses"] < _PATIENCE:
+                for batch in islice(batches, min(_STEPS_PER_CHECK, self.per_epoch)):
+                    self._step(batch)
                     bar.update()
-                    if time.monotonic() - start >= limit:
+                    progress["seconds"] = time.monotonic() - start
+                    if self.spent >= 1:
                         break
                 self._check()
-                progress["seconds"] = time.monotonic() - start
                 write_arrays(checkpoint, self._state())
                 bar.set_postfix(held_out_loss=f"{progress['loss']:.3f}")
-        self.model.load_state_dict(_group(self.best, "best"))
-        report = {"epochs": progress["steps"] / per_epoch, "seconds": progress["seconds"]}
-        return self.best | _named("report", report | self._reconstruction())
+        self.model.load_state_dict(group(self.best, "best"))
+        report = {"epochs": progress["steps"] / self.per_epoch, "seconds": progress["seconds"]}
+        return self.best | named("report", report | self.model.reconstruction(self._held_out()))
 
-    def _batches(self, epochs: int) -> Iterator[Array]:
-        for epoch in range(epochs):
+    def _batches(self) -> Iterator[Array]:
+        for epoch in range(self.epochs):
             random = np.random.default_rng([self.seed, epoch])
             order = random.permutation(self.train)
             batches = [order[batch] for batch in length_buckets(self.lengths[order], _BATCH)]
@@ -119,68 +144,54 @@ class _Training:
 
     def _words(self, sentences: Array) -> Tensor:
         positions = self.corpus.offsets[sentences, None] + np.arange(self.lengths[sentences[0]])
-        return (
-            torch.from_numpy(self.corpus.tokens[positions])
-            .long()
-            .to(self.model.embedding.weight.device)
-        )
+        words = torch.from_numpy(self.corpus.tokens[positions])
+        return words.long().to(self.model.embedding.weight.device)
 
-    def _held_out_batches(self) -> list[Tensor]:
+    def _held_out(self) -> list[Tensor]:
         batches = length_buckets(self.lengths[self.held_out], _BATCH)
         return [self._words(self.held_out[batch]) for batch in batches]
 
-    def _step(self, step: int, batch: Array) -> None:
-        self.model(self._words(batch), torch.Generator().manual_seed(self.seed ^ step)).backward()
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), _CLIP)
-        self.optimizer.step()
-        self.optimizer.zero_grad(set_to_none=False)
+    def _step(self, batch: Array) -> None:
+        """Sentences are cut short at first, and in the second half the rates fall to zero."""
+        steps, spent = self.progress["steps"], self.spent
+        longest = SHORTEST + int(LONGEST * max(steps / _SHORT_STEPS, 2 * spent))
+        factor = min((steps + 1) / _WARM_STEPS, 1, 2 * (1 - spent)) / 2 ** self.progress["halvings"]
+        self.model(self._words(batch)[:, :longest]).backward()
+        torch.nn.utils.clip_grad_norm_(self.matrices, _CLIP)
+        for optimizer, rate in zip(self.optimizers, self.rates, strict=True):
+            optimizer.param_groups[0]["lr"] = rate * factor
+            optimizer.step()
+            optimizer.zero_grad()
         self.progress["steps"] += 1
 
     @torch.no_grad()
     def _check(self) -> None:
-        batches = self._held_out_batches()
+        batches = self._held_out()
         sizes = [words.numel() + len(words) for words in batches]
         loss = float(np.average([self.model(words).item() for words in batches], weights=sizes))
         if not math.isfinite(loss):
             raise InputError("the autoencoder's loss is not finite: try another seed or size")
         if loss < self.progress["loss"]:
             self.progress |= {"loss": loss, "misses": 0}
-            self.best = _named("best", self.model.state_dict())
+            self.best = named("best", self.model.state_dict())
         else:
             self.progress["misses"] += 1
-            self.optimizer.param_groups[0]["lr"] /= 2
+            self.progress["halvings"] += 1
 
-    @torch.no_grad()
-    def _reconstruction(self) -> dict[str, float]:
-        """Held-out words, each predicted from the true ones before it and a sentence's vector.
+    def _state(self) -> Arrays:
+        arrays = self.best | named("model", self.model.state_dict())
+        for number, optimizer in enumerate(self.optimizers):
+            for at, moments in optimizer.state_dict()["state"].items():
+                arrays |= named(f"adam{number}.{at}", moments)
+        return arrays | named("progress", self.progress)
 
-        The shuffled vectors come from other sentences, nearly always of the same length.
-        """
-        batches = self._held_out_batches()
-        vectors = torch.cat([self.model.encode(words) for words in batches])
-        report = {}
-        for prefix, given in ("", vectors), ("shuffled_", vectors.roll(1, 0)):
-            right, losses = [], []
-            for words, own in zip(batches, given.split([len(b) for b in batches]), strict=True):
-                states, classes = self.model.decode(own, words)
-                right.append((self.model.output.predict(states) == classes)[classes != 0])
-                losses.append(-self.model.output(states, classes).output[classes != 0])
-            report[f"{prefix}accuracy"] = torch.cat(right).double().mean().item()
-            report[f"{prefix}loss"] = torch.cat(losses).mean().item()
-        return report
-
-    def _state(self) -> dict[str, Array]:
-        rate = {"lr": self.optimizer.param_groups[0]["lr"]}
-        arrays = self.best | _named("model", self.model.state_dict())
-        for at, moments in self.optimizer.state_dict()["state"].items():
-            arrays |= _named(f"adam{at}", moments)
-        return arrays | _named("progress", self.progress | rate)
-
-    def _restore(self, arrays: dict[str, Array]) -> None:
-        self.best = _named("best", _group(arrays, "best"))
-        self.model.load_state_dict(_group(arrays, "model"))
-        self.progress = {name: value.item() for name, value in _group(arrays, "progress").items()}
-        (settings,) = self.optimizer.state_dict()["param_groups"]
-        moments = {at: found for at in settings["params"] if (found := _group(arrays, f"adam{at}"))}
-        settings["lr"] = self.progress.pop("lr")
-        self.optimizer.load_state_dict({"state": moments, "param_groups": [settings]})
+    def _restore(self, arrays: Arrays) -> None:
+        self.best = named("best", group(arrays, "best"))
+        self.model.load_state_dict(group(arrays, "model"))
+        self.progress = {name: value.item() for name, value in group(arrays, "progress").items()}
+        for number, optimizer in enumerate(self.optimizers):
+            (settings,) = optimizer.state_dict()["param_groups"]
+            moments = {at: group(arrays, f"adam{number}.{at}") for at in settings["params"]}
+            optimizer.load_state_dict({"state": moments, "param_groups": [settings]})
+        (words,) = self.optimizers[1].state.values()
+        words["step"] = int(words["step"])  # SparseAdam counts in a plain number.

@@ -4,6 +4,8 @@ import torch
 
 from hyperbolic.probes.tense.encoders import autoencoder_training as training
 from hyperbolic.probes.tense.encoders.corpus import Corpus
+from hyperbolic.probes.tense.encoders.neighbours import word_vectors
+from hyperbolic.probes.tense.stages import named, stage_path, write_arrays
 
 CPU = torch.device("cpu")
 
@@ -33,7 +35,8 @@ def test_one_that_has_had_no_time_is_inconclusive(corpus):
 
 
 def test_it_stops_early_without_gains(corpus, monkeypatch):
-    monkeypatch.setattr(training, "_LEARNING_RATE", 0.0)
+    monkeypatch.setitem(training._RATES, "srn", 0.0)
+    monkeypatch.setattr(training, "_WORD_RATE", 0.0)
     assert training.trained("srn", corpus, 4, 0, 50, None, CPU)[1]["epochs"] == 4
 
 
@@ -42,15 +45,51 @@ def test_a_killed_run_resumes_to_the_same_weights(corpus, cache, monkeypatch):
     monkeypatch.setenv("HYPERBOLIC_CACHE", str(cache / "other"))
     step, steps = training._Training._step, []
 
-    def dying_step(self, number, batch):
-        steps.append(number)
-        if len(steps) == 40:
+    def dying_step(self, batch):
+        steps.append(self.progress["steps"])
+        if len(steps) == 80:
             raise KeyboardInterrupt
-        step(self, number, batch)
+        step(self, batch)
 
     monkeypatch.setattr(training._Training, "_step", dying_step)
     with pytest.raises(KeyboardInterrupt):
         training.trained("lstm", corpus, 8, 0, 3, None, CPU)
     resumed = training.trained("lstm", corpus, 8, 0, 3, None, CPU)[0].state_dict()
-    assert 0 < steps[40] < 40
+    assert 0 < steps[80] < 80
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
+
+
+def test_the_loss_is_the_whole_softmax_if_a_batch_has_every_word(corpus):
+    model = training.untrained("lstm", corpus, 8, 0)
+    words = torch.randint(7, (400, 50), generator=torch.Generator().manual_seed(0))
+    queries = model._decode(model.encode(words), model.embedding(words))
+    scores = queries @ model.embedding.weight.T + model.shares.log()
+    whole = torch.nn.functional.cross_entropy(scores.mT, model._with_end(words))
+    assert model(words).item() == pytest.approx(whole.item(), rel=0.01)
+
+
+@pytest.mark.parametrize("size", [2, 30])
+def test_words_with_like_neighbours_start_alike(size):
+    """Words 1 and 2 come before 5, and 3 and 4 before 6. Word 0 never occurs."""
+    first = np.random.default_rng(0).integers(1, 5, 4000, np.int32)
+    tokens = np.stack([first, 5 + (first > 2), np.full_like(first, 7)], 1).astype(np.int32).ravel()
+    vectors = word_vectors(Corpus(list("?abcdef."), tokens, np.arange(0, 12001, 3)), size, 0)
+    assert vectors.shape == (8, size)
+    assert min(vectors[1] @ vectors[2], vectors[3] @ vectors[4]) > vectors[1] @ vectors[3]
+    assert not vectors[0].any()
+
+
+@pytest.mark.parametrize("cell", ["srn", "lstm"])
+def test_one_that_an_earlier_release_trained_is_used(corpus, cell, capsys):
+    recurrent = {"srn": torch.nn.RNN, "lstm": torch.nn.LSTM}[cell]
+    parts = {"embedding": torch.nn.Embedding(8, 5), "encoder": recurrent(5, 5)}
+    weights = torch.nn.ModuleDict(parts | {"decoder": recurrent(10, 5)}).state_dict()
+    path = stage_path("autoencoder", [corpus.fingerprint, cell, 5, 0, 10, None])
+    report = named("report", {"accuracy": 0.3, "shuffled_accuracy": 0.1})
+    write_arrays(path, named("best", weights) | report)
+
+    model, found = training.trained(cell, corpus, 5, 0, 10, None, CPU)
+    states = parts["encoder"](parts["embedding"](torch.tensor([1, 2, 3])))[0]
+    np.testing.assert_allclose(model.sentence_vectors([[1, 2, 3]]), states[-1:].detach(), atol=1e-6)
+    assert (found["accuracy"], found["uses_vector"], found["reads_backwards"]) == (0.3, True, False)
+    assert f"delete {path}" in capsys.readouterr().err

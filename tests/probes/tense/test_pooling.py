@@ -101,5 +101,7 @@ def test_an_own_encoder_may_take_records_in_another_process(splits, tmp_path):
 
     settings = tense.TenseSettings([carriers_tense, lengths], probes=["logistic"])
     workers = probes.Workers(processes=2)
-    first = tense.run(splits["train"], "en", tmp_path / "out", settings, workers=workers)["encoders"][0]
+    first = tense.run(splits["train"], "en", tmp_path / "out", settings, workers=workers)[
+        "encoders"
+    ][0]
     assert (first["name"], first["accuracy"]) == ("carriers_tense", 1)
