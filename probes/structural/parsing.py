@@ -69,12 +69,19 @@ def load_for(folder: str | Path, wanted: str, probe: Allowed = (), task: Allowed
 
 
 def predicted_roots(
-    depth: str | Path, sentences: Sequence[Sequence[str]], device: str = AUTO
+    depth: str | Path,
+    sentences: Sequence[Sequence[str]],
+    device: str = AUTO,
+    also_layers: Sequence[int] = (),
 ) -> list[int]:
-    """Each sentence's shallowest word, by the probe in the folder `depth`. Vectors are cached."""
+    """Each sentence's shallowest word, by the probe in the folder `depth`.
+
+    Its layer's vectors are cached, and in the same pass those of `also_layers`.
+    """
     run = load_for(depth, "depth")
     layer = run.results["config"]["layer"]
-    packed = word_vectors(sentences, _encoder(run, model_device(device)), [layer])[layer]
+    encoder = _encoder(run, model_device(device))
+    packed = word_vectors(sentences, encoder, sorted({layer, *also_layers}))[layer]
     return [
         int(Depth().decode(run.probe.answer(own).numpy(), ~np.array(list(map(_is_mark, words)))))
         for words, own in zip(sentences, packed.split(list(map(len, sentences))), strict=True)

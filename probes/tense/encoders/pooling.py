@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.parsing import predicted_roots
+from hyperbolic.probes.structural.parsing import load_for, predicted_roots
 from hyperbolic.probes.tense.sentences import Record
 from hyperbolic.probes.tense.settings import GOLD_POOLINGS, TenseSettings
 
@@ -29,11 +29,19 @@ def positions(
         if pooling in GOLD_POOLINGS and records[0].tree is None:
             raise InputError(f"the pooling {pooling} needs a treebank: a table has no trees")
         if pooling == "predicted-root":
-            assert settings.depth is not None
-            return [*predicted_roots(settings.depth, [r.words for r in records], device)]
+            return [*_predicted_roots(records, settings, device)]
         return list(map(_WORD[pooling], records))
 
     return {name: None if name == "mean" else np.array(of(name)) for name in settings.pooling}
+
+
+def _predicted_roots(records: Sequence[Record], settings: TenseSettings, device: str) -> list[int]:
+    """If the depth probe reads a model of the study, one pass of it serves both."""
+    assert settings.depth is not None
+    model = load_for(settings.depth, "depth").results["config"]["model"]
+    layers = [layer for layer in settings.all_layers if layer is not None]
+    shared = layers if model in settings.encoders else []
+    return predicted_roots(settings.depth, [record.words for record in records], device, shared)
 
 
 def pool(packed: Tensor, lengths: list[int], position: Array | None) -> Array:

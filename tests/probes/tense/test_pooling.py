@@ -52,11 +52,17 @@ def test_each_pooling_reads_its_word_at_each_layer(
     assert sum(axes.axison for axes in tense.draw_figure([results]).axes) == len(POOLINGS)
 
 
-def test_all_layers_take_one_pass(command, cli, monkeypatch):
+def test_all_layers_and_the_depth_probe_take_one_pass(command, cli, train, tmp_path, monkeypatch):
     passes, encode = set(), Encoder.encode
     monkeypatch.setattr(Encoder, "encode", lambda *a: passes.add(tuple(a[2])) or encode(*a))
     cli(*command, "--layers", "0-2")
     assert passes == {(0, 1, 2)}
+    train("--task", "depth", out="depth")
+    passes.clear()
+    monkeypatch.setenv("HYPERBOLIC_CACHE", str(tmp_path / "other cache"))
+    rooted = "--pooling", "predicted-root", "--depth", tmp_path / "depth"
+    cli(*command, "--layers", "1,3", *rooted, "--overwrite")
+    assert passes == {(1, 2, 3)}
 
 
 @pytest.mark.parametrize(
