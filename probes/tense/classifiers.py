@@ -24,7 +24,6 @@ from hyperbolic.probes.tense.stages import Arrays, cached
 
 _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)  # scikit-learn's C
 _FOLDS = 10
-_OVERFITTED = 1.1  # times the least loss. Weaker penalties are then worse still, and far slower.
 _WORTH_PROCESSES = 500_000  # elements
 _RANK, _BATCH, _MOST_EPOCHS, _PATIENCE, _LEAST_STEPS = 64, 64, 40, 4, 50
 _STEPS_PER_CHECK = 10  # On unseen forms the best loss often comes within the first epoch.
@@ -72,10 +71,19 @@ def _logistic(
             model = _l1_regression(strength, seed)
             by_fold = parallel(delayed(_held_out_loss)(model, vectors, classes, *p) for p in parts)
             losses[strength] = float(np.mean(by_fold))
-            if losses[strength] > _OVERFITTED * min(losses.values()):
+            if _is_past_the_best(list(losses.values())):
                 break
     best = min(losses, key=losses.__getitem__)
     return _l1_regression(best, seed).fit(vectors, classes).predict(test), best
+
+
+def _is_past_the_best(losses: list[float]) -> bool:
+    """Weaker penalties are then worse still, and each takes about three times as long.
+
+    While the penalty allows no weights the loss only drifts, so a small rise counts after a fall.
+    """
+    has_fallen = losses[0] > 1.02 * min(losses)
+    return losses[-1] > (1 if has_fallen else 1.1) * min(losses)
 
 
 def _l1_regression(strength: float, seed: int) -> Any:
