@@ -1,6 +1,6 @@
-"""Fast, exact ops on the Poincaré ball for PyTorch."""
+"""Fast, exact ops on the Poincaré ball and the hyperboloid, for PyTorch."""
 
-from hyperbolic import nn
+from hyperbolic import lorentz, nn
 from hyperbolic._core.settings import strict, use_backend
 from hyperbolic.distances import cdist
 from hyperbolic.kernels.interface import BackendUnavailableError
@@ -23,6 +23,7 @@ __all__ = [
     "knn",
     "logmap",
     "logmap0",
+    "lorentz",
     "mobius_add",
     "mobius_matvec",
     "nn",

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks, choice
-from hyperbolic._core.bypass import register
+from hyperbolic._core.bypass import register_in_both
 from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import Backend, Cdist, Gradients, Space, working_dtype
+from hyperbolic.kernels.interface import Backend, Cdist, Geometry, Gradients, Space, working_dtype
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -49,7 +49,7 @@ class _Cdist(Op[Cdist]):
         return backend.cdist_backward(call, grad, needs=needs, gaps=saved[0] if saved else None)
 
 
-_cdist = register(_Cdist())
+_cdist = register_in_both(_Cdist())
 
 
 def as_batch(x: Tensor, batch: Sequence[int]) -> Tensor:
@@ -81,10 +81,15 @@ def checked_batch(x: Tensor, y: Tensor | None) -> Sequence[int]:
 
 
 def all_pairs(
-    x: Tensor, y: Tensor | None, c: CurvatureLike, squared: bool, floored: bool
+    x: Tensor,
+    y: Tensor | None,
+    c: CurvatureLike,
+    squared: bool,
+    floored: bool,
+    geometry: Geometry = "ball",
 ) -> Tensor:
     batch = checked_batch(x, y)
-    c = after_checking(curvature.as_tensor(c, x), x=x, y=y)
+    c = after_checking(curvature.as_tensor(c, x), geometry, x=x, y=y)
     x, y = as_batch(x, batch), None if y is None else as_batch(y, batch)
-    out = _cdist(Cdist(x, y, Space(c, floored=floored), squared))
+    out = _cdist[geometry](Cdist(x, y, Space(c, 0.0, floored, geometry), squared))
     return out if len(batch) == 1 else out.view(*batch, *out.shape[1:])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks, choice
-from hyperbolic._core.bypass import register
+from hyperbolic._core.bypass import register_in_both
 from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.settings import settings
@@ -17,6 +17,7 @@ from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import (
     Backend,
+    Geometry,
     Gradients,
     PairwiseLoss,
     Space,
@@ -117,8 +118,8 @@ class _TreeLoss(_Loss[TreeLoss]):
         return backend.tree_loss(call, needs=needs)
 
 
-_pairwise_loss = register(_PairwiseLoss())
-_tree_loss = register(_TreeLoss())
+_pairwise_loss = register_in_both(_PairwiseLoss())
+_tree_loss = register_in_both(_TreeLoss())
 
 
 def _check_options(penalty: str, reduction: str) -> None:
@@ -146,6 +147,19 @@ def pairwise_loss(
     its pair out. Padding may hold anything, and its gradient is 0. An empty sentence gives 0 and
     does not count in the mean.
     """
+    return padded_loss(x, target, lengths, c, squared, penalty, reduction, "ball")
+
+
+def padded_loss(
+    x: Tensor,
+    target: Tensor,
+    lengths: Tensor | Sequence[int] | None,
+    c: CurvatureLike,
+    squared: bool,
+    penalty: Penalty,
+    reduction: Reduction,
+    geometry: Geometry,
+) -> Tensor:
     _check_options(penalty, reduction)
     checks.points("x", x, "(B, N, D)")
     checks.tensor("target", target, checks.TARGET_DTYPES)
@@ -167,11 +181,11 @@ def pairwise_loss(
         if settings.strict:
             is_word = torch.arange(padded, device=x.device) < lengths.to(x.device)[:, None]
             words = torch.where(is_word[..., None], x, 0)
-    space = Space(after_checking(curvature.as_tensor(c, x), x=words))
+    space = Space(after_checking(curvature.as_tensor(c, x), geometry, x=words), geometry=geometry)
 
     def loss(divisor: int) -> Tensor:
-        l2 = penalty == "l2"
-        return _pairwise_loss(PairwiseLoss(x, target, lengths, space, bool(squared), l2, divisor))
+        call = PairwiseLoss(x, target, lengths, space, bool(squared), penalty == "l2", divisor)
+        return _pairwise_loss[geometry](call)
 
     if reduction == "mean" and lengths is not None:  # The count may be on the device.
         return loss(1) / lengths.count_nonzero().clamp(min=1)
@@ -194,6 +208,18 @@ def tree_loss(
 
     No array over pairs exists at any time.
     """
+    return packed_loss(x, trees, c, squared, penalty, reduction, "ball")
+
+
+def packed_loss(
+    x: Tensor,
+    trees: Trees,
+    c: CurvatureLike,
+    squared: bool,
+    penalty: Penalty,
+    reduction: Reduction,
+    geometry: Geometry,
+) -> Tensor:
     _check_options(penalty, reduction)
     checks.points("x", x, "(words, D)")
     if not isinstance(trees, Trees):
@@ -206,7 +232,9 @@ def tree_loss(
         raise ValueError(
             f"x has {x.shape[0]} rows, but the trees have {trees.order.shape[0]} words"
         )
-    space = Space(after_checking(curvature.as_tensor(c, x), x=x))
+    space = Space(after_checking(curvature.as_tensor(c, x), geometry, x=x), geometry=geometry)
     arrays = trees.order, trees.preorder_depths, trees.offsets
     divisor = _divisor(reduction, trees.nonempty)
-    return _tree_loss(TreeLoss(x, *arrays, space, bool(squared), penalty == "l2", divisor))
+    return _tree_loss[geometry](
+        TreeLoss(x, *arrays, space, bool(squared), penalty == "l2", divisor)
+    )

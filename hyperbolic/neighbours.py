@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks, choice
-from hyperbolic._core.bypass import register
+from hyperbolic._core.bypass import register_in_both
 from hyperbolic._core.library import Op, define_forward
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.settings import settings
@@ -17,6 +17,7 @@ from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import as_batch, checked_batch
 from hyperbolic.kernels.interface import (
     Backend,
+    Geometry,
     Gradients,
     IndexedDist,
     Nearest,
@@ -120,8 +121,11 @@ class _IndexedDist(Op[IndexedDist]):
         return *totals, grad_c
 
 
-_nearest = define_forward(_Nearest(), _Nearest.schema)
-_indexed_dist = register(_IndexedDist())
+_nearest = {
+    schema.geometry: define_forward(_Nearest(), schema)
+    for schema in (_Nearest.schema, _Nearest.schema.on_hyperboloid())
+}
+indexed_dist = register_in_both(_IndexedDist())
 
 
 def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:
@@ -130,6 +134,12 @@ def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor
     Returns their distances, which are differentiable, and their indices, both (..., N, k). No array
     over all pairs exists at any time. As in `torch.topk`, a NaN distance ranks last.
     """
+    return search(x, y, k, c, "ball")
+
+
+def search(
+    x: Tensor, y: Tensor, k: int, c: CurvatureLike, geometry: Geometry
+) -> tuple[Tensor, Tensor]:
     checks.points("y", y, "(..., M, D)")
     batch = checked_batch(x, y)
     if not isinstance(k, int | torch.SymInt):
@@ -139,12 +149,13 @@ def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor
             raise TypeError(f"k must be an integer, got {type(k).__name__}") from None
     if not 0 <= k <= y.shape[-2]:
         raise ValueError(f"k must be from 0 to {y.shape[-2]}, the number of points in y, got {k}")
-    c = after_checking(curvature.as_tensor(c, x), x=x, y=y)
+    c = after_checking(curvature.as_tensor(c, x), geometry, x=x, y=y)
     x, y = as_batch(x, batch), as_batch(y, batch)
     if k == 0:
         indices = x.new_zeros(*x.shape[:2], 0, dtype=torch.int64)
     else:
-        indices = _nearest(x.detach(), y.detach(), c.detach(), k, settings.backend, 0).sort().values
-    distances = _indexed_dist(IndexedDist(x, y, indices, Space(c)))
+        found = _nearest[geometry](x.detach(), y.detach(), c.detach(), k, settings.backend, 0)
+        indices = found.sort().values
+    distances = indexed_dist[geometry](IndexedDist(x, y, indices, Space(c, geometry=geometry)))
     order, shape = pairs.nearest_first(distances), (*batch, x.shape[1], k)
     return distances.gather(-1, order).view(shape), indices.gather(-1, order).view(shape)

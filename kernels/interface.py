@@ -7,11 +7,12 @@ in dtype than its input.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+Geometry = Literal["ball", "lorentz"]
 Gradients = tuple[Tensor | None, ...]
 # A loss, its gradient in x, and in float64 each sentence's share of its gradient in c.
 LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
@@ -39,6 +40,7 @@ class Space(NamedTuple):
     c: Tensor  # minus the curvature: 0-d, float64, on the CPU or beside the points
     eps: float = 0.0  # a point that an op gives is clipped to radius (1 - eps) / sqrt(c)
     floored: bool = False  # a point not inside the ball has the margin MARGIN_FLOOR, and not NaN
+    geometry: Geometry = "ball"  # The hyperboloid has no boundary, and so neither of those two.
 
 
 class Cdist(NamedTuple):
@@ -114,6 +116,10 @@ class Rows(NamedTuple):
     space: Space
     op: str  # its name, such as "expmap0"
 
+    @property
+    def kernel(self) -> str:
+        return name_in(self.space.geometry, self.op)
+
 
 class Matvec(NamedTuple):
     """The Möbius product of m with each row of x: (R, O)."""
@@ -126,6 +132,10 @@ class Matvec(NamedTuple):
 
 class BackendUnavailableError(RuntimeError):
     """A back end cannot run on this machine, or on these tensors."""
+
+
+def name_in(geometry: Geometry, op: str) -> str:
+    return op if geometry == "ball" else f"{geometry}_{op}"
 
 
 def working_dtype(x: Tensor) -> torch.dtype:

@@ -119,15 +119,15 @@ class NativeBackend(BlasMatvec, HeapSearch):
 
     def rows_into(self, call: Rows, out: Tensor) -> Tensor:
         wide = out if out.element_size() >= 4 else torch.empty_like(out, dtype=torch.float32)
-        c, eps, floored = call.space
+        c, eps, floored, _ = call.space
         inputs = _points(call.x), _optional_points(call.y), self._curvature(c)
-        self._run("rows", call.op, *inputs, eps, floored, CEILINGS[out.dtype], wide)
+        self._run("rows", call.kernel, *inputs, eps, floored, CEILINGS[out.dtype], wide)
         return out if wide is out else out.copy_(wide)
 
     def rows_backward(self, call: Rows, grad: Tensor, *, needs: Sequence[bool]) -> Gradients:
-        x, y, (c, eps, floored) = _points(call.x), _optional_points(call.y), call.space
+        x, y, (c, eps, floored, _) = _points(call.x), _optional_points(call.y), call.space
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, x.shape[0], needs[2])
         inputs = _points(grad), x, y, self._curvature(c), eps, floored
-        self._run("rows_backward", call.op, *inputs, grad_x, grad_y, grad_c)
+        self._run("rows_backward", call.kernel, *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)

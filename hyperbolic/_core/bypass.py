@@ -1,6 +1,7 @@
 """Runs an eager call on ordinary tensors past the dispatcher, which costs more than a small op."""
 
 from collections.abc import Callable
+from copy import copy
 from operator import itemgetter
 from typing import Any
 
@@ -12,11 +13,21 @@ from hyperbolic._core.autograd import Dispatched, define
 from hyperbolic._core.library import Op, backend_for, pack_needs
 from hyperbolic._core.schema import Call
 from hyperbolic._core.settings import settings
+from hyperbolic.kernels.interface import Geometry
 
 
 def register(op: Op[Call]) -> Callable[[Call], Tensor]:
     """Define `hyperbolic::<name>` and its backward, and return the differentiable function."""
     return with_bypass(op, define(op, op.schema))
+
+
+def register_in_both(
+    op: Op[Call], on_ball: Callable[[Op[Call]], Callable[[Call], Tensor]] = register
+) -> dict[Geometry, Callable[[Call], Tensor]]:
+    """As `register`, once for each geometry."""
+    twin = copy(op)
+    twin.schema = op.schema.on_hyperboloid()
+    return {"ball": on_ball(op), "lorentz": register(twin)}
 
 
 def with_bypass(op: Op[Call], dispatched: Dispatched) -> Callable[[Call], Tensor]:

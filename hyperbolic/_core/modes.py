@@ -110,3 +110,8 @@ def is_symbolic(number: float) -> bool:
 def number_as_tensor(number: float, device: torch.device | str) -> Tensor:
     """0-d, in float64. With `torch.full`, each new value of the number would compile again."""
     return torch.ones((), dtype=torch.float64, device=device) * float(number)
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether its values can be checked now, with no wait for a device and no break in a graph."""
+    return may_bypass() and tensor.is_cpu and are_ordinary((tensor,))

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from hyperbolic._core import modes
 from hyperbolic.distances import all_pairs
+from hyperbolic.kernels.interface import Geometry
 
 
-def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor | None:
+def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool, geometry: Geometry) -> Tensor | None:
     """The (..., 1) distances if x and y each have a dimension that the other lacks, else None."""
     rank = max(x.ndim, y.ndim)
     x, y = x[(None,) * (rank - x.ndim)], y[(None,) * (rank - y.ndim)]
@@ -23,7 +24,7 @@ def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor | None:
     rows, columns = [x.shape[at] for at in of_x], [y.shape[at] for at in of_y]
     x = x.permute(order).reshape(*batch, math.prod(rows), x.shape[-1])
     y = y.permute(order).reshape(*batch, math.prod(columns), y.shape[-1])
-    out = all_pairs(x, y, c, False, floored).view(*batch, *rows, *columns, 1)
+    out = all_pairs(x, y, c, False, floored, geometry).view(*batch, *rows, *columns, 1)
     return out.permute([order.index(at) for at in range(rank)]).contiguous()
 
 

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks, outer
+from hyperbolic._core.bypass import register_in_both
 from hyperbolic._core.clipping import register_clipping
 from hyperbolic._core.library import Op
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.settings import settings
 from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import Backend, Gradients, Rows, Space, empty_row_result
+from hyperbolic.kernels.interface import Backend, Geometry, Gradients, Rows, Space, empty_row_result
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -43,11 +44,26 @@ class _Rows(Op[Rows]):
         return backend.rows_backward(call, grad, needs=needs)
 
 
-_rows = register_clipping(_Rows())
+_rows = register_in_both(_Rows(), register_clipping)
 
 
 def as_rows(x: Tensor) -> Tensor:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def checked_dim(inputs: dict[str, Tensor], dim: int) -> tuple[int, int]:
+    """The inputs' greatest rank, and `dim` counted from the end, where broadcast shapes line up."""
+    rank = 0
+    for name, value in inputs.items():
+        checks.points(name, value)
+        rank = max(rank, value.ndim)
+    if not -rank <= dim < rank:
+        raise IndexError(f"dim must be from {-rank} to {rank - 1}, got {dim}")
+    return rank, dim % rank - rank
+
+
+def with_dim_last(inputs: dict[str, Tensor], rank: int, dim: int) -> dict[str, Tensor]:
+    return {name: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for name, v in inputs.items()}
 
 
 def apply(
@@ -57,36 +73,32 @@ def apply(
     dim: int,
     eps: float | None = 0.0,
     floored: bool = False,
+    geometry: Geometry = "ball",
 ) -> Tensor:
     """Run a row op. By their names, `x` and `y` must be in the ball, and others may be anywhere."""
-    rank = 0
-    for name, value in inputs.items():
-        checks.points(name, value)
-        rank = max(rank, value.ndim)
-    if not -rank <= dim < rank:
-        raise IndexError(f"dim must be from {-rank} to {rank - 1}, got {dim}")
-    dim = dim % rank - rank  # counted from the end, where broadcast shapes line up
+    rank, dim = checked_dim(inputs, dim)
     if op == "dist":
         inputs = outer.without_repeats(inputs, dim)
     if dim != -1:
-        inputs = {n: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for n, v in inputs.items()}
+        inputs = with_dim_last(inputs, rank, dim)
 
     (_, x), *others = inputs.items()
     c = curvature.as_tensor(c, x)
     if settings.strict:
-        c = after_checking(c, x=inputs.get("x"), y=inputs.get("y"))
+        c = after_checking(c, geometry, x=inputs.get("x"), y=inputs.get("y"))
     y = None
     for name, y in others:
         checks.alike(name, y, x)
         checks.same_width(name, y, x)
         if y.shape != x.shape:
             shape = checks.broadcast(name, y.shape, x.shape)
-            if op == "dist" and (out := outer.distances(x, y, c, floored)) is not None:
+            if op == "dist" and (out := outer.distances(x, y, c, floored, geometry)) is not None:
                 return out.movedim(-1, dim)
             x, y = x.expand(shape), y.expand(shape)
         y = as_rows(y)
 
-    out = _rows(Rows(as_rows(x), y, Space(c, checks.clip_margin(eps, x), floored), op))
+    space = Space(c, checks.clip_margin(eps, x), floored, geometry)
+    out = _rows[geometry](Rows(as_rows(x), y, space, op))
     if rank != 2:
         out = out.view(*x.shape[:-1], out.shape[1])
     return out if dim == -1 else out.movedim(-1, dim)

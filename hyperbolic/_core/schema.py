@@ -1,12 +1,13 @@
 """The one place where a named call becomes the dispatcher's flat arguments, and back again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
 from typing import Any, Generic, TypeVar
 
 from hyperbolic.kernels.interface import (
     Cdist,
+    Geometry,
     IndexedDist,
     Matvec,
     Nearest,
@@ -14,6 +15,7 @@ from hyperbolic.kernels.interface import (
     Rows,
     Space,
     TreeLoss,
+    name_in,
 )
 
 Call = TypeVar(
@@ -36,6 +38,7 @@ class Schema(Generic[Call]):
     differentiable: tuple[str, ...] = ()
     batched: tuple[str, ...] = ()  # the tensors whose first dimension runs along the result's
     saved: tuple[str, ...] = ()  # what the forward kernel leaves for the backward kernel
+    geometry: Geometry = "ball"  # The op's name says it, so it is no argument.
 
     def __post_init__(self) -> None:
         names = [parameter.split()[1] for parameter in (*self.tensors, *self.options)]
@@ -46,9 +49,15 @@ class Schema(Generic[Call]):
         self.flatten_eagerly = attrgetter(
             *(f"space.{n}" if n in Space._fields else n for n in names)
         )
-        self._defaults = tuple(Space._field_defaults.values())
+        self._defaults = tuple((Space._field_defaults | {"geometry": self.geometry}).values())
         self._space_fields = itemgetter(*map([*names, *Space._field_defaults].index, Space._fields))
         self._call_fields = itemgetter(*map([*names, "space"].index, self.call._fields))
+
+    def on_hyperboloid(self) -> "Schema[Call]":
+        """The same op under a name of its own, less the options of the ball's boundary."""
+        options = tuple(o for o in self.options if o.split()[1] not in Space._fields)
+        name = name_in("lorentz", self.name)
+        return replace(self, name=name, options=options, geometry="lorentz")
 
     def flatten(self, call: Call) -> list[Any]:
         """In a form that torch.compile can trace."""

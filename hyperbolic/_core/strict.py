@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hyperbolic._core.library import LIBRARY
 from hyperbolic._core.settings import settings
+from hyperbolic.kernels.interface import Geometry
 
 LIBRARY.define("require_inside(Tensor x, Tensor c, str name) -> Tensor")
 
@@ -37,9 +38,9 @@ torch.library.register_fake("hyperbolic::require_inside", lambda x, c, name: tor
 torch.library.register_vmap("hyperbolic::require_inside", _vmap)
 
 
-def after_checking(c: Tensor, **points: Tensor | None) -> Tensor:
+def after_checking(c: Tensor, geometry: Geometry = "ball", **points: Tensor | None) -> Tensor:
     """Return c, and under `strict()` make it depend on the check, which a compiler then keeps."""
-    if settings.strict:
+    if settings.strict and geometry == "ball":
         for name, x in points.items():
             if x is not None:
                 c = c + torch.ops.hyperbolic.require_inside(x.detach(), c.detach(), name)

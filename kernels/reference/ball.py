@@ -12,7 +12,7 @@ from hyperbolic.kernels.reference.parts import nan_unless
 
 # Power series of f(z) / z in z², which take over near z = 0 and so near c = 0.
 _SERIES_BELOW = 1e-2
-_ASINH = [(-1) ** k * math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(9)]
+ASINH = [(-1) ** k * math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(9)]
 _TANH = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075]
 _TANH += [-929569 / 638512875, 6404582 / 10854718875]
 
@@ -69,7 +69,7 @@ def _radius(v: Size, c: Tensor, is_used: Tensor) -> Tensor:
     return torch.where(is_used, c, 1).sqrt() * torch.where(is_used, v.length, 1)
 
 
-def _ratio(f: Callable[[Tensor], Tensor], series: Sequence[float], v: Size, c: Tensor) -> Tensor:
+def ratio_of(f: Callable[[Tensor], Tensor], series: Sequence[float], v: Size, c: Tensor) -> Tensor:
     """f(z) / z for z = sqrt(c) |v|."""
     is_small = c * v.length * v.length < _SERIES_BELOW
     zz = c * torch.where(is_small & v.squared.isfinite(), v.squared, 0)
@@ -83,12 +83,12 @@ def _ratio(f: Callable[[Tensor], Tensor], series: Sequence[float], v: Size, c: T
 def distance(gap: Tensor, margins: Tensor, c: Tensor, squared: bool) -> Tensor:
     """From x - y and the product of the two margins."""
     r = size(gap).times(margins.rsqrt())
-    ratio = 2 * _ratio(torch.asinh, _ASINH, r, c)
+    ratio = 2 * ratio_of(torch.asinh, ASINH, r, c)
     return r.squared * ratio * ratio if squared else r.length * ratio
 
 
 def exp0(u: Tensor, c: Tensor) -> Tensor:
-    return u * _ratio(torch.tanh, _TANH, size(u), c)
+    return u * ratio_of(torch.tanh, _TANH, size(u), c)
 
 
 def exp0_margin(u: Tensor, c: Tensor) -> Tensor:
@@ -101,13 +101,13 @@ def exp0_margin(u: Tensor, c: Tensor) -> Tensor:
 def log0(x: Tensor, margin_x: Tensor, c: Tensor) -> Tensor:
     """artanh z = asinh(z / sqrt(1 - z²))."""
     stretch = margin_x.rsqrt()
-    return x * stretch * _ratio(torch.asinh, _ASINH, size(x).times(stretch), c)
+    return x * stretch * ratio_of(torch.asinh, ASINH, size(x).times(stretch), c)
 
 
 def log(x: Tensor, margin_x: Tensor, y: Tensor, margin_y: Tensor, c: Tensor) -> Tensor:
     """The direction of -x ⊕ y, with the distance from the margins."""
     q, margins = c * norm2(y - x), margin_x * margin_y
-    ratio = _ratio(torch.asinh, _ASINH, size(y - x).times(margins.rsqrt()), c)
+    ratio = ratio_of(torch.asinh, ASINH, size(y - x).times(margins.rsqrt()), c)
     return (margin_x * (y - x) - q * x) * ratio / (margin_y * (1 + q / margins).sqrt())
 
 

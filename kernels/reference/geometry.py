@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from hyperbolic.kernels.interface import Space
-from hyperbolic.kernels.reference import ball
+from hyperbolic.kernels.reference import ball, hyperboloid
 
 
 class Points(NamedTuple):
@@ -34,5 +34,16 @@ class Ball(NamedTuple):
         return ball.distance(x.coordinates - y.coordinates, margins, c, squared)
 
 
+class Hyperboloid:
+    """The hyperboloid, where a point's scale is its height."""
+
+    def scale(self, x: Tensor, c: Tensor) -> Tensor:
+        return hyperboloid.height(x, c)
+
+    def distance(self, x: Points, y: Points, c: Tensor, squared: bool) -> Tensor:
+        offset = hyperboloid.offset(x.coordinates, x.scale, y.coordinates, y.scale, c)
+        return hyperboloid.distance_from_origin(offset.at_origin, c, squared)
+
+
 def geometry_of(space: Space) -> Geometry:
-    return Ball(space.floored)
+    return Ball(space.floored) if space.geometry == "ball" else Hyperboloid()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic.kernels.interface import CEILINGS, MEASURING_OPS, Matvec, Rows, working_dtype
-from hyperbolic.kernels.reference import ball
+from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.kernels.reference.parts import Computation, Part, nan_unless
 
 
@@ -49,8 +49,25 @@ def dist(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
     return ball.distance(x - y, margins, c, squared=False)
 
 
+def lorentz_expmap0(u: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return hyperboloid.exp0(u, c)
+
+
+def lorentz_logmap0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return hyperboloid.log0(x, c)
+
+
+def lorentz_dist0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return hyperboloid.distance_from_origin(x, c, squared=False)
+
+
+def lorentz_dist(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return lorentz_dist0(hyperboloid.offset_between(x, y, c).at_origin, c, floored)
+
+
 _GIVES_POINT: list[Callable[..., Tensor]] = [expmap0, project, expmap, mobius_add]
 _ALL: list[Callable[..., Tensor]] = [*_GIVES_POINT, logmap0, dist0, logmap, dist]
+_ALL += [lorentz_expmap0, lorentz_logmap0, lorentz_dist0, lorentz_dist]
 _ROW_OPS = {op.__name__: op for op in _ALL}
 
 
@@ -62,8 +79,8 @@ def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype, may_leave
 
 
 def rows(call: Rows) -> Computation:
-    x, y, (c, eps, floored), op = call
-    measures, function = op in MEASURING_OPS, _ROW_OPS[op]
+    x, y, (c, eps, floored, _), op = call
+    measures, function = op in MEASURING_OPS, _ROW_OPS[call.kernel]
     dtype = working_dtype(x) if measures else x.dtype
 
     def compute(x: Tensor, y: Tensor | None, c: Tensor) -> Tensor:
@@ -77,7 +94,7 @@ def rows(call: Rows) -> Computation:
 
 
 def mobius_matvec(call: Matvec) -> Computation:
-    m, x, (c, eps, floored), tangent = call
+    m, x, (c, eps, floored, _), tangent = call
 
     def compute(m: Tensor, u: Tensor, c: Tensor) -> Tensor:
         if not tangent:

@@ -1,0 +1,137 @@
+"""The ops on the hyperboloid (the Lorentz model) of curvature -c.
+
+A point is its space coordinates alone, so every finite vector is one and nothing is clipped.
+Tangent vectors are space coordinates too.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from hyperbolic._core.composed import on_rows
+from hyperbolic._core.rows import apply
+from hyperbolic.curvature import CurvatureLike
+from hyperbolic.distances import all_pairs
+from hyperbolic.kernels.interface import CEILINGS
+from hyperbolic.kernels.reference import ball, hyperboloid
+from hyperbolic.losses import Penalty, Reduction, packed_loss, padded_loss
+from hyperbolic.neighbours import search
+from hyperbolic.trees import Trees
+
+__all__ = [
+    "cdist",
+    "dist",
+    "dist0",
+    "expmap",
+    "expmap0",
+    "from_ball",
+    "knn",
+    "logmap",
+    "logmap0",
+    "pairwise_loss",
+    "time",
+    "to_ball",
+    "tree_loss",
+]
+
+
+def cdist(
+    x: Tensor, y: Tensor | None = None, *, c: CurvatureLike = 1.0, squared: bool = False
+) -> Tensor:
+    """As `hyperbolic.cdist`: from each point of x (..., N, D) to each of y (..., M, D)."""
+    return all_pairs(x, y, c, bool(squared), floored=False, geometry="lorentz")
+
+
+def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:
+    """As `hyperbolic.knn`: the distances and indices of the k nearest y, nearest first."""
+    return search(x, y, k, c, "lorentz")
+
+
+def pairwise_loss(
+    x: Tensor,
+    target: Tensor,
+    lengths: Tensor | Sequence[int] | None = None,
+    *,
+    c: CurvatureLike = 1.0,
+    squared: bool = True,
+    penalty: Penalty = "l1",
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """As `hyperbolic.pairwise_loss`: padded x (B, N, D) against targets (B, N, N)."""
+    return padded_loss(x, target, lengths, c, squared, penalty, reduction, "lorentz")
+
+
+def tree_loss(
+    x: Tensor,
+    trees: Trees,
+    *,
+    c: CurvatureLike = 1.0,
+    squared: bool = True,
+    penalty: Penalty = "l1",
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """As `hyperbolic.tree_loss`: packed x (words, D) against the path lengths in `trees`."""
+    return packed_loss(x, trees, c, squared, penalty, reduction, "lorentz")
+
+
+def dist(
+    x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False
+) -> Tensor:
+    """The distance between aligned points. A broadcast of each x against each y runs as `cdist`."""
+    out = apply("dist", {"x": x, "y": y}, c, dim, geometry="lorentz")
+    return out if keepdim else out.squeeze(dim)
+
+
+def dist0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:
+    """The distance from the origin."""
+    out = apply("dist0", {"x": x}, c, dim, geometry="lorentz")
+    return out if keepdim else out.squeeze(dim)
+
+
+def expmap0(u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
+    """The exponential map at the origin: the point at distance |u| in the direction of u."""
+    return apply("expmap0", {"u": u}, c, dim, geometry="lorentz")
+
+
+def logmap0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
+    """The tangent vector at the origin that `expmap0` takes to x."""
+    return apply("logmap0", {"x": x}, c, dim, geometry="lorentz")
+
+
+def expmap(x: Tensor, u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
+    """The exponential map of the tangent vector u at x."""
+    return on_rows(hyperboloid.exp, {"x": x, "u": u}, c, dim, "lorentz").to(x.dtype)
+
+
+def logmap(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
+    """The tangent vector at x that `expmap` takes to y."""
+    return on_rows(hyperboloid.log, {"x": x, "y": y}, c, dim, "lorentz").to(x.dtype)
+
+
+def time(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:
+    """The time coordinate, sqrt(1 / c + |x|²)."""
+
+    def formula(x: Tensor, c: Tensor) -> Tensor:
+        return (1 / c + ball.norm2(x)).sqrt()
+
+    out = on_rows(formula, {"x": x}, c, dim, "lorentz").to(x.dtype)
+    return out if keepdim else out.squeeze(dim)
+
+
+def to_ball(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
+    """The same point in the Poincaré ball of c. It stays strictly inside, however it is rounded."""
+
+    def formula(wide: Tensor, c: Tensor) -> Tensor:
+        point = hyperboloid.to_ball(wide, c)
+        return point + (ball.cap(point, c, CEILINGS[x.dtype]) - point).detach()
+
+    return on_rows(formula, {"x": x}, c, dim, "lorentz").to(x.dtype)
+
+
+def from_ball(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
+    """A point of the Poincaré ball of c, on the hyperboloid. One that is not inside gives NaN."""
+
+    def formula(x: Tensor, c: Tensor) -> Tensor:
+        return 2 * x / ball.margin(x, c, floored=False)
+
+    return on_rows(formula, {"x": x}, c, dim, "ball").to(x.dtype)

@@ -1,0 +1,141 @@
+"""The hyperboloid, on float64 space coordinates along the last dimension.
+
+csrc/formulas/hyperboloid_pair.h explains why a pair is split along a ray and across it.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hyperbolic.kernels.reference.ball import ASINH, norm2, ratio_of, size
+
+_SINH = [1 / math.factorial(2 * k + 1) for k in range(7)]  # sinh(z) / z, in z²
+_FLAT = 2.0**-130  # Up to this c|x|², float64 cannot tell the space from a flat one.
+_LONGEST = 690  # sinh and its derivatives stay finite up to here
+
+
+class Offset(NamedTuple):
+    """Where x lies as seen from y. Both vectors point at x, and their length is sinh d."""
+
+    at_origin: Tensor  # x, once y has been moved to the origin
+    at_y: Tensor  # tangent at y
+
+
+def dot(u: Tensor, v: Tensor) -> Tensor:
+    return (u * v).sum(-1, keepdim=True)
+
+
+def height(x: Tensor, c: Tensor) -> Tensor:
+    """g = sqrt(1 + c|x|²): the time coordinate, in units of the origin's."""
+    return (1 + c * norm2(x)).sqrt()
+
+
+def _halves(value: Tensor) -> tuple[Tensor, Tensor]:
+    """Of 26 bits each, so that their products are exact (Dekker)."""
+    high = (value * (2**27 + 1)) - (value * (2**27 + 1) - value)
+    return high, value - high
+
+
+def _minus_multiple(x: Tensor, k: Tensor, y: Tensor) -> Tensor:
+    """x - k y, without the rounding of the product."""
+    product = k * y
+    (k_high, k_low), (y_high, y_low) = _halves(k.detach()), _halves(y.detach())
+    error = (k_high * y_high - product.detach()) + k_high * y_low + k_low * y_high + k_low * y_low
+    return (x - product) - error
+
+
+def _split(v: Tensor, k: Tensor, ray: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The ray's length and direction, and the parts of v - k ray along it and across it."""
+    length, rest = norm2(ray).sqrt(), _minus_multiple(v, k, ray)
+    direction = ray / length
+    along = dot(rest, direction)
+    return length, direction, along, rest - along * direction
+
+
+def offset(x: Tensor, g_x: Tensor, y: Tensor, g_y: Tensor, c: Tensor) -> Offset:
+    k = g_x / g_y
+    s = x - k * y
+    ys = dot(y, s)
+    apart = Offset(s + y * (c * ys / (1 + g_y)), s + y * (c * ys))
+
+    is_near = (norm2(s) < k * k * norm2(y)) & (c * norm2(y) > _FLAT)
+    x, y = torch.where(is_near, x, 1), torch.where(is_near, y, 1)
+    g_x, g_y, k = (torch.where(is_near, v, 1) for v in (g_x, g_y, k.detach()))
+    length, direction, along, across = _split(x, k, y)
+    x_along, beyond = along + k * length, along + (k - 1) * length
+    spread = x_along * g_y + length * g_x
+    radial = beyond * ((x_along + length) / spread) - c * length * (length / spread) * norm2(across)
+    near = Offset(across + radial * direction, across + g_y * radial * direction)
+    return Offset(*(torch.where(is_near, *both) for both in zip(near, apart, strict=True)))
+
+
+def offset_between(x: Tensor, y: Tensor, c: Tensor) -> Offset:
+    return offset(x, height(x, c), y, height(y, c), c)
+
+
+def _shortening(x: Tensor, c: Tensor) -> Tensor:
+    """The distance from the origin, over |x|."""
+    return ratio_of(_asinh, ASINH, size(x), c)
+
+
+def _asinh(z: Tensor) -> Tensor:
+    """torch's derivative squares its argument, which may overflow."""
+    return torch.where(z < 1e100, z.clamp(max=1e100).asinh(), (2 * z).log())
+
+
+def distance_from_origin(x: Tensor, c: Tensor, squared: bool) -> Tensor:
+    ratio, extent = _shortening(x, c), size(x)
+    distance = extent.length * ratio
+    if not squared:
+        return distance
+    is_zero = extent.length == 0  # There only the sum of squares has the second derivative.
+    return torch.where(is_zero, norm2(torch.where(is_zero, x, 0)), distance * distance)
+
+
+def log0(x: Tensor, c: Tensor) -> Tensor:
+    return x * _shortening(x, c)
+
+
+def log(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
+    seen = offset_between(y, x, c)
+    return seen.at_y * _shortening(seen.at_origin, c)
+
+
+def _sinh(z: Tensor) -> Tensor:
+    return z.clamp(max=_LONGEST).sinh()
+
+
+def exp0(u: Tensor, c: Tensor) -> Tensor:
+    return u * ratio_of(_sinh, _SINH, size(u), c)
+
+
+def exp(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
+    """cosh(z) x + sinh(z) / z u, where z is sqrt(c) times the length of u at x."""
+    g, xu = height(x, c), dot(x, u)
+    # Far out, a radial unit step has coordinates of size g, beside which a sideways one is small.
+    is_far = g > 2
+    ray, far_g, far_c = (torch.where(is_far, v, 1) for v in (x, g, c))
+    k = (xu / norm2(ray)).detach()
+    length, direction, along, across = _split(u, k, ray)
+    radial = (along + k * length) / far_g
+    step = torch.where(is_far, across + radial * direction, u - x * (c * xu / (g * (1 + g))))
+
+    extent = size(step)
+    growth = ratio_of(_sinh, _SINH, extent, c)
+    half = exp0(step / 2, c)
+    plain = x * (1 + 2 * c * norm2(half)) + u * growth
+
+    # On a long step inward those two terms cancel. With r for the radius of x, what is left along
+    # its ray is sinh(r - z) + (1 - cos(angle)) cosh(r) sinh(z).
+    is_inward = is_far & (radial < 0) & (c * extent.length**2 > 1)
+    root_c, span = far_c.sqrt(), torch.where(is_inward, extent.length, 1)
+    versine = norm2(across) / span / (span + radial.abs())
+    back = -_sinh(root_c * span - _asinh(root_c * length)) / root_c
+    inward = across * growth + direction * (back + versine * far_g * span * growth)
+    return torch.where(is_inward, inward, plain)
+
+
+def to_ball(x: Tensor, c: Tensor) -> Tensor:
+    return x / (1 + height(x, c))
