@@ -82,10 +82,13 @@ inline Space parse_space(py::handle c, bool floored, Clip clip = {}) {
   return {0, static_cast<const double*>(address), floored, clip};
 }
 
-inline PairProblem parse_pairs(PairOp op, py::handle x, py::handle y, Space space, bool squared) {
+inline PairProblem parse_pairs(PairOp op, const std::string& geometry, py::handle x, py::handle y,
+                               Space space, bool squared) {
+  require(geometry == "ball" || geometry == "lorentz", "the geometry", "is unknown");
   PairProblem p{};
   p.op = op;
   p.space = space;
+  p.space.geometry = geometry == "ball" ? GeometryName::kBall : GeometryName::kHyperboloid;
   p.x = parse_points(x, "x");
   p.y = checked_rows(parse_array(y), "y", p.x.dtype);
   require(!p.y.given || (p.y.size[0] == p.x.size[0] && p.y.size[2] == p.width()), "y",
@@ -111,6 +114,32 @@ inline void parse_loss_outputs(PairProblem& p, py::handle loss, py::handle grad_
   require(p.loss.given, "loss", "is missing");
   p.grad_x = parse_like(grad_x, "grad_x", p.x);
   p.grad_c = parse_grad_c(grad_c, p.segments);
+}
+
+inline void parse_temperature(PairProblem& p, py::handle temperature) {
+  const Space number = parse_space(temperature, false);
+  p.temperature_value = number.c_value, p.temperature_address = number.c_address;
+}
+
+// What is left out, and then the tallies of a forward pass or the weights of a backward one.
+inline SoftmaxSide parse_side(const PairProblem& p, int64_t points, py::handle skipped,
+                              py::handle starts, py::handle excluded, py::handle numbers) {
+  SoftmaxSide side{};
+  require(p.y.given, "y", "is missing");
+  require(starts.is_none() == excluded.is_none(), "the exclusions", "are incomplete");
+  side.skipped = parse_indices(skipped, "skipped", p.segments * points);
+  side.starts = parse_indices(starts, "starts", points + 1);
+  side.excluded_count = parse_array(excluded).size[2];
+  side.excluded = parse_indices(excluded, "excluded", side.excluded_count);
+  if (p.op == PairOp::kLogsumexp) {
+    const int64_t rows = 3 * clamp(parse_array(numbers).size[1] / 3, 1, INT32_MAX);
+    side.tallies = checked_rows(parse_shaped(numbers, "tallies", p.segments, rows, points),
+                                "tallies", Dtype::kFloat64);
+  } else {
+    side.weights =
+        checked_rows(parse_shaped(numbers, "weights", p.segments, 2, points), "weights", p.x.dtype);
+  }
+  return side;
 }
 
 template <class Op>
@@ -143,17 +172,19 @@ inline RowProblem parse_rows(const std::string& op, py::handle x, py::handle y, 
 template <class Context, class Run>
 void define_ops(py::module_& module, Run run) {
   using View = py::handle;
-  module.def("cdist", [run](View x, View y, View c, bool squared, bool floored, View out, View gaps,
-                            Context context) {
-    PairProblem p = parse_pairs(PairOp::kCdist, x, y, parse_space(c, floored), squared);
+  using Name = const std::string&;
+  module.def("cdist", [run](Name geometry, View x, View y, View c, bool squared, bool floored,
+                            View out, View gaps, Context context) {
+    PairProblem p = parse_pairs(PairOp::kCdist, geometry, x, y, parse_space(c, floored), squared);
     p.out = checked_rows(parse_matrix(p, out, "out"), "out", p.x.dtype);
     parse_gaps(p, gaps);
     run(p, context);
   });
-  module.def("cdist_backward", [run](View grad, View gaps, View x, View y, View c, bool squared,
-                                     bool floored, View grad_x, View grad_y, View grad_c,
-                                     Context context) {
-    PairProblem p = parse_pairs(PairOp::kCdistBackward, x, y, parse_space(c, floored), squared);
+  module.def("cdist_backward", [run](Name geometry, View grad, View gaps, View x, View y, View c,
+                                     bool squared, bool floored, View grad_x, View grad_y,
+                                     View grad_c, Context context) {
+    PairProblem p =
+        parse_pairs(PairOp::kCdistBackward, geometry, x, y, parse_space(c, floored), squared);
     p.target = parse_matrix(p, grad, "grad");
     parse_gaps(p, gaps);
     p.grad_x = parse_like(grad_x, "grad_x", p.x);
@@ -161,8 +192,9 @@ void define_ops(py::module_& module, Run run) {
     p.grad_c = parse_grad_c(grad_c, p.segments);
     run(p, context);
   });
-  module.def("nearest", [run](View x, View y, View c, int64_t k, View heaps, Context context) {
-    PairProblem p = parse_pairs(PairOp::kKnn, x, y, parse_space(c, false), false);
+  module.def("nearest", [run](Name geometry, View x, View y, View c, int64_t k, View heaps,
+                              Context context) {
+    PairProblem p = parse_pairs(PairOp::kKnn, geometry, x, y, parse_space(c, false), false);
     p.k = k;
     const int64_t size = parse_array(heaps).size[2];
     require(p.y.given && k > 0 && k <= size / 2 && size % (2 * k) == 0, "k", "does not fit");
@@ -171,11 +203,11 @@ void define_ops(py::module_& module, Run run) {
                             Dtype::kFloat64);
     run(p, context);
   });
-  module.def("pairwise_loss", [run](View x, View target, View lengths, View c, bool squared,
-                                    bool l2, int64_t divisor, View loss, View grad_x, View grad_c,
-                                    Context context) {
+  module.def("pairwise_loss", [run](Name geometry, View x, View target, View lengths, View c,
+                                    bool squared, bool l2, int64_t divisor, View loss, View grad_x,
+                                    View grad_c, Context context) {
     PairProblem p =
-        parse_pairs(PairOp::kPairwiseLoss, x, py::none(), parse_space(c, false), squared);
+        parse_pairs(PairOp::kPairwiseLoss, geometry, x, py::none(), parse_space(c, false), squared);
     p.l2 = l2;
     p.divisor = divisor;
     p.target = parse_matrix(p, target, "target");
@@ -183,10 +215,11 @@ void define_ops(py::module_& module, Run run) {
     parse_loss_outputs(p, loss, grad_x, grad_c);
     run(p, context);
   });
-  module.def("tree_loss", [run](View x, View order, View depth, View offsets, View c, bool squared,
-                                bool l2, int64_t divisor, View loss, View grad_x, View grad_c,
-                                Context context) {
-    PairProblem p = parse_pairs(PairOp::kTreeLoss, x, py::none(), parse_space(c, false), squared);
+  module.def("tree_loss", [run](Name geometry, View x, View order, View depth, View offsets, View c,
+                                bool squared, bool l2, int64_t divisor, View loss, View grad_x,
+                                View grad_c, Context context) {
+    PairProblem p =
+        parse_pairs(PairOp::kTreeLoss, geometry, x, py::none(), parse_space(c, false), squared);
     p.l2 = l2;
     p.divisor = divisor;
     require(p.segments == 1, "x", "must be a matrix");
@@ -200,15 +233,43 @@ void define_ops(py::module_& module, Run run) {
     parse_loss_outputs(p, loss, grad_x, grad_c);
     run(p, context);
   });
-  module.def("rows", [run](const std::string& op, View x, View y, View c, double eps, bool floored,
+  module.def("logsumexp", [run](Name geometry, View x, View y, View c, bool squared,
+                                View temperature, View skipped, View x_starts, View x_excluded,
+                                View x_tallies, View y_starts, View y_excluded, View y_tallies,
+                                Context context) {
+    PairProblem p = parse_pairs(PairOp::kLogsumexp, geometry, x, y, parse_space(c, false), squared);
+    parse_temperature(p, temperature);
+    p.of_x = parse_side(p, p.x.size[1], skipped, x_starts, x_excluded, x_tallies);
+    p.of_y = parse_side(p, p.y.size[1], py::none(), y_starts, y_excluded, y_tallies);
+    require(p.of_x.tallies.given, "tallies", "are missing");
+    p.shares = p.of_x.shares();
+    run(p, context);
+  });
+  module.def(
+      "logsumexp_backward",
+      [run](Name geometry, View x, View y, View c, bool squared, View temperature, View skipped,
+            View x_starts, View x_excluded, View x_weights, View y_starts, View y_excluded,
+            View y_weights, View grad_x, View grad_y, View grad_c, Context context) {
+        PairProblem p =
+            parse_pairs(PairOp::kLogsumexpBackward, geometry, x, y, parse_space(c, false), squared);
+        parse_temperature(p, temperature);
+        p.of_x = parse_side(p, p.x.size[1], skipped, x_starts, x_excluded, x_weights);
+        p.of_y = parse_side(p, p.y.size[1], py::none(), y_starts, y_excluded, y_weights);
+        require(p.of_x.weights.given, "weights", "are missing");
+        p.grad_x = parse_like(grad_x, "grad_x", p.x);
+        p.grad_y = parse_like(grad_y, "grad_y", p.y);
+        p.grad_c = parse_grad_c(grad_c, p.segments);
+        run(p, context);
+      });
+  module.def("rows", [run](Name op, View x, View y, View c, double eps, bool floored,
                            double ceiling, View out, Context context) {
     RowProblem p = parse_rows(op, x, y, out);
     p.space = parse_space(c, floored, Clip::from_eps(eps, ceiling));
     run(p, context);
   });
   module.def("rows_backward",
-             [run](const std::string& op, View grad, View x, View y, View c, double eps,
-                   bool floored, View grad_x, View grad_y, View grad_c, Context context) {
+             [run](Name op, View grad, View x, View y, View c, double eps, bool floored,
+                   View grad_x, View grad_y, View grad_c, Context context) {
                RowProblem p = parse_rows(op, x, y, grad);
                std::swap(p.grad, p.out);
                p.space = parse_space(c, floored, Clip::from_eps(eps, 1));

@@ -3,15 +3,20 @@
 //   a layout     where a segment's points are
 //   a target     what a pair is compared with
 //   a reduction  what becomes of the pairs
-// The CPU and CUDA each make their kernels from this list.
+// The CPU and CUDA each make their kernels from this list, once for each geometry.
 #pragma once
 
-#define HYPERBOLIC_PAIR_OPS(X)                       \
-  X(Cdist, Ball, Padded, NoTarget, Write)            \
-  X(CdistBackward, Ball, Padded, Incoming, Gradient) \
-  X(Knn, Ball, Padded, NoTarget, Nearest)            \
-  X(PairwiseLoss, Ball, Padded, Stored, Loss)        \
-  X(TreeLoss, Ball, Packed, TreePaths, Loss)
+#include "geometries/ball.h"
+#include "geometries/hyperboloid.h"
+
+#define HYPERBOLIC_PAIR_OPS(X)                 \
+  X(Cdist, Padded, NoTarget, Write)            \
+  X(CdistBackward, Padded, Incoming, Gradient) \
+  X(Knn, Padded, NoTarget, Nearest)            \
+  X(PairwiseLoss, Padded, Stored, Loss)        \
+  X(TreeLoss, Packed, TreePaths, Loss)         \
+  X(Logsumexp, Padded, Kept, Logsumexp)        \
+  X(LogsumexpBackward, Padded, Kept, Softmax)
 
 namespace hyperbolic {
 
@@ -20,5 +25,21 @@ enum class PairOp {
   HYPERBOLIC_PAIR_OPS(X)
 #undef X
 };
+
+template <class Named>
+struct TypeOf {
+  using Type = Named;
+};
+
+// Calls `use` with the `TypeOf` the space's geometry.
+template <class Use>
+void with_geometry(const Space& space, Use use) {
+  switch (space.geometry) {
+    case GeometryName::kBall:
+      return use(TypeOf<Ball<double>>{});
+    case GeometryName::kHyperboloid:
+      return use(TypeOf<Hyperboloid<double>>{});
+  }
+}
 
 }  // namespace hyperbolic

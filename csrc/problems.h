@@ -66,6 +66,28 @@ HYPERBOLIC_INLINE auto with_type(Dtype dtype, Visit visit) {
   }  // clang-format on
 }
 
+// Where a point's `Tally` is stored, with the least value that its terms are relative to.
+struct StoredTallies {
+  double *least, *sum, *moment;
+};
+
+// What a softmax knows of the points of x, or of y. What it has no use for is null.
+struct SoftmaxSide {
+  const int64_t* skipped;   // (segments, points): for each, one of the other side's to leave out
+  const int64_t* starts;    // (points + 1): where each one's run of `excluded` begins
+  const int64_t* excluded;  // more to leave out, alike in every segment, and rising within a run
+  int64_t excluded_count;
+  Array tallies;  // Logsumexp: (segments, 3 shares, points), in float64; the caller joins them
+  Array weights;  // Softmax: (segments, 2, points): the least value, and the weight of that pair
+
+  HYPERBOLIC_INLINE int64_t shares() const { return tallies.size[1] / 3; }
+
+  HYPERBOLIC_INLINE StoredTallies tallies_at(int64_t segment, int64_t share, int64_t point) const {
+    double* const least = tallies.at<double>(segment, 3 * share, point);
+    return {least, least + tallies.stride[1], least + 2 * tallies.stride[1]};
+  }
+};
+
 // All pairs within each segment: an item of a batch, or a sentence.
 struct PairProblem {
   PairOp op;
@@ -92,6 +114,11 @@ struct PairProblem {
   int64_t shares;   // each row has this many states, which share the columns; the caller joins them
   int64_t k;        // Nearest: a state is a heap of this many neighbours
 
+  // For a softmax.
+  SoftmaxSide of_x, of_y;
+  double temperature_value;
+  const double* temperature_address;  // instead, if it lives on the device
+
   Array grad_x, grad_y;  // as x and y
   double* grad_c;        // (segments), or null
   Array gaps;            // CPU: as `target`; a forward pass keeps its squared gaps for the backward
@@ -100,6 +127,10 @@ struct PairProblem {
   HYPERBOLIC_INLINE bool is_symmetric() const { return !y.given; }
   HYPERBOLIC_INLINE bool needs_gradient() const { return grad_x.given || grad_y.given || grad_c; }
   HYPERBOLIC_INLINE const Array& columns() const { return is_symmetric() ? x : y; }
+
+  HYPERBOLIC_INLINE double temperature() const {
+    return temperature_address ? *temperature_address : temperature_value;
+  }
 
   // Of a segment with so many rows.
   HYPERBOLIC_INLINE int64_t column_count(int64_t rows) const {

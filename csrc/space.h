@@ -1,4 +1,4 @@
-// The space that a call's points live in: c, eps and `floored`.
+// The space that a call's points live in: c, eps, `floored` and the geometry.
 #pragma once
 
 #include "formulas/real.h"
@@ -16,11 +16,14 @@ struct Clip {
   }
 };
 
+enum class GeometryName { kBall, kHyperboloid };
+
 struct Space {
   double c_value;
-  const double* c_address;  // instead, if c lives on the device
-  bool is_floored;          // see `Margin`
-  Clip clip;                // for row ops
+  const double* c_address;                      // instead, if c lives on the device
+  bool is_floored;                              // see `Margin`
+  Clip clip;                                    // for row ops
+  GeometryName geometry = GeometryName::kBall;  // for pairwise ops
 
   // A negative or infinite one that the host could not see makes every result NaN.
   HYPERBOLIC_INLINE double c() const {

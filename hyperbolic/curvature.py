@@ -1,7 +1,6 @@
 """The argument `c` of every op: a number, a tensor of one element, or a `Curvature`."""
 
 import math
-import numbers
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -35,13 +34,8 @@ def as_tensor(c: CurvatureLike, x: Tensor) -> Tensor:
     if isinstance(c, Curvature):
         return as_tensor(c(), x)
     if isinstance(c, Tensor):
-        checks.tensor("the curvature c", c, checks.TARGET_DTYPES)
-        if c.ndim and c.numel() != 1:
-            raise ValueError(f"the curvature c must be one number, got shape {tuple(c.shape)}")
-        if not c.is_cpu:
-            checks.same_device("the curvature c", c, x)
-        return (c.reshape(()) if c.ndim else c).double()
-    if not isinstance(c, (float, int, numbers.Real)) or isinstance(c, bool):
+        return checks.one_number("the curvature c", c, x)
+    if not checks.is_number(c):
         raise TypeError(
             f"the curvature c must be a number, a tensor or a Curvature, got {type(c).__name__}"
         )

@@ -9,17 +9,23 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from hyperbolic._core.composed import on_rows
+from hyperbolic._core.logsumexp import Temperature
 from hyperbolic._core.rows import apply
+from hyperbolic.cones import angle_beyond_cone
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import all_pairs
 from hyperbolic.kernels.interface import CEILINGS
 from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.losses import Penalty, Reduction, packed_loss, padded_loss
+from hyperbolic.midpoints import weighted_midpoint
 from hyperbolic.neighbours import search
+from hyperbolic.softmax import contrastive_loss, row_sums
 from hyperbolic.trees import Trees
 
 __all__ = [
     "cdist",
+    "cone_energy",
+    "cross_entropy",
     "dist",
     "dist0",
     "expmap",
@@ -28,6 +34,8 @@ __all__ = [
     "knn",
     "logmap",
     "logmap0",
+    "logsumexp",
+    "midpoint",
     "pairwise_loss",
     "time",
     "to_ball",
@@ -74,6 +82,36 @@ def tree_loss(
     return packed_loss(x, trees, c, squared, penalty, reduction, "lorentz")
 
 
+def logsumexp(
+    x: Tensor,
+    y: Tensor,
+    *,
+    c: CurvatureLike = 1.0,
+    temperature: Temperature = 1.0,
+    squared: bool = False,
+    exclude: Tensor | None = None,
+) -> Tensor:
+    """As `hyperbolic.logsumexp`: for each x, log Σ exp(-d / temperature) over y."""
+    return row_sums(x, y, c, temperature, squared, exclude, "lorentz")
+
+
+def cross_entropy(
+    x: Tensor,
+    y: Tensor,
+    target: Tensor | Sequence[int] | None = None,
+    *,
+    c: CurvatureLike = 1.0,
+    temperature: Temperature = 1.0,
+    squared: bool = False,
+    symmetric: bool = False,
+    exclude: Tensor | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """As `hyperbolic.cross_entropy`: torch's, on the logits `-cdist(x, y) / temperature`."""
+    options = squared, symmetric, exclude, reduction
+    return contrastive_loss(x, y, target, c, temperature, *options, "lorentz")
+
+
 def dist(
     x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False
 ) -> Tensor:
@@ -106,6 +144,18 @@ def expmap(x: Tensor, u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Te
 def logmap(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """The tangent vector at x that `expmap` takes to y."""
     return on_rows(hyperboloid.log, {"x": x, "y": y}, c, dim, "lorentz").to(x.dtype)
+
+
+def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0) -> Tensor:
+    """As `hyperbolic.midpoint`: of x (..., M, D), or one for each row of weights (..., N, M)."""
+    return weighted_midpoint(x, weights, c, "lorentz")
+
+
+def cone_energy(
+    parent: Tensor, child: Tensor, *, c: CurvatureLike = 1.0, min_radius: float = 0.1
+) -> Tensor:
+    """As `hyperbolic.cone_energy`. The aperture's sine is 2 `min_radius` / (sqrt(c) |parent|)."""
+    return angle_beyond_cone(parent, child, c, min_radius, "lorentz")
 
 
 def time(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:

@@ -31,6 +31,8 @@ def torch_thread_pool() -> int:
 class CpuBackend(NativeBackend):
     """Uses the widest instruction set that the processor has, unless one is named."""
 
+    sweeps_each_side = False
+
     def __init__(self, instruction_set: str | None = None) -> None:
         try:
             super().__init__(importlib.import_module("hyperbolic._cpu"))

@@ -108,6 +108,24 @@ class TreeLoss(NamedTuple):
         return self.offsets.shape[0] - 1
 
 
+class Logsumexp(NamedTuple):
+    """For each x, and with `both_ways` then each y, log Σ exp(-d / temperature), in float64."""
+
+    x: Tensor  # (B, N, D)
+    y: Tensor  # (B, M, D)
+    skipped: Tensor | None  # (B, N) int64: for each row, a column to leave out, unless negative
+    exclude: Tensor | None  # (2, K) int64: rows and columns of more pairs to leave out
+    temperature: Tensor  # as c
+    space: Space
+    squared: bool
+    both_ways: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        batch, rows, _ = self.x.shape
+        return batch, rows + self.y.shape[1] if self.both_ways else rows
+
+
 class Rows(NamedTuple):
     """An op on each row alone: (R, 1) for MEASURING_OPS, and (R, D) for the rest."""
 
@@ -181,6 +199,14 @@ class Backend(Protocol):
 
     def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
         """`needs` is for x and c."""
+
+    def logsumexp(self, call: Logsumexp) -> tuple[Tensor, Tensor]:
+        """The result, and three `tallies` for each of its numbers: (B, 3, ...) in float64."""
+
+    def logsumexp_backward(
+        self, call: Logsumexp, grad: Tensor, tallies: Tensor, *, needs: Sequence[bool]
+    ) -> Gradients:
+        """The gradients of x, y, the temperature and c."""
 
     def rows(self, call: Rows) -> Tensor: ...
 

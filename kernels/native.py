@@ -12,6 +12,7 @@ from hyperbolic.kernels.interface import (
     CEILINGS,
     Cdist,
     Gradients,
+    Logsumexp,
     LossWithGradients,
     Nearest,
     PairwiseLoss,
@@ -20,6 +21,7 @@ from hyperbolic.kernels.interface import (
     empty_gradient,
 )
 from hyperbolic.kernels.search import HeapSearch
+from hyperbolic.kernels.softmax import Excluded, TalliedSoftmax, empty_tallies, excluded_by
 
 # In the order of `Dtype` in csrc/problems.h.
 _DTYPES = (
@@ -48,7 +50,9 @@ def _total(parts: Tensor | None) -> Tensor | None:
     return None if parts is None else parts.sum()
 
 
-class NativeBackend(BlasMatvec, HeapSearch):
+class NativeBackend(BlasMatvec, HeapSearch, TalliedSoftmax):
+    sweeps_each_side = True  # whether the columns' results take a pass of their own
+
     def __init__(self, module: ModuleType) -> None:
         self.module = module
 
@@ -73,13 +77,14 @@ class NativeBackend(BlasMatvec, HeapSearch):
     def _call(self, function: str, views: list[object], device: torch.device) -> None:
         getattr(self.module, function)(*views, self.context(device))
 
-    def _curvature(self, c: Tensor) -> Tensor | float:
-        return c.item() if c.is_cpu else c
+    def _number(self, value: Tensor) -> Tensor | float:
+        return value.item() if value.is_cpu else value
 
     def cdist(self, call: Cdist, *, gaps: Tensor | None = None) -> Tensor:
         x, y, space = _points(call.x), _optional_points(call.y), call.space
         out = x.new_empty(call.shape)
-        self._run("cdist", x, y, self._curvature(space.c), call.squared, space.floored, out, gaps)
+        inputs = x, y, self._number(space.c), call.squared, space.floored
+        self._run("cdist", space.geometry, *inputs, out, gaps)
         return out
 
     def cdist_backward(
@@ -88,13 +93,15 @@ class NativeBackend(BlasMatvec, HeapSearch):
         x, y, space = _points(call.x), _optional_points(call.y), call.space
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, x.shape[0], needs[2])
-        inputs = grad, gaps, x, y, self._curvature(space.c), call.squared, space.floored
-        self._run("cdist_backward", *inputs, grad_x, grad_y, grad_c)
+        inputs = grad, gaps, x, y, self._number(space.c), call.squared, space.floored
+        self._run("cdist_backward", space.geometry, *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)
 
     def fill_heaps(self, call: Nearest, heaps: Tensor) -> None:
-        c = self._curvature(call.space.c)
-        self._run("nearest", _points(call.x), _points(call.y), c, call.k, heaps)
+        c = self._number(call.space.c)
+        self._run(
+            "nearest", call.space.geometry, _points(call.x), _points(call.y), c, call.k, heaps
+        )
 
     def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
         lengths = None if call.lengths is None else call.lengths.contiguous()
@@ -113,14 +120,40 @@ class NativeBackend(BlasMatvec, HeapSearch):
         x, sentences = _points(call.x), call.sentences
         loss, grad_x = x.new_empty(() if call.divisor else sentences), empty_gradient(x, needs[0])
         grad_c = _curvature_gradients(x, sentences, needs[1])
-        options = self._curvature(call.space.c), call.squared, call.l2, call.divisor
-        self._run(function, x, *targets, *options, loss, grad_x, grad_c)
+        options = self._number(call.space.c), call.squared, call.l2, call.divisor
+        self._run(function, call.space.geometry, x, *targets, *options, loss, grad_x, grad_c)
         return loss, grad_x, grad_c
+
+    def tally(self, call: Logsumexp) -> Sequence[Tensor]:
+        sides = [(call.x, call.y), (call.y, call.x)][: 1 + call.both_ways]
+        tallies = [empty_tallies(own, self.shares(own, other.shape[1])) for own, other in sides]
+        flat = [of_side.flatten(1, 2) for of_side in tallies]
+        self._run("logsumexp", *self._softmax_inputs(call, flat))
+        return tallies
+
+    def weigh(self, call: Logsumexp, weights: Sequence[Tensor], needs: Sequence[bool]) -> Gradients:
+        call = call._replace(x=_points(call.x), y=_points(call.y))
+        grad_x, grad_y = empty_gradient(call.x, needs[0]), empty_gradient(call.y, needs[1])
+        grad_c = _curvature_gradients(call.x, call.x.shape[0], needs[2])
+        self._run(
+            "logsumexp_backward", *self._softmax_inputs(call, weights), grad_x, grad_y, grad_c
+        )
+        return grad_x, grad_y, _total(grad_c)
+
+    def _softmax_inputs(self, call: Logsumexp, of_sides: Sequence[Tensor]) -> tuple[object, ...]:
+        c, temperature = self._number(call.space.c), self._number(call.temperature)
+        skipped = None if call.skipped is None else call.skipped.contiguous().view(-1)
+        return (
+            *(call.space.geometry, _points(call.x), _points(call.y), c, call.squared, temperature),
+            *(skipped, *excluded_by(call, 0), of_sides[0]),
+            *(excluded_by(call, 1) if self.sweeps_each_side else Excluded()),
+            of_sides[1] if call.both_ways else None,
+        )
 
     def rows_into(self, call: Rows, out: Tensor) -> Tensor:
         wide = out if out.element_size() >= 4 else torch.empty_like(out, dtype=torch.float32)
         c, eps, floored, _ = call.space
-        inputs = _points(call.x), _optional_points(call.y), self._curvature(c)
+        inputs = _points(call.x), _optional_points(call.y), self._number(c)
         self._run("rows", call.kernel, *inputs, eps, floored, CEILINGS[out.dtype], wide)
         return out if wide is out else out.copy_(wide)
 
@@ -128,6 +161,6 @@ class NativeBackend(BlasMatvec, HeapSearch):
         x, y, (c, eps, floored, _) = _points(call.x), _optional_points(call.y), call.space
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, x.shape[0], needs[2])
-        inputs = _points(grad), x, y, self._curvature(c), eps, floored
+        inputs = _points(grad), x, y, self._number(c), eps, floored
         self._run("rows_backward", call.kernel, *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)

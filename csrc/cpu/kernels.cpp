@@ -1,13 +1,15 @@
 // Compiled once per instruction set, with HYPERBOLIC_KERNELS naming its only external symbol.
 #include "cpu/pairs.h"
+#include "cpu/reductions/logsumexp.h"
 #include "cpu/reductions/nearest.h"
+#include "cpu/reductions/softmax.h"
 #include "cpu/reductions/write.h"
 #include "cpu/rows.h"
 #include "cpu/targets/incoming.h"
+#include "cpu/targets/kept.h"
 #include "cpu/targets/no_target.h"
 #include "cpu/targets/stored.h"
 #include "cpu/targets/tree_paths.h"
-#include "geometries/ball.h"
 #include "layouts/packed.h"
 #include "layouts/padded.h"
 #include "reductions/gradient.h"
@@ -16,17 +18,12 @@
 namespace hyperbolic {
 namespace {
 
-template <class Worker>
-struct TypeOf {
-  using Type = Worker;
-};
-
-template <class T, class Use>
+template <class T, class Geometry, class Use>
 void with_worker_in(PairOp op, Use use) {
   switch (op) {
-#define X(Name, Geometry, Layout, Target, Reduction) \
-  case PairOp::k##Name:                              \
-    return use(TypeOf<PairWorker<T, Geometry<double>, Layout, Target<T>, Reduction<T>>>{});
+#define X(Name, Layout, Target, Reduction) \
+  case PairOp::k##Name:                    \
+    return use(TypeOf<PairWorker<T, Geometry, Layout, Target<T>, Reduction<T>>>{});
     HYPERBOLIC_PAIR_OPS(X)
 #undef X
   }
@@ -34,8 +31,11 @@ void with_worker_in(PairOp op, Use use) {
 
 template <class Use>
 void with_worker(const PairProblem& p, Use use) {
-  p.x.dtype == Dtype::kFloat32 ? with_worker_in<float>(p.op, use)
-                               : with_worker_in<double>(p.op, use);
+  with_geometry(p.space, [&](auto geometry) {
+    using Geometry = typename decltype(geometry)::Type;
+    p.x.dtype == Dtype::kFloat32 ? with_worker_in<float, Geometry>(p.op, use)
+                                 : with_worker_in<double, Geometry>(p.op, use);
+  });
 }
 
 size_t pair_scratch_bytes(const PairProblem& p, int64_t most_rows) {

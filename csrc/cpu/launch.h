@@ -23,7 +23,7 @@ std::vector<int64_t> checked_counts_in(const PairProblem& p) {
 }
 
 inline std::vector<int64_t> checked_counts(const PairProblem& p) {
-#define X(Name, Geometry, Layout, ...) \
+#define X(Name, Layout, ...) \
   if (p.op == PairOp::k##Name) return checked_counts_in<Layout>(p);
   HYPERBOLIC_PAIR_OPS(X)
 #undef X

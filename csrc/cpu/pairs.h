@@ -22,8 +22,8 @@ class PairWorker {
     typename Reduction::Memory* memory;
 
     Scratch(const PairProblem& p, Arena& arena, int64_t most_rows)
-        : rows(arena, most_rows, p.width()),
-          columns(arena, kTile, p.width()),
+        : rows(arena, most_rows, p.width(), Geometry::kStretches),
+          columns(arena, kTile, p.width(), Geometry::kStretches),
           gaps(p, arena, ahead),
           target(p, arena, most_rows),
           memory(arena.take<typename Reduction::Memory>(1)) {}
@@ -95,6 +95,7 @@ class PairWorker {
   void run_tile(const Tile& tile, const Panel<T>& rows, const Panel<T>& columns) {
     Gaps<T>& gaps = scratch_.gaps;
     scratch_.target.enter(tile);
+    reduction_.enter(tile);
     gaps.compute(tile, rows, columns);
     if (!needs_gradient())
       weigh<Wanted::kValues>(tile, rows, columns);
@@ -143,7 +144,7 @@ class PairWorker {
         // The select keeps the value out of a fused multiply-add in some of these loops, so that a
         // loss has the same bits whichever gradients are wanted.
         Real value = distance.value(squared);
-        if constexpr (Reduction::kHasLoss) value = select(is_fast, value, 0);
+        if constexpr (Reduction::kLeavesOut) value = select(is_fast, value, 0);
         const Term<Real> term =
             reduction.add(FastVisit<Real>{i, j, is_fast, t, value}, target.template at<Real>(i, j));
         if constexpr (Reduction::kHasLoss) loss += select(is_fast, term.loss, 0);
@@ -194,20 +195,21 @@ class PairWorker {
                             p_.width()};
     const auto exact = geometry_.exact(points, rows.exact_norm2[i], columns.exact_norm2[j]);
     const Term<double> term =
-        reduction_.add(ExactVisit{i, j, exact.pair.r, exact.pair.value(p_.squared)},
+        reduction_.add(ExactVisit{i, j, exact.root_t(), exact.value(p_.squared)},
                        scratch_.target.template at<double>(i, j));
     job_.loss += term.loss;
-    if (!needs_gradient() || (Reduction::kHasLoss && term.weight == 0)) return;
+    if (!needs_gradient() || (Reduction::kLeavesOut && term.weight == 0)) return;
 
-    const auto grad = exact.pair.gradient(term.weight, p_.squared);
+    const auto grad = exact.gradient(term.weight, p_.squared);
     job_.grad_c += grad.c;
     rows.exact_grad_log_a[i] += grad.log_a;
     columns.exact_grad_log_a[j] += grad.log_a;
-    T *grad_x = rows.grad + i * rows.stride, *grad_y = columns.grad + j * columns.stride;
+    T* const grad_x = rows.template exact_grad_of<Geometry>(i);
+    T* const grad_y = columns.template exact_grad_of<Geometry>(j);
     points.for_each([&](int64_t at, Vec<double> x, Vec<double> y) {
-      const Vec<double> along = exact.pair.along(grad, exact.difference(x, y));
-      store(grad_x + at, load_as<double>(grad_x + at) + along);
-      store(grad_y + at, load_as<double>(grad_y + at) - along);
+      const OfBoth<Vec<double>> of = grad.at(x, y);
+      store(grad_x + at, load_as<double>(grad_x + at) + of.x);
+      store(grad_y + at, load_as<double>(grad_y + at) + of.y);
     });
   }
 

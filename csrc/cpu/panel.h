@@ -42,8 +42,10 @@ struct Panel {
   Pull<T>* row_pulls;     // one for each point as a row, still spread over the lanes
   Pull<T>* column_pulls;  // one lane for each point as a column
   double* exact_grad_log_a;
+  T* exact_grad;    // as `grad`, but of x, where that is not p
+  bool* has_exact;  // Few points have, so a row of those is cleared only when it is first needed.
 
-  Panel(Arena& arena, int64_t capacity, int64_t width) {
+  Panel(Arena& arena, int64_t capacity, int64_t width, bool stretches) {
     capacity = round_up(capacity, kLanes<T>);
     stride = round_up(width, kLanes<T>);
     // Rows a large power of two apart would compete for a few sets of the cache.
@@ -57,6 +59,8 @@ struct Panel {
     row_pulls = arena.take<Pull<T>>(capacity);
     column_pulls = arena.take<Pull<T>>(capacity / kLanes<T>);
     exact_grad_log_a = arena.take<double>(capacity);
+    exact_grad = stretches ? arena.take<T>(capacity * stride) : grad;
+    has_exact = arena.take<bool>(capacity);
   }
 
   // Up to a tile's worth of these points, in the same memory.
@@ -73,6 +77,8 @@ struct Panel {
     part.row_pulls += offset;
     part.column_pulls += offset / kLanes<T>;
     part.exact_grad_log_a += offset;
+    part.exact_grad += offset * stride;
+    part.has_exact += offset;
     return part;
   }
 
@@ -114,6 +120,18 @@ struct Panel {
     memset(static_cast<void*>(row_pulls), 0, padded * sizeof(Pull<T>));
     memset(static_cast<void*>(column_pulls), 0, padded / kLanes<T> * sizeof(Pull<T>));
     memset(exact_grad_log_a, 0, count * sizeof(double));
+    memset(has_exact, 0, count);
+  }
+
+  // Where an exact pair adds to the gradient of point i.
+  template <class Geometry>
+  HYPERBOLIC_INLINE T* exact_grad_of(int64_t i) const {
+    T* const row = exact_grad + i * stride;
+    if (Geometry::kStretches && !has_exact[i]) {
+      memset(row, 0, stride * sizeof(T));
+      has_exact[i] = true;
+    }
+    return row;
   }
 
   // Takes the gradients of p and log a back to x, and adds `scale` times that to `into`, if it is
@@ -147,6 +165,8 @@ struct Panel {
           combine<T>(row, is_first, of_sums, sums, of_x, x);
         else  // Its coefficient may not fit in T, and its coordinates may not be finite.
           combine<double>(row, is_first, of_sums, sums, of_x, of_x == 0 ? points + i * stride : x);
+        if (Geometry::kStretches && has_exact[i])
+          combine<double>(row, false, scale, exact_grad + i * stride, 0, points + i * stride);
       }
     }
     return grad_c;

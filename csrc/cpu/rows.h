@@ -112,7 +112,10 @@ class RowGroup {
 
     // Where s all but vanishes, every pass must round it alike, or its norm is another vector's.
     HYPERBOLIC_INLINE Vec<Number> s(Vec<Number> at_x, Vec<Number> at_y) const {
-      return multiply_add(k, at_y, at_x);
+      if constexpr (kNeedsExactS<Op>)
+        return exact_multiply_add(k, at_y, at_x);
+      else
+        return multiply_add(k, at_y, at_x);
     }
 
     // Zeros, and no read, for a vector that is not among `kUsed`.
@@ -244,7 +247,8 @@ class RowGroup {
   }
 
   // Where the terms cannot cancel, they need no more than T's precision, if they fit its range.
-  static constexpr bool kMayStaySingle = kIsSingle<T> && Op::kShape != RowShape::kCombine;
+  static constexpr bool kMayStaySingle =
+      kIsSingle<T> && Op::kShape != RowShape::kCombine && !kNeedsExactS<Op>;
 
   static HYPERBOLIC_INLINE bool fits_single(const Combination<Real>& of) {
     const auto fits = [](Real v) {

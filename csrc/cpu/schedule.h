@@ -17,7 +17,7 @@ class Schedule {
   std::vector<PairJob> jobs;  // by round, and the largest first within each
   int threads;
   int64_t most_rows = 0;
-  // A side too short to share among the threads gets this many copies of its gradient.
+  // A side too short to share among the threads gets this many copies of its gradient, or tallies.
   int replicas = 1;
   bool replicates_x = false;
 
@@ -32,7 +32,7 @@ class Schedule {
       const int64_t rows = counts[s], columns = p.column_count(rows);
       if (rows == 0 || columns == 0) continue;
       const int64_t share = std::max(std::ceil(cost(rows, columns) / total * threads - 0.25), 1.);
-      if (p.shares)
+      if (p.k)
         add_shares(s, rows, columns, share);
       else if (p.is_symmetric())
         add_triangle(s, rows, share);
@@ -94,7 +94,10 @@ class Schedule {
                   column_panels = panel_count(columns, share);
     replicates_x = row_panels < column_panels;
     const auto [few, many] = std::minmax(row_panels, column_panels);
-    if (p_.needs_gradient()) replicas = int(std::min(divide_up(share, few), many));
+    const bool has_sums = p_.needs_gradient() || p_.of_x.tallies.given;
+    if (has_sums) replicas = int(std::min(divide_up(share, few), many));
+    const SoftmaxSide& shorter = replicates_x ? p_.of_x : p_.of_y;
+    if (shorter.tallies.given) replicas = int(std::min<int64_t>(replicas, shorter.shares()));
     const int64_t groups = divide_up(many, replicas), rounds = std::max(few, groups);
     // A panel is met in `count` rounds from `start` on, which may wrap round to 0.
     const auto first_of = [=](int64_t start, int64_t count) {
@@ -104,7 +107,7 @@ class Schedule {
       for (int64_t j = 0; j < column_panels; ++j) {
         const int64_t in_few = replicates_x ? i : j, in_many = replicates_x ? j : i;
         const int64_t group = in_many / replicas;
-        const int64_t round = p_.needs_gradient() ? (in_few + group) % rounds : j / share;
+        const int64_t round = has_sums ? (in_few + group) % rounds : j / share;
         const bool sets_few = round == first_of(in_few, groups),
                    sets_many = round == first_of(group, few);
         add({segment, panel(rows, row_panels, i), panel(columns, column_panels, j), round,

@@ -149,6 +149,20 @@ struct Vec {
 
 #undef HYPERBOLIC_COMPARISON
 
+// a b + c, without the rounding of the product.
+HYPERBOLIC_INLINE Vec<double> exact_multiply_add(Vec<double> a, Vec<double> b, Vec<double> c) {
+#if defined(__AVX2__) || defined(__aarch64__)
+  return multiply_add(a, b, c);
+#else
+  // Halves of 26 bits have exact products, from which that rounding follows (Dekker).
+  const auto high = [](Vec<double> v) { return v * (0x1p27 + 1) - (v * (0x1p27 + 1) - v); };
+  const Vec<double> a_high = high(a), a_low = a - a_high, b_high = high(b), b_low = b - b_high;
+  const Vec<double> product = a * b;
+  return (c + product) +
+         ((a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low);
+#endif
+}
+
 // Lane i of the result is lane Pick::from(i) of a followed by b.
 template <class Pick, class T, int... kLane>
 HYPERBOLIC_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b, std::integer_sequence<int, kLane...>) {

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "cuda/launch_pairs.h"
+#include "cuda/reductions/logsumexp.h"
 #include "cuda/reductions/nearest.h"
+#include "cuda/reductions/softmax.h"
 #include "cuda/reductions/write.h"
 #include "cuda/rows.h"
 #include "cuda/targets/incoming.h"
+#include "cuda/targets/kept.h"
 #include "cuda/targets/no_target.h"
 #include "cuda/targets/stored.h"
 #include "cuda/targets/tree_paths.h"
-#include "geometries/ball.h"
 #include "layouts/packed.h"
 #include "layouts/padded.h"
 #include "reductions/gradient.h"
@@ -17,15 +19,21 @@
 
 namespace hyperbolic::cuda {
 
-template <class T>
-void launch_in(const PairProblem& p, const Queue& queue) {
+template <class T, class Geometry>
+void launch_on(const PairProblem& p, const Queue& queue) {
   switch (p.op) {
-#define X(Name, Geometry, Layout, Target, Reduction) \
-  case PairOp::k##Name:                              \
-    return launch_pairs<Choices<T, Geometry<double>, Layout, Target<T>, Reduction>>(p, queue);
+#define X(Name, Layout, Target, Reduction) \
+  case PairOp::k##Name:                    \
+    return launch_pairs<Choices<T, Geometry, Layout, Target<T>, Reduction>>(p, queue);
     HYPERBOLIC_PAIR_OPS(X)
 #undef X
   }
+}
+
+template <class T>
+void launch_in(const PairProblem& p, const Queue& queue) {
+  with_geometry(p.space,
+                [&](auto geometry) { launch_on<T, typename decltype(geometry)::Type>(p, queue); });
 }
 
 template <class T>

@@ -59,6 +59,8 @@ WorkspaceOf<Op> launch_sweep(const PairProblem& p, const Queue& queue,
   if (!earlier && p.y.given) scratch.reserve(work.y, p.y.size[0] * p.y.size[1]);
   if (p.needs_gradient()) {
     scratch.reserve(work.grad_p, work.shares * work.positions * work.packets);
+    if (Op::Geometry::kStretches)
+      scratch.reserve(work.exact_grad, work.shares * work.positions * work.packets);
     scratch.reserve(work.grad_log_a, work.shares * work.positions);
   }
   if (Op::Reduction::kHasGradient) scratch.reserve(work.of_blocks, slots * work.shares);
@@ -83,36 +85,49 @@ WorkspaceOf<Op> launch_sweep(const PairProblem& p, const Queue& queue,
   return work;
 }
 
-// A sweep gives the gradient of its rows, so two sets take one each. That of c needs both.
-template <class Op>
-void launch_gradients(const PairProblem& p, const Queue& queue) {
+inline PairProblem with_sides_swapped(const PairProblem& p) {
   PairProblem swapped = p;
   std::swap(swapped.x, swapped.y);
   std::swap(swapped.grad_x, swapped.grad_y);
   std::swap(swapped.target.size[1], swapped.target.size[2]);
   std::swap(swapped.target.stride[1], swapped.target.stride[2]);
+  std::swap(swapped.of_x, swapped.of_y);
+  if (swapped.of_x.tallies.given) swapped.shares = swapped.of_x.shares();
+  return swapped;
+}
+
+// A sweep gives the gradient of its rows, so two sets take one each. That of c needs both.
+template <class Op>
+void launch_gradients(const PairProblem& p, const Queue& queue) {
   const bool sweeps_x =
       p.segments * p.x.size[1] > 0 && (p.is_symmetric() || p.grad_x.given || p.grad_c);
   const bool sweeps_y = p.y.given && p.segments * p.y.size[1] > 0 && (p.grad_y.given || p.grad_c);
   WorkspaceOf<Op> first{};
   if (sweeps_x) first = launch_sweep<Op>(p, queue);
-  if (sweeps_y) launch_sweep<Op>(swapped, queue, sweeps_x ? &first : nullptr);
+  if (sweeps_y) launch_sweep<Op>(with_sides_swapped(p), queue, sweeps_x ? &first : nullptr);
   if (sweeps_x || sweeps_y) return;
   if (p.loss.given) queue.clear(p.loss.data, p.loss.size[2] * sizeof(typename Op::Number));
   if (p.grad_c) queue.clear(p.grad_c, p.segments * sizeof(double));
 }
 
 template <class Op>
-void launch_pairs(const PairProblem& p, const Queue& queue) {
+void launch_values(const PairProblem& p, const Queue& queue) {
   constexpr int64_t kFewRows = 8;  // Beyond these, idle rows cost less than reading y for each.
+  if (p.segments * p.x.size[1] == 0) return;
+  if (p.x.size[1] <= kFewRows && p.columns().size[1] >= OneRow::kColumns)
+    launch_sweep<typename Op::template In<OneRow>>(p, queue);
+  else
+    launch_sweep<Op>(p, queue);
+}
+
+template <class Op>
+void launch_pairs(const PairProblem& p, const Queue& queue) {
   Op::Target::check(p);
   if constexpr (Op::Reduction::kHasGradient) {
     launch_gradients<Op>(p, queue);
-  } else if (p.segments * p.x.size[1] > 0) {
-    if (p.x.size[1] <= kFewRows && p.columns().size[1] >= OneRow::kColumns)
-      launch_sweep<typename Op::template In<OneRow>>(p, queue);
-    else
-      launch_sweep<Op>(p, queue);
+  } else {
+    launch_values<Op>(p, queue);
+    if (p.of_y.tallies.given) launch_values<Op>(with_sides_swapped(p), queue);
   }
 }
 

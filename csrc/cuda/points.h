@@ -85,11 +85,19 @@ __device__ __forceinline__ double after(const PairProblem& p, const Workspace<T>
     const double of_x = is_point ? scale * joined.of_x : 0;
     T* row = segment.template point<T>(p.grad_x, i);
     for_each_packet([&](int64_t at, const Packet<T>& x, const double* grad_p) {
+      double exact[kPacket] = {};
+#pragma unroll 4
+      for (int share = 0; Geometry::kStretches && share < shares; ++share) {
+        const Packet<T> part = work.exact_grad_at(share, position)[at / kPacket];
+#pragma unroll
+        for (int e = 0; e < kPacket; ++e) exact[e] += scale * part[e];
+      }
       Packet<T> grad;
 #pragma unroll
       for (int e = 0; e < kPacket; ++e) {
         // A point whose pairs were all left out may not be finite.
-        grad[e] = of_grad_p * grad_p[e] + of_x * (of_x == 0 ? 0 : x[e]);
+        const double joint = of_grad_p * grad_p[e] + of_x * (of_x == 0 ? 0 : x[e]);
+        grad[e] = Geometry::kStretches ? joint + exact[e] : joint;
       }
       store(row, at, p.width(), grad);
     });

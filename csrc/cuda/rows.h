@@ -56,8 +56,9 @@ class RowGroup {
       if constexpr (Traits::kGivesNumber) dots.x = *p_.grad.at<T>(0, own);
       const RowGradients<double> grad = op.backward(mix, dots);
       if (p_.grad_c && writes_number) p_.grad_c[own] = grad.c;
-      if (p_.grad_x.given) combine<Traits::kOfGradX, true>(grad.x, p_.grad_x);
-      if (Traits::kTakesY && p_.grad_y.given) combine<Traits::kOfGradY, true>(grad.y, p_.grad_y);
+      if (p_.grad_x.given) combine<Traits::kOfGradX, !kNeedsExactS<Op>>(grad.x, p_.grad_x);
+      if (Traits::kTakesY && p_.grad_y.given)
+        combine<Traits::kOfGradY, !kNeedsExactS<Op>>(grad.y, p_.grad_y);
     }
   }
 

@@ -90,6 +90,9 @@ class Sweep {
   __device__ __forceinline__ Packet<T>* grad_p(int i) const {
     return work_.grad_p_at(rows_.share, position(i));
   }
+  __device__ __forceinline__ Packet<T>* exact_grad(int i) const {
+    return Op::Geometry::kStretches ? work_.exact_grad_at(rows_.share, position(i)) : grad_p(i);
+  }
 
   // Returns true on stopping at a tile whose exact pairs are yet to be added.
   __device__ __forceinline__ bool run_fast_tiles() {
@@ -284,8 +287,10 @@ class Sweep {
   __device__ __forceinline__ void clear_gradient() const {
     if (threadIdx.x < kRows) memory_.exact_grad_log_a[threadIdx.x] = 0;
 #pragma unroll 1
-    for (int64_t at = threadIdx.x; at < rows_.count * work_.packets; at += kThreads)
+    for (int64_t at = threadIdx.x; at < rows_.count * work_.packets; at += kThreads) {
       grad_p(0)[at] = Packet<T>{};
+      if (Op::Geometry::kStretches) exact_grad(0)[at] = Packet<T>{};
+    }
   }
 
   __device__ __forceinline__ void store_grad_log_a() const {
@@ -326,20 +331,20 @@ class Sweep {
     if (is_first_lane()) {
       typename Target::Value target;
       target_.read(tile, [&](auto at) { target = at(i, j); });
-      term = reduction_.add(ExactVisit{i, j, exact.pair.r, exact.pair.value(p_.squared)}, target);
+      term = reduction_.add(ExactVisit{i, j, exact.root_t(), exact.value(p_.squared)}, target);
       exact_sums().loss += term.loss;
     }
     if (!needs_gradient()) return;
     const double weight = __shfl_sync(~0u, term.weight, 0);
-    if (Reduction::kHasLoss && weight == 0) return;
+    if (Reduction::kLeavesOut && weight == 0) return;
 
-    const auto grad = exact.pair.gradient(weight, p_.squared);
+    const auto grad = exact.gradient(weight, p_.squared);
     if (is_first_lane()) {
       exact_sums().grad_c += grad.c;
       memory_.exact_grad_log_a[i] += grad.log_a;
     }
     points.for_each([&](int64_t at, double x, double y) {
-      grad_p(i)[at / kPacket][at % kPacket] += exact.pair.along(grad, exact.difference(x, y));
+      exact_grad(i)[at / kPacket][at % kPacket] += grad.at(x, y).x;
     });
   }
 

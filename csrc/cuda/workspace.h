@@ -26,14 +26,18 @@ struct Workspace {
   int64_t positions;  // of x
   int64_t packets;    // in a row of grad_p
   Point<T>*x, *y;
-  Packet<T>* grad_p;   // (shares, positions, packets)
-  double* grad_log_a;  // (shares, positions)
-  Sums* of_blocks;     // (slots, shares)
-  Sums* of_slots;      // (slots)
-  unsigned* finished;  // slots so far; starts at 0
+  Packet<T>* grad_p;      // (shares, positions, packets)
+  Packet<T>* exact_grad;  // the same, but of x, where that is not p
+  double* grad_log_a;     // (shares, positions)
+  Sums* of_blocks;        // (slots, shares)
+  Sums* of_slots;         // (slots)
+  unsigned* finished;     // slots so far; starts at 0
 
   __device__ __forceinline__ Packet<T>* grad_p_at(int share, int64_t position) const {
     return grad_p + (share * positions + position) * packets;
+  }
+  __device__ __forceinline__ Packet<T>* exact_grad_at(int share, int64_t position) const {
+    return exact_grad + (share * positions + position) * packets;
   }
 };
 

@@ -46,24 +46,29 @@ struct Project : RadialMap<Real> {
       : RadialMap<Real>(cap_scale(norms.x_length, ball, ball.clip), norms.x_length, ball) {}
 };
 
+// The length of a point's logarithm, where the origin's tangent vectors have this `unit`.
 template <class Real>
-struct Dist0 {
+struct RadialLength {
   static constexpr RowShape kShape = RowShape::kMeasure;
   Real length;
   Radial<Real> log;
-
-  HYPERBOLIC_INLINE Dist0(const Norms<Real>& norms, const Ball<Real>& ball)
-      : length(norms.x_length), log(log_scale(length, norms.xx, ball)) {}
+  double unit;
 
   HYPERBOLIC_INLINE Combination<Real> forward(const MixDots<Real>&) const {
-    return {0, 2 * length * log.scale};
+    return {0, unit * length * log.scale};
   }
 
   HYPERBOLIC_INLINE RowGradients<Real> backward(const MixDots<Real>&,
                                                 const GradDots<Real>& g) const {
-    const Real along = select(length == 0, Real(0), 2 * g.x * log.slope / length);
-    return {{0, along}, {}, 2 * g.x * length * log.d_c};
+    const Real along = select(length == 0, Real(0), unit * g.x * log.slope / length);
+    return {{0, along}, {}, unit * g.x * length * log.d_c};
   }
+};
+
+template <class Real>
+struct Dist0 : RadialLength<Real> {
+  HYPERBOLIC_INLINE Dist0(const Norms<Real>& norms, const Ball<Real>& ball)
+      : RadialLength<Real>{norms.x_length, log_scale(norms.x_length, norms.xx, ball), 2} {}
 };
 
 // Turns y = m x into the Mobius product exp0(m log0(x)) = exp0(inner y). For a tangent x, log0

@@ -56,6 +56,9 @@ HYPERBOLIC_INLINE float inverse_root(float x) { return 1 / ::sqrtf(x); }
 HYPERBOLIC_INLINE double inverse_root(double x) { return 1 / ::sqrt(x); }
 #endif
 
+// a b + c, rounded once.
+HYPERBOLIC_INLINE double exact_multiply_add(double a, double b, double c) { return ::fma(a, b, c); }
+
 HYPERBOLIC_INLINE double log_1p(double x) { return ::log1p(x); }
 
 // NaN for NaN.
@@ -107,6 +110,14 @@ HYPERBOLIC_INLINE double power_of_two(double shifted) {
   uint64_t bits;
   memcpy(&bits, &shifted, sizeof bits);
   bits = (bits + 1023) << 52;
+  memcpy(&shifted, &bits, sizeof bits);
+  return shifted;
+}
+
+HYPERBOLIC_INLINE float power_of_two(float shifted) {
+  uint32_t bits;
+  memcpy(&bits, &shifted, sizeof bits);
+  bits = (bits + 127) << 23;
   memcpy(&shifted, &bits, sizeof bits);
   return shifted;
 }

@@ -22,6 +22,10 @@ enum class RowShape {
 constexpr int kG = 1, kX = 2, kY = 4, kS = 8;
 HYPERBOLIC_INLINE constexpr bool has(int vectors, int any) { return (vectors & any) != 0; }
 
+// Whether s must be formed in double precision and rounded once, even for a gradient.
+template <class Op>
+inline constexpr bool kNeedsExactS = false;
+
 template <class Op>
 struct RowTraits {
   static constexpr bool kMixes =

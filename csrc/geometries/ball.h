@@ -28,7 +28,7 @@ struct Margin {
 // The pair kernels use it in double, and the row ops in whatever holds their scalars.
 template <class Real>
 struct Ball {
-  static constexpr bool kStretches = false;  // so `after` has no use for x . grad_p
+  static constexpr bool kStretches = false;
   Real c, root_c, clip, tangent_clip, ceiling, floor;
 
   HYPERBOLIC_INLINE explicit Ball(const Space& space)
@@ -64,16 +64,31 @@ struct Ball {
     }
   };
 
-  struct Exact {
-    Difference difference;
+  struct Gradient : ExactPair<double>::Gradient {
     ExactPair<double> pair;
+
+    template <class Coordinates>
+    HYPERBOLIC_INLINE OfBoth<Coordinates> at(Coordinates x, Coordinates y) const {
+      const Coordinates along = pair.along(*this, x - y);
+      return {along, -along};
+    }
+  };
+
+  struct Exact {
+    ExactPair<double> pair;
+
+    HYPERBOLIC_INLINE double root_t() const { return pair.r; }
+    HYPERBOLIC_INLINE double value(bool squared) const { return pair.value(squared); }
+    HYPERBOLIC_INLINE Gradient gradient(double weight, bool squared) const {
+      return {pair.gradient(weight, squared), pair};
+    }
   };
 
   // `points` has the `sum` and the `length` of any function of the two points' coordinates.
   template <class Points>
   HYPERBOLIC_INLINE Exact exact(const Points& points, double norm2_x, double norm2_y) const {
     const double margins = margin(norm2_x).value * margin(norm2_y).value;
-    return {{}, {c, points.length(Difference{}), inverse_root(margins)}};
+    return {{c, points.length(Difference{}), inverse_root(margins)}};
   }
 };
 

@@ -2,7 +2,11 @@
 //
 // They know one formula: the distance as a function of c and t = |p_x - p_y|^2 a_x a_y. A geometry
 // gives each point x its p and a in `before`, and takes their gradients back to x in `after`. Its
-// `Exact` pair finds t from the original points, in float64 and at any scale.
+// `exact` pair starts from the original points, in float64 and at any scale, and has a `value`, a
+// `root_t` and a `gradient`. That has the parts `c` and `log_a`, and `at` gives its coordinates.
+//
+// Where p is not x, `kStretches` is true. An exact pair's gradient is then that of x itself, and is
+// summed apart from that of p, whose rounding could outweigh it.
 #pragma once
 
 #include "formulas/pairs.h"
@@ -20,6 +24,12 @@ struct Prepared {
 struct Joined {
   double of_grad_p, of_x;
   double grad_c;  // through p and a
+};
+
+// Coordinates of an exact pair's gradient.
+template <class Coordinates>
+struct OfBoth {
+  Coordinates x, y;
 };
 
 }  // namespace hyperbolic

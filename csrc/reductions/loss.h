@@ -8,7 +8,7 @@ namespace hyperbolic {
 template <class T, class Shape = void>
 class Loss : public Reduction {
  public:
-  static constexpr bool kHasLoss = true, kHasGradient = true;
+  static constexpr bool kHasLoss = true, kHasGradient = true, kLeavesOut = true;
 
   HYPERBOLIC_INLINE Loss(const PairProblem& p, Memory&) : l2_(p.l2) {}
 

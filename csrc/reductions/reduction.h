@@ -48,7 +48,8 @@ enum class Needs { kT, kSlope, kDistance };
 
 struct Reduction {
   static constexpr bool kHasLoss = false, kHasGradient = false;
-  struct Memory {};  // scratch on the CPU, shared memory on a GPU
+  static constexpr bool kLeavesOut = false;  // whether a pair of weight 0 may be at a NaN distance
+  struct Memory {};                          // scratch on the CPU, shared memory on a GPU
 
   static HYPERBOLIC_INLINE Needs needs(const PairProblem&) { return Needs::kDistance; }
 

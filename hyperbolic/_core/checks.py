@@ -69,6 +69,33 @@ def curvature_value(c: float) -> None:
         raise ValueError(f"c, which is minus the curvature, must be finite and >= 0, got {c}")
 
 
+def temperature_value(temperature: float) -> None:
+    if not 0 < temperature < math.inf:
+        raise ValueError(f"temperature must be finite and > 0, got {temperature}")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, (float, int, numbers.Real)) and not isinstance(value, bool)
+
+
+def one_number(name: str, value: Tensor, x: Tensor) -> Tensor:
+    """A tensor of one element, as 0-d float64."""
+    tensor(name, value, TARGET_DTYPES)
+    if value.ndim and value.numel() != 1:
+        raise ValueError(f"{name} must be one number, got shape {tuple(value.shape)}")
+    if not value.is_cpu:
+        same_device(name, value, x)
+    return (value.reshape(()) if value.ndim else value).double()
+
+
+def index_values(name: str, indices: Tensor, count: int, allowed: int | None = None) -> None:
+    is_wrong = (indices < 0) | (indices >= count)
+    if allowed is not None:
+        is_wrong &= indices != allowed
+    if is_wrong.any():
+        raise ValueError(f"{name} must be from 0 to {count - 1}, got {indices[is_wrong][0].item()}")
+
+
 def clip_margin(eps: float | None, x: Tensor) -> float:
     if eps is None:
         return 1e-5 if x.dtype == torch.float64 else 4e-3

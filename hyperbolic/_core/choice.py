@@ -12,6 +12,7 @@ import torch
 from hyperbolic.kernels.interface import (
     FUSED_MATVEC_WIDTH,
     Cdist,
+    Logsumexp,
     Matvec,
     Nearest,
     PairwiseLoss,
@@ -61,6 +62,10 @@ def _pairs_pay(card: Card, pairs: float, width: int) -> bool:
 def triton_for_cdist(call: Cdist, card: Card) -> bool:
     (batch, rows, columns), width = call.shape, call.x.shape[2]
     return min(rows, columns) >= _LEAST_POINTS and _pairs_pay(card, batch * rows * columns, width)
+
+
+def triton_for_logsumexp(call: Logsumexp, card: Card) -> bool:
+    return triton_for_cdist(Cdist(call.x, call.y, call.space, call.squared), card)
 
 
 def triton_for_loss(call: PairwiseLoss | TreeLoss, card: Card) -> bool:

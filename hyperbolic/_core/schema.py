@@ -9,6 +9,7 @@ from hyperbolic.kernels.interface import (
     Cdist,
     Geometry,
     IndexedDist,
+    Logsumexp,
     Matvec,
     Nearest,
     PairwiseLoss,
@@ -19,7 +20,8 @@ from hyperbolic.kernels.interface import (
 )
 
 Call = TypeVar(
-    "Call", bound=Cdist | IndexedDist | Matvec | Nearest | PairwiseLoss | Rows | TreeLoss
+    "Call",
+    bound=Cdist | IndexedDist | Logsumexp | Matvec | Nearest | PairwiseLoss | Rows | TreeLoss,
 )
 
 

@@ -11,6 +11,7 @@ from hyperbolic.kernels.interface import (
     Backend,
     Cdist,
     Gradients,
+    Logsumexp,
     LossWithGradients,
     Matvec,
     Nearest,
@@ -18,7 +19,7 @@ from hyperbolic.kernels.interface import (
     Rows,
     TreeLoss,
 )
-from hyperbolic.kernels.reference import pairs, rows
+from hyperbolic.kernels.reference import pairs, rows, softmax
 from hyperbolic.kernels.reference.parts import Computation
 
 
@@ -81,6 +82,15 @@ class ReferenceBackend(Backend):
     def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
         losses = pairs.tree_loss(call._replace(divisor=0))
         return _loss_with_gradients(losses, call.divisor, needs)
+
+    def logsumexp(self, call: Logsumexp) -> tuple[Tensor, Tensor]:
+        out = softmax.logsumexp(call).value()
+        return out, out.new_zeros(len(out), 3, out.shape[1])  # Its backward pass needs none.
+
+    def logsumexp_backward(
+        self, call: Logsumexp, grad: Tensor, tallies: Tensor, *, needs: Sequence[bool]
+    ) -> Gradients:
+        return _gradients(softmax.logsumexp(call), grad, needs)
 
     def rows(self, call: Rows) -> Tensor:
         return rows.rows(call).value()

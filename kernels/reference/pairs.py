@@ -23,7 +23,7 @@ from hyperbolic.kernels.reference.parts import Computation, Part, nan_unless
 PART_ELEMENTS = 1 << 20  # of the differences that exist at one time
 
 
-def _blocks(batch: int, rows: int, columns: int, width: int) -> Iterator[tuple[slice, slice]]:
+def blocks(batch: int, rows: int, columns: int, width: int) -> Iterator[tuple[slice, slice]]:
     """Slices of the batch and of its rows; at least one pair, even of nothing."""
     row_step = max(PART_ELEMENTS // max(columns * width, 1), 1)
     batch_step = max(row_step // max(rows, 1), 1)
@@ -45,7 +45,7 @@ def cdist(call: Cdist) -> Computation:
 
     parts = [
         Part(partial(compute, rows), items, (items, rows))
-        for items, rows in _blocks(*call.shape, call.x.shape[2])
+        for items, rows in blocks(*call.shape, call.x.shape[2])
     ]
     return Computation((call.x, call.y, call.space.c), call.shape, working_dtype(call.x), parts)
 
@@ -74,28 +74,36 @@ def indexed_dist(call: IndexedDist) -> Computation:
     batch, count, k = indices.shape
     parts = [
         Part(partial(compute, items, rows), items, (items, rows))
-        for items, rows in _blocks(batch, count, k, x.shape[2])
+        for items, rows in blocks(batch, count, k, x.shape[2])
     ]
     return Computation((x, y, space.c), indices.shape, working_dtype(x), parts)
 
 
-def _penalty_sum(
-    x: Tensor, y: Tensor, target: Tensor, c: Tensor, loss: PairwiseLoss | TreeLoss
+def values_where(
+    counts: Tensor, x: Tensor, y: Tensor, c: Tensor, space: Space, squared: bool
 ) -> Tensor:
-    """(..., n, D), (..., M, D), (..., n, M) -> (...). A pair with a negative target is left out.
+    """(..., n, M), (..., n, D), (..., M, D) -> (..., n, M), with 0 for a pair that does not count.
 
     Both its points become the origin: a NaN that is only masked afterwards spoils the gradients.
     """
-    geometry, counts = geometry_of(loss.space), ~(target < 0)[..., None]  # (..., n, M, 1)
+    geometry, counts = geometry_of(space), counts[..., None]
     x = torch.where(counts.any(-2), x, 0)[..., :, None, :]
     y = torch.where(counts.any(-3), y, 0)[..., None, :, :]
     of_x, of_y = (
         Points(torch.where(counts, v, 0), torch.where(counts, geometry.scale(v, c), 1))
         for v in (x, y)
     )
-    value = geometry.distance(of_x, of_y, c, loss.squared)
-    residual = value - torch.where(counts, target[..., None], 0)
-    return (residual * (residual if loss.l2 else residual.sign())).sum((-1, -2, -3))
+    return geometry.distance(of_x, of_y, c, squared)[..., 0]
+
+
+def _penalty_sum(
+    x: Tensor, y: Tensor, target: Tensor, c: Tensor, loss: PairwiseLoss | TreeLoss
+) -> Tensor:
+    """(..., n, D), (..., M, D), (..., n, M) -> (...). A pair with a negative target is left out."""
+    counts = ~(target < 0)
+    value = values_where(counts, x, y, c, loss.space, loss.squared)
+    residual = value - torch.where(counts, target, 0)
+    return (residual * (residual if loss.l2 else residual.sign())).sum((-1, -2))
 
 
 def pairwise_loss(call: PairwiseLoss) -> Computation:
@@ -113,7 +121,7 @@ def pairwise_loss(call: PairwiseLoss) -> Computation:
 
     parts = [
         Part(partial(compute, items, rows), items, items)
-        for items, rows in _blocks(batch, padded, padded, width)
+        for items, rows in blocks(batch, padded, padded, width)
     ]
     return Computation((x, call.space.c), (batch,), working_dtype(x), parts).reduced(call.divisor)
 
@@ -140,7 +148,7 @@ def tree_loss(call: TreeLoss) -> Computation:
     parts = [
         Part(partial(compute, slice(start, end), rows), slice(start, end), slice(tree, tree + 1))
         for tree, (start, end) in enumerate(pairwise(bounds if len(bounds) > 1 else [0, 0]))
-        for _, rows in _blocks(1, end - start, end - start, x.shape[1])
+        for _, rows in blocks(1, end - start, end - start, x.shape[1])
     ]
     losses = Computation((x, call.space.c), (call.sentences,), working_dtype(x), parts)
     return losses.reduced(call.divisor)

@@ -1,6 +1,7 @@
 """The Triton back end. Each pairwise op is a choice of geometry, layout, target and reduction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from hyperbolic.kernels.interface import (
     BackendUnavailableError,
     Cdist,
     Gradients,
+    Logsumexp,
     LossWithGradients,
     Matvec,
     Nearest,
@@ -22,20 +24,22 @@ from hyperbolic.kernels.interface import (
     working_dtype,
 )
 from hyperbolic.kernels.reference.pairs import nearest_first
+from hyperbolic.kernels.softmax import TalliedSoftmax, empty_tallies, excluded_by
 from hyperbolic.kernels.triton import launch
-from hyperbolic.kernels.triton.geometries import ball
+from hyperbolic.kernels.triton.geometries import ball, hyperboloid
 from hyperbolic.kernels.triton.layouts import packed, padded
 from hyperbolic.kernels.triton.pairs.engine import Engine, Inputs
 from hyperbolic.kernels.triton.pairs.finish import NO_GRADIENT
 from hyperbolic.kernels.triton.pairs.matrix import matrix
 from hyperbolic.kernels.triton.pairs.plan import Choices, Options
-from hyperbolic.kernels.triton.reductions import gradient, loss, nearest, write
+from hyperbolic.kernels.triton.reductions import gradient, logsumexp, loss, nearest, softmax, write
 from hyperbolic.kernels.triton.rows.matvec import fused_matvec
 from hyperbolic.kernels.triton.rows.skeleton import Outputs, run_rows
-from hyperbolic.kernels.triton.space import seal
-from hyperbolic.kernels.triton.targets import incoming, no_target, stored, tree_paths
+from hyperbolic.kernels.triton.space import seal, seal_number
+from hyperbolic.kernels.triton.targets import incoming, kept, no_target, stored, tree_paths
 
 _SORTED_DISTANCES = 1 << 22  # at one time
+_GEOMETRIES = {"ball": ball, "lorentz": hyperboloid}
 
 
 def _require_tensor_cores(capability: tuple[int, int]) -> None:
@@ -57,7 +61,39 @@ def _loss(engine: Engine, target: Any, divisor: int, needs: Sequence[bool]) -> L
     return out, of_x.grad_x, engine.by_segment(of_x.grad_c) if needs[1] else None
 
 
-class TritonBackend(BlasMatvec):
+def _two_sets(
+    call: Cdist | Logsumexp | Nearest, target: ModuleType, reduction: ModuleType, options: Options
+) -> Engine:
+    choices = Choices(_GEOMETRIES[call.space.geometry], padded, target, reduction)
+    return Engine(choices, options, Inputs(call.space, call.x.shape[0], call.x, call.y))
+
+
+def _gradients(
+    engine: Engine, needs: Sequence[bool], arguments: Callable[[int], tuple[Any, Any]]
+) -> Gradients:
+    """Of x, y and c. `arguments` are the target's and the reduction's, with x (0) or y as rows."""
+    (needs_x, needs_y, needs_c), of_x, of_y = needs, NO_GRADIENT, NO_GRADIENT
+    if needs_x or needs_c:
+        of_x = engine.visit(engine.x, engine.y, *arguments(0), (needs_x, needs_c))
+    if engine.y is not engine.x and (needs_y or needs_c):
+        of_y = engine.visit(engine.y, engine.x, *arguments(1), (needs_y, needs_c))
+    engine.finish(None, of_x, of_y)
+    shares = [of.grad_c for of in (of_x, of_y) if of.grad_c is not None]
+    return of_x.grad_x, of_y.grad_x, torch.cat(shares).sum() if needs_c else None
+
+
+def _softmax_engine(call: Logsumexp, reduction: ModuleType) -> Engine:
+    options = Options(call.squared, is_double=call.x.dtype == torch.float64)
+    return _two_sets(call, kept, reduction, options)
+
+
+def _kept(call: Logsumexp, side: int) -> kept.Arguments:
+    skipped = None if call.skipped is None else call.skipped.contiguous()
+    of_rows, of_columns = (None, skipped) if side else (skipped, None)
+    return kept.Arguments(of_rows, of_columns, *excluded_by(call, side))
+
+
+class TritonBackend(BlasMatvec, TalliedSoftmax):
     def __init__(self) -> None:
         if launch.IS_INTERPRETED:
             return
@@ -77,8 +113,7 @@ class TritonBackend(BlasMatvec):
             launch.try_out(device)
 
     def cdist(self, call: Cdist, *, gaps: Tensor | None = None) -> Tensor:
-        inputs = Inputs(call.space, call.x.shape[0], call.x, call.y)
-        engine = Engine(Choices(ball, padded, no_target, write), Options(call.squared), inputs)
+        engine = _two_sets(call, no_target, write, Options(call.squared))
         out = call.x.new_empty(call.shape, dtype=working_dtype(call.x))
         engine.visit(engine.x, engine.y, None, matrix(out))
         return out
@@ -86,24 +121,14 @@ class TritonBackend(BlasMatvec):
     def cdist_backward(
         self, call: Cdist, grad: Tensor, *, needs: Sequence[bool], gaps: Tensor | None = None
     ) -> Gradients:
-        inputs = Inputs(call.space, call.x.shape[0], call.x, call.y)
-        engine = Engine(Choices(ball, padded, incoming, gradient), Options(call.squared), inputs)
-        (needs_x, needs_y, needs_c), of_x, of_y = needs, NO_GRADIENT, NO_GRADIENT
-        if needs_x or needs_c:
-            of_x = engine.visit(engine.x, engine.y, matrix(grad), None, (needs_x, needs_c))
-        if call.y is not None and (needs_y or needs_c):
-            transposed = matrix(grad, transposed=True)
-            of_y = engine.visit(engine.y, engine.x, transposed, None, (needs_y, needs_c))
-        engine.finish(None, of_x, of_y)
-        shares = [of.grad_c for of in (of_x, of_y) if of.grad_c is not None]
-        return of_x.grad_x, of_y.grad_x, torch.cat(shares).sum() if needs_c else None
+        engine = _two_sets(call, incoming, gradient, Options(call.squared))
+        return _gradients(engine, needs, lambda side: (matrix(grad, transposed=side == 1), None))
 
     def nearest(self, call: Nearest) -> Tensor:
         if call.k > nearest.MOST:
             return self._nearest_by_sorting(call)
-        inputs = Inputs(call.space, call.x.shape[0], call.x, call.y)
         options = Options(kept=launch.block_size(call.k, 16, nearest.MOST))
-        engine = Engine(Choices(ball, padded, no_target, nearest), options, inputs)
+        engine = _two_sets(call, no_target, nearest, options)
         lists = nearest.empty_lists(call.x, call.k, engine.splits(engine.x, engine.y))
         engine.visit(engine.x, engine.y, None, lists)
         return nearest.merge_lists(lists, call.k)
@@ -121,7 +146,8 @@ class TritonBackend(BlasMatvec):
     def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
         lengths = None if call.lengths is None else call.lengths.contiguous()
         inputs = Inputs(call.space, call.sentences, call.x, indices=(lengths,))
-        engine = Engine(Choices(ball, padded, stored, loss), Options(call.squared, call.l2), inputs)
+        choices = Choices(_GEOMETRIES[call.space.geometry], padded, stored, loss)
+        engine = Engine(choices, Options(call.squared, call.l2), inputs)
         return _loss(engine, matrix(call.target), call.divisor, needs)
 
     def tree_loss(self, call: TreeLoss, *, needs: Sequence[bool]) -> LossWithGradients:
@@ -131,8 +157,27 @@ class TritonBackend(BlasMatvec):
         )
         options = Options(call.squared, call.l2)
         inputs = Inputs(call.space, call.sentences, call.x, indices=indices, for_target=depth)
-        engine = Engine(Choices(ball, packed, tree_paths, loss), options, inputs)
-        return _loss(engine, None, call.divisor, needs)
+        choices = Choices(_GEOMETRIES[call.space.geometry], packed, tree_paths, loss)
+        return _loss(Engine(choices, options, inputs), None, call.divisor, needs)
+
+    def tally(self, call: Logsumexp) -> Sequence[Tensor]:
+        engine, found = _softmax_engine(call, logsumexp), []
+        sides = [(engine.x, engine.y), (engine.y, engine.x)][: 1 + call.both_ways]
+        for side, (rows, columns) in enumerate(sides):
+            splits = engine.splits(rows, columns)
+            found.append(empty_tallies(rows.points.rows, 2 * splits))
+            reduction = logsumexp.Arguments(seal_number(call.temperature), found[-1], seal(splits))
+            engine.visit(rows, columns, _kept(call, side), reduction)
+        return found
+
+    def weigh(self, call: Logsumexp, weights: Sequence[Tensor], needs: Sequence[bool]) -> Gradients:
+        of_sides = weights[0].contiguous(), weights[1].contiguous() if call.both_ways else None
+
+        def arguments(side: int) -> tuple[Any, Any]:
+            own, other = of_sides[side], of_sides[1 - side]
+            return _kept(call, side), softmax.Arguments(seal_number(call.temperature), own, other)
+
+        return _gradients(_softmax_engine(call, softmax), needs, arguments)
 
     def rows_into(self, call: Rows, out: Tensor) -> Tensor:
         run_rows(call, None, Outputs(result=out))

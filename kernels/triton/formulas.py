@@ -38,6 +38,41 @@ class Distance(NamedTuple):
     slope_in_c: Tile
 
 
+class Measured(NamedTuple):
+    """A close pair."""
+
+    rank: Tile  # the root of t
+    d: Tile
+    # d's gradient in the row's point is s times these two. As one, they overflow for a tiny gap.
+    lift: Tile
+    per_gap: Tile
+    slope_in_log_a: Tile
+    slope_in_c: Tile
+
+
+@triton.jit
+def lift_of(gap: Tile) -> Tile:
+    return tl.where(gap * 2.0**500 < 1, tl.full(gap.shape, 2.0**500, tl.float64), 1.0)
+
+
+@triton.jit
+def _high_half(value: Tile) -> Tile:
+    spread = value * 2.0**27 + value
+    return spread - (spread - value)
+
+
+@triton.jit
+def exact_fma(a: Tile, b: Tile, c: Tile) -> Tile:
+    """a b + c in float64, without the rounding of the product."""
+    total = tl.fma(a, b, c)
+    if _IS_INTERPRETED:  # It does round, by an amount that halves of 26 bits give (Dekker).
+        a_high, b_high = _high_half(a), _high_half(b)
+        a_low, b_low = a - a_high, b - b_high
+        error = (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low
+        total += tl.where(tl.abs(error) < INF, error, 0.0)
+    return total
+
+
 @triton.jit
 def clamp(value: Tile, low: Tile, high: Tile) -> Tile:
     return tl.minimum(tl.maximum(value, low), high)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from hyperbolic.kernels import interface
 from hyperbolic.kernels.triton.types import Pointer, Sealed, Tile
@@ -39,9 +40,25 @@ def unseal_float(sealed: Sealed) -> Tile:
     return unseal(sealed).to(tl.float64, bitcast=True)
 
 
+class SealedNumber(NamedTuple):
+    on_device: Pointer
+    value: Sealed  # if it is not
+
+
+def seal_number(number: Tensor) -> SealedNumber:
+    """From a 0-d float64 tensor."""
+    if number.is_cpu:
+        return SealedNumber(None, seal_float(number.item()))
+    return SealedNumber(number, seal(0))
+
+
+@triton.jit
+def unseal_number(number: SealedNumber) -> Tile:
+    return unseal_float(number.value) if number.on_device is None else tl.load(number.on_device)
+
+
 class SealedSpace(NamedTuple):
-    c_on_device: Pointer
-    c: Sealed  # if it is not
+    c: SealedNumber
     floor: Sealed
 
 
@@ -54,14 +71,11 @@ _FLOORS = seal_float(math.nan), seal_float(interface.MARGIN_FLOOR)
 
 
 def seal_space(space: interface.Space) -> SealedSpace:
-    c, floor = space.c, _FLOORS[space.floored]
-    if c.is_cpu:
-        return SealedSpace(None, seal_float(c.item()), floor)
-    return SealedSpace(c, seal(0), floor)
+    return SealedSpace(seal_number(space.c), _FLOORS[space.floored])
 
 
 @triton.jit
 def unseal_space(space: SealedSpace) -> Space:
     """A negative or infinite c that the host could not see makes every result NaN."""
-    c = unseal_float(space.c) if space.c_on_device is None else tl.load(space.c_on_device)
+    c = unseal_number(space.c)
     return Space(tl.where((c >= 0) & (c < INF), tl.abs(c), float("nan")), unseal_float(space.floor))

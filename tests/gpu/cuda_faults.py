@@ -29,7 +29,10 @@ CUDA = {
         ("cuda/pairs.h", "(«0.5» * sums.grad_c"),
         ("cuda/panel.h", "reinterpret_cast<const Packet<T>*>(start + «n * kStep → 0»);"),
         ("cuda/sums.h", "own.grad_c + «per_warp[warp].grad_c»"),
-        ("cuda/memory.h", "if (is_whole_packet(row + at, width - at)) return *reinterpret_cast<const Packet<T>*>(row + «at → 0»);"),
+        (
+            "cuda/memory.h",
+            "if (is_whole_packet(row + at, width - at)) return *reinterpret_cast<const Packet<T>*>(row + «at → 0»);",
+        ),
         ("cuda/memory.h", "*reinterpret_cast<Packet<T>*>(row + «at → 0») = packet;"),
     ],
     "wide points": [
@@ -49,7 +52,7 @@ CUDA = {
     "float64 pairs": [("cuda/memory.h", "add(«value * value → 0.5 * value * value»);")],
     "tiny gaps": [
         ("cuda/points.h", "? «FastRange<T>::kTinyGap2 → 0» : 0;"),
-        ("cuda/sweep.h", "+= «exact.pair.along(grad, exact.difference(x, y))»;"),
+        ("cuda/sweep.h", "+= «grad.at(x, y).x»;"),
         ("formulas/pairs.h", "grad.gap / («scale → Real(1)» * gap));"),
         ("cuda/reductions/write.h", "= «T(visit.value)»;"),
         ("formulas/real.h", "return «square_root(sum)» / scale;"),
@@ -66,7 +69,7 @@ CUDA = {
     "points outside the ball": [
         ("cuda/panel.h", "v[e] = a_ == 0 ? «0 → v[e]» :"),
         ("cuda/points.h", "{norm2, 0, 0, «T(INFINITY) → T(0)»};"),
-        ("cuda/sweep.h", "kHasLoss && «weight == 0 → false») return;"),
+        ("cuda/sweep.h", "kLeavesOut && «weight == 0 → false») return;"),
         ("cuda/points.h", "(«of_x == 0 → false» ? 0 : x[e])"),
         ("geometries/ball.h", "if («grad_log_a == 0 → false») return"),
     ],
@@ -75,7 +78,10 @@ CUDA = {
         ("cuda/points.h", "i < «segment.room → segment.count») {"),
         ("cuda/panel.h", "is_point_ ? floor_ : «T(NAN) → T(0)»;"),
         ("cuda/targets/stored.h", "«T(stored.backward(i, j))»}"),
-        ("layouts/padded.h", "p.lengths ? «clamp(p.lengths[segment], 0, p.x.size[1]) → p.x.size[1]» :"),
+        (
+            "layouts/padded.h",
+            "p.lengths ? «clamp(p.lengths[segment], 0, p.x.size[1]) → p.x.size[1]» :",
+        ),
         ("reductions/loss.h", "residual : «sign(residual)»;"),
         ("reductions/loss.h", "return {select(target < 0, «Real(0) → term.loss», term.loss)"),
         ("cuda/sums.h", "*p.loss.at<T>(0, 0, segment) = «loss»;"),
@@ -87,7 +93,10 @@ CUDA = {
         ("cuda/targets/tree_paths.h", "== j ? «0 → 1»"),
         ("cuda/targets/tree_paths.h", "if («memory_.home[word] < lowest → true»)"),
         ("cuda/targets/tree_paths.h", "[word - is_backward][i] = «shallowest → word»;"),
-        ("layouts/packed.h", "if («first_slot(p, middle, run) <= slot → first_slot(p, middle, run) < slot»)"),
+        (
+            "layouts/packed.h",
+            "if («first_slot(p, middle, run) <= slot → first_slot(p, middle, run) < slot»)",
+        ),
         ("layouts/packed.h", "clamp(«order[i] → start + i», start,"),
     ],
     "wide trees": [("cuda/sums.h", "*p.loss.at<T>(0, 0) = «total.loss»;")],
@@ -99,18 +108,30 @@ CUDA = {
         ("cuda/targets/tree_paths.h", "to_edge[is_backward][i] = «lowest → INFINITY»;"),
     ],
     "more sentences than threads": [("cuda/sums.h", "segment += «kThreads → 2 * kThreads»)")],
-    "a length out of range": [("layouts/padded.h", "!p.lengths || «count == p.lengths[segment] → true»)")],
+    "a length out of range": [
+        ("layouts/padded.h", "!p.lengths || «count == p.lengths[segment] → true»)")
+    ],
     "a tree index out of range": [
         ("cuda/pairs.h", "|| «segment.has_point(own) → true»);"),
         ("layouts/packed.h", "&& «start + count == p.offsets[segment + 1] → true»)"),
     ],
     "a bad curvature": [("space.h", "::fabs(c) : «NAN → 1»;")],
-    "a curvature on the device": [("space.h", "c_address ? «*c_address → 0.5 * *c_address» : c_value;")],
+    "a curvature on the device": [
+        ("space.h", "c_address ? «*c_address → 0.5 * *c_address» : c_value;")
+    ],
     "nearest": [
         ("cuda/reductions/nearest.h", "«root_of(visit.t)»);"),
-        ("formulas/neighbours.h", "&& «heap[child] < heap[child + 1] → heap[child + 1].index == INFINITY») ++child;"),
+        (
+            "formulas/neighbours.h",
+            "&& «heap[child] < heap[child + 1] → heap[child + 1].index == INFINITY») ++child;",
+        ),
     ],
-    "nearest in a long list": [("formulas/neighbours.h", "if («!(offered < heap[child]) → heap[child].index < INFINITY») break;")],
+    "nearest in a long list": [
+        (
+            "formulas/neighbours.h",
+            "if («!(offered < heap[child]) → heap[child].index < INFINITY») break;",
+        )
+    ],
     "nearest in shares": [
         ("cuda/reductions/nearest.h", "nearer < «p_.k → 1»);"),
         ("cuda/tiles.h", "end_(int64_t{tiles_} * («rows.share + 1 → 1») / shares)"),
@@ -160,23 +181,43 @@ CUDA = {
         ("cuda/rows.h", "return «square_root(norm2) → 2 * square_root(norm2)»;"),
     ],
     "huge rows": [("formulas/real.h", "norm2 < 1 ? 0x1p600 : «0x1p-600 → 1.0»;")],
-    "rounding stays inside": [("formulas/origin_ops.h", "shrink(«keep_inside(map.scale * length, ball) → Real(1)»)")],
+    "rounding stays inside": [
+        ("formulas/origin_ops.h", "shrink(«keep_inside(map.scale * length, ball) → Real(1)»)")
+    ],
     "wide rows": [("cuda/rows.h", "total = «sum_lanes(part, lanes_) → part»;")],
     "exact pairs in several tiles": [
         ("cuda/sweep.h", "if (lane == owner) exact_pairs_ &= «exact_pairs_ - 1 → 0»;"),
         ("cuda/sweep.h", "column = «tile.first_column + j → j»;"),
-        ("cuda/sweep.h", "if («!run_fast_tiles() → !run_fast_tiles() || walk_.tile().first_column > 0») break;"),
+        (
+            "cuda/sweep.h",
+            "if («!run_fast_tiles() → !run_fast_tiles() || walk_.tile().first_column > 0») break;",
+        ),
         ("cuda/reductions/nearest.h", "«T(visit.root_t) → T(1)»);"),
     ],
     "a bushy tree across blocks": [
-        ("cuda/targets/tree_paths.h", "is_before ? «depth(tile.first_column + near + 1) → near_depth» :"),
+        (
+            "cuda/targets/tree_paths.h",
+            "is_before ? «depth(tile.first_column + near + 1) → near_depth» :",
+        ),
         ("cuda/targets/tree_paths.h", "is_before ? «near_depth → far_depth» : far_depth"),
-        ("cuda/targets/tree_paths.h", "at_far = smaller(at_far, «__shfl_up_sync(~0u, at_far, step) → at_far»);"),
+        (
+            "cuda/targets/tree_paths.h",
+            "at_far = smaller(at_far, «__shfl_up_sync(~0u, at_far, step) → at_far»);",
+        ),
     ],
     "a tree shares its columns": [
-        ("cuda/targets/tree_paths.h", "is_before ? «smaller(passed, whole) → passed» : lowest_before_;"),
-        ("cuda/targets/tree_paths.h", "lowest_after_ = «lowest_of(home_ + kColumns, tile.first_column) → INFINITY»;"),
-        ("cuda/targets/tree_paths.h", "lowest_before_ = «lowest_of(tile.first_column + kColumns + 1, home_ + 1) → INFINITY»;"),
+        (
+            "cuda/targets/tree_paths.h",
+            "is_before ? «smaller(passed, whole) → passed» : lowest_before_;",
+        ),
+        (
+            "cuda/targets/tree_paths.h",
+            "lowest_after_ = «lowest_of(home_ + kColumns, tile.first_column) → INFINITY»;",
+        ),
+        (
+            "cuda/targets/tree_paths.h",
+            "lowest_before_ = «lowest_of(tile.first_column + kColumns + 1, home_ + 1) → INFINITY»;",
+        ),
         ("cuda/pairs.h", "work.of_blocks[blockIdx.x] = «sums → Sums{}»;"),
     ],
     "many queries": [
@@ -193,6 +234,8 @@ CUDA = {
         ("cuda/rows.h", "- lane_ + «turn → 0»);"),
         ("cuda/rows.h", "width = «has_row(turn) → has_row(turn + 1)» ?"),
     ],
-    "a gradient whose terms cancel": [("cuda/combination.h", "if («of_terms <= kMostCancellation * of_result → true» &&")],
+    "a gradient whose terms cancel": [
+        ("cuda/combination.h", "if («of_terms <= kMostCancellation * of_result → true» &&")
+    ],
     "a coefficient below float32": [("cuda/combination.h", "? «NAN → rounded» : rounded;")],
 }

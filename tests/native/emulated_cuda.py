@@ -39,9 +39,9 @@ class EmulatedCudaBackend(NativeBackend):
     def accepts(self, device):
         return device.type == "cpu"
 
-    def _curvature(self, c):
+    def _number(self, value):
         """By address, as on a GPU."""
-        return c
+        return value
 
     def context(self, device):
         return 0, 0, Scratch(device)

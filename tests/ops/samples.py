@@ -35,7 +35,10 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
     """A function of some tensors and then c, and those tensors."""
     x, y = points(2, n, width, dtype=dtype), points(2, n, width, dtype=dtype)
     m = torch.randn(width + 1, width, dtype=dtype) / max(width, 1) ** 0.5
-    h = hyperbolic
+    h, clip = hyperbolic, {"eps": 0.1}
+    if name.startswith("lorentz_"):
+        h, clip, name, x, y = hyperbolic.lorentz, {}, name.removeprefix("lorentz_"), 2 * x, 2 * y
+    diagonal = torch.arange(n - 1).expand(2, -1) if n else None
     if name.startswith("pairwise_loss"):
         target, lengths = torch.randint(-1, 5, (2, n, n)) + 0.5, torch.tensor([n, n // 2])
         options = {"penalty": "l2", "squared": False} if name.endswith("l2") else {}
@@ -55,7 +58,7 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
             lambda m, x, c: h.mobius_matvec(m, x, c=c, eps=0.1, tangent=True),
             [m, 3 * x],
         ),
-        "expmap0": (lambda u, c: h.expmap0(u, c=c, eps=0.1), [3 * x]),
+        "expmap0": (lambda u, c: h.expmap0(u, c=c, **clip), [3 * x if clip else x]),
         "expmap": (lambda x, u, c: h.expmap(x, u, c=c, eps=0.2), [x, y]),
         "dist0": (lambda x, c: h.dist0(x, c=c), [x]),
         "logmap0": (lambda x, c: h.logmap0(x, c=c), [x]),
@@ -64,13 +67,26 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         "mobius_add": (lambda x, y, c: h.mobius_add(x, y, c=c, eps=0.2), [x, y]),
         "dist": (lambda x, y, c: h.dist(x, y, c=c), [x, y]),
         "knn": (lambda x, y, c: h.knn(x, y, min(n, 3), c=c)[0], [x, y]),
+        # c's gradient stands in for the temperature's.
+        "logsumexp": (
+            lambda x, y, c: h.logsumexp(x, y, c=c, temperature=1 + c, exclude=diagonal),
+            [x, y],
+        ),
+        "cross_entropy": (
+            lambda x, y, c: h.cross_entropy(
+                x, y, c=c, temperature=1 + c, symmetric=True, reduction="none"
+            ),
+            [x, y],
+        ),
     }[name]
 
 
 PAIR_OPS = ["cdist", "cdist_self", "pairwise_loss", "pairwise_loss_l2", "tree_loss", "tree_loss_l2"]
 ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
 ROW_OPS += ["logmap0", "project", "logmap", "mobius_add", "dist"]
-PAIR_OPS += ["knn"]
+ROW_OPS += [f"lorentz_{name}" for name in ("expmap0", "logmap0", "dist0", "dist")]
+PAIR_OPS += ["knn", "logsumexp", "cross_entropy"]
+PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
 OPS = PAIR_OPS + ROW_OPS
 
 

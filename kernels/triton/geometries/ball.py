@@ -5,14 +5,21 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import margin_of
+from hyperbolic.kernels.triton.formulas import Measured, lift_of, margin_of, unit_distance
 from hyperbolic.kernels.triton.space import Space
-from hyperbolic.kernels.triton.types import Pointer, Tile
+from hyperbolic.kernels.triton.types import Tile
+
+STRETCHES = False
 
 
 class Scales(NamedTuple):
     a: Tile
     is_fast: Tile  # whether t (1 + c t) stays within float32 for any two such points
+
+
+class Pair(NamedTuple):
+    xx: Tile
+    yy: Tile
 
 
 @triton.jit
@@ -28,15 +35,30 @@ def point(x: Tile, scales: Scales) -> Tile:
 
 
 @triton.jit
-def pair(
-    space: Space, x_rows: Pointer, y_rows: Pointer, xx: Tile, yy: Tile, width: Tile, mask: Tile
-) -> Tile:
-    return mask
+def pair(space: Space, xx: Tile, yy: Tile) -> Pair:
+    return Pair(xx, yy)
 
 
 @triton.jit
-def difference(pair: Tile, x: Tile, y: Tile) -> Tile:
+def difference(pair: Pair, x: Tile, y: Tile) -> Tile:
     return x - y
+
+
+@triton.jit
+def exact(space: Space, pair: Pair, gap: Tile, ys: Tile) -> tuple[Measured, Pair]:
+    """With r the root of t, d(t, c) = r d(1, c r²), so no square of a tiny gap is ever needed."""
+    stretch = tl.sqrt(before(space, pair.xx).a * before(space, pair.yy).a)
+    r, lift = gap * stretch, lift_of(gap)
+    unit = unit_distance(space.c * r * r)
+    measured = Measured(
+        rank=r,
+        d=r * unit.d,
+        lift=lift,
+        per_gap=tl.where(gap == 0, 0.0, 2 * unit.slope * stretch / (lift * gap)),
+        slope_in_log_a=r * unit.slope,
+        slope_in_c=r * r * r * unit.slope_in_c,
+    )
+    return measured, pair
 
 
 @triton.jit

@@ -2,7 +2,8 @@
 
 It returns to the marked tiles. There every row takes its next such pair at once, in rounds: first
 in float32, and then in float64 for what is beyond float32's range. float64 points have only the
-latter. As part of the first pass, this would take registers from every tile.
+latter, as has a geometry whose p is rounded. As part of the first pass, this would take registers
+from every tile.
 """
 
 from typing import NamedTuple
@@ -12,10 +13,10 @@ import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import (
     LEAST_T,
+    Measured,
     add_compensated,
     fast_curvature,
     fast_distance,
-    unit_distance,
 )
 from hyperbolic.kernels.triton.pairs.gram import gram_tile, load_panel
 from hyperbolic.kernels.triton.pairs.places import (
@@ -56,20 +57,7 @@ class _Round(NamedTuple):
 
     x_rows: Pointer
     y_rows: Pointer
-    xx: Tile
-    yy: Tile
     pair: Group  # the geometry's
-
-
-class _Measured(NamedTuple):
-    is_served: Tile
-    rank: Tile
-    d: Tile
-    # d's gradient in p_i is (p_i - p_j) times these two. As one, they overflow for a tiny gap.
-    lift: Tile
-    per_gap: Tile
-    slope_in_log_a: Tile
-    slope_in_c: Tile
 
 
 class _Sums(NamedTuple):
@@ -79,18 +67,27 @@ class _Sums(NamedTuple):
 
 
 @triton.jit
+def _coordinates(
+    x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr
+) -> tuple[Tile, Tile]:
+    inside = mask & (column < x.width)
+    own, other = load_folded(of.x_rows + column, inside), load_folded(of.y_rows + column, inside)
+    return as_dtype(own, DTYPE), as_dtype(other, DTYPE)
+
+
+@triton.jit
 def _differences(
     x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr, PLAN: tl.constexpr
 ) -> Tile:
-    inside = mask & (column < x.width)
-    own, other = load_folded(of.x_rows + column, inside), load_folded(of.y_rows + column, inside)
-    return PLAN.geometry.difference(of.pair, as_dtype(own, DTYPE), as_dtype(other, DTYPE))
+    own, other = _coordinates(x, of, mask, column, DTYPE)
+    return PLAN.geometry.difference(of.pair, own, other)
 
 
 @triton.jit
 def _in_float32(
     x: Points, of: _Round, job: Job, place: Place, space: Space, PLAN: tl.constexpr
-) -> _Measured:
+) -> tuple[Measured, Tile]:
+    """And whether it can be trusted."""
     gap2 = tl.zeros((BLOCK, 1), tl.float32)
     for at in range(0, padded_width(x, PLAN), PLAN.chunk):
         difference = _differences(x, of, place.is_pair, at + folded(PLAN.chunk), tl.float32, PLAN)
@@ -98,8 +95,7 @@ def _in_float32(
     a_ij = stat(job.rows, place.i, A, PLAN) * stat(job.columns, place.j, A, PLAN)
     t = gap2 * a_ij
     distance = fast_distance(t, fast_curvature(space))
-    return _Measured(
-        is_served=place.is_pair & (t >= LEAST_T),
+    found = Measured(
         rank=tl.sqrt(t.to(tl.float64)),
         d=distance.d,
         lift=tl.full((BLOCK, 1), 1, tl.float32),
@@ -107,31 +103,23 @@ def _in_float32(
         slope_in_log_a=distance.slope * t,
         slope_in_c=distance.slope_in_c,
     )
+    return found, place.is_pair & (t >= LEAST_T)
 
 
 @triton.jit
-def _in_float64(x: Points, of: _Round, place: Place, space: Space, PLAN: tl.constexpr) -> _Measured:
-    """With r the root of t, d(t, c) = r d(1, c r²), so no square of a tiny gap is ever needed."""
+def _in_float64(
+    x: Points, of: _Round, place: Place, space: Space, PLAN: tl.constexpr
+) -> tuple[Measured, _Round]:
     IS_DOUBLE: tl.constexpr = x.rows.dtype.element_ty == tl.float64
-    zeros = tl.zeros((BLOCK, 1), tl.float64)
-    sums = Squares(zeros, zeros, zeros)
+    ys = tl.zeros((BLOCK, 1), tl.float64)  # The compiler drops it if the geometry does not ask.
+    sums = Squares(ys, ys, ys)
     for at in range(0, x.width, _EXACT_CHUNK):
-        difference = _differences(x, of, place.is_pair, at + folded(_EXACT_CHUNK), tl.float64, PLAN)
+        own, other = _coordinates(x, of, place.is_pair, at + folded(_EXACT_CHUNK), tl.float64)
+        difference = PLAN.geometry.difference(of.pair, own, other)
         sums = add_squares(sums, squares(difference, IS_DOUBLE))
-    gap = length_of(sums, IS_DOUBLE)
-    stretch = tl.sqrt(PLAN.geometry.before(space, of.xx).a * PLAN.geometry.before(space, of.yy).a)
-    r = gap * stretch
-    unit = unit_distance(space.c * r * r)
-    lift = tl.where(gap * 2.0**500 < 1, tl.full(gap.shape, 2.0**500, tl.float64), 1.0)
-    return _Measured(
-        is_served=place.is_pair,
-        rank=r,
-        d=r * unit.d,
-        lift=lift,
-        per_gap=tl.where(gap == 0, 0.0, 2 * unit.slope * stretch / (lift * gap)),
-        slope_in_log_a=r * unit.slope,
-        slope_in_c=r * r * r * unit.slope_in_c,
-    )
+        ys += sum_folded(other * difference)
+    found, pair = PLAN.geometry.exact(space, of.pair, length_of(sums, IS_DOUBLE), ys)
+    return found, _Round(of.x_rows, of.y_rows, pair)
 
 
 @triton.jit
@@ -146,14 +134,12 @@ def _add_gradient(
 ) -> None:
     """A sum may be far larger than the thousands of terms that join it, so it is compensated."""
     CHUNK: tl.constexpr = PLAN.chunk if per_gap.dtype == tl.float32 else _EXACT_CHUNK
+    into = problem.partials.exact_grad if PLAN.geometry.STRETCHES else problem.partials.grad_p
     tl.debug_barrier()  # Another thread may have written these sums last.
     for at in range(0, padded_width(problem.x, PLAN), CHUNK):
         column = at + folded(CHUNK)
         more = lift * _differences(problem.x, of, mask, column, per_gap.dtype, PLAN) * per_gap
-        sums, excesses = (
-            problem.partials.grad_p + first + column,
-            problem.partials.excess + first + column,
-        )
+        sums, excesses = into + first + column, problem.partials.excess + first + column
         total, excess = load_folded(sums, mask), load_folded(excesses, mask)
         total, excess = add_compensated(total, excess, more.to(total.dtype))
         store_folded(sums, total, mask)
@@ -172,8 +158,7 @@ def _round(problem: Problem, job: Job, place: Place, space: Space, PLAN: tl.cons
     )
     xx = tl.load(problem.x.norm2 + job.rows.position + place.i, place.is_pair, 0.0)
     yy = tl.load(problem.y.norm2 + job.columns.position + place.j, place.is_pair, 0.0)
-    pair = PLAN.geometry.pair(space, x_rows, y_rows, xx, yy, problem.x.width, place.is_pair)
-    return _Round(x_rows, y_rows, xx, yy, pair)
+    return _Round(x_rows, y_rows, PLAN.geometry.pair(space, xx, yy))
 
 
 @triton.jit
@@ -193,19 +178,20 @@ def _rounds(
         place = Place(i, j, first_column, is_pair, PLAN.is_symmetric)
         of = _round(problem, job, place, space, PLAN)
         if tl.float32 == DTYPE:
-            found = _in_float32(problem.x, of, job, place, space, PLAN)
+            found, is_served = _in_float32(problem.x, of, job, place, space, PLAN)
         else:
-            found = _in_float64(problem.x, of, place, space, PLAN)
-        unserved |= tl.where(found.is_served, 0, bit)
+            found, of = _in_float64(problem.x, of, place, space, PLAN)
+            is_served = is_pair
+        unserved |= tl.where(is_served, 0, bit)
 
         own, mirrored = PLAN.target.read(problem.target, cursor, job, place, DTYPE, PLAN)
         value = found.d * found.d if PLAN.squared else found.d
-        pairs = Pairs(i, j, is_pair, found.is_served, found.rank, value, own, mirrored)
+        pairs = Pairs(i, j, is_pair, is_served, found.rank, value, own, mirrored)
         state, weight = PLAN.reduction.add(problem.reduction, sums.state, job, pairs, PLAN)
 
         grad_log_a, grad_c = sums.grad_log_a, sums.grad_c
         if problem.partials.grad_p is not None:
-            counts = weight != 0 if PLAN.reduction.LEAVES_OUT else found.is_served
+            counts = weight != 0 if PLAN.reduction.LEAVES_OUT else is_served
             grad_d = 2 * found.d * weight if PLAN.squared else weight
             grad_log_a += tl.where(counts, grad_d * found.slope_in_log_a, 0.0)
             grad_c += tl.where(counts, grad_d * found.slope_in_c, 0.0)
@@ -249,7 +235,8 @@ def close_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
                 columns = load_panel(problem.y, job.columns, first, 1, PLAN)
                 _, slack = gram_tile(problem, job, rows, columns, PLAN.is_symmetric, PLAN)
                 flags = _as_bits(slack < LEAST_T)
-                flags, sums = _rounds(flags, sums, problem, job, first, space, tl.float32, PLAN)
+                if not PLAN.geometry.STRETCHES:
+                    flags, sums = _rounds(flags, sums, problem, job, first, space, tl.float32, PLAN)
             else:
                 j = first + tl.arange(0, COLUMNS)[None, :]
                 flags = _as_bits((i < job.rows.count) & (j < job.columns.count))

@@ -124,16 +124,18 @@ class Engine:
 
     def _gradient(self, side: Side, splits: int, needs: Sequence[bool]) -> Gradient:
         if not any(needs):
-            return Gradient(Partials(seal(splits), None, None, None, None), None, None)
+            return Gradient(Partials(seal(splits), None, None, None, None, None), None, None)
         x, count, dtype = side.points.rows, side.positions * splits, working_dtype(side.points.rows)
         # The second pass only adds, and float64 has no first.
         allocate = x.new_zeros if side.points.halves is None else x.new_empty
+        size = count * self.padded_width
         partials = Partials(
             splits=seal(splits),
-            grad_p=allocate(count * self.padded_width, dtype=dtype),
-            excess=x.new_empty(count * self.padded_width, dtype=dtype),
+            grad_p=allocate(size, dtype=dtype),
+            excess=x.new_empty(size, dtype=dtype),
             grad_log_a=allocate(count, dtype=torch.float64),
             grad_c=allocate(count, dtype=torch.float64) if needs[1] and side is self.x else None,
+            exact_grad=x.new_zeros(size, dtype=dtype) if self.plan.geometry.STRETCHES else None,
         )
         return Gradient(
             partials=partials,

@@ -28,7 +28,7 @@ class Gradient(NamedTuple):
     grad_c: Pointer  # (runs of FEW points) float64
 
 
-NO_GRADIENT = Gradient(Partials(seal(1), None, None, None, None), None, None)
+NO_GRADIENT = Gradient(Partials(seal(1), None, None, None, None, None), None, None)
 
 
 @triton.jit
@@ -76,6 +76,9 @@ def _join(
             grad_p = _add_splits(parts + column, padded, splits, is_point)
             point = tl.load(x.rows + row + column, is_point & (of_x != 0) & (column < x.width), 0.0)
             total = (scale * of_p) * widen(grad_p) + (scale * of_x) * widen(point)
+            if PLAN.geometry.STRETCHES:
+                exact = partials.exact_grad + partial * padded + column
+                total += scale * widen(_add_splits(exact, padded, splits, is_point))
             has_room = (index < segment.room) & (column < x.width)
             tl.store(gradient.grad_x + row + column, tl.where(is_point, total, 0.0), has_room)
 

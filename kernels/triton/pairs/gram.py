@@ -40,6 +40,7 @@ class Panel(NamedTuple):
     a: Tile
     a_norm2: Tile  # NaN past the end of the segment
     unit: Tile
+    a_floor: Tile  # read only where p is not x
 
 
 @triton.jit
@@ -87,6 +88,7 @@ def load_panel(
         a=tl.expand_dims(stat(segment, index, A, PLAN), 1 - AXIS),
         a_norm2=tl.expand_dims(a_norm2, 1 - AXIS),
         unit=tl.expand_dims(stat(segment, index, UNIT, PLAN), 1 - AXIS),
+        a_floor=tl.expand_dims(stat(segment, index, PLAN.stats - 1, PLAN), 1 - AXIS),
     )
 
 
@@ -120,6 +122,8 @@ def gram_tile(
     norms = tl.fma(rows.a_norm2, columns.a, rows.a * columns.a_norm2)
     t = tl.fma(-2 * rows.a * rows.unit * (columns.a * columns.unit), dots, norms)
     slack = tl.fma(norms, -PLAN.closeness, t)
+    if PLAN.geometry.STRETCHES:
+        slack = tl.fma(-rows.a_floor, columns.a, tl.fma(-rows.a, columns.a_floor, slack))
     if MAY_BE_DIAGONAL:  # A point is at 0 from itself, however its sum was rounded.
         is_self = (rows.index == columns.index) & (rows.a > 0)
         t, slack = tl.where(is_self, 0.0, t), tl.where(is_self, LEAST_T, slack)

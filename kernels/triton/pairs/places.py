@@ -20,7 +20,7 @@ FEW = tl.constexpr(16)  # points of a program before or after the pairs
 GRAIN = tl.constexpr(4)  # A segment starts at a multiple of this, so that loads can be 16 bytes.
 
 # A point's stats are its scale a, a |p - centre|², and the unit of its halves. The first two are 0
-# if it is not fast. The target's stats follow.
+# if it is not fast. The target's stats follow, and last, where p is not x, a times its floor.
 A, A_NORM2, UNIT, FIRST_TARGET_STAT = map(tl.constexpr, range(4))
 
 
@@ -43,6 +43,7 @@ class Partials(NamedTuple):
     excess: Pointer  # the rounding errors of those sums, during the second pass
     grad_log_a: Pointer  # (positions, splits) float64
     grad_c: Pointer  # as those, with every a held fixed; only x has it, so a pair counts once
+    exact_grad: Pointer  # as grad_p, but of x and from the second pass, where p is not x
 
 
 class Problem(NamedTuple):

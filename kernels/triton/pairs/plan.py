@@ -36,6 +36,7 @@ class Options(NamedTuple):
     squared: bool = False  # whether a pair's value is d², or d
     l2: bool = False  # for a loss
     kept: int = 0  # room for so many neighbours
+    is_double: bool = False  # for a softmax: whether the points are float64
 
 
 @dataclass(frozen=True, eq=False)  # `plan` makes each only once.
@@ -47,6 +48,7 @@ class Plan:
     squared: bool
     l2: bool
     kept: int
+    is_double: bool
     is_symmetric: bool  # x is paired with itself
     chunk: int  # coordinates in a product
     is_wide: bool  # whether points have more than that
@@ -54,7 +56,7 @@ class Plan:
 
     @cached_property
     def stats(self) -> int:
-        count: int = FIRST_TARGET_STAT.value + self.target.STATS
+        count: int = FIRST_TARGET_STAT.value + self.target.STATS + self.geometry.STRETCHES
         return count
 
     @cached_property

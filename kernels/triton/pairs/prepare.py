@@ -109,6 +109,9 @@ def _prepare(
         tl.store(stat_at(segment, index, A, PLAN), a, mask)
         tl.store(stat_at(segment, index, A_NORM2, PLAN), centred_norm2 * unit * unit * a, mask)
         tl.store(stat_at(segment, index, UNIT, PLAN), unit, mask)
+        if PLAN.geometry.STRETCHES:
+            a_floor = tl.where(own.is_fast, own.scales.a * own.scales.floor, 0.0)
+            tl.store(stat_at(segment, index, PLAN.stats - 1, PLAN), a_floor, mask)
 
 
 @triton.jit

@@ -6,12 +6,15 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import floored, margin_of, unit_distance
+from hyperbolic.kernels.triton.rows import hyperboloid
 from hyperbolic.kernels.triton.rows.radial import (
     Radial,
     cap_scale,
     exp_scale,
     keep_inside,
     log_scale,
+    multiple,
+    radial_map,
 )
 from hyperbolic.kernels.triton.rows.shapes import (
     Ball,
@@ -39,42 +42,30 @@ class _MobiusSum(NamedTuple):
 
 
 @triton.jit
-def _multiple(own: Tile) -> Combination:
-    return Combination(tl.zeros_like(own), own, tl.zeros_like(own))
-
-
-@triton.jit
-def _radial_map(radial: Radial, scale: Tile, g: GradDots) -> Coefficients:
-    """The result has this `scale`, which may stop at the ceiling. That has no derivative."""
-    grad_x = Combination(radial.scale, 2 * g.x * radial.d_norm2, tl.zeros_like(radial.scale))
-    return Coefficients(_multiple(scale), grad_x, grad_x, g.x * radial.d_c)
-
-
-@triton.jit
 def expmap0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
     inside = exp_scale(norms.x_length, ball, tl.minimum(ball.clip, ball.ceiling))
-    return _radial_map(exp_scale(norms.x_length, ball, ball.clip), inside.scale, g)
+    return radial_map(exp_scale(norms.x_length, ball, ball.clip), inside.scale, g)
 
 
 @triton.jit
 def logmap0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
     radial = log_scale(norms.x_length, norms.xx, ball)
-    return _radial_map(radial, radial.scale, g)
+    return radial_map(radial, radial.scale, g)
 
 
 @triton.jit
 def project(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
     inside = cap_scale(norms.x_length, ball, tl.minimum(ball.clip, ball.ceiling))
-    return _radial_map(cap_scale(norms.x_length, ball, ball.clip), inside.scale, g)
+    return radial_map(cap_scale(norms.x_length, ball, ball.clip), inside.scale, g)
 
 
 @triton.jit
 def dist0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
     length = norms.x_length
     log = log_scale(length, norms.xx, ball)
-    grad_x = _multiple(tl.where(length == 0, 0.0, 2 * g.x * log.slope / length))
+    grad_x = multiple(tl.where(length == 0, 0.0, 2 * g.x * log.slope / length))
     return Coefficients(
-        _multiple(2 * length * log.scale), grad_x, grad_x, 2 * g.x * length * log.d_c
+        multiple(2 * length * log.scale), grad_x, grad_x, 2 * g.x * length * log.d_c
     )
 
 
@@ -84,8 +75,8 @@ def _matvec(inner: Radial, ball: Ball, length: Tile, g: GradDots) -> Coefficient
     scale, grad_inner, grad_outer = inner.scale * outer.scale, g.y * outer.slope, g.y * inner.scale
     of_y = 2 * grad_outer * outer.d_norm2 * inner.scale * inner.scale
     return Coefficients(
-        result=_multiple(scale * keep_inside(scale * length, ball)),
-        grad_x=_multiple(2 * grad_inner * inner.d_norm2),
+        result=multiple(scale * keep_inside(scale * length, ball)),
+        grad_x=multiple(2 * grad_inner * inner.d_norm2),
         grad_y=Combination(scale, of_y, tl.zeros_like(scale)),
         grad_c=grad_inner * inner.d_c + grad_outer * outer.d_c,
     )
@@ -214,7 +205,7 @@ def dist(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
     along = tl.where(gap == 0, 0.0, 2 * g.x * unit.slope * stretch / gap)
     grad_log_a, nothing = g.x * unit.slope * r, tl.zeros_like(r)
     return Coefficients(
-        result=_multiple(r * unit.d),
+        result=multiple(r * unit.d),
         grad_x=Combination(nothing, 2 * ball.c * grad_log_a * a_x, along),
         grad_y=Combination(nothing, 2 * ball.c * grad_log_a * a_y, -along),
         grad_c=g.x * r * r * r * unit.slope_in_c + grad_log_a * (a_x * norms.xx + a_y * norms.yy),
@@ -238,4 +229,8 @@ ROW_OPS = {
     "dist": RowOp(dist, "number", _minus_one),
     "point_matvec": RowOp(point_matvec, "y"),
     "tangent_matvec": RowOp(tangent_matvec, "y"),
+    "lorentz_expmap0": RowOp(hyperboloid.lorentz_expmap0, "x"),
+    "lorentz_logmap0": RowOp(hyperboloid.lorentz_logmap0, "x"),
+    "lorentz_dist0": RowOp(hyperboloid.lorentz_dist0, "number"),
+    "lorentz_dist": RowOp(hyperboloid.lorentz_dist, "number", hyperboloid.lorentz_dist_k),
 }

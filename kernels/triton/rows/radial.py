@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import log1p, margin_of
-from hyperbolic.kernels.triton.rows.shapes import Ball
+from hyperbolic.kernels.triton.rows.shapes import Ball, Coefficients, Combination, GradDots
 from hyperbolic.kernels.triton.types import Tile
 
 
@@ -18,12 +18,24 @@ class Radial(NamedTuple):
 
 
 @triton.jit
-def _radial(
+def radial_of(
     scale: Tile, slope: Tile, use_series: Tile, series: Tile, length: Tile, c: Tile
 ) -> Radial:
     bend = 0.5 * (slope - scale)
     d_norm2 = tl.where(use_series, c * series, bend / (length * length))
     return Radial(scale, slope, d_norm2, tl.where(use_series, length * length * series, bend / c))
+
+
+@triton.jit
+def multiple(own: Tile) -> Combination:
+    return Combination(tl.zeros_like(own), own, tl.zeros_like(own))
+
+
+@triton.jit
+def radial_map(radial: Radial, scale: Tile, g: GradDots) -> Coefficients:
+    """The result has this `scale`, which may stop at the ceiling. That has no derivative."""
+    grad_x = Combination(radial.scale, 2 * g.x * radial.d_norm2, tl.zeros_like(radial.scale))
+    return Coefficients(multiple(scale), grad_x, grad_x, g.x * radial.d_c)
 
 
 @triton.jit
@@ -37,7 +49,7 @@ def exp_scale(length: Tile, ball: Ball, clip: Tile) -> Radial:
     far = tl.where(clipped, clip, 1 - left) / tl.where(clipped, z, z + left * z)
     scale = tl.where(use_series, near, far)
     slope = tl.where(clipped, 0.0, 4 * left / ((1 + left) * (1 + left)))
-    return _radial(scale, slope, use_series, series, length, ball.c)
+    return radial_of(scale, slope, use_series, series, length, ball.c)
 
 
 @triton.jit
@@ -47,7 +59,7 @@ def log_scale(length: Tile, norm2: Tile, ball: Ball) -> Radial:
     scale = tl.where(z < 2.0**-30, 1.0, log1p(2 * z * (root + z) * a) / (2 * z))
     slope = 1 / tl.where(margin.slope == 0, z + 0 * a, margin.value)
     series = 1 / 3 + zz * (2 / 5 + zz * (3 / 7 + zz * (4 / 9 + zz * (5 / 11))))
-    return _radial(scale, slope, zz < 2.0**-10, series, length, ball.c)
+    return radial_of(scale, slope, zz < 2.0**-10, series, length, ball.c)
 
 
 @triton.jit
@@ -55,7 +67,7 @@ def cap_scale(length: Tile, ball: Ball, limit: Tile) -> Radial:
     z = ball.root_c * length
     within = z <= limit
     scale = tl.where(within, 1.0, limit / z)
-    return _radial(scale, within.to(z.dtype), within, tl.zeros_like(z), length, ball.c)
+    return radial_of(scale, within.to(z.dtype), within, tl.zeros_like(z), length, ball.c)
 
 
 @triton.jit

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hyperbolic.kernels.interface import Rows
 from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton.formulas import exact_fma
 from hyperbolic.kernels.triton.rows.ball import SealedBall, seal_ball, unseal_ball
 from hyperbolic.kernels.triton.rows.ops import ROW_OPS
 from hyperbolic.kernels.triton.rows.shapes import (
@@ -113,7 +114,7 @@ def _split_margin(c: Tile, high: Tile, low: Tile) -> Tile:
 def _dots(chunk: _Chunk, k: Tile) -> tuple[Squares, Tile, Tile, GradDots]:
     """s with itself, with x and with y, and g with each."""
     g, x, y = widen(chunk.g), widen(chunk.x), widen(chunk.y)
-    s = tl.fma(k, y, x)
+    s = exact_fma(k, y, x)
     with_g = GradDots(sum_folded(g * x), sum_folded(g * y), sum_folded(g * s))
     return squares(s, chunk.x.dtype == tl.float64), sum_folded(x * s), sum_folded(y * s), with_g
 
@@ -127,7 +128,7 @@ def _combine(
         if HAS_G:
             total += of.g * widen(chunk.g)
         if HAS_S:
-            total += of.s * tl.fma(k, widen(chunk.y), widen(chunk.x))
+            total += of.s * exact_fma(k, widen(chunk.y), widen(chunk.x))
     else:  # One term cannot cancel, so float32 serves, given a second factor for the range.
         size = tl.abs(of.own)
         rest = tl.where(size < 2.0**-100, 2.0**-64, tl.where(size > 2.0**100, 2.0**64, 1.0))
@@ -206,7 +207,7 @@ def row_kernel(
 
 def run_rows(call: Rows, grad: Tensor | None, outputs: Outputs) -> None:
     """Forward without `grad`, and backward with it. The outputs are contiguous."""
-    op, x = ROW_OPS[call.op], call.x.contiguous()
+    op, x = ROW_OPS[call.kernel], call.x.contiguous()
     y = None if call.y is None else call.y.contiguous()
     (count, x_width), y_width = x.shape, (x if y is None else y).shape[1]
     grad = None if grad is None else grad.contiguous()
