@@ -1,4 +1,4 @@
-"""geoopt, with its ball on our kernels: `import hyperbolic.geoopt as geoopt`.
+"""geoopt, with its ball and hyperboloid on our kernels: `import hyperbolic.geoopt as geoopt`.
 
 Every other name, and every module that holds none of our classes, is geoopt's own.
 """
@@ -6,6 +6,7 @@ Every other name, and every module that holds none of our classes, is geoopt's o
 from typing import Any
 
 from hyperbolic.geoopt.importing import geoopt as _geoopt
+from hyperbolic.geoopt.lorentz import Lorentz
 from hyperbolic.geoopt.manifolds import (
     PoincareBall,
     PoincareBallExact,
@@ -16,6 +17,7 @@ from hyperbolic.geoopt.mirroring import mirror_modules as _mirror_modules
 from hyperbolic.geoopt.patching import patch, unpatch
 
 __all__ = [
+    "Lorentz",
     "PoincareBall",
     "PoincareBallExact",
     "Stereographic",

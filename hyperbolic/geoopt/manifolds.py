@@ -3,10 +3,7 @@
 This module also stands for `geoopt.manifolds`, whose names `mirroring` puts here.
 """
 
-import itertools
-from abc import ABCMeta
-from functools import lru_cache, reduce
-from typing import Any
+from functools import lru_cache
 
 import geoopt
 import torch
@@ -15,22 +12,11 @@ from geoopt.manifolds.stereographic import math as geoopt_math
 from torch import Tensor
 
 from hyperbolic import distances, matvec
-from hyperbolic._core import checks, modes, rows
-from hyperbolic.kernels.interface import working_dtype
+from hyperbolic._core import modes, rows
+from hyperbolic.geoopt import planes, routing
+from hyperbolic.geoopt.replacing import StandIn, replacement
 
 _SOFTPLUS_OF_STORED = geoopt.PoincareBall.c  # a property, which a subclass may replace
-
-
-class _StandIn(ABCMeta):
-    """While a class stands in geoopt's place, `isinstance` answers as for the one it replaced."""
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        is_patched = cls in ORIGINALS and getattr(geoopt, cls.__name__) is cls
-        return (
-            isinstance(instance, ORIGINALS[cls])
-            if is_patched
-            else super().__instancecheck__(instance)
-        )
 
 
 def _is_constant(stored: Tensor) -> bool:
@@ -45,40 +31,12 @@ def _softplus(stored: float, dtype: torch.dtype) -> float:
     return torch.nn.functional.softplus(torch.tensor(stored, dtype=dtype, device="cpu")).item()
 
 
-def _alike(tensors: tuple[Tensor, ...], *k: Tensor) -> tuple[Tensor, ...]:
-    """In one dtype, by the promotion that geoopt's arithmetic would apply."""
-    dtypes = [t.dtype for t in (*tensors, *k) if t.ndim]
-    if dtypes.count(dtypes[0]) == len(dtypes):
-        return tensors
-    dtype = reduce(torch.promote_types, dtypes)
-    return tuple([t.to(dtype) for t in tensors])
-
-
-def _line_up(tensors: tuple[Tensor, ...], dim: int) -> bool:
-    """geoopt also broadcasts along `dim` itself, and counts a positive `dim` in each input."""
-    x, y = tensors[0], tensors[-1]
-    rank = min(x.ndim, y.ndim)
-    return -rank <= dim < (rank if x.ndim == y.ndim else 0) and x.shape[dim] == y.shape[dim]
-
-
-def _for_kernel(
-    c: Tensor | float | None, tensors: tuple[Tensor, ...], dim: int
-) -> tuple[Tensor | float, tuple[Tensor, ...]] | None:
-    """c and the inputs, if a kernel gives what geoopt would."""
-    if c is None or not _line_up(tensors, dim):
-        return None
-    if not isinstance(c, Tensor) or not c.ndim:
-        return c, _alike(tensors)
-    if c.ndim >= min([t.ndim for t in tensors]):  # It may shape the result.
-        return None
-    return c.reshape(()), _alike(tensors, c)
-
-
 def _eps(x: Tensor, project: bool) -> float:
     return 0.0 if not project else 4e-3 if x.dtype == torch.float32 else 1e-5
 
 
-class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
+@replacement
+class Stereographic(geoopt.Stereographic, metaclass=StandIn):
     """As geoopt's. The kernels serve one curvature k <= 0; the rest runs geoopt's own code."""
 
     __scaling__ = geoopt.Stereographic.__scaling__.copy()
@@ -96,7 +54,7 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
         for y in others:
             is_usual = is_usual and y.dtype == x.dtype and y.shape == x.shape
         if not is_usual:
-            if (found := _for_kernel(c, (x, *others), dim)) is None:
+            if (found := routing.for_kernel(c, (x, *others), dim)) is None:
                 return None
             c, (x, *others) = found
             inputs = dict(zip(inputs, (x, *others), strict=True))
@@ -109,25 +67,7 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
 
         A curvature of shape (..., 1, 1) is one for each item of the batch, such as each head.
         """
-        k: Tensor = self.k
-        if any(size != 1 for size in k.shape[-2:]):
-            raise ValueError(
-                "cdist needs one curvature for all points that it pairs, of shape (..., 1, 1), "
-                f"but this one has shape {tuple(k.shape)}"
-            )
-        x, other = _alike((x, x if y is None else y), k)
-        if k.ndim <= 2:
-            return self._all_pairs(x, None if y is None else other, k.reshape(()))
-        of_points = distances.checked_batch(x, other)
-        batch = checks.broadcast("the batch of the curvature", k.shape[:-2], of_points)
-        x, other = (t.expand(*batch, *t.shape[-2:]) for t in (x, other))
-        out = x.new_empty(*batch, x.shape[-2], other.shape[-2], dtype=working_dtype(x))
-        # One call for each curvature, over all items that share it.
-        places: list[Any] = [[slice(None)] if size == 1 else range(size) for size in k.shape]
-        for index in itertools.product(*places):
-            at = ..., *index
-            out[at] = self._all_pairs(x[at], None if y is None else other[at], k[at].reshape(()))
-        return out
+        return routing.cdist(self._all_pairs, x, y, self.k)
 
     def _all_pairs(self, x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
         if not self._may_be_a_sphere or k <= 0:
@@ -146,6 +86,26 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
     def dist0(self, x: Tensor, *, dim: int = -1, keepdim: bool = False) -> Tensor:
         if (out := self._map("dist0", {"x": x}, dim)) is None:
             return super().dist0(x, dim=dim, keepdim=keepdim)
+        return out if keepdim else out.squeeze(dim)
+
+    def dist2plane(
+        self,
+        x: Tensor,
+        p: Tensor,
+        a: Tensor,
+        *,
+        dim: int = -1,
+        keepdim: bool = False,
+        signed: bool = False,
+        scaled: bool = False,
+    ) -> Tensor:
+        found = routing.for_kernel(self._ball_curvature(), (x, p, a), dim)
+        if found is None or not planes.are_many(x, p, a):
+            return super().dist2plane(
+                x, p, a, dim=dim, keepdim=keepdim, signed=signed, scaled=scaled
+            )
+        c, (x, p, a) = found
+        out = planes.distances(x, p, a, c, dim, signed=signed, scaled=scaled)
         return out if keepdim else out.squeeze(dim)
 
     def projx(self, x: Tensor, *, dim: int = -1) -> Tensor:
@@ -180,18 +140,23 @@ class Stereographic(geoopt.Stereographic, metaclass=_StandIn):
 
     def mobius_matvec(self, m: Tensor, x: Tensor, *, dim: int = -1, project: bool = True) -> Tensor:
         is_plain = m.ndim == 2 and dim in (-1, x.ndim - 1)
-        if not is_plain or (found := _for_kernel(self._ball_curvature(), (m, x), -1)) is None:
+        if (
+            not is_plain
+            or (found := routing.for_kernel(self._ball_curvature(), (m, x), -1)) is None
+        ):
             return super().mobius_matvec(m, x, dim=dim, project=project)
         c, (m, x) = found
         return matvec.multiply(m, x, c, _eps(x, project), tangent=False, floored=True)
 
 
+@replacement
 class StereographicExact(Stereographic, geoopt.StereographicExact):
     """As geoopt's: the retraction is the exponential map."""
 
     retr = Stereographic.expmap
 
 
+@replacement
 class PoincareBall(Stereographic, geoopt.PoincareBall):
     """As geoopt's. Its curvature cannot be positive, so no call has to read its value."""
 
@@ -206,11 +171,6 @@ class PoincareBall(Stereographic, geoopt.PoincareBall):
         return c if c.numel() == 1 else None
 
 
+@replacement
 class PoincareBallExact(PoincareBall, StereographicExact, geoopt.PoincareBallExact):
     """As geoopt's: the retraction is the exponential map."""
-
-
-ORIGINALS: dict[type, type] = {
-    ours: getattr(geoopt, ours.__name__)
-    for ours in (Stereographic, StereographicExact, PoincareBall, PoincareBallExact)
-}

@@ -6,6 +6,7 @@ from types import ModuleType
 from hyperbolic.geoopt import manifolds
 from hyperbolic.geoopt.importing import MODULES
 from hyperbolic.geoopt.patching import HOMES
+from hyperbolic.geoopt.replacing import ORIGINALS
 
 
 def mirror_modules() -> None:
@@ -13,7 +14,7 @@ def mirror_modules() -> None:
     mirrors["geoopt"], mirrors["geoopt.manifolds"] = sys.modules["hyperbolic.geoopt"], manifolds
     for home in HOMES[2:]:
         mirrors[home.__name__] = ModuleType(f"hyperbolic.{home.__name__}", home.__doc__)
-    ours = {cls.__name__: cls for cls in manifolds.ORIGINALS}
+    ours = {cls.__name__: cls for cls in ORIGINALS}
     for home in HOMES[1:]:
         public = {
             name: mirrors.get(f"{home.__name__}.{name}", ours.get(name, value))

@@ -12,7 +12,7 @@ import torch
 import hyperbolic
 from hyperbolic import geoopt as ours
 from hyperbolic.geoopt.importing import MODULES
-from hyperbolic.geoopt.manifolds import ORIGINALS
+from hyperbolic.geoopt.replacing import ORIGINALS
 from tests.dropin.test_methods import CLASSES
 from tests.ops.samples import assert_near, points
 from tests.support import ROOT, run, run_python
@@ -91,7 +91,7 @@ def test_state_and_copies(name):
 def test_one_changed_import_reaches_all_of_geoopt():
     assert ours.optim is geoopt.optim
     assert ours.manifolds.PoincareBall is ours.PoincareBall
-    assert ours.manifolds.Lorentz is geoopt.Lorentz
+    assert ours.manifolds.Sphere is geoopt.Sphere
     with pytest.raises(AttributeError, match="nothing"):
         _ = ours.nothing
 
@@ -170,11 +170,14 @@ def test_earlier_manifolds_keep_working_under_patch(patched):
 
 
 def test_a_script_runs_patched(tmp_path):
-    (tmp_path / "beside.py").write_text("from geoopt import PoincareBall")
+    (tmp_path / "beside.py").write_text("from geoopt import Lorentz, PoincareBall")
     script = tmp_path / "script.py"
-    script.write_text("import sys, beside; print(beside.PoincareBall.__module__, *sys.argv[1:])")
+    script.write_text(
+        "import sys; from beside import *; "
+        "print(PoincareBall.__module__, Lorentz.__module__, *sys.argv[1:])"
+    )
     printed = run(sys.executable, "-m", "hyperbolic.geoopt", script, "-x", cwd=ROOT).stdout
-    assert printed.split() == ["hyperbolic.geoopt.manifolds", "-x"]
+    assert printed.split() == ["hyperbolic.geoopt.manifolds", "hyperbolic.geoopt.lorentz", "-x"]
 
 
 def test_without_geoopt_only_what_needs_it_fails():

@@ -61,10 +61,11 @@ def kernel_calls(monkeypatch):
 
 
 def test_every_override_is_tested_and_keeps_its_signature():
-    assert {n for n in vars(ours.Stereographic) if not n.startswith("_")} == {*METHODS, "cdist"}
+    overrides = {n for n in vars(ours.Stereographic) if not n.startswith("_")}
+    assert overrides == {*METHODS, "dist2plane", "cdist"}
     for name in CLASSES:
         assert issubclass(getattr(ours, name), getattr(geoopt, name))
-        for method in METHODS:
+        for method in [*METHODS, "dist2plane"]:
             a, b = (inspect.signature(getattr(getattr(m, name), method)) for m in (ours, geoopt))
             assert [(p.name, p.kind, p.default) for p in a.parameters.values()] == [
                 (p.name, p.kind, p.default) for p in b.parameters.values()

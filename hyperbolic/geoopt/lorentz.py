@@ -1,0 +1,102 @@
+"""geoopt's `Lorentz`, with its distances and maps on `hyperbolic.lorentz`."""
+
+from collections.abc import Callable
+from functools import partial
+
+import geoopt
+import torch
+from geoopt.manifolds.base import ScalingInfo
+from torch import Tensor
+
+from hyperbolic import distances, lorentz
+from hyperbolic._core import rows
+from hyperbolic.geoopt import routing, time_first
+from hyperbolic.geoopt.replacing import StandIn, replacement
+
+
+def _all_pairs(x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
+    distances.checked_batch(x, y)
+    return lorentz.cdist(x[..., 1:], None if y is None else y[..., 1:], c=1 / k.double())
+
+
+@replacement
+class Lorentz(geoopt.Lorentz, metaclass=StandIn):
+    """As geoopt's: time comes first, and k is 1 / c. A k for each row runs geoopt's own code."""
+
+    __scaling__ = geoopt.Lorentz.__scaling__.copy()
+    # Earlier releases gave geoopt's class under this name, and their pickles still hold that one.
+    _always_stands_in = True
+
+    def _map(
+        self, formula: Callable[..., Tensor], inputs: dict[str, Tensor], dim: int
+    ) -> Tensor | None:
+        """`formula(*inputs, c)` along `dim`, or None for a call that is left to geoopt."""
+        k: Tensor = self.k
+        found = routing.for_kernel(k if k.numel() == 1 else None, tuple(inputs.values()), dim)
+        if found is None:
+            return None
+        inputs = dict(zip(inputs, found[1], strict=True))
+        rank, dim = rows.checked_dim(inputs, dim)
+        c = 1 / k.reshape(()).double()
+        if dim == -1:
+            return formula(*inputs.values(), c)
+        out = formula(*rows.with_dim_last(inputs, rank, dim).values(), c)
+        return out.movedim(-1, dim).contiguous()
+
+    @__scaling__(ScalingInfo(1))
+    def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+        """Distances from each point of x (..., N, D) to each of y (..., M, D), or of x itself.
+
+        A k of shape (..., 1, 1) is one for each item of the batch, such as each head.
+        """
+        return routing.cdist(_all_pairs, x, y, self.k)
+
+    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False, dim: int = -1) -> Tensor:
+        if (out := self._map(time_first.dist, {"x": x, "y": y}, dim)) is None:
+            return super().dist(x, y, keepdim=keepdim, dim=dim)
+        return out if keepdim else out.squeeze(dim)
+
+    def dist0(self, x: Tensor, *, dim: int = -1, keepdim: bool = False) -> Tensor:
+        if (out := self._map(time_first.dist0, {"x": x}, dim)) is None:
+            return super().dist0(x, dim=dim, keepdim=keepdim)
+        return out if keepdim else out.squeeze(dim)
+
+    def expmap0(self, u: Tensor, *, project: bool = True, dim: int = -1) -> Tensor:
+        out = self._map(time_first.expmap0, {"u": u}, dim)
+        return super().expmap0(u, project=project, dim=dim) if out is None else out
+
+    def expmap(
+        self, x: Tensor, u: Tensor, *, norm_tan: bool = True, project: bool = True, dim: int = -1
+    ) -> Tensor:
+        formula = partial(time_first.expmap, is_tangent=not norm_tan)
+        if (out := self._map(formula, {"x": x, "u": u}, dim)) is None:
+            return super().expmap(x, u, norm_tan=norm_tan, project=project, dim=dim)
+        return out
+
+    retr = expmap
+
+    def logmap0(self, y: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map(time_first.logmap0, {"y": y}, dim)
+        return super().logmap0(y, dim=dim) if out is None else out
+
+    def logmap(self, x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map(time_first.logmap, {"x": x, "y": y}, dim)
+        return super().logmap(x, y, dim=dim) if out is None else out
+
+    def transp(self, x: Tensor, y: Tensor, v: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map(time_first.transp, {"x": x, "y": y, "v": v}, dim)
+        return super().transp(x, y, v, dim=dim) if out is None else out
+
+    # No time is read, so in these three zeros stand for the origin.
+
+    def logmap0back(self, x: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map(time_first.logmap, {"x": x, "y": torch.zeros_like(x)}, dim)
+        return super().logmap0back(x, dim=dim) if out is None else out
+
+    def transp0(self, y: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map(time_first.transp, {"x": torch.zeros_like(y), "y": y, "u": u}, dim)
+        return super().transp0(y, u, dim=dim) if out is None else out
+
+    def transp0back(self, x: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map(time_first.transp, {"x": x, "y": torch.zeros_like(x), "u": u}, dim)
+        return super().transp0back(x, u, dim=dim) if out is None else out

@@ -1,0 +1,74 @@
+"""Distances from points of the ball to hyperplanes, from one matrix product.
+
+Carried to the hyperboloid, a hyperplane is the set of points orthogonal to one vector, its normal.
+A point's inner product with that normal is sinh(sqrt(c) d) / sqrt(c), for its signed distance d.
+"""
+
+import torch
+from torch import Tensor
+
+from hyperbolic._core.composed import on_rows
+from hyperbolic._core.strict import after_checking
+from hyperbolic.kernels.interface import working_dtype
+from hyperbolic.kernels.reference import ball
+
+_FLAT = 2.0**-100  # At this c, and below it, no distance differs from the flat one.
+
+
+def are_many(x: Tensor, p: Tensor, a: Tensor) -> bool:
+    """Whether each point meets several planes. Only then is there a product to be saved."""
+    return any(
+        plane.shape[at] > 1 and (at < -x.ndim or x.shape[at] == 1)
+        for plane in (p, a)
+        for at in range(-plane.ndim, 0)
+    )
+
+
+def distances(
+    x: Tensor, p: Tensor, a: Tensor, c: Tensor | float, dim: int, *, signed: bool, scaled: bool
+) -> Tensor:
+    """From x to the plane through p that is orthogonal to a. They broadcast; `dim` is kept."""
+    dtype = working_dtype(x)
+
+    def formula(x: Tensor, p: Tensor, a: Tensor, c: Tensor) -> Tensor:
+        c = after_checking(c, p=p)
+        length = ball.size(a).length
+        normal = _normal(p, a / torch.where(length > 0, length, 1), c)
+        # The sum cancels near the plane and near the boundary, so it is taken in float64. einsum
+        # turns the dimensions that broadcast into the rows and columns of a matrix product.
+        product = torch.einsum("...d,...d->...", _lifted(x, c), normal)
+        out = _distance(product.to(dtype).unsqueeze(-1), c)
+        out = out if signed else out.abs()
+        return out * length.to(dtype) if scaled else out
+
+    return on_rows(formula, {"x": x, "p": p, "a": a}, c, dim, "ball").contiguous()
+
+
+def _lifted(x: Tensor, c: Tensor) -> Tensor:
+    """x on the hyperboloid: its space coordinates, then sqrt(c) times its time, both halved."""
+    squared = c * ball.norm2(x)
+    return torch.cat([x, (1 + squared) / 2], -1) / ball.inside(1 - squared, floored=True)
+
+
+def _normal(p: Tensor, unit: Tensor, c: Tensor) -> Tensor:
+    """The plane's normal, in the units and signs that make it a plain factor of `_lifted`."""
+    offset = 2 * (p * unit).sum(-1, keepdim=True) / ball.margin(p, c, floored=True)
+    return 2 * torch.cat([unit + c * offset * p, -offset], -1)
+
+
+def _distance(product: Tensor, c: Tensor) -> Tensor:
+    """asinh(sqrt(c) product) / sqrt(c)."""
+    c = c.to(product.dtype)
+    if c.requires_grad:  # For a small argument the gradient of c cancels, and needs the series.
+        size = ball.Size(product * product, product.abs())
+        return product * ball.ratio_of(_asinh, ball.ASINH, size, c)
+    root = c.clamp(min=_FLAT).sqrt()
+    return _asinh(product * root) / root
+
+
+def _asinh(z: Tensor) -> Tensor:
+    """On the CPU torch's own takes one number at a time, and costs more than the matrix product."""
+    one = z.new_ones(())
+    sign = one.copysign(z.detach())  # never 0, so that the derivative at 0 is right
+    size = z * sign
+    return (size + size * (size / (1 + size.hypot(one)))).log1p() * sign

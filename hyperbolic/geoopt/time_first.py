@@ -1,0 +1,88 @@
+"""The hyperboloid's maps in geoopt's layout: time, then space, along the last dimension.
+
+A point's time follows from its space coordinates, so it is written but never read: rounded, it
+would contradict them. Each function takes c last, as a 0-d float64 tensor.
+"""
+
+import torch
+from torch import Tensor
+
+from hyperbolic import lorentz
+from hyperbolic.kernels.interface import working_dtype
+from hyperbolic.kernels.reference.ball import norm2
+from hyperbolic.kernels.reference.hyperboloid import dot
+
+_ROUNDINGS = 8  # how far from orthogonal a few steps of arithmetic leave a tangent vector
+_SHORTEST = 1e-30  # a squared length at which sinh(z) / z is 1
+
+
+def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
+    return lorentz.dist(x[..., 1:], y[..., 1:], c=c, keepdim=True)
+
+
+def dist0(x: Tensor, c: Tensor) -> Tensor:
+    return lorentz.dist0(x[..., 1:], c=c, keepdim=True)
+
+
+def expmap0(u: Tensor, c: Tensor) -> Tensor:
+    """A tangent vector at the origin has time 0, but geoopt takes any, and models rely on that.
+
+    There the time shortens the vector's length, and that length sets how much its space
+    coordinates grow. So the length is what goes through the map.
+    """
+    dtype = working_dtype(u)
+    space = u[..., 1:].to(dtype)
+    squared = norm2(space).double()
+    length = (squared - u[..., :1].double().square()).clamp(min=_SHORTEST).sqrt()
+    growth = (lorentz.expmap0(length, c=c) / length).clamp(max=torch.finfo(dtype).max)
+    time = (1 / c + squared * growth * growth).sqrt()
+    return torch.cat([time.to(dtype), space * growth.to(dtype)], -1).to(u.dtype)
+
+
+def logmap0(y: Tensor, c: Tensor) -> Tensor:
+    return torch.nn.functional.pad(lorentz.logmap0(y[..., 1:], c=c), (1, 0))
+
+
+def expmap(x: Tensor, u: Tensor, c: Tensor, *, is_tangent: bool) -> Tensor:
+    start = x[..., 1:].double()
+    step = u[..., 1:].double() if is_tangent else _projected(_point(start, c), u, c)
+    return _point(lorentz.expmap(start, step, c=c), c).to(x.dtype)
+
+
+def logmap(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
+    start = x[..., 1:].double()
+    step = lorentz.logmap(start, y[..., 1:].double(), c=c)
+    return _tangent(_point(start, c), step).to(x.dtype)
+
+
+def transp(x: Tensor, y: Tensor, v: Tensor, c: Tensor) -> Tensor:
+    """v + <y, v> (x + y) / (1 / c - <x, y>), which has no pole where y is x."""
+    start, end = _point(x[..., 1:].double(), c), _point(y[..., 1:].double(), c)
+    # <x, v> is 0, so y - x may stand for y, and keeps the terms small on a short step.
+    along = _inner(end - start, _tangent(start, _projected(start, v, c)))
+    minus_inner = (c.sqrt() * dist(start, end, c)).cosh() / c
+    return (v + along / (1 / c + minus_inner) * (start + end)).to(v.dtype)
+
+
+def _inner(u: Tensor, v: Tensor) -> Tensor:
+    return dot(u[..., 1:], v[..., 1:]) - u[..., :1] * v[..., :1]
+
+
+def _point(space: Tensor, c: Tensor) -> Tensor:
+    return torch.cat([lorentz.time(space, c=c, keepdim=True), space], -1)
+
+
+def _tangent(x: Tensor, space: Tensor) -> Tensor:
+    """The tangent vector at x that has these space coordinates."""
+    return torch.cat([dot(x[..., 1:], space) / x[..., :1], space], -1)
+
+
+def _projected(x: Tensor, v: Tensor, c: Tensor) -> Tensor:
+    """The space coordinates of the part of v that is tangent at x. x and the result are float64."""
+    wide = v.double()
+    excess = _inner(x, wide)
+    # The projection would multiply mere rounding by x's time squared, so that much counts as 0.
+    terms = (x.detach() * wide.detach()).abs().sum(-1, keepdim=True)
+    is_rounding = excess.abs() <= _ROUNDINGS * torch.finfo(v.dtype).eps * terms
+    excess = excess - torch.where(is_rounding, excess.detach(), 0)
+    return wide[..., 1:] + c * excess * x[..., 1:]
