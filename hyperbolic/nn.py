@@ -1,9 +1,10 @@
-"""Layers on the ball. Each takes `c` as a number, or as a `Curvature` that layers may share.
+"""Layers on the ball and the hyperboloid. `c` is a number, or a `Curvature` that layers may share.
 
 No parameter's validity depends on c, so a learned curvature cannot leave a point outside its ball.
 """
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -13,13 +14,25 @@ from torch import Tensor, nn
 from typing_extensions import Self  # which torch requires
 
 import hyperbolic
+from hyperbolic import lorentz
 from hyperbolic._core import checks
+from hyperbolic._core.composed import checked_curvature
 from hyperbolic.curvature import Curvature
+from hyperbolic.kernels.interface import Geometry, working_dtype
+from hyperbolic.kernels.reference import ball, hyperboloid
 
-__all__ = ["BallEmbedding", "Curvature", "MobiusLinear", "PrototypeClassifier"]
+__all__ = [
+    "BallEmbedding",
+    "Curvature",
+    "HyperplaneClassifier",
+    "LorentzEmbedding",
+    "LorentzLinear",
+    "MobiusLinear",
+    "PrototypeClassifier",
+]
 
 
-class _OnBall(nn.Module):
+class _Curved(nn.Module):
     def __init__(self, c: float | Curvature) -> None:
         super().__init__()
         if isinstance(c, Tensor):
@@ -33,7 +46,7 @@ class _OnBall(nn.Module):
         return self.curvature() if isinstance(self.curvature, Curvature) else self.curvature
 
 
-class MobiusLinear(_OnBall):
+class MobiusLinear(_Curved):
     """(weight ⊗ x) ⊕ expmap0(bias), from (..., in) to (..., out). Any optimiser works.
 
     With `tangent`, the input is an ordinary feature vector, taken as tangent at the origin.
@@ -76,7 +89,7 @@ def _geoopt() -> ModuleType:
     return import_module("hyperbolic.geoopt")  # an extra, which only the embedding needs
 
 
-class _WeightOnBall(_OnBall):
+class _WeightOnBall(_Curved):
     """A layer whose `weight` is always geoopt's parameter on the unit ball."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -144,7 +157,7 @@ class BallEmbedding(_WeightOnBall):
         return f"{self.num_embeddings}, {self.embedding_dim}, sparse={self.sparse}"
 
 
-class PrototypeClassifier(_OnBall):
+class PrototypeClassifier(_Curved):
     """Logits (..., classes) for points (..., in): minus their distances to one point per class.
 
     The prototypes are stored as tangent vectors at the origin, so any optimiser works.
@@ -182,3 +195,134 @@ class PrototypeClassifier(_OnBall):
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.classes}"
+
+
+def _check_input(x: Tensor, in_features: int, weight: Tensor) -> None:
+    checks.points("x", x, "(..., in)")
+    checks.alike("the layer's weight", weight, x)
+    if x.shape[-1] != in_features:
+        raise ValueError(f"x must have shape (..., {in_features}), got {tuple(x.shape)}")
+
+
+def _with_height(x: Tensor, c: Tensor) -> Tensor:
+    """x after sqrt(c) times its time, which unlike the time itself is finite at c = 0."""
+    return torch.cat([hyperboloid.height(x.double(), c).to(x.dtype), x], -1)
+
+
+class HyperplaneClassifier(_Curved):
+    """Logits (..., classes) for points (..., in): their signed distances to a hyperplane per class.
+
+    A class's plane is at right angles to the line through the origin along its row of `weight`,
+    which points to the positive side. Its `bias` is the signed distance of the origin. Any
+    optimiser works. Shimizu et al. (2021) multiply these logits by the lengths of the rows.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        classes: int,
+        *,
+        c: float | Curvature = 1.0,
+        space: Geometry = "ball",
+    ) -> None:
+        super().__init__(c)
+        checks.choice("space", space, ("ball", "lorentz"))
+        self.in_features, self.classes, self.space = in_features, classes, space
+        self.weight = nn.Parameter(torch.empty(classes, in_features))
+        self.bias = nn.Parameter(torch.empty(classes))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=1 / math.sqrt(max(self.in_features, 1)))
+        nn.init.zeros_(self.bias)
+
+    def _normals(self, c: Tensor) -> Tensor:
+        """(classes, 1 + in). Each, times a point with its height, is sinh(sqrt(c) d) / sqrt(c)."""
+        weight = self.weight.double()
+        length = ball.size(weight).length
+        direction = weight / (length + (length == 0))  # A row of zeros can still learn.
+        sinh = lorentz.expmap0(self.bias.double().unsqueeze(-1), c=c)
+        return torch.cat([sinh, hyperboloid.height(sinh, c) * direction], -1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_input(x, self.in_features, self.weight)
+        # In float64, since the product cancels for a point near a plane.
+        c, points = checked_curvature(self.c, x), x.double()
+        if self.space == "ball":
+            points = lorentz.from_ball(points, c=c)
+        sinh = nn.functional.linear(_with_height(points, c), self._normals(c))
+        # On a line, logmap0 takes that to the signed distance d, at c = 0 too.
+        return lorentz.logmap0(sinh.unsqueeze(-1), c=c).squeeze(-1).to(working_dtype(x))
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.classes}, space={self.space!r}"
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+class LorentzLinear(_Curved):
+    """From points (..., in) of the hyperboloid to points (..., out). Any optimiser works.
+
+    The result's space coordinates are an affine map of all of x's coordinates. `weight` is
+    (out, 1 + in), and its first column multiplies sqrt(c) times the time.
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, c: float | Curvature = 1.0
+    ) -> None:
+        super().__init__(c)
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = nn.Parameter(torch.empty(out_features, 1 + in_features))
+        self.bias = nn.Parameter(torch.empty(out_features)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As nn.Linear, except that the origin starts out mapped to the origin."""
+        bound = 1 / math.sqrt(max(self.in_features, 1))
+        nn.init.uniform_(self.weight, -bound, bound)
+        nn.init.zeros_(self.weight[:, 0])
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_input(x, self.in_features, self.weight)
+        c, dtype = checked_curvature(self.c, x), working_dtype(x)
+        bias = None if self.bias is None else self.bias.to(dtype)
+        with _without_autocast(x.device):
+            out = nn.functional.linear(_with_height(x.to(dtype), c), self.weight.to(dtype), bias)
+        return out.to(x.dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
+
+
+class LorentzEmbedding(_Curved):
+    """A table of points of the hyperboloid of c. Any optimiser works (a sparse one if `sparse`).
+
+    `weight` holds their space coordinates, which are those of a point whatever c is.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        c: float | Curvature = 1.0,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__(c)
+        self.num_embeddings, self.embedding_dim, self.sparse = num_embeddings, embedding_dim, sparse
+        self.weight = nn.Parameter(torch.empty(num_embeddings, embedding_dim))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1e-3 / math.sqrt(max(self.embedding_dim, 1))
+        nn.init.uniform_(self.weight, -bound, bound)
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return nn.functional.embedding(indices, self.weight, sparse=self.sparse)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}, sparse={self.sparse}"

@@ -77,12 +77,12 @@ def rows(flat, width=WIDTH):
     return [flat[at : at + width] for at in range(0, len(flat), width)]
 
 
-def of_every_size(dtype, copies=1):
-    """Finite points from the tiniest to the largest that the ops take: alike, opposite and apart."""
+def of_every_size(dtype):
+    """From the tiniest points to the largest that the ops take: alike, opposite and apart."""
     exponents = {torch.float32: [-44, -20, 0, 5, 8, 12, 16, 20, 38]}.get(
         dtype, [-300, -160, -20, 0, 8, 16, 40, 100, 149]
     )
     sizes = torch.tensor([0, *(10.0**e for e in exponents)], dtype=torch.float64)
-    direction = points(copies, WIDTH, dtype=torch.float64, radius=1)
+    direction = points(1, WIDTH, dtype=torch.float64, radius=1)
     directions = torch.cat([direction, -direction, torch.eye(WIDTH)[:2]])
     return (sizes[:, None, None] * directions).flatten(0, 1).to(dtype)

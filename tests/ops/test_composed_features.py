@@ -9,7 +9,9 @@ from tests.ops.placing import MODULES, as_function
 from tests.ops.samples import assert_near, both_passes, leaves, points
 
 NAMES = [f"{op} {space}" for op in ("midpoint", "cone", "planes") for space in MODULES]
-pytestmark = pytest.mark.parametrize("name", [*NAMES, "linear lorentz"])
+NAMES += ["linear lorentz"]
+QUICK_TO_COMPILE = ["midpoint lorentz", "cone lorentz"]
+for_each_op = pytest.mark.parametrize("name", NAMES)
 
 
 def make_op(name, dtype=torch.float64):
@@ -30,12 +32,17 @@ def assert_all_near(found, expected, tolerance=1e-11):
         assert_near(a, b, tolerance)
 
 
+@for_each_op
 def test_first_and_second_derivatives(name):
     op, tensors = make_op(name)
     assert gradcheck(op, leaves(tensors), check_forward_ad=True, fast_mode=True)
     assert gradgradcheck(op, leaves(tensors), fast_mode=True)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=() if n in QUICK_TO_COMPILE else pytest.mark.full) for n in NAMES],
+)
 def test_compile_as_one_graph(name):
     op, tensors = make_op(name)
     torch.compiler.reset()
@@ -43,6 +50,7 @@ def test_compile_as_one_graph(name):
     assert_all_near(both_passes(compiled, tensors), both_passes(op, tensors))
 
 
+@for_each_op
 def test_vmap_over_each_input(name):
     op, tensors = make_op(name)
     for which, tensor in enumerate(tensors):
@@ -57,6 +65,7 @@ def test_vmap_over_each_input(name):
         assert_near(gradients, torch.stack([slope for _, slope in looped]), 1e-11, values.norm())
 
 
+@for_each_op
 def test_autocast_and_inference_mode_change_nothing(name):
     op, tensors = make_op(name, torch.float32)
     expected = both_passes(op, tensors)
@@ -65,6 +74,7 @@ def test_autocast_and_inference_mode_change_nothing(name):
         assert torch.equal(op(*tensors), expected[0])
 
 
+@for_each_op
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 def test_half_precision_is_rounded_once(name, half):
     op, (*tensors, c) = make_op(name, half)
@@ -74,6 +84,7 @@ def test_half_precision_is_rounded_once(name, half):
     assert torch.equal(op(tensors[0], *(tensor.float() for tensor in tensors[1:]), c), found)
 
 
+@for_each_op
 def test_meta_tensors(name):
     op, real = make_op(name)
     tensors = leaves(tensor.to("meta") for tensor in real)
