@@ -9,6 +9,7 @@ TARGETS := TORCH_CUDA_ARCH_LIST='$(or $(TORCH_CUDA_ARCH_LIST),$(shell nvidia-smi
 TORCH_oldest := 'torch==2.11.*' 'numpy<2.4'
 TORCH_newest := --upgrade-package torch
 NATIVE := $(shell find csrc tests/native bench -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+BENCH := $(BIN)/pytest -q --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1
 WARNINGS := -std=c++17 -fsyntax-only -Wall -Wextra -Werror -Icsrc
 
 .PHONY: demo test test-full test-torch lint format bench gpu-budget gpu-check gpu-rehearsal build clean
@@ -53,7 +54,8 @@ format: .venv/.packages
 
 bench: build
 	$(PIP) faiss-cpu pykeops
-	$(BIN)/pytest -q bench --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1 --csv bench/results/cpu.csv
+	$(BENCH) bench --csv bench/results/cpu.csv
+	$(BENCH) bench/test_ops.py --suite hyperboloid --csv bench/results/hyperboloid.csv
 	$(BIN)/python -m bench.report
 
 # Counts from the sm_90 machine code, with no GPU. `python -m bench.budget --help` shows more.

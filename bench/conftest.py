@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from bench.measure import GRAPH_CALLS, as_graph, eager_ms, machine, peak_mib
-from bench.workloads import SUITES
+from bench.workloads import CPU_SUITES, SUITES
 
 Measure = Callable[..., None]
 Results = dict[tuple[str, ...], list[dict[str, Any]]]
@@ -55,7 +55,7 @@ def measure(benchmark: Any, results: Results, pytestconfig: pytest.Config) -> Me
                 "peak_mib": f"{peak_mib(run, on_gpu):.2f}",
                 "error": f"{error:.1e}",
             }
-            | ({} if suite == "cpu" else {"eager_ms": f"{eager_ms(run, on_gpu):.4g}"})
+            | ({} if suite in CPU_SUITES else {"eager_ms": f"{eager_ms(run, on_gpu):.4g}"})
             | machine(on_gpu)
         )
 

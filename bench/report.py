@@ -1,4 +1,4 @@
-"""Draws the plot and rewrites the tables of docs/benchmarks.md from bench/results/cpu.csv."""
+"""Draws the plot and rewrites the tables of docs/benchmarks.md from bench/results/."""
 
 import csv
 import re
@@ -20,6 +20,8 @@ LABELS = {
 OTHERS = {
     "euclidean": "Euclidean floor",
     "one thread": "ours on one thread",
+    "dot products": "the Euclidean loss, compiled",
+    "ball": "ours on the ball",
     "faiss": "FAISS",
     "keops": "KeOps",
 }
@@ -65,15 +67,17 @@ def limit(rows: dict[str, Row]) -> dict[str, str]:
 
 
 def peers_table(results: Results) -> str:
+    timed = {n: label for n, label in LABELS.items() if any(n in rows for rows in results.values())}
+
     def cells(rows: dict[str, Row]) -> list[str]:
         labels = limit(rows) | OTHERS
         others = (f"{label}: {cell(rows, name)}" for name, label in labels.items() if name in rows)
-        return [*(cell(rows, name) for name in LABELS), "; ".join(others)]
+        return [*(cell(rows, name) for name in timed), "; ".join(others)]
 
     first = next(iter(results.values()))["hyperbolic"]
     machine = f"{first['hardware']}, {first['threads']} threads, torch {first['torch']}.\n\n"
     return machine + table(
-        [*LABELS.values(), "others"], {key: cells(rows) for key, rows in results.items()}
+        [*timed.values(), "others"], {key: cells(rows) for key, rows in results.items()}
     )
 
 
@@ -116,8 +120,10 @@ def main() -> None:
     (ROOT / "docs/images").mkdir(exist_ok=True)
     plot(results).savefig(ROOT / "docs/images/tree_loss.png", dpi=110)
     text = page.read_text()
-    for name, make in {"results": peers_table, "scale": scale_table}.items():
-        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", make(results) + "\n", text)
+    tables = {"results": peers_table(results), "scale": scale_table(results)}
+    tables["hyperboloid"] = peers_table(read(ROOT / "bench/results/hyperboloid.csv"))
+    for name, lines in tables.items():
+        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lines + "\n", text)
     page.write_text(text)
 
 

@@ -12,12 +12,12 @@ from torch import Tensor
 import hyperbolic
 from bench.conftest import TURNS, Measure
 from bench.inputs import Function, Inputs
-from bench.workloads import SUITES, Workload
+from bench.workloads import CPU_SUITES, SUITES, Workload
 from hyperbolic.kernels.reference import pairs
 
 BACKENDS = "cpu", "triton", "cuda"
 PRODUCTS = "mm", "onednn"
-FLOORS = "euclidean", *PRODUCTS  # These compute something else.
+FLOORS = "euclidean", "dot products", "ball", *PRODUCTS  # These compute something else.
 # Any kind that `implementation` does not name is our op.
 RIVALS = "hyperbolic", *FLOORS, "compiled", "faiss", "one thread", *BACKENDS
 OTHERS = "eager", "geoopt", "keops", "ten times"
@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     cases = [
         pytest.param(workload, kind, device, id=f"{workload.name}-{kind}")
         for workload in SUITES[suite]()
-        for kind in in_turns(workload, TURNS if suite == "cpu" else 1)
+        for kind in in_turns(workload, TURNS if suite in CPU_SUITES and workload.peers else 1)
     ]
     metafunc.parametrize(("workload", "kind", "device"), cases)
 
@@ -55,9 +55,9 @@ def implementation(inputs: Inputs, kind: str) -> Function:
         import geoopt
 
         return inputs.geoopt(geoopt.PoincareBall())
-    if kind == "compiled":
+    if kind in {"compiled", "dot products"}:
         torch.compiler.reset()
-        return torch.compile(inputs.plain, fullgraph=True, dynamic=False)
+        return torch.compile(inputs.others.get(kind, inputs.plain), fullgraph=True, dynamic=False)
     if kind in {*FLOORS, "keops", "faiss"}:
         return inputs.others[kind]
     return inputs.plain if kind == "eager" else inputs.ours
@@ -80,8 +80,9 @@ def prepare(workload: Workload, device: str) -> tuple[Inputs, Tensor | None, lis
     if workload.op.startswith("knn"):
         queries, points = (tensor.double() for tensor in inputs.tensors)
         return inputs, grad, [torch.cat([inputs.plain(x, points) for x in queries.split(32)])]
-    if workload.is_huge:
-        return inputs, grad, passes(inputs.plain, tuple(t.double() for t in inputs.tensors), grad)
+    if workload.is_huge:  # Without peers, the baseline does not fit in memory.
+        function = inputs.plain if workload.peers else inputs.ours
+        return inputs, grad, passes(function, tuple(t.double() for t in inputs.tensors), grad)
     with hyperbolic.use_backend("reference"), pytest.MonkeyPatch.context() as patch:
         if device == "cuda":  # Small parts would be bound by their launches.
             patch.setattr(pairs, "PART_ELEMENTS", 1 << 26)

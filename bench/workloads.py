@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 
-from bench import inputs
+from bench import hyperboloid, inputs
 from bench.inputs import EUCLIDEAN, WIDTH, Inputs
 
 # geoopt's broadcast holds a dozen arrays of this many elements.
@@ -94,6 +95,34 @@ def cpu_workloads() -> Iterator[Workload]:
     yield from (drop_in(row_op(op, 32, 16), op) for op in (*ROW_OPS, "mobius_matvec"))
 
 
+def contrastive(count: int, width: int, peers: tuple[str, ...]) -> Workload:
+    build, shape = partial(hyperboloid.contrastive, width), f"{count}x{count}x{width}"
+    return Workload("cross_entropy", shape, build, count, peers, is_huge=count**2 > HUGE_PAIRS)
+
+
+def hyperboloid_workloads() -> Iterator[Workload]:
+    yield from (contrastive(4096, width, ("compiled", "dot products")) for width in (128, 512))
+    yield from (contrastive(count, 32, ()) for count in (16384, 65536))
+    peers = "compiled", "ball"
+    yield replace(cdist(4, 512), build=partial(hyperboloid.cdist, 512), peers=peers)
+    yield replace(knn(1000, 82115), build=partial(hyperboloid.knn, 82115, 10), peers=peers)
+    for batch, words in (20, 32), (4, 512):
+        build = partial(hyperboloid.tree_loss, words)
+        yield replace(loss("tree_loss", batch, words), build=build, peers=peers)
+    for op, (rows, width) in product(("expmap0", "dist"), ((16384, 128), (65536, WIDTH))):
+        build = partial(hyperboloid.row_op, op, width)
+        yield replace(row_op(op, rows, width), build=build, peers=("compiled",))
+    yield Workload(
+        "midpoint", f"4x512x512x{WIDTH}", partial(hyperboloid.midpoint, 512), 4, ("compiled",)
+    )
+    yield Workload(
+        "cone_energy", "4096x128", partial(hyperboloid.cone_energy, 128), 4096, ("compiled",)
+    )
+    for name in "HyperplaneClassifier", "LorentzLinear":
+        build = partial(hyperboloid.layer, name, 128, 100)
+        yield Workload(name, "4096x100x128", build, 4096, ("compiled",))
+
+
 def gpu_workloads(step: str, shrink: int, backends: tuple[str, ...]) -> Iterator[Workload]:
     """For the steps of `make gpu-check`: "quick" has the main shapes, and "bench" all of them.
 
@@ -111,6 +140,7 @@ def gpu_workloads(step: str, shrink: int, backends: tuple[str, ...]) -> Iterator
     others = (
         *(loss("tree_loss", 8, count), loss("pairwise_loss", 32, 512 // shrink)),
         *(trained_loss(count), forward(cdist(8, count)), knn(count, 16 * count)),
+        contrastive(count, 128, ()),
         *(forward(row_op(op, rows, WIDTH)) for op in ("expmap0", "mobius_matvec")),
         *(row_op(op, rows, WIDTH) for op in ("expmap", "dist", "mobius_matvec")),
     )
@@ -122,7 +152,8 @@ def gpu_workloads(step: str, shrink: int, backends: tuple[str, ...]) -> Iterator
         yield replace(workload, peers=("compiled",) if step == "rivals" else peers)
 
 
-SUITES: dict[str, Callable[[], Iterator[Workload]]] = {"cpu": cpu_workloads}
+CPU_SUITES = {"cpu": cpu_workloads, "hyperboloid": hyperboloid_workloads}
+SUITES: dict[str, Callable[[], Iterator[Workload]]] = {**CPU_SUITES}
 for _step in "quick", "bench", "rivals":
     SUITES[f"gpu-{_step}"] = partial(gpu_workloads, _step, 1, ("triton", "cuda"))
     SUITES[f"rehearsal-{_step}"] = partial(gpu_workloads, _step, 256, ("cpu",))

@@ -15,7 +15,7 @@ HYPERBOLIC_INLINE uint64_t excluded_columns(const PairProblem& p, int64_t segmen
     return is_here;
   };
   const SoftmaxSide &own = p.of_x, &other = p.of_y;
-  if (own.skipped) mark(own.skipped[segment * p.x.size[1] + row]);
+  if (own.skipped != nullptr) mark(own.skipped[segment * p.x.size[1] + row]);
   for (int j = 0; other.skipped && j < count; ++j) {
     bits |= uint64_t{other.skipped[segment * p.y.size[1] + first + j] == row} << j;
   }

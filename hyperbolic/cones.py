@@ -70,7 +70,7 @@ def _legs(parent: Tensor, child: Tensor) -> _Legs:
     unit = parent.detach().abs().sum(-1, keepdim=True).log2().floor().exp2()
     ray = parent / unit
     k = (hyperboloid.dot(child, ray) / ball.norm2(ray)).detach()
-    length, _, rest, across = hyperboloid._split(child, k, ray)
+    length, _, rest, across = hyperboloid.split_along(child, k, ray)
     return _Legs(unit * length, rest + k * length, rest + (k - unit) * length, ball.size(across))
 
 

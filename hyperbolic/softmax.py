@@ -90,14 +90,15 @@ def contrastive_loss(
     batch, call = checked_call(x, y, c, temperature, squared, exclude, geometry)
     rows, columns = call.x.shape[1], call.y.shape[1]
     skipped = checked_target(target, batch, call)
-    wrong = fused_logsumexp[geometry](call._replace(skipped=skipped, both_ways=bool(symmetric)))
-
     counts, column = skipped != IGNORED, skipped.clamp(0, max(columns - 1, 0))
     if target is None:
         pair = call.x, call.y[:, :rows]
     else:  # A row that is left out may hold anything, and a gradient of 0 would not mask a NaN.
         chosen = call.y.take_along_dim(column[..., None], 1)
         pair = torch.where(counts[..., None], call.x, 0), torch.where(counts[..., None], chosen, 0)
+    # Such a row is still a wrong answer for the columns.
+    call = call._replace(x=call.x if symmetric else pair[0], skipped=skipped)
+    wrong = fused_logsumexp[geometry](call._replace(both_ways=bool(symmetric)))
     right = _aligned_values(*pair, call).double() / -call.temperature
     losses = _surprise(wrong[:, :rows], right, counts)
     if symmetric:

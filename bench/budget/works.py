@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import hyperbolic
-from bench import inputs
+from bench import hyperboloid, inputs
 from bench.inputs import WIDTH
 
 NEIGHBOURS, ROWS = 10, 4096
@@ -52,9 +52,15 @@ def _hierarchy_loss(nodes: int, is_trained: bool) -> Call:
     return loss_of(x if is_trained else _points(nodes), trees, squared=False)
 
 
-def _cdist(count: int, width: int, passes: Passes) -> Call:
+def _cdist(count: int, width: int, passes: Passes, op: Op = hyperbolic.cdist) -> Call:
     sets = [_points(count, width), _points(count, width)]
-    return passes_of(hyperbolic.cdist, sets, passes, (count, count))
+    return passes_of(op, sets, passes, (count, count))
+
+
+def _softmax(count: int, passes: Passes) -> Call:
+    sets = [_points(count), _points(count)]
+    op = partial(hyperbolic.lorentz.cross_entropy, temperature=0.07, symmetric=True)
+    return passes_of(op, sets, passes, ())
 
 
 def _knn(queries: int, count: int) -> Call:
@@ -76,8 +82,21 @@ def hierarchy_loss(nodes: int, is_trained: bool) -> Work:
     return Work(set_up, nodes**2, nodes * WIDTH, sample=16 if is_trained else 4)
 
 
-def cdist(count: int, width: int, passes: Passes) -> Work:
-    return Work(partial(_cdist, count, width, passes), count**2, 2 * count * width)
+def cdist(count: int, width: int, passes: Passes, op: Op = hyperbolic.cdist) -> Work:
+    return Work(partial(_cdist, count, width, passes, op), count**2, 2 * count * width)
+
+
+def softmax(count: int, passes: Passes) -> Work:
+    return Work(partial(_softmax, count, passes), count**2, 2 * count * WIDTH)
+
+
+def lorentz_row_op(op: str, passes: Passes) -> Work:
+    def set_up() -> Call:
+        inputs = hyperboloid.row_op(op, WIDTH, ROWS, "cpu")
+        shape = (ROWS,) if op == "dist" else (ROWS, WIDTH)
+        return passes_of(inputs.ours, list(inputs.tensors), passes, shape)
+
+    return Work(set_up, ROWS, ROWS * WIDTH)
 
 
 def knn(queries: int, count: int) -> Work:
@@ -104,4 +123,9 @@ WORKS = {
     "expmap backward": row_op("expmap", "backward"),
     "tree_loss 4x32x64": tree_loss(4, 32),
     "cdist forward and backward 64x64x64": cdist(64, WIDTH, "both"),
+    "lorentz.cdist backward 4096x4096x64": cdist(4096, WIDTH, "backward", hyperbolic.lorentz.cdist),
+    "lorentz.cross_entropy forward 4096x4096x64": softmax(4096, "forward"),
+    "lorentz.cross_entropy backward 4096x4096x64": softmax(4096, "backward"),
+    "lorentz.expmap0 forward": lorentz_row_op("expmap0", "forward"),
+    "lorentz.dist backward": lorentz_row_op("dist", "backward"),
 }

@@ -150,7 +150,7 @@ struct Panel {
         const T *x = segment.template point<T>(*source, start + i), *sums = grad + i * stride;
         // The gradient of p is sums + of_x x.
         double of_x = -own, x_dot_grad_p = 0;
-        if constexpr (Geometry::kStretches) {
+        if (Geometry::kStretches && floor[i] < INFINITY) {
           of_x *= geometry.template before<T>(norm2_x).stretch;
           x_dot_grad_p = of_x * norm2_x + dot(x, sums);
         }

@@ -47,8 +47,9 @@ struct SoftmaxTerm {
 // A point's part in the gradient of one of its pairs: `weight` is that of its nearest pair.
 template <class Real>
 HYPERBOLIC_INLINE Real softmax_weight(Real value, Real least, Real weight, Real rate) {
-  // A GPU may meet a pair from its other side, and round it to just below the least.
-  const Real excess = select(value < least, Real(0), value - least);
+  // A GPU may meet a pair from its other side, and round it to just below the least. A NaN has
+  // spoilt the weight already, unless that is 0.
+  const Real excess = select(value > least, value - least, Real(0));
   return weight * SoftmaxTerm<Real>(excess, rate).weight;
 }
 

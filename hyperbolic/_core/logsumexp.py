@@ -130,7 +130,7 @@ def checked_target(
     if target is None:
         if rows > columns:
             raise ValueError(
-                f"without a target, x[i] is paired with y[i], but x has {rows} points and y {columns}"
+                f"without a target, x[i] goes with y[i], but x has {rows} points and y {columns}"
             )
         return torch.arange(rows, device=device).expand(items, rows)
     if rows and not columns:

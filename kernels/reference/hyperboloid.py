@@ -14,6 +14,7 @@ from hyperbolic.kernels.reference.ball import ASINH, norm2, ratio_of, size
 _SINH = [1 / math.factorial(2 * k + 1) for k in range(7)]  # sinh(z) / z, in z²
 _FLAT = 2.0**-130  # Up to this c|x|², float64 cannot tell the space from a flat one.
 _LONGEST = 690  # sinh and its derivatives stay finite up to here
+_LONGEST_STEP = 300  # and times a point's coordinates, up to here
 
 
 class Offset(NamedTuple):
@@ -46,7 +47,7 @@ def _minus_multiple(x: Tensor, k: Tensor, y: Tensor) -> Tensor:
     return (x - product) - error
 
 
-def _split(v: Tensor, k: Tensor, ray: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def split_along(v: Tensor, k: Tensor, ray: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The ray's length and direction, and the parts of v - k ray along it and across it."""
     length, rest = norm2(ray).sqrt(), _minus_multiple(v, k, ray)
     direction = ray / length
@@ -63,7 +64,7 @@ def offset(x: Tensor, g_x: Tensor, y: Tensor, g_y: Tensor, c: Tensor) -> Offset:
     is_near = (norm2(s) < k * k * norm2(y)) & (c * norm2(y) > _FLAT)
     x, y = torch.where(is_near, x, 1), torch.where(is_near, y, 1)
     g_x, g_y, k = (torch.where(is_near, v, 1) for v in (g_x, g_y, k.detach()))
-    length, direction, along, across = _split(x, k, y)
+    length, direction, along, across = split_along(x, k, y)
     x_along, beyond = along + k * length, along + (k - 1) * length
     spread = x_along * g_y + length * g_x
     radial = beyond * ((x_along + length) / spread) - c * length * (length / spread) * norm2(across)
@@ -118,9 +119,15 @@ def exp(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
     is_far = g > 2
     ray, far_g, far_c = (torch.where(is_far, v, 1) for v in (x, g, c))
     k = (xu / norm2(ray)).detach()
-    length, direction, along, across = _split(u, k, ray)
+    length, direction, along, across = split_along(u, k, ray)
     radial = (along + k * length) / far_g
     step = torch.where(is_far, across + radial * direction, u - x * (c * xu / (g * (1 + g))))
+
+    # A step that overflows is cut short, and keeps only its signs.
+    z = (c.sqrt() * size(step).length).detach()
+    overflows = z > _LONGEST_STEP
+    cut = torch.where(overflows, _LONGEST_STEP / z, 1)
+    u, step, across, radial = (v * cut for v in (u, step, across, radial))
 
     extent = size(step)
     growth = ratio_of(_sinh, _SINH, extent, c)
@@ -134,7 +141,8 @@ def exp(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
     versine = norm2(across) / span / (span + radial.abs())
     back = -_sinh(root_c * span - _asinh(root_c * length)) / root_c
     inward = across * growth + direction * (back + versine * far_g * span * growth)
-    return torch.where(is_inward, inward, plain)
+    point = torch.where(is_inward, inward, plain)
+    return torch.where(overflows & (point != 0), point.detach() * math.inf, point)
 
 
 def to_ball(x: Tensor, c: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 
 import hyperbolic
+from hyperbolic import lorentz
 from hyperbolic._core import backends
 from hyperbolic._core.checks import TARGET_DTYPES
 from hyperbolic._core.settings import settings
@@ -286,7 +287,7 @@ def row_op(name):
 
 for _name in "expmap0", "logmap0", "project", "dist0", "expmap", "logmap", "mobius_add", "dist":
     CASES[_name] = partial(row_op, _name)
-CASES |= {name: partial(row_op, name) for name in ("matvec", "matvec_tangent")}
+CASES |= {name: partial(row_op, name) for name in ROW_OPS if name.startswith(("matvec", "lorentz"))}
 
 
 @case
@@ -357,6 +358,51 @@ def a_gradient_whose_terms_cancel():
 def a_coefficient_below_float32():
     u = points(2, 4, radius=1.0)
     assert_rows_near(hyperbolic.expmap0(1e38 * u, c=1e10, eps=0.1), 0.9e-5 * u, 1e-5)
+
+
+@case
+def far_out_on_the_hyperboloid():
+    """Pairs on one ray, side by side, in a tight cluster, and at a wide angle."""
+    x = points(5, 20, radius=3e3).bfloat16().float()
+    x[1:] = x[0] + 0.01 * x[1:]
+    y = torch.stack([0.75 * x[0], x[1] + 0.1, 0.99 * x[2], -x[3], points(20)])
+    compare(lambda x, y, c: lorentz.cdist(x, y, c=c), [x, y])
+    compare(lambda x, y, c: lorentz.dist(x, y, c=c), [x, y])
+
+
+@case
+def one_ray_at_radius_20():
+    x = points(3, 4, radius=2e8).bfloat16().float()
+    compare(lambda x, y, c: lorentz.dist(x, y, c=c), [x, 0.75 * x])
+    compare(lambda x, y, c: lorentz.cdist(x[:, None], y[:, None], c=c), [x, 0.75 * x])
+
+
+@case
+def close_pairs_near_the_hyperboloids_origin():
+    x = points(4, 3, dtype=DOUBLE)
+    compare(lambda x, y, c: lorentz.cdist(x, y, c=c), [x, x + 1e-3 * x.flip(1)])
+
+
+def softmax(rows, columns, width, dtype=SINGLE, symmetric=True):
+    """With a close pair, and with runs of excluded pairs that cross the tiles."""
+    x, y = points(2, rows, width, dtype=dtype), points(2, columns, width, dtype=dtype)
+    y[:, -1] = x[:, 0] * 0.999
+    x[:, -1], y[:, -2] = 1e-30 * points(2, 2, width)  # and one too close to square
+    exclude = (torch.rand(rows, columns - 2) < 0.4).nonzero().T
+    target = torch.randint(columns - 1, (2, rows))
+
+    def loss(x, y, c):
+        options = {"symmetric": symmetric, "exclude": exclude, "reduction": "none"}
+        return hyperbolic.cross_entropy(x, y, target, c=c, temperature=c / 2, **options).sum(1)
+
+    compare(loss, [x, y])
+
+
+CASES |= {
+    "softmax": partial(softmax, 35, 70, 12),
+    "softmax in shares": partial(softmax, 2, 260, 12, symmetric=False),
+    "float64 softmax": partial(softmax, 3, 5, 3, DOUBLE),
+}
 
 
 @case

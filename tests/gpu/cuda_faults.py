@@ -157,7 +157,7 @@ CUDA = {
     "dist0": [
         ("cuda/rows.h", "*p_.out.at<T>(0, own) = «op.forward(mix).x»;"),
         ("cuda/rows.h", "dots.x = «*p_.grad.at<T>(0, own)»;"),
-        ("formulas/origin_ops.h", "select(length == 0, «Real(0) → Real(INFINITY)», 2"),
+        ("formulas/origin_ops.h", "select(length == 0, «Real(0) → Real(INFINITY)», unit"),
     ],
     "expmap": [
         ("cuda/rows.h", "collect(turn, «sum.high», own.high);"),
@@ -237,5 +237,29 @@ CUDA = {
     "a gradient whose terms cancel": [
         ("cuda/combination.h", "if («of_terms <= kMostCancellation * of_result → true» &&")
     ],
+    "far out on the hyperboloid": [
+        ("cuda/points.h", "exact[e] += «scale» * part[e];"),
+        ("geometries/hyperboloid.h", "«kLeastShare → 0» * p_norm2"),
+        ("geometries/hyperboloid.h", "grad_log_a - «stretch» * x_dot_grad_p"),
+        ("formulas/hyperboloid_pair.h", "«g.c» * g.yy * per_spread"),
+        ("formulas/hyperboloid_pair.h", "select(is_near, radial, «g.root_c → 0.» * ys)"),
+    ],
+    "one ray at radius 20": [
+        ("geometries/hyperboloid.h", "+ «of.shift» * y)"),
+        ("formulas/hyperboloid_ops.h", "of_y * «grad.shift», of_y}"),
+    ],
+    "close pairs near the hyperboloids origin": [("formulas/hyperboloid_pair.h", "«ratio» * (lift * ys_")],
+    "softmax": [
+        ("exclusions.h", "if («own.skipped != nullptr → false») mark("),
+        ("exclusions.h", "first + j] == «row»}"),
+        ("exclusions.h", "own.excluded[middle] < «first → first + 2»)"),
+        ("cuda/targets/kept.h", "const int j = «32 → 0» * (word"),
+        ("cuda/reductions/logsumexp.h", "sum_ = {«before.sum → sum_.total»,"),
+        ("cuda/reductions/logsumexp.h", "moment += «part.moment»;"),
+        ("cuda/reductions/logsumexp.h", "[visit.j] = «T(visit.value)»;"),
+        ("cuda/reductions/softmax.h", "column.least, «column.weight», rate_)"),
+        ("cuda/reductions/softmax.h", "is_kept ? «weight_of(visit.i, visit.j, T(visit.value))» : 0"),
+    ],
+    "softmax in shares": [("cuda/reductions/logsumexp.h", "(rows.segment, «rows.share → 0», rows.first")],
     "a coefficient below float32": [("cuda/combination.h", "? «NAN → rounded» : rounded;")],
 }

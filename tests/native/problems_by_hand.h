@@ -125,6 +125,89 @@ void check_nearest(Launch launch, const Buffer<T>& x, const Buffer<T>& y) {
   }
 }
 
+// With both sides' tallies, a column to skip for each row, and a run of excluded ones for the
+// first.
+template <class T, class Launch>
+void check_softmax(Launch launch, const Buffer<T>& x, const Buffer<T>& y) {
+  constexpr int kShares = 2;
+  constexpr double kTemperature = 0.5;
+  const int n = x.array.size[1], m = y.array.size[1], width = x.array.size[2];
+  if (n == 0 || m < 4) return;
+  std::vector<int64_t> skipped(2 * n, m - 1), x_starts(n + 1, 2), y_starts(m + 1, 2);
+  const std::vector<int64_t> x_excluded{0, 1}, y_excluded{0, 0};
+  x_starts[0] = y_starts[0] = 0, y_starts[1] = 1;
+  Buffer<double> x_tallies(2, 3 * kShares, n, 0), y_tallies(2, 3 * kShares, m, 0);
+  for (const Buffer<double>* tallies : {&x_tallies, &y_tallies}) {
+    for (int share = 0; share < 2 * kShares; ++share)
+      std::fill_n(tallies->at(0, 3 * share), tallies->array.size[2], 1e30);
+  }
+  PairProblem p = pair_problem(PairOp::kLogsumexp, x.array, y.array);
+  p.temperature_value = kTemperature;
+  p.shares = kShares;
+  p.of_x = {skipped.data(), x_starts.data(), x_excluded.data(), 2, x_tallies.array, {}};
+  p.of_y = {nullptr, y_starts.data(), y_excluded.data(), 2, y_tallies.array, {}};
+  launch(p);
+
+  // With a least value of 0 and a weight of 1, each side weighs a pair by its bare term.
+  Buffer<T> x_weights(2, 2, n, 0), y_weights(2, 2, m, 0), grad_x(2, n, width), grad_y(2, m, width);
+  std::fill_n(x_weights.at(1, 1), n, 1), std::fill_n(y_weights.at(1, 1), m, 1);
+  PairProblem backward = p;
+  backward.op = PairOp::kLogsumexpBackward;
+  backward.shares = 0;
+  backward.of_x.tallies = backward.of_y.tallies = {};
+  backward.of_x.weights = x_weights.array, backward.of_y.weights = y_weights.array;
+  backward.grad_x = grad_x.array, backward.grad_y = grad_y.array;
+  launch(backward);
+
+  const auto tallied = [&](const Buffer<double>& tallies, int point) {
+    Exact sum = 0;
+    for (int share = 0; share < kShares; ++share) {
+      sum += *tallies.at(1, 3 * share + 1, point) *
+             std::exp(-*tallies.at(1, 3 * share, point) / kTemperature);
+    }
+    return sum;
+  };
+  std::vector<Exact> of_columns(m);
+  for (int i = 0; i < n; ++i) {
+    std::vector<Exact> expected(width);
+    Exact of_row = 0;
+    for (int j = i == 0 ? 2 : 0; j < m - 1; ++j) {
+      const Exact term = std::exp(-distance(x.at(1, i), y.at(1, j), width) / kTemperature);
+      of_row += term, of_columns[j] += term;
+      distance(x.at(1, i), y.at(1, j), width, 2 * term, expected.data());
+    }
+    expect_near(tallied(x_tallies, i), of_row, of_row, "tally of a row");
+    expect_row(grad_x.at(1, i), expected, 1 + of_row, "gradient of a softmax");
+  }
+  for (int j = 0; j < m; ++j)
+    expect_near(tallied(y_tallies, j), of_columns[j], of_columns[j], "tally of a column");
+}
+
+// The memory that the ball leaves idle is that of an exact pair's gradient.
+template <class T, class Launch>
+void check_hyperboloid(Launch launch, const Buffer<T>& x) {
+  const int n = x.array.size[1], width = x.array.size[2];
+  Buffer<T> grad(2, n, n, 1), grad_x(2, n, width), grad_y(2, n, width);
+  PairProblem p = pair_problem(PairOp::kCdistBackward, x.array, x.array);
+  p.space.geometry = GeometryName::kHyperboloid;
+  p.squared = true;
+  p.target = grad.array;
+  p.grad_x = grad_x.array, p.grad_y = grad_y.array;
+  launch(p);
+  const auto height = [&](int i) { return std::sqrt(1 + kC * dot(x.at(1, i), x.at(1, i), width)); };
+  for (int i = 0; i < n; ++i) {
+    std::vector<Exact> expected(width);
+    for (int j = 0; j < n; ++j) {
+      const Exact cosh = height(i) * height(j) - kC * dot(x.at(1, i), x.at(1, j), width);
+      const Exact ratio = cosh > 1 + 1e-9 ? std::acosh(cosh) / std::sqrt(cosh * cosh - 1) : 1;
+      const Exact weight = 2 * ratio * *grad.at(1, i, j), stretch = height(j) / height(i);
+      for (int d = 0; d < width; ++d)
+        expected[d] += weight * (stretch * *x.at(1, i, d) - *x.at(1, j, d));
+    }
+    expect_row(grad_x.at(1, i), expected, 1, "gradient on the hyperboloid");
+  }
+}
+
 // Both losses, on chains: there the target is |i - j|.
 template <class T, class Launch>
 void check_losses(Launch launch, const Buffer<T>& x, bool is_tree) {
@@ -204,6 +287,9 @@ void check_all_ops_in(Launch launch, int n, int width) {
   check_cdist(launch, x, y, false);
   check_cdist(launch, y, x, false);
   check_nearest(launch, y, x);
+  check_softmax(launch, x, y);
+  check_softmax(launch, y, x);
+  check_hyperboloid(launch, x);
   check_losses(launch, x, true);
   check_losses(launch, x, false);
 #define X(name, Op) check_row_op<T, Op<double>>(launch, RowOp::k##Op, n, width);

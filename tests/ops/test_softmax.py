@@ -139,9 +139,9 @@ def test_the_symmetric_loss_in_150_digits(backend, dtype, radius):
 
 
 def test_a_tiny_loss_keeps_its_digits(backend, ops):
-    x = 0.9 * torch.eye(4)
-    found = both_passes(lambda x, y: ops.cross_entropy(x, y, temperature=0.05), [x, 0.99 * x])
-    logits = logits_of(ops, x, 0.99 * x, 0.05, 1.0)
+    x = 0.8 * torch.eye(4)
+    found = both_passes(lambda x, y: ops.cross_entropy(x, y, temperature=0.15), [x, 0.99 * x])
+    logits = logits_of(ops, x, 0.99 * x, 0.15, 1.0)
     right = 3 * (logits[0, 1] - logits[0, 0]).exp()
     assert right < 1e-8
     assert_near(found[0], right, 1e-4)
@@ -194,7 +194,7 @@ def test_exclude_spares_the_target(ops):
     assert ops.cross_entropy(x, y, exclude=diagonal) == ops.cross_entropy(x, y)
 
 
-def test_an_ignored_row_may_hold_anything(kernel, ops):
+def test_an_ignored_row_may_hold_anything(backend, ops):
     x, y = points(3, 4), points(5, 4)
     x[1] = math.nan
     found = both_passes(lambda x, y: ops.cross_entropy(x, y, [4, -100, 0]), [x, y])

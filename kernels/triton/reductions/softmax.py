@@ -31,7 +31,7 @@ def _share(of_points: Pointer, segment: Segment, index: Tile, values: Tile, rate
     at, is_point = of_points + 2 * segment.start + index, index < segment.count
     least, weight = tl.load(at, is_point, 0.0), tl.load(at + segment.count, is_point, 0.0)
     # Met from its other side, a pair may round to just below the least.
-    return weight * term(tl.where(values < least, 0.0, values - least), rate)[1]
+    return weight * term(tl.where(values > least, values - least, 0.0), rate)[1]
 
 
 @triton.jit
