@@ -262,17 +262,19 @@ void define_ops(py::module_& module, Run run) {
         run(p, context);
       });
   module.def("rows", [run](Name op, View x, View y, View c, double eps, bool floored,
-                           double ceiling, View out, Context context) {
+                           double min_radius, double ceiling, View out, Context context) {
     RowProblem p = parse_rows(op, x, y, out);
     p.space = parse_space(c, floored, Clip::from_eps(eps, ceiling));
+    p.space.min_radius = min_radius;
     run(p, context);
   });
   module.def("rows_backward",
              [run](Name op, View grad, View x, View y, View c, double eps, bool floored,
-                   View grad_x, View grad_y, View grad_c, Context context) {
+                   double min_radius, View grad_x, View grad_y, View grad_c, Context context) {
                RowProblem p = parse_rows(op, x, y, grad);
                std::swap(p.grad, p.out);
                p.space = parse_space(c, floored, Clip::from_eps(eps, 1));
+               p.space.min_radius = min_radius;
                p.grad_x = parse_like(grad_x, "grad_x", p.x);
                p.grad_y = parse_like(grad_y, "grad_y", p.y);
                p.grad_c = parse_grad_c(grad_c, p.rows());

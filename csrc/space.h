@@ -24,6 +24,7 @@ struct Space {
   bool is_floored;                              // see `Margin`
   Clip clip;                                    // for row ops
   GeometryName geometry = GeometryName::kBall;  // for pairwise ops
+  double min_radius = 0;                        // for cones
 
   // A negative or infinite one that the host could not see makes every result NaN.
   HYPERBOLIC_INLINE double c() const {

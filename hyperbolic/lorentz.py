@@ -138,12 +138,12 @@ def logmap0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
 
 def expmap(x: Tensor, u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """The exponential map of the tangent vector u at x."""
-    return on_rows(hyperboloid.exp, {"x": x, "u": u}, c, dim, "lorentz").to(x.dtype)
+    return apply("expmap", {"x": x, "u": u}, c, dim, geometry="lorentz")
 
 
 def logmap(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """The tangent vector at x that `expmap` takes to y."""
-    return on_rows(hyperboloid.log, {"x": x, "y": y}, c, dim, "lorentz").to(x.dtype)
+    return apply("logmap", {"x": x, "y": y}, c, dim, geometry="lorentz")
 
 
 def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0) -> Tensor:

@@ -18,7 +18,7 @@ Gradients = tuple[Tensor | None, ...]
 LossWithGradients = tuple[Tensor, Tensor | None, Tensor | None]
 
 # Row ops that give one number per row. The rest give a vector.
-MEASURING_OPS = frozenset({"dist0", "dist"})
+MEASURING_OPS = frozenset({"dist0", "dist", "cone_energy"})
 
 MARGIN_FLOOR = 1e-15  # geoopt's, and kMarginFloor in csrc/geometries/ball.h
 
@@ -41,6 +41,7 @@ class Space(NamedTuple):
     eps: float = 0.0  # a point that an op gives is clipped to radius (1 - eps) / sqrt(c)
     floored: bool = False  # a point not inside the ball has the margin MARGIN_FLOOR, and not NaN
     geometry: Geometry = "ball"  # The hyperboloid has no boundary, and so neither of those two.
+    min_radius: float = 0.0  # sets the apertures of entailment cones
 
 
 class Cdist(NamedTuple):

@@ -17,6 +17,7 @@ from hyperbolic.kernels.interface import (
     Nearest,
     PairwiseLoss,
     Rows,
+    Space,
     TreeLoss,
     empty_gradient,
 )
@@ -150,17 +151,19 @@ class NativeBackend(BlasMatvec, HeapSearch, TalliedSoftmax):
             of_sides[1] if call.both_ways else None,
         )
 
+    def _for_rows(self, space: Space) -> tuple[object, ...]:
+        return self._number(space.c), space.eps, space.floored, space.min_radius
+
     def rows_into(self, call: Rows, out: Tensor) -> Tensor:
         wide = out if out.element_size() >= 4 else torch.empty_like(out, dtype=torch.float32)
-        c, eps, floored, _ = call.space
-        inputs = _points(call.x), _optional_points(call.y), self._number(c)
-        self._run("rows", call.kernel, *inputs, eps, floored, CEILINGS[out.dtype], wide)
+        inputs = _points(call.x), _optional_points(call.y), *self._for_rows(call.space)
+        self._run("rows", call.kernel, *inputs, CEILINGS[out.dtype], wide)
         return out if wide is out else out.copy_(wide)
 
     def rows_backward(self, call: Rows, grad: Tensor, *, needs: Sequence[bool]) -> Gradients:
-        x, y, (c, eps, floored, _) = _points(call.x), _optional_points(call.y), call.space
+        x, y = _points(call.x), _optional_points(call.y)
         grad_x, grad_y = empty_gradient(x, needs[0]), empty_gradient(y, needs[1])
         grad_c = _curvature_gradients(x, x.shape[0], needs[2])
-        inputs = _points(grad), x, y, self._number(c), eps, floored
+        inputs = _points(grad), x, y, *self._for_rows(call.space)
         self._run("rows_backward", call.kernel, *inputs, grad_x, grad_y, grad_c)
         return grad_x, grad_y, _total(grad_c)

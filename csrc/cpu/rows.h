@@ -48,6 +48,7 @@ class RowGroup {
     measure<kX>(norms.xx, norms.x_length);
     if constexpr (Traits::kTakesY) measure<kY>(norms.yy, norms.y_length);
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
+    if constexpr (kNeedsExactS<Op>) norms.xy = dot<kX, kY>();
     const Op op(norms, ball);
     if constexpr (Traits::kMixes) {
       k_ = op.k;
@@ -155,7 +156,8 @@ class RowGroup {
     if (width > 32) {
       return sum_per_row([&](int r) {
         const auto row = reader(r);
-        fetch_ahead(kLeft == kG ? p_.grad : kLeft == kX ? p_.x : p_.y, r);
+        if (kLeft == kG || kLeft == kRight)
+          fetch_ahead(kLeft == kG ? p_.grad : kLeft == kX ? p_.x : p_.y, r);
         return sum_over_vectors(width,
                                 [&](int64_t at, auto count) { return term(row, at, count); });
       });

@@ -35,7 +35,8 @@ class RowGroup {
     const Ball<double> ball(p_.space);
     const int64_t own = row_at(own_turn_);
     const Products products = take_products<!kForward && !Traits::kGivesNumber>();
-    Norms<double> norms{products.xx, length(products.xx, p_.x, own), products.yy, 0, 0};
+    Norms<double> norms{products.xx, length(products.xx, p_.x, own), products.yy, 0, 0,
+                        products.xy};
     if constexpr (Traits::kTakesY) norms.y_length = length(products.yy, p_.y, own);
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
@@ -141,7 +142,7 @@ class RowGroup {
       // The compiler keeps every shuffle, and so only the sums that are collected.
       collect(turn, xx.total, own.xx);
       if (Traits::kTakesY) collect(turn, yy.total, own.yy);
-      if (Traits::kMixes && kIsSingle<T>) collect(turn, xy, own.xy);
+      if (Traits::kMixes && (kIsSingle<T> || kNeedsExactS<Op>)) collect(turn, xy, own.xy);
       if (kWithGrad && !Traits::kGivesY) collect(turn, gx, own.gx);
       if (kWithGrad && Traits::kTakesY) collect(turn, gy, own.gy);
     }

@@ -22,6 +22,12 @@ HYPERBOLIC_INLINE Real hypotenuse(Real a, Real b) {
   return square_root((scale * a) * (scale * a) + (scale * b) * (scale * b)) * unit;
 }
 
+// From the sinh.
+template <class Real>
+HYPERBOLIC_INLINE Real cosh_of(Real z) {
+  return select(z > 0x1p100, z, square_root(1 + z * z));
+}
+
 // asinh(z) / z, given cosh = sqrt(1 + z^2).
 template <class Real>
 HYPERBOLIC_INLINE Real asinh_ratio(Real z, Real cosh) {
@@ -71,10 +77,19 @@ class HyperboloidPair {
     shift_ = select(is_near, (along_ - along) * per_length, Real(0));
     sinh_ = hypotenuse(across_, select(is_near, radial, g.root_c * ys));
     z_ = g.root_c * sinh_;
-    cosh_ = select(z_ > 0x1p100, z_, square_root(1 + z_ * z_));
+    cosh_ = cosh_of(z_);
   }
 
   HYPERBOLIC_INLINE Real distance() const { return sinh_ * asinh_ratio(z_, cosh_); }
+
+  // Of the true s.
+  HYPERBOLIC_INLINE Real ss() const { return across_ * across_ + along_ * along_; }
+  HYPERBOLIC_INLINE Real ys() const { return ys_; }
+  HYPERBOLIC_INLINE Real shift() const { return shift_; }
+
+  // Of the distance times sqrt(c).
+  HYPERBOLIC_INLINE Real sinh() const { return z_; }
+  HYPERBOLIC_INLINE Real cosh() const { return cosh_; }
 
   // The root of the pair kernels' t.
   HYPERBOLIC_INLINE Real root_t() const { return sinh_ * inverse_root(2 + 2 * cosh_); }

@@ -22,7 +22,8 @@ enum class RowShape {
 constexpr int kG = 1, kX = 2, kY = 4, kS = 8;
 HYPERBOLIC_INLINE constexpr bool has(int vectors, int any) { return (vectors & any) != 0; }
 
-// Whether s must be formed in double precision and rounded once, even for a gradient.
+// Whether s must be formed in double precision and rounded once, even for a gradient. Such an op
+// may also pick its k by x . y.
 template <class Op>
 inline constexpr bool kNeedsExactS = false;
 
@@ -45,6 +46,7 @@ template <class Real>
 struct Norms {
   Real xx, x_length, yy, y_length;
   Real x_margin;  // for kCombine, free of the rounding of xx: a long step multiplies that
+  Real xy;        // with kNeedsExactS
 };
 
 // Dot products with s.

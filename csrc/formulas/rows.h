@@ -1,6 +1,7 @@
 // Every row op, by the name that Python uses for it.
 #pragma once
 
+#include "formulas/cones.h"
 #include "formulas/hyperboloid_ops.h"
 #include "formulas/origin_ops.h"
 #include "formulas/two_point_ops.h"
@@ -19,7 +20,11 @@
   X("lorentz_expmap0", LorentzExpmap0) \
   X("lorentz_logmap0", LorentzLogmap0) \
   X("lorentz_dist0", LorentzDist0)     \
-  X("lorentz_dist", LorentzDist)
+  X("lorentz_dist", LorentzDist)       \
+  X("lorentz_logmap", LorentzLogmap)   \
+  X("lorentz_expmap", LorentzExpmap)   \
+  X("cone_energy", ConeEnergy)         \
+  X("lorentz_cone_energy", LorentzConeEnergy)
 
 namespace hyperbolic {
 

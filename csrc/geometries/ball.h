@@ -29,7 +29,7 @@ struct Margin {
 template <class Real>
 struct Ball {
   static constexpr bool kStretches = false;
-  Real c, root_c, clip, tangent_clip, ceiling, floor;
+  Real c, root_c, clip, tangent_clip, ceiling, floor, min_radius;
 
   HYPERBOLIC_INLINE explicit Ball(const Space& space)
       : c(space.c()),
@@ -37,7 +37,8 @@ struct Ball {
         clip(space.clip.radius),
         tangent_clip(space.clip.tangent),
         ceiling(space.clip.ceiling),
-        floor(space.is_floored ? kMarginFloor : NAN) {}
+        floor(space.is_floored ? kMarginFloor : NAN),
+        min_radius(space.min_radius) {}
 
   HYPERBOLIC_INLINE Margin<Real> margin(Real norm2) const {
     return Margin<Real>(1 - c * norm2, floor);

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -17,6 +18,8 @@ from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Geometry, Gradients, Rows, Space, empty_row_result
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
+
+_POINTS = "x", "y", "parent", "child"
 
 
 class _Rows(Op[Rows]):
@@ -44,7 +47,11 @@ class _Rows(Op[Rows]):
         return backend.rows_backward(call, grad, needs=needs)
 
 
-_rows = register_in_both(_Rows(), register_clipping)
+class _Cones(_Rows):
+    schema = replace(_Rows.schema, name="cones", options=("str op", "float min_radius"))
+
+
+_rows, _cones = register_in_both(_Rows(), register_clipping), register_in_both(_Cones())
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -74,8 +81,9 @@ def apply(
     eps: float | None = 0.0,
     floored: bool = False,
     geometry: Geometry = "ball",
+    min_radius: float = 0.0,
 ) -> Tensor:
-    """Run a row op. By their names, `x` and `y` must be in the ball, and others may be anywhere."""
+    """Run a row op. Inputs with the names of points must be in the ball, and others need not."""
     rank, dim = checked_dim(inputs, dim)
     if op == "dist":
         inputs = outer.without_repeats(inputs, dim)
@@ -85,7 +93,7 @@ def apply(
     (_, x), *others = inputs.items()
     c = curvature.as_tensor(c, x)
     if settings.strict:
-        c = after_checking(c, geometry, x=inputs.get("x"), y=inputs.get("y"))
+        c = after_checking(c, geometry, **{name: inputs.get(name) for name in _POINTS})
     y = None
     for name, y in others:
         checks.alike(name, y, x)
@@ -97,8 +105,8 @@ def apply(
             x, y = x.expand(shape), y.expand(shape)
         y = as_rows(y)
 
-    space = Space(c, checks.clip_margin(eps, x), floored, geometry)
-    out = _rows[geometry](Rows(as_rows(x), y, space, op))
+    space = Space(c, checks.clip_margin(eps, x), floored, geometry, min_radius)
+    out = (_cones if op == "cone_energy" else _rows)[geometry](Rows(as_rows(x), y, space, op))
     if rank != 2:
         out = out.view(*x.shape[:-1], out.shape[1])
     return out if dim == -1 else out.movedim(-1, dim)

@@ -57,7 +57,7 @@ class Schema(Generic[Call]):
 
     def on_hyperboloid(self) -> "Schema[Call]":
         """The same op under a name of its own, less the options of the ball's boundary."""
-        options = tuple(o for o in self.options if o.split()[1] not in Space._fields)
+        options = tuple(o for o in self.options if o not in {"float eps", "bool floored"})
         name = name_in("lorentz", self.name)
         return replace(self, name=name, options=options, geometry="lorentz")
 

@@ -13,8 +13,7 @@ from hyperbolic.kernels.reference.ball import ASINH, norm2, ratio_of, size
 
 _SINH = [1 / math.factorial(2 * k + 1) for k in range(7)]  # sinh(z) / z, in z²
 _FLAT = 2.0**-130  # Up to this c|x|², float64 cannot tell the space from a flat one.
-_LONGEST = 690  # sinh and its derivatives stay finite up to here
-_LONGEST_STEP = 300  # and times a point's coordinates, up to here
+_LONGEST_STEP = 350  # Beyond this a point is out of range, and infinity would make NaN of each 0.
 
 
 class Offset(NamedTuple):
@@ -105,7 +104,7 @@ def log(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
 
 
 def _sinh(z: Tensor) -> Tensor:
-    return z.clamp(max=_LONGEST).sinh()
+    return z.clamp(max=_LONGEST_STEP).sinh()
 
 
 def exp0(u: Tensor, c: Tensor) -> Tensor:
@@ -123,10 +122,8 @@ def exp(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
     radial = (along + k * length) / far_g
     step = torch.where(is_far, across + radial * direction, u - x * (c * xu / (g * (1 + g))))
 
-    # A step that overflows is cut short, and keeps only its signs.
     z = (c.sqrt() * size(step).length).detach()
-    overflows = z > _LONGEST_STEP
-    cut = torch.where(overflows, _LONGEST_STEP / z, 1)
+    cut = torch.where(z > _LONGEST_STEP, _LONGEST_STEP / z, 1)
     u, step, across, radial = (v * cut for v in (u, step, across, radial))
 
     extent = size(step)
@@ -141,8 +138,7 @@ def exp(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
     versine = norm2(across) / span / (span + radial.abs())
     back = -_sinh(root_c * span - _asinh(root_c * length)) / root_c
     inward = across * growth + direction * (back + versine * far_g * span * growth)
-    point = torch.where(is_inward, inward, plain)
-    return torch.where(overflows & (point != 0), point.detach() * math.inf, point)
+    return torch.where(is_inward, inward, plain)
 
 
 def to_ball(x: Tensor, c: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic.kernels.interface import CEILINGS, MEASURING_OPS, Matvec, Rows, working_dtype
-from hyperbolic.kernels.reference import ball, hyperboloid
+from hyperbolic.kernels.reference import ball, cones, hyperboloid
 from hyperbolic.kernels.reference.parts import Computation, Part, nan_unless
 
 
@@ -65,9 +65,18 @@ def lorentz_dist(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
     return lorentz_dist0(hyperboloid.offset_between(x, y, c).at_origin, c, floored)
 
 
+def lorentz_expmap(x: Tensor, u: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return hyperboloid.exp(x, u, c)
+
+
+def lorentz_logmap(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return hyperboloid.log(x, y, c)
+
+
 _GIVES_POINT: list[Callable[..., Tensor]] = [expmap0, project, expmap, mobius_add]
 _ALL: list[Callable[..., Tensor]] = [*_GIVES_POINT, logmap0, dist0, logmap, dist]
 _ALL += [lorentz_expmap0, lorentz_logmap0, lorentz_dist0, lorentz_dist]
+_ALL += [lorentz_expmap, lorentz_logmap]
 _ROW_OPS = {op.__name__: op for op in _ALL}
 
 
@@ -79,11 +88,15 @@ def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype, may_leave
 
 
 def rows(call: Rows) -> Computation:
-    x, y, (c, eps, floored, _), op = call
-    measures, function = op in MEASURING_OPS, _ROW_OPS[call.kernel]
+    x, y, (c, eps, floored, *_), op = call
+    measures = op in MEASURING_OPS
     dtype = working_dtype(x) if measures else x.dtype
 
     def compute(x: Tensor, y: Tensor | None, c: Tensor) -> Tensor:
+        if op == "cone_energy":
+            assert y is not None
+            return cones.energy(x, y, c, call.space)
+        function = _ROW_OPS[call.kernel]
         result = function(x, c, floored) if y is None else function(x, y, c, floored)
         if function not in _GIVES_POINT:
             return result
@@ -94,7 +107,7 @@ def rows(call: Rows) -> Computation:
 
 
 def mobius_matvec(call: Matvec) -> Computation:
-    m, x, (c, eps, floored, _), tangent = call
+    m, x, (c, eps, floored, *_), tangent = call
 
     def compute(m: Tensor, u: Tensor, c: Tensor) -> Tensor:
         if not tangent:

@@ -64,8 +64,8 @@ def _high_half(value: Tile) -> Tile:
 @triton.jit
 def exact_fma(a: Tile, b: Tile, c: Tile) -> Tile:
     """a b + c in float64, without the rounding of the product."""
-    total = tl.fma(a, b, c)
-    if _IS_INTERPRETED:  # It does round, by an amount that halves of 26 bits give (Dekker).
+    total = c + a * b if _IS_INTERPRETED else tl.fma(a, b, c)
+    if _IS_INTERPRETED:  # Its own may round. Halves of 26 bits tell by how much (Dekker).
         a_high, b_high = _high_half(a), _high_half(b)
         a_low, b_low = a - a_high, b - b_high
         error = (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low

@@ -85,6 +85,7 @@ CASES |= {
     "stored targets, l2": partial(compare_op, "pairwise_loss_l2", 9, 12),
     "short trees": partial(compare_op, "tree_loss", 9, 12),
     "wide trees": partial(compare_op, "tree_loss_l2", 5, 70),
+    "wide cones": partial(compare_op, "cone_energy", 1, 1100),
     "wide rows": partial(compare_op, "mobius_add", 1, 1100),
     "wide float64 rows": partial(compare_op, "expmap", 1, 1100, DOUBLE),
     "fused matvec": partial(compare_op, "matvec", 17, 40),
@@ -282,12 +283,12 @@ def row_op(name):
         rows[0] *= 4
     tensors = [tensors[0], rows[0]] if name.startswith("matvec") else rows[: len(tensors)]
     for c in 0.8, 1e-5:  # With the second, all rows are in the series, and so is c's gradient.
-        compare(op, tensors, c, gives_vectors="dist" not in name)
+        compare(op, tensors, c, gives_vectors="dist" not in name and "cone" not in name)
 
 
 for _name in "expmap0", "logmap0", "project", "dist0", "expmap", "logmap", "mobius_add", "dist":
     CASES[_name] = partial(row_op, _name)
-CASES |= {name: partial(row_op, name) for name in ROW_OPS if name.startswith(("matvec", "lorentz"))}
+CASES |= {name: partial(row_op, name) for name in ROW_OPS if name not in CASES}
 
 
 @case
@@ -368,6 +369,13 @@ def far_out_on_the_hyperboloid():
     y = torch.stack([0.75 * x[0], x[1] + 0.1, 0.99 * x[2], -x[3], points(20)])
     compare(lambda x, y, c: lorentz.cdist(x, y, c=c), [x, y])
     compare(lambda x, y, c: lorentz.dist(x, y, c=c), [x, y])
+
+
+@case
+def long_steps_on_the_hyperboloid():
+    x = points(4, 5, radius=30.0)
+    u = x * torch.tensor([[-3.0], [-6], [1], [0]]) + 2 * points(4, 5)
+    compare(lambda x, u, c: lorentz.expmap(x, u, c=c), [x, u], gives_vectors=True)
 
 
 @case

@@ -249,6 +249,8 @@ CUDA = {
         ("formulas/hyperboloid_ops.h", "of_y * «grad.shift», of_y}"),
     ],
     "close pairs near the hyperboloids origin": [("formulas/hyperboloid_pair.h", "«ratio» * (lift * ys_")],
+    "long steps on the hyperboloid": [("formulas/hyperboloid_ops.h", "«sign(left)» * e.lost")],
+    "lorentz_cone_energy": [("formulas/cones.h", "factored, forth - «back»)")],
     "softmax": [
         ("exclusions.h", "if («own.skipped != nullptr → false») mark("),
         ("exclusions.h", "first + j] == «row»}"),

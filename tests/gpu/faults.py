@@ -60,6 +60,7 @@ TRITON = {
         ("pairs/close.py", "_as_bits(slack < «LEAST_T → -0.05»)"),
         ("pairs/close.py", "gap2 += «sum_folded(difference * difference) → 2 * sum_folded(difference * difference)»"),
         ("pairs/close.py", "per_gap=«2» * distance.slope * a_ij"),
+        ("pairs/close.py", "job, first, «space → Space(space.c * 1e9, space.floor)», tl.float32, PLAN"),
         ("pairs/close.py", "= _in_float32(problem.x, of, job, place, «space → Space(space.c * 1e9, space.floor)»"),
         ("pairs/close.py", "total, excess = «load_folded(sums, mask)»,"),
         ("pairs/close.py", "cleared.shape, «0.0 → 1.0», tl.float32)"),
@@ -208,7 +209,7 @@ TRITON = {
         ("geometries/hyperboloid.py", "grad_log_a - «stretch» * along"),
         ("geometries/hyperboloid.py", "radial -= «c» * pair.yy"),
         ("geometries/hyperboloid.py", "tl.where(is_near, radial, «root_c → 0» * ys)"),
-        ("geometries/hyperboloid.py", "ss_per_sinh - «d») / c"),
+        ("geometries/hyperboloid.py", "ss_per_sinh - «d») / space.c"),
     ],
     "one ray at radius 20": [
         ("formulas.py", "total += tl.where(tl.abs(error) < INF, «error», 0.0)"),
@@ -216,8 +217,20 @@ TRITON = {
         ("rows/hyperboloid.py", "of_y * «mended.shift», of_y)"),
     ],
     "close pairs near the hyperboloids origin": [("geometries/hyperboloid.py", "sinh * («climb» + bend)")],
-    "lorentz_expmap0": [("rows/hyperboloid.py", "near = 1 + zz * («1 / 6» +")],
+    "lorentz_expmap0": [("rows/hyperboloid.py", "return 1 + zz * («1 / 6» +")],
     "lorentz_logmap0": [("rows/hyperboloid.py", "series = «-1 / 6» +")],
+    "lorentz_logmap": [("rows/hyperboloid.py", "series = «-1 / 3» +")],
+    "long steps on the hyperboloid": [
+        ("rows/hyperboloid.py", "/ ball.root_c + «sideways»"),
+        ("rows/hyperboloid.py", "u.of_x + «u.along» / (height2 * length)"),
+        ("rows/ray.py", "of_x=«-s_along» * per_length"),
+    ],
+    "cone_energy": [
+        ("rows/cones.py", "3.141592653589793 - «acute», acute)"),
+        ("rows/cones.py", "in_turn=1 + «2» * pull"),
+    ],
+    "lorentz_cone_energy": [("rows/cones.py", "factored, forth - «back»)")],
+    "wide cones": [("rows/skeleton.py", "xy += «sum_folded(widen(chunk.x) * widen(chunk.y))»")],
     "softmax": [
         ("targets/kept.py", "job.rows, place.i) != «place.j»"),
         ("targets/kept.py", "job.columns, place.j) != «place.i»"),

@@ -84,7 +84,9 @@ class Recorder(TritonBackend):
                 self.record(*call)
 
     def record_ops(self, everything):
-        for name in OPS if everything else ["cdist", "tree_loss", "matvec", "knn"]:
+        for name in (
+            OPS if everything else ["cdist", "tree_loss", "matvec", "knn", "lorentz_logsumexp"]
+        ):
             self.record(name, 40, 64)
         compiled_once = len(self.binaries)
         for n, c in (2, 2.0), (16, 0.0), (17, 0.3), (600, 1e-3):

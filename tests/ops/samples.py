@@ -59,7 +59,8 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
             [m, 3 * x],
         ),
         "expmap0": (lambda u, c: h.expmap0(u, c=c, **clip), [3 * x if clip else x]),
-        "expmap": (lambda x, u, c: h.expmap(x, u, c=c, eps=0.2), [x, y]),
+        "expmap": (lambda x, u, c: h.expmap(x, u, c=c, **{"eps": 0.2} if clip else {}), [x, y]),
+        "cone_energy": (lambda x, y, c: h.cone_energy(x, y, c=c), [x, y]),
         "dist0": (lambda x, c: h.dist0(x, c=c), [x]),
         "logmap0": (lambda x, c: h.logmap0(x, c=c), [x]),
         "project": (lambda x, c: h.project(x, c=c, eps=0.1), [2 * x]),
@@ -84,7 +85,8 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
 PAIR_OPS = ["cdist", "cdist_self", "pairwise_loss", "pairwise_loss_l2", "tree_loss", "tree_loss_l2"]
 ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
 ROW_OPS += ["logmap0", "project", "logmap", "mobius_add", "dist"]
-ROW_OPS += [f"lorentz_{name}" for name in ("expmap0", "logmap0", "dist0", "dist")]
+ROW_OPS += ["cone_energy", "lorentz_cone_energy", "lorentz_expmap", "lorentz_logmap"]
+ROW_OPS += ["lorentz_expmap0", "lorentz_logmap0", "lorentz_dist0", "lorentz_dist"]
 PAIR_OPS += ["knn", "logsumexp", "cross_entropy"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
 OPS = PAIR_OPS + ROW_OPS

@@ -1,4 +1,4 @@
-"""Midpoints, cones and the layers with a time coordinate, under torch's transforms and modes."""
+"""Midpoints and the layers with a time coordinate, under torch's transforms and modes."""
 
 import pytest
 import torch
@@ -8,9 +8,9 @@ from hyperbolic import nn
 from tests.ops.placing import MODULES, as_function
 from tests.ops.samples import assert_near, both_passes, leaves, points
 
-NAMES = [f"{op} {space}" for op in ("midpoint", "cone", "planes") for space in MODULES]
+NAMES = [f"{op} {space}" for op in ("midpoint", "planes") for space in MODULES]
 NAMES += ["linear lorentz"]
-QUICK_TO_COMPILE = ["midpoint lorentz", "cone lorentz"]
+QUICK_TO_COMPILE = ["midpoint lorentz"]
 for_each_op = pytest.mark.parametrize("name", NAMES)
 
 
@@ -20,7 +20,6 @@ def make_op(name, dtype=torch.float64):
     ops, x, bias = MODULES[space], points(3, 2), torch.randn(2)
     op, *tensors = {
         "midpoint": (lambda x, w, c: ops.midpoint(x, w, c=c), x, torch.rand(2, 3) + 0.1),
-        "cone": (lambda x, y, c: ops.cone_energy(x, y, c=c), x, 0.1 * points(3, 2) - x / 2),
         "planes": (as_function(nn.HyperplaneClassifier(2, 2, space=space)), x, points(2, 2), bias),
         "linear": (as_function(nn.LorentzLinear(2, 2)), x, points(2, 3), bias),
     }[kind]

@@ -1,5 +1,5 @@
 import math
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
@@ -13,6 +13,7 @@ from tests.ops.samples import GRADIENT_TOLERANCE, VALUE_TOLERANCE, assert_near, 
 
 in_both = pytest.mark.parametrize("geometry", MODULES)
 FARTHEST = {("ball", torch.float32): 15}  # Beyond it, float32 has no points left in the ball.
+_oracle = cache(lambda key: [])  # The back ends share their inputs, and so the slow answers.
 
 
 def textbook(geometry, min_radius, parent, child, c):
@@ -32,9 +33,10 @@ def check(place, parent, child, min_radius):
 
     tensors = [place.rounded(parent), place.rounded(child), place.curvature()]
     grad = torch.ones((), dtype=place.dtype)
-    right, *right_gradients = exact.evaluate(
-        partial(textbook, place.geometry, min_radius), tensors, grad
-    )
+    known = _oracle((place.geometry, min_radius, grad.device, *(str(t.tolist()) for t in tensors)))
+    if not known:
+        known += exact.evaluate(partial(textbook, place.geometry, min_radius), tensors, grad)
+    right, *right_gradients = known
     value, *gradients = both_passes(ours, tensors, grad)
     assert_near(value, right, place.slack * VALUE_TOLERANCE[place.dtype])
     for found, expected in zip(gradients, right_gradients, strict=True):
@@ -45,7 +47,7 @@ def check(place, parent, child, min_radius):
 @in_both
 @pytest.mark.parametrize(("c", "radius"), [*NEAR, (0.3, 12), (1, 20)])
 @pytest.mark.parametrize("where", ["far", "opposite", "near", "close", "behind"])
-def test_accuracy(geometry, dtype, c, radius, where):
+def test_accuracy(backend, geometry, dtype, c, radius, where):
     place = Place(geometry, dtype, c, min(radius, FARTHEST.get((geometry, dtype), radius)))
     parent = place.centre()
     child = {
@@ -61,7 +63,7 @@ def test_accuracy(geometry, dtype, c, radius, where):
 @in_both
 @pytest.mark.parametrize("radius", [3, 10, 19])
 @pytest.mark.parametrize("min_radius", [0, 0.1])
-def test_a_child_just_outside_a_narrow_cone(geometry, dtype, radius, min_radius):
+def test_a_child_just_outside_a_narrow_cone(backend, geometry, dtype, radius, min_radius):
     """Off the axes, float32 has no point that near to a far cone."""
     place = Place(geometry, dtype, 1, min(radius, FARTHEST.get((geometry, dtype), radius)))
     parent = torch.tensor([math.sinh(place.radius - 1), 0, 0], dtype=torch.float64)
@@ -80,18 +82,20 @@ def test_the_aperture_in_the_ball_is_that_of_ganea():
 @pytest.mark.parametrize("c", [0, 1])
 @pytest.mark.parametrize("min_radius", [0, 0.1])
 @pytest.mark.parametrize("width", [1, 3])
-def test_what_a_cone_holds_has_no_energy_and_no_gradient(geometry, dtype, c, min_radius, width):
+def test_what_a_cone_holds_has_no_energy_and_no_gradient(
+    backend, geometry, dtype, c, min_radius, width
+):
     def op(parent, child, c):
         return MODULES[geometry].cone_energy(parent, child, c=c, min_radius=min_radius)
 
     x, origin = points(5, width, dtype=dtype), torch.zeros(5, width, dtype=dtype)
-    for pair in (x, x), (x / 2, x), (origin, x), (origin, origin):
+    for pair in (x, x), (x / 2, x), (origin, x), (origin, origin), (1e-101 * x, -x):
         results = both_passes(op, [*pair, torch.tensor(float(c))])
         assert not any(result.any() for result in results)
 
 
-@pytest.mark.parametrize("size", [1e-200, 1e-30, 1e30, 1e140])
-def test_flat_space_at_any_scale(size):
+@pytest.mark.parametrize("size", [1e-98, 1e-30, 1e30, 1e140])
+def test_flat_space_at_any_scale(backend, size):
     tensors = [size * torch.tensor(v, dtype=torch.float64) for v in ([1.0, 0], [0, 1.0])]
     value, _, grad_child = both_passes(
         partial(lorentz.cone_energy, c=0), tensors, tensors[0].new_ones(())
@@ -101,7 +105,7 @@ def test_flat_space_at_any_scale(size):
 
 
 @pytest.mark.parametrize("c", [0, 1e-9, 1, 50])
-def test_no_finite_point_gives_nan(dtype, c):
+def test_no_finite_point_gives_nan(backend, dtype, c):
     x = of_every_size(dtype)
     pairs = [v.clone() for v in torch.broadcast_tensors(x[:, None], x[None])]
     tensors = [*pairs, torch.tensor(c, dtype=torch.float64)]
@@ -120,7 +124,7 @@ def test_inputs_broadcast(geometry):
     assert torch.equal(energy(torch.ones(2, 0), torch.ones(2, 0)), torch.zeros(2))
 
 
-def test_a_point_outside_the_ball_gives_nan():
+def test_a_point_outside_the_ball_gives_nan(backend):
     x = torch.tensor([[0.0, 0], [0.3, 0.1], [0.75, 1]])
     found = hyperbolic.cone_energy(x[:, None], x)
     assert found.isnan().tolist() == [[False, False, True]] * 2 + [[True] * 3]

@@ -110,7 +110,7 @@ def test_ops_at_the_origin(backend, dtype, c, radius, name):
 @pytest.mark.parametrize("c", CURVATURES)
 @pytest.mark.parametrize("radius", RADII)
 @pytest.mark.parametrize("kind", KINDS)
-def test_logmap(dtype, c, radius, kind):
+def test_logmap(backend, dtype, c, radius, kind):
     both = pair(radius, kind, c, dtype)
     terms = norm2(both) / height(both, c) ** 2
     for inputs in both, both[::-1]:
@@ -120,7 +120,7 @@ def test_logmap(dtype, c, radius, kind):
 @pytest.mark.parametrize("c", CURVATURES)
 @pytest.mark.parametrize("radius", RADII)
 @pytest.mark.parametrize("step", ["tiny", "aside", "outward", "inward", "across"])
-def test_expmap(dtype, c, radius, step):
+def test_expmap(backend, dtype, c, radius, step):
     x = at_radius(radius, c, dtype).bfloat16().to(dtype)
     aside = points(WIDTH, dtype=dtype, radius=unit_of(c))
     stretch = height([x], c) * radius * unit_of(c) / norm2([x]) ** 0.5
@@ -243,10 +243,10 @@ def test_second_derivatives_at_the_origin_and_between_equal_points():
         assert torch.autograd.gradgradcheck(op, leaves(t.clone() for t in inputs))
 
 
-@pytest.mark.parametrize("name", ["expmap", "logmap", "time", "to_ball", "from_ball"])
+@pytest.mark.parametrize("name", ["time", "to_ball", "from_ball"])
 def test_the_ops_without_a_kernel_follow_the_rules_of_the_others(name):
     op = getattr(lorentz, name)
-    inputs = [points(4, 3), points(2, 1, 3)][: 1 + name.endswith("map")]
+    inputs = [points(4, 3)]
     expected = both_passes(op, inputs)
     torch.compiler.reset()
     compiled = torch.compile(op, fullgraph=True, backend="aot_eager")

@@ -139,7 +139,7 @@ def test_the_symmetric_loss_in_150_digits(backend, dtype, radius):
 
 
 def test_a_tiny_loss_keeps_its_digits(backend, ops):
-    x = 0.8 * torch.eye(4)
+    x = (0.8 if ops is hyperbolic else 4.4) * torch.eye(4)
     found = both_passes(lambda x, y: ops.cross_entropy(x, y, temperature=0.15), [x, 0.99 * x])
     logits = logits_of(ops, x, 0.99 * x, 0.15, 1.0)
     right = 3 * (logits[0, 1] - logits[0, 0]).exp()

@@ -33,6 +33,16 @@ class Pair(NamedTuple):
     shift: Tile
 
 
+class Mended(NamedTuple):
+    """The true s, as two lengths at a right angle."""
+
+    across: Tile
+    along: Tile
+    ys: Tile
+    shift: Tile
+    sinh: Tile  # S
+
+
 @triton.jit
 def before(space: Space, norm2: Tile) -> Scales:
     a = 0.5 + 0.5 * tl.sqrt(1 + space.c * norm2)
@@ -68,7 +78,7 @@ def difference(pair: Pair, x: Tile, y: Tile) -> Tile:
 
 
 @triton.jit
-def _hypotenuse(a: Tile, b: Tile) -> Tile:
+def hypotenuse(a: Tile, b: Tile) -> Tile:
     """Their squares may be out of range."""
     larger = tl.abs(a) + tl.abs(b)
     per_larger = tl.where(larger == 0, 0.0, 1 / (larger * lift_of(larger)))
@@ -89,7 +99,7 @@ def asinh_ratio(z: Tile, cosh: Tile) -> Tile:
 
 
 @triton.jit
-def exact(space: Space, pair: Pair, s_length: Tile, ys: Tile) -> tuple[Measured, Pair]:
+def mend(space: Space, pair: Pair, s_length: Tile, ys: Tile) -> Mended:
     c, k, root_c, y_length = space.c, pair.k, tl.sqrt(space.c), tl.sqrt(pair.yy)
     is_near = (s_length < -k * y_length) & (c * pair.yy * 2.0**65 * 2.0**65 > 1)
     rough = ys / y_length
@@ -103,8 +113,15 @@ def exact(space: Space, pair: Pair, s_length: Tile, ys: Tile) -> tuple[Measured,
     along = tl.where(is_near, radial / pair.g_y, 0.0)
     shift = tl.where(is_near, (along - rough) / y_length, 0.0)
     ys = tl.where(is_near, along * y_length, ys)
-    sinh = _hypotenuse(across, tl.where(is_near, radial, root_c * ys))
-    z, lift, ratio = root_c * sinh, lift_of(sinh), pair.g_y / pair.g_x
+    return Mended(
+        across, along, ys, shift, hypotenuse(across, tl.where(is_near, radial, root_c * ys))
+    )
+
+
+@triton.jit
+def exact(space: Space, pair: Pair, s_length: Tile, rough_ys: Tile) -> tuple[Measured, Pair]:
+    across, along, ys, shift, sinh = mend(space, pair, s_length, rough_ys)
+    z, lift, ratio = tl.sqrt(space.c) * sinh, lift_of(sinh), pair.g_y / pair.g_x
     cosh, zz = cosh_of(z), z * z
     d, per_sinh = sinh * asinh_ratio(z, cosh), tl.where(sinh == 0, 0.0, 1 / (lift * sinh))
 
@@ -119,6 +136,6 @@ def exact(space: Space, pair: Pair, s_length: Tile, ys: Tile) -> tuple[Measured,
         lift=lift,
         per_gap=ratio * per_sinh,
         slope_in_log_a=tl.zeros_like(d),
-        slope_in_c=0.5 * tl.where(z < 1 / 16, small, (ratio * ss_per_sinh - d) / c),
+        slope_in_c=0.5 * tl.where(z < 1 / 16, small, (ratio * ss_per_sinh - d) / space.c),
     )
-    return measured, Pair(pair.xx, pair.yy, pair.g_x, pair.g_y, k, shift)
+    return measured, Pair(pair.xx, pair.yy, pair.g_x, pair.g_y, pair.k, shift)

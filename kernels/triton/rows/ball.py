@@ -25,17 +25,18 @@ class SealedBall(NamedTuple):
     clip: Sealed
     tangent_clip: Sealed
     ceiling: Sealed
+    min_radius: Sealed
 
 
 @lru_cache(maxsize=64)
-def _clips(eps: float, dtype: torch.dtype) -> tuple[Sealed, ...]:
+def _radii(eps: float, dtype: torch.dtype, min_radius: float) -> tuple[Sealed, ...]:
     tangent_clip = 0.5 * math.log((2 - eps) / eps) if eps > 0 else math.inf
-    return tuple(map(seal_float, (1 - eps, tangent_clip, interface.CEILINGS[dtype])))
+    return tuple(map(seal_float, (1 - eps, tangent_clip, interface.CEILINGS[dtype], min_radius)))
 
 
 def seal_ball(space: interface.Space, dtype: torch.dtype) -> SealedBall:
     """`dtype` is that of the points that an op gives."""
-    return SealedBall(seal_space(space), *_clips(space.eps, dtype))
+    return SealedBall(seal_space(space), *_radii(space.eps, dtype, space.min_radius))
 
 
 @triton.jit
@@ -48,4 +49,5 @@ def unseal_ball(ball: SealedBall) -> Ball:
         clip=unseal_float(ball.clip),
         tangent_clip=unseal_float(ball.tangent_clip),
         ceiling=unseal_float(ball.ceiling),
+        min_radius=unseal_float(ball.min_radius),
     )

@@ -3,8 +3,9 @@
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.geometries.hyperboloid import asinh_ratio, cosh_of, exact, pair
+from hyperbolic.kernels.triton.geometries.hyperboloid import asinh_ratio, cosh_of, exact, mend, pair
 from hyperbolic.kernels.triton.rows.radial import Radial, multiple, radial_map, radial_of
+from hyperbolic.kernels.triton.rows.ray import ray_k, ray_parts
 from hyperbolic.kernels.triton.rows.shapes import (
     Ball,
     Coefficients,
@@ -17,12 +18,28 @@ from hyperbolic.kernels.triton.types import Tile
 
 
 @triton.jit
+def _capped(z: Tile) -> Tile:
+    """Beyond this a point is out of range, and an infinite scale would make NaN of each 0."""
+    return tl.where(z > 350, 350.0, z)
+
+
+@triton.jit
+def _sinh_ratio_series(zz: Tile) -> Tile:
+    """sinh(z) / z, for a small z."""
+    return 1 + zz * (1 / 6 + zz * (1 / 120 + zz * (1 / 5040 + zz * (1 / 362880))))
+
+
+@triton.jit
+def _sinh_bend_series(zz: Tile) -> Tile:
+    """Its derivative in z²."""
+    return 1 / 6 + zz * (1 / 60 + zz * (1 / 1680 + zz * (1 / 90720)))
+
+
+@triton.jit
 def _sinh_scale(length: Tile, ball: Ball) -> Radial:
     z = ball.root_c * length
-    # Beyond 690 the result overflows anyway, and an infinite scale would make NaN of each 0.
-    zz, growth = z * z, tl.exp(tl.where(z > 690, 690.0, z))
-    near = 1 + zz * (1 / 6 + zz * (1 / 120 + zz * (1 / 5040 + zz * (1 / 362880))))
-    series = 1 / 6 + zz * (1 / 60 + zz * (1 / 1680 + zz * (1 / 90720)))
+    zz, growth = z * z, tl.exp(_capped(z))
+    near, series = _sinh_ratio_series(zz), _sinh_bend_series(zz)
     scale = tl.where(zz < 2.0**-10, near, 0.5 * (growth - 1 / growth) / z)
     return radial_of(scale, 0.5 * (growth + 1 / growth), zz < 2.0**-10, series, length, ball.c)
 
@@ -56,7 +73,7 @@ def lorentz_dist0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coeffi
 
 
 @triton.jit
-def lorentz_dist_k(ball: Ball, norms: Norms) -> Tile:
+def height_k(ball: Ball, norms: Norms) -> Tile:
     return pair(ball, norms.xx, norms.yy).k
 
 
@@ -71,4 +88,80 @@ def lorentz_dist(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coeffic
         grad_x=Combination(nothing, -of_x * shift, of_x + of_x * shift),
         grad_y=Combination(nothing, of_y * mended.shift, of_y),
         grad_c=g.x * found.slope_in_c,
+    )
+
+
+@triton.jit
+def lorentz_logmap(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
+    heights = pair(ball, norms.xx, norms.yy)
+    true, c, k = mend(ball, heights, mix.s_length, mix.ys), ball.c, heights.k
+    z, ss = ball.root_c * true.sinh, true.across * true.across + true.along * true.along
+    zz, cosh, ratio, shift = z * z, cosh_of(z), -1 / k, true.shift / k
+    shortening = asinh_ratio(z, cosh)
+    of_x, of_s = -ratio * (c * (ss - k * true.ys) - shift), -ratio * (1 + shift)
+
+    series = -1 / 3 + zz * (2 / 15 + zz * (-8 / 105 + zz * (16 / 315 - zz * (128 / 3465))))
+    bend = tl.where(z < 1 / 16, series, (1 - shortening * cosh) / z / z)
+    turn = (of_x * g.x + of_s * g.s) * bend - shortening * g.x
+    along_s = c * turn * ratio
+    return Coefficients(
+        result=Combination(tl.zeros_like(z), shortening * of_x, shortening * of_s),
+        grad_x=Combination(-shortening * cosh, -along_s * shift, along_s * (1 + shift)),
+        grad_y=Combination(shortening, -c * turn * true.shift, -c * turn),
+        grad_c=0.5 * turn * ratio * ss,
+    )
+
+
+@triton.jit
+def _is_far(ball: Ball, norms: Norms) -> Tile:
+    return (ball.c * norms.xx > 1) & (ball.c * norms.yy > 1)
+
+
+@triton.jit
+def lorentz_expmap_k(ball: Ball, norms: Norms) -> Tile:
+    return tl.where(_is_far(ball, norms), ray_k(ball, norms), 1.0)
+
+
+@triton.jit
+def _sinh(z: Tile) -> Tile:
+    """To an absolute error only, near 0."""
+    return 0.5 * (tl.exp(z) - tl.exp(-z))
+
+
+@triton.jit
+def lorentz_expmap(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
+    c, is_far, k, length = (
+        ball.c,
+        _is_far(ball, norms),
+        lorentz_expmap_k(ball, norms),
+        norms.x_length,
+    )
+    u, height2 = ray_parts(norms, mix, k), 1 + c * norms.xx
+    height, lean = tl.sqrt(height2), c * norms.xy / height2
+    radial, across2 = u.along / height, u.across * u.across
+    step2 = tl.where(is_far, across2 + radial * radial, norms.yy - lean * norms.xy)
+    step = tl.sqrt(tl.where(step2 < 0, 0.0, step2))
+    z = ball.root_c * step
+    zz, capped = z * z, _capped(z)
+    cosh = 0.5 * (tl.exp(capped) + tl.exp(-capped))
+    growth = tl.where(zz < 2.0**-10, _sinh_ratio_series(zz), _sinh(capped) / z)
+    bend = tl.where(zz < 2.0**-10, _sinh_bend_series(zz), 0.5 * (cosh - growth) / zz)
+
+    radius = ball.root_c * length * asinh_ratio(ball.root_c * length, height)
+    sideways = across2 / (step - radial) * height * growth
+    inward = _sinh(radius - capped) / ball.root_c + sideways
+    ahead = tl.where((radial < 0) & (z > 1), inward, cosh * length + growth * u.along)
+    of_x = tl.where(is_far, ahead / length + growth * u.of_x, cosh - growth)
+
+    # w is half the gradient in y of the step's squared length.
+    w_x = tl.where(is_far, u.of_x + u.along / (height2 * length), -1 - lean)
+    w_s_beside_y = tl.where(is_far, u.of_s + w_x, -lean)
+    ww = tl.where(is_far, across2 + radial * radial / height2, step2 - lean * norms.xy / height2)
+    grad_zz = 0.5 * growth * g.x + bend * g.y
+    of_w = 2 * c * grad_zz
+    return Coefficients(
+        result=Combination(tl.zeros_like(z), of_x, growth * u.of_s),
+        grad_x=Combination(cosh, -of_w * lean * w_x, -of_w * lean * u.of_s),
+        grad_y=Combination(growth, -of_w * k * w_x, of_w * w_s_beside_y),
+        grad_c=grad_zz * ww,
     )

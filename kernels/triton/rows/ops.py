@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import floored, margin_of, unit_distance
-from hyperbolic.kernels.triton.rows import hyperboloid
+from hyperbolic.kernels.triton.rows import cones, hyperboloid
 from hyperbolic.kernels.triton.rows.radial import (
     Radial,
     cap_scale,
@@ -16,6 +16,7 @@ from hyperbolic.kernels.triton.rows.radial import (
     multiple,
     radial_map,
 )
+from hyperbolic.kernels.triton.rows.ray import ray_k
 from hyperbolic.kernels.triton.rows.shapes import (
     Ball,
     Coefficients,
@@ -232,5 +233,9 @@ ROW_OPS = {
     "lorentz_expmap0": RowOp(hyperboloid.lorentz_expmap0, "x"),
     "lorentz_logmap0": RowOp(hyperboloid.lorentz_logmap0, "x"),
     "lorentz_dist0": RowOp(hyperboloid.lorentz_dist0, "number"),
-    "lorentz_dist": RowOp(hyperboloid.lorentz_dist, "number", hyperboloid.lorentz_dist_k),
+    "lorentz_dist": RowOp(hyperboloid.lorentz_dist, "number", hyperboloid.height_k),
+    "lorentz_logmap": RowOp(hyperboloid.lorentz_logmap, "x", hyperboloid.height_k),
+    "lorentz_expmap": RowOp(hyperboloid.lorentz_expmap, "x", hyperboloid.lorentz_expmap_k),
+    "cone_energy": RowOp(cones.cone_energy, "number", ray_k),
+    "lorentz_cone_energy": RowOp(cones.lorentz_cone_energy, "number", ray_k),
 }

@@ -18,6 +18,7 @@ class Ball(NamedTuple):
     clip: Tile
     tangent_clip: Tile
     ceiling: Tile  # the largest radius that stays below 1 when rounded to the output's dtype
+    min_radius: Tile  # of the cones
 
 
 class Norms(NamedTuple):
@@ -26,6 +27,7 @@ class Norms(NamedTuple):
     yy: Tile
     y_length: Tile
     x_margin: Tile  # free of the rounding of xx, which a long step would multiply
+    xy: Tile
 
 
 class MixDots(NamedTuple):

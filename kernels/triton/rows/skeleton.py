@@ -167,11 +167,13 @@ def row_kernel(
     first = _chunk(inputs, rows, column, HAS_G)
 
     of_x, of_y = squares(widen(first.x), IS_DOUBLE), squares(widen(first.y), IS_DOUBLE)
+    xy = sum_folded(widen(first.x) * widen(first.y))
     if IS_WIDE:
         for at in range(CHUNK, end, CHUNK):
             chunk = _chunk(inputs, rows, at + column, False)
             of_x = add_squares(of_x, squares(widen(chunk.x), IS_DOUBLE))
             of_y = add_squares(of_y, squares(widen(chunk.y), IS_DOUBLE))
+            xy += sum_folded(widen(chunk.x) * widen(chunk.y))
     x_length, x_margin = length_of(of_x, IS_DOUBLE), 1 - ball.c * of_x.plain
     if IS_DOUBLE and HAS_S:
         high, low = _split_squares(first.x, x_length)
@@ -181,7 +183,7 @@ def row_kernel(
                 more_high, more_low = _split_squares(chunk.x, x_length)
                 high, low = high + more_high, low + more_low
         x_margin = _split_margin(ball.c, high, low)
-    norms = Norms(of_x.plain, x_length, of_y.plain, length_of(of_y, IS_DOUBLE), x_margin)
+    norms = Norms(of_x.plain, x_length, of_y.plain, length_of(of_y, IS_DOUBLE), x_margin, xy)
 
     k = K(ball, norms) if HAS_S else tl.zeros_like(x_length)
     of_s, xs, ys, g = _dots(first, k)
