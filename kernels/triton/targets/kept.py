@@ -39,15 +39,16 @@ def _excluded(target: Arguments, job: Job, place: Place) -> Tile:
     low = tl.load(target.starts + place.i, is_row, 0)
     end = tl.load(target.starts + place.i + 1, is_row, 0)
     high, bits = end, tl.zeros(end.shape, tl.int32)
-    while _any(low < high):
-        middle, is_open = (low + high) >> 1, low < high
-        is_before = is_open & (tl.load(target.others + middle, is_open, 0) < place.first_column)
-        low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
-    while _any(low < end):
-        column = tl.load(target.others + low, low < end, 0) - place.first_column
-        is_here = (low < end) & (column < COLUMNS)
-        bits |= tl.where(is_here, 1 << (column % COLUMNS).to(tl.int32), 0)
-        low = tl.where(is_here, low + 1, end)
+    if _any(low < end):  # With a `while` directly in it, Triton would not pipeline the tiles' loop.
+        while _any(low < high):
+            middle, is_open = (low + high) >> 1, low < high
+            is_before = is_open & (tl.load(target.others + middle, is_open, 0) < place.first_column)
+            low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
+        while _any(low < end):
+            column = tl.load(target.others + low, low < end, 0) - place.first_column
+            is_here = (low < end) & (column < COLUMNS)
+            bits |= tl.where(is_here, 1 << (column % COLUMNS).to(tl.int32), 0)
+            low = tl.where(is_here, low + 1, end)
     return bits
 
 
