@@ -16,6 +16,7 @@ from hyperbolic.kernels.reference.parts import nan_unless
 
 _ROUNDING = 2.0**-46  # A smaller difference of two float64 sums near 1 may be all rounding.
 _SERIES_BELOW = 1e-4
+_LOW = 256  # The norm loses the square of this height, which still leaves float32 exact.
 
 
 def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0) -> Tensor:
@@ -35,11 +36,18 @@ def weighted_midpoint(
         return weighted_midpoint(x, x.new_ones(1, x.shape[-2]), c, geometry).squeeze(-2)
     weights = _checked_weights(weights, x)
     c = after_checking(checked_curvature(c, x), geometry, x=x)
-    wide = x.double()
+    lifted = x.double()
+    if geometry == "ball":
+        lifted = 2 * lifted / ball.margin(lifted, c, floored=False)
+    heights = hyperboloid.height(lifted, c)
+    has_digits_to_spare = x.dtype != torch.float64 and modes.is_readable(heights)
+    if has_digits_to_spare and (heights < _LOW).all():
+        point = _from_sums(lifted, heights, weights, c)
+    else:
+        point = _from_distances(lifted, heights, weights, c)
     if geometry == "lorentz":
-        return _on_hyperboloid(wide, weights, c).to(x.dtype)
-    lifted = 2 * wide / ball.margin(wide, c, floored=False)
-    point = hyperboloid.to_ball(_on_hyperboloid(lifted, weights, c), c)
+        return point.to(x.dtype)
+    point = hyperboloid.to_ball(point, c)
     return (point + (ball.cap(point, c, CEILINGS[x.dtype]) - point).detach()).to(x.dtype)
 
 
@@ -63,12 +71,19 @@ def _checked_weights(weights: Tensor, x: Tensor) -> Tensor:
     return weights.double()
 
 
-def _on_hyperboloid(x: Tensor, weights: Tensor, c: Tensor) -> Tensor:
+def _from_sums(x: Tensor, heights: Tensor, weights: Tensor, c: Tensor) -> Tensor:
+    sums = weights @ torch.cat([x, heights], -1)
+    space, height = sums[..., :-1], sums[..., -1:]
+    is_empty = height == 0
+    return space / torch.where(is_empty, math.inf, _norm(space, height + is_empty, c))
+
+
+def _from_distances(x: Tensor, heights: Tensor, weights: Tensor, c: Tensor) -> Tensor:
     total = weights.detach().sum(-1, keepdim=True)  # The midpoint does not depend on it.
     total = nan_unless((weights >= 0).all(-1, keepdim=True), total)
     is_empty = total == 0
     shares = weights / torch.where(is_empty, math.inf, total)
-    means = shares @ torch.cat([x, hyperboloid.height(x, c)], -1)
+    means = shares @ torch.cat([x, heights], -1)
     space, height = means[..., :-1], means[..., -1:] + is_empty
 
     # For points far out, the two terms of the mean's norm cancel, even in float64. The norm is the

@@ -53,6 +53,7 @@ class RowGroup {
     if constexpr (Traits::kMixes) {
       k_ = op.k;
       take_mix_dots<kWithGrad>(norms, mix, dots);
+      is_s_large_ = !(64 * mix.ss < norms.xx).lanes();
     } else if constexpr (kWithGrad && Traits::kGivesX) {
       dots.x = dot<kG, kX>();
     } else if constexpr (kWithGrad) {
@@ -113,7 +114,7 @@ class RowGroup {
 
     // Where s all but vanishes, every pass must round it alike, or its norm is another vector's.
     HYPERBOLIC_INLINE Vec<Number> s(Vec<Number> at_x, Vec<Number> at_y) const {
-      if constexpr (kNeedsExactS<Op>)
+      if constexpr (kNeedsExactS<Op> && !kIsSingle<Number>)
         return exact_multiply_add(k, at_y, at_x);
       else
         return multiply_add(k, at_y, at_x);
@@ -249,8 +250,9 @@ class RowGroup {
   }
 
   // Where the terms cannot cancel, they need no more than T's precision, if they fit its range.
-  static constexpr bool kMayStaySingle =
-      kIsSingle<T> && Op::kShape != RowShape::kCombine && !kNeedsExactS<Op>;
+  static constexpr bool kMayStaySingle = kIsSingle<T> && Op::kShape != RowShape::kCombine;
+
+  HYPERBOLIC_INLINE bool may_round_s() const { return !kNeedsExactS<Op> || is_s_large_; }
 
   static HYPERBOLIC_INLINE bool fits_single(const Combination<Real>& of) {
     const auto fits = [](Real v) {
@@ -262,7 +264,7 @@ class RowGroup {
   template <int kVectors>
   HYPERBOLIC_INLINE void combine(const Combination<Real>& of, const Array& into) const {
     if constexpr (kMayStaySingle) {
-      if (fits_single(of)) return combine_as<T, kVectors>(of, into);
+      if (may_round_s() && fits_single(of)) return combine_as<T, kVectors>(of, into);
     }
     combine_as<double, kVectors>(of, into);
   }
@@ -287,7 +289,8 @@ class RowGroup {
   // One pass, since reading the rows costs as much as combining them.
   HYPERBOLIC_INLINE void combine_both(const RowGradients<Real>& grad) const {
     if constexpr (kMayStaySingle) {
-      if (fits_single(grad.x) && fits_single(grad.y)) return combine_both_as<T>(grad);
+      if (may_round_s() && fits_single(grad.x) && fits_single(grad.y))
+        return combine_both_as<T>(grad);
     }
     combine_both_as<double>(grad);
   }
@@ -315,6 +318,7 @@ class RowGroup {
   const int64_t first_;
   const int count_;
   Real k_ = 0;
+  bool is_s_large_ = false;  // beside x, in every row
 };
 
 template <class T, template <class> class Op>
