@@ -41,7 +41,7 @@ def matvec_kernel(
         xx += tl.sum(widen(points) * widen(points), 1, keep_dims=True)
     yy = tl.sum(widen(product) * widen(product), 1, keep_dims=True)
 
-    norms = Norms(xx, tl.sqrt(xx), yy, tl.sqrt(yy), xx)
+    norms = Norms(xx, tl.sqrt(xx), yy, tl.sqrt(yy), xx, xx)
     of = OP(unseal_ball(ball), norms, MixDots(xx, xx, xx, xx), GradDots(xx, xx, xx))
     to, inside = (
         row * out_width + output[None, :],

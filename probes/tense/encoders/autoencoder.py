@@ -100,7 +100,7 @@ class Autoencoder(SentenceEncoder):
         The shuffled vectors come from other sentences, nearly always of the same length.
         """
         vectors = torch.cat([self.encode(words) for words in batches])
-        truth, report = torch.cat([words.flatten() for words in batches]), {}
+        truth, report = torch.cat([words.flatten() for words in batches]), dict[str, float]()
         for prefix, given in ("", vectors), ("shuffled_", vectors.roll(1, 0)):
             pairs = zip(given.split([len(words) for words in batches]), batches, strict=True)
             queries = torch.cat(
