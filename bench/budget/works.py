@@ -72,6 +72,12 @@ def _row_op(op: str, passes: Passes) -> Call:
     return passes_of(getattr(hyperbolic, op), tensors, passes, (ROWS, WIDTH))
 
 
+def _lorentz_row_op(op: str, passes: Passes) -> Call:
+    given = hyperboloid.row_op(op, WIDTH, ROWS, "cpu")
+    shape = (ROWS,) if op == "dist" else (ROWS, WIDTH)
+    return passes_of(given.ours, list(given.tensors), passes, shape)
+
+
 def tree_loss(batch: int, words: int) -> Work:
     return Work(partial(_tree_loss, batch, words), batch * words**2, batch * words * WIDTH)
 
@@ -91,12 +97,7 @@ def softmax(count: int, passes: Passes) -> Work:
 
 
 def lorentz_row_op(op: str, passes: Passes) -> Work:
-    def set_up() -> Call:
-        inputs = hyperboloid.row_op(op, WIDTH, ROWS, "cpu")
-        shape = (ROWS,) if op == "dist" else (ROWS, WIDTH)
-        return passes_of(inputs.ours, list(inputs.tensors), passes, shape)
-
-    return Work(set_up, ROWS, ROWS * WIDTH)
+    return Work(partial(_lorentz_row_op, op, passes), ROWS, ROWS * WIDTH)
 
 
 def knn(queries: int, count: int) -> Work:

@@ -46,7 +46,7 @@ struct Heights {
         yy(yy),
         of_x(square_root(1 + c * xx)),
         of_y(square_root(1 + c * yy)),
-        k(-of_x / of_y) {}
+        k(select(xx == yy, Real(-1), -of_x / of_y)) {}  // A compiler may fuse only one height.
 };
 
 template <class Real>

@@ -17,12 +17,14 @@ from hyperbolic.kernels.reference.parts import nan_unless
 
 
 def checked_curvature(c: CurvatureLike, x: Tensor) -> Tensor:
-    """0-d, in float64. A bad value that cannot be read here makes every result NaN."""
+    """0-d, in float64, beside x. A bad value that cannot be read here makes every result NaN."""
     c = curvature.as_tensor(c, x)
     if modes.is_readable(c):
         checks.curvature_value(c.item())
-        return c
-    return nan_unless((c >= 0) & c.isfinite(), c)
+    else:
+        c = nan_unless((c >= 0) & c.isfinite(), c)
+    # As a summand it travels with the launch. `to`, which `where` would call, waits for the device.
+    return c if c.device == x.device else x.new_zeros((), dtype=c.dtype) + c
 
 
 def on_rows(

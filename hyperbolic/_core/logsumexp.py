@@ -23,16 +23,25 @@ Temperature: TypeAlias = float | Tensor
 IGNORED = -100  # a target that leaves its row out, as in torch
 
 
+def _check_target_values(target: Tensor, columns: int) -> None:
+    checks.index_values(f"target, unless it is {IGNORED},", target, columns, IGNORED)
+
+
 def _check_values(call: Logsumexp) -> None:
     """Those on the CPU. Reading the others would wait for their device, so they give NaN."""
     rows, columns = call.x.shape[1], call.y.shape[1]
     if call.temperature.is_cpu:
         checks.temperature_value(call.temperature.item())
     if call.skipped is not None and call.skipped.is_cpu:
-        checks.index_values(f"target, unless it is {IGNORED},", call.skipped, columns, IGNORED)
+        _check_target_values(call.skipped, columns)
     if call.exclude is not None and call.exclude.is_cpu:
         checks.index_values("a row in exclude", call.exclude[0], rows)
         checks.index_values("a column in exclude", call.exclude[1], columns)
+
+
+def _goes_unchecked(values: Tensor) -> bool:
+    """By `_check_values`, which forward mode does not reach."""
+    return not values.is_cpu or modes.in_forward_mode()
 
 
 class _Logsumexp(Op[Logsumexp]):
@@ -99,7 +108,7 @@ def checked_call(
         if exclude.ndim != 2 or exclude.shape[0] != 2:
             raise ValueError(f"exclude must have shape (2, K), got {tuple(exclude.shape)}")
         exclude = exclude.long()
-        if not exclude.is_cpu:
+        if _goes_unchecked(exclude):
             is_pair = (
                 (exclude >= 0).all(0) & (exclude[0] < x.shape[-2]) & (exclude[1] < y.shape[-2])
             )
@@ -117,7 +126,7 @@ def _checked_temperature(temperature: Temperature, x: Tensor) -> Tensor:
         device = x.device if torch.compiler.is_compiling() else "cpu"  # as for c
         return modes.number_as_tensor(temperature, device)
     temperature = checks.one_number("temperature", temperature, x)
-    if temperature.is_cpu:
+    if not _goes_unchecked(temperature):
         return temperature
     return nan_unless((temperature > 0) & (temperature < math.inf), temperature)
 
@@ -136,7 +145,10 @@ def checked_target(
     if rows and not columns:
         raise ValueError("y has no points for the target to name")
     if not isinstance(target, Tensor):
-        target = checks.integers("target", target).to(device)
+        target = checks.integers("target", target)
+        if modes.is_readable(target):
+            _check_target_values(target, columns)
+        target = target.to(device, non_blocking=True)
     checks.tensor("target", target, checks.INTEGER_DTYPES)
     checks.same_device("target", target, call.x)
     shape = [*batch, rows]

@@ -59,6 +59,8 @@ def offset(x: Tensor, g_x: Tensor, y: Tensor, g_y: Tensor, c: Tensor) -> Offset:
     s = x - k * y
     ys = dot(y, s)
     apart = Offset(s + y * (c * ys / (1 + g_y)), s + y * (c * ys))
+    if y.shape[-1] == 0:  # There is no ray to stand in where y is not near.
+        return apart
 
     is_near = (norm2(s) < k * k * norm2(y)) & (c * norm2(y) > _FLAT)
     x, y = torch.where(is_near, x, 1), torch.where(is_near, y, 1)
@@ -113,6 +115,8 @@ def exp0(u: Tensor, c: Tensor) -> Tensor:
 
 def exp(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
     """cosh(z) x + sinh(z) / z u, where z is sqrt(c) times the length of u at x."""
+    if x.shape[-1] == 0:
+        return x + c * u
     g, xu = height(x, c), dot(x, u)
     # Far out, a radial unit step has coordinates of size g, beside which a sideways one is small.
     is_far = g > 2

@@ -212,6 +212,18 @@ def test_a_point_is_at_exactly_zero_from_itself(backend, dtype, radius):
         assert not any(result.any() for result in both_passes(op, [x]))
 
 
+def test_equal_points_have_equal_heights_whatever_c(kernel):
+    x = 3 * points(500, 16)
+    assert not any(r.any() for r in both_passes(lambda x: lorentz.dist(x, x * 1, c=0.7), [x]))
+
+
+@pytest.mark.parametrize("name", ["cdist", "dist", "expmap", "logmap"])
+def test_no_coordinates(backend, name):
+    inputs = [torch.zeros(2, 0), torch.zeros(2, 0), torch.tensor(0.7)]
+    found = both_passes(lambda x, y, c: getattr(lorentz, name)(x, y, c=c), inputs)
+    assert not any(result.any() for result in found)
+
+
 @pytest.mark.parametrize("c", [0, 1e-9, 1, 1e4])
 def test_finite_inputs_give_no_nan(backend, dtype, c):
     largest = 3e38 if dtype == torch.float32 else 1e148

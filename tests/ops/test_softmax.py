@@ -266,6 +266,13 @@ def test_bad_arguments(ops, arguments, kind, message):
         ops.cross_entropy(**{"x": points(3, 2), "y": points(4, 2)} | arguments)
 
 
+def test_bad_values_give_nan_in_forward_mode():
+    x, y = points(3, 2), points(4, 2)
+    for bad in {"temperature": torch.tensor(-1.0)}, {"exclude": torch.tensor([[0], [-1]])}:
+        found = torch.func.jvp(lambda x, bad=bad: lorentz.logsumexp(x, y, **bad), (x,), (x,))
+        assert found[0].isnan().all()
+
+
 def test_a_batch_gathered_across_processes(tmp_path):
     found = run(sys.executable, "-m", "tests.ops.gathered_batch", tmp_path, cwd=ROOT)
     assert found.stdout.split() == ["agrees"] * 2

@@ -69,7 +69,8 @@ def after(space: Space, norm2: Tile, along: Tile, grad_log_a: Tile) -> tuple[Til
 @triton.jit
 def pair(space: Space, xx: Tile, yy: Tile) -> Pair:
     g_x, g_y = tl.sqrt(1 + space.c * xx), tl.sqrt(1 + space.c * yy)
-    return Pair(xx, yy, g_x, g_y, -g_x / g_y, tl.zeros_like(xx))
+    k = tl.where(xx == yy, -1.0, -g_x / g_y)  # A compiler may fuse only one height.
+    return Pair(xx, yy, g_x, g_y, k, tl.zeros_like(xx))
 
 
 @triton.jit
