@@ -25,7 +25,9 @@ COMMANDS = [
 @pytest.mark.parametrize("line", COMMANDS)
 def test_a_command_is_understood(line):
     """Running it would take a large model and many minutes."""
-    assert callable(parser().parse_args(shlex.split(line, comments=True)[1:]).handler)
+    assert callable(
+        parser().parse_args(shlex.split(line.partition(" > ")[0], comments=True)[1:]).handler
+    )
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -22,6 +22,8 @@ HYPERBOLIC_INLINE Real ray_k(const Norms<Real>& norms) {
 
 template <class Real>
 struct RayParts {
+  // s is mostly across the ray, unless it is only the rounding of k. Then a smaller sine is noise.
+  static constexpr double kLeastSine2 = 0x1p-40;
   Real along, across;
   Real beyond;      // along - |x|, without the rounding of either
   Real of_x, of_s;  // the part across, as a combination
@@ -33,8 +35,8 @@ struct RayParts {
     of_s = 1 / k;
     of_x = -s_along * per_length * of_s;
     along = norms.xy * per_length;
-    across =
-        dots.s_length * select(k < 0, -of_s, of_s) * square_root(select(sine2 > 0, sine2, Real(0)));
+    across = dots.s_length * select(k < 0, -of_s, of_s) *
+             square_root(select(sine2 > kLeastSine2, sine2, Real(0)));
     beyond = select(k < 0, (s_along - length * (1 + k)) * of_s, along - length);
   }
 };

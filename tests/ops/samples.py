@@ -31,13 +31,18 @@ def random_trees(lengths):
     return hyperbolic.Trees(torch.tensor(parents, dtype=torch.int64), lengths)
 
 
+def _warmed(c):
+    """A temperature whose gradient shows in that of c."""
+    return 1 + (c() if isinstance(c, hyperbolic.nn.Curvature) else c)
+
+
 def make_op(name, n=5, width=3, dtype=torch.float32):
     """A function of some tensors and then c, and those tensors."""
     x, y = points(2, n, width, dtype=dtype), points(2, n, width, dtype=dtype)
     m = torch.randn(width + 1, width, dtype=dtype) / max(width, 1) ** 0.5
     h, clip = hyperbolic, {"eps": 0.1}
     if name.startswith("lorentz_"):
-        h, clip, name, x, y = hyperbolic.lorentz, {}, name.removeprefix("lorentz_"), 2 * x, 2 * y
+        h, clip, name, x, y = hyperbolic.lorentz, {}, name.removeprefix("lorentz_"), 3 * x, 3 * y
     diagonal = torch.arange(n - 1).expand(2, -1) if n else None
     if name.startswith("pairwise_loss"):
         target, lengths = torch.randint(-1, 5, (2, n, n)) + 0.5, torch.tensor([n, n // 2])
@@ -68,14 +73,13 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         "mobius_add": (lambda x, y, c: h.mobius_add(x, y, c=c, eps=0.2), [x, y]),
         "dist": (lambda x, y, c: h.dist(x, y, c=c), [x, y]),
         "knn": (lambda x, y, c: h.knn(x, y, min(n, 3), c=c)[0], [x, y]),
-        # c's gradient stands in for the temperature's.
         "logsumexp": (
-            lambda x, y, c: h.logsumexp(x, y, c=c, temperature=1 + c, exclude=diagonal),
+            lambda x, y, c: h.logsumexp(x, y, c=c, temperature=_warmed(c), exclude=diagonal),
             [x, y],
         ),
         "cross_entropy": (
             lambda x, y, c: h.cross_entropy(
-                x, y, c=c, temperature=1 + c, symmetric=True, reduction="none"
+                x, y, c=c, temperature=_warmed(c), symmetric=True, reduction="none"
             ),
             [x, y],
         ),

@@ -181,7 +181,7 @@ def test_half_precision_is_computed_in_float32(backend, name, half):
     grad = torch.rand(op(*tensors, c).shape).to(half)
     right = both_passes(op, [*(t.float() for t in tensors), c], grad.float())
     found = both_passes(op, [*tensors, c], grad.to(op(*tensors, c).dtype))
-    is_point = name.startswith(("matvec", "expmap", "mobius", "logmap", "project"))
+    is_point = any(part in name for part in ("matvec", "expmap", "mobius", "logmap", "project"))
     assert [t.dtype for t in found] == [
         half if is_point else c.dtype,
         *[half] * len(tensors),

@@ -122,9 +122,10 @@ def test_autocast_and_inference_mode_change_nothing(name, backend_name):
 
 
 def test_meta_tensors(name):
-    if name.startswith("tree"):
+    if "tree" in name:
+        ops = hyperbolic.lorentz if name.startswith("lorentz") else hyperbolic
         trees = random_trees([2, 3]).to("meta")
-        op, tensors = lambda x, c: hyperbolic.tree_loss(x, trees, c=c), [points(5, 3).to("meta")]
+        op, tensors = lambda x, c: ops.tree_loss(x, trees, c=c), [points(5, 3).to("meta")]
         shape = ()
     else:
         real_op, real = make_op(name)
@@ -148,8 +149,8 @@ def test_several_python_threads(name):
 
 def test_strict_holds_under_compile_and_vmap(name, case):
     op, (*tensors, c) = case
-    if name in {"expmap0", "matvec_tangent", "project"}:
-        pytest.skip("this op takes no point")
+    if name in {"expmap0", "matvec_tangent", "project"} or name.startswith("lorentz"):
+        pytest.skip("this op takes no point of the ball")
     with hyperbolic.strict():
         compiled = torch.compile(op, fullgraph=True, backend="aot_eager")
         assert compiled(*tensors, c).isfinite().all()

@@ -33,7 +33,7 @@ def ray_parts(norms: Norms, mix: MixDots, k: Tile) -> RayParts:
     length, per_length, of_s = norms.x_length, 1 / norms.x_length, 1 / k
     s_along, along = mix.xs * per_length, norms.xy * per_length
     sine2 = (1 - s_along / mix.s_length) * (1 + s_along / mix.s_length)
-    sine = tl.sqrt(tl.where(_has_direction(norms) & (sine2 > 0), sine2, 0.0))
+    sine = tl.sqrt(tl.where(_has_direction(norms) & (sine2 > 2.0**-40), sine2, 0.0))
     return RayParts(
         along=along,
         across=mix.s_length * tl.abs(of_s) * sine,
