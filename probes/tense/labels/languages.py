@@ -105,7 +105,8 @@ def _rule(keys: Keys) -> Rule:
     return rule
 
 
-LANGUAGES = {code: _read(path) for code, path in SHIPPED.items()}
+# The package's version stands for its own files, so only a user's is among a study's inputs.
+LANGUAGES = {code: replace(_read(path), source=None) for code, path in SHIPPED.items()}
 
 
 def language(lang: Lang) -> Language:
