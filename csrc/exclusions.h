@@ -5,17 +5,17 @@
 
 namespace hyperbolic {
 
+// 0 for a column that is not among the `count` from `first` on.
+HYPERBOLIC_INLINE uint64_t bit_of(int64_t column, int64_t first, int count) {
+  return column >= first && column < first + count ? uint64_t{1} << (column - first) : 0;
+}
+
 // A bit for each of a row's `count` columns from `first` on, of which there are up to 64.
 HYPERBOLIC_INLINE uint64_t excluded_columns(const PairProblem& p, int64_t segment, int64_t row,
                                             int64_t first, int count) {
   uint64_t bits = 0;
-  const auto mark = [&](int64_t column) {
-    const bool is_here = column >= first && column < first + count;
-    if (is_here) bits |= uint64_t{1} << (column - first);
-    return is_here;
-  };
   const SoftmaxSide &own = p.of_x, &other = p.of_y;
-  if (own.skipped != nullptr) mark(own.skipped[segment * p.x.size[1] + row]);
+  if (own.skipped != nullptr) bits = bit_of(own.skipped[segment * p.x.size[1] + row], first, count);
   for (int j = 0; other.skipped && j < count; ++j) {
     bits |= uint64_t{other.skipped[segment * p.y.size[1] + first + j] == row} << j;
   }
@@ -30,7 +30,9 @@ HYPERBOLIC_INLINE uint64_t excluded_columns(const PairProblem& p, int64_t segmen
     else
       high = middle;
   }
-  while (low < end && mark(own.excluded[low])) ++low;
+  for (; low < end && own.excluded[low] < first + count; ++low) {
+    bits |= bit_of(own.excluded[low], first, count);
+  }
   return bits;
 }
 

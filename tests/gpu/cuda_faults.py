@@ -252,7 +252,7 @@ CUDA = {
     "long steps on the hyperboloid": [("formulas/hyperboloid_ops.h", "«sign(left)» * e.lost")],
     "lorentz_cone_energy": [("formulas/cones.h", "factored, forth - «back»)")],
     "softmax": [
-        ("exclusions.h", "if («own.skipped != nullptr → false») mark("),
+        ("exclusions.h", "if («own.skipped != nullptr → false»)"),
         ("exclusions.h", "first + j] == «row»}"),
         ("exclusions.h", "own.excluded[middle] < «first → first + 2»)"),
         ("cuda/targets/kept.h", "const int j = «32 → 0» * (word"),
