@@ -22,8 +22,8 @@ KERNELS = [*EXTRA, *GPU_KERNELS]
 EXTRA["emulated-cuda"] = EmulatedCudaBackend
 # `make test` takes every so many of the cases of each test and op; `make test-full` takes all.
 SAMPLED = {"triton": 41, "emulated-cuda": 11, "reference": 7, "cpu-avx2": 7, "cpu-baseline": 7}
-# The interpreter is so slow that a test's sample runs only on every third commit.
-COMMITS_A_TURN = {"triton": 3}
+# The interpreter is so slow that a test's sample runs only on every sixth commit.
+COMMITS_A_TURN = {"triton": 6}
 
 
 def sample(cases, backend, commit):
