@@ -258,7 +258,7 @@ CUDA = {
         ("cuda/targets/kept.h", "const int j = «32 → 0» * (word"),
         ("cuda/reductions/logsumexp.h", "sum_ = {«before.sum → sum_.total»,"),
         ("cuda/reductions/logsumexp.h", "moment += «part.moment»;"),
-        ("cuda/reductions/logsumexp.h", "[visit.j] = «T(visit.value)»;"),
+        ("cuda/reductions/logsumexp.h", "[visit.j] = «T(visit.value) → T(1)»;"),
         ("cuda/reductions/softmax.h", "column.least, «column.weight», rate_)"),
         ("cuda/reductions/softmax.h", "is_kept ? «weight_of(visit.i, visit.j, T(visit.value))» : 0"),
     ],

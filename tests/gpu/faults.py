@@ -147,9 +147,6 @@ TRITON = {
         ("pairs/close.py", "rank=«tl.sqrt(t.to(tl.float64)) → 100 + t.to(tl.float64)»"),
     ],
     "many close pairs beside far ones": [("pairs/close.py", "store_folded(excesses, «excess → 0 * excess», mask)")],
-    "another geometry": [
-        ("pairs/finish.py", "along += «tl.sum(widen(point) * widen(grad_p), 1, keep_dims=True)»"),
-    ],
     "expmap0": [
         ("rows/skeleton.py", "rows, chunk.column, «result»)"),
         ("rows/skeleton.py", "rows, chunk.column, «grad_x»)"),
@@ -202,6 +199,7 @@ TRITON = {
     ],
     "wide float64 rows": [("rows/skeleton.py", "high, low = high + «more_high»")],
     "far out on the hyperboloid": [
+        ("pairs/finish.py", "along += «tl.sum(widen(point) * widen(grad_p), 1, keep_dims=True)»"),
         ("pairs/gram.py", "slack = tl.fma(-rows.a_floor, columns.a, «tl.fma(-rows.a, columns.a_floor, slack) → slack + 3 * rows.a_floor * columns.a»)"),
         ("pairs/prepare.py", "«own.scales.a» * own.scales.floor"),
         ("pairs/finish.py", "total += «scale» * widen(_add_splits(exact"),
