@@ -14,7 +14,6 @@ from hyperbolic._core.rows import apply
 from hyperbolic.cones import angle_beyond_cone
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import all_pairs
-from hyperbolic.kernels.interface import CEILINGS
 from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.losses import Penalty, Reduction, packed_loss, padded_loss
 from hyperbolic.midpoints import weighted_midpoint
@@ -172,16 +171,11 @@ def to_ball(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """The same point in the Poincaré ball of c. It stays strictly inside, however it is rounded."""
 
     def formula(wide: Tensor, c: Tensor) -> Tensor:
-        point = hyperboloid.to_ball(wide, c)
-        return point + (ball.cap(point, c, CEILINGS[x.dtype]) - point).detach()
+        return ball.keep_inside(hyperboloid.to_ball(wide, c), c, x.dtype)
 
     return on_rows(formula, {"x": x}, c, dim, "lorentz").to(x.dtype)
 
 
 def from_ball(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """A point of the Poincaré ball of c, on the hyperboloid. One that is not inside gives NaN."""
-
-    def formula(x: Tensor, c: Tensor) -> Tensor:
-        return 2 * x / ball.margin(x, c, floored=False)
-
-    return on_rows(formula, {"x": x}, c, dim, "ball").to(x.dtype)
+    return on_rows(hyperboloid.from_ball, {"x": x}, c, dim, "ball").to(x.dtype)

@@ -10,7 +10,7 @@ from hyperbolic._core.composed import checked_curvature
 from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import all_pairs
-from hyperbolic.kernels.interface import CEILINGS, Geometry
+from hyperbolic.kernels.interface import Geometry
 from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.kernels.reference.parts import nan_unless
 
@@ -38,7 +38,7 @@ def weighted_midpoint(
     c = after_checking(checked_curvature(c, x), geometry, x=x)
     lifted = x.double()
     if geometry == "ball":
-        lifted = 2 * lifted / ball.margin(lifted, c, floored=False)
+        lifted = hyperboloid.from_ball(lifted, c)
     heights = hyperboloid.height(lifted, c)
     has_digits_to_spare = x.dtype != torch.float64 and modes.is_readable(heights)
     if has_digits_to_spare and (heights < _LOW).all():
@@ -47,8 +47,7 @@ def weighted_midpoint(
         point = _from_distances(lifted, heights, weights, c)
     if geometry == "lorentz":
         return point.to(x.dtype)
-    point = hyperboloid.to_ball(point, c)
-    return (point + (ball.cap(point, c, CEILINGS[x.dtype]) - point).detach()).to(x.dtype)
+    return ball.keep_inside(hyperboloid.to_ball(point, c), c, x.dtype).to(x.dtype)
 
 
 def _checked_weights(weights: Tensor, x: Tensor) -> Tensor:

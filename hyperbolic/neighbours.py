@@ -125,7 +125,7 @@ _nearest = {
     schema.geometry: define_forward(_Nearest(), schema)
     for schema in (_Nearest.schema, _Nearest.schema.on_hyperboloid())
 }
-indexed_dist = register_in_both(_IndexedDist())
+_indexed_dist = register_in_both(_IndexedDist())
 
 
 def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:
@@ -156,6 +156,6 @@ def search(
     else:
         found = _nearest[geometry](x.detach(), y.detach(), c.detach(), k, settings.backend, 0)
         indices = found.sort().values
-    distances = indexed_dist[geometry](IndexedDist(x, y, indices, Space(c, geometry=geometry)))
+    distances = _indexed_dist[geometry](IndexedDist(x, y, indices, Space(c, geometry=geometry)))
     order, shape = pairs.nearest_first(distances), (*batch, x.shape[1], k)
     return distances.gather(-1, order).view(shape), indices.gather(-1, order).view(shape)

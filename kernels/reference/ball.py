@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import MARGIN_FLOOR
+from hyperbolic.kernels.interface import CEILINGS, MARGIN_FLOOR
 from hyperbolic.kernels.reference.parts import nan_unless
 
 # Power series of f(z) / z in z², which take over near z = 0 and so near c = 0.
@@ -124,3 +124,8 @@ def cap(v: Tensor, c: Tensor, limit: float) -> Tensor:
     extent = size(v)
     is_over = c.sqrt() * extent.length > limit
     return v * torch.where(is_over, limit / _radius(extent, c, is_over), 1)
+
+
+def keep_inside(point: Tensor, c: Tensor, dtype: torch.dtype) -> Tensor:
+    """Leave room to round to `dtype`. That is no part of any map, so it has no derivative."""
+    return point + (cap(point, c, CEILINGS[dtype]) - point).detach()

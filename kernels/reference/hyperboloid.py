@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.reference.ball import ASINH, norm2, ratio_of, size
+from hyperbolic.kernels.reference.ball import ASINH, margin, norm2, ratio_of, size
 
 _SINH = [1 / math.factorial(2 * k + 1) for k in range(7)]  # sinh(z) / z, in z²
 _FLAT = 2.0**-130  # Up to this c|x|², float64 cannot tell the space from a flat one.
@@ -147,3 +147,7 @@ def exp(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
 
 def to_ball(x: Tensor, c: Tensor) -> Tensor:
     return x / (1 + height(x, c))
+
+
+def from_ball(x: Tensor, c: Tensor) -> Tensor:
+    return 2 * x / margin(x, c, floored=False)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import CEILINGS, MEASURING_OPS, Matvec, Rows, working_dtype
+from hyperbolic.kernels.interface import MEASURING_OPS, Matvec, Rows, working_dtype
 from hyperbolic.kernels.reference import ball, cones, hyperboloid
 from hyperbolic.kernels.reference.parts import Computation, Part, nan_unless
 
@@ -84,7 +84,7 @@ def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype, may_leave
     """Clip, and leave room to round without reaching the boundary. Only the clip is in the map."""
     if eps > 0 or may_leave:
         point = ball.cap(point, c, 1 - eps)
-    return point + (ball.cap(point, c, CEILINGS[dtype]) - point).detach()
+    return ball.keep_inside(point, c, dtype)
 
 
 def rows(call: Rows) -> Computation:

@@ -46,6 +46,11 @@ def sum_folded(values: Tile) -> Tile:
 
 
 @triton.jit
+def any_of(is_true: Tile) -> Tile:
+    return tl.max(is_true.to(tl.int32)) > 0
+
+
+@triton.jit
 def squares(v: Tile, IS_DOUBLE: tl.constexpr) -> Squares:
     plain = sum_folded(v * v)
     up, down = plain, plain

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hyperbolic.kernels.triton.pairs.places import BLOCK, Job, Pairs
 from hyperbolic.kernels.triton.space import INF, seal, unseal
+from hyperbolic.kernels.triton.tiles import any_of
 from hyperbolic.kernels.triton.types import Pointer, Sealed, Tile
 
 MIRRORS = False
@@ -31,11 +32,6 @@ class Lists(NamedTuple):
 
 
 @triton.jit
-def _any(is_true: Tile) -> Tile:
-    return tl.max(is_true.to(tl.int32)) > 0
-
-
-@triton.jit
 def start(reduction: Arguments, DTYPE: tl.constexpr, PLAN: tl.constexpr) -> Lists:
     place = tl.zeros((BLOCK, 1), tl.int32) + tl.arange(0, PLAN.kept)[None, :]
     ranks = tl.where(place < unseal(reduction.k), INF, -1.0).to(DTYPE)
@@ -53,7 +49,7 @@ def add(
     offered = tl.where(pairs.is_served, offered, INF)
     ranks, columns, farthest = state.ranks, state.columns, state.farthest
     nearest = tl.min(offered, 1, keep_dims=True)
-    goes_on = _any(nearest < farthest)
+    goes_on = any_of(nearest < farthest)
     if goes_on:  # With the `while` directly in it, Triton would not pipeline the loop over tiles.
         while goes_on:
             column = tl.min(tl.where(offered == nearest, pairs.j, _NOWHERE), 1, keep_dims=True)
@@ -63,7 +59,7 @@ def add(
             columns = tl.where(is_replaced, column, columns)
             offered = tl.where(pairs.j == column, INF, offered)
             nearest, farthest = tl.min(offered, 1, keep_dims=True), tl.max(ranks, 1, keep_dims=True)
-            goes_on = _any(nearest < farthest)
+            goes_on = any_of(nearest < farthest)
     return Lists(ranks, columns, farthest), pairs.target
 
 

@@ -7,6 +7,7 @@ import triton.language as tl
 
 from hyperbolic.kernels.triton.pairs.places import COLUMNS, Job, Place, Segment
 from hyperbolic.kernels.triton.targets import no_target
+from hyperbolic.kernels.triton.tiles import any_of
 from hyperbolic.kernels.triton.types import Pointer, Tile
 
 STATS = 0
@@ -23,11 +24,6 @@ class Arguments(NamedTuple):
 
 
 @triton.jit
-def _any(is_true: Tile) -> Tile:
-    return tl.max(is_true.to(tl.int32)) > 0
-
-
-@triton.jit
 def _skipped(of_points: Pointer, segment: Segment, index: Tile) -> Tile:
     return tl.load(of_points + segment.start + index, index < segment.count, -1).to(tl.int32)
 
@@ -39,12 +35,12 @@ def _excluded(target: Arguments, job: Job, place: Place) -> Tile:
     low = tl.load(target.starts + place.i, is_row, 0)
     end = tl.load(target.starts + place.i + 1, is_row, 0)
     high, bits = end, tl.zeros(end.shape, tl.int32)
-    if _any(low < end):  # With a `while` directly in it, Triton would not pipeline the tiles' loop.
-        while _any(low < high):
+    if any_of(low < end):  # A bare `while` would stop Triton pipelining the tiles' loop.
+        while any_of(low < high):
             middle, is_open = (low + high) >> 1, low < high
             is_before = is_open & (tl.load(target.others + middle, is_open, 0) < place.first_column)
             low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
-        while _any(low < end):
+        while any_of(low < end):
             column = tl.load(target.others + low, low < end, 0) - place.first_column
             is_here = (low < end) & (column < COLUMNS)
             bits |= tl.where(is_here, 1 << (column % COLUMNS).to(tl.int32), 0)
