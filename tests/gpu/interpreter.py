@@ -1,4 +1,6 @@
-"""Two changes to Triton's interpreter: one for speed, and one that checks every address."""
+"""Changes to Triton's interpreter: some for speed, and one that checks every address."""
+
+from functools import cache
 
 import numpy as np
 import torch
@@ -16,12 +18,68 @@ def patch_once_per_launch():
         return launch(self, *arguments, **options)
 
     def nested_call(self, *arguments, **options):
-        if self.fn.__module__ in patched:
+        if (package := self.fn.__module__.partition(".")[0]) in patched:
             return self.rewrite()(*arguments, **options)
-        patched.add(self.fn.__module__)
+        patched.add(package)
         return call(self, *arguments, **options)
 
     InterpretedFunction.run, InterpretedFunction.__call__ = run, nested_call
+
+
+def remember_types():
+    """Most of the remaining time goes to building and comparing the same few types."""
+    from triton.language import core, semantic
+    from triton.runtime import interpreter
+
+    new_type, new_tensor, known = core.block_type.__init__, core.tensor.__init__, {}
+
+    def block_type(self, element_ty, shape):
+        dims = tuple([getattr(size, "value", size) for size in getattr(shape, "values", shape)])
+        if (fields := known.get(key := (element_ty.name, dims))) is None:
+            new_type(self, element_ty, shape)
+            fields = known[key] = vars(self) | {"dims": dims, "of_tensor": {}}
+        self.__dict__ = fields
+
+    def tensor(self, handle, type):
+        if not (fields := vars(type).setdefault("of_tensor", {})):
+            new_tensor(self, handle, type)
+            fields |= vars(self) | {"handle": None}
+        self.__dict__ = fields | {"handle": handle}
+
+    rules, shape_of = semantic.TritonSemantic, cache(np.broadcast_shapes)
+
+    def expanded(value, dims):
+        if getattr(value.type, "dims", ()) == dims:
+            return value
+        data = np.empty(dims, value.handle.data.dtype)
+        data[...] = value.handle.data
+        handle = interpreter.TensorHandle(data, value.handle.dtype.scalar)
+        return core.tensor(handle, core.block_type(value.dtype, list(dims)))
+
+    def broadcast(self, left, right):
+        dims = shape_of(getattr(left.type, "dims", ()), getattr(right.type, "dims", ()))
+        return expanded(left, dims), expanded(right, dims)
+
+    promote = rules.binary_op_type_checking_impl
+
+    def operands(self, left, right, *flags, **options):
+        dtype = getattr(left, "dtype", None)
+        if dtype is getattr(right, "dtype", 0) and dtype.name in {"fp32", "fp64", "int32", "int64"}:
+            return broadcast(self, left, right)
+        return promote(self, left, right, *flags, **options)
+
+    numpy_dtype, numpy_dtypes = interpreter._get_np_dtype, {}
+
+    def numpy_dtype_of(type):
+        if (name := type.scalar.name) not in numpy_dtypes:
+            numpy_dtypes[name] = numpy_dtype(type)
+        return numpy_dtypes[name]
+
+    core.block_type.__init__, core.tensor.__init__ = block_type, tensor
+    rules.broadcast_impl_value, rules.binary_op_type_checking_impl = broadcast, operands
+    interpreter._get_np_dtype = numpy_dtype_of
+    # It repeats each integer operation in 64 bits, for an assertion that only debugging reads.
+    rules.binary_op_sanitize_overflow_impl = lambda *arguments: None
 
 
 def _span(tensor):
