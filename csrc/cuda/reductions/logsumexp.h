@@ -19,12 +19,14 @@ class Logsumexp : public Reduction {
   struct Memory {
     // Infinity for a pair that is left out. The spare columns put a warp's rows in different banks.
     T values[Shape::kRows][Shape::kColumns + (Shape::kRows > 1 ? kLanes : 0)];
-    T least[kThreads];
+    T least[kThreads];  // In a register through the sweep, it would spill on sm_120.
     Tally<T> tallies[kThreads];
   };
 
   __device__ __forceinline__ Logsumexp(const PairProblem& p, Memory& memory)
-      : p_(p), memory_(memory), rate_(halving_rate<T>(p.temperature())) {}
+      : p_(p), memory_(memory), rate_(halving_rate<T>(p.temperature())) {
+    memory_.least[threadIdx.x] = kNoLeast;
+  }
 
   __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
     memory_.values[visit.i][visit.j] = is_kept && visit.is_fast ? visit.value : T(INFINITY);
@@ -38,13 +40,15 @@ class Logsumexp : public Reduction {
 
   __device__ __forceinline__ void merge(const Tile&) {
     const T* row = memory_.values[threadIdx.x / kLanes] + threadIdx.x % kLanes;
-    const T earlier = least_;
+    const T earlier = memory_.least[threadIdx.x];
+    T least = earlier;
 #pragma unroll
-    for (int n = 0; n < kEach; ++n) least_ = smaller(row[n * kLanes], least_);
-    const SoftmaxTerm<T> fall(earlier - least_, rate_);
+    for (int n = 0; n < kEach; ++n) least = smaller(row[n * kLanes], least);
+    memory_.least[threadIdx.x] = least;
+    const SoftmaxTerm<T> fall(earlier - least, rate_);
     Tally<T> added{0, 0};
 #pragma unroll
-    for (int n = 0; n < kEach; ++n) added.add(SoftmaxTerm<T>(row[n * kLanes] - least_, rate_));
+    for (int n = 0; n < kEach; ++n) added.add(SoftmaxTerm<T>(row[n * kLanes] - least, rate_));
     const Tally<T> before =
         Tally<T>{sum_.total, moment_.total}.rescaled(fall.weight, fall.halvings);
     sum_ = {before.sum, sum_.excess * fall.weight};
@@ -54,7 +58,6 @@ class Logsumexp : public Reduction {
   }
 
   __device__ __forceinline__ void finish(const Rows& rows) const {
-    memory_.least[threadIdx.x] = least_;
     memory_.tallies[threadIdx.x] = {sum_.total, moment_.total};
     __syncthreads();
     if (int(threadIdx.x) >= rows.count) return;
@@ -77,7 +80,6 @@ class Logsumexp : public Reduction {
   const PairProblem& p_;
   Memory& memory_;
   const T rate_;
-  T least_ = kNoLeast;
   CompensatedSum<T> sum_, moment_;
 };
 
