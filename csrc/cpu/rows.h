@@ -45,15 +45,22 @@ class RowGroup {
       take_mix_dots<kWithGrad>(norms, mix, dots);
       return Op(norms, ball);
     }
-    measure<kX>(norms.xx, norms.x_length);
-    if constexpr (Traits::kTakesY) measure<kY>(norms.yy, norms.y_length);
+    if constexpr (kIsSingle<T> && kNeedsExactS<Op>) {
+      measure_both(norms);
+    } else {
+      measure<kX>(norms.xx, norms.x_length);
+      if constexpr (Traits::kTakesY) measure<kY>(norms.yy, norms.y_length);
+      if constexpr (kNeedsExactS<Op>) norms.xy = dot<kX, kY>();
+    }
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
-    if constexpr (kNeedsExactS<Op>) norms.xy = dot<kX, kY>();
     const Op op(norms, ball);
     if constexpr (Traits::kMixes) {
       k_ = op.k;
+      if constexpr (kIsSingle<T> && kMayExpandLargeS<Op>) {
+        if (expand_mix_dots(norms, mix)) return op;
+      }
       take_mix_dots<kWithGrad>(norms, mix, dots);
-      is_s_large_ = !(64 * mix.ss < norms.xx).lanes();
+      is_s_large_ = is_large(mix, norms);
     } else if constexpr (kWithGrad && Traits::kGivesX) {
       dots.x = dot<kG, kX>();
     } else if constexpr (kWithGrad) {
@@ -173,42 +180,69 @@ class RowGroup {
 
   // One row's dot products, still spread over the lanes. Compilers drop those that an op ignores.
   struct MixSums {
-    Real xx, yy, ss, xs, ys, gx, gy, gs;
+    Real xx, yy, xy, ss, xs, ys, gx, gy, gs;
 
     template <bool kWithGrad, class Count>
     HYPERBOLIC_INLINE void add(const Reader<double>& row, int64_t at, Count count) {
       const Real g = row.template get<kG, kWithGrad ? kG : 0>(at, count);
       const Real x = row.template get<kX>(at, count), y = row.template get<kY>(at, count);
       const Real s = row.s(x, y);
-      xx += x * x, yy += y * y;
+      xx += x * x, yy += y * y, xy += x * y;
       ss += s * s, xs += x * s, ys += y * s;
       gx += g * x, gy += g * y, gs += g * s;
     }
   };
 
-  template <bool kWithGrad>
-  HYPERBOLIC_INLINE void take_mix_dots(Norms<Real>& norms, MixDots<Real>& mix,
-                                       GradDots<Real>& dots) const {
+  template <bool kWithGrad, bool kIsFirstPass>
+  HYPERBOLIC_INLINE void take_sums(MixSums (&sums)[kRows]) const {
     // With few sums, each addition would wait for the one before it, so two rows advance together.
     constexpr int kTogether = kWithGrad ? 1 : 2;
-    MixSums sums[kRows];
 #pragma GCC unroll 8
     for (int first = 0; first < kRows; first += kTogether) {
       MixSums running[kTogether] = {};
       for_each_vector<double>(p_.x.size[2], [&](int64_t at, auto count) {
         for (int r = first; r < first + kTogether; ++r) {
-          if constexpr (kReadsOnce) next(p_.x, r).fetch(at), next(p_.y, r).fetch(at);
+          if constexpr (kIsFirstPass) next(p_.x, r).fetch(at), next(p_.y, r).fetch(at);
           if constexpr (kWithGrad) next(p_.grad, r).fetch(at);
           running[r - first].template add<kWithGrad>(reader(r), at, count);
         }
       });
       for (int i = 0; i < kTogether; ++i) sums[first + i] = running[i];
     }
-    const auto total = [&](Real MixSums::* which) {
-      Real lanes[kRows];
-      for (int r = 0; r < kRows; ++r) lanes[r] = sums[r].*which;
-      return sum_each(lanes);
-    };
+  }
+
+  static HYPERBOLIC_INLINE Real per_row(const MixSums (&sums)[kRows], Real MixSums::* which) {
+    Real lanes[kRows];
+    for (int r = 0; r < kRows; ++r) lanes[r] = sums[r].*which;
+    return sum_each(lanes);
+  }
+
+  // For float32 rows, whose squares need no care in float64.
+  HYPERBOLIC_INLINE void measure_both(Norms<Real>& norms) const {
+    MixSums sums[kRows];
+    take_sums<false, true>(sums);
+    norms.xx = per_row(sums, &MixSums::xx), norms.x_length = square_root(norms.xx);
+    norms.yy = per_row(sums, &MixSums::yy), norms.y_length = square_root(norms.yy);
+    norms.xy = per_row(sums, &MixSums::xy);
+  }
+
+  // Saves the second pass. Returns false if s is too small for that in some row.
+  HYPERBOLIC_INLINE bool expand_mix_dots(const Norms<Real>& norms, MixDots<Real>& mix) {
+    mix.xs = norms.xx + k_ * norms.xy, mix.ys = norms.xy + k_ * norms.yy;
+    mix.ss = mix.xs + k_ * mix.ys, mix.s_length = square_root(mix.ss);
+    return is_s_large_ = is_large(mix, norms);
+  }
+
+  static HYPERBOLIC_INLINE bool is_large(const MixDots<Real>& mix, const Norms<Real>& norms) {
+    return !(64 * mix.ss < norms.xx).lanes();
+  }
+
+  template <bool kWithGrad>
+  HYPERBOLIC_INLINE void take_mix_dots(Norms<Real>& norms, MixDots<Real>& mix,
+                                       GradDots<Real>& dots) const {
+    MixSums sums[kRows];
+    take_sums<kWithGrad, kReadsOnce>(sums);
+    const auto total = [&](Real MixSums::* which) { return per_row(sums, which); };
     if constexpr (kReadsOnce) norms.xx = total(&MixSums::xx), norms.yy = total(&MixSums::yy);
     mix = {total(&MixSums::ss), total(&MixSums::xs), total(&MixSums::ys), 0};
     mix.s_length = length(mix.ss, p_.x, [this](int r, int64_t at) {

@@ -180,6 +180,8 @@ struct LorentzExpmap {
 template <class Real>
 inline constexpr bool kNeedsExactS<LorentzDist<Real>> = true;
 template <class Real>
+inline constexpr bool kMayExpandLargeS<LorentzDist<Real>> = true;
+template <class Real>
 inline constexpr bool kNeedsExactS<LorentzLogmap<Real>> = true;
 template <class Real>
 inline constexpr bool kNeedsExactS<LorentzExpmap<Real>> = true;

@@ -27,6 +27,11 @@ HYPERBOLIC_INLINE constexpr bool has(int vectors, int any) { return (vectors & a
 template <class Op>
 inline constexpr bool kNeedsExactS = false;
 
+// Whether, for float32 rows and an s that is not small, its dot products may follow from those of x
+// and y. They then lose 2 of float64's 16 digits.
+template <class Op>
+inline constexpr bool kMayExpandLargeS = false;
+
 template <class Op>
 struct RowTraits {
   static constexpr bool kMixes =
