@@ -15,7 +15,8 @@ from typing_extensions import Self  # which torch requires
 
 import hyperbolic
 from hyperbolic import lorentz
-from hyperbolic._core import checks
+from hyperbolic._core import checks, modes
+from hyperbolic._core.asinh import distance_from_sinh
 from hyperbolic._core.composed import checked_curvature
 from hyperbolic.curvature import Curvature
 from hyperbolic.kernels.interface import Geometry, working_dtype
@@ -209,6 +210,16 @@ def _with_height(x: Tensor, c: Tensor) -> Tensor:
     return torch.cat([hyperboloid.height(x.double(), c).to(x.dtype), x], -1)
 
 
+def _may_round(sinh: Tensor, c: Tensor, x: Tensor) -> bool:
+    """Whether float32 will do, and can hold these numbers and their products."""
+    if x.dtype == torch.float64 or c.requires_grad:  # The gradient of c goes with their cubes.
+        return False
+    if not modes.is_readable(sinh) or not sinh.numel():
+        return False
+    least, most = sinh.detach().aminmax()
+    return bool((least > -(2.0**60)) & (most < 2.0**60) & (c < 2.0**60))
+
+
 class HyperplaneClassifier(_Curved):
     """Logits (..., classes) for points (..., in): their signed distances to a hyperplane per class.
 
@@ -251,7 +262,9 @@ class HyperplaneClassifier(_Curved):
         if self.space == "ball":
             points = lorentz.from_ball(points, c=c)
         sinh = nn.functional.linear(_with_height(points, c), self._normals(c))
-        # On a line, logmap0 takes that to the signed distance d, at c = 0 too.
+        if _may_round(sinh, c, x):
+            return distance_from_sinh(sinh, c, working_dtype(x))
+        # On a line, logmap0 is that function too. It is slower, and takes numbers of any size.
         return lorentz.logmap0(sinh.unsqueeze(-1), c=c).squeeze(-1).to(working_dtype(x))
 
     def extra_repr(self) -> str:

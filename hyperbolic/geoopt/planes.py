@@ -7,12 +7,11 @@ A point's inner product with that normal is sinh(sqrt(c) d) / sqrt(c), for its s
 import torch
 from torch import Tensor
 
+from hyperbolic._core.asinh import distance_from_sinh
 from hyperbolic._core.composed import on_rows
 from hyperbolic._core.strict import after_checking
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference import ball
-
-_FLAT = 2.0**-100  # At this c, and below it, no distance differs from the flat one.
 
 
 def are_many(x: Tensor, p: Tensor, a: Tensor) -> bool:
@@ -37,7 +36,7 @@ def distances(
         # The sum cancels near the plane and near the boundary, so it is taken in float64. einsum
         # turns the dimensions that broadcast into the rows and columns of a matrix product.
         product = torch.einsum("...d,...d->...", _lifted(x, c), normal)
-        out = _distance(product.to(dtype).unsqueeze(-1), c)
+        out = distance_from_sinh(product.unsqueeze(-1), c, dtype)
         out = out if signed else out.abs()
         return out * length.to(dtype) if scaled else out
 
@@ -54,21 +53,3 @@ def _normal(p: Tensor, unit: Tensor, c: Tensor) -> Tensor:
     """The plane's normal, in the units and signs that make it a plain factor of `_lifted`."""
     offset = 2 * (p * unit).sum(-1, keepdim=True) / ball.margin(p, c, floored=True)
     return 2 * torch.cat([unit + c * offset * p, -offset], -1)
-
-
-def _distance(product: Tensor, c: Tensor) -> Tensor:
-    """asinh(sqrt(c) product) / sqrt(c)."""
-    c = c.to(product.dtype)
-    if c.requires_grad:  # For a small argument the gradient of c cancels, and needs the series.
-        size = ball.Size(product * product, product.abs())
-        return product * ball.ratio_of(_asinh, ball.ASINH, size, c)
-    root = c.clamp(min=_FLAT).sqrt()
-    return _asinh(product * root) / root
-
-
-def _asinh(z: Tensor) -> Tensor:
-    """On the CPU torch's own takes one number at a time, and costs more than the matrix product."""
-    one = z.new_ones(())
-    sign = one.copysign(z.detach())  # never 0, so that the derivative at 0 is right
-    size = z * sign
-    return (size + size * (size / (1 + size.hypot(one)))).log1p() * sign

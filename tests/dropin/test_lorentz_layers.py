@@ -42,11 +42,12 @@ def check(place, layer, formula, tensors, terms_of_c=None):
     tensors = [*tensors, place.curvature()]
     grad = torch.tensor([1, -0.6], dtype=place.dtype)
     right, *right_gradients = exact.evaluate(formula, tensors, grad)
-    value, *gradients = both_passes(as_function(layer), tensors, grad)
-    assert_near(value, right, place.slack * VALUE_TOLERANCE[place.dtype])
+    with_fixed_c = both_passes(lambda *own: as_function(layer)(*own, tensors[3]), tensors[:3], grad)
     scales = [None, None, None, terms_of_c]
-    for found, expected, scale in zip(gradients, right_gradients, scales, strict=True):
-        assert_near(found, expected, place.slack * GRADIENT_TOLERANCE[place.dtype], scale)
+    for value, *gradients in both_passes(as_function(layer), tensors, grad), with_fixed_c:
+        assert_near(value, right, place.slack * VALUE_TOLERANCE[place.dtype])
+        for found, expected, scale in zip(gradients, right_gradients, scales, strict=False):
+            assert_near(found, expected, place.slack * GRADIENT_TOLERANCE[place.dtype], scale)
 
 
 @in_both
@@ -89,7 +90,9 @@ def test_a_new_linear_layer_keeps_the_origin(bias):
 def test_no_finite_point_gives_a_logit_of_nan(dtype):
     op = as_function(nn.HyperplaneClassifier(3, 3, space="lorentz"))
     tensors = [of_every_size(dtype), torch.randn(3, 3), torch.tensor([0, 5, -20]), torch.ones(())]
-    assert all(v.isfinite().all() for v in both_passes(op, [t.to(dtype) for t in tensors]))
+    *tensors, c = (t.to(dtype) for t in tensors)
+    results = both_passes(op, [*tensors, c]) + both_passes(lambda *own: op(*own, c), tensors)
+    assert all(v.isfinite().all() for v in results)
 
 
 @in_both
