@@ -14,6 +14,14 @@ CASES = branches.CASES | triton_cases.CASES
 NUMBERS = count()  # A back end is loaded once for each name.
 
 
+@pytest.fixture(autouse=True)
+def fresh_memory_holds_nan():
+    """Or a result that a fault leaves unwritten could be right by chance."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def run_on(backend, case, monkeypatch):
     name = f"planted-{next(NUMBERS)}"
     monkeypatch.setitem(backends.LOADERS, name, lambda: backend)
