@@ -212,9 +212,7 @@ def _with_height(x: Tensor, c: Tensor) -> Tensor:
 
 def _may_round(sinh: Tensor, c: Tensor, x: Tensor) -> bool:
     """Whether float32 will do, and can hold these numbers and their products."""
-    if x.dtype == torch.float64 or c.requires_grad:  # The gradient of c goes with their cubes.
-        return False
-    if not modes.is_readable(sinh) or not sinh.numel():
+    if x.dtype == torch.float64 or not modes.is_readable(sinh) or not sinh.numel():
         return False
     least, most = sinh.detach().aminmax()
     return bool((least > -(2.0**60)) & (most < 2.0**60) & (c < 2.0**60))
@@ -262,10 +260,15 @@ class HyperplaneClassifier(_Curved):
         if self.space == "ball":
             points = lorentz.from_ball(points, c=c)
         sinh = nn.functional.linear(_with_height(points, c), self._normals(c))
-        if _may_round(sinh, c, x):
-            return distance_from_sinh(sinh, c, working_dtype(x))
+        dtype, may_round = working_dtype(x), _may_round(sinh, c, x)
+        if may_round and not c.requires_grad:  # whose gradient would underflow in float32
+            return distance_from_sinh(sinh, c, dtype)
         # On a line, logmap0 is that function too. It is slower, and takes numbers of any size.
-        return lorentz.logmap0(sinh.unsqueeze(-1), c=c).squeeze(-1).to(working_dtype(x))
+        logits = lorentz.logmap0(sinh.unsqueeze(-1), c=c).squeeze(-1).to(dtype)
+        if not may_round:
+            return logits
+        # Training and inference get the same bits.
+        return distance_from_sinh(sinh.detach(), c.detach(), dtype) + (logits - logits.detach())
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.classes}, space={self.space!r}"
