@@ -88,6 +88,8 @@ def contrastive_loss(
     """The kernel sums over the wrong answers alone, so that a small loss keeps its digits."""
     checks.choice("reduction", reduction, ("mean", "sum", "none"))
     batch, call = checked_call(x, y, c, temperature, squared, exclude, geometry)
+    # A point's gradient has two parts, which must be added before it is rounded to half precision.
+    call = call._replace(x=call.x.to(working_dtype(x)), y=call.y.to(working_dtype(x)))
     rows, columns = call.x.shape[1], call.y.shape[1]
     skipped = checked_target(target, batch, call)
     counts, column = skipped != IGNORED, skipped.clamp(0, max(columns - 1, 0))
