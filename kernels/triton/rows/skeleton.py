@@ -132,7 +132,10 @@ def _combine(
     else:  # One term cannot cancel, so float32 serves, given a second factor for the range.
         size = tl.abs(of.own)
         rest = tl.where(size < 2.0**-100, 2.0**-64, tl.where(size > 2.0**100, 2.0**64, 1.0))
-        total = own.to(tl.float32) * (of.own * (1 / rest)).to(tl.float32) * rest
+        factor = (of.own * (1 / rest)).to(tl.float32)
+        # This point overflows anyway, but an infinite factor would make NaN of each 0.
+        factor = tl.where(tl.abs(factor) > 2.0**127, tl.where(factor > 0, 1, -1) * 2.0**127, factor)
+        total = own.to(tl.float32) * factor * rest
     return total
 
 
