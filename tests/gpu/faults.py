@@ -189,7 +189,7 @@ TRITON = {
     ],
     "matvec": [("rows/ops.py", "multiple(«2» * grad_inner * inner.d_norm2)")],
     "matvec_tangent": [("rows/ops.py", "ball, «ball.tangent_clip → ball.clip»)")],
-    "rows in float32": [("rows/skeleton.py", "total = «own.to(tl.float32)» * (of.own")],
+    "rows in float32": [("rows/skeleton.py", "total = «own.to(tl.float32)» * factor")],
     "a coefficient below float32": [("rows/skeleton.py", "size < 2.0**-100, «2.0**-64 → 1.0»,")],
     "rounding stays inside": [("rows/ops.py", "exp_scale(norms.x_length, ball, «tl.minimum(ball.clip, ball.ceiling) → ball.clip»)")],
     "wide rows": [
