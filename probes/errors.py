@@ -1,6 +1,6 @@
 """The error for a user's mistake, and how its message names an option."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 MOST_COUNT = 10**18  # with room to spare in 64 bits
@@ -27,6 +27,11 @@ def check_count(name: str, count: int, most: int = MOST_COUNT) -> None:
     if not 1 <= count <= most:
         bound = "at least 1" if count < 1 else f"at most {most:,}"
         raise InputError(f"{name} must be {bound}, got {count}")
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{option(name)} must be one of {', '.join(choices)}, got {value!r}")
 
 
 def check_seed(seed: int) -> None:

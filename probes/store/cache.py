@@ -17,8 +17,13 @@ from hyperbolic.probes.store.output_folder import OutputFolder
 _ID_LENGTH = 12
 # Where a hash in its path shows a file to be ours, by the folder above. Elsewhere a ledger does.
 _NAMED_BY_HASH = {
-    "features": r"entry\.json|lock|vectors\.f32",
+    "features": r"entry\.json|lock|vectors\.(f32|bf16)",
     "tense": r"[0-9a-f]{32}\.safetensors",
+}
+_SAID = {
+    "dtype": "from {dtype}",
+    "cache_dtype": "stored in {cache_dtype}",
+    "start_token": "with a start token",
 }
 
 
@@ -49,19 +54,20 @@ def clear_cache(
     if unknown := set(ids) - {entry.id for entry in entries}:
         raise InputError(f"the cache has no entry {min(unknown)}")
     names = {model, str(Path(model).resolve())} if model else set()
-    if model and not any(entry.model in names for entry in entries):
+    of_model = [e for e in entries if e.model and {e.model, e.model.partition("@")[0]} & names]
+    if model and not of_model:
         raise InputError(f"the cache has no vectors of {model}")
-    chosen = [entry for entry in entries if everything or entry.id in ids or entry.model in names]
+    chosen = [entry for entry in entries if everything or entry.id in ids or entry in of_model]
     for entry in chosen:
         try:
             if (entry.path / "lock").exists():
                 FileLock(entry.path / "lock").acquire(blocking=False).lock.release()
         except Timeout:
             raise InputError(f"nothing was cleared: {entry.id} is being written") from None
-    return [entry for entry in chosen if _remove(entry.path)]
+    return [entry for entry in chosen if remove(entry.path)]
 
 
-def _remove(folder: Path) -> bool:
+def remove(folder: Path) -> bool:
     """Whether anything went."""
     for path in (own := _own_files(folder)):
         path.unlink()
@@ -103,6 +109,9 @@ def _vectors(path: Path) -> CacheEntry:
         state = json.loads((path / "entry.json").read_bytes())
         control = " (untrained)" if state["revision"].endswith("untrained") else ""
         content = "{model}{0}, layer {layer:2}, {words} words".format(control, **state)
+        content += "".join(
+            f", {said}".format(**state) for key, said in _SAID.items() if key in state
+        )
     except (OSError, ValueError, KeyError, TypeError):
         return CacheEntry(path.name[:_ID_LENGTH], path, _size(path), "unfinished vectors")
     return CacheEntry(path.name[:_ID_LENGTH], path, _size(path), content, state["model"])

@@ -28,9 +28,12 @@ def size_text(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
+def free_space(folder: Path) -> int:
+    return shutil.disk_usage(nearest_existing(folder)).free
+
+
 def check_space(folder: Path, needed: int) -> None:
-    free = shutil.disk_usage(nearest_existing(folder)).free
-    if free < needed:
+    if (free := free_space(folder)) < needed:
         raise InputError(
             f"not enough disk space in {folder}: {size_text(needed)} needed, "
             f"{size_text(free)} free. {_MAKING_ROOM}"

@@ -238,7 +238,7 @@ class _Study:
         inputs["vectors"] = hashed(self.settings.vectors)
         if (depth := self.settings.depth) and "predicted-root" in self.settings.pooling:
             inputs["depth"] = [
-                (Path(depth), file_hash([load_for(depth, "depth").folder / WEIGHTS]))
+                (Path(depth), file_hash([load_for(depth, ["depth"]).folder / WEIGHTS]))
             ]
         if source := self.language.source:
             inputs["language"] = [(Path(source[0]), source[1])]

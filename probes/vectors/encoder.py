@@ -1,57 +1,68 @@
 """Word vectors from the hidden states of a Hugging Face model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.vectors.layers import find_blocks, hidden_states
-from hyperbolic.probes.vectors.model import Model
+from hyperbolic.probes.errors import InputError, cause_of, option
+from hyperbolic.probes.vectors.batching import TRIAL_PIECES, Batching, find_batching, is_near
+from hyperbolic.probes.vectors.layers import Call, Layers, find_layers, left_unchanged
+from hyperbolic.probes.vectors.model import Model, quietly
 from hyperbolic.probes.vectors.pieces import pool, special_pieces, split_words, windows
 
-_BATCH_PIECES = 2048
+Text = Sequence[Sequence[str]]  # sentences of words
 
 
 class Encoder(Model):
     """A model by hub name or folder. Its weights are loaded only when something is encoded."""
 
-    @torch.no_grad()
-    def encode(self, sentences: Sequence[Sequence[str]], layers: Sequence[int]) -> list[Tensor]:
+    # For the runs of releases that took the model's own list of hidden states for its layers.
+    counts_as_listed = False
+
+    def encode(self, sentences: Text, layers: Sequence[int]) -> list[Tensor]:
         """For each sentence, the mean of each word's pieces: (layers, words, width) on the CPU."""
+        found = self.vectors_of(sentences, range(len(sentences)), layers)
+        if len(widths := {rows.shape[1] for own in found[:1] for rows in own}) > 1:
+            raise InputError(f"these layers differ in width, {sorted(widths)}: ask for them apart")
+        return list(map(torch.stack, found))
+
+    @torch.no_grad()
+    def vectors_of(
+        self, text: Text, numbers: Sequence[int], layers: Sequence[int]
+    ) -> list[list[Tensor]]:
         self.check_layers(layers)
-        if not all(sentences):
+        if not all(text[number] for number in numbers):
             raise InputError("a sentence has no words")
-        before, after = special_pieces(self._tokenizer)
+        before, after = self._special_pieces
         size = self._positions - len(before) - len(after)
-        split = [split_words(self._tokenizer, words) for words in sentences]
+        split = [split_words(self._tokenizer, text[number]) for number in numbers]
 
         inputs: list[list[int]] = []
-        kept: list[tuple[int, slice]] = []
-        for sentence, words in enumerate(split):
-            ids = [piece for word in words for piece in word]
+        kept: list[list[tuple[int, slice]]] = [[] for _ in split]  # of which input, which pieces
+        for words, own in zip(split, kept, strict=True):
+            ids = list(chain.from_iterable(words))
             for seen, keep in windows(len(ids), size):
-                inputs.append(before + ids[seen.start : seen.stop] + after)
                 shift = len(before) - seen.start
-                kept.append((sentence, slice(keep.start + shift, keep.stop + shift)))
+                own.append((len(inputs), slice(keep.start + shift, keep.stop + shift)))
+                inputs.append(before + ids[seen.start : seen.stop] + after)
 
-        states: dict[int, Tensor] = {}
-        by_length = sorted(range(len(inputs)), key=lambda i: -len(inputs[i]))
-        for batch in _batches(by_length, lambda i: len(inputs[i])):
-            hidden = self._hidden_states([inputs[i] for i in batch], layers)
-            states.update(zip(batch, hidden.unbind(1), strict=True))
-
-        parts: list[list[Tensor]] = [[] for _ in sentences]
-        for i, (sentence, span) in enumerate(kept):
-            parts[sentence].append(states[i][:, span])
-        counts = ([len(pieces) for pieces in words] for words in split)
-        return [pool(torch.cat(part, 1), n) for part, n in zip(parts, counts, strict=True)]
-
-    def vectors_of(
-        self, text: Sequence[Sequence[str]], numbers: Sequence[int], layers: Sequence[int]
-    ) -> list[Tensor]:
-        return self.encode([text[number] for number in numbers], layers)
+        states: dict[int, list[Tensor]] = {}
+        batching = self._batching(max(layers)) if len(inputs) > 1 else Batching()
+        for batch in batching.batches(list(map(len, inputs))):
+            hidden = self._states([inputs[i] for i in batch], layers)
+            states |= {i: [layer[at] for layer in hidden] for at, i in enumerate(batch)}
+        return [
+            [
+                pool(torch.cat([states[i][k][span] for i, span in own]), list(map(len, words)))
+                for k in range(len(layers))
+            ]
+            for words, own in zip(split, kept, strict=True)
+        ]
 
     def piece_counts(self, words: Sequence[str], is_running_text: bool) -> list[int]:
         """Per word. Hewitt and Manning's words are not running text: no mark is split off first."""
@@ -60,29 +71,105 @@ class Encoder(Model):
         split = self._tokenizer.backend_tokenizer.model.tokenize
         return [sum(len(split(part)) for part in word.split()) for word in words]
 
+    @cached_property
+    def variant(self) -> dict[str, Any]:
+        """All beside the weights that changes the vectors. It needs no weights."""
+        found = {"dtype": self.dtype, "start_token": self._spare_start, "code": self.code_hash}
+        return {name: value for name, value in found.items() if value not in {None, "float32"}}
+
+    @property
+    def is_shifted(self) -> bool:
+        return self._layers.is_shifted
+
+    @property
+    def tolerance(self) -> float:
+        """How far rounding alone may move a vector, with room to spare."""
+        return 1e-3 if self.dtype == "float32" else 4e-2
+
     def release(self) -> None:
         super().release()
-        vars(self).pop("_blocks", None)
+        for name in "_layers", "_batchings":
+            vars(self).pop(name, None)
 
     @cached_property
-    def _blocks(self) -> Sequence[nn.Module]:
-        return find_blocks(self._model, self.last_layer, self.device)
+    def _spare_start(self) -> int | None:
+        """The token that goes first if the model turns out to be a decoder."""
+        if self.encoding.start_token == "none" or self._config.is_encoder_decoder:
+            return None
+        if special_pieces(self._tokenizer)[0]:
+            return None
+        tokens = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
+        return next((token for token in tokens if token is not None), None)
 
-    def _hidden_states(self, inputs: list[list[int]], layers: Sequence[int]) -> Tensor:
-        """(layers, inputs, pieces, width). Padding goes on the right, where it moves nothing."""
-        pad = partial(nn.utils.rnn.pad_sequence, batch_first=True)
-        rows = [torch.tensor(ids) for ids in inputs]
-        run = partial(
-            self._model,
-            input_ids=pad(rows, padding_value=self._tokenizer.pad_token_id or 0).to(self.device),
-            attention_mask=pad([torch.ones_like(row) for row in rows]).to(self.device),
-        )
-        return hidden_states(run, self._blocks, layers).cpu()
+    @cached_property
+    def _special_pieces(self) -> tuple[list[int], list[int]]:
+        """A decoder parks a huge activation at its first position, where no word should be."""
+        before, after = special_pieces(self._tokenizer)
+        if before or self.encoding.start_token == "none" or not self._is_causal():
+            return before, after
+        if self._spare_start is None:
+            print(f"{self.name} has no BOS or EOS token to start with", file=sys.stderr)
+            return before, after
+        return [self._spare_start], after
 
+    def _is_causal(self) -> bool:
+        first, *rest = self._trial_pieces
+        one, other = (self._states([[first, *own]], [1])[0][0, 0] for own in (rest[:4], rest[-4:]))
+        # Not bit for bit: a mixture of experts rounds differently when later pieces go elsewhere.
+        return is_near(one, other, self.tolerance / 4)
 
-def _batches(longest_first: list[int], length: Callable[[int], int]) -> Iterator[list[int]]:
-    start = 0
-    while start < len(longest_first):
-        count = max(_BATCH_PIECES // length(longest_first[start]), 1)
-        yield longest_first[start : start + count]
-        start += count
+    @cached_property
+    def _trial_pieces(self) -> list[int]:
+        """Made up, and the same each time."""
+        count, generator = min(TRIAL_PIECES, self._positions), torch.Generator().manual_seed(0)
+        return torch.randint(len(self._tokenizer) // 2, (count,), generator=generator).tolist()
+
+    @cached_property
+    @torch.no_grad()
+    def _layers(self) -> Layers:
+        return find_layers(self._model, self._call([self._trial_pieces[:8]]), self.last_layer)
+
+    @cached_property
+    def _batchings(self) -> dict[int, Batching]:
+        return {}
+
+    def _batching(self, layer: int) -> Batching:
+        if layer not in self._batchings:
+            self._batchings[layer] = find_batching(
+                lambda inputs: self._states(inputs, [layer])[0], self._trial_pieces, self.tolerance
+            )
+        return self._batchings[layer]
+
+    def _states(self, inputs: Sequence[Sequence[int]], layers: Sequence[int]) -> list[Tensor]:
+        """For each layer (inputs, pieces, width), in float32 on the CPU."""
+        reader = Layers() if self.counts_as_listed and self.is_shifted else self._layers
+        states = [own.to("cpu", torch.float32) for own in reader.states(self._call(inputs), layers)]
+        pieces = max(map(len, inputs))
+        for layer, own in zip(layers, states, strict=True):
+            if own.ndim != 3 or own.shape[1] < pieces:
+                raise InputError(
+                    f"layer {layer} of {self.name} has no vector for each piece, as when a model "
+                    f"pools its positions: {pieces} pieces gave the shape {tuple(own.shape)}"
+                )
+            if self.dtype == "float16" and not own.isfinite().all():
+                raise InputError(
+                    f"layer {layer} of {self.name} overflows in float16: "
+                    f"pass {option('dtype', 'bfloat16')}"
+                )
+        return [own[:, :pieces] for own in states]
+
+    def _call(self, inputs: Sequence[Sequence[int]]) -> Call:
+        model, rows = self._model, list(map(torch.tensor, inputs))
+        ids = nn.utils.rnn.pad_sequence(rows, True)  # A tokenizer's own pad may have no embedding.
+        mask = nn.utils.rnn.pad_sequence(list(map(torch.ones_like, rows)), True)
+        ids, mask = ids.to(self._input_device), mask.to(self._input_device)
+
+        def call(**options: bool) -> Any:
+            try:
+                with left_unchanged(model), quietly():
+                    return model(input_ids=ids, attention_mask=mask, **options)
+            except Exception as error:  # Each architecture has its own.
+                fault = f"{self.name} fails on {len(ids)} × {ids.shape[1]} pieces of text"
+                raise InputError(f"{fault}: {cause_of(error)}") from error
+
+        return call

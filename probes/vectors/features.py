@@ -1,40 +1,25 @@
-"""A memory-mapped cache of word vectors.
+"""Word vectors through a memory-mapped cache."""
 
-An entry is a folder with `vectors.f32`, little-endian float32 rows in sentence order, and
-`entry.json`, which counts the sentences that are safely on disk. The count only moves after
-the vectors are synced, so a killed extraction resumes from it and is never read as complete.
-Its checksum covers those sentences; entries of earlier releases have none.
-"""
-
-import json
-import os
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import reduce
 from itertools import accumulate
-from operator import xor
 from typing import Any, Protocol
 
-import numpy as np
-import torch
-import xxhash
 from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.store import Array
-from hyperbolic.probes.store.atomic import json_bytes, write_bytes
 from hyperbolic.probes.store.disk import cache_folder, check_space, explaining_full_disk
 from hyperbolic.probes.store.hashes import content_hash
+from hyperbolic.probes.vectors.batching import is_near
+from hyperbolic.probes.vectors.encoder import Encoder, Text
+from hyperbolic.probes.vectors.entry import Entry
 
-FORMAT = 1
-_WORDS_PER_STEP = 4096
-_ITEM_BYTES = 4
-
-Text = Sequence[Sequence[str]]  # sentences of words
+# A long step finds sentences of like lengths for its batches, but is held in memory.
+_WORDS_PER_STEP, _NUMBERS_PER_STEP = 16_384, 1 << 26
 
 
 class Source(Protocol):
@@ -51,121 +36,46 @@ class Source(Protocol):
 
     def check_layers(self, layers: Sequence[int]) -> None: ...
 
-    def vectors_of(self, text: Text, numbers: Sequence[int], layers: Sequence[int]) -> list[Tensor]:
-        """(layers, words, width) for each sentence `text[number]`."""
-
-
-def _checksum(sentences: Iterable[tuple[int, Array]]) -> int:
-    """The XOR of their hashes, each seeded with its number, so that it grows a step at a time."""
-    return reduce(xor, (xxhash.xxh3_64_intdigest(rows.data, i) for i, rows in sentences), 0)
-
-
-class Entry:
-    """One layer of one text. Another process that sees the cache can `read` a copy of it."""
-
-    def __init__(
-        self, source: Source, layer: int, text_hash: str, offsets: list[int], queue: list[int]
-    ) -> None:
-        """`queue` is the order in which the sentences are written."""
-        self.key = {
-            "format": FORMAT,
-            "text": text_hash,
-            "revision": source.revision,
-            "layer": layer,
-        }
-        self.model = source.name
-        self.folder = cache_folder().absolute() / "features" / content_hash(self.key)[:32]
-        self.vectors = self.folder / "vectors.f32"
-        self.offsets, self.queue = offsets, queue
-        self._verdicts: dict[tuple[int, ...], bool] = {}
-        self._written = 0, 0  # how many sentences, and their checksum
-
-    def progress(self) -> tuple[int, int]:
-        """The sentences done and the width; zeros if the entry is missing or damaged."""
-        try:
-            state = json.loads((self.folder / "entry.json").read_text(encoding="utf-8"))
-            done, width, file = state["sentences_done"], state["width"], self.vectors.stat()
-            if file.st_size != self.offsets[-1] * width * _ITEM_BYTES:
-                return 0, 0
-            if "checksum" not in state or self._agrees(state, file.st_mtime_ns):
-                return done, width
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            pass
-        return 0, 0
-
-    def is_complete(self) -> bool:
-        return self.progress()[0] == len(self.queue)
-
-    def write(self, vectors: dict[int, Tensor], done: int) -> None:
-        """`vectors` are the last of the `done` first sentences of the queue."""
-        width, before = next(iter(vectors.values())).shape[1], done - len(vectors)
-        if before == 0:  # Starting afresh: an older count must not outlive its vectors.
-            (self.folder / "entry.json").unlink(missing_ok=True)
-        if self._written[0] != before:
-            self._written = before, self._checksum_on_disk(before)
-        arrays = {sentence: rows.numpy().astype("<f4", "C") for sentence, rows in vectors.items()}
-        self.vectors.touch()
-        with self.vectors.open("r+b") as file:
-            file.truncate(self.offsets[-1] * width * _ITEM_BYTES)
-            for sentence, rows in arrays.items():
-                file.seek(self.offsets[sentence] * width * _ITEM_BYTES)
-                file.write(rows.data)
-            file.flush()
-            os.fsync(file.fileno())
-        self._written = done, self._written[1] ^ _checksum(arrays.items())
-        state = {"model": self.model, "words": self.offsets[-1], "width": width}
-        state |= {"sentences_done": done, "checksum": f"{self._written[1]:016x}"}
-        write_bytes(self.folder / "entry.json", json_bytes(self.key | state))
-
-    def _agrees(self, state: dict[str, Any], modified: int) -> bool:
-        """The vectors are read once for each state of the two files."""
-        done, expected = state["sentences_done"], int(state["checksum"], 16)
-        if (key := (done, expected, modified)) not in self._verdicts:
-            self._verdicts[key] = self._checksum_on_disk(done) == expected
-            if not self._verdicts[key]:
-                print(f"{self.vectors} is damaged: it fails its checksum", file=sys.stderr)
-        return self._verdicts[key]
-
-    def _checksum_on_disk(self, done: int) -> int:
-        if done == 0:
-            return 0
-        words = np.asarray(np.memmap(self.vectors, "<f4", "r")).reshape(self.offsets[-1], -1)
-        starts = self.offsets
-        return _checksum((i, words[starts[i] : starts[i + 1]]) for i in sorted(self.queue[:done]))
-
-    def read(self) -> Tensor:
-        if not self.is_complete():
-            raise InputError(f"{self.vectors} was cleared or damaged, or is not on shared storage")
-        words, width = self.offsets[-1], self.progress()[1]
-        mapped = torch.from_file(str(self.vectors), False, words * width, dtype=torch.float32)
-        return mapped.view(words, width)
+    def vectors_of(
+        self, text: Text, numbers: Sequence[int], layers: Sequence[int]
+    ) -> Sequence[Tensor | Sequence[Tensor]]:
+        """For each sentence `text[number]`, and in it for each layer: (words, width)."""
 
 
 class Features:
-    """The entries for some layers of a text."""
+    """The entries for some layers of a text. `cache_dtype` is by default an encoder's own."""
 
-    def __init__(self, text: Text, source: Source, layers: Sequence[int]) -> None:
+    def __init__(
+        self, text: Text, source: Source, layers: Sequence[int], cache_dtype: str | None = None
+    ) -> None:
         if not text:
             raise InputError("there are no sentences to encode")
         self.text, self.source = text, source
-        text_hash = content_hash([list(words) for words in text])
+        key = {"text": content_hash([list(words) for words in text]), "revision": source.revision}
+        if isinstance(source, Encoder):
+            key, cache_dtype = key | source.variant, cache_dtype or source.encoding.cache_dtype
+        if cache_dtype and cache_dtype != "float32":
+            key["cache_dtype"] = cache_dtype
         offsets = [0, *accumulate(map(len, text))]
         self._queue = sorted(range(len(text)), key=lambda i: -len(text[i]))
         self.entries = {
-            layer: Entry(source, layer, text_hash, offsets, self._queue) for layer in sorted(layers)
+            layer: Entry(source.name, key | {"layer": layer}, offsets, self._queue)
+            for layer in sorted(layers)
         }
         self._words_before = [0, *accumulate(len(text[i]) for i in self._queue)]
+        if isinstance(source, Encoder):
+            self._doubt(source)
         if missing := self._missing():  # What is cached needs no look at the source.
             source.check_layers(list(missing))
 
     def bytes_needed(self) -> int:
         words = self._words_before
         return sum(
-            (words[-1] - words[entry.progress()[0]]) * self.source.width * _ITEM_BYTES
+            (words[-1] - words[entry.sentences_done()]) * self.source.width * entry.dtype.itemsize
             for entry in self._missing().values()
         )
 
-    def fill(self) -> dict[int, Entry]:
+    def fill(self, is_temporary: bool = False) -> dict[int, Entry]:
         """Extract what the cache lacks, all layers in one pass."""
         check_space(cache_folder(), self.bytes_needed())
         with explaining_full_disk(cache_folder()), ExitStack() as locks:
@@ -174,24 +84,49 @@ class Features:
                 locks.enter_context(FileLock(entry.folder / "lock"))
             # Another process may have finished while this one waited for a lock.
             if missing := self._missing():
-                self._extract(missing)
+                self._extract(missing, {"is_temporary": True} if is_temporary else {})
         return self.entries
 
     def _missing(self) -> dict[int, Entry]:
         return {layer: entry for layer, entry in self.entries.items() if not entry.is_complete()}
 
-    def _extract(self, entries: dict[int, Entry]) -> None:
-        queue, words = self._queue, self._words_before
-        done = min(entry.progress()[0] for entry in entries.values())
+    def _extract(self, entries: dict[int, Entry], remarks: dict[str, Any]) -> None:
+        queue, words, source = self._queue, self._words_before, self.source
+        if isinstance(source, Encoder) and not (source.counts_as_listed and source.is_shifted):
+            remarks = remarks | {"is_shifted": source.is_shifted}
+        done = min(entry.sentences_done() for entry in entries.values())
+        size = min(_WORDS_PER_STEP, _NUMBERS_PER_STEP // (len(entries) * source.width) + 1)
         with tqdm(desc="encoding", unit="word", total=words[-1], initial=words[done]) as bar:
             while done < len(queue):
-                stop = min(bisect_left(words, words[done] + _WORDS_PER_STEP), len(queue))
+                stop = min(bisect_left(words, words[done] + size), len(queue))
                 step = queue[done:stop]
-                found = self.source.vectors_of(self.text, step, list(entries))
+                found = list(
+                    zip(step, source.vectors_of(self.text, step, list(entries)), strict=True)
+                )
                 for k, entry in enumerate(entries.values()):
-                    entry.write({i: rows[k] for i, rows in zip(step, found, strict=True)}, stop)
+                    entry.write({i: rows[k] for i, rows in found}, stop, remarks)
                 bar.update(words[stop] - words[done])
                 done = stop
+
+    def _doubt(self, encoder: Encoder) -> None:
+        """Earlier releases tried no model for its layers and its padding, and left no `is_shifted`.
+
+        Their runs go on with their own count of layers. For others, such an entry is checked once.
+        """
+        states = {layer: entry.state() for layer, entry in self.entries.items()}
+        if encoder.counts_as_listed:
+            for layer, state in states.items():
+                self.entries[layer].is_stale = state.get("is_shifted", False)
+        elif layers := [n for n, state in states.items() if state and "is_shifted" not in state]:
+            done = min(states[layer]["sentences_done"] for layer in layers)
+            numbers = self._queue[0], self._queue[done - 1]  # the longest, and the most padded
+            found = list(zip(numbers, encoder.vectors_of(self.text, numbers, layers), strict=True))
+            for k, entry in enumerate(map(self.entries.__getitem__, layers)):
+                if all(is_near(entry.sentence(i), own[k], encoder.tolerance) for i, own in found):
+                    entry.remark({"is_shifted": encoder.is_shifted})
+                else:
+                    entry.is_stale = True
+                    print(f"{entry.vectors} is not as the model gives it now", file=sys.stderr)
 
 
 def word_vectors(sentences: Text, encoder: Source, layers: Sequence[int]) -> dict[int, Tensor]:

@@ -1,51 +1,83 @@
-"""Runs a model only as far as the last layer that is wanted."""
+"""Finds a model's layers by trial, and runs it only as far as the last that is wanted.
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import Any
+Layer 0 is what goes into the first block, layer k what comes out of k blocks, and the last layer
+the model's output.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-
-class _EnoughLayersError(Exception):
-    """Ends a forward pass."""
+Call = Callable[..., Any]  # the model, on some input
 
 
-def find_blocks(model: Any, layers: int, device: torch.device) -> Sequence[nn.Module]:
-    """The blocks whose inputs are the hidden states; none if the model is built otherwise."""
-    run = partial(model, input_ids=torch.arange(3, device=device)[None])
-    expected = run(output_hidden_states=True).hidden_states[:-1]
+class _EnoughLayersError(BaseException):
+    """Ends a forward pass, past all that handles a model's errors."""
+
+
+class Layers(NamedTuple):
+    """The inputs of `blocks` are the layers. There are none if the model is built otherwise.
+
+    If it `is_shifted`, the model's own list of hidden states lacks the embeddings.
+    """
+
+    blocks: Sequence[nn.Module] = ()
+    is_shifted: bool = False
+
+    def states(self, call: Call, layers: Sequence[int]) -> list[Tensor]:
+        if max(layers) < len(self.blocks):
+            states = _block_inputs(call, self.blocks[: max(layers) + 1])
+        else:
+            with _recording(self.blocks[: self.is_shifted]) as embeddings:
+                *inner, last = call(output_hidden_states=True).hidden_states
+            states = [*(embeddings + inner)[: len(inner)], last]
+        return [states[layer] for layer in layers]
+
+
+def find_layers(model: nn.Module, call: Call, count: int) -> Layers:
+    listed = call(output_hidden_states=True).hidden_states
     for module in model.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == layers:
-            found = _block_inputs(run, list(module))
-            if len(found) == len(expected) and all(map(torch.equal, found, expected)):
-                return list(module)
-    return []
+        if isinstance(module, nn.ModuleList) and len(module) == count == len(listed) - 1:
+            found = _block_inputs(call, blocks := list(module))
+            for shift in range(2) if len(found) == count else ():
+                if all(map(torch.equal, found[shift:], listed)):
+                    return Layers(blocks, bool(shift))
+    return Layers()
 
 
-def hidden_states(
-    run: Callable[..., Any], blocks: Sequence[nn.Module], layers: Sequence[int]
-) -> Tensor:
-    """Those layers of the model's call `run`, stacked."""
-    if max(layers) < len(blocks):
-        states = _block_inputs(run, blocks[: max(layers) + 1])
-    else:
-        states = run(output_hidden_states=True).hidden_states
-    return torch.stack([states[layer] for layer in layers])
+@contextmanager
+def left_unchanged(model: nn.Module) -> Iterator[None]:
+    """Some models adapt themselves to an input for good, as BigBird does to a short one."""
+    own = (value for module in model.modules() for value in (vars(module), *vars(module).values()))
+    tables = [(table, dict(table)) for table in own if type(table) in {dict, OrderedDict}]
+    try:
+        yield
+    finally:
+        for table, before in tables:
+            table.clear()
+            table.update(before)
 
 
-def _block_inputs(run: Callable[[], object], blocks: Sequence[nn.Module]) -> list[Tensor]:
+def _block_inputs(call: Call, blocks: Sequence[nn.Module]) -> list[Tensor]:
+    with _recording(blocks, stops=True) as inputs, suppress(_EnoughLayersError):
+        call()
+    return inputs
+
+
+@contextmanager
+def _recording(blocks: Sequence[nn.Module], stops: bool = False) -> Iterator[list[Tensor]]:
     inputs: list[Tensor] = []
 
     def record(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         inputs.extend(v for v in [*args[:1], kwargs.get("hidden_states")] if torch.is_tensor(v))
-        if block is blocks[-1]:
+        if stops and block is blocks[-1]:
             raise _EnoughLayersError
 
-    with ExitStack() as hooks, suppress(_EnoughLayersError):
+    with ExitStack() as hooks:
         for block in blocks:
             hooks.enter_context(block.register_forward_pre_hook(record, with_kwargs=True))
-        run()
-    return inputs
+        yield inputs

@@ -1,33 +1,43 @@
 """A Hugging Face model: its name, its revision, and its parts, which load when they are needed."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store.hashes import content_hash, file_hash
+from hyperbolic.probes.vectors.encoding import DTYPES, Encoding
 
 _DEFAULT_POSITIONS = 512
+_POSITIONS = "max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len"
 _MODEL_FILES = {".json", ".txt", ".model", ".safetensors", ".bin"}
 _UNUSED_WEIGHTS = ("pooler.", "decoder.")
 _Self = TypeVar("_Self", bound="Model")
 
 
 class Model:
-    """By hub name or folder."""
+    """By folder, or by hub name, perhaps with a branch, tag or commit: `NAME@REVISION`."""
+
+    encoding = Encoding()
 
     def __init__(
-        self, model: str | Path, device: str | torch.device = "cpu", revision: str | None = None
+        self,
+        model: str | Path,
+        device: str | torch.device = "cpu",
+        revision: str | None = None,
+        encoding: Encoding = encoding,
     ) -> None:
         """`revision` is that of an earlier model, whose very weights are wanted again."""
         self.is_local = Path(model).is_dir()
         self.name = str(Path(model).resolve()) if self.is_local else str(model)
-        self.device = torch.device(device)
+        self.device, self.encoding = torch.device(device), encoding
         self._hub_revision = None if self.is_local else revision
         self._is_untrained = False
         if revision is None:
@@ -57,7 +67,22 @@ class Model:
             return self._hub_revision
         from transformers.utils.hub import cached_file
 
-        return Path(str(cached_file(self.name, "config.json", local_files_only=True))).parent.name
+        name, wanted = self._on_hub
+        file = cached_file(name, "config.json", revision=wanted, local_files_only=True)
+        return Path(str(file)).parent.name
+
+    @cached_property
+    def code_hash(self) -> str | None:
+        """Of a folder's own code, if that may run. On the hub the commit covers it."""
+        files = sorted(Path(self.name).glob("*.py")) if self.is_local else []
+        return file_hash(files) if files and self.encoding.trust_remote_code else None
+
+    @cached_property
+    def dtype(self) -> str:
+        if self.encoding.dtype != "auto":
+            return self.encoding.dtype
+        saved = str(self._config.dtype or self._text_config.dtype).removeprefix("torch.")
+        return saved if saved in DTYPES else "float32"
 
     @property
     def last_layer(self) -> int:
@@ -76,25 +101,45 @@ class Model:
                 )
 
     def _size(self, name: str) -> int:
-        if not isinstance(size := getattr(self._config, name, None), int):
+        if not isinstance(size := getattr(self._text_config, name, None), int):
             raise InputError(f"{self.name} is not a text model with hidden layers")
         return size
 
+    @property
+    def _on_hub(self) -> tuple[str, str | None]:
+        name, mark, wanted = self.name.partition("@")
+        if self.is_local or not mark:
+            return self.name, None
+        if Path(name).is_dir() or not wanted:
+            fault = "a folder has no revisions" if wanted else "no revision follows the @"
+            raise InputError(f"cannot load the model {self.name}: {fault}")
+        return name, wanted
+
     @cached_property
     def _config(self) -> Any:
-        return self._load("AutoConfig", revision=self._hub_revision)
+        return self._load("AutoConfig", revision=self._hub_revision or self._on_hub[1])
+
+    @cached_property
+    def _text_config(self) -> Any:
+        """That of the part that reads text: a model may have a decoder too, or see pictures."""
+        config = self._config
+        if hasattr(encoder := getattr(config, "encoder", None), "get_text_config"):
+            config = encoder
+        return getattr(config, "text_config", None) or config
 
     def _load(self, auto_class: str, **options: Any) -> Any:
         import transformers
 
-        if not self.is_local and _is_a_path(self.name):
-            fault = "give its folder, not a file" if Path(self.name).exists() else "no such folder"
+        name = self._on_hub[0]
+        if not self.is_local and _is_a_path(name):
+            fault = "give its folder, not a file" if Path(name).exists() else "no such folder"
             raise InputError(f"cannot load the model {self.name}: {fault}")
+        # Left unsaid, transformers would ask at the terminal.
+        options["trust_remote_code"] = self.encoding.trust_remote_code
         try:
-            return getattr(transformers, auto_class).from_pretrained(self.name, **options)
+            return getattr(transformers, auto_class).from_pretrained(name, **options)
         except Exception as error:  # The hub, the tokenizers and safetensors each have their own.
-            cause = " ".join(str(error).split())
-            raise InputError(f"cannot load the model {self.name}: {cause}") from error
+            raise InputError(f"cannot load the model {self.name}: {_explained(error)}") from error
 
     @cached_property
     def _pinned(self) -> dict[str, str]:
@@ -112,15 +157,24 @@ class Model:
     @cached_property
     def _model(self) -> Any:
         model = self._random_model() if self._is_untrained else self._pretrained_model()
-        model.config.use_cache = False
-        if self._config.is_encoder_decoder:
+        if "decoder_input_ids" in inspect.signature(model.forward).parameters:
             model = model.get_encoder()
-        return model.to(self.device).eval()
+        for module in model.modules():
+            if hasattr(getattr(module, "config", None), "use_cache"):
+                module.config.use_cache = False
+        return (model if self.encoding.device_map else model.to(self.device)).eval()
+
+    @property
+    def _input_device(self) -> torch.device:
+        """A model that is spread over devices, or partly on disk, moves its input on itself."""
+        device: torch.device = next(self._model.parameters()).device
+        return torch.device("cpu") if device.type == "meta" else device
 
     def _pretrained_model(self) -> Any:
-        with _quiet_loading():
+        options = {"dtype": getattr(torch, self.dtype), "device_map": self.encoding.device_map}
+        with quietly():
             model, report = self._load(
-                "AutoModel", dtype=torch.float32, output_loading_info=True, **self._pinned
+                "AutoModel", output_loading_info=True, **options, **self._pinned
             )
         # Checkpoints often lack the pooler, which plays no part in the hidden states.
         if missing := sorted(
@@ -134,13 +188,17 @@ class Model:
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return AutoModel.from_config(self._config, dtype=torch.float32)
+            model = AutoModel.from_config(
+                copy.deepcopy(self._config),
+                dtype=getattr(torch, self.dtype),
+                trust_remote_code=self.encoding.trust_remote_code,
+            )
+        return _placed(model, self.encoding.device_map) if self.encoding.device_map else model
 
     @cached_property
     def _positions(self) -> int:
-        limit = getattr(self._config, "max_position_embeddings", None) or -1
-        if limit < 0:
-            limit = _DEFAULT_POSITIONS
+        limits = (getattr(self._text_config, name, None) or 0 for name in _POSITIONS)
+        limit = next((limit for limit in limits if limit > 0), _DEFAULT_POSITIONS)
         # RoBERTa's positions start after its padding index.
         table = getattr(getattr(self._model, "embeddings", None), "position_embeddings", None)
         if (padding := getattr(table, "padding_idx", None)) is not None:
@@ -153,9 +211,33 @@ def _is_a_path(name: str) -> bool:
     return name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
+def _explained(error: Exception) -> str:
+    cause = " ".join(str(error).split())
+    if "trust_remote_code=True" in cause:
+        trust = option("trust_remote_code", True)
+        return f"it brings code of its own. If you trust that code to run here, pass {trust}"
+    # Without that package, transformers takes such a tokenizer for one of tiktoken's.
+    if "tiktoken" in cause and not find_spec("sentencepiece"):
+        return (
+            "its tokenizer seems to be only a SentencePiece file, which needs "
+            "`pip install sentencepiece protobuf`"
+        )
+    return cause
+
+
+def _placed(model: Any, device_map: str) -> Any:
+    """What `from_pretrained` does with a device map, for a model that has no stored weights."""
+    if device_map not in {"auto", "balanced", "balanced_low_0", "sequential"}:
+        return model.to(device_map)
+    from accelerate import dispatch_model, infer_auto_device_map
+
+    whole = list(model._no_split_modules or ())
+    return dispatch_model(model, infer_auto_device_map(model, no_split_module_classes=whole))
+
+
 @contextmanager
-def _quiet_loading() -> Iterator[None]:
-    """Hide the table of unused task heads, which every pretrained checkpoint brings."""
+def quietly() -> Iterator[None]:
+    """Hide what is said of every checkpoint or batch, such as the table of unused task heads."""
     from transformers.utils import logging
 
     verbosity = logging.get_verbosity()

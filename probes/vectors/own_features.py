@@ -16,8 +16,7 @@ from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.hashes import array_hash, content_hash, file_hash
 from hyperbolic.probes.store.paths import require_file
-from hyperbolic.probes.vectors.encoder import Encoder
-from hyperbolic.probes.vectors.features import Text
+from hyperbolic.probes.vectors.encoder import Encoder, Text
 from hyperbolic.probes.vectors.pieces import pool
 
 
@@ -116,6 +115,12 @@ class OwnSource:
         what = min(misses, key=lambda what: len(misses[what]))
         number = int(misses[what][0])
         hint = "" if encoder else f"; a file of pieces needs its tokenizer: give {option('model')}"
+        if (others := sentences[number].other_rows) and tokens[number] > readings[what][number]:
+            hint = (
+                f". It also has {others} row(s) for multiword tokens or empty nodes, which are no "
+                "words, though Hewitt and Manning's scripts take them for such: make the vectors "
+                "from a copy of the treebank without those rows"
+            )
         raise InputError(
             f"{self._where(number, sentences)} has {tokens[number]} vectors, "
             f"but {readings[what][number]} {what}{hint}"

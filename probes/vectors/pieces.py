@@ -64,7 +64,7 @@ def windows(pieces: int, size: int) -> list[Window]:
 
 
 def pool(states: Tensor, pieces_per_word: Sequence[int]) -> Tensor:
-    """(layers, pieces, width) -> (layers, words, width), by the mean."""
+    """(..., pieces, width) -> (..., words, width), by the mean."""
     counts = torch.tensor(pieces_per_word)
-    sums = states.new_zeros(len(states), len(counts), states.shape[-1])
-    return sums.index_add_(1, torch.repeat_interleave(counts), states) / counts[:, None]
+    sums = states.new_zeros(*states.shape[:-2], len(counts), states.shape[-1])
+    return sums.index_add_(-2, torch.repeat_interleave(counts), states) / counts[:, None]

@@ -23,7 +23,7 @@ def splits(tmp_path_factory):
     return write_synthetic_treebank(tmp_path_factory.mktemp("treebank"), sizes)
 
 
-def _tokenizer(family, text):
+def tokenizer_like(family, text):
     specials = ["<s>", "<pad>", "</s>", "<unk>"]
     if family in {"gpt2", "roberta"}:
         core = Tokenizer(models.BPE())
@@ -69,7 +69,7 @@ def tiny_model(tmp_path_factory, splits):
             )
             torch.manual_seed(0)
             transformers.AutoModel.from_config(config).save_pretrained(root / family)
-            _tokenizer(family, text).save_pretrained(root / family)
+            tokenizer_like(family, text).save_pretrained(root / family)
         return root / family
 
     return make
@@ -117,6 +117,7 @@ def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
     def sweep(*flags, fails=False):
         data = {} if "--train" in flags else {"treebank": splits["train"].parent}
         grid = {"layers": "1-2", "ranks": 4, "epochs": 2, "out": tmp_path / "out"}
+        grid["initial-scales"] = 1
         flags = unless_given(flags, **data, model=tiny_model(), workers=1, **grid)
         return cli("sweep", *flags, "--json", fails=fails)
 

@@ -44,10 +44,10 @@ def test_a_resumed_entry_has_a_sound_checksum(vectors, cache, capsys, monkeypatc
     """With layer 2, which starts later, the sentences that layer 1 has are written again."""
     write = features.Entry.write
 
-    def write_until_killed(entry, rows, done):
+    def write_until_killed(entry, rows, done, remarks):
         if done == 3:
             raise KeyboardInterrupt
-        write(entry, rows, done)
+        write(entry, rows, done, remarks)
 
     monkeypatch.setattr(features, "_WORDS_PER_STEP", 1)
     with monkeypatch.context() as patch:

@@ -36,7 +36,7 @@ def test_a_word_is_the_mean_of_its_pieces_alone_or_in_a_batch(tiny_model, family
 
 def test_the_encoder_stops_at_the_layer(tiny_model):
     encoder, ran = Encoder(tiny_model()), []
-    for number, block in enumerate(encoder._blocks):
+    for number, block in enumerate(encoder._layers.blocks):
         block.register_forward_hook(lambda *_, number=number: ran.append(number))
     encoder.encode([SHORT], [1])
     assert ran == [0]
@@ -103,16 +103,16 @@ def test_the_cache_is_keyed_by_text_weights_and_layer(tiny_model, tmp_path, cach
 
 def test_a_killed_extraction_resumes_and_a_damaged_one_is_redone(tiny_model, monkeypatch, cache):
     sentences, encoder = [LONG[:n] for n in (3, 7, 1, 5, 2, 6)], Encoder(tiny_model())
-    expected, encode, seen = torch.cat(encoder.encode(sentences, [2]), 1)[0], encoder.encode, []
+    expected, encode, seen = torch.cat(encoder.encode(sentences, [2]), 1)[0], encoder.vectors_of, []
 
-    def encode_until_killed(batch, layers):
-        seen.append(len(batch[0]))
+    def encode_until_killed(text, numbers, layers):
+        seen.append(len(text[numbers[0]]))
         if len(seen) == 3:
             raise KeyboardInterrupt
-        return encode(batch, layers)
+        return encode(text, numbers, layers)
 
     monkeypatch.setattr(features, "_WORDS_PER_STEP", 1)
-    monkeypatch.setattr(encoder, "encode", encode_until_killed)
+    monkeypatch.setattr(encoder, "vectors_of", encode_until_killed)
     with pytest.raises(KeyboardInterrupt):
         word_vectors(sentences, encoder, [2])
     torch.testing.assert_close(word_vectors(sentences, encoder, [2])[2], expected)

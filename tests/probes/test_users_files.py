@@ -29,7 +29,7 @@ def as_an_earlier_release_left_it(folder):
         ledger.unlink()
     for path in folder.rglob("results.json"):
         results = json.loads(path.read_text())
-        results.pop("checksums", None)
+        results = {key: value for key, value in results.items() if key not in {"checksums", "run"}}
         path.write_text(json.dumps(results))
 
 

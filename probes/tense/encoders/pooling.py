@@ -38,7 +38,7 @@ def positions(
 def _predicted_roots(records: Sequence[Record], settings: TenseSettings, device: str) -> list[int]:
     """If the depth probe reads a model of the study, one pass of it serves both."""
     assert settings.depth is not None
-    model = load_for(settings.depth, "depth").results["config"]["model"]
+    model = load_for(settings.depth, ["depth"]).results["config"]["model"]
     layers = [layer for layer in settings.all_layers if layer is not None]
     shared = layers if model in settings.encoders else []
     return predicted_roots(settings.depth, [record.words for record in records], device, shared)

@@ -53,8 +53,8 @@ def test_each_pooling_reads_its_word_at_each_layer(
 
 
 def test_all_layers_and_the_depth_probe_take_one_pass(command, cli, train, tmp_path, monkeypatch):
-    passes, encode = set(), Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda *a: passes.add(tuple(a[2])) or encode(*a))
+    passes, encode = set(), Encoder.vectors_of
+    monkeypatch.setattr(Encoder, "vectors_of", lambda *a: passes.add(tuple(a[3])) or encode(*a))
     cli(*command, "--layers", "0-2")
     assert passes == {(0, 1, 2)}
     train("--task", "depth", out="depth")
