@@ -20,6 +20,8 @@ from .structural.demonstration import Demo as Demo
 from .structural.demonstration import demo as demo
 from .structural.experiment import evaluate as evaluate
 from .structural.experiment import train as train
+from .structural.head import Head as Head
+from .structural.lorentz import LorentzProbe as LorentzProbe
 from .structural.parsing import parse as parse
 from .structural.parsing import save_trees as save_trees
 from .structural.probe import Probe as Probe
@@ -31,6 +33,7 @@ from .structural.scores import score_probe as score_probe
 from .structural.settings import RunSettings as RunSettings
 from .structural.settings import Settings as Settings
 from .structural.spaces import Ball as Ball
+from .structural.spaces import Hyperboloid as Hyperboloid
 from .structural.spaces import Space as Space
 from .structural.task import Task as Task
 from .structural.task import Verdict as Verdict
@@ -42,5 +45,6 @@ from .structural.tree_tasks import Distance as Distance
 from .sweeps.grid import Grid as Grid
 from .sweeps.study import sweep as sweep
 from .vectors.encoder import Encoder as Encoder
+from .vectors.encoding import Encoding as Encoding
 from .vectors.features import word_vectors as word_vectors
 from .vectors.own_features import OwnFeatures as OwnFeatures

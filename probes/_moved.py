@@ -15,7 +15,7 @@ MOVED = {
     "demonstration": "structural.demonstration",
     "encoder": "vectors.encoder",
     "experiment": "structural.experiment structural.settings data.inspection",
-    "features": "vectors.features",
+    "features": "vectors.features vectors.entry",
     "metrics": "structural.scores",
     "own_features": "vectors.own_features",
     "parsing": "structural.parsing data.sentences data.words",

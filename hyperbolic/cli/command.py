@@ -23,7 +23,8 @@ class Command(ArgumentParser):
         self.register("action", None, _StoreOnce)
 
     def add_argument(self, *names: str, **options: Any) -> Action:
-        self.flags[names[-1]] = action = super().add_argument(*names, **options)
+        action = super().add_argument(*names, **options)
+        self.flags |= dict.fromkeys(names, action)
         return action
 
     def add_commands(self, commands: Mapping[str, tuple[str, str]]) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from hyperbolic import probes
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import AUTO
 from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.reading import CONTEXTS, Reading
+from hyperbolic.probes.vectors.encoding import CACHE_DTYPES, DTYPES, START_TOKENS
 
 _SPLITS = ("train", "dev", "test")
 _LONGEST_RANGE = 10_000
@@ -51,6 +53,17 @@ def numbers(text: str) -> list[float]:
         raise ArgumentTypeError(f"expected numbers such as 0.5,1, got {text!r}") from None
 
 
+def size(text: str) -> int:
+    if not (
+        match := re.fullmatch(
+            r"(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([KMGT])(I?))?B?", text.strip().upper()
+        )
+    ):
+        raise ArgumentTypeError(f"expected a size such as 500MB or 20GB, got {text!r}")
+    unit: int = (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
+    return int(float(match[1]) * unit)
+
+
 LISTS = names, class_names, integers, numbers
 
 
@@ -68,7 +81,12 @@ _SHARED: dict[str, dict[str, Any]] = {
     },
     "--overwrite": {"action": "store_true", "help": "replace existing results"},
     "--device": {"default": AUTO, "help": f"auto, cpu, cuda or cuda:N {default(AUTO)}"},
-    "--model": {"metavar": "NAME_OR_DIR", "help": "a Hugging Face model"},
+    "--model": {"metavar": "NAME_OR_DIR", "help": "a Hugging Face model, or NAME@REVISION"},
+    "--device-map": {
+        "metavar": "MAP",
+        "help": "spread the model as transformers does, such as auto",
+    },
+    "--trust-remote-code": {"action": "store_true", "help": "run the model's own code"},
     "--first-layer": {"type": int, "help": "the number of the first layer in a features file"},
     "--scheduler": {"metavar": "ADDRESS", "help": "run the jobs on this Dask cluster"},
 }
@@ -85,10 +103,22 @@ def add_data_flags(parser: ArgumentParser) -> None:
     for split in _SPLITS:
         several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "type": Path}
         add(f"--{split}", metavar="FILE", help="one or more, in place of --treebank", **several)
-    add_flags(parser, "--model")
     for split in _SPLITS:
         add(f"--{split}-features", metavar="FILE", help="HDF5 vectors, in place of the model's")
     add_flags(parser, "--first-layer")
+
+
+def add_reading_flags(parser: ArgumentParser) -> None:
+    def add(name: str, choices: Sequence[str], meaning: str) -> None:
+        usual = default(getattr(Reading, name.replace("-", "_")))
+        parser.add_argument(f"--{name}", metavar="|".join(choices), help=f"{meaning} {usual}")
+
+    add("dtype", DTYPES, "the model's")
+    add("cache-dtype", CACHE_DTYPES, "that of the stored vectors")
+    add_flags(parser, "--device-map", "--trust-remote-code")
+    add("start-token", START_TOKENS, "put one before a decoder's input")
+    add("context", CONTEXTS, "what the model sees at once")
+    parser.add_argument("--join-documents", action="store_true", help="make each document one tree")
 
 
 def add_training_flags(parser: ArgumentParser) -> None:
@@ -128,4 +158,6 @@ def features_from(args: Namespace) -> dict[str, "probes.OwnFeatures"]:
     files = {split: getattr(args, f"{split}_features") for split in _SPLITS}
     if not any(files.values()):
         note_unused(args, "without a features file", "first_layer")
+    elif files["train"] and files["dev"] and not args.model:
+        note_unused(args, "on your own vectors", "dtype", "device_map", "start_token", "context")
     return {s: probes.OwnFeatures(file, args.first_layer) for s, file in files.items() if file}

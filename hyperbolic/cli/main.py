@@ -17,7 +17,7 @@ _COMMANDS = {
     "inspect": ("structural:inspect", "check treebank files, and count what they hold"),
     "train": ("structural:train", "train a structural probe"),
     "evaluate": ("structural:evaluate", "score a trained probe on a treebank file"),
-    "parse": ("structural:parse", "turn text into trees with a trained distance probe"),
+    "parse": ("structural:parse", "turn text into trees with a trained probe"),
     "import": ("structural:import_", "make a run folder from a published probe's checkpoint"),
     "sweep": ("sweep:sweep", "compare many probes, with controls and a report"),
     "cache": ("cache:cache", "list or clear cached vectors, stages and treebanks"),

@@ -14,10 +14,12 @@ from hyperbolic.cli.printing import print_utf8
 from hyperbolic.probes.data import words
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
 from hyperbolic.probes.store.output_folder import check_output_file
-from hyperbolic.probes.structural import PROBES, TASKS, defaults
-from hyperbolic.probes.structural.settings import has_curvature
+from hyperbolic.probes.structural import TASKS, defaults
+from hyperbolic.probes.structural.names import OUR_TASKS
+from hyperbolic.probes.structural.settings import OUR_PROBES, has_curvature, takes
 
 _OWN = "or your own as package.module:Class"
+_OF_A_RUN = "probe", "task", "device", "device_map", "trust_remote_code"
 
 
 def demo(command: Command) -> Handler:
@@ -37,12 +39,21 @@ def inspect(command: Command) -> Handler:
 def train(command: Command) -> Handler:
     add = command.add_argument
     flags.add_data_flags(command)
+    add_flags(command, "--model")
+    flags.add_reading_flags(command)
     add("--layer", required=True, type=int, help="0 is the embeddings")
     add("--out", required=True, metavar="DIR", help="the run folder")
-    add("--probe", type=class_name, help=f"{', '.join(PROBES)}, {_OWN} {default(defaults.PROBE)}")
-    add("--task", type=class_name, help=f"{', '.join(TASKS)}, {_OWN} {default(defaults.TASK)}")
+    add(
+        "--probe",
+        type=class_name,
+        help=f"{', '.join(OUR_PROBES)}, {_OWN} {default(defaults.PROBE)}",
+    )
+    add("--task", type=class_name, help=f"{', '.join(OUR_TASKS)}, {_OWN} {default(defaults.TASK)}")
     add("--rank", type=int, help=default(defaults.RANK))
     add("--curvature", type=float, metavar="C", help=f"the ball's c {default(defaults.CURVATURE)}")
+    add("--normalize", metavar="none|rms", help=f"each vector first {default(defaults.NORMALIZE)}")
+    scale = f"times the range in which P starts {default(defaults.INITIAL_SCALE)}"
+    add("--initial-scale", type=float, help=scale)
     add("--seed", type=int, help=default(defaults.SEED))
     flags.add_training_flags(command)
     add_flags(command, "--device", "--skip-invalid", "--overwrite", "--json")
@@ -53,7 +64,9 @@ def evaluate(command: Command) -> Handler:
     _add_run(command)
     command.add_argument("file", metavar="FILE")
     command.add_argument("--features", metavar="FILE", help="HDF5 vectors, in place of the model's")
-    add_flags(command, "--first-layer", "--device", "--skip-invalid", "--json")
+    table = "write each word's gold and predicted head and relation as CSV"
+    command.add_argument("--predictions", type=Path, metavar="FILE", help=table)
+    add_flags(command, "--first-layer", "--device", "--skip-invalid", "--overwrite", "--json")
     return _evaluate
 
 
@@ -61,7 +74,7 @@ def parse(command: Command) -> Handler:
     add = command.add_argument
     _add_run(command)
     add("text", metavar="TEXT_OR_FILE")
-    add("--depth", metavar="RUN_DIR", help="a depth probe, to choose the root")
+    add("--depth", metavar="RUN_DIR", help="a depth probe, to root a distance probe's trees")
     usually = "default: text; for a file, tokens with a sentence a line, or by its name a treebank"
     add("--input", choices=words.KINDS, help=usually)
     add("--lang", help=f"of text {default(DEFAULT_LANGUAGE)}")
@@ -75,7 +88,7 @@ def import_(command: Command) -> Handler:
     command.add_argument("--layer", required=True, type=int, help="0 is the embeddings")
     command.add_argument("--task", choices=TASKS, help=default(defaults.TASK))
     command.add_argument("--out", required=True, metavar="DIR", help="the run folder")
-    add_flags(command, "--model", "--overwrite")
+    add_flags(command, "--model", "--trust-remote-code", "--overwrite")
     return _import
 
 
@@ -84,6 +97,7 @@ def _add_run(command: Command) -> None:
     for role in "probe", "task":
         allowing = f"allow the import of the run's own {role}, as package.module:Class"
         command.add_argument(f"--{role}", action="append", type=class_name, help=allowing)
+    add_flags(command, "--device-map", "--trust-remote-code")
 
 
 def _demo(args: Namespace) -> None:
@@ -109,6 +123,10 @@ def _train(args: Namespace) -> None:
     settings = probes.RunSettings(**chosen | {"model": args.model})
     if not has_curvature(settings.probe):
         flags.note_unused(args, f"on the {settings.probe} probe", "curvature")
+    if not takes(settings.probe, "initial_scale"):
+        flags.note_unused(
+            args, f"on {settings.probe}, which takes no such keyword", "initial_scale"
+        )
     run = probes.train(
         settings,
         flags.splits_from(args),
@@ -126,7 +144,7 @@ def _evaluate(args: Namespace) -> None:
     features = probes.OwnFeatures(args.features, args.first_layer) if args.features else None
     if not features:
         flags.note_unused(args, "without a features file", "first_layer")
-    options = flags.given(args, ["device", "skip_invalid", "probe", "task"])
+    options = flags.given(args, [*_OF_A_RUN, "skip_invalid", "predictions", "overwrite"])
     metrics = probes.evaluate(args.run, args.file, features=features, **options)
     lines = (f"{name}  {_fraction(value)}" for name, value in metrics.items())
     print(json.dumps(metrics) if args.json else "\n".join(lines))
@@ -138,9 +156,7 @@ def _parse(args: Namespace) -> None:
     if args.input != "text" and (args.input or os.path.exists(args.text)):  # noqa: PTH110
         flags.note_unused(args, "on words that are already split; see --input", "lang")
     given = words.read_sentences(args.text, args.input, **flags.given(args, ["lang"]))
-    sentences = probes.parse(
-        args.run, given, **flags.given(args, ["depth", "device", "probe", "task"])
-    )
+    sentences = probes.parse(args.run, given, **flags.given(args, [*_OF_A_RUN, "depth"]))
     if args.out:
         probes.save_trees(sentences, args.out)
     else:
@@ -148,7 +164,7 @@ def _parse(args: Namespace) -> None:
 
 
 def _import(args: Namespace) -> None:
-    options = flags.given(args, ["layer", "task", "overwrite"])
+    options = flags.given(args, ["layer", "task", "overwrite", "trust_remote_code"])
     run = probes.import_checkpoint(args.checkpoint, args.out, model=args.model, **options)
     print(f"The {run.results['config']['probe']} {run.probe.task} probe is in {run.folder}")
 

@@ -52,11 +52,17 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Sentence:
-    """The words of one tree. `id` is its `sent_id`, or else its number in the file."""
+    """The words of one tree. `id` is its `sent_id`, or else its number in the file.
+
+    `new_document` is the name of the document that starts with it, if one does. `other_rows` counts
+    its multiword tokens and empty nodes.
+    """
 
     id: str
     words: tuple[Word, ...]
     source: Source | None = field(default=None, compare=False, repr=False)
+    new_document: str | None = field(default=None, compare=False, repr=False)
+    other_rows: int = field(default=0, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.words)

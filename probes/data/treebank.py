@@ -20,6 +20,7 @@ from hyperbolic.probes.errors import InputError, option
 LIMIT = Limit("a treebank", GB)
 _COLUMNS = tuple(map(str.upper, DEFAULT_FIELDS))
 _HEADER = re.compile(r"#\s*global\.columns\s*=(.*)")
+_NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:[\s_]*id)?\s*(?:=\s*(.*))?")
 _HEAD = re.compile(r"-?[0-9]{1,9}")
 
 
@@ -111,10 +112,11 @@ class _Reader:
         self._path, self._to_parse = file.path, to_parse
         self._is_quoted = _is_from_a_spreadsheet(file)
         self._kept: list[str] = []
+        self._new_document: str | None = None  # It waits for a sentence that is valid.
         self._set_columns(_COLUMNS, 1)
 
     def sentence(self, block: Iterable[tuple[int, str]], position: int) -> Sentence | None:
-        name = str(position)
+        name, other_rows = str(position), 0
         words: list[Word] = []
         numbers: list[int] = []
         for number, line in block:
@@ -125,21 +127,27 @@ class _Reader:
             if (comment := line.strip()).startswith("#"):
                 if header := _HEADER.match(comment):
                     self._set_columns(tuple(header[1].upper().split()), number)
+                elif document := _NEW_DOCUMENT.fullmatch(comment):
+                    self._new_document = document[1] or f"document at line {number}"
                 elif "sent_id" in comment:
                     name = dict(parse_comment_line(comment)).get("sent_id") or name
                 cells = [comment]
             elif word := self._word(cells := self._cells(line, number), number, len(words) + 1):
                 words.append(word)
                 numbers.append(number)
+            else:
+                other_rows += 1
             if self._to_parse:
                 self._kept.append("\t".join(cells))
         if not words:
             return None
+        source = None
         if self._to_parse:
             source, self._kept = Source(self._kept, self._columns), []
-            return Sentence(name, tuple(words), source)
-        _check_tree([word.parent for word in words], numbers)
-        return Sentence(name, tuple(words))
+        else:
+            _check_tree([word.parent for word in words], numbers)
+        new_document, self._new_document = self._new_document, None
+        return Sentence(name, tuple(words), source, new_document, other_rows)
 
     def _set_columns(self, names: tuple[str, ...], number: int) -> None:
         if missing := [name for name in ("ID", "FORM", "HEAD") if name not in names]:

@@ -34,9 +34,17 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Bullets:
+    sentences: Sequence[str]
+
+
+Part = str | Table | Picture | Bullets
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    parts: list[str | Table | Picture] = field(default_factory=list)
+    parts: Sequence[Part] = field(default_factory=list)
 
 
 def report_files(

@@ -14,6 +14,7 @@ from hyperbolic.probes.store.provenance import versions
 from hyperbolic.probes.structural import defaults, runs
 from hyperbolic.probes.structural.classic import EUCLIDEAN, POINCARE, StructuralProbe
 from hyperbolic.probes.vectors.encoder import Encoder
+from hyperbolic.probes.vectors.encoding import Encoding
 
 _KINDS = {frozenset({"proj"}): EUCLIDEAN, frozenset({"proj", "trans", "ball.k"}): POINCARE}
 
@@ -57,17 +58,20 @@ def import_checkpoint(
     layer: int,
     task: str = defaults.TASK,
     overwrite: bool = False,
+    trust_remote_code: bool = False,
 ) -> runs.Run:
     """Make a run folder for `evaluate` and `parse`. `layer` counts the embeddings as 0."""
     OutputFolder(Path(out)).check(runs.FILES, overwrite)
     probe = load_checkpoint(path, task)
-    encoder = None if model is None else Encoder(model)
+    encoding = Encoding(trust_remote_code=trust_remote_code)
+    encoder = None if model is None else Encoder(model, encoding=encoding)
     if encoder:
         encoder.check_layers([layer])
         probe.check_width(encoder.width)
     config = {
         "model": encoder and encoder.name,
         "model_revision": encoder and encoder.revision,
+        "encoding": {},  # Their code gives no model a start token.
         "layer": layer,
         "probe": probe.kind,
         "task": task,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 import hyperbolic
 from hyperbolic.probes.errors import InputError, check_count
 from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.head import Head
 from hyperbolic.probes.structural.names import find_task
 from hyperbolic.probes.structural.probe import Probe
 from hyperbolic.probes.structural.spaces import Ball
@@ -25,11 +26,19 @@ def check_rank_and_curvature(rank: int, curvature: float) -> None:
         raise InputError(f"the curvature option is c in -c, and must be above 0, got {curvature}")
 
 
+def first_weights(
+    rows: int, rank: int, generator: torch.Generator | None, scale: float = 1.0
+) -> nn.Parameter:
+    bound = _INITIAL_RANGE * scale
+    return nn.Parameter(torch.empty(rows, rank).uniform_(-bound, bound, generator=generator))
+
+
 class StructuralProbe(Probe):
     """Maps word vectors to points whose squared distances are path lengths in the syntax tree
     (task "distance"), or whose squared distances from the origin are depths (task "depth").
 
     `curvature` is the Poincaré probe's c, and sets the clipped Euclidean probe's radius to match.
+    `initial_scale` multiplies the range in which P starts.
     """
 
     def __init__(
@@ -40,23 +49,18 @@ class StructuralProbe(Probe):
         task: str = defaults.TASK,
         *,
         curvature: float = defaults.CURVATURE,
+        initial_scale: float = defaults.INITIAL_SCALE,
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
         if kind not in PROBES:
             raise InputError(f"the probe must be one of {', '.join(PROBES)}, got {kind!r}")
-        find_task(task)
+        if isinstance(find_task(task), Head):
+            raise InputError("a head probe has two maps: `train` and `sweep` make one")
         check_rank_and_curvature(rank, curvature)
         self.kind, self.task, self.curvature, self.width = kind, task, curvature, width
-
-        def matrix(rows: int) -> nn.Parameter:
-            bound = _INITIAL_RANGE
-            return nn.Parameter(
-                torch.empty(rows, rank).uniform_(-bound, bound, generator=generator)
-            )
-
-        self.projection = matrix(width)  # P
-        self.transform = None if kind == EUCLIDEAN else matrix(rank)  # Q
+        self.projection = first_weights(width, rank, generator, initial_scale)  # P
+        self.transform = None if kind == EUCLIDEAN else first_weights(rank, rank, generator)  # Q
 
     @property
     def c(self) -> float:

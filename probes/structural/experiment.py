@@ -1,5 +1,6 @@
 """From treebank files and a model's name to a run folder, and from that to scores."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,16 +11,21 @@ from torch import Tensor
 
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.errors import InputError, option
+from hyperbolic.probes.store.atomic import write_bytes
 from hyperbolic.probes.store.devices import AUTO, model_device, probe_device
-from hyperbolic.probes.store.output_folder import OutputFolder
+from hyperbolic.probes.store.output_folder import OutputFolder, check_output_file
 from hyperbolic.probes.store.paths import Paths
 from hyperbolic.probes.store.provenance import machine
 from hyperbolic.probes.structural import runs
 from hyperbolic.probes.structural.inputs import Inputs, check_splits
-from hyperbolic.probes.structural.names import source_hashes
+from hyperbolic.probes.structural.names import find_task, source_hashes
+from hyperbolic.probes.structural.predictions import scores_and_table
+from hyperbolic.probes.structural.reading import Reading, reading_of
 from hyperbolic.probes.structural.runs import Allowed, Run, load_run
 from hyperbolic.probes.structural.scores import Metrics, Scores, score_chain, score_probe
 from hyperbolic.probes.structural.settings import RunSettings
+from hyperbolic.probes.structural.soundness import warnings_of
+from hyperbolic.probes.structural.task import Task
 from hyperbolic.probes.structural.training import Examples, Training, fit_together
 from hyperbolic.probes.vectors.encoder import Encoder
 
@@ -49,21 +55,29 @@ def train(
     folder.check(names, overwrite)
     check_splits(splits)
     chosen = probe_device(device)
-    encoder = None if settings.model is None else Encoder(settings.model, model_device(device))
-    inputs = Inputs(splits, encoder, features, skip_invalid)
+    encoder = open_model(settings.model, device, settings)
+    inputs = Inputs(splits, encoder, features, skip_invalid, settings)
     gold, vectors = inputs.gold, inputs.vectors(settings.layer)
     config = asdict(settings) | inputs.provenance() | machine(chosen) | {"note": note}
     config["sources"] = source_hashes(settings.probe, settings.task)
     if encoder:
         encoder.release()
 
-    (training,) = train_probes([settings], gold, vectors, chosen)
+    (training,) = train_probes([settings], Course([settings], gold, vectors, chosen))
     results = describe(training, config, score_splits(training, gold, vectors))
     results["chain"] = {
         split: score_chain(gold[split], settings.task).metrics()
         for split in splits
         if split != "train"
     }
+    results["warnings"] = warnings_of(results, results["chain"]["dev"])
+    for warning in results["warnings"]:
+        print(f"warning: the run is unsound: {warning}", file=sys.stderr)
+    if results["warnings"]:
+        remedies = option("initial_scale", 0.01), option("normalize", "rms"), option("epochs")
+        print(
+            "Before you conclude anything, try {}, {} or more {}".format(*remedies), file=sys.stderr
+        )
     run, files = Run(folder.path, training.probe, results), dict(other_files or {})
     try:
         files |= draw_run(run, inputs.sentences["dev"], vectors["dev"])
@@ -73,23 +87,42 @@ def train(
     return run
 
 
+def open_model(name: str | None, device: str, reading: Reading) -> Encoder | None:
+    return None if name is None else Encoder(name, model_device(device), encoding=reading)
+
+
+class Course:
+    """What a group of probes is trained on."""
+
+    def __init__(
+        self,
+        group: Sequence[RunSettings],
+        gold: Mapping[str, Gold],
+        vectors: Mapping[str, Tensor],
+        device: torch.device,
+    ) -> None:
+        is_labelled = any(find_task(settings.task).has_likelihood for settings in group)
+        self.relations = gold["train"].relations() if is_labelled else []
+        self.train, self.dev = (
+            Examples(vectors[split], gold[split].trees_for(self.relations), device)
+            for split in ("train", "dev")
+        )
+
+
 def train_probes(
-    group: Sequence[RunSettings],
-    gold: Mapping[str, Gold],
-    vectors: Mapping[str, Tensor],
-    device: torch.device,
-    quiet: bool = False,
+    group: Sequence[RunSettings], course: Course, only: Tensor | None = None, quiet: bool = False
 ) -> list[Training]:
-    """Probes that differ only in kind, task, rank and curvature, and so share their batches."""
-    shared, width = group[0], vectors["train"].shape[1]
+    """Probes with one seed and schedule, which share their batches: of all sentences, or `only`."""
+    shared, width, device = group[0], course.train.vectors.shape[1], course.train.device
     with torch.random.fork_rng([device] * (device.type == "cuda")):  # for a probe with dropout
         torch.default_generator.manual_seed(shared.seed)
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(shared.seed)
         return fit_together(
-            [settings.new_probe(width).to(device) for settings in group],
-            *(Examples(vectors[split], gold[split].trees, device) for split in ("train", "dev")),
+            [settings.new_probe(width, course.relations).to(device) for settings in group],
+            course.train if only is None else course.train.only(only),
+            course.dev,
             epochs=shared.epochs,
             batch_size=shared.batch_size,
             learning_rate=shared.learning_rate,
@@ -113,16 +146,19 @@ def describe(
     """What `results.json` says of a trained probe."""
     epochs = [asdict(epoch) for epoch in training.history]
     config = config | {"width": training.probe.width}
+    if training.probe.relations:
+        config["relations"] = list(training.probe.relations)
     results = {"format": runs.FORMAT, "config": config, "epochs": epochs, "dev": None, "test": None}
     return results | {split: own.metrics() for split, own in scores.items()}
 
 
-def encoder_of(run: Run, device: torch.device) -> Encoder | None:
+def encoder_of(run: Run, device: torch.device, reading: Reading) -> Encoder | None:
     """The very model that a probe was trained on, if it names one."""
     config = run.results["config"]
     if config["model"] is None:
         return None
-    encoder = Encoder(config["model"], device, config["model_revision"])
+    encoder = Encoder(config["model"], device, config["model_revision"], reading)
+    encoder.counts_as_listed = "encoding" not in config
     return encoder.untrained() if config.get("untrained") else encoder
 
 
@@ -135,16 +171,30 @@ def evaluate(
     skip_invalid: bool = False,
     probe: Allowed = (),
     task: Allowed = (),
+    predictions: str | Path | None = None,
+    overwrite: bool = False,
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
 ) -> Metrics:
     """Score a trained probe on a treebank file, with its own model or the `OwnFeatures` given.
 
-    `probe` and `task` are as for `load_run`.
+    `probe` and `task` are as for `load_run`. `predictions` names a CSV file for the probe's trees.
     """
+    if predictions is not None:
+        check_output_file(Path(predictions), overwrite)
     run, chosen = load_run(run_folder, probe=probe, task=task), probe_device(device)
-    encoder = encoder_of(run, model_device(device))
+    if predictions is not None and type(run.probe.own_task()).tree is Task.tree:
+        raise InputError(f"a {run.probe.task} probe has no trees for {option('predictions')}")
+    reading = reading_of(run.results["config"], device_map, trust_remote_code)
+    encoder = encoder_of(run, model_device(device), reading)
     if encoder is None and features is None:
         raise InputError(f"the probe in {run_folder} names no model: give {option('features')}")
     own = None if features is None else {"test": features}
-    inputs = Inputs({"test": file}, encoder, own, skip_invalid)
+    inputs = Inputs({"test": file}, encoder, own, skip_invalid, reading)
     vectors = inputs.vectors(run.results["config"]["layer"])["test"]
-    return score_probe(run.probe.to(chosen), vectors, inputs.gold["test"]).metrics()
+    loaded, gold = run.probe.to(chosen), inputs.gold["test"]
+    if predictions is None:
+        return score_probe(loaded, vectors, gold).metrics()
+    scores, table = scores_and_table(loaded, vectors, inputs.sentences["test"], gold)
+    write_bytes(Path(predictions), table)
+    return scores.metrics()

@@ -1,24 +1,30 @@
 """The treebanks of an experiment, each with the source of its word vectors."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from hyperbolic.probes.data import documents
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.data.treebank import Treebank, read_reporting
 from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store.hashes import content_hash
 from hyperbolic.probes.store.paths import Paths, full_name, listed
+from hyperbolic.probes.structural.reading import Reading
 from hyperbolic.probes.structural.scores import check_length
-from hyperbolic.probes.vectors.encoder import Encoder
+from hyperbolic.probes.vectors.encoder import Encoder, Text
 from hyperbolic.probes.vectors.features import Features, Source
 from hyperbolic.probes.vectors.own_features import OwnFeatures, OwnSource
 
 
 class Inputs:
-    """`files` maps each split to its treebank files. A split in `own` does not need the model."""
+    """`files` maps each split to its treebank files. A split in `own` does not need the model.
+
+    `sentences` has each split's trees, which are whole documents if those are joined.
+    """
 
     def __init__(
         self,
@@ -26,26 +32,37 @@ class Inputs:
         encoder: Encoder | None,
         own: Mapping[str, Any] | None = None,
         skip_invalid: bool = False,
+        reading: Reading = Reading(),  # noqa: B008
     ) -> None:
         own = own or {}
         if unknown := own.keys() - files.keys():
             raise InputError(f"there are {min(unknown)} features, but no such treebank file")
         if (bare := files.keys() - own.keys()) and encoder is None:
             raise InputError(f"give {option('model')}, or features for the {min(bare)} file")
-        self.encoder, self.skip_invalid = encoder, skip_invalid
+        self.encoder, self.skip_invalid, self.reading = encoder, skip_invalid, reading
         parts = {split: listed(paths) for split, paths in files.items()}
         if empty := [split for split, paths in parts.items() if not paths]:
             raise InputError(f"the {empty[0]} split has no files")
         distinct = dict.fromkeys(path for paths in parts.values() for path in paths)
         read = {path: _read(path, skip_invalid) for path in distinct}  # A pipe reads only once.
         self.treebanks = {split: [read[path] for path in paths] for split, paths in parts.items()}
-        self.sentences = {
+        self._read = {
             split: [sentence for part in treebanks for sentence in part.sentences]
             for split, treebanks in self.treebanks.items()
         }
-        self.gold = {split: Gold(sentences) for split, sentences in self.sentences.items()}
+        self._documents = {
+            split: [found for part in treebanks for found in _documents(part, reading)]
+            for split, treebanks in self.treebanks.items()
+        }
+        self.sentences = {
+            split: list(map(documents.joined, found))
+            if reading.join_documents
+            else self._read[split]
+            for split, found in self._documents.items()
+        }
+        self.gold = {s: Gold(trees, reading.join_documents) for s, trees in self.sentences.items()}
         self.sources: dict[str, Source] = {}
-        for split, sentences in self.sentences.items():
+        for split, sentences in self._read.items():
             if split in own:
                 given = own[split]
                 features = given if isinstance(given, OwnFeatures) else OwnFeatures(given)
@@ -58,15 +75,29 @@ class Inputs:
         if len(set(widths.values())) > 1:
             raise InputError(f"the splits' vectors differ in width: {widths}")
 
-    def features(self, layers: Sequence[int], source: Source | None = None) -> dict[str, Features]:
-        """For each split, from its own source unless one is given."""
+    def with_encoder(self, encoder: Encoder) -> "Inputs":
+        """The same treebanks, with all their vectors from another model."""
+        other = copy.copy(self)
+        other.encoder, other.sources = encoder, dict.fromkeys(self.sources, encoder)
+        return other
+
+    def features(self, layers: Sequence[int]) -> dict[str, Features]:
         return {
-            split: Features([s.forms for s in sentences], source or self.sources[split], layers)
-            for split, sentences in self.sentences.items()
+            split: Features(self._text(split), source, layers, self.reading.cache_dtype)
+            for split, source in self.sources.items()
         }
 
     def vectors(self, layer: int) -> dict[str, torch.Tensor]:
-        return {split: part.fill()[layer].read() for split, part in self.features([layer]).items()}
+        return {
+            split: self.gold[split].with_added_roots(part.fill()[layer].read())
+            for split, part in self.features([layer]).items()
+        }
+
+    def _text(self, split: str) -> Text:
+        """Either way, the words come in the same order."""
+        if self.reading.context == "document" and self.sources[split] is self.encoder:
+            return list(map(documents.forms, self._documents[split]))
+        return [sentence.forms for sentence in self._read[split]]
 
     def provenance(self) -> dict[str, Any]:
         inputs: dict[str, dict[str, Any]] = {}
@@ -76,7 +107,9 @@ class Inputs:
             if len(parts) > 1:
                 together = content_hash([part.sha256 for part in treebanks])
                 inputs[split] |= {"sha256": together, "parts": parts}
-            inputs[split]["sentences"] = len(self.sentences[split])
+            inputs[split]["sentences"] = len(self._read[split])
+            if self._documents[split]:
+                inputs[split]["documents"] = len(self._documents[split])
             inputs[split]["skipped"] = sum(len(part.skipped) for part in treebanks)
             if isinstance(own := self.sources[split], OwnSource):
                 described = own.name, own.revision, own.layers.start
@@ -85,6 +118,7 @@ class Inputs:
         return {
             "model": self.encoder and self.encoder.name,
             "model_revision": self.encoder and self.encoder.revision,
+            "encoding": self.encoder.variant if self.encoder else {},
             "inputs": inputs,
             "skip_invalid": self.skip_invalid,
         }
@@ -95,6 +129,20 @@ def _read(path: Path, skip_invalid: bool) -> Treebank:
     longest = max(treebank.sentences, key=len)
     check_length(len(longest), f"{path}: sentence {longest.id}")
     return treebank
+
+
+def _documents(treebank: Treebank, reading: Reading) -> list[documents.Document]:
+    """None unless they are needed."""
+    if not reading.join_documents and reading.context == "sentence":
+        return []
+    if all(sentence.new_document is None for sentence in treebank.sentences):
+        flag = ("join_documents", True) if reading.join_documents else ("context", "document")
+        raise InputError(f"{treebank.path} has no `# newdoc` comments, which {option(*flag)} needs")
+    found = documents.documents(treebank.sentences)
+    for document in found if reading.join_documents else ():
+        name = f"{treebank.path}: the document of sentence {document[0].id}, with its root,"
+        check_length(1 + sum(map(len, document)), name)
+    return found
 
 
 def check_splits(splits: Mapping[str, object]) -> None:

@@ -9,11 +9,15 @@ from pathlib import Path
 
 from hyperbolic.probes.errors import InputError, cause_of
 from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.structural import control_task
+from hyperbolic.probes.structural.head import Head
 from hyperbolic.probes.structural.task import Task
 from hyperbolic.probes.structural.tree_tasks import Depth, Distance
 
 Named = str | type
-TASKS: Mapping[str, Task] = {"distance": Distance(), "depth": Depth()}
+TASKS: Mapping[str, Task] = {"distance": Distance(), "depth": Depth()}  # for a single map
+OUR_TASKS: Mapping[str, Task] = {**TASKS, "head": Head()}
+_CONTROLS: Mapping[str, Task] = {control_task.NAME: control_task.ControlTask()}
 # Users' classes that have been named in this process. One from a notebook cannot be imported.
 known_classes: dict[str, type] = {}
 
@@ -51,7 +55,7 @@ def users_class(name: str, base: type, ours: Iterable[str]) -> type:
 
 
 def find_task(name: str) -> Task:
-    task: Task = TASKS.get(name) or users_class(name, Task, TASKS)()
+    task: Task = OUR_TASKS.get(name) or _CONTROLS.get(name) or users_class(name, Task, OUR_TASKS)()
     if not isinstance(metrics := getattr(task, "metrics", None), Mapping) or not metrics:
         raise InputError(f"{name} lacks metrics, which maps their keys to their titles")
     return task

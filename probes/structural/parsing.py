@@ -1,30 +1,30 @@
-"""From words to dependency trees, by a trained distance probe."""
+"""From words to dependency trees, by a trained distance or head probe."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
+from hyperbolic.probes.data import documents
 from hyperbolic.probes.data.sentences import Sentence, Word, as_conllu
-from hyperbolic.probes.data.spanning import spanning_trees
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.atomic import text_bytes, write_bytes
 from hyperbolic.probes.store.devices import AUTO, model_device
-from hyperbolic.probes.structural.classic import PROBES
 from hyperbolic.probes.structural.experiment import encoder_of
-from hyperbolic.probes.structural.names import TASKS, Named, find_task
+from hyperbolic.probes.structural.names import OUR_TASKS, Named
+from hyperbolic.probes.structural.reading import Reading, reading_of
 from hyperbolic.probes.structural.runs import Allowed, Run, load_run
 from hyperbolic.probes.structural.scores import check_length
-from hyperbolic.probes.structural.tree_tasks import Depth
+from hyperbolic.probes.structural.settings import OUR_PROBES
+from hyperbolic.probes.structural.tree_tasks import Depth, Distance
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.features import word_vectors
 
-_SENTENCES_PER_STEP, _MOST_DRAWN = 128, 30
+_UNITS_PER_STEP, _MOST_DRAWN = 128, 30
 
 
 def parse(
@@ -35,8 +35,10 @@ def parse(
     device: str = AUTO,
     probe: Allowed = (),
     task: Allowed = (),
+    device_map: str | None = None,
+    trust_remote_code: bool = False,
 ) -> list[Sentence]:
-    """Each sentence's tree, rooted by the probe in the folder `depth`, or else at its centre.
+    """Each sentence's tree. A distance probe's has its root from the folder `depth`, if given.
 
     A `Sentence` keeps all but its heads and relations. `probe` and `task` are as for `load_run`.
     """
@@ -48,23 +50,30 @@ def parse(
         s if isinstance(s, Sentence) else untagged(str(n), s) for n, s in enumerate(sentences, 1)
     ]
 
-    def predictions(folder: str | Path, wanted: str) -> Iterator[Array]:
-        run = load_for(folder, wanted, probe, task)
-        return _predictions(run, [sentence.forms for sentence in given], model_device(device))
+    def predictions(run: Run) -> Iterator[Array]:
+        reading = reading_of(run.results["config"], device_map, trust_remote_code)
+        return _predictions(run, given, device, reading)
 
-    distances = predictions(run_folder, "distance")
-    depths = None if depth is None else predictions(depth, "depth")
-    return [
-        with_tree(sentence, next(distances), next(depths) if depths else None)
-        for sentence in tqdm(given, "parsing", unit="sentence", delay=2)
-    ]
+    run = load_for(run_folder, ["distance", "head"], probe, task)
+    own_task = run.probe.own_task()
+    shown = tqdm(given, "parsing", unit="sentence", delay=2)
+    found = ((s, own, _counts(s.forms)) for s, own in zip(shown, predictions(run), strict=True))
+    if depth is None:
+        return [own_task.tree(*one) for one in found]
+    if not isinstance(own_task, Distance):
+        raise InputError(f"a head probe finds its own roots: leave {option('depth')} out")
+    depths = predictions(load_for(depth, ["depth"], probe, task))
+    return [own_task.tree(*one, next(depths)) for one in found]
 
 
-def load_for(folder: str | Path, wanted: str, probe: Allowed = (), task: Allowed = ()) -> Run:
-    """A run whose probe must have the task `wanted`."""
-    run = load_run(folder, probe=_with(probe, *PROBES), task=_with(task, *TASKS))
-    if not isinstance(find_task(found := run.probe.task), type(TASKS[wanted])):
-        raise InputError(f"{folder} holds a {found} probe, where a {wanted} probe is needed")
+def load_for(
+    folder: str | Path, wanted: Sequence[str], probe: Allowed = (), task: Allowed = ()
+) -> Run:
+    """A run whose probe must have one of the tasks `wanted`."""
+    run = load_run(folder, probe=_with(probe, *OUR_PROBES), task=_with(task, *OUR_TASKS))
+    if not isinstance(run.probe.own_task(), tuple(type(OUR_TASKS[name]) for name in wanted)):
+        needed = f"a {wanted[0]} probe is needed" + "".join(f", or a {n} probe" for n in wanted[1:])
+        raise InputError(f"{folder} holds a {run.probe.task} probe, where {needed}")
     return run
 
 
@@ -78,12 +87,12 @@ def predicted_roots(
 
     Its layer's vectors are cached, and in the same pass those of `also_layers`.
     """
-    run = load_for(depth, "depth")
+    run = load_for(depth, ["depth"])
     layer = run.results["config"]["layer"]
-    encoder = _encoder(run, model_device(device))
+    encoder = _encoder(run, device, reading_of(run.results["config"]))
     packed = word_vectors(sentences, encoder, sorted({layer, *also_layers}))[layer]
     return [
-        int(Depth().decode(run.probe.answer(own).numpy(), ~np.array(list(map(_is_mark, words)))))
+        int(Depth().decode(run.probe.answer(own).numpy(), _counts(words)))
         for words, own in zip(sentences, packed.split(list(map(len, sentences))), strict=True)
     ]
 
@@ -95,34 +104,23 @@ def untagged(name: str, forms: Sequence[str]) -> Sentence:
     return Sentence(name, tuple(words))
 
 
-def with_tree(sentence: Sentence, distances: Array, depths: Array | None) -> Sentence:
-    """The spanning tree that UUAS scores. Each punctuation mark hangs from its nearest word."""
-    is_mark = np.array(list(map(_is_mark, sentence.forms)))
-    counts = ~is_mark | is_mark.all()
-    root = Depth().decode(distances.sum(1, where=counts) if depths is None else depths, counts)
-    parents = spanning_trees(distances[None], counts[None], root[None])[0]
-    for word in np.flatnonzero(~counts):
-        parents[word] = np.where(counts, distances[word], np.inf).argmin()
-    words = (
-        word._replace(parent=parent, relation="root" if parent < 0 else "punct" if mark else "dep")
-        for word, mark, parent in zip(sentence.words, is_mark, parents.tolist(), strict=True)
-    )
-    return replace(sentence, words=tuple(words))
-
-
 def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
     """As a picture if the name ends in .svg, .pdf or .png, and otherwise as CoNLL-U."""
-    from hyperbolic.probes.report import files, trees
+    from hyperbolic.probes.report import arcs, files, words
 
     if Path(path).suffix.lower().lstrip(".") not in files.FORMATS:
         write_bytes(Path(path), text_bytes(as_conllu(sentences)))
-    elif len(sentences) > _MOST_DRAWN or max(map(len, sentences)) > trees.MOST_WORDS_SHOWN:
+    elif len(sentences) > _MOST_DRAWN or max(map(len, sentences)) > words.MOST_WORDS_SHOWN:
         raise InputError(
-            f"a picture holds {_MOST_DRAWN} sentences of {trees.MOST_WORDS_SHOWN} words at most; "
+            f"a picture holds {_MOST_DRAWN} sentences of {words.MOST_WORDS_SHOWN} words at most; "
             f"these are {len(sentences)}, of up to {max(map(len, sentences))}"
         )
     else:
-        files.save_figure(trees.parses(sentences), Path(path))
+        files.save_figure(arcs.parses(sentences), Path(path))
+
+
+def _counts(forms: Sequence[str]) -> Array:
+    return np.array([not _is_mark(form) for form in forms])
 
 
 def _is_mark(form: str) -> bool:
@@ -134,16 +132,22 @@ def _with(given: Allowed, *ours: str) -> list[Named]:
     return [*([given] if isinstance(given, str | type) else given), *ours]
 
 
-def _encoder(run: Run, device: torch.device) -> Encoder:
-    if (encoder := encoder_of(run, device)) is None:
+def _encoder(run: Run, device: str, reading: Reading) -> Encoder:
+    if (encoder := encoder_of(run, model_device(device), reading)) is None:
         raise InputError(f"the probe in {run.folder} names no model that could encode text")
     return encoder
 
 
 def _predictions(
-    run: Run, sentences: Sequence[Sequence[str]], device: torch.device
+    run: Run, sentences: Sequence[Sentence], device: str, reading: Reading
 ) -> Iterator[Array]:
-    encoder, layer = _encoder(run, device), run.results["config"]["layer"]
-    for start in range(0, len(sentences), _SENTENCES_PER_STEP):
-        for vectors in encoder.encode(sentences[start : start + _SENTENCES_PER_STEP], [layer]):
-            yield run.probe.answer(vectors[0]).numpy()
+    encoder, layer = _encoder(run, device, reading), run.results["config"]["layer"]
+    is_by_document = reading.context == "document"
+    units = documents.documents(sentences) if is_by_document else [[s] for s in sentences]
+    for start in range(0, len(units), _UNITS_PER_STEP):
+        step = units[start : start + _UNITS_PER_STEP]
+        encoded = encoder.encode(list(map(documents.forms, step)), [layer])
+        for unit, (vectors,) in zip(step, encoded, strict=True):
+            as_stored = vectors.to(getattr(torch, reading.cache_dtype))
+            for own in as_stored.split(list(map(len, unit))):
+                yield run.probe.answer(own).numpy()

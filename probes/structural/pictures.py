@@ -10,8 +10,7 @@ from torch import Tensor
 
 from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.report.files import render
-from hyperbolic.probes.report.trees import GOLD, RIGHT
-from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.report.words import GOLD, RIGHT
 from hyperbolic.probes.structural.runs import PICTURES, Run
 
 _EXAMPLE_LENGTH = 14
@@ -31,7 +30,7 @@ def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> dict[s
     title += f"\n{config['note']}" if config["note"] else ""
     sentence, words = example(sentences, _EXAMPLE_LENGTH)
     predicted = run.probe.answer(vectors[words]).numpy()
-    tree = next(find_task(run.probe.task).pictures(sentence, predicted)).figure
+    tree = next(run.probe.own_task().pictures(sentence, predicted)).figure
     figures = dict(zip(PICTURES, (loss_curves(run.results["epochs"]), tree), strict=True))
     for figure in figures.values():
         figure.suptitle(title, fontsize=10)

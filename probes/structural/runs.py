@@ -14,6 +14,7 @@ from hyperbolic.probes.store.atomic import json_bytes
 from hyperbolic.probes.store.hashes import bytes_hash
 from hyperbolic.probes.store.output_folder import RESULTS, OutputFolder
 from hyperbolic.probes.store.results import RUN, read_results
+from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.names import Named, is_users, name_of
 from hyperbolic.probes.structural.probe import Probe
 from hyperbolic.probes.structural.settings import RunSettings
@@ -64,10 +65,10 @@ def load_run(folder: str | Path, *, probe: Allowed = (), task: Allowed = ()) -> 
     names = _allowed(folder, "probe", config, probe), _allowed(folder, "task", config, task)
     try:
         weights = load(read_checked(folder / WEIGHTS, results))
-        settings = RunSettings(
-            None, int(config["layer"]), *names, config["rank"], config["curvature"]
-        )
-        loaded = settings.new_probe(config.get("width") or len(weights["projection"]))
+        shape = int(config["layer"]), *names, config["rank"], config["curvature"]
+        settings = RunSettings(None, *shape, normalize=config.get("normalize", defaults.NORMALIZE))
+        width = config.get("width") or len(weights["projection"])
+        loaded = settings.new_probe(width, config.get("relations", ()))
         first = next(name for name, _ in loaded.named_parameters())
         loaded.to(weights[first].dtype).load_state_dict(weights)
     except InputError:

@@ -53,8 +53,9 @@ def check_length(words: int, sentence: str) -> None:
         raise InputError(f"{sentence} has {words:,} words, and the limit is {MOST_WORDS:,}")
 
 
-def score(gold: Gold, task_name: str, predict: Predictor) -> Scores:
-    task, lengths = find_task(task_name), np.array(gold.trees.lengths, np.int64)
+def score(gold: Gold, task_name: str, predict: Predictor, relations: Sequence[str] = ()) -> Scores:
+    task, lengths = find_task(task_name).knowing(relations), np.array(gold.trees.lengths, np.int64)
+    truth = task.truth(gold)
     found, wanted, spearman = np.zeros((3, len(lengths)))
     edges = np.full(len(gold.parents), np.nan, np.float32)
     for group in _equal_lengths(lengths):
@@ -66,7 +67,7 @@ def score(gold: Gold, task_name: str, predict: Predictor) -> Scores:
         if not (is_finite := np.isfinite([predicted.min(axes), predicted.max(axes)]).all(0)).all():
             first = gold.ids[group[is_finite.argmin()]]
             raise InputError(f"sentence {first}: a prediction is not finite")
-        verdict = task.judge(task.decode(predicted, counts), gold.parents[words], counts)
+        verdict = task.judge(task.decode(predicted, counts), truth[words], counts)
         if verdict.found.ndim > found.ndim:
             found = np.zeros((len(lengths), verdict.found.shape[1]))
         found[group], wanted[group] = verdict.found, verdict.wanted
@@ -81,9 +82,13 @@ def score(gold: Gold, task_name: str, predict: Predictor) -> Scores:
 
 def score_probe(probe: Probe, vectors: Tensor, sentences: Sequence[Sentence] | Gold) -> Scores:
     """`vectors` are those of all the sentences' words, packed."""
-    probe.check_width(vectors.shape[-1])
     gold = sentences if isinstance(sentences, Gold) else Gold(sentences)
-    return score(gold, probe.task, lambda words: probe.answer(vectors[torch.tensor(words)]).numpy())
+    return score(gold, probe.task, predictor(probe, vectors), probe.relations)
+
+
+def predictor(probe: Probe, vectors: Tensor) -> Predictor:
+    probe.check_width(vectors.shape[-1])
+    return lambda words: probe.answer(vectors[torch.tensor(words)]).numpy()
 
 
 def score_chain(sentences: Sequence[Sentence] | Gold, task: Named) -> Scores:

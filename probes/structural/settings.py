@@ -2,13 +2,13 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from hyperbolic.probes.errors import InputError, check_count, check_seed
+from hyperbolic.probes.errors import InputError, check_choice, check_count, check_seed, option
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.classic import (
     EUCLIDEAN,
@@ -16,14 +16,19 @@ from hyperbolic.probes.structural.classic import (
     StructuralProbe,
     check_rank_and_curvature,
 )
+from hyperbolic.probes.structural.lorentz import LORENTZ, LorentzProbe
 from hyperbolic.probes.structural.names import find_task, name_of, users_class
-from hyperbolic.probes.structural.probe import Probe
+from hyperbolic.probes.structural.probe import NORMALIZATIONS, Probe, at_unit_rms
+from hyperbolic.probes.structural.reading import Reading
 from hyperbolic.probes.structural.spaces import Space
 from hyperbolic.probes.structural.training import LEAST_LEARNING_RATE
+from hyperbolic.probes.structural.tree_tasks import Depth
+
+OUR_PROBES = (*PROBES, LORENTZ)
 
 
 @dataclass(frozen=True)
-class RunSettings:
+class RunSettings(Reading):
     """Own features need no `model`. A class given as `probe` or `task` becomes its name."""
 
     model: str | None
@@ -36,12 +41,22 @@ class RunSettings:
     epochs: int = defaults.EPOCHS
     batch_size: int = defaults.BATCH_SIZE
     learning_rate: float = defaults.LEARNING_RATE
+    normalize: str = defaults.NORMALIZE
+    initial_scale: float = defaults.INITIAL_SCALE
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for role in "probe", "task":
             object.__setattr__(self, role, name_of(getattr(self, role)))
         _builder(self.probe)
-        find_task(self.task)
+        if isinstance(find_task(self.task), Depth) and self.join_documents:
+            raise InputError(
+                f"with {option('join_documents', True)} every root is the added one, "
+                "so a depth probe has nothing to be scored on"
+            )
+        check_choice("normalize", self.normalize, NORMALIZATIONS)
+        if not 0 < self.initial_scale < math.inf:
+            raise InputError(f"the initial scale must be above 0, got {self.initial_scale}")
         check_rank_and_curvature(self.rank, self.curvature)
         check_count("epochs", self.epochs)
         check_count("the batch size", self.batch_size)
@@ -51,24 +66,31 @@ class RunSettings:
                 f"the learning rate must reach {LEAST_LEARNING_RATE}, got {self.learning_rate}"
             )
 
-    def new_probe(self, width: int) -> Probe:
+    def new_probe(self, width: int, relations: Sequence[str] = ()) -> Probe:
         """On the CPU, with the first weights that the seed gives."""
-        build = _builder(self.probe)
+        build, task = _builder(self.probe), find_task(self.task)
+        relations = tuple(relations) * task.has_likelihood
         offered = {
             "curvature": self.curvature,
+            "initial_scale": self.initial_scale,
             "generator": torch.Generator().manual_seed(self.seed),
         }
-        taken = {
-            name: v for name, v in offered.items() if name in inspect.signature(build).parameters
-        }
+        taken = {name: value for name, value in offered.items() if takes(self.probe, name)}
+
+        def new_map() -> Probe:
+            probe = build(width, self.rank, **taken)
+            if not isinstance(getattr(probe, "space", None), Space):
+                raise InputError(f"{self.probe} needs a `space`: an instance of a probes.Space")
+            if not list(probe.parameters()):
+                raise InputError(f"{self.probe} has no parameters to train")
+            return probe
+
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            probe = build(width, self.rank, **taken)
-        if not isinstance(getattr(probe, "space", None), Space):
-            raise InputError(f"{self.probe} needs a `space`: an instance of a probes.Space")
-        if not list(probe.parameters()):
-            raise InputError(f"{self.probe} has no parameters to train")
-        probe.task, probe.width = self.task, width
+            probe = task.knowing(relations).equip(new_map, width)
+        probe.task, probe.width, probe.relations = self.task, width, relations
+        if self.normalize == "rms":
+            probe.register_forward_pre_hook(at_unit_rms)
         return probe
 
 
@@ -76,10 +98,14 @@ Settings = RunSettings  # its name in earlier releases
 
 
 def has_curvature(probe: str) -> bool:
-    return probe != EUCLIDEAN and "curvature" in inspect.signature(_builder(probe)).parameters
+    return probe != EUCLIDEAN and takes(probe, "curvature")
+
+
+def takes(probe: str, keyword: str) -> bool:
+    return keyword in inspect.signature(_builder(probe)).parameters
 
 
 def _builder(probe: str) -> Callable[..., Probe]:
     if probe in PROBES:
         return partial(StructuralProbe, kind=probe)
-    return users_class(probe, Probe, PROBES)
+    return LorentzProbe if probe == LORENTZ else users_class(probe, Probe, OUR_PROBES)

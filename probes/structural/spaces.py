@@ -7,6 +7,7 @@ from typing import final
 from torch import Tensor
 
 import hyperbolic
+from hyperbolic import lorentz
 
 _BLOCK_NUMBERS = 1 << 23
 
@@ -48,3 +49,32 @@ class Ball(Space):
 
     def all_pairs(self, x: Tensor) -> Tensor:
         return hyperbolic.cdist(x, c=self.c, squared=True)
+
+    def tree_loss(self, x: Tensor, trees: hyperbolic.Trees) -> Tensor:
+        return hyperbolic.tree_loss(x, trees, c=self.c)
+
+    def in_ball(self, x: Tensor) -> Tensor:
+        return x
+
+
+@final
+@dataclass(frozen=True)
+class Hyperboloid(Space):
+    """The space coordinates of the hyperboloid of curvature -c, with fused kernels."""
+
+    c: float
+
+    def squared_distances(self, x: Tensor, y: Tensor) -> Tensor:
+        return lorentz.cdist(x, y, c=self.c, squared=True)
+
+    def squared_norms(self, x: Tensor) -> Tensor:
+        return lorentz.dist0(x, c=self.c).square()
+
+    def all_pairs(self, x: Tensor) -> Tensor:
+        return lorentz.cdist(x, c=self.c, squared=True)
+
+    def tree_loss(self, x: Tensor, trees: hyperbolic.Trees) -> Tensor:
+        return lorentz.tree_loss(x, trees, c=self.c)
+
+    def in_ball(self, x: Tensor) -> Tensor:
+        return lorentz.to_ball(x.double(), c=self.c)

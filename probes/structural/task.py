@@ -1,7 +1,8 @@
 """The protocol of a task: what a probe's points are to show of a sentence's tree."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import torch
@@ -12,8 +13,10 @@ from hyperbolic.probes.store import Array
 from hyperbolic.probes.structural.spaces import Space
 
 if TYPE_CHECKING:  # Training needs neither matplotlib nor the treebank reader.
+    from hyperbolic.probes.data.gold import Gold
     from hyperbolic.probes.data.sentences import Sentence
     from hyperbolic.probes.report.page import Picture
+    from hyperbolic.probes.structural.probe import Probe
 
 
 class Verdict(NamedTuple):
@@ -32,6 +35,9 @@ class Task(ABC):
     """
 
     metrics: ClassVar[Mapping[str, str]]
+    # Such a task learns the treebank's `relations`, and its loss is a sentence's code length.
+    has_likelihood: ClassVar[bool] = False
+    relations: Sequence[str] = ()
 
     @abstractmethod
     def targets(self, tree: Trees) -> Tensor:
@@ -47,7 +53,26 @@ class Task(ABC):
 
     @abstractmethod
     def judge(self, answers: Array, parents: Array, counts: Array) -> Verdict:
-        """Against the treebank's `parents`, in which the root has -1."""
+        """Against the `truth`: the treebank's parents, in which the root has -1."""
+
+    def truth(self, gold: "Gold") -> Array:
+        """With an entry for each word."""
+        return gold.parents
+
+    def knowing(self, relations: Sequence[str]) -> "Task":
+        if not relations:
+            return self
+        task = copy.copy(self)
+        task.relations = relations
+        return task
+
+    def equip(self, new_map: Callable[[], "Probe"], width: int) -> "Probe":
+        """The probe to train, from maps of the chosen kind."""
+        return new_map()
+
+    def tree(self, sentence: "Sentence", predicted: Array, counts: Array) -> "Sentence":
+        """The sentence with the heads and relations that a prediction gives it, if it does."""
+        raise NotImplementedError
 
     def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
         """Of packed sentences: the mean of each one's mean L1 error."""

@@ -38,6 +38,8 @@ class Examples:
     On a GPU the vectors stay there if they fit, and are streamed if not.
     """
 
+    _served: Tensor | None = None
+
     def __init__(
         self,
         vectors: Tensor,
@@ -61,11 +63,17 @@ class Examples:
         self.vectors = vectors.to(self.device) if fits else vectors
 
     def __len__(self) -> int:
-        return len(self.trees)
+        return len(self.trees if self._served is None else self._served)
+
+    def only(self, sentences: Tensor) -> "Examples":
+        """Serves just those, which may repeat. No vector is copied."""
+        part = copy.copy(self)
+        part._served = sentences
+        return part
 
     def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, hyperbolic.Trees]]:
         """All indices go to the device first, so that no step waits for a copy."""
-        trees, words = self.trees.select(order)
+        trees, words = self.trees.select(order if self._served is None else self._served[order])
         batches = trees.to(self.device).split(size)
         words = words.to(self.vectors.device, non_blocking=True)
         is_streamed = self.vectors.is_cpu and self.device.type == "cuda"
@@ -130,7 +138,8 @@ class Training:
         if not math.isfinite(epoch.train_loss + epoch.dev_loss):
             self.fault = (
                 f"the loss is not finite in epoch {len(self.history)}: "
-                "the word vectors hold NaN or infinity, or the learning rate is too high"
+                "the word vectors hold NaN or infinity, or they, the initial scale or the learning "
+                "rate are too large"
             )
         elif epoch.dev_loss < self._best_loss:
             self._best_loss = epoch.dev_loss

@@ -1,17 +1,17 @@
 """The two tasks of Hewitt and Manning (2019)."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-import hyperbolic
 from hyperbolic import Trees
 from hyperbolic.probes.data.spanning import spanning_trees
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.spaces import Ball, Space
+from hyperbolic.probes.structural.spaces import Ball, Hyperboloid, Space
 from hyperbolic.probes.structural.task import Task, Verdict
 
 if TYPE_CHECKING:
@@ -40,8 +40,9 @@ class Distance(Task):
         return Verdict(is_found.sum(-1), has_edge.sum(-1), np.where(has_edge, is_found, np.nan))
 
     def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
-        if type(self) is Distance and isinstance(space, Ball):  # A subclass may have other targets.
-            return hyperbolic.tree_loss(points, trees, c=space.c)
+        # A subclass may have other targets.
+        if type(self) is Distance and isinstance(space, Ball | Hyperboloid):
+            return space.tree_loss(points, trees)
         return super().loss(space, points, trees)
 
     def of_the_chain(self, words: int) -> Array:
@@ -49,24 +50,39 @@ class Distance(Task):
             return super().of_the_chain(words)
         return sliding_window_view(abs(np.arange(1 - words, words)), words)[::-1]  # in 2n numbers
 
-    def pictures(self, sentence: "Sentence", predicted: Array) -> Iterator["Picture"]:
-        from hyperbolic.probes.report import page, trees
+    def tree(
+        self, sentence: "Sentence", predicted: Array, counts: Array, depths: Array | None = None
+    ) -> "Sentence":
+        """The spanning tree that UUAS scores, from its shallowest word, or else from its centre.
 
-        yield page.Picture("", f"Sentence {sentence.id}.", trees.arcs(sentence, predicted))
+        Each punctuation mark hangs from its nearest word.
+        """
+        is_mark, counts = ~counts, counts | ~counts.any()
+        root = Depth().decode(predicted.sum(1, where=counts) if depths is None else depths, counts)
+        parents = spanning_trees(predicted[None], counts[None], root[None])[0]
+        for at in np.flatnonzero(~counts):
+            parents[at] = np.where(counts, predicted[at], np.inf).argmin()
+        words = (
+            word._replace(parent=head, relation="root" if head < 0 else "punct" if mark else "dep")
+            for word, mark, head in zip(sentence.words, is_mark, parents.tolist(), strict=True)
+        )
+        return replace(sentence, words=tuple(words))
+
+    def pictures(self, sentence: "Sentence", predicted: Array) -> Iterator["Picture"]:
+        from hyperbolic.probes.report import arcs, page, trees
+
+        yield page.Picture("", f"Sentence {sentence.id}.", arcs.unlabelled(sentence, predicted))
         maps = trees.heat_maps(sentence, trees.path_lengths(sentence), predicted, "path length")
         yield page.Picture("-distances", "Its path lengths.", maps)
 
     def layout(self, sentence: "Sentence", space: Space, points: Tensor) -> "Picture | None":
-        from hyperbolic.probes.report import page, trees
+        from hyperbolic.probes.report import disc, page
 
-        if not (isinstance(space, Ball) and space.c):
+        if not (isinstance(space, Ball | Hyperboloid) and space.c):
             return None
-        caption = (
-            "The sentence in the Poincaré disc. Geodesics are blue for edges found, dashed for "
-            "wrong ones, and grey for missed ones."
-        )
+        caption = "The sentence in the Poincaré disc, with each edge as a geodesic."
         caption += " The layout only approximates the probe's distances." * (points.shape[1] > 2)
-        return page.Picture("-disc", caption, trees.disc(sentence, points, space.c))
+        return page.Picture("-disc", caption, disc.draw(sentence, space.in_ball(points), space.c))
 
 
 class Depth(Task):

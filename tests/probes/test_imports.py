@@ -93,7 +93,7 @@ def test_own_features_need_no_model(cli, treebank, tmp_path):
     assert cli("evaluate", tmp_path / "run", treebank, "--features", path, "--json") == dev
     assert "give --features" in cli("evaluate", tmp_path / "run", treebank, fails=True)
     results = cli("sweep", *data, "--out", tmp_path / "s", "--workers", 1, "--json")
-    assert (results["runs"], results["config"]["layers"]) == (6, [0, 1])
+    assert (results["runs"], results["config"]["layers"]) == (12, [0, 1])
     assert "no untrained control" in results["notes"][0]
 
 
@@ -139,3 +139,9 @@ def test_a_euclidean_checkpoint_is_scored_and_a_wrong_one_refused(
     found = probes.load_run(tmp_path / "run").probe.answer(h)
     torch.testing.assert_close(found, ((h[:, None] - h) @ proj).square().sum(-1))
     assert 0 < cli("evaluate", tmp_path / "run", splits["dev"], "--json")["uuas"] < 1
+
+
+def test_rows_for_multiword_tokens_are_named_as_the_cause(tmp_path):
+    (tmp_path / "t").write_text("1-2\tdu" + "\t_" * 8 + f"\n{row(1, 'de')}{row(2, 'le', 1)}")
+    with pytest.raises(probes.InputError, match=r"3 vectors, but 2 words\. It also has 1 row"):
+        read([torch.randn(3, 4)], tmp_path / "t", 0)

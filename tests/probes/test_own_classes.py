@@ -172,7 +172,11 @@ def test_a_class_that_cannot_be_imported_reaches_the_workers(
 @pytest.mark.parametrize(
     ("code", "name", "message"),
     [
-        ("", "round", "must be one of poincare, euclidean, euclidean-clipped, or your own"),
+        (
+            "",
+            "round",
+            "must be one of poincare, euclidean, euclidean-clipped, lorentz, or your own",
+        ),
         ("", "mine.py:Linear", "as package.module:Class"),
         ("", "absent:Linear", "No module named 'absent'"),
         ("", "mine:Other", "has no attribute 'Other'"),

@@ -6,11 +6,13 @@ from hypothesis import given, strategies
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.structural.parsing import untagged, with_tree
+from hyperbolic.probes.structural.parsing import untagged
 
 
 def tree_of(name, forms, distances, depths):
-    return with_tree(untagged(name, forms), distances, depths)
+    sentence = untagged(name, forms)
+    counts = np.array([not word.is_punctuation for word in sentence.words])
+    return probes.Distance().tree(sentence, distances, counts, depths)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import torch
 import hyperbolic
 from hyperbolic import probes
 from hyperbolic.probes.structural.classic import CLIP_RADIUS, PROBES
-from hyperbolic.probes.structural.names import TASKS
+from hyperbolic.probes.structural.names import OUR_TASKS, TASKS
 from hyperbolic.probes.structural.training import mean_losses
 from tests.ops.samples import random_parents
 from tests.probes.test_treebank import row
@@ -75,7 +75,7 @@ def test_a_seed_repeats_exactly(train, tmp_path):
     assert a == b != c
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", OUR_TASKS)
 def test_one_word_and_all_punctuation(train, tmp_path, task):
     path = tmp_path / "odd.conllu"
     marks = row(1, "$", upos="PUNCT") + "".join(row(i, r"$\x$", 1, "PUNCT") for i in range(2, 7))

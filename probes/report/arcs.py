@@ -1,0 +1,97 @@
+"""Draws trees as arcs over a line of words."""
+
+from collections.abc import Iterable, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Arc
+
+from hyperbolic.probes.data.sentences import Sentence, Word
+from hyperbolic.probes.report import words
+from hyperbolic.probes.report.words import GOLD, MISLABELLED, RIGHT, WRONG
+from hyperbolic.probes.store import Array
+
+_ROOM_FOR_A_RELATION = 0.62
+
+
+def unlabelled(sentence: Sentence, distances: Array) -> Figure:
+    """The treebank's tree above the words, and below them that of predicted path lengths."""
+    (gold, found), x = words.edges(sentence, distances), words.positions(sentence)
+    figure, axes = _two_sided(sentence, x, 3.4)
+    for edges, side, colour in (
+        (gold, 1, GOLD),
+        (found & gold, -1, RIGHT),
+        (found - gold, -1, WRONG),
+    ):
+        _draw_arcs(axes, x, edges, 0.12 * side, colour)
+    right = f"predicted, right ({len(found & gold)} of {len(gold)})"
+    words.add_key(figure, {GOLD: "treebank", RIGHT: right, WRONG: "predicted, wrong"})
+    return figure
+
+
+def labelled(sentence: Sentence, found: Sentence) -> Figure:
+    """The same for directed trees, with each word's relation where its arc ends."""
+    x = words.positions(sentence, _ROOM_FOR_A_RELATION)
+    figure, axes = _two_sided(sentence, x, 4)
+    colours = list(map(_colour, sentence.words, found.words))
+    _draw_tree(axes, x, sentence, 1, [GOLD] * len(sentence))
+    _draw_tree(axes, x, found, -1, colours)
+    right = f"predicted, right ({colours.count(RIGHT)} of {len(sentence)})"
+    wrong = {MISLABELLED: "wrong relation", WRONG: "wrong head"}
+    words.add_key(figure, {GOLD: "treebank", RIGHT: right} | wrong)
+    return figure
+
+
+def parses(sentences: Sequence[Sentence]) -> Figure:
+    places = [words.positions(sentence, _ROOM_FOR_A_RELATION) for sentence in sentences]
+    width = max(x[-1] for x in places) + 0.8
+    figure = Figure((max(width, 2), 2.1 * len(sentences)), layout="constrained")
+    panels = figure.subplots(len(sentences), squeeze=False)[:, 0]
+    for axes, sentence, x in zip(panels, sentences, places, strict=True):
+        _draw_words(axes, sentence, x)
+        _draw_tree(axes, x, sentence, 1, [RIGHT] * len(sentence))
+        axes.set(xlim=(-0.4, width - 0.4), ylim=(-0.15, 1.25))
+    return figure
+
+
+def _colour(gold: Word, found: Word) -> str:
+    if gold.parent != found.parent:
+        return WRONG
+    return RIGHT if gold.relation.partition(":")[0] == found.relation else MISLABELLED
+
+
+def _two_sided(sentence: Sentence, x: Array, height: float) -> tuple[Figure, Axes]:
+    figure = Figure((max(x[-1] + 0.8, 7), height), layout="constrained")
+    axes = figure.subplots()
+    _draw_words(axes, sentence, x)
+    axes.set(xlim=(-0.4, max(x[-1] + 0.4, 6.6)), ylim=(-1.25, 1.25))
+    return figure, axes
+
+
+def _draw_words(axes: Axes, sentence: Sentence, x: Array) -> None:
+    for position, label in zip(x, words.labels(sentence), strict=True):
+        axes.text(position, 0, label, ha="center", va="center", fontsize=9)
+    axes.set_axis_off()
+
+
+def _draw_tree(axes: Axes, x: Array, tree: Sentence, side: int, colours: Sequence[str]) -> None:
+    """An arc points at its dependent, and a straight line at the root."""
+    base = 0.27 * side
+    for at, (word, colour) in enumerate(zip(tree.words[: len(x)], colours, strict=False)):
+        if word.parent < 0:
+            axes.vlines(x[at], base, 1.2 * side, colour, words.line_style(colour), linewidth=1.5)
+        else:
+            _draw_arcs(axes, x, [(at, word.parent)], base, colour)
+        axes.plot(x[at], base, "v" if side > 0 else "^", color=colour, markersize=4)
+        relation = words.shortened(word.relation.partition(":")[0])
+        axes.text(x[at], base / 2, relation, ha="center", va="center", fontsize=7, color=colour)
+
+
+def _draw_arcs(
+    axes: Axes, x: Array, edges: Iterable[tuple[int, int]], base: float, colour: str
+) -> None:
+    for i, j in sorted(edge for edge in edges if max(edge) < len(x)):
+        middle, height = ((x[i] + x[j]) / 2, base), 1.8 * (abs(j - i) / len(x)) ** 0.6
+        arc = Arc(middle, abs(x[j] - x[i]), height, angle=180 * (base < 0), theta2=180)
+        arc.set(color=colour, linewidth=1.5, linestyle=words.line_style(colour))
+        axes.add_patch(arc)

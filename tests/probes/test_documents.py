@@ -1,0 +1,86 @@
+"""Sentences within their documents, and documents as trees."""
+
+import json
+
+import pytest
+import torch
+
+from hyperbolic import probes
+from hyperbolic.probes.data import documents
+from hyperbolic.probes.structural.inputs import Inputs
+from hyperbolic.probes.structural.reading import Reading
+from tests.probes.test_treebank import row
+
+TEXT = (
+    f"# newdoc id = first\n{row(1, 'the', 2)}{row(2, 'cat')}\n{row(1, 'a')}{row(2, 'b', 1)}\n"
+    f"# newdoc\n{row(1, 'cat')}\n"
+)
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "t.conllu").write_text(TEXT)
+    return tmp_path / "t.conllu"
+
+
+def test_a_document_survives_the_loss_of_its_first_sentence(tmp_path):
+    (tmp_path / "t").write_text(f"{row(1)}\n# newdoc id = x\n{row(1, head=7)}\n{row(1)}\n{row(1)}")
+    found = documents.documents(probes.read_treebank(tmp_path / "t", skip_invalid=True).sentences)
+    assert [(own[0].new_document, len(own)) for own in found] == [(None, 1), ("x", 2)]
+
+
+@pytest.mark.parametrize("context", ["sentence", "document"])
+@pytest.mark.parametrize("joins", [False, True])
+def test_trees_and_vectors(file, tiny_model, context, joins):
+    encoder = probes.Encoder(tiny_model())
+    inputs = Inputs(
+        {"dev": [file, file]}, encoder, reading=Reading(context=context, join_documents=joins)
+    )
+    text = [["the", "cat", "a", "b"]] if context == "document" else [["the", "cat"], ["a", "b"]]
+    expected = torch.cat(encoder.encode([*text, ["cat"]], [2]), 1)[0]
+    parents = [[1, -1], [-1, 0], [-1]]
+    if joins:
+        parents, zero = [[1, 4, 4, 2, -1], [1, -1]], torch.zeros(1, 48)
+        expected = torch.cat([expected[:4], zero, expected[4:], zero])
+    assert [tree.parents for tree in inputs.sentences["dev"]] == parents * 2
+    torch.testing.assert_close(inputs.vectors(2)["dev"], expected.repeat(2, 1))
+
+
+@pytest.mark.parametrize("task", ["distance", "head"])
+def test_a_run_on_long_documents(train, cli, splits, tmp_path, task):
+    blocks = splits["train"].read_text().strip().split("\n\n")
+    marked = ("# newdoc\n" * (n % 100 == 0) + block for n, block in enumerate(blocks))
+    (path := tmp_path / "long.conllu").write_text("\n\n".join(marked) + "\n")
+    flags = "--context", "document", "--join-documents", "--task", task
+    results = train("--train", path, "--dev", path, *flags)
+    assert results["config"]["inputs"]["dev"]["documents"] == 2
+    assert cli("evaluate", tmp_path / "run", path, "--json") == results["dev"]
+
+
+def test_parse_reads_each_sentence_within_its_document(train, cli, splits, tmp_path):
+    (path := tmp_path / "t.conllu").write_text("# newdoc\n" + splits["dev"].read_text())
+    train("--train", path, "--dev", path, "--context", "document", "--task", "head")
+    found = probes.parse(tmp_path / "run", sentences := probes.read_treebank(path).sentences)
+    pairs = zip(*([w for s in own for w in s.words] for own in (found, sentences)), strict=True)
+    is_right = [a.parent == b.parent for a, b in pairs]
+    results = json.loads((tmp_path / "run/results.json").read_text())
+    assert sum(is_right) / len(is_right) == results["dev"]["uas"]
+
+
+def test_a_sweep_of_joined_documents_has_a_report(small_sweep, file, tmp_path):
+    flags = "--train", file, "--dev", file, "--layers", 1, "--controls", "none"
+    assert small_sweep(*flags, "--join-documents", "--probes", "lorentz")["failed"] == []
+    assert "[root]" in (tmp_path / "out/report.html").read_text()
+    assert "other join documents" in small_sweep(*flags, "--probes", "lorentz", fails=True)
+
+
+def test_mistakes(train, file, tmp_path):
+    assert "no `# newdoc` comments, which --context document" in train(
+        "--context", "document", fails=True
+    )
+    assert "which --join-documents needs" in train("--join-documents", fails=True)
+    assert "must be one of sentence, document" in train("--context", "page", fails=True)
+    data = "--train", file, "--dev", file, "--join-documents"
+    assert "every root is the added one" in train(*data, "--task", "depth", fails=True)
+    file.write_text("# newdoc\n" + f"{row(1)}\n" * 10_000)
+    assert "has 10,001 words" in train(*data, fails=True)
