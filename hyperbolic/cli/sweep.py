@@ -18,7 +18,8 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import probe_device
 from hyperbolic.probes.store.workers import Workers
 from hyperbolic.probes.structural.settings import has_curvature
-from hyperbolic.probes.sweeps.grid import Grid
+from hyperbolic.probes.sweeps import findings
+from hyperbolic.probes.sweeps.grid import LIKELIHOOD_CONTROLS, Grid
 from hyperbolic.probes.sweeps.study import default_workers
 from hyperbolic.probes.sweeps.tables import views
 
@@ -27,15 +28,26 @@ def sweep(command: Command) -> Handler:
     add = command.add_argument
     add("--config", type=Path, metavar="FILE", help="options in TOML, which flags override")
     flags.add_data_flags(command)
+    models = "a Hugging Face model, or NAME@REVISION; repeat it to compare several"
+    add("--model", action="append", default=[], metavar="NAME_OR_DIR", help=models)
+    flags.add_reading_flags(command)
+    limit = "such as 20GB: layers take turns in the cache within it (default: the free space)"
+    add("--cache-limit", type=flags.size, metavar="SIZE", help=limit)
     add("--out", metavar="DIR", help="the folder; the same command resumes there")
     add("--layers", type=flags.integers, help="such as 0-12 or 4,8 (default: all)")
     add("--probes", type=flags.class_names, help=f"as for train {default(Grid.probes)}")
     add("--tasks", type=flags.class_names, help=f"as for train {default(Grid.tasks)}")
     add("--ranks", type=flags.integers, help=default(Grid.ranks))
     add("--curvatures", type=flags.numbers, help=f"the ball's c {default(Grid.curvatures)}")
+    add("--normalize", type=flags.names, help=f"none, rms or both {default(Grid.normalize)}")
+    starts = f"every setting is trained from each {default(Grid.initial_scales)}"
+    add("--initial-scales", "--initial-scale", type=flags.numbers, help=starts)
     add("--seeds", type=flags.integers, help=f"for every setting {default(Grid.seeds)}")
     add("--extra-seeds", type=flags.integers, help="for the best settings and the controls only")
-    add("--controls", type=flags.names, help=f"or none {default(Grid.controls)}")
+    controls = (
+        f"or none {default(Grid.controls)}; the head task adds {','.join(LIKELIHOOD_CONTROLS)}"
+    )
+    add("--controls", type=flags.names, help=controls)
     another = "another treebank to score on, in any language; may repeat"
     add("--transfer", action="append", default=[], metavar="FILE", help=another)
     flags.add_training_flags(command)
@@ -53,7 +65,8 @@ def _sweep(command: Command, args: Namespace) -> None:
         raise InputError("give --out, the folder for the results")
     args.controls = [] if args.controls == ["none"] else args.controls
     choices = flags.given(args, [field.name for field in fields(Grid)])
-    grid = Grid(**choices | {"model": args.model})
+    choices["model"] = args.model or None
+    grid = Grid(**choices)
     if not any(map(has_curvature, grid.probes)):
         flags.note_unused(args, "on probes that have no curvature", "curvatures")
     if args.scheduler:
@@ -66,6 +79,7 @@ def _sweep(command: Command, args: Namespace) -> None:
         args.out,
         features=flags.features_from(args),
         workers=replace(default_workers(probe_device(args.device)), **chosen),
+        cache_limit=args.cache_limit,
         **flags.given(args, ["transfer", "device", "figures", "skip_invalid", "overwrite"]),
     )
     if args.json:
@@ -82,7 +96,6 @@ def _print_results(results: dict[str, Any], folder: Path) -> None:
         for view in views(results, task):
             print(f"{task} on {view.split_name}: mean [95% interval] ± spread over seeds")
             print_table(view.comparison())
-            print(
-                *view.clip_share(), f"Best on dev: {folder / view.compared[0]['run']}\n", sep="\n"
-            )
+            print("", *findings.of_view(view), sep="\n")
+            print(f"Best on dev: {folder / view.compared[0]['run']}\n")
     print(f"The report is {folder / 'report.html'}, and results.csv beside it has every run")

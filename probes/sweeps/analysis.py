@@ -1,4 +1,4 @@
-"""Which points of the grid are best on dev, and the tables of their scores and differences."""
+"""The tables of a task's scores and differences. Each row says whether its runs are sound."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,92 +12,98 @@ from hyperbolic.probes.structural.names import find_task
 from hyperbolic.probes.structural.scores import Scores, score_chain
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.folder import Result
-from hyperbolic.probes.sweeps.grid import Grid
-from hyperbolic.probes.sweeps.intervals import Row, estimate, mean_scores, resampled
-from hyperbolic.probes.sweeps.points import GridPoint, Trial
+from hyperbolic.probes.sweeps.intervals import (
+    Row,
+    estimate,
+    mean_scores,
+    resampled_with,
+    spread_over,
+)
+from hyperbolic.probes.sweeps.points import CODELENGTH, CONTROL_TASK, GridPoint, Trial
 
-BEST = "best on dev"
 CHAIN = "left-to-right chain"
 _MOST_RELATIONS = 200
 _EDGE_LENGTHS = 1, 2, 3, 4, 5, 7, 11  # the lowest of each bin
-_SENTENCE_LENGTHS = 1, 6, 11, 21, 31, 41, 61, 101, 501
-
-
-def choose(grid: Grid, done: Mapping[Trial, Result], task: str) -> dict[GridPoint, str]:
-    """The points to compare, each with the reason. The first is the best of all.
-
-    Only dev counts, and only the grid's own seeds: by the task's first metric, and then by loss.
-    """
-    metric = next(iter(find_task(task).metrics))
-
-    def merit(point: GridPoint) -> tuple[float, float]:
-        runs = [done[t].results for seed in grid.seeds if (t := Trial(point, seed)) in done]
-        accuracy = np.mean([run["dev"][metric] or 0 for run in runs])
-        loss = np.mean([min(epoch["dev_loss"] for epoch in run["epochs"]) for run in runs])
-        return -float(accuracy), float(loss)
-
-    tried = {trial.point for trial in done if trial.seed in grid.seeds}
-    ranked = sorted((s for s in grid.settings() if s.task == task and s in tried), key=merit)
-    best: dict[str, GridPoint] = {}
-    for point in sorted(ranked, key=lambda s: s.probe not in grid.probes):
-        best.setdefault(point.probe, point)
-    chosen = dict.fromkeys(best.values(), BEST)
-    return chosen | {
-        p: why for p, why in clip.rivals(best, grid.all_probes).items() if p not in chosen
-    }
+_SENTENCE_LENGTHS = 1, 6, 11, 21, 31, 41, 61, 101, 501, 1001
 
 
 class Analysis:
-    """Of one task on one split."""
+    """Of one task on one split. The point None is the chain."""
 
     def __init__(
         self, done: Mapping[Trial, Result], task: str, split: str, sentences: Sequence[Sentence]
     ) -> None:
         self.task, self.split, self.sentences = task, split, sentences
         self.metrics = list(find_task(task).metrics)
-        self._seeds: dict[GridPoint | None, dict[int, Scores]] = defaultdict(dict)
+        self._runs: dict[GridPoint | None, dict[int, Result]] = defaultdict(dict)
         for (point, seed), result in sorted(done.items()):
             if point.task == task:
-                self._seeds[point][seed] = result.scores[split]
-        self._seeds[None] = {0: score_chain(sentences, task)}
-        self._scores = {s: mean_scores(list(own.values())) for s, own in self._seeds.items()}
-        self._resampled = {s: resampled(scores) for s, scores in self._scores.items()}
+                self._runs[point][seed] = result
+        self._runs[None] = {0: Result({}, {split: score_chain(sentences, task)})}
+        self._resampled = {p: resampled_with(self._seeds(p), _name(p)) for p in self._runs}
 
     def summary(self) -> Iterator[Row]:
         """A row per point, and one for the chain."""
-        for point, seeds in self._seeds.items():
-            row = self._row(setting=_name(point)) | (point._asdict() if point else {})
-            row["seeds"] = list(seeds) if point else []
-            by_seed = np.array([list(own.metrics().values()) for own in seeds.values()], float)
-            for k, metric in enumerate(self.metrics):
-                spread = by_seed[:, k].std(ddof=1).item() if len(seeds) > 1 else np.nan
-                row |= estimate(metric, self._resampled[point][:, k])
-                row[f"{metric}_sd"] = None if np.isnan(spread) else spread
-            yield row
+        for point in (point for point in self._runs if not (point and point.control)):
+            row = self._row(setting=_name(point)) | (point.row() if point else {})
+            row["seeds"] = list(self._runs[point]) if point else []
+            for k, spread in enumerate(spread_over(self._seeds(point)).tolist()):
+                row |= estimate(self.metrics[k], self._resampled[point][:, k])
+                row[f"{self.metrics[k]}_sd"] = None if np.isnan(spread) else spread
+            yield row | {"is_sound": self._are_sound(point), "warnings": self._warnings(point)}
 
     def differences(
         self, compared: Sequence[GridPoint], controls: Sequence[GridPoint]
     ) -> Iterator[Row]:
-        """Between all that are compared, and from the best to each control and the chain."""
-        others = [*controls, None] if compared else []
-        for a, b in [*combinations(compared, 2), *((compared[0], other) for other in others)]:
-            row, difference = (
-                self._row(a=a.name, b=_name(b)),
-                self._resampled[a] - self._resampled[b],
-            )
-            for k, metric in enumerate(self.metrics):
-                row |= estimate(metric, difference[:, k])
-            yield row
+        """Within each model, from its best to its controls and the chain, and between the bests."""
+        bests = list({point.model: point for point in reversed(compared)}.values())
+        bests.sort(key=compared.index)
+        for best in bests:
+            own, checks = ([p for p in of if p.model == best.model] for of in (compared, controls))
+            yield from (self._difference(a, b) for a, b in combinations(own, 2))
+            yield from (self._difference(best, other) for other in (*checks, None))
+        yield from (self._difference(a, b) for a, b in combinations(bests, 2))
+
+    def against_other_probes(
+        self, points: Sequence[GridPoint], probes: Sequence[str]
+    ) -> Iterator[Row]:
+        """From each point to the other probes at the same setting."""
+        for point in points:
+            for probe in (probe for probe in probes if probe != point.probe):
+                if other := point.with_probe(probe).as_started_in(self._runs):
+                    where = {"model": point.model, "rank": point.rank, "layer": point.layer}
+                    yield self._difference(point, other) | where | {"b_probe": probe}
 
     def clip_share(self, compared: Sequence[GridPoint]) -> Iterator[Row]:
-        return (self._row() | row for row in clip.shares(compared, self._resampled, self.metrics))
+        shares = clip.shares(compared, self._resampled, self.metrics, self._are_sound)
+        return (self._row() | row for row in shares)
+
+    def selectivity(self, points: Sequence[GridPoint]) -> Iterator[Row]:
+        """The first metric, less the accuracy of the same probe on the control task."""
+        for point in points:
+            if (control := point._replace(control=CONTROL_TASK)) in self._runs:
+                real, rote = self._resampled[point][:, 0], self._resampled[control][:, 0]
+                row = self._row(setting=point.name) | {"is_sound": self._are_sound(point, control)}
+                yield (
+                    row | estimate("control_accuracy", rote) | estimate("selectivity", real - rote)
+                )
+
+    def codelength(self, points: Sequence[GridPoint]) -> Iterator[Row]:
+        """Of the training sentences, and so alike for each split: the means over seeds."""
+        for point in points:
+            if (control := point._replace(control=CODELENGTH)) in self._runs:
+                codes = [run.results[CODELENGTH] for run in self._runs[control].values()]
+                row: Row = {"task": self.task, "setting": point.name}
+                row |= {name: float(np.mean([code[name] for code in codes])) for name in codes[0]}
+                spread = np.std([c["compression"] for c in codes], ddof=1) if codes[1:] else None
+                yield row | {"compression_sd": spread, "is_sound": self._are_sound(control)}
 
     def breakdown(self, points: Sequence[GridPoint]) -> Iterator[Row]:
         """The first metric by sentence length, and any edges by relation and by length."""
         words = [(at, w) for sentence in self.sentences for at, w in enumerate(sentence.words)]
-        counts = np.isfinite(self._scores[None].edges)
+        counts = np.isfinite(self._seeds(None)[0].edges)
         relations = np.array([word.relation for _, word in words], object)
-        spans = np.array([abs(at - word.parent) for at, word in words])
+        spans = np.array([abs(at - word.parent) * (word.parent >= 0) for at, word in words])
         by_word = {
             "relation": [
                 (name, counts & (relations == name))
@@ -106,7 +112,7 @@ class Analysis:
             "edge length": [(name, counts & mask) for name, mask in _bins(spans, _EDGE_LENGTHS)],
         }
         for point in [*points, None]:
-            scores, row = self._scores[point], self._row(setting=_name(point))
+            scores, row = mean_scores(self._seeds(point)), self._row(setting=_name(point))
             for by, groups in by_word.items():
                 for value, mask in groups:
                     if n := int(mask.sum()):
@@ -121,6 +127,22 @@ class Analysis:
                         "n": n,
                         "accuracy": accuracy,
                     }
+
+    def _difference(self, a: GridPoint, b: GridPoint | None) -> Row:
+        row = self._row(a=a.name, b=_name(b)) | {"is_sound": self._are_sound(a, b)}
+        for k, values in enumerate((self._resampled[a] - self._resampled[b]).T):
+            row |= estimate(self.metrics[k], values)
+        return row
+
+    def _seeds(self, point: GridPoint | None) -> list[Scores]:
+        return [run.scores[self.split] for run in self._runs[point].values()]
+
+    def _warnings(self, point: GridPoint | None) -> list[str]:
+        runs = self._runs[point].items()
+        return [f"seed {n}: {text}" for n, run in runs for text in run.results.get("warnings", ())]
+
+    def _are_sound(self, *points: GridPoint | None) -> bool:
+        return not any(map(self._warnings, points))
 
     def _row(self, **names: str) -> Row:
         return {"task": self.task, "split": self.split} | names

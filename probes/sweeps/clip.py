@@ -1,6 +1,6 @@
 """An analysis for sweeps that have the Poincaré probe: how much of its gain is only its clip?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -17,28 +17,30 @@ def controls(probes: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [CLIPPED] if POINCARE in probes and CONTROL in wanted else []
 
 
-def rivals(best: Mapping[str, GridPoint], probes: Sequence[str]) -> dict[GridPoint, str]:
-    """The points that it adds to the comparison of each probe's best, with the reason."""
-    points = map(best[POINCARE].with_probe, probes) if POINCARE in best else ()
-    return dict.fromkeys(points, "at the Poincaré probe's best")
+def rivals(best: Mapping[str, GridPoint], points: Sequence[GridPoint]) -> dict[GridPoint, str]:
+    """Those of the points that it adds to the comparison of each probe's best, with the reason."""
+    alike = map(best[POINCARE].with_probe, best) if POINCARE in best else ()
+    found = (point.as_started_in(points) for point in alike)
+    return dict.fromkeys(filter(None, found), "at the Poincaré probe's best")
 
 
 def shares(
     compared: Sequence[GridPoint],
     resampled: Mapping[GridPoint | None, Array],
     metrics: Sequence[str],
+    are_sound: Callable[..., bool],
 ) -> Iterator[Row]:
     """The share of the Poincaré probe's gain over the Euclidean that the clip alone gives.
 
-    There is none unless the gain's interval lies above zero.
+    There is none unless all three are sound, and the gain's interval lies above zero.
     """
     for best in (point for point in compared if point.probe == POINCARE):
-        trio = list(map(best.with_probe, (POINCARE, CLIPPED, EUCLIDEAN)))
-        if all(point in resampled for point in trio):
+        trio = [best.with_probe(p).as_started_in(resampled) for p in (POINCARE, CLIPPED, EUCLIDEAN)]
+        if all(trio):
             curved, clipped, flat = (resampled[point] for point in trio)
-            gain, row = curved - flat, {"setting": best.name}
+            gain, row = curved - flat, {"setting": best.name, "is_sound": are_sound(*trio)}
             for k, metric in enumerate(metrics):
-                is_gain = (estimate("gain", gain[:, k])["gain_low"] or 0) > 0
+                is_gain = row["is_sound"] and (estimate("gain", gain[:, k])["gain_low"] or 0) > 0
                 whole = np.where(is_gain & (gain[:, k] != 0), gain[:, k], np.nan)
                 row |= estimate(metric, (clipped - flat)[:, k] / whole)
             yield row
@@ -48,7 +50,14 @@ def in_words(row: Row, metric: str, title: str) -> str:
     from hyperbolic.probes.report.page import with_interval
 
     gain = f"gain in {title} over the Euclidean probe"
+    if not row["is_sound"]:
+        return f"Nothing can be said of the Poincaré probe's {gain}, since a run is unsound."
     if row[metric] is None:
         return f"The Poincaré probe has no clear {gain}."
-    share = "none" if row[f"{metric}_high"] <= 0 else with_interval(row, metric, ".0%")
+    if row[f"{metric}_high"] <= 0 or row[f"{metric}_low"] >= 1:
+        share = "all" if row[metric] > 0 else "none"
+        return f"The clip alone gives {share} of the Poincaré probe's {gain}."
+    share = with_interval(row, metric, ".0%")
+    if row[f"{metric}_low"] <= 0:
+        return f"The clip gives no clear share of the Poincaré probe's {gain}: {share}."
     return f"The clip alone gives {share} of the Poincaré probe's {gain}."

@@ -1,98 +1,119 @@
-"""A sweep's charts, drawn from the tables of its `results.json`."""
+"""A sweep's charts, drawn from the tables of its `results.json`. Each model has a row of panels."""
 
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperbolic.probes.report.files import COLOURS
-from hyperbolic.probes.structural.classic import PROBES
-from hyperbolic.probes.sweeps.analysis import BEST, CHAIN
+from hyperbolic.probes.structural.settings import OUR_PROBES
+from hyperbolic.probes.sweeps.analysis import CHAIN
+from hyperbolic.probes.sweeps.choice import BEST
 from hyperbolic.probes.sweeps.intervals import Row
 from hyperbolic.probes.sweeps.tables import View
 
 _MARKERS = "os^Dv<>"
 _GREY = "#777777"
+_CHOICES = "probe", "model", "layer", "rank", "curvature", "normalize"
 
 
 def along(axis: str, view: View) -> Figure:
     """Each metric by layer, rank or curvature, with a probe's other choices at their best."""
-    summary, best = view.rows("summary"), [row for row in view.compared if row["role"] == BEST]
-    figure = Figure((9, 3.6), layout="constrained")
-    fixed = [name for name in ("probe", "layer", "rank", "curvature") if name != axis]
-    trained = [row for row in summary if row.get("untrained") is False]
-    panels = figure.subplots(1, len(view.metrics), squeeze=False)[0]
-    for axes, (metric, title) in zip(panels, view.metrics.items(), strict=True):
-        for own in best:
-            line = [row for row in trained if all(row[name] == own[name] for name in fixed)]
-            style = _style(_in_style_order(view).index(own["probe"]))
-            _draw_line(axes, line, axis, metric, own["probe"], *style)
-        if untrained := [row for row in summary if row.get("untrained")]:
-            _draw_line(axes, untrained, axis, metric, "untrained model", _GREY, "x")
-        if (chain := next(row for row in summary if row["setting"] == CHAIN)[metric]) is not None:
+    metrics = {k: t for k, t in view.metrics.items() if view.summary[CHAIN][k] is not None}
+    runs = [row for row in view.summary.values() if row["seeds"]]
+    figure, fixed = _figure(view), [name for name in _CHOICES if name != axis]
+    for axes, metric, best in _panels(figure, view, list(metrics or view.metrics), "col"):
+        own = [row for row in runs if row["model"] == best[0]["model"]]
+        for one in best:
+            line = [r for r in own if not r["untrained"] and all(r[n] == one[n] for n in fixed)]
+            # No line leads to the layer 0 control, over layers that were not run.
+            for is_in_grid in True, False:
+                part = [r for r in line if (r["layer"] in view.config["layers"]) == is_in_grid]
+                _draw_line(axes, part, axis, metric, one["probe"], *_style(view, one["probe"]))
+        untrained = [row for row in own if row["untrained"]]
+        _draw_line(axes, untrained, axis, metric, "untrained model", _GREY, "P")
+        if (chain := view.summary[CHAIN][metric]) is not None:
             axes.axhline(chain, color=_GREY, linestyle=":", label=CHAIN)
-        ticks = sorted({row[axis] for row in trained})
+        ticks = sorted({row[axis] for row in own})
         ticks = ticks[:: -(-len(ticks) // 16)]
-        axes.set(xlabel=axis, ylabel=title, xscale="linear" if axis == "layer" else "log")
+        scale = "linear" if axis == "layer" else "log"
+        axes.set(xlabel=axis, ylabel=view.metrics[metric], xscale=scale)
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
-        _tidy(axes)
-    _add_legend(figure, 5)
+    if not all(row["is_sound"] for row in runs):
+        figure.axes[0].plot([], "o", color=_GREY, markerfacecolor="white", label="unsound")
+    _add_legend(figure)
     return figure
 
 
 def by_length(view: View) -> Figure:
-    breakdown, labels, order = view.rows("breakdown"), view.labels, _in_style_order(view)
-    # A probe's best setting looks as it does in `along`.
-    best = {row["setting"]: row["probe"] for row in view.compared if row["role"] == BEST}
-    spare = count(len(order))
-    styles = [order.index(best[setting]) if setting in best else next(spare) for setting in labels]
+    """Only each probe's best, and the chain: breakdown.csv has the controls too."""
+    breakdown, figure = view.rows("breakdown"), _figure(view)
     kinds = [
         by for by in ("edge length", "sentence length") if any(r["by"] == by for r in breakdown)
     ]
-    figure = Figure((9, 3.9), layout="constrained")
-    panels = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
-    for axes, by in zip(panels, kinds, strict=True):
-        for at, (setting, label) in zip(styles, labels.items(), strict=True):
+    for axes, by, best in _panels(figure, view, kinds, "all"):
+        lines = [(row["setting"], row["probe"], *_style(view, row["probe"]), "-") for row in best]
+        for setting, label, colour, marker, line in [*lines, (CHAIN, CHAIN, _GREY, "", ":")]:
             rows = [row for row in breakdown if (row["setting"], row["by"]) == (setting, by)]
-            colour, marker = _style(at)
-            colour, style = (_GREY, f"{marker}:") if setting == CHAIN else (colour, f"{marker}-")
-            accuracies = [row["accuracy"] for row in rows]
-            axes.plot(accuracies, style, color=colour, label=label, markersize=4)
-        axes.set_xticks(range(len(rows)), [row["value"] for row in rows], fontsize=9)
-        axes.set_xlabel(by)
-        _tidy(axes)
-    panels[0].set_ylabel(next(iter(view.metrics.values())))
-    _add_legend(figure, 3)
+            face = colour if view.summary[setting]["is_sound"] else "white"
+            look = {"color": colour, "markerfacecolor": face, "markersize": 4, "label": label}
+            axes.plot([row["accuracy"] for row in rows], (marker or ".") + line, **look)  # type: ignore[arg-type]
+        axes.set_xticks(range(len(rows)), [row["value"] for row in rows], fontsize=8)
+        axes.set(xlabel=by, ylabel=next(iter(view.metrics.values())))
+    _add_legend(figure)
     return figure
 
 
-def _in_style_order(view: View) -> list[str]:
+def _figure(view: View) -> Figure:
+    return Figure(
+        (9, 0.5 + 3.1 * len({row["model"] for row in view.compared})), layout="constrained"
+    )
+
+
+def _panels(
+    figure: Figure, view: View, columns: Sequence[str], shared: str
+) -> Iterator[tuple[Axes, str, list[Row]]]:
+    """Each with its column's name, and its model's best setting of each probe."""
+    models = [m for m in view.models if any(row["model"] == m for row in view.compared)]
+    grid = figure.subplots(len(models), len(columns), sharey=shared, squeeze=False)  # type: ignore[call-overload]
+    for model, panels in zip(models, grid, strict=True):
+        best = [row for row in view.compared if (row["model"], row["role"]) == (model, BEST)]
+        for axes, column in zip(panels, columns, strict=True):
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(axis="y", color="#eeeeee")
+            if len(view.models) > 1:
+                axes.set_title(view.models[model], fontsize=10)
+            yield axes, column, best
+
+
+def _style(view: View, probe: str) -> tuple[str, str]:
     """Our own probes look the same in every report."""
-    return list(dict.fromkeys([*PROBES, *view.config["probes"]]))
-
-
-def _style(number: int) -> tuple[str, str]:
+    number = list(dict.fromkeys([*OUR_PROBES, *view.config["probes"]])).index(probe)
     return COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
 
 
 def _draw_line(
     axes: Axes, rows: Sequence[Row], axis: str, metric: str, label: str, colour: str, marker: str
 ) -> None:
-    keys = axis, metric, f"{metric}_low", f"{metric}_high"
+    if not rows:
+        return
+    keys = axis, metric, f"{metric}_low", f"{metric}_high", "is_sound"
     ordered = sorted(rows, key=lambda row: row[axis])
-    x, y, low, high = np.array([[row[key] for key in keys] for row in ordered], float).T
-    axes.plot(x, y, "-" * (len(x) > 1), marker=marker, color=colour, label=label, markersize=4)
+    x, y, low, high, is_sound = np.array([[row[key] for key in keys] for row in ordered], float).T
     axes.vlines(x, low, high, color=colour, linewidth=1)
+    axes.plot(x, y, "-" * (len(x) > 1), marker=marker, color=colour, label=label, markersize=4)
+    hollow = x[is_sound == 0], y[is_sound == 0]
+    axes.plot(*hollow, marker, color=colour, markerfacecolor="white", markersize=5)
 
 
-def _tidy(axes: Axes) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="#eeeeee")
-
-
-def _add_legend(figure: Figure, columns: int) -> None:
-    keys = figure.axes[0].get_legend_handles_labels()
-    figure.legend(*keys, loc="outside upper center", ncols=columns, frameon=False, fontsize=9)
+def _add_legend(figure: Figure) -> None:
+    keys: dict[str, Artist] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        keys |= {label: keys.get(label, handles[labels.index(label)]) for label in labels}
+    figure.legend(
+        keys.values(), list(keys), loc="outside upper center", ncols=4, frameon=False, fontsize=9
+    )

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from hyperbolic.probes.data.tables import csv_bytes
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.report.page import REPORT
 from hyperbolic.probes.store.atomic import json_bytes
 from hyperbolic.probes.store.disk import explaining_full_disk
@@ -21,7 +21,6 @@ from hyperbolic.probes.store.results import MANIFEST
 from hyperbolic.probes.structural.names import source_hashes
 from hyperbolic.probes.structural.runs import METADATA, Run, load_run, read_checked
 from hyperbolic.probes.structural.scores import Scores
-from hyperbolic.probes.sweeps.grid import AXES
 from hyperbolic.probes.sweeps.jobs import Finished
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
 
@@ -29,6 +28,11 @@ FORMAT = 1
 _SCORES = "scores.safetensors"
 _TABLE, _BREAKDOWN = "results.csv", "breakdown.csv"
 _ARRAYS = "lengths", "found", "wanted", "spearman", "edges"
+_EARLIER_AXES = {
+    "normalize": ["none"],
+    "initial_scales": [1],
+    "models": [],
+}  # where none are listed
 
 
 class Result(NamedTuple):
@@ -80,7 +84,7 @@ class Folder:
         folder, (probe, results, scores) = self.run_folder(trial), finished
         arrays = {f"{s}/{name}": getattr(scores[s], name) for s in scores for name in _ARRAYS}
         results["config"]["sources"] = self._sources(trial)
-        run = Run(folder, probe, results | {"sweep": self._fingerprint})
+        run = Run(folder, probe, results | {"sweep": self._fingerprint, "run": trial.name})
         run.save({_SCORES: save(arrays, METADATA)})
         return Result(results, scores)
 
@@ -92,7 +96,8 @@ class Folder:
         """None if the run is missing, damaged, of another sweep, or of code that may differ."""
         point, sources = trial.point, self._sources(trial)
         try:
-            results = load_run(self.run_folder(trial), probe=point.probe, task=point.task).results
+            run = load_run(self.run_folder(trial), probe=point.probe, task=point.trained_task)
+            results = run.results
             arrays = load(read_checked(self.run_folder(trial) / _SCORES, results))
         except (InputError, OSError, SafetensorError):
             return None
@@ -101,7 +106,7 @@ class Folder:
         if results["config"].get("sources", {}) != sources or None in sources.values():
             return None
         scores = {
-            split: Scores(trial.point.task, *(arrays[f"{split}/{name}"] for name in _ARRAYS))
+            split: Scores(point.trained_task, *(arrays[f"{split}/{name}"] for name in _ARRAYS))
             for split in results["config"]["inputs"]
             if split != "train"
         }
@@ -115,19 +120,30 @@ class Folder:
             old = json.loads((self.path / MANIFEST).read_bytes())
             if old["format"] != FORMAT:
                 return f"format {old['format']}, which needs a newer hyperbolic"
-            changes = [f"other {name}" for name in basis if old["basis"][name] != basis[name]]
-            changes += [f"more {a}" for a in AXES if not set(old["axes"][a]) <= set(axes[a])]
+            before, had = old["basis"], _EARLIER_AXES | old["axes"]
+            changed = [name for name in basis | before if before.get(name) != basis.get(name)]
+            changes = [_change_of(name, before) for name in changed]
+            lost = [axis for axis in axes if not set(had[axis]) <= set(axes[axis])]
+            changes += [f"more {axis}" if axis != "models" else "other models" for axis in lost]
         except (ValueError, KeyError, TypeError):
             return f"a damaged {MANIFEST}"
-        return ", ".join(changes).replace("_", " ") or None
+        return ", ".join(changes).replace("initial_scales", "initial scales") or None
+
+
+def _change_of(name: str, before: dict[str, Any]) -> str:
+    if name == "start_token" and name not in before:
+        return f"no start token, which {option(name, 'none')} goes on with"
+    return f"other {name.replace('_', ' ')}"
 
 
 def _is_in_its_place(run: Path) -> bool:
     """Whether a sweep put this run here. A copy under another name is the user's."""
     try:
         results = json.loads((run / RESULTS).read_bytes())
-        config = results["config"]
-        point = GridPoint(*(config[name] for name in GridPoint._fields))
+        if "run" in results:
+            return bool(results["run"] == run.name)
+        config = results["config"]  # Earlier releases stored no name.
+        point = GridPoint(*(config[name] for name in GridPoint._fields[:6]))
         # To know which of the two it is, a class that the folder names would have to be imported.
         names = [f"{point.spelled(curved)}-seed{config['seed']}" for curved in (False, True)]
     except (OSError, ValueError, KeyError, TypeError):

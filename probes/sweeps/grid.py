@@ -2,19 +2,40 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import product
+from pathlib import Path
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.classic import EUCLIDEAN
-from hyperbolic.probes.structural.names import name_of
+from hyperbolic.probes.structural.names import find_task, name_of
+from hyperbolic.probes.structural.reading import Reading
 from hyperbolic.probes.structural.settings import RunSettings
 from hyperbolic.probes.sweeps import clip
-from hyperbolic.probes.sweeps.points import GridPoint, Trial
+from hyperbolic.probes.sweeps.points import (
+    CODELENGTH,
+    CONTROL_TASK,
+    FIRST_MODEL,
+    GridPoint,
+    Trial,
+    short_file_name,
+)
 
 CONTROLS = (clip.CONTROL, "layer0", "untrained")
-AXES = ("layers", "probes", "tasks", "ranks", "curvatures", "seeds", "extra_seeds", "controls")
+LIKELIHOOD_CONTROLS = (CONTROL_TASK, CODELENGTH)
+AXES = (
+    "layers",
+    "probes",
+    "tasks",
+    "ranks",
+    "curvatures",
+    "normalize",
+    "initial_scales",
+    "seeds",
+    "extra_seeds",
+    "controls",
+)
 MOST_RUNS = 10_000
 
 
@@ -22,13 +43,15 @@ Setting = GridPoint  # its name in earlier releases
 
 
 @dataclass(frozen=True)
-class Grid:
+class Grid(Reading):
     """Every combination is run. `extra_seeds` are only for the points that are compared.
 
-    `probes` and `tasks` may be given as classes, and become names.
+    `model` may be several. `probes` and `tasks` may be given as classes, and become names. Each
+    setting is trained from all `initial_scales`, and the start that is best on dev stands for it.
+    Unless `controls` is given, the head task has "control-task" and "codelength" too.
     """
 
-    model: str | None
+    model: str | Sequence[str] | None
     layers: Sequence[int] | None = None  # by default all
     probes: Sequence[str] = (defaults.PROBE, EUCLIDEAN)
     tasks: Sequence[str] = (defaults.TASK,)
@@ -40,8 +63,12 @@ class Grid:
     epochs: int = defaults.EPOCHS
     batch_size: int = defaults.BATCH_SIZE
     learning_rate: float = defaults.LEARNING_RATE
+    normalize: Sequence[str] = (defaults.NORMALIZE,)
+    initial_scales: Sequence[float] = (defaults.INITIAL_SCALE, 0.01)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        has_all_controls = self.controls is CONTROLS
         for axis in AXES:
             if (values := getattr(self, axis)) is None:
                 continue
@@ -50,15 +77,40 @@ class Grid:
             if not values and axis not in {"extra_seeds", "controls"}:
                 raise InputError(f"{axis} is empty")
             object.__setattr__(self, axis, tuple(dict.fromkeys(map(name_of, values))))
-        if unknown := set(self.controls) - set(CONTROLS):
-            raise InputError(f"a control is one of {', '.join(CONTROLS)}, got {min(unknown)!r}")
-        axes = self.layers or [0], self.all_probes, self.tasks, self.ranks, self.curvatures
-        if (runs := math.prod(map(len, (*axes, self.seeds))) + len(self.extra_seeds)) > MOST_RUNS:
+        self._check_models()
+        if has_all_controls and self.has_likelihood:
+            object.__setattr__(self, "controls", CONTROLS + LIKELIHOOD_CONTROLS)
+        if unknown := set(self.controls) - set(known := CONTROLS + LIKELIHOOD_CONTROLS):
+            raise InputError(f"a control is one of {', '.join(known)}, got {min(unknown)!r}")
+        axes = self.tasks, self.all_probes, self.ranks, self.curvatures, self.normalize
+        others = self.initial_scales, self.seeds, self.layers or [0], self.models
+        if (runs := math.prod(map(len, axes + others)) + len(self.extra_seeds)) > MOST_RUNS:
             raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
-        for probe, task, rank, curvature in product(*axes[1:]):
-            self.settings_of(Trial(GridPoint(task, probe, 0, rank, curvature), 0))
+        for task, probe, rank, c, normalize, scale in product(*axes, self.initial_scales):
+            point = GridPoint(task, probe, 0, rank, c, normalize=normalize, initial_scale=scale)
+            self.settings_of(Trial(point, 0))
         for seed in self.all_seeds:
-            RunSettings(self.model, 0, seed=seed)
+            RunSettings(None, 0, seed=seed)
+
+    def _check_models(self) -> None:
+        if self.model is None or isinstance(self.model, str | Path):
+            return
+        if not (names := tuple(dict.fromkeys(map(str, self.model)))):
+            raise InputError("model is empty")
+        if len(set(map(short_file_name, names))) < len(names) or not all(names):
+            raise InputError(f"these models' names are too alike to name folders: {list(names)}")
+        object.__setattr__(self, "model", names if len(names) > 1 else names[0])
+
+    @property
+    def models(self) -> dict[str, str | None]:
+        """Their names, by those that the points have for them."""
+        if self.model is None or isinstance(self.model, str | Path):
+            return {FIRST_MODEL: self.model}
+        return dict(zip((FIRST_MODEL, *self.model[1:]), self.model, strict=True))
+
+    @property
+    def has_likelihood(self) -> bool:
+        return any(find_task(task).has_likelihood for task in self.tasks)
 
     @property
     def all_probes(self) -> list[str]:
@@ -69,15 +121,28 @@ class Grid:
         return list(dict.fromkeys([*self.seeds, *self.extra_seeds]))
 
     def settings(self) -> list[GridPoint]:
-        axes = self.tasks, self.all_probes, self.layers or (), self.ranks, self.curvatures
-        found = (
-            GridPoint(task, probe, layer, rank, float(curvature)).with_probe(probe)
-            for task, probe, layer, rank, curvature in product(*axes)
+        axes = (
+            self.tasks,
+            self.all_probes,
+            self.layers or (),
+            self.ranks,
+            map(float, self.curvatures),
         )
-        return list(dict.fromkeys(found))
+        points = map(
+            GridPoint._make, product(*axes, [False], self.models, self.normalize, [1], [""])
+        )
+        return list(dict.fromkeys(start for point in points for start in self.starts_of(point)))
+
+    def starts_of(self, point: GridPoint) -> list[GridPoint]:
+        starts = (point._replace(initial_scale=float(scale)) for scale in self.initial_scales)
+        return list(dict.fromkeys(start.with_probe(point.probe) for start in starts))
 
     def settings_of(self, trial: Trial) -> RunSettings:
         """The arguments with which `train` repeats a run."""
-        task, probe, layer, rank, curvature, _ = trial.point
-        training = self.epochs, self.batch_size, self.learning_rate
-        return RunSettings(self.model, layer, probe, task, rank, curvature, trial.seed, *training)
+        point, training = trial.point, (self.epochs, self.batch_size, self.learning_rate)
+        shape = point.layer, point.probe, point.trained_task, point.rank, point.curvature
+        reading = {field.name: getattr(self, field.name) for field in fields(Reading)}
+        start = point.normalize, point.initial_scale
+        return RunSettings(
+            self.models[point.model], *shape, trial.seed, *training, *start, **reading
+        )

@@ -1,14 +1,30 @@
 """A point of a sweep's grid, and a run there."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural import control_task, defaults
 from hyperbolic.probes.structural.names import as_file_name
-from hyperbolic.probes.structural.settings import has_curvature
+from hyperbolic.probes.structural.settings import has_curvature, takes
+
+CONTROL_TASK, CODELENGTH = "control-task", "codelength"
+FIRST_MODEL = ""  # Its runs keep their names when a sweep gains other models.
+_MOST_MODEL_LETTERS = 80
+
+
+class Shelf(NamedTuple):
+    """The word vectors that a run reads."""
+
+    model: str
+    untrained: bool
+    layer: int
 
 
 class GridPoint(NamedTuple):
-    """What the runs of several seeds have in common. Results and reports call it a setting."""
+    """What the runs of several seeds have in common.
+
+    Results and reports call it a setting, and show each only from the start that was best on dev.
+    """
 
     task: str
     probe: str
@@ -16,20 +32,56 @@ class GridPoint(NamedTuple):
     rank: int
     curvature: float
     untrained: bool = False
+    model: str = FIRST_MODEL
+    normalize: str = defaults.NORMALIZE
+    initial_scale: float = defaults.INITIAL_SCALE
+    control: str = ""  # CONTROL_TASK or CODELENGTH, if the run is for one of those
 
     @property
     def name(self) -> str:
         return self.spelled(has_curvature(self.probe))
 
+    @property
+    def shelf(self) -> Shelf:
+        return Shelf(self.model, self.untrained, self.layer)
+
+    @property
+    def trained_task(self) -> str:
+        return control_task.NAME if self.control == CONTROL_TASK else self.task
+
+    @property
+    def from_any_start(self) -> "GridPoint":
+        """The same for points that differ only in their start, and for their controls."""
+        return self._replace(initial_scale=defaults.INITIAL_SCALE, control="")
+
+    def row(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "control"}
+
     def spelled(self, with_curvature: bool) -> str:
-        parts = as_file_name(self.task), as_file_name(self.probe), f"layer{self.layer}"
-        curvature = f"-c{self.curvature!r}".removesuffix(".0") * with_curvature
-        return f"{'-'.join(parts)}-rank{self.rank}{curvature}{'-untrained' * self.untrained}"
+        parts = [short_file_name(self.model), as_file_name(self.task), as_file_name(self.probe)]
+        parts += f"layer{self.layer}", f"rank{self.rank}"
+        parts += (
+            f"c{self.curvature!r}".removesuffix(".0") * with_curvature,
+            "untrained" * self.untrained,
+        )
+        parts.append(self.normalize * (self.normalize != defaults.NORMALIZE))
+        parts.append(
+            f"scale{self.initial_scale!r}" * (self.initial_scale != defaults.INITIAL_SCALE)
+        )
+        return "-".join(filter(None, [*parts, self.control]))
 
     def with_probe(self, probe: str) -> "GridPoint":
-        """Of a probe that has no curvature, one run serves for all."""
+        """Of a probe that has no curvature, or no initial scale, one run serves for all."""
         curvature = self.curvature if has_curvature(probe) else defaults.CURVATURE
-        return self._replace(probe=probe, curvature=curvature)
+        scale = self.initial_scale if takes(probe, "initial_scale") else defaults.INITIAL_SCALE
+        return self._replace(probe=probe, curvature=curvature, initial_scale=scale)
+
+    def as_started_in(self, points: Iterable["GridPoint | None"]) -> "GridPoint | None":
+        """The one of those points that is this setting, from whichever start."""
+        alike = (
+            p for p in points if p and not p.control and p.from_any_start == self.from_any_start
+        )
+        return next(alike, None)
 
 
 class Trial(NamedTuple):
@@ -41,3 +93,7 @@ class Trial(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.point.name}-seed{self.seed}"
+
+
+def short_file_name(model: str) -> str:
+    return as_file_name(model)[-_MOST_MODEL_LETTERS:].lstrip(".-")

@@ -1,53 +1,90 @@
 """What a sweep's report shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from hyperbolic.probes.data.sentences import Sentence
-from hyperbolic.probes.report.page import Picture, Section, Table, report_files
+from hyperbolic.probes.report.page import Bullets, Part, Picture, Section, Table, report_files
+from hyperbolic.probes.report.words import MOST_WORDS_SHOWN
 from hyperbolic.probes.store.output_folder import OutputFolder
-from hyperbolic.probes.structural.names import as_file_name, find_task, is_users
+from hyperbolic.probes.structural.names import as_file_name, is_users
 from hyperbolic.probes.structural.pictures import example
 from hyperbolic.probes.structural.runs import load_run
-from hyperbolic.probes.sweeps import figures, intervals
-from hyperbolic.probes.sweeps.jobs import Entries
-from hyperbolic.probes.sweeps.tables import View, views
+from hyperbolic.probes.sweeps import figures, findings, intervals
+from hyperbolic.probes.sweeps.choice import BEST
+from hyperbolic.probes.sweeps.glossary import glossary
+from hyperbolic.probes.sweeps.intervals import Row
+from hyperbolic.probes.sweeps.tables import View, listed, model_names, treebank_name, views
 
 _EXAMPLE_LENGTHS = 10, 20
+
+Vectors = Callable[[Row, str], Tensor]  # of a setting, on a split
 
 
 def write_sweep_report(
     folder: Path,
     results: dict[str, Any],
     sentences: Mapping[str, Sequence[Sentence]],
-    entries: Entries,
+    vectors: Vectors,
     formats: Sequence[str],
 ) -> None:
     config = results["config"]
     failed = Table("These runs failed. The same command tries them again.", results["failed"])
-    sections = [Section("Failed runs", [failed] if failed.rows else [])]
+    sections = [
+        Section("Findings", list(_findings(results))),
+        Section("Failed runs", [failed] if failed.rows else []),
+        Section("Terms", [Bullets(list(glossary(results)))]),
+    ]
     for task in config["tasks"]:
         for main, *others in filter(None, [views(results, task)]):
-            name, shown = task if is_users(task) else task.capitalize(), sentences[main.split]
+            name, shown = _title(task), sentences[main.split]
             sections += [
                 Section(f"{name}: comparison", _comparison(main)),
                 Section(f"{name}: settings", list(_settings(main))),
                 Section(f"{name}: errors", _errors(main)),
-                Section(f"{name}: sentences", list(_examples(main, folder, shown, entries))),
-                *(Section(f"{name}: {view.split_name}", _comparison(view)) for view in others),
+                Section(f"{name}: sentences", list(_examples(main, folder, shown, vectors))),
             ]
-    title = f"Structural probes of {Path(config['model'] or 'own features').name}"
+            for view in others:
+                parts = [Bullets(list(findings.of_view(view))), *_comparison(view)]
+                sections.append(Section(f"{name}: {view.split_name}", parts))
+    title = (
+        f"Structural probes of {listed(model_names(config).values())} on {treebank_name(config)}"
+    )
     OutputFolder(folder).write(report_files(title, [*sections, _method(results)], formats))
 
 
-def _comparison(view: View) -> list[str | Table | Picture]:
-    scores = "the mean over seeds, its 95% interval, and ± the seeds' standard deviation"
+def _title(task: str) -> str:
+    return task if is_users(task) else task.capitalize()
+
+
+def _findings(results: dict[str, Any]) -> Iterator[Part]:
+    for task, sentences in results["findings"].items():
+        if len(results["findings"]) > 1:
+            yield f"The {task} task:"
+        yield Bullets(sentences)
+    rows = [
+        dict(zip(("run", "fault"), w.split(" is unsound: "), strict=True))
+        for w in results["warnings"]
+    ]
+    count = len({row["run"] for row in rows})
+    caption = f"Unsound runs: {count} of {results['runs']}, counting starts that were not chosen."
+    yield Table(caption, rows, is_folded=True)
+
+
+def _comparison(view: View) -> list[Part]:
     return [
-        Table(f"On {view.split_name}: {scores}.", view.comparison()),
-        *view.clip_share(),
-        Table("Differences, with paired 95% intervals.", view.differences()),
+        Table(f"Scores on {view.split_name}, as means over seeds.", view.comparison()),
+        Table(
+            "Each probe's score less that of the other, with paired intervals.", view.differences()
+        ),
+        Table("The Poincaré probe at each rank, beside the others at its setting.", view.by_rank()),
+        Table("The control task.", view.selectivity()),
+        Table("The online code of the training trees.", view.codelength()),
     ]
 
 
@@ -58,42 +95,48 @@ def _settings(view: View) -> Iterator[Picture]:
                 f"Scores on {view.split} by {axis}, with 95% intervals. "
                 "A probe's other settings are those that were best on dev."
             )
-            yield Picture(
-                f"{as_file_name(view.task)}-by-{axis}", caption, figures.along(axis, view)
-            )
+            name = f"{as_file_name(view.task)}-by-{axis}"
+            yield Picture(name, caption, figures.along(axis, view))
 
 
-def _errors(view: View) -> list[str | Table | Picture]:
+def _errors(view: View) -> list[Part]:
     if not view.rows("breakdown"):
         return []
-    name, caption = f"{as_file_name(view.task)}-by-length", f"On {view.split}, by length in words."
+    caption = f"Each probe at its best setting, on {view.split}, by length in words."
     return [
-        Picture(name, caption, figures.by_length(view)),
+        Picture(f"{as_file_name(view.task)}-by-length", caption, figures.by_length(view)),
         Table("The share of edges found, by the dependent's relation.", view.by_relation(), True),
     ]
 
 
+@torch.no_grad()
 def _examples(
-    view: View, folder: Path, sentences: Sequence[Sentence], entries: Entries
-) -> Iterator[str | Picture]:
-    task, rows = find_task(view.task), [row for row in view.compared if not row["untrained"]]
+    view: View, folder: Path, sentences: Sequence[Sentence], vectors: Vectors
+) -> Iterator[Part]:
+    best = view.compared[0]
+    rows = [row for row in view.compared if (row["model"], row["role"]) == (best["model"], BEST)]
+    found = {w.start: (s, w) for s, w in (example(sentences, n) for n in _EXAMPLE_LENGTHS)}
+    is_cut = any(len(sentence) > MOST_WORDS_SHOWN for sentence, _ in found.values())
     yield (
-        f"The first {view.split} sentences of about {' and '.join(map(str, _EXAMPLE_LENGTHS))} "
-        f"words, however well they went. The probe is {view.labels[rows[0]['setting']]}."
+        f"The first {view.split} trees that are nearest to {listed(map(str, _EXAMPLE_LENGTHS))} "
+        f"words, however well they went. The probe is {view.labels[best['setting']]}."
+        + f" Only the first {MOST_WORDS_SHOWN} words are drawn."
+        * is_cut
     )
     probes = [load_run(folder / r["run"], probe=r["probe"], task=view.task).probe for r in rows]
+    task = probes[0].own_task()
 
     def pictures(sentence: Sentence, words: slice) -> Iterator[Picture]:
+        own = vectors(best, view.split)[words].float()
+        yield from task.pictures(sentence, probes[0].answer(own).numpy())
         for row, probe in zip(rows, probes, strict=True):
-            vectors = entries[False, row["layer"]][view.split].read()[words]
-            if probe is probes[0]:
-                yield from task.pictures(sentence, probe.answer(vectors).numpy())
-            if layout := task.layout(sentence, probe.space, probe(vectors).detach()):
+            is_beside = row["layer"] == best["layer"]
+            points = probe(own if is_beside else vectors(row, view.split)[words].float())
+            if layout := task.layout(sentence, probe.space, points):
                 whose = f" The probe is {view.labels[row['setting']]}."
                 yield replace(layout, caption=layout.caption + whose)
                 return
 
-    found = {w.start: (s, w) for s, w in (example(sentences, n) for n in _EXAMPLE_LENGTHS)}
     for number, (sentence, words) in enumerate(found.values(), 1):
         for picture in pictures(sentence, words):
             yield replace(picture, name=f"{as_file_name(view.task)}-sentence{number}{picture.name}")
@@ -111,15 +154,31 @@ def _method(results: dict[str, Any]) -> Section:
         }
         for split, file in config["inputs"].items()
     ]
+    models = [
+        {"model": own["model"], "revision": own["model_revision"][:16]}
+        | {"dtype": own["encoding"].get("dtype", "float32")}
+        | {
+            "start token": "added"
+            if "start_token" in own["encoding"]
+            else "as its tokenizer has it"
+        }
+        for own in config["models"]
+        if own["model"]
+    ]
     settings = [
         {"setting": name, "value": ", ".join(map(str, v)) if isinstance(v, list) else v}
         for name, v in config.items()
-        if name != "inputs"
+        if name not in {"inputs", "models", "model", "model_revision", "encoding"}
     ]
     method = (
-        f"{results['runs']} runs. Each probe's best setting is chosen on dev, by the first "
-        f"metric. Intervals come from {intervals.RESAMPLES} resamples of the sentences, the same "
-        "for every probe, and leave out the spread over seeds. results.csv has every run."
+        f"{results['runs']} runs. Starts and settings are chosen on dev, by the first metric. "
+        f"Intervals come from {intervals.RESAMPLES} resamples of the trees, the same for every "
+        "probe. With several seeds, each resample also has an error for their mean, from Student's "
+        "t. Nothing is corrected for the number of comparisons. results.csv has every run."
     )
-    tables = Table("Treebanks.", files), Table("Settings.", settings, is_folded=True)
+    tables = (
+        Table("Models.", models),
+        Table("Treebanks.", files),
+        Table("Settings.", settings, True),
+    )
     return Section("Method", [method, *results["notes"], *tables])

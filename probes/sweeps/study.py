@@ -1,32 +1,36 @@
-"""A whole sweep: encode once, run the grid, then the extra seeds and the controls, and report."""
+"""A whole sweep: run the grid, then the controls and the extra seeds, and report."""
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
+from torch import Tensor
 
-from hyperbolic.probes.errors import InputError, cause_of
+from hyperbolic.probes.errors import InputError, check_count, option
 from hyperbolic.probes.report.files import DEFAULT_FORMATS, check_formats
-from hyperbolic.probes.store.devices import AUTO, model_device, probe_device
+from hyperbolic.probes.store.devices import AUTO, probe_device
 from hyperbolic.probes.store.disk import cache_folder, check_space, size_text
+from hyperbolic.probes.store.hashes import content_hash
 from hyperbolic.probes.store.paths import Paths
 from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.structural.experiment import open_model
 from hyperbolic.probes.structural.inputs import Inputs, check_splits
-from hyperbolic.probes.structural.names import find_task, is_users, known_classes
-from hyperbolic.probes.sweeps import jobs
-from hyperbolic.probes.sweeps.analysis import Analysis, choose
-from hyperbolic.probes.sweeps.folder import FORMAT, Folder, Result
-from hyperbolic.probes.sweeps.grid import AXES, Grid
-from hyperbolic.probes.sweeps.intervals import Row
-from hyperbolic.probes.sweeps.points import GridPoint, Trial
+from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.sweeps import results as tables
+from hyperbolic.probes.sweeps.choice import choose, with_best_starts
+from hyperbolic.probes.sweeps.findings import findings
+from hyperbolic.probes.sweeps.folder import FORMAT, Folder
+from hyperbolic.probes.sweeps.grid import AXES, LIKELIHOOD_CONTROLS, Grid
+from hyperbolic.probes.sweeps.points import FIRST_MODEL, GridPoint, Shelf, Trial
 from hyperbolic.probes.sweeps.report import write_sweep_report
+from hyperbolic.probes.sweeps.runner import Runner
+from hyperbolic.probes.sweeps.supply import Supply
 from hyperbolic.probes.vectors.encoder import Encoder
-from hyperbolic.probes.vectors.features import Entry, Features, Source
+from hyperbolic.probes.vectors.features import Source
 from hyperbolic.probes.vectors.own_features import OwnSource
 
 _REPORT_BYTES = 5_000_000
@@ -44,39 +48,36 @@ def sweep(
     figures: Sequence[str] = DEFAULT_FORMATS,
     skip_invalid: bool = False,
     overwrite: bool = False,
+    cache_limit: int | None = None,
 ) -> dict[str, Any]:
     """Returns what `results.json` holds, where `failed` lists the runs that did not finish.
 
     `splits` and `features` are as for `train`. Every run is also scored on the treebank files in
     `transfer`. The same call resumes a sweep, and one with more values on an axis extends it.
+    If its vectors need over `cache_limit` bytes, or more than the disk has, layers take turns.
     """
     folder, chosen = Folder(Path(out), overwrite, [*grid.probes, *grid.tasks]), probe_device(device)
     check_splits(splits)
     check_formats(figures)
+    if cache_limit is not None:
+        check_count("the cache limit", cache_limit)
+    if features and len(grid.models) > 1:
+        raise InputError(f"features are of one model: give {option('model')} once at most")
     files = {split: splits[split] for split in ("train", "dev", "test") if split in splits}
     files |= {f"transfer{number}": file for number, file in enumerate(transfer, 1)}
-    encoder = None if grid.model is None else Encoder(grid.model, model_device(device))
-    inputs = Inputs(files, encoder, features, skip_invalid)
-    grid = replace(grid, layers=grid.layers or _layers_of(inputs.sources["train"]))
+    encoders = {key: open_model(name, device, grid) for key, name in grid.models.items()}
+    study = _Study(
+        grid, Inputs(files, encoders[FIRST_MODEL], features, skip_invalid, grid), encoders
+    )
+    study.plan(folder.path, cache_limit)
     workers = workers or default_workers(chosen)
     # A cluster's workers may have other devices, so there each chooses for itself.
-    state = _Sweep(grid, inputs, folder, workers, device if workers.scheduler else str(chosen))
-    planned = state.plan()
-    with folder.claimed(_basis(grid, state.provenance), {a: list(getattr(grid, a)) for a in AXES}):
-        state.encode(planned)
-        state.run("grid", [Trial(s, seed) for s in grid.settings() for seed in grid.seeds])
-        compared = {task: choose(grid, state.done, task) for task in grid.tasks}
-        controls = {task: state.controls_for(list(compared[task])) for task in grid.tasks}
-        finalists = [s for task in grid.tasks for s in (*compared[task], *controls[task])]
-        if layers := sorted({s.layer for s in finalists if s.untrained}):
-            state.encode(inputs.features(layers, state.untrained), untrained=True)
-        state.run("controls", [Trial(s, seed) for s in finalists for seed in grid.all_seeds])
-
-        head = {"format": FORMAT, "config": asdict(grid) | state.provenance}
-        head["metrics"] = {task: dict(find_task(task).metrics) for task in grid.tasks}
-        results: dict[str, Any] = json.loads(json.dumps(head | state.results(compared, controls)))
-        folder.save_results(results, state.rows())
-        write_sweep_report(folder.path, results, inputs.sentences, state.entries, figures)
+    where = workers, device if workers.scheduler else str(chosen)
+    runner = Runner(study.grid, study.inputs.gold, study.provenance, study.supply, folder, *where)
+    with folder.claimed(study.basis(), study.axes()):
+        results = study.run(runner)
+        folder.save_results(results, tables.rows(runner, study.names))
+        write_sweep_report(folder.path, results, study.inputs.sentences, study.vectors, figures)
     return results
 
 
@@ -90,138 +91,123 @@ def _layers_of(source: Source) -> range:
     return source.layers if isinstance(source, OwnSource) else range(source.last_layer + 1)
 
 
-def _basis(grid: Grid, provenance: dict[str, Any]) -> dict[str, Any]:
-    """Contents, not paths: a sweep may move."""
-    files = provenance["inputs"]
-    return {name: getattr(grid, name) for name in ("epochs", "batch_size", "learning_rate")} | {
-        "model_weights": provenance["model_revision"],
-        "treebanks": {split: file["sha256"] for split, file in files.items()},
-        "features": {s: f["features"]["revision"] for s, f in files.items() if "features" in f},
-    }
+class _Study:
+    def __init__(self, grid: Grid, inputs: Inputs, encoders: Mapping[str, Encoder | None]) -> None:
+        self.inputs, wanted = inputs, grid.controls
+        trained = {k: inputs.with_encoder(e) if k and e else inputs for k, e in encoders.items()}
+        self.provenance = {key: own.provenance() for key, own in trained.items()}
+        self.names = {key: own["model"] for key, own in self.provenance.items()}
+        layers = {k: grid.layers or _layers_of(own.sources["train"]) for k, own in trained.items()}
+        self.grid = replace(grid, layers=max(layers.values(), key=len))
+        self.points = [
+            point for point in self.grid.settings() if point.layer in layers[point.model]
+        ]
 
-
-@dataclass
-class _Sweep:
-    grid: Grid
-    inputs: Inputs
-    folder: Folder
-    workers: Workers
-    device: str
-    done: dict[Trial, Result] = field(default_factory=dict)
-    failed: dict[Trial, str] = field(default_factory=dict)
-    entries: dict[tuple[bool, int], dict[str, Entry]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        encoder, sources, wanted = self.inputs.encoder, self.inputs.sources, self.grid.controls
-        self.untrained = encoder.untrained() if encoder and "untrained" in wanted else None
-        self.has_layer0 = "layer0" in wanted and all(0 in _layers_of(s) for s in sources.values())
-        self.provenance = self.inputs.provenance()
+        sources = {(key, False): own for key, own in trained.items()}
+        self.has_untrained = "untrained" in wanted and inputs.encoder is not None
+        for key, encoder in encoders.items():
+            if self.has_untrained and encoder:
+                sources[key, True] = inputs.with_encoder(encoder.untrained())
+        self.supply = Supply(sources)
+        is_there = all(0 in _layers_of(source) for source in inputs.sources.values())
+        self.layer0 = [Shelf(key, False, 0) for key in encoders if "layer0" in wanted and is_there]
         self.notes = []
-        if "untrained" in wanted and not self.untrained:
+        if "untrained" in wanted and not self.has_untrained:
             self.notes.append("There is no untrained control, because no model was named.")
-        if "layer0" in wanted and not self.has_layer0:
+        if "layer0" in wanted and not self.layer0:
             self.notes.append("There is no layer 0 control, because the features lack that layer.")
+        if set(LIKELIHOOD_CONTROLS) & set(wanted) and not grid.has_likelihood:
+            self.notes.append("There is no control task or code length, without the head task.")
 
-    def plan(self) -> dict[str, Features]:
+    def plan(self, out: Path, cache_limit: int | None) -> None:
         """Say how much disk space the sweep needs, and stop unless it is there."""
-        grid, inputs = self.grid, self.inputs
-        layers = sorted({*(grid.layers or ()), *[0] * self.has_layer0})
-        planned = inputs.features(layers)
-        cache = sum(part.bytes_needed() for part in planned.values())
-        if self.untrained:  # at each task's best layer, which is not known yet
-            by_layer = (inputs.features([layer], self.untrained).values() for layer in layers)
-            sizes = sorted(sum(part.bytes_needed() for part in parts) for parts in by_layer)
-            cache += sum(sizes[-len(grid.tasks) :])
+        grid, inputs, shelves = self.grid, self.inputs, {point.shelf for point in self.points}
+        # The untrained model is read at each task's best layer, which is not known yet.
+        later = [shelf._replace(untrained=True) for shelf in shelves if self.has_untrained]
+        contests = len(grid.tasks) * len(grid.models)
+        cache = self.supply.plan(shelves.union(self.layer0), later, contests, cache_limit)
+
         width, held_out = inputs.sources["train"].width, list(inputs.sentences.values())[1:]
-        scores = sum(32 + 4 * len(sentence) for split in held_out for sentence in split)
-        runs = [4 * s.rank * (width + s.rank) + scores + 20_000 for s in grid.settings()]
-        later = len(grid.tasks) * (2 * len(grid.all_probes) + 1) * len(grid.all_seeds)
-        output = sum(runs) * len(grid.seeds) + max(runs) * later + _REPORT_BYTES
+        scores = sum(40 + 4 * len(sentence) for split in held_out for sentence in split)
+        maps = 1 + grid.has_likelihood
+        runs = [4 * maps * (p.rank + 32) * (width + p.rank) + scores + 20_000 for p in self.points]
+        extra = contests * (2 * len(grid.all_probes) + 4) * len(grid.all_seeds) * (2 * maps - 1)
+        output = sum(runs) * len(grid.seeds) + max(runs) * extra + _REPORT_BYTES
+        turns = " Its layers take turns there." * (self.supply.limit is not None)
         print(
             f"The sweep needs up to {size_text(cache)} of disk space in {cache_folder()}, "
-            f"and {size_text(output)} in {self.folder.path}.",
+            f"and {size_text(output)} in {out}.{turns}",
             *self.notes,
             file=sys.stderr,
         )
-        check_space(cache_folder(), cache)
-        check_space(self.folder.path, output)
-        return planned
+        check_space(out, output)
 
-    def encode(self, planned: Mapping[str, Features], untrained: bool = False) -> None:
-        for split, part in planned.items():
-            for layer, entry in part.fill().items():
-                self.entries.setdefault((untrained, layer), {})[split] = entry
-        for encoder in filter(None, (self.inputs.encoder, self.untrained)):
-            encoder.release()
+    def basis(self) -> dict[str, Any]:
+        """Contents, not paths: a sweep may move. A choice of later releases is there if used."""
+        grid, first = self.grid, self.provenance[FIRST_MODEL]
+        files = first["inputs"]
+        basis = {
+            name: getattr(grid, name) for name in ("epochs", "batch_size", "learning_rate")
+        } | {
+            "model_weights": first["model_revision"],
+            "treebanks": {split: file["sha256"] for split, file in files.items()},
+            "features": {s: f["features"]["revision"] for s, f in files.items() if "features" in f},
+        }
+        own = {name: getattr(grid, name) for name in ("cache_dtype", "context", "join_documents")}
+        own = {name: value for name, value in own.items() if value != getattr(Grid, name)}
+        return {**basis, **first["encoding"], **own}
 
-    def controls_for(self, compared: Sequence[GridPoint]) -> dict[GridPoint, str]:
+    def axes(self) -> dict[str, list[Any]]:
+        models = [
+            f"{key} {content_hash([own['model_revision'], own['encoding']])[:16]}"
+            for key, own in self.provenance.items()
+            if key != FIRST_MODEL
+        ]
+        return {axis: list(getattr(self.grid, axis)) for axis in AXES} | {"models": models}
+
+    def run(self, runner: Runner) -> dict[str, Any]:
+        grid = self.grid
+        runner.run(
+            "grid", [Trial(p, seed) for p in self.points for seed in grid.seeds], self.layer0
+        )
+        compared = {task: choose(grid, runner.done, task) for task in grid.tasks}
+        controls = {task: self._controls_for(list(compared[task])) for task in grid.tasks}
+        starts = [s for own in controls.values() for point in own for s in grid.starts_of(point)]
+        runner.run("controls", [Trial(point, seed) for point in starts for seed in grid.seeds])
+
+        started = {trial.point for trial in with_best_starts(grid, runner.done)}
+        for task, own in controls.items():
+            controls[task] = {s: why for p, why in own.items() if (s := p.as_started_in(started))}
+        finalists = [point for task in grid.tasks for point in (*compared[task], *controls[task])]
+        finalists += [
+            point._replace(control=control)
+            for point in finalists
+            for control in grid.controls
+            if control in LIKELIHOOD_CONTROLS and find_task(point.task).has_likelihood
+        ]
+        runner.run("finalists", [Trial(p, seed) for p in finalists for seed in grid.all_seeds])
+
+        described = "model", "model_revision", "encoding"
+        models = [{name: own[name] for name in described} for own in self.provenance.values()]
+        config = asdict(grid) | self.provenance[FIRST_MODEL] | {"models": models}
+        results = {"format": FORMAT, "config": config, "notes": self.notes}
+        results |= tables.of_sweep(runner, self.names, self.inputs.sentences, compared, controls)
+        as_stored: dict[str, Any] = json.loads(json.dumps(results))
+        return as_stored | {"findings": findings(as_stored)}
+
+    def vectors(self, row: Mapping[str, Any], split: str) -> Tensor:
+        """Those of one of the results' settings."""
+        model = next(key for key, name in self.names.items() if name == row["model"])
+        shelf = Shelf(model, row["untrained"], row["layer"])
+        (entries,) = self.supply.passes([shelf], [split])
+        return self.inputs.gold[split].with_added_roots(entries[shelf][split].read())
+
+    def _controls_for(self, compared: Sequence[GridPoint]) -> dict[GridPoint, str]:
+        """Of each model's best."""
         controls = {}
-        for best in compared[:1]:
-            if self.has_layer0 and best._replace(layer=0) not in compared:
+        for best in {point.model: point for point in reversed(compared)}.values():
+            if self.layer0 and not best._replace(layer=0).as_started_in(compared):
                 controls[best._replace(layer=0)] = "layer 0"
-            if self.untrained:
+            if self.has_untrained:
                 controls[best._replace(untrained=True)] = "untrained model"
         return controls
-
-    def run(self, stage: str, trials: Sequence[Trial]) -> None:
-        for trial in trials:
-            if trial not in self.done and (result := self.folder.load(trial)):
-                self.done[trial] = result
-        groups = jobs.group(t for t in trials if t not in self.done and t not in self.failed)
-        grid, provenance = self.grid, self.provenance | {"note": None}
-        classes = {
-            name: known_classes[name] for name in filter(is_users, (*grid.probes, *grid.tasks))
-        }
-        shared = jobs.Shared(grid, classes, provenance, self.device, self.inputs.gold, self.entries)
-        before = len(trials) - sum(map(len, groups))
-        with tqdm(desc=stage, total=len(trials), initial=before, unit="run") as bar:
-            for number, outcomes in self.workers.run(jobs.work, shared, groups):
-                for at, trial in enumerate(groups[number]):
-                    found = cause_of(outcomes) if isinstance(outcomes, Exception) else outcomes[at]
-                    if isinstance(found, str):
-                        self.failed[trial] = found
-                        bar.write(f"{trial.name} failed: {found}", sys.stderr)
-                    else:
-                        self.done[trial] = self.folder.save(trial, found)
-                    bar.update()
-        if not self.done:
-            raise InputError(
-                f"every run failed, the first with: {next(iter(self.failed.values()))}"
-            )
-
-    def results(
-        self,
-        compared: Mapping[str, dict[GridPoint, str]],
-        controls: Mapping[str, dict[GridPoint, str]],
-    ) -> dict[str, Any]:
-        tables: dict[str, list[Row]] = {
-            name: [] for name in ("compared", "summary", "differences", "clip_share", "breakdown")
-        }
-        finished = {trial.point: trial for trial in sorted(self.done, reverse=True)}
-        for task in self.grid.tasks:
-            rivals, checks = ([s for s in of[task] if s in finished] for of in (compared, controls))
-            tables["compared"] += [
-                {"setting": s.name, **s._asdict(), "role": (compared[task] | controls[task])[s]}
-                | {"run": f"runs/{finished[s].name}"}
-                for s in (*rivals, *checks)
-            ]
-            for split, sentences in list(self.inputs.sentences.items())[1:]:
-                analysis = Analysis(self.done, task, split, sentences)
-                tables["summary"] += analysis.summary()
-                tables["differences"] += analysis.differences(rivals, checks)
-                tables["clip_share"] += analysis.clip_share(rivals)
-                tables["breakdown"] += analysis.breakdown([*rivals, *checks])
-        failed = [{"run": t.name, "error": error} for t, error in sorted(self.failed.items())]
-        return {"runs": len(self.done), "failed": failed, "notes": self.notes} | tables
-
-    def rows(self) -> Iterable[Row]:
-        """One per run."""
-        for trial in sorted([*self.done, *self.failed]):
-            row = {"run": trial.name, **trial.point._asdict(), "seed": trial.seed}
-            row["error"] = self.failed.get(trial)
-            if trial in self.done:
-                results, scores = self.done[trial]
-                row["epochs"] = len(results["epochs"])
-                row["dev_loss"] = min(epoch["dev_loss"] for epoch in results["epochs"])
-                row |= {f"{s}_{name}": v for s in scores for name, v in results[s].items()}
-            yield row

@@ -1,13 +1,15 @@
-"""A sweep's results in words and tables, for the terminal and for the report."""
+"""A sweep's results as tables for people, in the terminal and in the report."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from hyperbolic.probes.report.page import number, with_interval
 from hyperbolic.probes.structural.settings import has_curvature
-from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.analysis import CHAIN
 from hyperbolic.probes.sweeps.intervals import Row
+
+UNSOUND = " (unsound)"
 
 
 class View:
@@ -16,7 +18,8 @@ class View:
     def __init__(self, results: dict[str, Any], task: str, split: str | None = None) -> None:
         self.results, self.task, self.config = results, task, results["config"]
         self.split = split or ("test" if "test" in self.config["inputs"] else "dev")
-        self.compared = self.rows("compared")
+        self.compared, self.models = self.rows("compared"), model_names(self.config)
+        self.summary = {row["setting"]: row for row in self.rows("summary")}
         self.metrics: dict[str, str] = results["metrics"][task]  # their titles, by their keys
         self.labels = {row["setting"]: self._label(row) for row in self.compared} | {CHAIN: CHAIN}
 
@@ -30,49 +33,111 @@ class View:
         return [row for row in rows if row.get("split", self.split) == self.split]
 
     def comparison(self) -> list[Row]:
-        roles = {row["setting"]: row["role"] for row in self.compared}
-        summary, table = {row["setting"]: row for row in self.rows("summary")}, []
+        roles, table = {row["setting"]: row["role"] for row in self.compared}, []
         for setting, label in self.labels.items():
-            row = summary[setting]
-            cells = {"probe": label, "why": roles.get(setting, "baseline")}
-            cells["seeds"] = len(row["seeds"]) or ""
+            row = self.summary[setting]
+            cells = {"probe": _marked(label, row), "shown as": roles.get(setting, "baseline")}
+            cells["initial scale"] = f"{row['initial_scale']:g}" if row["seeds"] else ""
+            cells["seeds"] = str(len(row["seeds"]) or "")
             for metric, title in self.metrics.items():
-                spread = row[f"{metric}_sd"]
-                cells[title] = with_interval(row, metric) + (
-                    "" if spread is None else f" ± {spread:.3f}"
-                )
+                cells[title] = with_interval(row, metric) + _spread(row[f"{metric}_sd"])
             table.append(cells)
         return table
 
     def differences(self) -> list[Row]:
         return [
-            {"probe": self.labels[row["a"]], "less": self.labels[row["b"]]}
-            | {title: with_interval(row, key, "+.3f") for key, title in self.metrics.items()}
+            {"probe": self.labels[row["a"]], "compared with": self.labels[row["b"]]}
+            | {f"gain in {title}": _gain(row, key) for key, title in self.metrics.items()}
             for row in self.rows("differences")
         ]
 
-    def clip_share(self) -> list[str]:
-        rows, metrics = self.rows("clip_share"), self.metrics.items()
-        return [clip.in_words(row, metric, title) for row in rows for metric, title in metrics]
+    def by_rank(self) -> list[Row]:
+        """The Poincaré probe's first metric, and its gain over each other probe."""
+        (metric, title), *_ = self.metrics.items()
+        table: dict[str, Row] = {}
+        others = {f"gain over {row['b_probe']}": "" for row in self.rows("by_rank")}
+        for row in self.rows("by_rank"):
+            own = self.summary[row["a"]]
+            cells = {"probe": _marked(self._label(own), own), title: with_interval(own, metric)}
+            table.setdefault(row["a"], cells | others)
+            table[row["a"]][f"gain over {row['b_probe']}"] = _gain(row, metric)
+        return list(table.values())
+
+    def selectivity(self) -> list[Row]:
+        return [
+            {"probe": _marked(self.labels[row["setting"]], row)}
+            | {"control accuracy": with_interval(row, "control_accuracy")}
+            | {"selectivity": with_interval(row, "selectivity")}
+            for row in self.rows("selectivity")
+        ]
+
+    def codelength(self) -> list[Row]:
+        return [
+            {"probe": _marked(self.labels[row["setting"]], row)}
+            | {
+                "kbit": f"{row['bits'] / 1e3:,.1f}",
+                "uniform kbit": f"{row['uniform_bits'] / 1e3:,.1f}",
+            }
+            | {"compression": f"{row['compression']:.2f}{_spread(row['compression_sd'])}"}
+            for row in self.rows("codelength")
+        ]
 
     def by_relation(self) -> list[Row]:
         table: dict[str, Row] = {}
         for row in self.rows("breakdown"):
             if row["by"] == "relation":
-                cells = table.setdefault(row["value"], {"relation": row["value"], "n": row["n"]})
-                cells[self.labels[row["setting"]]] = number(row["accuracy"])
+                cells = table.setdefault(
+                    row["value"], {"relation": row["value"], "edges": row["n"]}
+                )
+                label = _marked(self.labels[row["setting"]], self.summary[row["setting"]])
+                cells[label] = number(row["accuracy"])
         return list(table.values())
 
     def _label(self, row: Row) -> str:
-        parts = [row["probe"], *["untrained model"] * row["untrained"], f"layer {row['layer']}"]
+        parts = [self.models[row["model"]]] * (len(self.models) > 1)
+        parts += row["probe"], *["untrained model"] * row["untrained"], f"layer {row['layer']}"
         if len(self.config["ranks"]) > 1:
             parts.append(f"rank {row['rank']}")
         if len(self.config["curvatures"]) > 1 and has_curvature(row["probe"]):
             parts.append(f"c = {row['curvature']:g}")
-        return ", ".join(parts)
+        return ", ".join(parts + ["RMS-normalised"] * (row["normalize"] == "rms"))
 
 
 def views(results: dict[str, Any], task: str) -> list[View]:
     """The main split and then each other treebank; none if all runs of the task failed."""
     others = [split for split in results["config"]["inputs"] if split.startswith("transfer")]
     return [view for split in [None, *others] if (view := View(results, task, split)).compared]
+
+
+def model_names(config: dict[str, Any]) -> dict[str | None, str]:
+    """As short as tells them apart."""
+    names = [own["model"] for own in config["models"]]
+    short = [Path(name or "your own vectors").name for name in names]
+    return dict(zip(names, short if len(set(short)) == len(short) else names, strict=True))
+
+
+def treebank_name(config: dict[str, Any]) -> str:
+    """That of a Universal Dependencies folder, or else of the file that is scored."""
+    files = config["inputs"]
+    train, scored = (
+        Path(files[s]["path"]) for s in ("train", "test" if "test" in files else "dev")
+    )
+    is_whole = train.parent == scored.parent and train.parent.name.startswith("UD_")
+    return train.parent.name if is_whole else scored.name
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _marked(text: str, row: Row) -> str:
+    return text + UNSOUND * (not row["is_sound"])
+
+
+def _gain(row: Row, metric: str) -> str:
+    return _marked(with_interval(row, metric, "+.3f"), row)
+
+
+def _spread(deviation: float | None) -> str:
+    return "" if deviation is None else f" ± {deviation:.3f}"

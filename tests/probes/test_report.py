@@ -1,4 +1,5 @@
 import csv
+from itertools import combinations, starmap
 from xml.etree import ElementTree
 
 import pytest
@@ -8,12 +9,18 @@ from playwright.sync_api import sync_playwright
 import hyperbolic
 from hyperbolic import probes
 from hyperbolic.probes import tense
-from hyperbolic.probes.report import files, trees
+from hyperbolic.probes.report import disc, files
 from hyperbolic.probes.tense.table import read_table
 from tests.probes.test_treebank import row
 from tests.support import need_program
 
 WORDS = ["<script>alert(1)</script>", "$x$", "=1+1", "猫", "كتاب", "a&b", "]]>", "$\\frac$"]
+
+
+def overlap(*texts):
+    a, b = (text.bounding_box() for text in texts)
+    axes = ("x", "width"), ("y", "height")
+    return all(a[at] < b[at] + b[size] and b[at] < a[at] + a[size] for at, size in axes)
 
 
 def look_at(path):
@@ -29,6 +36,8 @@ def look_at(path):
         figures = {}
         for figure in page.locator("figure").all():
             assert figure.locator("svg").bounding_box()["height"] > 100
+            if figure.get_attribute("id").endswith("-disc"):
+                assert not any(starmap(overlap, combinations(figure.locator("text").all(), 2)))
             figures[figure.get_attribute("id")] = figure.locator("text").all_text_contents()
         return page.locator("body").text_content(), figures
 
@@ -39,6 +48,7 @@ def test_a_sweeps_report_keeps_words_as_text(cli, splits, tiny_model, tmp_path):
     (tmp_path / "odd.conllu").write_text("# sent_id = <script>1</script>\n" + text)
     data = "--train", splits["dev"], "--dev", tmp_path / "odd.conllu", "--transfer", splits["test"]
     grid = "--layers", 1, "--ranks", "2,4", "--tasks", "distance,depth", "--epochs", 1
+    grid += "--initial-scales", 1
     out = tmp_path / "out"
     printed = cli("sweep", *data, *grid, "--model", tiny_model(), "--workers", 1, "--out", out)
     assert "left-to-right chain" in printed
@@ -91,12 +101,12 @@ def test_a_missing_font_is_one_message(monkeypatch, capsys, recwarn, tmp_path):
 def test_points_in_a_plane_keep_their_distances_in_the_disc(width):
     tangents = torch.randn(9, min(width, 2), dtype=torch.float64)
     points = hyperbolic.expmap0(torch.nn.functional.pad(tangents, (0, width - tangents.shape[1])))
-    found, expected = map(hyperbolic.cdist, (trees.flatten(points), points))
+    found, expected = map(hyperbolic.cdist, (disc.flatten(points), points))
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-9 if width <= 2 else 0.03)
 
 
 def test_an_edge_is_a_geodesic():
     x, y = torch.tensor([[0.9, 0.0], [-0.2, 0.8]], dtype=torch.float64)
-    line = trees.geodesic(x, y)
+    line = disc.geodesic(x, y)
     torch.testing.assert_close(line[[0, -1]], torch.stack([x, y]))
     torch.testing.assert_close(hyperbolic.dist(line[1:], line[:-1]).sum(), hyperbolic.dist(x, y))

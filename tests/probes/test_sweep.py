@@ -11,7 +11,7 @@ import torch
 from filelock import FileLock
 
 from hyperbolic import probes
-from hyperbolic.probes.sweeps import analysis, intervals, jobs, study
+from hyperbolic.probes.sweeps import analysis, choice, intervals, jobs, study
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
 from hyperbolic.probes.vectors import features
@@ -48,9 +48,9 @@ def test_a_sweep_has_its_grid_its_controls_and_one_pass_of_the_encoder(
 ):
     passes, extract = [], features.Features._extract
 
-    def spy(self, entries):
+    def spy(self, entries, remarks):
         passes.append(list(entries))
-        extract(self, entries)
+        extract(self, entries, remarks)
 
     monkeypatch.setattr(features.Features, "_extract", spy)
     other = probes.write_synthetic_treebank(tmp_path, {"other": 12}, seed=5)["other"]
@@ -114,7 +114,7 @@ def test_the_best_is_chosen_on_dev_and_by_the_grids_seeds():
     done = {Trial(one, 0): result(0.5, 0.9), Trial(two, 0): result(0.6, 0.1)}
     done[Trial(one, 1)] = result(1, 1)
     grid = probes.Grid("m", [1, 2], ["euclidean"], extra_seeds=[1])
-    assert list(analysis.choose(grid, done, "distance")) == [two]
+    assert list(choice.choose(grid, done, "distance")) == [two]
 
 
 def test_intervals_are_paired_and_as_wide_as_theory_says():
@@ -267,7 +267,7 @@ def test_options_come_from_toml_unless_a_flag_gives_them(sweep, tmp_path, encodi
         ("epochs = 1.5", "epochs: invalid literal"),
         ("overwrite = 'no'", "expected true or false"),
         ("batch-size = 1\nbatch_size = 2", "the same option"),
-        ("model = ['a', 'b']", "model: expected one value"),
+        ("device = ['a', 'b']", "device: expected one value"),
         pytest.param("#\n" * 2_000_001, "more than 4.0 MB", id="long"),
     ],
 )

@@ -3,6 +3,7 @@ import signal
 import socket
 import threading
 import time
+from dataclasses import replace
 
 import pytest
 from distributed import Client, LocalCluster
@@ -30,6 +31,7 @@ def sweep(splits, tiny_model, tmp_path, monkeypatch):
 
     def sweep(name, workers):
         grid = probes.Grid(str(tiny_model()), [1, 2], ranks=[4], seeds=[0, 1, 2], epochs=3)
+        grid = replace(grid, initial_scales=[1])
         results = probes.sweep(grid, splits, tmp_path / name, workers=workers)
         files = sorted((tmp_path / name).glob("runs/*/*.safetensors"))
         return results, [file.read_bytes() for file in files]

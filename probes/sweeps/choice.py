@@ -1,0 +1,65 @@
+"""Which starts and which settings are best. Only dev counts, and only the grid's own seeds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.sweeps import clip
+from hyperbolic.probes.sweeps.folder import Result
+from hyperbolic.probes.sweeps.grid import Grid
+from hyperbolic.probes.sweeps.points import GridPoint, Trial
+
+BEST = "best on dev"
+
+
+def with_best_starts(grid: Grid, done: Mapping[Trial, Result]) -> dict[Trial, Result]:
+    """Of each setting, only the runs from one start."""
+    best: dict[GridPoint, float] = {}
+    for point in _ranked(grid, done):
+        best.setdefault(point.from_any_start, point.initial_scale)
+    return {
+        trial: result
+        for trial, result in done.items()
+        if best.get(trial.point.from_any_start) == trial.point.initial_scale
+    }
+
+
+def choose(grid: Grid, done: Mapping[Trial, Result], task: str) -> dict[GridPoint, str]:
+    """The points to compare, each with the reason: model by model, with the best of all first."""
+    in_grid = set(grid.settings())
+    ranked = [
+        p for p in _ranked(grid, with_best_starts(grid, done)) if p in in_grid and p.task == task
+    ]
+    best: dict[str, dict[str, GridPoint]] = {}  # by model and probe
+    for point in sorted(ranked, key=lambda point: point.probe not in grid.probes):
+        best.setdefault(point.model, {}).setdefault(point.probe, point)
+    chosen: dict[GridPoint, str] = {}
+    for own in best.values():
+        chosen |= dict.fromkeys(own.values(), BEST)
+        chosen |= {p: why for p, why in clip.rivals(own, ranked).items() if p not in chosen}
+    return chosen
+
+
+def best_by_rank(grid: Grid, done: Mapping[Trial, Result], best: GridPoint) -> list[GridPoint]:
+    """At each rank, the best setting of that point's task, probe and model."""
+    in_grid = set(grid.settings())
+    found: dict[int, GridPoint] = {}
+    for point in _ranked(grid, done):
+        if point in in_grid and (*point[:2], point.model) == (*best[:2], best.model):
+            found.setdefault(point.rank, point)
+    return [found[rank] for rank in sorted(found)]
+
+
+def _ranked(grid: Grid, done: Mapping[Trial, Result]) -> list[GridPoint]:
+    """By their task's first metric, and then by loss."""
+
+    def merit(point: GridPoint) -> tuple[float, float]:
+        metric = next(iter(find_task(point.task).metrics))
+        runs = [done[t].results for seed in grid.seeds if (t := Trial(point, seed)) in done]
+        accuracy = np.mean([run["dev"][metric] or 0 for run in runs])
+        loss = np.mean([min(epoch["dev_loss"] for epoch in run["epochs"]) for run in runs])
+        return -float(accuracy), float(loss)
+
+    tried = {point for point, seed in done if seed in grid.seeds and not point.control}
+    return sorted(sorted(tried), key=merit)

@@ -1,0 +1,117 @@
+"""What a sweep shows, in plain sentences. None of them rests on an unsound run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hyperbolic.probes.report.page import with_interval
+from hyperbolic.probes.sweeps import clip
+from hyperbolic.probes.sweeps.analysis import CHAIN
+from hyperbolic.probes.sweeps.choice import BEST
+from hyperbolic.probes.sweeps.intervals import Row
+from hyperbolic.probes.sweeps.tables import View, listed, treebank_name, views
+
+_CONTROLS = {"layer 0": "the same probe on the embeddings, which know no context"}
+_CONTROLS["untrained model"] = "the same probe on the model with random weights"
+
+
+def findings(results: dict[str, Any]) -> dict[str, list[str]]:
+    """By task, on the main split."""
+    tasks = results["config"]["tasks"]
+    return {task: list(of_view(view)) for task in tasks for view in views(results, task)[:1]}
+
+
+def of_view(view: View) -> Iterator[str]:
+    bests = [next(r for r in view.compared if r["model"] == m) for m in _models_in_order(view)]
+    for best in bests:
+        yield from _of_model(view, best)
+    for other in bests[1:]:
+        a, b = (view.models[row["model"]] for row in (bests[0], other))
+        yield _comparison(view, bests[0], other["setting"], f"At its best, {a}", f"{b} at its own")
+    if all(len(view.summary[row["setting"]]["seeds"]) == 1 for row in view.compared):
+        yield "Each probe has one seed, so no interval shows how much another would change."
+
+
+def _models_in_order(view: View) -> list[str | None]:
+    return list(dict.fromkeys(row["model"] for row in view.compared))
+
+
+def _of_model(view: View, best: Row) -> Iterator[str]:
+    (metric, title), *_ = view.metrics.items()
+    own = [row for row in view.compared if row["model"] == best["model"]]
+    scores, model = view.summary[best["setting"]], view.models[best["model"]]
+    data = view.split_name
+    if not view.split.startswith("transfer"):
+        data = f"the {view.split} set ({treebank_name(view.config)})"
+    name = view.labels[best["setting"]].removeprefix(f"{model}, ")
+    if not scores["is_sound"]:
+        yield (
+            f"No conclusion on {model}: its best probe on dev ({name}) is unsound "
+            f"({scores['warnings'][0]})."
+        )
+        return
+    known = (
+        f"{t} {with_interval(scores, k)}" for k, t in view.metrics.items() if scores[k] is not None
+    )
+    reached = listed([*known] or ["no score"])
+    yield f"On {data}, the best probe of {model} ({name}) reaches {reached}."
+    yield _comparison(view, best, CHAIN, "It", f"the {CHAIN}")
+    for row in own[1:]:
+        if row["role"] in _CONTROLS:
+            yield _comparison(view, best, row["setting"], "It", _CONTROLS[row["role"]])
+        elif row["role"] == BEST:
+            other = view.labels[row["setting"]].partition(f"{row['probe']}, ")[2]
+            yield _comparison(
+                view, best, row["setting"], "It", f"the best {row['probe']} probe ({other})"
+            )
+    settings = {row["setting"] for row in own}
+    yield from (
+        clip.in_words(r, metric, title) for r in view.rows("clip_share") if r["setting"] in settings
+    )
+    yield from _by_rank(view, best["model"])
+    yield from _of_likelihood(view, best["setting"])
+
+
+def _comparison(view: View, a: Row, b: str, subject: str, other: str) -> str:
+    (metric, title), *_ = view.metrics.items()
+    row = next(r for r in view.rows("differences") if (r["a"], r["b"]) == (a["setting"], b))
+    if not row["is_sound"] or row[metric] is None:
+        faults = view.summary[a["setting"]]["warnings"] + view.summary[b]["warnings"]
+        cause = f"a run is unsound ({faults[0]})" if faults else "there is no score"
+        return f"{subject} cannot be compared with {other}, since {cause}."
+    verb = {1: "is better than", -1: "is worse than", 0: "does not clearly differ from"}
+    gain = with_interval(row, metric, "+.3f")
+    return f"{subject} {verb[_sign(row, metric)]} {other}: {gain} in {title}."
+
+
+def _sign(row: Row, metric: str) -> int:
+    """0 if the interval holds zero."""
+    return int(row[f"{metric}_low"] > 0) - int(row[f"{metric}_high"] < 0)
+
+
+def _by_rank(view: View, model: str | None) -> Iterator[str]:
+    metric = next(iter(view.metrics))
+    rows = [r for r in view.rows("by_rank") if r["model"] == model and r["is_sound"] and r[metric]]
+    for probe in dict.fromkeys(row["b_probe"] for row in rows):
+        parts = []
+        for sign, verdict in (1, "ahead"), (-1, "behind"), (0, "not clearly different"):
+            if ranks := [
+                str(r["rank"]) for r in rows if (r["b_probe"], _sign(r, metric)) == (probe, sign)
+            ]:
+                parts.append(f"{verdict} at rank{'s' * (len(ranks) > 1)} {listed(ranks)}")
+        yield f"Against the {probe} probe, the Poincaré probe is {'; '.join(parts)}."
+
+
+def _of_likelihood(view: View, setting: str) -> Iterator[str]:
+    for row in (row for row in view.rows("selectivity") if row["setting"] == setting):
+        yield (
+            f"The best probe gets {row['control_accuracy']:.1%} of the control task's heads, "
+            f"so its selectivity is {with_interval(row, 'selectivity')}."
+            if row["is_sound"]
+            else "There is no selectivity, since the run on the control task is unsound."
+        )
+    for row in (row for row in view.rows("codelength") if row["setting"] == setting):
+        yield (
+            f"Its online code compresses the training trees {row['compression']:.2f} times."
+            if row["is_sound"]
+            else "There is no compression, since the run for the code length is unsound."
+        )

@@ -1,0 +1,86 @@
+"""The tables of a sweep's `results.json` and `results.csv`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from hyperbolic.probes.data.sentences import Sentence
+from hyperbolic.probes.structural.classic import POINCARE
+from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.sweeps.analysis import Analysis
+from hyperbolic.probes.sweeps.choice import best_by_rank, with_best_starts
+from hyperbolic.probes.sweeps.intervals import Row
+from hyperbolic.probes.sweeps.points import CODELENGTH, GridPoint
+from hyperbolic.probes.sweeps.runner import Runner
+
+_TABLES = "compared", "summary", "differences", "by_rank", "clip_share", "selectivity", "codelength"
+
+Names = Mapping[str, str | None]  # the models', by those that the points have for them
+Roles = Mapping[str, Mapping[GridPoint, str]]  # why each point is shown, by task
+
+
+def of_sweep(
+    runner: Runner,
+    names: Names,
+    sentences: Mapping[str, Sequence[Sentence]],
+    compared: Roles,
+    controls: Roles,
+) -> dict[str, Any]:
+    grid, done = runner.grid, with_best_starts(runner.grid, runner.done)
+    first_runs = {trial.point: trial for trial in sorted(done, reverse=True)}
+    tables: dict[str, list[Row]] = defaultdict(list, {name: [] for name in (*_TABLES, "breakdown")})
+    for task in grid.tasks:
+        rivals, checks = list(compared[task]), list(controls[task])
+        tables["compared"] += [
+            {
+                "setting": point.name,
+                **point.row(),
+                "role": role,
+                "run": f"runs/{first_runs[point].name}",
+            }
+            for point, role in (*compared[task].items(), *controls[task].items())
+        ]
+        curved = [point for point in rivals if point.probe == POINCARE and len(grid.ranks) > 1]
+        by_rank = [point for best in curved for point in best_by_rank(grid, done, best)]
+        for split in list(sentences)[1:]:
+            analysis = Analysis(done, task, split, sentences[split])
+            tables["summary"] += analysis.summary()
+            tables["differences"] += analysis.differences(rivals, checks)
+            tables["by_rank"] += analysis.against_other_probes(by_rank, grid.all_probes)
+            tables["clip_share"] += analysis.clip_share(rivals)
+            tables["selectivity"] += analysis.selectivity([*rivals, *checks])
+            tables["breakdown"] += analysis.breakdown([*rivals, *checks])
+        tables["codelength"] += analysis.codelength([*rivals, *checks])
+    for row in (row for table in tables.values() for row in table if "model" in row):
+        row["model"] = names[row["model"]]
+    return {
+        "metrics": {task: dict(find_task(task).metrics) for task in grid.tasks},
+        "runs": len(runner.done),
+        "failed": [{"run": t.name, "error": error} for t, error in sorted(runner.failed.items())],
+        "warnings": [
+            f"{trial.name} is unsound: {warning}"
+            for trial, result in sorted(runner.done.items())
+            for warning in result.results["warnings"]
+        ],
+        **tables,
+    }
+
+
+def rows(runner: Runner, names: Names) -> Iterator[Row]:
+    """One per run."""
+    counted = with_best_starts(runner.grid, runner.done)
+    for trial in sorted([*runner.done, *runner.failed]):
+        point = trial.point._asdict() | {"model": names[trial.point.model]}
+        # These come last, so that the other columns stay where scripts expect them.
+        last = {
+            name: point.pop(name) for name in ("model", "normalize", "initial_scale", "control")
+        }
+        row = {"run": trial.name, **point, "seed": trial.seed, "error": runner.failed.get(trial)}
+        if trial in runner.done:
+            results, scores = runner.done[trial]
+            row["epochs"] = len(results["epochs"])
+            row["dev_loss"] = min(epoch["dev_loss"] for epoch in results["epochs"])
+            row |= {f"{s}_{name}": v for s in scores for name, v in results[s].items()}
+            last |= {"is_best_start": trial in counted, "warnings": "; ".join(results["warnings"])}
+            last |= results.get(CODELENGTH, {})
+        yield row | last

@@ -1,0 +1,81 @@
+"""Runs a sweep's trials that its folder lacks, and keeps what comes of each."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from tqdm import tqdm
+
+from hyperbolic.probes.data.gold import Gold
+from hyperbolic.probes.errors import InputError, cause_of
+from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.structural.names import is_users, known_classes
+from hyperbolic.probes.structural.scores import score_chain
+from hyperbolic.probes.structural.soundness import warnings_of
+from hyperbolic.probes.sweeps import jobs
+from hyperbolic.probes.sweeps.folder import Folder, Result
+from hyperbolic.probes.sweeps.grid import Grid
+from hyperbolic.probes.sweeps.points import Shelf, Trial
+from hyperbolic.probes.sweeps.supply import Entries, Supply
+
+
+@dataclass
+class Runner:
+    grid: Grid
+    gold: Mapping[str, Gold]
+    provenance: Mapping[str, dict[str, Any]]  # by model
+    supply: Supply
+    folder: Folder
+    workers: Workers
+    device: str
+    done: dict[Trial, Result] = field(default_factory=dict)
+    failed: dict[Trial, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._chain = cache(lambda task: score_chain(self.gold["dev"], task).metrics())
+
+    def run(self, stage: str, trials: Sequence[Trial], soon_needed: Iterable[Shelf] = ()) -> None:
+        """The shelves that are `soon_needed` share a pass of their model, if there is one."""
+        for trial in trials:
+            if trial not in self.done and (result := self.folder.load(trial)):
+                self._judge(trial, result.results)
+                self.done[trial] = result
+        waiting = [t for t in dict.fromkeys(trials) if t not in self.done and t not in self.failed]
+        shelves = {trial.point.shelf for trial in waiting}
+        if self.supply.limit is None:
+            shelves |= {s for s in soon_needed if any(s[:2] == other[:2] for other in shelves)}
+        shown = {
+            "total": len(trials),
+            "initial": len(trials) - len(waiting),
+            "disable": not waiting,
+        }
+        with tqdm(desc=stage, unit="run", **shown) as bar:  # type: ignore[call-overload]
+            for entries in self.supply.passes(shelves):
+                self._train([t for t in waiting if t.point.shelf in entries], entries, bar)
+        if not self.done:
+            raise InputError(
+                f"every run failed, the first with: {next(iter(self.failed.values()))}"
+            )
+
+    def _train(self, trials: Sequence[Trial], entries: Entries, bar: Any) -> None:
+        grid, groups = self.grid, jobs.group(trials, self.workers.processes)
+        classes = {n: known_classes[n] for n in filter(is_users, (*grid.probes, *grid.tasks))}
+        provenance = self.provenance[next(iter(entries)).model] | {"note": None}
+        shared = jobs.Shared(grid, classes, provenance, self.device, self.gold, entries)
+        for number, outcomes in self.workers.run(jobs.work, shared, groups):
+            for at, trial in enumerate(groups[number]):
+                found = cause_of(outcomes) if isinstance(outcomes, Exception) else outcomes[at]
+                if isinstance(found, str):
+                    self.failed[trial] = found
+                    bar.write(f"{trial.name} failed: {found}", sys.stderr)
+                else:
+                    self._judge(trial, found.results)
+                    self.done[trial] = self.folder.save(trial, found)
+                bar.update()
+
+    def _judge(self, trial: Trial, results: dict[str, Any]) -> None:
+        results["warnings"] = warnings_of(results, self._chain(trial.point.trained_task))
+        for warning in results["warnings"]:
+            tqdm.write(f"warning: {trial.name} is unsound: {warning}", sys.stderr)
