@@ -54,7 +54,8 @@ format: .venv/.packages
 
 bench: build
 	$(PIP) faiss-cpu pykeops
-	$(BENCH) bench --csv bench/results/cpu.csv
+	$(BENCH) bench/test_ops.py bench/test_training.py --csv bench/results/cpu.csv
+	$(BENCH) bench/test_probes.py --csv bench/results/probes.csv
 	$(BENCH) bench/test_ops.py --suite hyperboloid --csv bench/results/hyperboloid.csv
 	$(BIN)/python -m bench.report
 

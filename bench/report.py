@@ -90,6 +90,19 @@ def scale_table(results: Results) -> str:
     return table(["at that shape", "at ten times its first dimension"], cells)
 
 
+def encoding_table(results: Results) -> str:
+    lines = [
+        "| dtype | words a second | share of the faster matrix product's rate |",
+        "|---|--:|--:|",
+    ]
+    for (op, words, dtype), rows in results.items():
+        if op == "encoding":
+            (name,), ours = limit(rows), float(rows["hyperbolic"]["min_ms"])
+            share = f"{float(rows[name]['min_ms']) / ours:.0%} of {PRODUCTS[name]}'s"
+            lines.append(f"| {dtype} | {1e3 * int(words) / ours:,.0f} | {share} |")
+    return "\n".join(lines)
+
+
 def plot(results: Results) -> Figure:
     losses = {
         n: results["tree_loss", f"{PLOTTED_BATCH}x{n}x{WIDTH}", "float32"] for n in PLOTTED_LENGTHS
@@ -122,6 +135,9 @@ def main() -> None:
     text = page.read_text()
     tables = {"results": peers_table(results), "scale": scale_table(results)}
     tables["hyperboloid"] = peers_table(read(ROOT / "bench/results/hyperboloid.csv"))
+    of_probes = read(ROOT / "bench/results/probes.csv")
+    tables["encoding"] = encoding_table(of_probes)
+    tables["documents"] = peers_table({k: v for k, v in of_probes.items() if k[0] != "encoding"})
     for name, lines in tables.items():
         text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lines + "\n", text)
     page.write_text(text)
