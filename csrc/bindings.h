@@ -4,10 +4,11 @@
 
 #include <pybind11/pybind11.h>
 
+#include <array>
 #include <stdexcept>
 #include <string>
 
-#include "problems.h"
+#include "step_problem.h"
 
 namespace hyperbolic {
 
@@ -51,6 +52,11 @@ inline Array checked_rows(const Array& array, const char* name, Dtype dtype) {
   return array;
 }
 
+inline Array parse_dense(py::handle view, const char* name, std::array<int64_t, 3> size,
+                         Dtype dtype) {
+  return checked_rows(parse_shaped(view, name, size[0], size[1], size[2]), name, dtype);
+}
+
 inline Array parse_points(py::handle view, const char* name) {
   const Array array = parse_array(view);
   require(array.given && (array.dtype == Dtype::kFloat32 || array.dtype == Dtype::kFloat64), name,
@@ -82,13 +88,17 @@ inline Space parse_space(py::handle c, bool floored, Clip clip = {}) {
   return {0, static_cast<const double*>(address), floored, clip};
 }
 
+inline GeometryName parse_geometry(const std::string& name) {
+  require(name == "ball" || name == "lorentz", "the geometry", "is unknown");
+  return name == "ball" ? GeometryName::kBall : GeometryName::kHyperboloid;
+}
+
 inline PairProblem parse_pairs(PairOp op, const std::string& geometry, py::handle x, py::handle y,
                                Space space, bool squared) {
-  require(geometry == "ball" || geometry == "lorentz", "the geometry", "is unknown");
   PairProblem p{};
   p.op = op;
   p.space = space;
-  p.space.geometry = geometry == "ball" ? GeometryName::kBall : GeometryName::kHyperboloid;
+  p.space.geometry = parse_geometry(geometry);
   p.x = parse_points(x, "x");
   p.y = checked_rows(parse_array(y), "y", p.x.dtype);
   require(!p.y.given || (p.y.size[0] == p.x.size[0] && p.y.size[2] == p.width()), "y",
@@ -140,6 +150,41 @@ inline SoftmaxSide parse_side(const PairProblem& p, int64_t points, py::handle s
         checked_rows(parse_shaped(numbers, "weights", p.segments, 2, points), "weights", p.x.dtype);
   }
   return side;
+}
+
+inline Bars parse_bars(const PairProblem& p, py::handle starts, py::handle roots, py::handle bands,
+                       py::handle counts) {
+  const int64_t count = parse_array(roots).size[2];
+  const int64_t shares = clamp(parse_array(counts).size[1], 1, INT32_MAX);
+  const Bars bars{parse_indices(starts, "starts", p.x.size[1] + 1),
+                  parse_dense(roots, "roots", {1, p.segments, count}, Dtype::kFloat64),
+                  parse_dense(bands, "bands", {p.segments, count, 2}, p.x.dtype),
+                  parse_dense(counts, "counts", {p.segments, shares, count}, Dtype::kInt64)};
+  require(bars.starts && bars.roots.given && bars.bands.given && bars.counts.given, "the bars",
+          "are incomplete");
+  require(count <= 1 || bars.bands.stride[1] == 2, "bands", "has strided rows");
+  return bars;
+}
+
+// `views` are the momentum, the variance, and the times of x, the gradient and the momentum.
+inline StepProblem parse_step(py::handle x, py::handle grad, py::handle point_of,
+                              const std::array<py::handle, 5>& views) {
+  StepProblem p{};
+  p.x = parse_points(x, "x");
+  const int64_t points = p.x.size[1],
+                rows = point_of.is_none() ? points : parse_array(grad).size[1];
+  const Dtype dtype = p.x.dtype;
+  require(p.x.size[0] == 1 && rows <= points, "x", "must be a matrix with all the gradient's rows");
+  p.grad = parse_dense(grad, "grad", {1, rows, p.width()}, dtype);
+  require(p.grad.given, "grad", "is missing");
+  p.point_of = parse_indices(point_of, "rows", rows);
+  p.momentum = parse_like(views[0], "momentum", p.x);
+  const int64_t copies = clamp(parse_array(views[1]).size[2], 1, INT64_MAX);
+  p.variance = parse_dense(views[1], "variance", {1, points, copies}, dtype);
+  p.x_time = parse_dense(views[2], "the time of x", {1, points, 1}, dtype);
+  p.grad_time = parse_dense(views[3], "the time of grad", {1, rows, 1}, dtype);
+  p.momentum_time = parse_dense(views[4], "the time of momentum", {1, points, 1}, dtype);
+  return p;
 }
 
 template <class Op>
@@ -201,6 +246,14 @@ void define_ops(py::module_& module, Run run) {
     p.shares = size / (2 * k);
     p.states = checked_rows(parse_shaped(heaps, "heaps", p.segments, p.x.size[1], size), "heaps",
                             Dtype::kFloat64);
+    run(p, context);
+  });
+  module.def("count", [run](Name geometry, View x, View y, View c, View x_starts, View x_excluded,
+                            View starts, View roots, View bands, View counts, Context context) {
+    PairProblem p = parse_pairs(PairOp::kRanks, geometry, x, y, parse_space(c, false), false);
+    p.of_x = parse_side(p, p.x.size[1], py::none(), x_starts, x_excluded, py::none());
+    p.bars = parse_bars(p, starts, roots, bands, counts);
+    p.shares = p.bars.counts.size[1];
     run(p, context);
   });
   module.def("pairwise_loss", [run](Name geometry, View x, View target, View lengths, View c,
@@ -280,6 +333,18 @@ void define_ops(py::module_& module, Run run) {
                p.grad_c = parse_grad_c(grad_c, p.rows());
                run(p, context);
              });
+  module.def("step", [run](Name geometry, View x, View grad, View rows, View momentum,
+                           View variance, View x_time, View grad_time, View momentum_time, View c,
+                           double eps, bool follows_geodesic, py::tuple rule, Context context) {
+    StepProblem p =
+        parse_step(x, grad, rows, {momentum, variance, x_time, grad_time, momentum_time});
+    p.space = parse_space(c, true, Clip::from_eps(eps, 1));
+    p.follows_geodesic = follows_geodesic;
+    p.space.geometry = parse_geometry(geometry);
+    const auto at = [&](int field) { return rule[field].cast<double>(); };
+    p.rule = {at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
+    run(p, context);
+  });
 }
 
 }  // namespace hyperbolic

@@ -13,6 +13,7 @@
   X(Cdist, Padded, NoTarget, Write)            \
   X(CdistBackward, Padded, Incoming, Gradient) \
   X(Knn, Padded, NoTarget, Nearest)            \
+  X(Ranks, Padded, Kept, Count)                \
   X(PairwiseLoss, Padded, Stored, Loss)        \
   X(TreeLoss, Packed, TreePaths, Loss)         \
   X(Logsumexp, Padded, Kept, Logsumexp)        \

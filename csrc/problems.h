@@ -88,6 +88,36 @@ struct SoftmaxSide {
   }
 };
 
+// A fast t below `low` is below its bar, and one from `high` on is not. Between them it is in
+// doubt.
+template <class T>
+struct Band {
+  T low, high;
+};
+
+// What a count holds each row's pairs against. A row's bars are adjacent, and fall.
+struct Bars {
+  const int64_t* starts;  // (points + 1): where each row's run of bars begins
+  Array roots;            // (1, segments, bars), in float64: the root of t at each
+  Array bands;            // (segments, bars, 2), contiguous within a segment
+  Array counts;           // (segments, shares, bars), in int64; they start at 0
+
+  struct Run {
+    int64_t begin, end;
+  };
+
+  HYPERBOLIC_INLINE Run of_row(int64_t row) const {
+    return {clamp(starts[row], 0, roots.size[2]), clamp(starts[row + 1], 0, roots.size[2])};
+  }
+  HYPERBOLIC_INLINE double root(int64_t segment, int64_t bar) const {
+    return *roots.at<double>(0, segment, bar);
+  }
+  template <class T>
+  HYPERBOLIC_INLINE const Band<T>* bands_of(int64_t segment) const {
+    return reinterpret_cast<const Band<T>*>(bands.at<T>(segment, 0));
+  }
+};
+
 // All pairs within each segment: an item of a batch, or a sentence.
 struct PairProblem {
   PairOp op;
@@ -113,8 +143,9 @@ struct PairProblem {
   Array states;     // Nearest: (batch, x points, shares times the size of a state), in float64
   int64_t shares;   // each row has this many states, which share the columns; the caller joins them
   int64_t k;        // Nearest: a state is a heap of this many neighbours
+  Bars bars;        // Count, whose states are its counts
 
-  // For a softmax.
+  // For a softmax. A count too knows from `of_x` what to leave out.
   SoftmaxSide of_x, of_y;
   double temperature_value;
   const double* temperature_address;  // instead, if it lives on the device

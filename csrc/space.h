@@ -23,7 +23,7 @@ struct Space {
   const double* c_address;                      // instead, if c lives on the device
   bool is_floored;                              // see `Margin`
   Clip clip;                                    // for row ops
-  GeometryName geometry = GeometryName::kBall;  // for pairwise ops
+  GeometryName geometry = GeometryName::kBall;  // for pairwise ops and steps
   double min_radius = 0;                        // for cones
 
   // A negative or infinite one that the host could not see makes every result NaN.

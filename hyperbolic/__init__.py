@@ -1,6 +1,6 @@
 """Fast, exact ops on the Poincaré ball and the hyperboloid, for PyTorch."""
 
-from hyperbolic import lorentz, nn
+from hyperbolic import lorentz, nn, optim
 from hyperbolic._core.settings import strict, use_backend
 from hyperbolic.cones import cone_energy
 from hyperbolic.distances import cdist
@@ -9,6 +9,7 @@ from hyperbolic.losses import pairwise_loss, tree_loss
 from hyperbolic.matvec import mobius_matvec
 from hyperbolic.midpoints import midpoint
 from hyperbolic.neighbours import knn
+from hyperbolic.ranking import ranks
 from hyperbolic.rows import dist, dist0, expmap, expmap0, logmap, logmap0, mobius_add, project
 from hyperbolic.softmax import cross_entropy, logsumexp
 from hyperbolic.trees import Trees
@@ -34,8 +35,10 @@ __all__ = [
     "mobius_add",
     "mobius_matvec",
     "nn",
+    "optim",
     "pairwise_loss",
     "project",
+    "ranks",
     "strict",
     "tree_loss",
     "use_backend",

@@ -24,6 +24,22 @@ class Curvature(nn.Module):
         return nn.functional.softplus(isp_c, threshold=40).clamp(min=1e-30)
 
 
+class Curved(nn.Module):
+    """A layer whose c is a number, or a `Curvature` that others may share."""
+
+    def __init__(self, c: float | Curvature) -> None:
+        super().__init__()
+        if isinstance(c, Tensor):
+            raise TypeError("c must be a number, or to learn it a Curvature, but got a tensor")
+        if not isinstance(c, Curvature):
+            checks.curvature_value(c)
+        self.curvature = c
+
+    @property
+    def c(self) -> float | Tensor:
+        return self.curvature() if isinstance(self.curvature, Curvature) else self.curvature
+
+
 CurvatureLike: TypeAlias = float | Tensor | Curvature
 
 

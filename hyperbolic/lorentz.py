@@ -18,6 +18,7 @@ from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.losses import Penalty, Reduction, packed_loss, padded_loss
 from hyperbolic.midpoints import weighted_midpoint
 from hyperbolic.neighbours import search
+from hyperbolic.ranking import rank_pairs
 from hyperbolic.softmax import contrastive_loss, row_sums
 from hyperbolic.trees import Trees
 
@@ -36,6 +37,7 @@ __all__ = [
     "logsumexp",
     "midpoint",
     "pairwise_loss",
+    "ranks",
     "time",
     "to_ball",
     "tree_loss",
@@ -52,6 +54,13 @@ def cdist(
 def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:
     """As `hyperbolic.knn`: the distances and indices of the k nearest y, nearest first."""
     return search(x, y, k, c, "lorentz")
+
+
+def ranks(
+    x: Tensor, y: Tensor, pairs: Tensor, *, c: CurvatureLike = 1.0, exclude: Tensor | None = None
+) -> Tensor:
+    """As `hyperbolic.ranks`: for each pair (i, j), 1 + how many y are nearer to x[i] than y[j]."""
+    return rank_pairs(x, y, pairs, c, exclude, "lorentz")
 
 
 def pairwise_loss(

@@ -5,20 +5,18 @@ No parameter's validity depends on c, so a learned curvature cannot leave a poin
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from typing_extensions import Self  # which torch requires
 
 import hyperbolic
 from hyperbolic import lorentz
 from hyperbolic._core import checks, modes
 from hyperbolic._core.asinh import distance_from_sinh
 from hyperbolic._core.composed import checked_curvature
-from hyperbolic.curvature import Curvature
+from hyperbolic.curvature import Curvature, Curved
+from hyperbolic.embeddings import BallEmbedding, LorentzEmbedding
 from hyperbolic.kernels.interface import Geometry, working_dtype
 from hyperbolic.kernels.reference import ball, hyperboloid
 
@@ -33,21 +31,7 @@ __all__ = [
 ]
 
 
-class _Curved(nn.Module):
-    def __init__(self, c: float | Curvature) -> None:
-        super().__init__()
-        if isinstance(c, Tensor):
-            raise TypeError("c must be a number, or to learn it a Curvature, but got a tensor")
-        if not isinstance(c, Curvature):
-            checks.curvature_value(c)
-        self.curvature = c
-
-    @property
-    def c(self) -> float | Tensor:
-        return self.curvature() if isinstance(self.curvature, Curvature) else self.curvature
-
-
-class MobiusLinear(_Curved):
+class MobiusLinear(Curved):
     """(weight ⊗ x) ⊕ expmap0(bias), from (..., in) to (..., out). Any optimiser works.
 
     With `tangent`, the input is an ordinary feature vector, taken as tangent at the origin.
@@ -86,79 +70,7 @@ class MobiusLinear(_Curved):
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
 
 
-def _geoopt() -> ModuleType:
-    return import_module("hyperbolic.geoopt")  # an extra, which only the embedding needs
-
-
-class _WeightOnBall(_Curved):
-    """A layer whose `weight` is always geoopt's parameter on the unit ball."""
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        _geoopt()  # Unpickling the weight imports geoopt itself, which may need ours to come first.
-        return super().__new__(cls)
-
-    def _keep_on_ball(self) -> None:
-        """torch makes plain parameters as it loads, converts or assigns. An optimiser would take
-        such a weight for Euclidean, and step out of the ball.
-        """
-        if type(weight := self._parameters.get("weight")) is nn.Parameter:
-            geoopt = _geoopt()
-            weight.__class__ = geoopt.ManifoldParameter  # in place, so that ties to it hold
-            with torch.device("cpu"):  # It is no submodule, so nothing would move it off "meta".
-                vars(weight)["manifold"] = geoopt.PoincareBall()
-
-    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
-        super().register_parameter(name, param)
-        self._keep_on_ball()
-
-    def _apply(self, *arguments: Any, **options: Any) -> Self:
-        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
-        self._keep_on_ball()
-        return self
-
-    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        super()._load_from_state_dict(*arguments, **options)
-        self._keep_on_ball()
-
-
-class BallEmbedding(_WeightOnBall):
-    """A table of points, to be trained with geoopt's optimisers (the sparse ones if `sparse`).
-
-    `weight` lies in the unit ball, and a lookup scales it to the ball of c.
-    """
-
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        *,
-        c: float | Curvature = 1.0,
-        sparse: bool = False,
-        init_radius: float = 1e-3,
-    ) -> None:
-        super().__init__(c)
-        if c == 0:
-            raise ValueError("c must be > 0: for flat space, use torch.nn.Embedding")
-        if not 0 <= init_radius < 1:
-            raise ValueError(f"init_radius must be at least 0 and below 1, got {init_radius}")
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.sparse, self.init_radius = sparse, init_radius
-        self.weight = nn.Parameter(torch.empty(num_embeddings, embedding_dim))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        bound = self.init_radius / math.sqrt(max(self.embedding_dim, 1))
-        nn.init.uniform_(self.weight, -bound, bound)
-
-    def forward(self, indices: Tensor) -> Tensor:
-        points, c = nn.functional.embedding(indices, self.weight, sparse=self.sparse), self.c
-        return points if isinstance(c, float | int) and c == 1 else points * c**-0.5
-
-    def extra_repr(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}, sparse={self.sparse}"
-
-
-class PrototypeClassifier(_Curved):
+class PrototypeClassifier(Curved):
     """Logits (..., classes) for points (..., in): minus their distances to one point per class.
 
     The prototypes are stored as tangent vectors at the origin, so any optimiser works.
@@ -218,7 +130,7 @@ def _may_round(sinh: Tensor, c: Tensor, x: Tensor) -> bool:
     return bool((least > -(2.0**60)) & (most < 2.0**60) & (c < 2.0**60))
 
 
-class HyperplaneClassifier(_Curved):
+class HyperplaneClassifier(Curved):
     """Logits (..., classes) for points (..., in): their signed distances to a hyperplane per class.
 
     A class's plane is at right angles to the line through the origin along its row of `weight`,
@@ -278,7 +190,7 @@ def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
-class LorentzLinear(_Curved):
+class LorentzLinear(Curved):
     """From points (..., in) of the hyperboloid to points (..., out). Any optimiser works.
 
     The result's space coordinates are an affine map of all of x's coordinates. `weight` is
@@ -312,33 +224,3 @@ class LorentzLinear(_Curved):
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
-
-
-class LorentzEmbedding(_Curved):
-    """A table of points of the hyperboloid of c. Any optimiser works (a sparse one if `sparse`).
-
-    `weight` holds their space coordinates, which are those of a point whatever c is.
-    """
-
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        *,
-        c: float | Curvature = 1.0,
-        sparse: bool = False,
-    ) -> None:
-        super().__init__(c)
-        self.num_embeddings, self.embedding_dim, self.sparse = num_embeddings, embedding_dim, sparse
-        self.weight = nn.Parameter(torch.empty(num_embeddings, embedding_dim))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        bound = 1e-3 / math.sqrt(max(self.embedding_dim, 1))
-        nn.init.uniform_(self.weight, -bound, bound)
-
-    def forward(self, indices: Tensor) -> Tensor:
-        return nn.functional.embedding(indices, self.weight, sparse=self.sparse)
-
-    def extra_repr(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}, sparse={self.sparse}"

@@ -127,6 +127,16 @@ class Logsumexp(NamedTuple):
         return batch, rows + self.y.shape[1] if self.both_ways else rows
 
 
+class Ranks(NamedTuple):
+    """For each pair, 1 + how many of its row's pairs are strictly nearer: (B, K) in int64."""
+
+    x: Tensor  # (B, N, D), with B > 0
+    y: Tensor  # (B, M, D)
+    pairs: Tensor  # (2, K) int64: rows and columns, with K > 0
+    exclude: Tensor | None  # as in Logsumexp
+    space: Space
+
+
 class Rows(NamedTuple):
     """An op on each row alone: (R, 1) for MEASURING_OPS, and (R, D) for the rest."""
 
@@ -147,6 +157,43 @@ class Matvec(NamedTuple):
     x: Tensor  # (R, D)
     space: Space
     tangent: bool  # whether x holds tangent vectors at the origin, or points
+
+
+class StepRule(NamedTuple):
+    """The momentum becomes `keep` times itself plus `admit` times the Riemannian gradient.
+
+    The point moves against those two at their rates, which Adam divides by
+    sqrt(variance_scale variance) + eps.
+    """
+
+    weight_decay: float
+    keep: float
+    admit: float
+    gradient_rate: float
+    momentum_rate: float
+    variance_keep: float = 0.0
+    variance_scale: float = 0.0
+    eps: float = 0.0
+
+
+class Step(NamedTuple):
+    """An optimiser's step, in place. Its arrays are all float32 or all float64, with dense rows.
+
+    On the hyperboloid, each vector may come with its time. geoopt starts SGD's momentum as the
+    Euclidean gradient, so a momentum with a time may hold a multiple of the point, which is kept.
+    """
+
+    x: Tensor  # (R, D)
+    grad: Tensor  # (K, D), Euclidean
+    rows: Tensor | None  # (K,) int64, all different: the points that move; without it, all do
+    momentum: Tensor | None  # (R, D)
+    variance: Tensor | None  # Adam's: (R, any width), alike throughout a row
+    space: Space  # floored
+    rule: StepRule
+    follows_geodesic: bool = False  # on the ball, where a step is otherwise added to the point
+    x_time: Tensor | None = None  # (R, 1); written, and never read
+    grad_time: Tensor | None = None  # (K, 1)
+    momentum_time: Tensor | None = None  # (R, 1)
 
 
 class BackendUnavailableError(RuntimeError):
@@ -208,6 +255,10 @@ class Backend(Protocol):
         self, call: Logsumexp, grad: Tensor, tallies: Tensor, *, needs: Sequence[bool]
     ) -> Gradients:
         """The gradients of x, y, the temperature and c."""
+
+    def ranks(self, call: Ranks) -> Tensor: ...
+
+    def step(self, call: Step) -> None: ...
 
     def rows(self, call: Rows) -> Tensor: ...
 

@@ -16,11 +16,14 @@ from hyperbolic.kernels.interface import (
     LossWithGradients,
     Nearest,
     PairwiseLoss,
+    Ranks,
     Rows,
     Space,
+    Step,
     TreeLoss,
     empty_gradient,
 )
+from hyperbolic.kernels.ranks import Bars, CountedRanks
 from hyperbolic.kernels.search import HeapSearch
 from hyperbolic.kernels.softmax import Excluded, TalliedSoftmax, empty_tallies, excluded_by
 
@@ -30,6 +33,7 @@ _DTYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
 )
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+_MOST_SHARED_COUNTS = 1 << 22
 
 
 def _points(x: Tensor) -> Tensor:
@@ -51,7 +55,7 @@ def _total(parts: Tensor | None) -> Tensor | None:
     return None if parts is None else parts.sum()
 
 
-class NativeBackend(BlasMatvec, HeapSearch, TalliedSoftmax):
+class NativeBackend(BlasMatvec, CountedRanks, HeapSearch, TalliedSoftmax):
     sweeps_each_side = True  # whether the columns' results take a pass of their own
 
     def __init__(self, module: ModuleType) -> None:
@@ -104,6 +108,14 @@ class NativeBackend(BlasMatvec, HeapSearch, TalliedSoftmax):
             "nearest", call.space.geometry, _points(call.x), _points(call.y), c, call.k, heaps
         )
 
+    def count_below(self, call: Ranks, bars: Bars) -> Tensor:
+        (batch, count), x, y = bars.roots.shape, _points(call.x), _points(call.y)
+        shares = min(self.shares(x, y.shape[1]), max(_MOST_SHARED_COUNTS // (batch * count), 1))
+        counts = call.pairs.new_zeros(batch, shares, count)
+        inputs = x, y, self._number(call.space.c), *excluded_by(call, 0), *bars
+        self._run("count", call.space.geometry, *inputs, counts)
+        return counts.sum(1)
+
     def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
         lengths = None if call.lengths is None else call.lengths.contiguous()
         return self._loss("pairwise_loss", call, (call.target, lengths), needs)
@@ -150,6 +162,12 @@ class NativeBackend(BlasMatvec, HeapSearch, TalliedSoftmax):
             *(excluded_by(call, 1) if self.sweeps_each_side else Excluded()),
             of_sides[1] if call.both_ways else None,
         )
+
+    def step(self, call: Step) -> None:
+        arrays = call.x, call.grad, call.rows, call.momentum, call.variance
+        times = call.x_time, call.grad_time, call.momentum_time
+        options = self._number(call.space.c), call.space.eps, call.follows_geodesic, call.rule
+        self._run("step", call.space.geometry, *arrays, *times, *options)
 
     def _for_rows(self, space: Space) -> tuple[object, ...]:
         return self._number(space.c), space.eps, space.floored, space.min_radius

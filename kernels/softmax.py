@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Backend, Gradients, Logsumexp, working_dtype
+from hyperbolic.kernels.interface import Backend, Gradients, Logsumexp, Ranks, working_dtype
 
 
 class Excluded(NamedTuple):
@@ -22,7 +22,7 @@ class Excluded(NamedTuple):
     others: Tensor | None = None
 
 
-def excluded_by(call: Logsumexp, side: int) -> Excluded:
+def excluded_by(call: Logsumexp | Ranks, side: int) -> Excluded:
     """Side 0 is x, and side 1 is y."""
     if call.exclude is None or call.exclude.shape[1] == 0:
         return Excluded()

@@ -1,10 +1,12 @@
 // Compiled once per instruction set, with HYPERBOLIC_KERNELS naming its only external symbol.
 #include "cpu/pairs.h"
+#include "cpu/reductions/count.h"
 #include "cpu/reductions/logsumexp.h"
 #include "cpu/reductions/nearest.h"
 #include "cpu/reductions/softmax.h"
 #include "cpu/reductions/write.h"
 #include "cpu/rows.h"
+#include "cpu/step.h"
 #include "cpu/targets/incoming.h"
 #include "cpu/targets/kept.h"
 #include "cpu/targets/no_target.h"
@@ -53,6 +55,6 @@ void run_pair_job(const PairProblem& p, PairJob& job, void* scratch) {
 }  // namespace
 
 extern const Kernels HYPERBOLIC_KERNELS;
-const Kernels HYPERBOLIC_KERNELS{pair_scratch_bytes, run_pair_job, run_rows};
+const Kernels HYPERBOLIC_KERNELS{pair_scratch_bytes, run_pair_job, run_rows, run_step};
 
 }  // namespace hyperbolic

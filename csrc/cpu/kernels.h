@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "problems.h"
+#include "step_problem.h"
 
 namespace hyperbolic {
 
@@ -33,6 +33,7 @@ struct Kernels {
   size_t (*pair_scratch_bytes)(const PairProblem&, int64_t most_rows);
   void (*pairs)(const PairProblem&, PairJob&, void* scratch);
   void (*rows)(const RowProblem&, Span rows);
+  void (*step)(const StepProblem&, Span rows);
 };
 
 }  // namespace hyperbolic

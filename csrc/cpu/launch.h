@@ -137,16 +137,26 @@ void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads,
   if (p.loss.given) std::copy(loss.begin(), loss.end(), p.loss.at<T>(0, 0));
 }
 
-inline void launch_rows(const Kernels& kernels, const RowProblem& p, Threads threads) {
+// Calls `run` with each thread's span. A row has so many `elements` to read.
+template <class Run>
+void share_rows(int64_t rows, int64_t elements, Threads threads, Run run) {
   constexpr int64_t kRowCost = 32, kLeastCostPerThread = 1 << 14;  // in elements
-  for (const Array* result : {&p.out, &p.grad_x, &p.grad_y}) prefer_huge_pages(*result);
-  const int64_t cost = p.rows() * (p.x.size[2] + p.y.size[2] + kRowCost);
+  const int64_t cost = rows * (elements + kRowCost);
   const int workers =
       int(std::clamp<int64_t>(cost / kLeastCostPerThread, 1, std::max(threads.count, 1)));
   threads.run(workers, [&](int64_t worker) {
-    const int64_t start = p.rows() * worker / workers, end = p.rows() * (worker + 1) / workers;
-    kernels.rows(p, {start, end - start});
+    const int64_t start = rows * worker / workers, end = rows * (worker + 1) / workers;
+    run(Span{start, end - start});
   });
+}
+
+inline void launch_rows(const Kernels& kernels, const RowProblem& p, Threads threads) {
+  for (const Array* result : {&p.out, &p.grad_x, &p.grad_y}) prefer_huge_pages(*result);
+  share_rows(p.rows(), p.x.size[2] + p.y.size[2], threads, [&](Span own) { kernels.rows(p, own); });
+}
+
+inline void launch_rows(const Kernels& kernels, const StepProblem& p, Threads threads) {
+  share_rows(p.rows(), 3 * p.width(), threads, [&](Span own) { kernels.step(p, own); });
 }
 
 }  // namespace hyperbolic

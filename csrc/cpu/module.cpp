@@ -48,7 +48,7 @@ struct Run {
     const Kernels& kernels = *instruction_sets().at(set).second;
     const Threads threads{count, reinterpret_cast<ParallelFor>(pool)};
     py::gil_scoped_release no_gil;
-    if constexpr (std::is_same_v<Problem, RowProblem>) {
+    if constexpr (!std::is_same_v<Problem, PairProblem>) {
       launch_rows(kernels, p, threads);
     } else if (p.x.dtype == Dtype::kFloat32) {
       launch_pairs<float>(kernels, p, threads, check_signals);

@@ -111,6 +111,9 @@ class PairWorker {
     for (int at = 0; at < gaps.slow_count; ++at) {
       run_exact_pair(rows, gaps.slow[at] / kTile, columns, gaps.slow[at] % kTile);
     }
+    if constexpr (Reduction::kDoubts) {
+      reduction_.settle(tile, [&](int i, int j) { return exact_root(rows, i, columns, j); });
+    }
     reduction_.merge(tile);
   }
 
@@ -188,11 +191,20 @@ class PairWorker {
       product<Form::kProduct>(sum, own.count, p_.width());
   }
 
+  TwoRows<T> two_rows(const Panel<T>& rows, int i, const Panel<T>& columns, int j) const {
+    return {segment_.template point<T>(*rows.source, rows.start + i),
+            segment_.template point<T>(*columns.source, columns.start + j), p_.width()};
+  }
+
+  __attribute__((noinline)) double exact_root(const Panel<T>& rows, int i, const Panel<T>& columns,
+                                              int j) const {
+    const TwoRows<T> points = two_rows(rows, i, columns, j);
+    return geometry_.exact(points, rows.exact_norm2[i], columns.exact_norm2[j]).root_t();
+  }
+
   __attribute__((noinline)) void run_exact_pair(const Panel<T>& rows, int i,
                                                 const Panel<T>& columns, int j) {
-    const TwoRows<T> points{segment_.template point<T>(*rows.source, rows.start + i),
-                            segment_.template point<T>(*columns.source, columns.start + j),
-                            p_.width()};
+    const TwoRows<T> points = two_rows(rows, i, columns, j);
     const auto exact = geometry_.exact(points, rows.exact_norm2[i], columns.exact_norm2[j]);
     const Term<double> term =
         reduction_.add(ExactVisit{i, j, exact.root_t(), exact.value(p_.squared)},

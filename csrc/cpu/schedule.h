@@ -32,7 +32,7 @@ class Schedule {
       const int64_t rows = counts[s], columns = p.column_count(rows);
       if (rows == 0 || columns == 0) continue;
       const int64_t share = std::max(std::ceil(cost(rows, columns) / total * threads - 0.25), 1.);
-      if (p.k)
+      if (p.k || p.bars.counts.given)
         add_shares(s, rows, columns, share);
       else if (p.is_symmetric())
         add_triangle(s, rows, share);

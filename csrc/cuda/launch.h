@@ -2,11 +2,13 @@
 #pragma once
 
 #include "cuda/launch_pairs.h"
+#include "cuda/reductions/count.h"
 #include "cuda/reductions/logsumexp.h"
 #include "cuda/reductions/nearest.h"
 #include "cuda/reductions/softmax.h"
 #include "cuda/reductions/write.h"
 #include "cuda/rows.h"
+#include "cuda/step.h"
 #include "cuda/targets/incoming.h"
 #include "cuda/targets/kept.h"
 #include "cuda/targets/no_target.h"
@@ -37,21 +39,15 @@ void launch_in(const PairProblem& p, const Queue& queue) {
 }
 
 template <class T>
-RowPlan plan_rows(const RowProblem& p) {
-  constexpr int kMostElements = 2048;  // of a warp's rows, which must stay in cache between passes
-  const int64_t width = std::max(p.x.size[2], p.y.size[2]);
-  RowPlan plan{1, 1};
-  while (plan.lanes < kWarp && plan.lanes * kAtOnce * Packet<T>::kSize < width) plan.lanes *= 2;
-  const int64_t elements_per_turn = kWarp / plan.lanes * width;
-  while (plan.turns < plan.lanes && 2 * plan.turns * elements_per_turn <= kMostElements)
-    plan.turns *= 2;
-  return plan;
+void launch_in(const StepProblem& p, const Queue& queue) {
+  const RowPlan plan = RowPlan::for_width<T>(p.width());
+  queue.launch(step_kernel<T>, divide_up(p.rows(), plan.rows_per_block()), p, plan);
 }
 
 template <class T>
 void launch_in(const RowProblem& p, const Queue& queue) {
-  const RowPlan plan = plan_rows<T>(p);
-  const int64_t blocks = divide_up(p.rows(), kThreads / plan.lanes * plan.turns);
+  const RowPlan plan = RowPlan::for_width<T>(std::max(p.x.size[2], p.y.size[2]));
+  const int64_t blocks = divide_up(p.rows(), plan.rows_per_block());
   switch (p.op) {
 #define X(name, Op)                                                                               \
   case RowOp::k##Op:                                                                              \

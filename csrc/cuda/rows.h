@@ -1,34 +1,18 @@
 // The skeleton of every row op.
-//
-// A group of lanes takes several rows in turn, and shares each row's loads and sums. Each lane then
-// does the scalar work of one of those rows, so none is repeated. Later passes find the rows in
-// cache.
 #pragma once
 
 #include "cuda/combination.h"
+#include "cuda/turns.h"
 
 namespace hyperbolic::cuda {
 
-constexpr int kAtOnce = 4;  // packets that a lane should have of each row
-
-struct RowPlan {
-  int lanes, turns;  // of a group; powers of two, and no more turns than lanes
-};
-
 template <class T, class Op>
-class RowGroup {
+class RowGroup : Turns {
  public:
   using Traits = RowTraits<Op>;
 
   __device__ __forceinline__ RowGroup(const RowProblem& p, RowPlan plan)
-      : p_(p),
-        lanes_(plan.lanes),
-        turns_(plan.turns),
-        lane_(threadIdx.x & (lanes_ - 1)),
-        own_turn_(lane_ & (turns_ - 1)),
-        groups_(kWarp / lanes_),
-        first_row_((int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp * groups_ * turns_ +
-                   threadIdx.x % kWarp / lanes_) {}
+      : Turns(plan, p.rows()), p_(p) {}
 
   template <bool kForward>
   __device__ __forceinline__ void run() {
@@ -69,26 +53,6 @@ class RowGroup {
   struct Products {
     double xx, yy, xy, gx, gy;
   };
-
-  // Spare turns repeat the last row, so that every shuffle has its whole warp.
-  __device__ __forceinline__ bool has_row(int turn) const {
-    return first_row_ + turn * groups_ < p_.rows();
-  }
-  __device__ __forceinline__ int64_t row_at(int turn) const {
-    return smaller(first_row_ + turn * groups_, p_.rows() - 1);
-  }
-
-  // The value that the owner of this turn's row has.
-  template <class Value>
-  __device__ __forceinline__ Value of_turn(int turn, Value value) const {
-    return __shfl_sync(~0u, value, threadIdx.x % kWarp - lane_ + turn);
-  }
-
-  // Gives the owner of this turn's row the sum of the lanes' parts.
-  __device__ __forceinline__ void collect(int turn, double part, double& own) const {
-    const double total = sum_lanes(part, lanes_);
-    if (turn == own_turn_) own = total;
-  }
 
   template <bool kIsUsed>
   __device__ __forceinline__ Packet<T> read(const Array& array, int64_t row, int64_t at) const {
@@ -225,8 +189,6 @@ class RowGroup {
   }
 
   const RowProblem& p_;
-  const int lanes_, turns_, lane_, own_turn_, groups_;
-  const int64_t first_row_;
   double k_ = 0;  // of this lane's own row
 };
 

@@ -225,9 +225,13 @@ class Sweep {
       T grad_d[kRowsEach];
 #pragma unroll
       for (int r = 0; r < kRowsEach; ++r) {
-        const bool is_fast = gap2[r][k] >= floor[r] + floor_j;
-        if (gap2[r][k] < floor[r] + floor_j) exact_pairs_ |= 1 << (r * kColumnsEach + k);
+        bool is_fast = gap2[r][k] >= floor[r] + floor_j, is_exact = gap2[r][k] < floor[r] + floor_j;
         const Distance<T> distance(gap2[r][k] * (a[r] * a_j), curvature_);
+        if constexpr (Reduction::kDoubts) {
+          if (is_fast && reduction_.doubts(Shape::row(r), distance.t))
+            is_fast = false, is_exact = true;
+        }
+        if (is_exact) exact_pairs_ |= 1 << (r * kColumnsEach + k);
         const FastVisit<T> visit{Shape::row(r), j, is_fast, distance.t, distance.value(squared)};
         const Term<T> term = reduction_.add(visit, targets[r][k]);
         if (Reduction::kHasLoss && is_fast) loss += term.loss;

@@ -6,6 +6,9 @@
 //   merge(tile)          once all of a tile's pairs have been added
 //   finish(rows)         after the last tile
 //
+// One with `kDoubts` may want the exact t of a fast pair. CUDA asks it `doubts(i, t)`, and takes
+// such a pair down the exact path. The CPU lends it that path: `settle(tile, exact_root)`.
+//
 // One that is only a formula serves the CPU and CUDA, and lives here. One that moves data has a
 // file in cpu/reductions/ and in cuda/reductions/, where it is also told the tiles' shape.
 #pragma once
@@ -49,7 +52,8 @@ enum class Needs { kT, kSlope, kDistance };
 struct Reduction {
   static constexpr bool kHasLoss = false, kHasGradient = false;
   static constexpr bool kLeavesOut = false;  // whether a pair of weight 0 may be at a NaN distance
-  struct Memory {};                          // scratch on the CPU, shared memory on a GPU
+  static constexpr bool kDoubts = false;
+  struct Memory {};  // scratch on the CPU, shared memory on a GPU
 
   static HYPERBOLIC_INLINE Needs needs(const PairProblem&) { return Needs::kDistance; }
 

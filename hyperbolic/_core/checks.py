@@ -96,6 +96,25 @@ def index_values(name: str, indices: Tensor, count: int, allowed: int | None = N
         raise ValueError(f"{name} must be from 0 to {count - 1}, got {indices[is_wrong][0].item()}")
 
 
+def pairs(name: str, indices: Tensor, x: Tensor) -> Tensor:
+    """Rows and columns, in int64."""
+    tensor(name, indices, INTEGER_DTYPES)
+    same_device(name, indices, x)
+    if indices.ndim != 2 or indices.shape[0] != 2:
+        raise ValueError(f"{name} must have shape (2, K), got {tuple(indices.shape)}")
+    return indices.long()
+
+
+def pair_values(name: str, indices: Tensor, rows: int, columns: int) -> None:
+    index_values(f"a row in {name}", indices[0], rows)
+    index_values(f"a column in {name}", indices[1], columns)
+
+
+def are_pairs(indices: Tensor, rows: int, columns: int) -> Tensor:
+    """As `pair_values`, with no wait for the device."""
+    return ((indices >= 0).all(0) & (indices[0] < rows) & (indices[1] < columns)).all()
+
+
 def clip_margin(eps: float | None, x: Tensor) -> float:
     if eps is None:
         return 1e-5 if x.dtype == torch.float64 else 4e-3

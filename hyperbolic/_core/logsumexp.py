@@ -35,8 +35,7 @@ def _check_values(call: Logsumexp) -> None:
     if call.skipped is not None and call.skipped.is_cpu:
         _check_target_values(call.skipped, columns)
     if call.exclude is not None and call.exclude.is_cpu:
-        checks.index_values("a row in exclude", call.exclude[0], rows)
-        checks.index_values("a column in exclude", call.exclude[1], columns)
+        checks.pair_values("exclude", call.exclude, rows, columns)
 
 
 def _goes_unchecked(values: Tensor) -> bool:
@@ -103,16 +102,10 @@ def checked_call(
     space = Space(after_checking(curvature.as_tensor(c, x), geometry, x=x, y=y), geometry=geometry)
     temperature = _checked_temperature(temperature, x)
     if exclude is not None:
-        checks.tensor("exclude", exclude, checks.INTEGER_DTYPES)
-        checks.same_device("exclude", exclude, x)
-        if exclude.ndim != 2 or exclude.shape[0] != 2:
-            raise ValueError(f"exclude must have shape (2, K), got {tuple(exclude.shape)}")
-        exclude = exclude.long()
+        exclude = checks.pairs("exclude", exclude, x)
         if _goes_unchecked(exclude):
-            is_pair = (
-                (exclude >= 0).all(0) & (exclude[0] < x.shape[-2]) & (exclude[1] < y.shape[-2])
-            )
-            space = space._replace(c=nan_unless(is_pair.all(), space.c))
+            is_sound = checks.are_pairs(exclude, x.shape[-2], y.shape[-2])
+            space = space._replace(c=nan_unless(is_sound, space.c))
     x, y = as_batch(x, batch), as_batch(y, batch)
     return batch, Logsumexp(x, y, None, exclude, temperature, space, bool(squared), False)
 

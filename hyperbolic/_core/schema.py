@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from hyperbolic.kernels.interface import (
     Cdist,
@@ -13,16 +13,15 @@ from hyperbolic.kernels.interface import (
     Matvec,
     Nearest,
     PairwiseLoss,
+    Ranks,
     Rows,
     Space,
     TreeLoss,
     name_in,
 )
 
-Call = TypeVar(
-    "Call",
-    bound=Cdist | IndexedDist | Logsumexp | Matvec | Nearest | PairwiseLoss | Rows | TreeLoss,
-)
+_OverPairs: TypeAlias = Cdist | Logsumexp | Nearest | PairwiseLoss | Ranks | TreeLoss
+Call = TypeVar("Call", bound=_OverPairs | IndexedDist | Matvec | Rows)
 
 
 @dataclass

@@ -16,10 +16,12 @@ from hyperbolic.kernels.interface import (
     Matvec,
     Nearest,
     PairwiseLoss,
+    Ranks,
     Rows,
+    Step,
     TreeLoss,
 )
-from hyperbolic.kernels.reference import pairs, rows, softmax
+from hyperbolic.kernels.reference import pairs, ranks, rows, softmax, steps
 from hyperbolic.kernels.reference.parts import Computation
 
 
@@ -91,6 +93,12 @@ class ReferenceBackend(Backend):
         self, call: Logsumexp, grad: Tensor, tallies: Tensor, *, needs: Sequence[bool]
     ) -> Gradients:
         return _gradients(softmax.logsumexp(call), grad, needs)
+
+    def ranks(self, call: Ranks) -> Tensor:
+        return ranks.ranks(call).value()
+
+    def step(self, call: Step) -> None:
+        steps.step(call)
 
     def rows(self, call: Rows) -> Tensor:
         return rows.rows(call).value()

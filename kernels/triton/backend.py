@@ -18,11 +18,14 @@ from hyperbolic.kernels.interface import (
     Matvec,
     Nearest,
     PairwiseLoss,
+    Ranks,
     Rows,
+    Step,
     TreeLoss,
     empty_gradient,
     working_dtype,
 )
+from hyperbolic.kernels.ranks import Bars, CountedRanks
 from hyperbolic.kernels.reference.pairs import nearest_first
 from hyperbolic.kernels.softmax import TalliedSoftmax, empty_tallies, excluded_by
 from hyperbolic.kernels.triton import launch
@@ -32,10 +35,19 @@ from hyperbolic.kernels.triton.pairs.engine import Engine, Inputs
 from hyperbolic.kernels.triton.pairs.finish import NO_GRADIENT
 from hyperbolic.kernels.triton.pairs.matrix import matrix
 from hyperbolic.kernels.triton.pairs.plan import Choices, Options
-from hyperbolic.kernels.triton.reductions import gradient, logsumexp, loss, nearest, softmax, write
+from hyperbolic.kernels.triton.reductions import (
+    count,
+    gradient,
+    logsumexp,
+    loss,
+    nearest,
+    softmax,
+    write,
+)
 from hyperbolic.kernels.triton.rows.matvec import fused_matvec
 from hyperbolic.kernels.triton.rows.skeleton import Outputs, run_rows
 from hyperbolic.kernels.triton.space import seal, seal_number
+from hyperbolic.kernels.triton.steps.kernel import run_step
 from hyperbolic.kernels.triton.targets import incoming, kept, no_target, stored, tree_paths
 
 _SORTED_DISTANCES = 1 << 22  # at one time
@@ -62,7 +74,10 @@ def _loss(engine: Engine, target: Any, divisor: int, needs: Sequence[bool]) -> L
 
 
 def _two_sets(
-    call: Cdist | Logsumexp | Nearest, target: ModuleType, reduction: ModuleType, options: Options
+    call: Cdist | Logsumexp | Nearest | Ranks,
+    target: ModuleType,
+    reduction: ModuleType,
+    options: Options,
 ) -> Engine:
     choices = Choices(_GEOMETRIES[call.space.geometry], padded, target, reduction)
     return Engine(choices, options, Inputs(call.space, call.x.shape[0], call.x, call.y))
@@ -93,7 +108,7 @@ def _kept(call: Logsumexp, side: int) -> kept.Arguments:
     return kept.Arguments(of_rows, of_columns, *excluded_by(call, side))
 
 
-class TritonBackend(BlasMatvec, TalliedSoftmax):
+class TritonBackend(BlasMatvec, CountedRanks, TalliedSoftmax):
     def __init__(self) -> None:
         if launch.IS_INTERPRETED:
             return
@@ -143,6 +158,17 @@ class TritonBackend(BlasMatvec, TalliedSoftmax):
             found.copy_(nearest_first(distances)[..., :k])
         return indices
 
+    def count_below(self, call: Ranks, bars: Bars) -> Tensor:
+        engine, counts = (
+            _two_sets(call, kept, count, Options()),
+            call.pairs.new_zeros(bars.roots.shape),
+        )
+        target = kept.Arguments(None, None, *excluded_by(call, 0))
+        engine.visit(
+            engine.x, engine.y, target, count.Arguments(*bars, counts, seal(counts.shape[1]))
+        )
+        return counts
+
     def pairwise_loss(self, call: PairwiseLoss, *, needs: Sequence[bool]) -> LossWithGradients:
         lengths = None if call.lengths is None else call.lengths.contiguous()
         inputs = Inputs(call.space, call.sentences, call.x, indices=(lengths,))
@@ -178,6 +204,9 @@ class TritonBackend(BlasMatvec, TalliedSoftmax):
             return _kept(call, side), softmax.Arguments(seal_number(call.temperature), own, other)
 
         return _gradients(_softmax_engine(call, softmax), needs, arguments)
+
+    def step(self, call: Step) -> None:
+        run_step(call)
 
     def rows_into(self, call: Rows, out: Tensor) -> Tensor:
         run_rows(call, None, Outputs(result=out))

@@ -27,6 +27,8 @@ from tests.ops.samples import (
 from tests.ops.test_floor import case as floored_case
 from tests.ops.test_kernels import hard_points
 from tests.ops.test_knn import assert_finds_the_nearest
+from tests.ops.test_ranks import assert_ranks, near_ties, random_pairs
+from tests.ops.test_steps import assert_steps_agree
 
 SINGLE, DOUBLE = torch.float32, torch.float64
 CASES = {}
@@ -418,3 +420,24 @@ def close_rows():
     x = points(19, 60)
     y = torch.where(torch.arange(19)[:, None] % 3 == 0, x + 1e-7 * points(19, 60), points(19, 60))
     compare(lambda x, y, c: hyperbolic.dist(x, y, c=c), [x, y])
+
+
+@case
+def ranks():
+    x, y = points(2, 10, 12), points(2, 70, 12)
+    assert_ranks(hyperbolic, x, y, random_pairs(9, 70, 25), random_pairs(10, 70, 60))
+
+
+@case
+def ranks_among_near_ties():
+    """Of a lone row, whose columns are shared out."""
+    (x, close), far = near_ties(12, 12), points(260, 12, radius=0.95)
+    pairs = torch.tensor([[0] * 6, [0, 1, 2, 3, 4, 20]])
+    assert_ranks(hyperbolic, x, torch.cat([close, far]), pairs, torch.tensor([[0], [5]]))
+
+
+CASES |= {
+    "adam on the ball": partial(assert_steps_agree, "ball", "wide adam", 19, 70, sparse=True),
+    "sgd along geodesics": partial(assert_steps_agree, "geodesics", "sgd", 4, 3),
+    "momentum with a time": partial(assert_steps_agree, "time first", "nesterov", 4, 5, DOUBLE),
+}

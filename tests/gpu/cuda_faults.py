@@ -184,7 +184,7 @@ CUDA = {
     "rounding stays inside": [
         ("formulas/origin_ops.h", "shrink(«keep_inside(map.scale * length, ball) → Real(1)»)")
     ],
-    "wide rows": [("cuda/rows.h", "total = «sum_lanes(part, lanes_) → part»;")],
+    "wide rows": [("cuda/turns.h", "total = «sum_lanes(part, lanes_) → part»;")],
     "exact pairs in several tiles": [
         ("cuda/sweep.h", "if (lane == owner) exact_pairs_ &= «exact_pairs_ - 1 → 0»;"),
         ("cuda/sweep.h", "column = «tile.first_column + j → j»;"),
@@ -230,8 +230,8 @@ CUDA = {
     ],
     "rows take turns": [
         ("cuda/rows.h", "own_gs = of.gx + «k_» * of.gy;"),
-        ("cuda/rows.h", "if («turn == own_turn_ → true») own"),
-        ("cuda/rows.h", "- lane_ + «turn → 0»);"),
+        ("cuda/turns.h", "if («turn == own_turn_ → true») own"),
+        ("cuda/turns.h", "- lane_ + «turn → 0»);"),
         ("cuda/rows.h", "width = «has_row(turn) → has_row(turn + 1)» ?"),
     ],
     "a gradient whose terms cancel": [
@@ -264,4 +264,28 @@ CUDA = {
     ],
     "softmax in shares": [("cuda/reductions/logsumexp.h", "(rows.segment, «rows.share → 0», rows.first")],
     "a coefficient below float32": [("cuda/combination.h", "? «NAN → rounded» : rounded;")],
+    "ranks": [
+        ("cuda/reductions/count.h", "if («count == 0 → true») break;"),
+        ("cuda/reductions/count.h", "= «is_kept → true» && visit.is_fast"),
+        ("cuda/reductions/count.h", "bars_.bands_of<T>(«rows.segment → 0»);"),
+    ],
+    "ranks among near ties": [
+        ("cuda/reductions/count.h", "low) return «true → false»;"),
+        ("cuda/reductions/count.h", "visit.root_t < «memory_.roots[k]»;"),
+    ],
+    "adam on the ball": [
+        ("cuda/step.h", "::fma(-«in_gradient», x[e]"),
+        ("cuda/step.h", "+ «of.m» * m[e];"),
+        ("cuda/step.h", "(0, point)[at] = «value»;"),
+        ("step_problem.h", "clamp(«point_of[row] → row», 0"),
+        ("formulas/steps.h", "«limit → Real(1)» * inverse_root(radius2)"),
+        ("formulas/steps.h", "of_x = «turn» *"),
+        ("formulas/steps.h", "is_adam ? «-1» /"),
+    ],
+    "sgd along geodesics": [("formulas/steps.h", "w.plus_x(«ball_.c» *")],
+    "momentum with a time": [
+        ("formulas/steps.h", "«ball.c» * excess"),
+        ("formulas/steps.h", "+ «numbers.grad_time» / time_"),
+        ("formulas/steps.h", "y.plus_x(1) * («c» *"),
+    ],
 }

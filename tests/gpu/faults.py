@@ -245,4 +245,33 @@ TRITON = {
         ("rows/matvec.py", "product «+= → =» tl.dot(points"),
         ("rows/matvec.py", "kept_product + to, «product», inside)"),
     ],
+    "ranks": [
+        ("reductions/count.py", "limit = «tl.load(reduction.bands + 2 * bar, bar < end, 0.0)»"),
+        ("reductions/count.py", "bar = tl.where(count > 0, «bar + 1 → end», end)"),
+        ("reductions/count.py", "pairs.is_served & «(pairs.target > 0) → pairs.is_pair»"),
+    ],
+    "ranks among near ties": [
+        ("pairs/gram.py", "fast_t = tl.where(slack >= LEAST_T, «t», INF)"),
+        ("reductions/count.py", "tl.where(least < low, «bar + 1 → end», end)"),
+        ("reductions/count.py", "limit = «tl.load(reduction.roots + bar, bar < end, 0.0)»"),
+    ],
+    "adam on the ball": [
+        ("steps/kernel.py", "number = «widen(tl.load(matrix.first + row * matrix.stride, is_real, 0.0))»"),
+        ("steps/kernel.py", "«tl.broadcast(number, column)[0]»)"),
+        ("steps/kernel.py", "rows.is_real, column) - «rows.x_in_momentum» * x"),
+        ("steps/kernel.py", "variance = keep * variance + «(1 - keep) → keep» *"),
+        ("steps/kernel.py", "point = clamp(«tl.load(arrays.rows + index, is_real, 0) → index», 0"),
+        ("steps/kernel.py", "xg + «sum_folded(v.x * v.g)»"),
+        ("steps/kernel.py", "gm + «sum_folded(v.g * v.m)»"),
+        ("steps/kernel.py", "rows.x_in_gradient + «decay»,"),
+        ("steps/kernel.py", "«_combined(m, v)»)"),
+        ("steps/moves.py", "«ball.clip → 1» / tl.sqrt(radius2)"),
+        ("steps/moves.py", "of_x = «turn» *"),
+    ],
+    "sgd along geodesics": [("steps/moves.py", "plus_x(w, «along»)")],
+    "momentum with a time": [
+        ("steps/kernel.py", "«ball.c» * excess, 0.0)"),
+        ("steps/kernel.py", "/ time + «2» * decay"),
+        ("steps/moves.py", "bend = «ball.c» *"),
+    ],
 }

@@ -11,7 +11,8 @@ from hyperbolic._core import backends
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
-from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op
+from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op, points
+from tests.ops.test_steps import GROUP, HOMES, METHODS
 
 
 class Recorder(TritonBackend):
@@ -46,13 +47,29 @@ class Recorder(TritonBackend):
         """Nothing runs, so the indices are made up."""
         return torch.zeros_like(super().nearest(call))
 
-    def record(self, name, n, width, dtype=torch.float32, learns_c=False, c=1.0):
+    def _describe(self, name, width, dtype, learns_c=False):
         self._label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
         self._label["is_default"] = (width, dtype, learns_c) == (64, torch.float32, False)
+
+    def record(self, name, n, width, dtype=torch.float32, learns_c=False, c=1.0):
+        self._describe(name, width, dtype, learns_c)
         op, tensors = make_op(name, n, width, dtype)
         inputs = [*leaves(tensors), torch.tensor(c, requires_grad=learns_c)]
         with hyperbolic.use_backend("recorder"):
             op(*inputs).sum().backward()
+
+    def record_ranks(self, ops, width, dtype=torch.float32):
+        self._describe("ranks", width, dtype)
+        x, pairs = points(40, width, dtype=dtype), torch.randint(40, (2, 50))
+        with hyperbolic.use_backend("recorder"):
+            ops.ranks(x, x, pairs, exclude=pairs)
+
+    def record_step(self, home, method, width, dtype=torch.float32, sparse=False):
+        self._describe("step", width, dtype)
+        x, (step, options) = points(40, width, dtype=dtype), METHODS[method]
+        x.grad = x.to_sparse(1) if sparse else x.clone()
+        with hyperbolic.use_backend("recorder"):
+            step(x, HOMES[home], GROUP | options, {})
 
     def compare_keys(self, everything):
         """Our short cut to a binary must never join calls that Triton tells apart.
@@ -88,12 +105,19 @@ class Recorder(TritonBackend):
             OPS if everything else ["cdist", "tree_loss", "matvec", "knn", "lorentz_logsumexp"]
         ):
             self.record(name, 40, 64)
+        self.record_step("ball", "adam", 64)
         compiled_once = len(self.binaries)
         for n, c in (2, 2.0), (16, 0.0), (17, 0.3), (600, 1e-3):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
                 self.record(name, n, 64, c=c)
         assert len(self.binaries) == compiled_once, "a new length or c needs a new binary"
         if everything:
+            self.record_ranks(hyperbolic, 64)
+            self.record_ranks(hyperbolic.lorentz, 64)
+            self.record_ranks(hyperbolic.lorentz, 10, torch.float64)
+            self.record_step("time first", "wide adam", 64, sparse=True)
+            self.record_step("geodesics", "sgd", 1100)
+            self.record_step("lorentz", "momentum", 2, torch.float64)
             for name in OPS:
                 self.record(name, 40, 1100, torch.bfloat16, learns_c=True)
                 self.record(name, 40, 10, torch.float64, learns_c=True)

@@ -20,6 +20,7 @@ KERNELS = {
     "finish_kernel",
     "row_kernel",
     "matvec_kernel",
+    "step_kernel",
 }
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
@@ -50,7 +51,8 @@ def test_builds(version, target, flags):
         assert build["shared"] <= SHARED_LIMIT, build
         assert build["is_pipelined"] or build["kernel"] != "fast_kernel", build
         assert build["overwritten_operands"] == [], build
-        assert build["atomics"] == 0, build
+        # Integers give one sum in any order.
+        assert build["atomics"] in ([[], ["u64"]] if build["op"] == "ranks" else [[]]), build
         assert build["rounded_constants"] == [], build
         if build["is_default"]:
             assert build["stack"] <= SPILL_LIMIT, build

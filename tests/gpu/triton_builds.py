@@ -53,7 +53,7 @@ def describe(built):
         "is_pipelined": "cp.async" in ptx,
         "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*(?:tf32|f16)", ptx))),
         "overwritten_operands": overwritten_operands(listing),
-        "atomics": len(re.findall(r"\b(atom|red)\.", ptx)),
+        "atomics": sorted(set(re.findall(r"\b(?:atom|red)\.\S*?(\w+)\s", ptx))),
         # A float64 constant that fits a float32 has 29 zero bits, unless it is short anyway.
         "rounded_constants": sorted(
             set(re.findall(r"0d[0-9A-F]{6}(?!00)[0-9A-F]{2}[02468ACE]0{7}\b", ptx))

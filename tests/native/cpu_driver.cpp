@@ -11,7 +11,10 @@ extern const Kernels HYPERBOLIC_KERNELS;
 struct Launch {
   Threads threads;
 
-  void operator()(const RowProblem& p) const { launch_rows(HYPERBOLIC_KERNELS, p, threads); }
+  template <class Problem>
+  void operator()(const Problem& p) const {
+    launch_rows(HYPERBOLIC_KERNELS, p, threads);
+  }
   void operator()(const PairProblem& p) const {
     if (p.x.dtype == Dtype::kFloat32)
       launch_pairs<float>(HYPERBOLIC_KERNELS, p, threads, [] {});

@@ -9,7 +9,7 @@
 #include <random>
 #include <vector>
 
-#include "problems.h"
+#include "step_problem.h"
 
 namespace hyperbolic {
 
@@ -183,6 +183,70 @@ void check_softmax(Launch launch, const Buffer<T>& x, const Buffer<T>& y) {
     expect_near(tallied(y_tallies, j), of_columns[j], of_columns[j], "tally of a column");
 }
 
+// Each row has two bars: one beyond every pair, and one that its first pair is in doubt about.
+template <class T, class Launch>
+void check_ranks(Launch launch, const Buffer<T>& x, const Buffer<T>& y) {
+  constexpr int kShares = 2;
+  const int n = x.array.size[1], m = y.array.size[1], width = x.array.size[2];
+  if (n == 0 || m == 0) return;
+  const auto root_t = [&](int segment, int i, int j) {
+    return std::sinh(std::sqrt(kC) * distance(x.at(segment, i), y.at(segment, j), width) / 2) /
+           std::sqrt(kC);
+  };
+  std::vector<int64_t> starts(n + 1), counts(2 * kShares * 2 * n);
+  for (int i = 0; i <= n; ++i) starts[i] = 2 * i;
+  Buffer<double> roots(1, 2, 2 * n);
+  Buffer<T> bands(2, 2 * n, 2);
+  for (int at = 0; at < 4 * n; ++at) {
+    const double root = at % 2 ? root_t(at / (2 * n), at / 2 % n, 0) * (1 + 1e-7) : 1e9;
+    roots.values[at] = root;
+    bands.values[2 * at] = 0.999 * root * root, bands.values[2 * at + 1] = 1.001 * root * root;
+  }
+  PairProblem p = pair_problem(PairOp::kRanks, x.array, y.array);
+  p.shares = kShares;
+  p.bars = {starts.data(),
+            roots.array,
+            bands.array,
+            {true, counts.data(), Dtype::kInt64, {2, kShares, 2 * n}, {kShares * 2 * n, 2 * n, 1}}};
+  launch(p);
+  for (int bar = 0; bar < 2 * n; ++bar) {
+    int expected = 0;
+    for (int j = 0; j < m; ++j) expected += root_t(1, bar / 2, j) < *roots.at(0, 1, bar);
+    const int64_t* found = p.bars.counts.at<int64_t>(1, 0, bar);
+    expect_near(found[0] + found[2 * n], expected, 0, "count");
+  }
+}
+
+// Adam's first step on the ball, for all points but the first and in reverse.
+template <class T, class Launch>
+void check_step(Launch launch, int n, int width) {
+  constexpr double kRate = 0.01;
+  Buffer<T> x(1, n + 1, width, 1), grad(1, n, width, 1), momentum(1, n + 1, width, 0);
+  Buffer<T> variance(1, n + 1, width, 0), x_time(1, n + 1, 1), momentum_time(1, n + 1, 1, 0);
+  const std::vector<T> before = x.values;
+  std::vector<int64_t> point_of(n);
+  std::iota(point_of.rbegin(), point_of.rend(), 1);
+  StepProblem p{};
+  p.space = {kC, nullptr, true, Clip::from_eps(1e-3, 1)};
+  p.rule = {0, 0, 1, 0, kRate, 0, 1, 0};
+  p.x = x.array, p.grad = grad.array, p.momentum = momentum.array, p.variance = variance.array;
+  p.point_of = point_of.data();
+  launch(p);
+  for (int i = 0; i < n; ++i) {
+    const T *start = &before[(n - i) * width], *g = grad.at(0, i);
+    const Exact pace =
+        kRate * (1 - kC * dot(start, start, width)) / 2 / std::sqrt(dot(g, g, width));
+    for (int d = 0; d < width; ++d)
+      expect_near(*x.at(0, n - i, d), start[d] - pace * g[d], kRate, "step");
+  }
+  p.space.geometry = GeometryName::kHyperboloid;
+  p.x_time = x_time.array, p.momentum_time = momentum_time.array;
+  launch(p);
+  for (int i = 1; i <= n; ++i)
+    expect_near(*x_time.at(0, i), std::sqrt(1 / kC + dot(x.at(0, i), x.at(0, i), width)), 1,
+                "time");
+}
+
 // The memory that the ball leaves idle is that of an exact pair's gradient.
 template <class T, class Launch>
 void check_hyperboloid(Launch launch, const Buffer<T>& x) {
@@ -289,6 +353,8 @@ void check_all_ops_in(Launch launch, int n, int width) {
   check_nearest(launch, y, x);
   check_softmax(launch, x, y);
   check_softmax(launch, y, x);
+  check_ranks(launch, y, x);
+  check_step<T>(launch, n, width);
   check_hyperboloid(launch, x);
   check_losses(launch, x, true);
   check_losses(launch, x, false);

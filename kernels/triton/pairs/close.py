@@ -2,8 +2,8 @@
 
 It returns to the marked tiles. There every row takes its next such pair at once, in rounds: first
 in float32, and then in float64 for what is beyond float32's range. float64 points have only the
-latter, as has a geometry whose p is rounded. As part of the first pass, this would take registers
-from every tile.
+latter, as has a geometry whose p is rounded, or a reduction with doubts. As part of the first pass,
+this would take registers from every tile.
 """
 
 from typing import NamedTuple
@@ -235,7 +235,7 @@ def close_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
                 columns = load_panel(problem.y, job.columns, first, 1, PLAN)
                 _, slack = gram_tile(problem, job, rows, columns, PLAN.is_symmetric, PLAN)
                 flags = _as_bits(slack < LEAST_T)
-                if not PLAN.geometry.STRETCHES:
+                if not (PLAN.geometry.STRETCHES or PLAN.has_doubts):
                     flags, sums = _rounds(flags, sums, problem, job, first, space, tl.float32, PLAN)
             else:
                 j = first + tl.arange(0, COLUMNS)[None, :]

@@ -23,6 +23,7 @@ from hyperbolic.kernels.triton.pairs.places import (
     padded_width,
     stat,
 )
+from hyperbolic.kernels.triton.space import INF
 from hyperbolic.kernels.triton.types import Tile
 
 
@@ -127,4 +128,9 @@ def gram_tile(
     if MAY_BE_DIAGONAL:  # A point is at 0 from itself, however its sum was rounded.
         is_self = (rows.index == columns.index) & (rows.a > 0)
         t, slack = tl.where(is_self, 0.0, t), tl.where(is_self, LEAST_T, slack)
+    if PLAN.has_doubts:
+        fast_t = tl.where(slack >= LEAST_T, t, INF)
+        slack = tl.where(
+            PLAN.reduction.doubts(problem.reduction, job, rows.index, fast_t), 0.0, slack
+        )
     return t, slack

@@ -60,6 +60,10 @@ class Plan:
         return count
 
     @cached_property
+    def has_doubts(self) -> bool:
+        return hasattr(self.reduction, "doubts")
+
+    @cached_property
     def least_tiles(self) -> int:
         """In a split. Fewer tiles would not pay for its start and its copy of the gradient."""
         return 1 if self.is_wide else 4

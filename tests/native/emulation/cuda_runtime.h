@@ -174,7 +174,8 @@ inline int __syncthreads_or(int vote) { return emulation::sync_block(vote); }
 inline void __syncwarp() { emulation::sync_warp(); }
 inline void __threadfence() {}
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline unsigned atomicAdd(unsigned* at, unsigned value) {
+template <class Integer>
+Integer atomicAdd(Integer* at, Integer value) {
   return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
 }
 inline unsigned atomicOr(unsigned* at, unsigned value) {

@@ -1,0 +1,189 @@
+// One row's step of Riemannian Adam or SGD. The back ends supply its dot products, and write the
+// linear combinations that it ends in.
+//
+// Every vector of a step is a combination of the point x, the gradient and the momentum. The last
+// two are first split, element by element, into a multiple of x and a part across it. Far out on
+// the hyperboloid the former is huge, and would leave nothing of the latter in a dot product.
+#pragma once
+
+#include "formulas/radial.h"
+
+namespace hyperbolic {
+
+// The momentum becomes `keep` times itself plus `admit` times the Riemannian gradient. The point
+// moves against those two at their rates, which Adam divides by sqrt(variance_scale variance) +
+// eps.
+struct StepRule {
+  double weight_decay, keep, admit, gradient_rate, momentum_rate;
+  double variance_keep, variance_scale, eps;
+};
+
+// Coefficients of x, and of the gradient's and the momentum's parts across it.
+template <class Real>
+struct InFrame {
+  Real x, g, m;
+
+  HYPERBOLIC_INLINE InFrame operator+(const InFrame& v) const {
+    return {x + v.x, g + v.g, m + v.m};
+  }
+  HYPERBOLIC_INLINE InFrame operator*(Real k) const { return {k * x, k * g, k * m}; }
+  HYPERBOLIC_INLINE InFrame plus_x(Real k) const { return {x + k, g, m}; }
+};
+
+// The multiple of x in a vector. A point that is all but 0 has no direction to split by.
+template <class Real>
+HYPERBOLIC_INLINE Real multiple_of_x(Real dot, Real xx) {
+  return select(xx > 0x1p-600, dot / xx, Real(0));
+}
+
+template <class Real>
+struct Frame {
+  Real xx, x_in_gradient, x_in_momentum;
+  Real gg, gm, mm;  // of the parts across x
+
+  HYPERBOLIC_INLINE Real across(const InFrame<Real>& u, const InFrame<Real>& v) const {
+    return u.g * (v.g * gg + v.m * gm) + u.m * (v.g * gm + v.m * mm);
+  }
+
+  // With the part along x weighted. Rounding cannot make it negative.
+  HYPERBOLIC_INLINE Real norm2(const InFrame<Real>& v, Real weight = 1) const {
+    const Real rest = across(v, v);
+    return v.x * v.x * xx * weight + select(rest < 0, Real(0), rest);
+  }
+};
+
+// What a row has beside its vectors; 0 for what it lacks.
+template <class Real>
+struct RowNumbers {
+  Real variance, grad_time, momentum_time;
+};
+
+template <class Real>
+struct Stepped {
+  InFrame<Real> x, momentum;
+  Real x_time, momentum_time, variance;
+};
+
+// geoopt's retractions: the point plus the step, or else the exponential map; and then the clip.
+template <class Real>
+class OnBall {
+ public:
+  HYPERBOLIC_INLINE OnBall(const Ball<Real>& ball, const Frame<Real>& frame, bool follows_geodesic)
+      : ball_(ball),
+        frame_(frame),
+        margin_(ball.margin(frame.xx)),
+        a_(1 / margin_.value),
+        follows_geodesic_(follows_geodesic) {}
+
+  HYPERBOLIC_INLINE InFrame<Real> gradient(Real decay) const {
+    return InFrame<Real>{frame_.x_in_gradient + decay, 1, 0} *
+           (0.25 * margin_.value * margin_.value);
+  }
+  HYPERBOLIC_INLINE InFrame<Real> momentum() const { return {frame_.x_in_momentum, 0, 1}; }
+  HYPERBOLIC_INLINE Real norm2(const InFrame<Real>& v) const {
+    return 4 * a_ * a_ * frame_.norm2(v);
+  }
+
+  // The momentum turns by gyr[y, -x]. Written in the gap y - x, no sum of that cancels.
+  HYPERBOLIC_INLINE Stepped<Real> move(InFrame<Real> u, const InFrame<Real>& m, Real) const {
+    if (follows_geodesic_) u = geodesic_gap(u);
+    const Real c = ball_.c, xx = frame_.xx, margin = margin_.signed_value;
+    const Real radius2 = c * frame_.norm2(u.plus_x(1)), limit = ball_.clip;
+    const auto is_clipped = radius2 > limit * limit;
+    const Real shrink = select(is_clipped, limit * inverse_root(radius2), Real(1));
+    const Real y_margin = 1 - select(is_clipped, limit * limit, radius2);
+
+    const InFrame<Real> gap = (u * shrink).plus_x(shrink - 1);
+    const Real gap2 = frame_.norm2(gap), xm = m.x * xx, gap_m = gap.x * xm + frame_.across(gap, m);
+    const Real turn = 2 * c / Margin<Real>(margin * y_margin + c * gap2, kMarginFloor).value;
+    const Real of_x = turn * (gap_m * margin - c * xm * gap2);
+    const Real of_gap = turn * (c * xx * (2 * gap.x * xm - gap_m) - xm * margin);
+    return {u.plus_x(1) * shrink, (m + gap * of_gap).plus_x(of_x) * (y_margin * a_), 0, 0, 0};
+  }
+
+ private:
+  // x (+) w - x, for the w that u makes at the origin. The margin of w is the map's slope.
+  HYPERBOLIC_INLINE InFrame<Real> geodesic_gap(const InFrame<Real>& u) const {
+    const Radial<Real> map = exp_scale(a_ * square_root(frame_.norm2(u)), ball_, Real(1));
+    const InFrame<Real> w = u * (a_ * map.scale);
+    const Real below = margin_.signed_value * map.slope + ball_.c * frame_.norm2(w.plus_x(1));
+    return w.plus_x(ball_.c * frame_.norm2(w)) *
+           (margin_.signed_value / Margin<Real>(below, kMarginFloor).value);
+  }
+
+  const Ball<Real>& ball_;
+  const Frame<Real>& frame_;
+  const Margin<Real> margin_;
+  const Real a_;
+  const bool follows_geodesic_;
+};
+
+// The exponential map, and parallel transport. Vectors are their space coordinates.
+template <class Real>
+class OnHyperboloid {
+ public:
+  // geoopt starts SGD's momentum as the Euclidean gradient, which is not tangent. So a momentum
+  // with a time may hold a multiple of the point, which rides along. Mere `rounding` does not
+  // count.
+  HYPERBOLIC_INLINE OnHyperboloid(const Ball<Real>& ball, const Frame<Real>& frame,
+                                  const RowNumbers<Real>& numbers, bool has_time, double rounding)
+      : ball_(ball),
+        frame_(frame),
+        height2_(1 + ball.c * frame.xx),
+        per_height2_(1 / height2_),
+        time_(square_root(height2_) / ball.root_c),
+        x_in_gradient_(frame.x_in_gradient + numbers.grad_time / time_) {
+    if (!has_time) return;
+    const Real of_time = numbers.momentum_time * time_, of_space = frame.x_in_momentum * frame.xx;
+    const Real excess = of_time - of_space;
+    const Real terms2 = of_time * of_time + frame.xx * frame.norm2({frame.x_in_momentum, 0, 1});
+    normal_ = select(excess * excess > rounding * rounding * terms2, ball.c * excess, Real(0));
+  }
+
+  // The time decays too, which doubles the pull.
+  HYPERBOLIC_INLINE InFrame<Real> gradient(Real decay) const {
+    return {(x_in_gradient_ + 2 * decay) * height2_, 1, 0};
+  }
+  HYPERBOLIC_INLINE InFrame<Real> momentum() const {
+    return {frame_.x_in_momentum - normal_, 0, 1};
+  }
+  HYPERBOLIC_INLINE Real norm2(const InFrame<Real>& v) const {
+    return frame_.norm2(v, per_height2_);
+  }
+
+  HYPERBOLIC_INLINE Stepped<Real> move(const InFrame<Real>& u, const InFrame<Real>& m,
+                                       Real keep) const {
+    const Real c = ball_.c, xx = frame_.xx, z = square_root(c * norm2(u));
+    const Decay<Real> e = decay(z);
+    const Real half_growth = 0.5 / e.left, cosh = half_growth + 0.5 * e.left;
+    const Real sinh_ratio = select(z < 1e-9, Real(1), half_growth * e.lost * (1 + e.left) / z);
+    const InFrame<Real> y = (u * sinh_ratio).plus_x(cosh);
+
+    const Real um = u.x * m.x * xx * per_height2_ + frame_.across(u, m);
+    const InFrame<Real> carried = m + y.plus_x(1) * (c * sinh_ratio * um / (1 + cosh));
+    const Real y_time = square_root(1 / c + frame_.norm2(y)), normal = keep * normal_;
+    const Real carried_time = (y.x * carried.x * xx + frame_.across(y, carried)) / y_time;
+    return {y, carried.plus_x(normal), y_time, carried_time + normal * time_, 0};
+  }
+
+ private:
+  const Ball<Real>& ball_;
+  const Frame<Real>& frame_;
+  const Real height2_, per_height2_, time_, x_in_gradient_;
+  Real normal_ = 0;
+};
+
+template <class Real, class At>
+HYPERBOLIC_INLINE Stepped<Real> step_at(const At& at, const StepRule& rule, Real variance,
+                                        bool is_adam) {
+  const InFrame<Real> gradient = at.gradient(rule.weight_decay);
+  const InFrame<Real> momentum = at.momentum() * rule.keep + gradient * rule.admit;
+  variance = rule.variance_keep * variance + (1 - rule.variance_keep) * at.norm2(gradient);
+  const Real pace = is_adam ? -1 / (square_root(rule.variance_scale * variance) + rule.eps) : -1;
+  const InFrame<Real> u = gradient * rule.gradient_rate + momentum * rule.momentum_rate;
+  Stepped<Real> stepped = at.move(u * pace, momentum, rule.keep);
+  stepped.variance = variance;
+  return stepped;
+}
+
+}  // namespace hyperbolic

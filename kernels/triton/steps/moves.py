@@ -1,0 +1,98 @@
+"""The scalar work of a step, as in csrc/formulas/steps.h. All are float64, one for each row."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from hyperbolic.kernels.triton.formulas import floored, margin_of
+from hyperbolic.kernels.triton.rows.radial import exp_scale
+from hyperbolic.kernels.triton.rows.shapes import Ball
+from hyperbolic.kernels.triton.types import Tile
+
+
+class InFrame(NamedTuple):
+    """Coefficients of x, and of the gradient's and the momentum's parts across it."""
+
+    x: Tile
+    g: Tile
+    m: Tile
+
+
+class Frame(NamedTuple):
+    xx: Tile
+    gg: Tile
+    gm: Tile
+    mm: Tile
+
+
+@triton.jit
+def times(v: InFrame, k: Tile) -> InFrame:
+    return InFrame(k * v.x, k * v.g, k * v.m)
+
+
+@triton.jit
+def plus(u: InFrame, v: InFrame) -> InFrame:
+    return InFrame(u.x + v.x, u.g + v.g, u.m + v.m)
+
+
+@triton.jit
+def plus_x(v: InFrame, k: Tile) -> InFrame:
+    return InFrame(v.x + k, v.g, v.m)
+
+
+@triton.jit
+def inner(frame: Frame, u: InFrame, v: InFrame, weight: Tile) -> Tile:
+    """With the parts along x weighted."""
+    across = u.g * (v.g * frame.gg + v.m * frame.gm) + u.m * (v.g * frame.gm + v.m * frame.mm)
+    return u.x * v.x * frame.xx * weight + across
+
+
+@triton.jit
+def norm2(frame: Frame, v: InFrame, weight: Tile) -> Tile:
+    squared = inner(frame, v, v, weight)
+    return tl.where(squared < 0, 0.0, squared)
+
+
+@triton.jit
+def geodesic_gap(ball: Ball, frame: Frame, u: InFrame) -> InFrame:
+    """From x to its exponential map of u."""
+    margin = margin_of(ball, frame.xx)
+    map = exp_scale(tl.sqrt(norm2(frame, u, 1)) / margin.value, ball, 1.0)
+    w = times(u, map.scale / margin.value)
+    below = margin.signed_value * map.slope + ball.c * norm2(frame, plus_x(w, 1), 1)
+    along = ball.c * norm2(frame, w, 1)
+    return times(plus_x(w, along), margin.signed_value / floored(below, ball.floor).value)
+
+
+@triton.jit
+def move_on_ball(ball: Ball, frame: Frame, u: InFrame, m: InFrame) -> tuple[InFrame, InFrame]:
+    c, margin = ball.c, margin_of(ball, frame.xx)
+    radius2 = c * norm2(frame, plus_x(u, 1), 1)
+    is_clipped = radius2 > ball.clip * ball.clip
+    shrink = tl.where(is_clipped, ball.clip / tl.sqrt(radius2), 1.0)
+    y_margin = 1 - tl.where(is_clipped, ball.clip * ball.clip, radius2)
+
+    gap = plus_x(times(u, shrink), shrink - 1)
+    gap2, xm, gap_m = norm2(frame, gap, 1), m.x * frame.xx, inner(frame, gap, m, 1)
+    turn = 2 * c / floored(margin.signed_value * y_margin + c * gap2, ball.floor).value
+    of_x = turn * (gap_m * margin.signed_value - c * xm * gap2)
+    of_gap = turn * (c * frame.xx * (2 * gap.x * xm - gap_m) - xm * margin.signed_value)
+    turned = plus_x(plus(m, times(gap, of_gap)), of_x)
+    return times(plus_x(u, 1), shrink), times(turned, y_margin / margin.value)
+
+
+@triton.jit
+def move_on_hyperboloid(
+    ball: Ball, frame: Frame, u: InFrame, m: InFrame
+) -> tuple[InFrame, InFrame]:
+    per_height2 = 1 / (1 + ball.c * frame.xx)
+    zz = ball.c * norm2(frame, u, per_height2)
+    z = tl.sqrt(zz)
+    half_growth = 0.5 * tl.exp(z)
+    cosh, sinh = half_growth + 0.25 / half_growth, half_growth - 0.25 / half_growth
+    series = 1 + zz * (1 / 6 + zz * (1 / 120 + zz * (1 / 5040)))
+    sinh_ratio = tl.where(zz < 2.0**-10, series, sinh / z)
+    y = plus_x(times(u, sinh_ratio), cosh)
+    bend = ball.c * sinh_ratio * inner(frame, u, m, per_height2) / (1 + cosh)
+    return y, plus(m, times(plus_x(y, 1), bend))

@@ -1,0 +1,124 @@
+"""The optimisers' kernels, on every back end. tests/dropin/test_optim.py compares with geoopt."""
+
+from functools import partial
+
+import mpmath
+import pytest
+import torch
+
+import hyperbolic
+from hyperbolic import optim
+from hyperbolic._core import steps
+from hyperbolic._core.homes import Home
+from tests.ops.samples import VALUE_TOLERANCE, points
+
+HOMES = {
+    "ball": Home("ball", 0.8),
+    "geodesics": Home("ball", 0.8, follows_geodesic=True),
+    "lorentz": Home("lorentz", 0.8),
+    "time first": Home("lorentz", 0.8, has_time=True),
+    "flat ball": Home("ball", 0.0),
+    "flat lorentz": Home("lorentz", 0.0),
+}
+GROUP = {"lr": 0.1, "weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 0.01}
+GROUP |= {"momentum": 0.7, "dampening": 0.2, "nesterov": False}
+METHODS = {
+    "adam": (partial(steps.adam_step, narrow=True), {}),
+    "wide adam": (partial(steps.adam_step, narrow=False), {}),
+    "sgd": (steps.sgd_step, {"momentum": 0}),
+    "momentum": (steps.sgd_step, {}),
+    "nesterov": (steps.sgd_step, {"nesterov": True, "dampening": 0}),
+}
+
+
+def assert_steps_agree(home, method, rows, width, dtype=torch.float32, sparse=False):
+    """Two steps, each from the same state as the reference. Rows lie at 0 and at the clip too."""
+    home, (step, options) = HOMES[home], METHODS[method]
+    x, state = points(rows, width, dtype=dtype), {}
+    x[0], x[-1] = 0, points(width, radius=0.9959 / 0.8**0.5)
+    for _ in range(2):
+        grad = torch.randn_like(x) / max(width, 1) ** 0.5
+        grad[-1] = -x[-1] * 3
+        if sparse:
+            grad = (grad * (torch.arange(rows) % 3 != 1)[:, None]).to_sparse(1)
+        twin = x.clone(), {k: v.clone() if torch.is_tensor(v) else v for k, v in state.items()}
+        x.grad, twin[0].grad = grad, grad
+        step(x, home, GROUP | options, state)
+        with hyperbolic.use_backend("reference"):
+            step(twin[0], home, GROUP | options, twin[1])
+        for name, right in ({"x": twin[0]} | twin[1]).items():
+            found = state.get(name, x)
+            if name != "step":
+                size = twin[1]["momentum_buffer"] if name == "momentum_time" else right
+                bound = 100 ** (dtype == torch.float64) * VALUE_TOLERANCE[dtype]
+                assert ((found - right).abs() <= bound * size.norm(dim=-1, keepdim=True)).all(), (
+                    name
+                )
+
+
+@pytest.mark.parametrize("home", HOMES)
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method(kernel, dtype, home, method):
+    assert_steps_agree(home, method, 5, 7, dtype)
+
+
+@pytest.mark.parametrize("home", ["ball", "time first"])
+@pytest.mark.parametrize(("rows", "width"), [(2, 2), (9, 16), (37, 70), (3, 1100), (300, 3)])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_each_size(kernel, dtype, home, rows, width, sparse):
+    assert_steps_agree(home, "wide adam", rows, width, dtype, sparse)
+
+
+def exact_adam(x, gradients, lr):
+    """On the hyperboloid of c = 1, in all its coordinates and with 150 digits."""
+
+    def inner(u, v):
+        return (u.T * v)[0] - 2 * u[0] * v[0]
+
+    x = mpmath.matrix([0, *x])
+    x[0] = mpmath.sqrt(1 + inner(x, x))
+    momentum, variance = 0 * x, 0
+    for step, grad in enumerate(gradients, 1):
+        grad = mpmath.matrix([0, *grad])
+        grad += inner(x, grad) * x
+        momentum, variance = (momentum + grad) / 2, (variance + inner(grad, grad)) / 2
+        u = momentum * (-lr / mpmath.sqrt(variance * (1 - mpmath.mpf(2) ** -step)))
+        z = mpmath.sqrt(inner(u, u))
+        y = mpmath.cosh(z) * x + mpmath.sinh(z) / z * u
+        momentum, x = momentum + inner(y, momentum) / (1 - inner(x, y)) * (x + y), y
+    return x
+
+
+@pytest.mark.parametrize("radius", [1, 10, 20])
+def test_adam_is_exact_far_out_on_the_hyperboloid(backend, radius):
+    """The gradients are those of distances, whose radial parts are tiny as coordinates."""
+    x = points(4, dtype=torch.float64, radius=float(mpmath.sinh(radius)))
+    along, across = x / x.dot(x), torch.randn(3, 4, dtype=torch.float64)
+    gradients = across - (across @ x)[:, None] * along + along
+    with mpmath.workdps(150):
+        right = exact_adam(x.tolist(), gradients.tolist(), 0.25)
+    right = torch.tensor([float(value) for value in right[1:]], dtype=torch.float64)
+    optimiser = optim.RiemannianAdam([{"params": [x], "space": "lorentz"}], 0.25, (0.5, 0.5), 0)
+    for x.grad in gradients:
+        optimiser.step()
+    # A point's own rounding moves it sideways by its size times 1e-16.
+    assert hyperbolic.lorentz.dist(x, right) < 1e-14 * (1 + right.norm())
+
+
+@pytest.mark.parametrize("space", ["ball", "lorentz"])
+def test_a_row_without_a_gradient_keeps_its_bits(backend, dtype, space):
+    x = points(4, 5, dtype=dtype)
+    before, x.grad = x.clone(), torch.zeros_like(x)
+    x.grad[1] = torch.nan
+    optim.RiemannianAdam([{"params": [x], "space": space}]).step()
+    assert (x == before).all(1).tolist() == [True, False, True, True]
+
+
+def test_threads_do_not_change_a_step(threads):
+    start, grad, found = points(3000, 20), torch.randn(3000, 20), []
+    for count in 1, 3:
+        threads(count)
+        found.append(start.clone())
+        found[-1].grad = grad
+        optim.RiemannianAdam([{"params": found[-1:], "space": "ball"}]).step()
+    assert torch.equal(*found)
