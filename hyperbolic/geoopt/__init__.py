@@ -1,11 +1,14 @@
 """geoopt, with its ball and hyperboloid on our kernels: `import hyperbolic.geoopt as geoopt`.
 
-Every other name, and every module that holds none of our classes, is geoopt's own.
+Every other name, and every module that holds nothing of ours, is geoopt's own.
 """
 
 from typing import Any
 
 from hyperbolic.geoopt.importing import geoopt as _geoopt
+
+# isort: split
+from hyperbolic.geoopt import ball_math, lorentz_math, optimisers  # noqa: F401
 from hyperbolic.geoopt.lorentz import Lorentz
 from hyperbolic.geoopt.manifolds import (
     PoincareBall,

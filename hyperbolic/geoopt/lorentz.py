@@ -19,6 +19,22 @@ def _all_pairs(x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
     return lorentz.cdist(x[..., 1:], None if y is None else y[..., 1:], c=1 / k.double())
 
 
+def along(
+    formula: Callable[..., Tensor], k: Tensor, inputs: dict[str, Tensor], dim: int
+) -> Tensor | None:
+    """`formula(*inputs, c)` along `dim`, or None for a call that is left to geoopt."""
+    found = routing.for_kernel(k if k.numel() == 1 else None, tuple(inputs.values()), dim)
+    if found is None:
+        return None
+    inputs = dict(zip(inputs, found[1], strict=True))
+    rank, dim = rows.checked_dim(inputs, dim)
+    c = 1 / k.reshape(()).double()
+    if dim == -1:
+        return formula(*inputs.values(), c)
+    out = formula(*rows.with_dim_last(inputs, rank, dim).values(), c)
+    return out.movedim(-1, dim).contiguous()
+
+
 @replacement
 class Lorentz(geoopt.Lorentz, metaclass=StandIn):
     """As geoopt's: time comes first, and k is 1 / c. A k for each row runs geoopt's own code."""
@@ -30,18 +46,7 @@ class Lorentz(geoopt.Lorentz, metaclass=StandIn):
     def _map(
         self, formula: Callable[..., Tensor], inputs: dict[str, Tensor], dim: int
     ) -> Tensor | None:
-        """`formula(*inputs, c)` along `dim`, or None for a call that is left to geoopt."""
-        k: Tensor = self.k
-        found = routing.for_kernel(k if k.numel() == 1 else None, tuple(inputs.values()), dim)
-        if found is None:
-            return None
-        inputs = dict(zip(inputs, found[1], strict=True))
-        rank, dim = rows.checked_dim(inputs, dim)
-        c = 1 / k.reshape(()).double()
-        if dim == -1:
-            return formula(*inputs.values(), c)
-        out = formula(*rows.with_dim_last(inputs, rank, dim).values(), c)
-        return out.movedim(-1, dim).contiguous()
+        return along(formula, self.k, inputs, dim)
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
@@ -86,6 +91,10 @@ class Lorentz(geoopt.Lorentz, metaclass=StandIn):
     def transp(self, x: Tensor, y: Tensor, v: Tensor, *, dim: int = -1) -> Tensor:
         out = self._map(time_first.transp, {"x": x, "y": y, "v": v}, dim)
         return super().transp(x, y, v, dim=dim) if out is None else out
+
+    def egrad2rgrad(self, x: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
+        out = self._map(time_first.egrad2rgrad, {"x": x, "u": u}, dim)
+        return super().egrad2rgrad(x, u, dim=dim) if out is None else out
 
     # No time is read, so in these three zeros stand for the origin.
 

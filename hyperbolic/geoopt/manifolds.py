@@ -11,28 +11,18 @@ from geoopt.manifolds.base import ScalingInfo
 from geoopt.manifolds.stereographic import math as geoopt_math
 from torch import Tensor
 
-from hyperbolic import distances, matvec
-from hyperbolic._core import modes, rows
-from hyperbolic.geoopt import planes, routing
+from hyperbolic import distances
+from hyperbolic._core import modes
+from hyperbolic.geoopt import ball, routing
 from hyperbolic.geoopt.replacing import StandIn, replacement
 
 _SOFTPLUS_OF_STORED = geoopt.PoincareBall.c  # a property, which a subclass may replace
-
-
-def _is_constant(stored: Tensor) -> bool:
-    """Whether its value is all that matters of this number, and is at hand."""
-    is_fixed_number = stored.is_cpu and not stored.ndim and not stored.requires_grad
-    return is_fixed_number and modes.are_ordinary((stored,))
 
 
 @lru_cache(maxsize=64)
 def _softplus(stored: float, dtype: torch.dtype) -> float:
     """geoopt's c, rounded as geoopt rounds it. In torch this costs a fifth of a small op."""
     return torch.nn.functional.softplus(torch.tensor(stored, dtype=dtype, device="cpu")).item()
-
-
-def _eps(x: Tensor, project: bool) -> float:
-    return 0.0 if not project else 4e-3 if x.dtype == torch.float32 else 1e-5
 
 
 @replacement
@@ -43,23 +33,12 @@ class Stereographic(geoopt.Stereographic, metaclass=StandIn):
     _may_be_a_sphere = True
 
     def _ball_curvature(self) -> Tensor | float | None:
-        k: Tensor = self.k
-        return -k if k.numel() == 1 and k <= 0 else None
+        return ball.curvature_of(self.k)
 
     def _map(
         self, op: str, inputs: dict[str, Tensor], dim: int, project: bool = False
     ) -> Tensor | None:
-        c, (x, *others) = self._ball_curvature(), inputs.values()
-        is_usual = type(c) is float and dim == -1 and x.ndim > 0
-        for y in others:
-            is_usual = is_usual and y.dtype == x.dtype and y.shape == x.shape
-        if not is_usual:
-            if (found := routing.for_kernel(c, (x, *others), dim)) is None:
-                return None
-            c, (x, *others) = found
-            inputs = dict(zip(inputs, (x, *others), strict=True))
-        assert c is not None
-        return rows.apply(op, inputs, c, dim, _eps(x, project), floored=True)
+        return ball.row_op(op, self._ball_curvature(), inputs, dim, project)
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
@@ -99,13 +78,11 @@ class Stereographic(geoopt.Stereographic, metaclass=StandIn):
         signed: bool = False,
         scaled: bool = False,
     ) -> Tensor:
-        found = routing.for_kernel(self._ball_curvature(), (x, p, a), dim)
-        if found is None or not planes.are_many(x, p, a):
+        out = ball.dist2plane(self._ball_curvature(), x, p, a, dim, signed=signed, scaled=scaled)
+        if out is None:
             return super().dist2plane(
                 x, p, a, dim=dim, keepdim=keepdim, signed=signed, scaled=scaled
             )
-        c, (x, p, a) = found
-        out = planes.distances(x, p, a, c, dim, signed=signed, scaled=scaled)
         return out if keepdim else out.squeeze(dim)
 
     def projx(self, x: Tensor, *, dim: int = -1) -> Tensor:
@@ -139,14 +116,54 @@ class Stereographic(geoopt.Stereographic, metaclass=StandIn):
         return Stereographic.mobius_add(self, x, -y, dim=dim, project=project)
 
     def mobius_matvec(self, m: Tensor, x: Tensor, *, dim: int = -1, project: bool = True) -> Tensor:
-        is_plain = m.ndim == 2 and dim in (-1, x.ndim - 1)
-        if (
-            not is_plain
-            or (found := routing.for_kernel(self._ball_curvature(), (m, x), -1)) is None
-        ):
-            return super().mobius_matvec(m, x, dim=dim, project=project)
-        c, (m, x) = found
-        return matvec.multiply(m, x, c, _eps(x, project), tangent=False, floored=True)
+        out = ball.mobius_matvec(self._ball_curvature(), m, x, dim, project)
+        return super().mobius_matvec(m, x, dim=dim, project=project) if out is None else out
+
+    def mobius_scalar_mul(
+        self, r: Tensor, x: Tensor, *, dim: int = -1, project: bool = True
+    ) -> Tensor:
+        out = ball.scalar_mul(self._ball_curvature(), r, x, dim, project)
+        return super().mobius_scalar_mul(r, x, dim=dim, project=project) if out is None else out
+
+    def mobius_pointwise_mul(
+        self, w: Tensor, x: Tensor, *, dim: int = -1, project: bool = True
+    ) -> Tensor:
+        out = ball.pointwise_mul(self._ball_curvature(), w, x, dim, project)
+        return super().mobius_pointwise_mul(w, x, dim=dim, project=project) if out is None else out
+
+    def transp(self, x: Tensor, y: Tensor, v: Tensor, *, dim: int = -1) -> Tensor:
+        out = ball.transp(self._ball_curvature(), x, y, v, dim)
+        return super().transp(x, y, v, dim=dim) if out is None else out
+
+    def transp0(self, y: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
+        out = ball.transp0(self._ball_curvature(), y, u, dim)
+        return super().transp0(y, u, dim=dim) if out is None else out
+
+    def transp0back(self, y: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
+        out = ball.transp0back(self._ball_curvature(), y, u, dim)
+        return super().transp0back(y, u, dim=dim) if out is None else out
+
+    def egrad2rgrad(self, x: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
+        out = ball.egrad2rgrad(self._ball_curvature(), x, u, dim)
+        return super().egrad2rgrad(x, u, dim=dim) if out is None else out
+
+    def weighted_midpoint(
+        self,
+        xs: Tensor,
+        weights: Tensor | None = None,
+        *,
+        reducedim: list[int] | None = None,
+        dim: int = -1,
+        keepdim: bool = False,
+        lincomb: bool = False,
+        posweight: bool = False,
+        project: bool = True,
+    ) -> Tensor:
+        flags = {"keepdim": keepdim, "lincomb": lincomb, "posweight": posweight, "project": project}
+        out = ball.weighted_midpoint(self._ball_curvature(), xs, weights, reducedim, dim, **flags)
+        if out is None:
+            return super().weighted_midpoint(xs, weights, reducedim=reducedim, dim=dim, **flags)
+        return out
 
 
 @replacement
@@ -165,7 +182,7 @@ class PoincareBall(Stereographic, geoopt.PoincareBall):
     def _ball_curvature(self) -> Tensor | float | None:
         if modes.may_bypass() and type(self).c is _SOFTPLUS_OF_STORED:
             stored: Tensor = self.isp_c
-            if _is_constant(stored):
+            if ball.is_constant(stored):
                 return _softplus(stored.item(), stored.dtype)
         c: Tensor = self.c
         return c if c.numel() == 1 else None

@@ -1,19 +1,30 @@
-"""Puts our manifolds in geoopt's place, for code that is not to be edited."""
+"""Puts our classes and functions in geoopt's place, for code that is not to be edited."""
 
 import copyreg
+from types import ModuleType
 from typing import Any
 
 import geoopt
 
-from hyperbolic.geoopt.replacing import ORIGINALS
+from hyperbolic.geoopt.replacing import FUNCTIONS, ORIGINALS
 
 _stereographic = geoopt.manifolds.stereographic
 # The modules that hold the classes which ours replace.
-HOMES = geoopt, geoopt.manifolds, _stereographic, _stereographic.manifold, geoopt.manifolds.lorentz
+HOMES: tuple[ModuleType, ...] = (
+    geoopt,
+    geoopt.manifolds,
+    _stereographic,
+    _stereographic.manifold,
+    geoopt.manifolds.lorentz,
+)
+# Not `sparse_radam`, whose class finds its own parent by its name there.
+HOMES += geoopt.optim, geoopt.optim.radam, geoopt.optim.rsgd, geoopt.optim.sparse_rsgd
 
 
 def patch() -> None:
-    """Manifolds that geoopt makes from now on are ours. Names imported earlier stay as they are."""
+    """From now on geoopt gives what is ours. Names that were imported earlier stay as they are."""
+    for module, functions in FUNCTIONS.items():
+        vars(module).update(functions)
     for ours, original in ORIGINALS.items():
         _install(ours)
         copyreg.pickle(original, _reduce_as_ours)
@@ -21,6 +32,8 @@ def patch() -> None:
 
 def unpatch() -> None:
     """Undo `patch`. Manifolds that were made in between stay ours."""
+    for module, functions in FUNCTIONS.items():
+        vars(module).update({name: vars(own)["__wrapped__"] for name, own in functions.items()})
     for original in ORIGINALS.values():
         _install(original)
         copyreg.dispatch_table.pop(original, None)
@@ -33,7 +46,7 @@ def _install(cls: type) -> None:
 
 
 def _reduce_as_ours(manifold: Any) -> tuple[Any, ...]:
-    """pickle finds a class by its name, which an earlier manifold's class no longer has."""
+    """pickle finds a class by its name, which an earlier object's class no longer has."""
     (ours,) = (cls for cls, original in ORIGINALS.items() if original is type(manifold))
     return _blank, (ours,), manifold.__getstate__()
 

@@ -44,6 +44,10 @@ def for_kernel(
     return c.reshape(()), _alike(tensors, c)
 
 
+def squeezed(numbers: Tensor | None, dim: int, keepdim: bool) -> Tensor | None:
+    return numbers if numbers is None or keepdim else numbers.squeeze(dim)
+
+
 def cdist(
     all_pairs: Callable[[Tensor, Tensor | None, Tensor], Tensor],
     x: Tensor,

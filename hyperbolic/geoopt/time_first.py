@@ -64,6 +64,11 @@ def transp(x: Tensor, y: Tensor, v: Tensor, c: Tensor) -> Tensor:
     return (v + along / (1 / c + minus_inner) * (start + end)).to(v.dtype)
 
 
+def egrad2rgrad(x: Tensor, grad: Tensor, c: Tensor) -> Tensor:
+    point, wide = _point(x[..., 1:].double(), c), grad.double()
+    return _tangent(point, wide[..., 1:] + c * dot(point, wide) * point[..., 1:]).to(grad.dtype)
+
+
 def _inner(u: Tensor, v: Tensor) -> Tensor:
     return dot(u[..., 1:], v[..., 1:]) - u[..., :1] * v[..., :1]
 

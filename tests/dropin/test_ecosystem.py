@@ -12,7 +12,7 @@ import torch
 import hyperbolic
 from hyperbolic import geoopt as ours
 from hyperbolic.geoopt.importing import MODULES
-from hyperbolic.geoopt.replacing import ORIGINALS
+from hyperbolic.geoopt.replacing import FUNCTIONS, ORIGINALS
 from tests.dropin.test_methods import CLASSES
 from tests.ops.samples import assert_near, points
 from tests.support import ROOT, run, run_python
@@ -89,7 +89,7 @@ def test_state_and_copies(name):
 
 
 def test_one_changed_import_reaches_all_of_geoopt():
-    assert ours.optim is geoopt.optim
+    assert ours.optim.RiemannianLineSearch is geoopt.optim.RiemannianLineSearch
     assert ours.manifolds.PoincareBall is ours.PoincareBall
     assert ours.manifolds.Sphere is geoopt.Sphere
     with pytest.raises(AttributeError, match="nothing"):
@@ -100,6 +100,8 @@ def test_one_changed_import_reaches_all_of_geoopt():
 def test_every_module_of_geoopt_imports_as_ours(name):
     replaced = {id(original): cls for cls, original in ORIGINALS.items()}
     replaced |= {id(m): importlib.import_module(f"hyperbolic.{n}") for n, m in MODULES.items()}
+    for module, functions in FUNCTIONS.items():
+        replaced |= {id(getattr(module, name)): own for name, own in functions.items()}
     found, expected = {}, {}
     exec(f"from hyperbolic.{name} import *", found)
     exec(f"from {name} import *", expected)
@@ -115,8 +117,10 @@ def test_the_usual_imports_give_our_classes():
     from hyperbolic.geoopt.manifolds.stereographic import PoincareBall, math
     from hyperbolic.geoopt.optim import RiemannianAdam
 
-    assert RiemannianAdam is geoopt.optim.RiemannianAdam
-    assert math is geoopt.manifolds.stereographic.math
+    assert RiemannianAdam is ours.optim.RiemannianAdam is not geoopt.optim.RiemannianAdam
+    assert isinstance(geoopt.optim.RiemannianAdam([torch.zeros(1)]), RiemannianAdam)
+    assert math.dist.__wrapped__ is geoopt.manifolds.stereographic.math.dist
+    assert math._dist is geoopt.manifolds.stereographic.math._dist
     assert PoincareBall is deepest.PoincareBall is ours.PoincareBall is not BALL
     assert ours.manifolds.stereographic.PoincareBall is ours.PoincareBall
 
@@ -186,7 +190,7 @@ import sys; sys.modules["geoopt"] = None
 import hyperbolic.nn
 hyperbolic.nn.PrototypeClassifier(2, 3)
 try:
-    hyperbolic.nn.BallEmbedding(2, 3)
+    import hyperbolic.geoopt
 except ImportError as error:
     print(error)
 """
