@@ -1,3 +1,4 @@
+from .data.edges import read_hierarchy as read_hierarchy
 from .data.inspection import inspect as inspect
 from .data.sentences import Sentence as Sentence
 from .data.sentences import Word as Word

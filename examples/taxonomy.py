@@ -1,0 +1,139 @@
+"""Embeds a taxonomy so that each node's nearest points are its ancestors (Nickel and Kiela, 2017).
+
+    python examples/taxonomy.py noun_edges.csv.gz --dim 10 --out nouns.txt
+
+Each row of the table has a child and its parent. At --dim 2 the disc is drawn too, beside --out.
+"""
+
+import argparse
+import math
+import sys
+from pathlib import Path
+
+import torch
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from torch import Tensor
+from torch.nn.functional import normalize, softplus
+from tqdm import trange
+
+import hyperbolic
+from hyperbolic import lorentz, probes
+
+BATCH, NEIGHBOURS, RATE, TEMPERATURE, LEAF_RADIUS = 256, 32, 0.2, 0.3, 8.0
+
+
+def closure(parents: dict[str, list[str]]) -> Tensor:
+    """(2, K): each node's number with that of each of its ancestors, node after node."""
+    number, above = {name: at for at, name in enumerate(parents)}, list[set[int]]()
+    for own in parents.values():
+        above.append(set().union(*(above[number[name]] | {number[name]} for name in own)))
+    return torch.tensor([(node, other) for node, own in enumerate(above) for other in own]).T
+
+
+def first_guess(edges: Tensor, count: int, dim: int) -> Tensor:
+    """Tangent vectors. Relatives share a direction, and the more descendants the nearer to 0."""
+    sizes = 1.0 + edges[1].bincount(minlength=count)[:, None]
+    own = normalize(torch.randn(count, dim)) * sizes**0.25 * (sizes < max(count / 3, 2))
+    directions = normalize(own.index_add(0, edges[0], own[edges[1]]))
+    return directions * LEAF_RADIUS * (1 - sizes.log() / math.log(count + 1))
+
+
+def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
+    """Each ancestor competes with the batch's other nodes, their ancestors and their neighbours."""
+    table = hyperbolic.nn.LorentzEmbedding(count, dim, c=c, sparse=True)
+    points = table.weight.detach().copy_(lorentz.expmap0(first_guess(edges, count, dim), c=c))
+    optimizer = hyperbolic.optim.RiemannianAdam(table.parameters(), RATE, (0.9, 0.99), eps=1e-15)
+    steps = max(epochs, 1) * math.ceil(count / BATCH)
+    schedule = torch.optim.lr_scheduler.LambdaLR(  # a warm-up, and a decay over the second half
+        optimizer, lambda step: min(10 * (step + 1) / steps, 1, 2 - 2 * step / steps)
+    )
+    ancestors = by_node(edges[0], edges[1], count, -1)
+    for epoch in trange(epochs, unit="epoch"):
+        if epoch % 5 == 0:
+            neighbours = lorentz.knn(points, points, min(NEIGHBOURS, count), c=c)[1]
+        for nodes in torch.randperm(count).split(BATCH):
+            rows, places = (ancestors[nodes] >= 0).nonzero().T
+            rivals = neighbours[nodes].gather(1, torch.randint(len(neighbours.T), (len(nodes), 2)))
+            wanted = nodes, ancestors[nodes[rows], places], rivals.flatten()
+            seen, columns = torch.cat(wanted).unique(return_inverse=True)
+            itself, above, _ = columns.split([len(part) for part in wanted])
+            y = table(seen)
+            x = y.index_select(0, itself)
+            kin = torch.stack([torch.cat([torch.arange(len(x)), rows]), torch.cat([itself, above])])
+            wrong = lorentz.logsumexp(x, y, c=c, temperature=TEMPERATURE, exclude=kin)
+            right = lorentz.dist(x.index_select(0, rows), y.index_select(0, above), c=c)
+            optimizer.zero_grad()
+            softplus(wrong.index_select(0, rows) + right / TEMPERATURE).sum().backward()
+            optimizer.step()
+            schedule.step()
+    return points
+
+
+def by_node(nodes: Tensor, values: Tensor, count: int, padding: float) -> Tensor:
+    """A row of values for each node. `nodes` is sorted."""
+    lengths = nodes.bincount(minlength=count)[:, None]
+    is_there = torch.arange(int(lengths.max())) < lengths
+    return values.new_full(is_there.shape, padding).masked_scatter(is_there, values)
+
+
+def scores(ball: Tensor, edges: Tensor, c: float) -> tuple[float, float]:
+    """Each ancestor is ranked among the non-ancestors. The mean rank, and the MAP over nodes."""
+    kin = torch.cat([edges, torch.arange(len(ball)).expand(2, -1)], 1)
+    ranks = hyperbolic.ranks(ball, ball, edges, c=c, exclude=kin).double()
+    rising = by_node(edges[0], ranks, len(ball), math.inf).sort().values
+    found = torch.arange(1, rising.shape[1] + 1)
+    precision = (found / (rising + found - 1)).sum(1) / rising.isfinite().sum(1)
+    return ranks.mean().item(), precision.nanmean().item()
+
+
+def draw(ball: Tensor, parents: dict[str, list[str]], c: float, path: Path) -> None:
+    figure = Figure(figsize=(8, 8), layout="tight")
+    axes = figure.add_subplot(aspect=1, xticks=[], yticks=[], frame_on=False)
+    place = dict(zip(parents, ball.tolist(), strict=True))
+    lines = [(place[name], place[parent]) for name, own in parents.items() for parent in own]
+    axes.add_collection(LineCollection(lines, linewidths=0.2))
+    axes.scatter(*ball.T, s=2, color="black")
+    if c > 0:
+        axes.add_patch(Circle((0, 0), c**-0.5, fill=False))
+    figure.savefig(path, dpi=200)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("edges", type=Path)
+    parser.add_argument(
+        "--out", type=Path, required=True, help="ball coordinates, as word2vec text"
+    )
+    parser.add_argument("--dim", type=int, default=10)
+    parser.add_argument("--curvature", type=float, default=1.0, help="c; 0 is flat space")
+    parser.add_argument("--epochs", type=int, help="by default 60, or 3,000 steps if that is more")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    c, picture = args.curvature, args.out.with_name(args.out.name + ".png")
+    if args.dim < 1 or (args.epochs or 0) < 0 or not 0 <= c < math.inf:
+        parser.error("--dim must be at least 1, and --epochs and --curvature at least 0")
+    if not args.out.parent.is_dir() or args.out.exists() or (args.dim == 2 and picture.exists()):
+        parser.error("--out, and at --dim 2 its .png, must be new files in a folder that exists")
+    parents = probes.read_hierarchy(args.edges)
+    names = [name.replace(" ", "_") for name in parents]  # The format has no room for a space.
+    if len(set(names)) < len(names):
+        parser.error("two names differ only in a space and an underscore")
+
+    torch.manual_seed(args.seed)
+    edges, count = closure(parents), len(parents)
+    epochs = max(60, 3000 // math.ceil(count / BATCH)) if args.epochs is None else args.epochs
+    ball = lorentz.to_ball(train(edges, count, args.dim, c, epochs).double(), c=c)
+    lines = (" ".join([name, *map(repr, x)]) for name, x in zip(names, ball.tolist(), strict=True))
+    args.out.write_text("\n".join([f"{count} {args.dim}", *lines, ""]), "utf-8")
+    print("mean rank {:.2f}, MAP {:.3f}".format(*scores(ball, edges, c)))
+    if args.dim == 2:
+        draw(ball, parents, c, picture)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except probes.InputError as error:
+        sys.exit(str(error))
