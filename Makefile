@@ -55,6 +55,7 @@ format: .venv/.packages
 bench: build
 	$(PIP) faiss-cpu pykeops
 	$(BENCH) bench/test_ops.py bench/test_training.py --csv bench/results/cpu.csv
+	$(BENCH) bench/test_embeddings.py --csv bench/results/embeddings.csv
 	$(BENCH) bench/test_probes.py --csv bench/results/probes.csv
 	$(BENCH) bench/test_ops.py --suite hyperboloid --csv bench/results/hyperboloid.csv
 	$(BIN)/python -m bench.report

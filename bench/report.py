@@ -22,6 +22,9 @@ OTHERS = {
     "one thread": "ours on one thread",
     "dot products": "the Euclidean loss, compiled",
     "ball": "ours on the ball",
+    "fused adam": "torch's fused Adam",
+    "drop-in": "the drop-in",
+    "tree loss": "`tree_loss`, forward",
     "faiss": "FAISS",
     "keops": "KeOps",
 }
@@ -135,6 +138,7 @@ def main() -> None:
     text = page.read_text()
     tables = {"results": peers_table(results), "scale": scale_table(results)}
     tables["hyperboloid"] = peers_table(read(ROOT / "bench/results/hyperboloid.csv"))
+    tables["embeddings"] = peers_table(read(ROOT / "bench/results/embeddings.csv"))
     of_probes = read(ROOT / "bench/results/probes.csv")
     tables["encoding"] = encoding_table(of_probes)
     tables["documents"] = peers_table({k: v for k, v in of_probes.items() if k[0] != "encoding"})
