@@ -17,7 +17,7 @@ from tests.dropin.test_methods import assert_agree
 from tests.ops.samples import assert_near, both_passes, leaves, points
 
 THEIRS = geoopt.Lorentz
-# The arguments of each method: points x and y, u tangent at x, o tangent at the origin.
+# The arguments of each method: points x and y, u tangent at x, o tangent at the origin, g any.
 ARGUMENTS = {
     "dist": "xy",
     "dist2": "xy",
@@ -32,6 +32,7 @@ ARGUMENTS = {
     "transp0": "xo",
     "transp0back": "xu",
     "transp_follow_expmap": "xuu",
+    "egrad2rgrad": "xg",
 }
 OVERRIDES = sorted(set(ARGUMENTS) - {"dist2", "transp_follow_expmap"})
 
@@ -44,6 +45,7 @@ def arguments(manifold, method, x, y, u):
     """Valid arguments, made from any vectors as a model makes them."""
     x, y = manifold.projx(x), manifold.projx(y)
     made = {"x": x, "y": y, "u": manifold.proju(x, u / 2), "o": pad(u[..., 1:], (1, 0))}
+    made["g"] = 1 * u  # a copy, since geoopt changes it
     return [made[letter] for letter in ARGUMENTS[method]]
 
 
@@ -185,7 +187,8 @@ def test_half_precision(method):
     assert_near(found, getattr(manifold, method)(*(t.double() for t in tensors)), 3e-3)
 
 
-@pytest.mark.parametrize("method", OVERRIDES)
+# geoopt's `egrad2rgrad` writes to its argument, which a leaf forbids.
+@pytest.mark.parametrize("method", sorted(set(OVERRIDES) - {"egrad2rgrad"}))
 def test_a_k_for_each_row_runs_the_code_of_geoopt(method):
     manifolds = both([[0.7]] * 5, learnable=True)
     tensors = sample(both(0.7)[0], method)
@@ -366,7 +369,8 @@ def test_imports_and_patch_give_our_class():
     from hyperbolic.geoopt.manifolds.lorentz import Lorentz, math
 
     assert Lorentz is ours.manifolds.Lorentz is ours.manifolds.lorentz.Lorentz is ours.Lorentz
-    assert math is geoopt.manifolds.lorentz.math
+    assert math.inner is geoopt.manifolds.lorentz.math.inner
+    assert math.dist is not geoopt.manifolds.lorentz.math.dist
     homes, earlier = (geoopt, geoopt.manifolds, geoopt.manifolds.lorentz), THEIRS(0.3)
     stored = pickle.dumps(earlier)
     ours.patch()

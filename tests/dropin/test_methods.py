@@ -18,6 +18,10 @@ CLASSES = ["PoincareBall", "PoincareBallExact", "Stereographic", "StereographicE
 UNARY = ["dist0", "projx", "expmap0", "logmap0"]
 BINARY = ["dist", "dist2", "retr", "expmap", "logmap", "mobius_add", "mobius_sub"]
 METHODS = [*UNARY, *BINARY, "mobius_matvec"]
+TESTED_ELSEWHERE = [
+    *("dist2plane", "transp", "transp0", "transp0back", "egrad2rgrad"),
+    *("mobius_scalar_mul", "mobius_pointwise_mul", "weighted_midpoint"),
+]
 
 
 def both(name, value, **options):
@@ -62,10 +66,10 @@ def kernel_calls(monkeypatch):
 
 def test_every_override_is_tested_and_keeps_its_signature():
     overrides = {n for n in vars(ours.Stereographic) if not n.startswith("_")}
-    assert overrides == {*METHODS, "dist2plane", "cdist"}
+    assert overrides == {*METHODS, *TESTED_ELSEWHERE, "cdist"}
     for name in CLASSES:
         assert issubclass(getattr(ours, name), getattr(geoopt, name))
-        for method in [*METHODS, "dist2plane"]:
+        for method in [*METHODS, *TESTED_ELSEWHERE]:
             a, b = (inspect.signature(getattr(getattr(m, name), method)) for m in (ours, geoopt))
             assert [(p.name, p.kind, p.default) for p in a.parameters.values()] == [
                 (p.name, p.kind, p.default) for p in b.parameters.values()
