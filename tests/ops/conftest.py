@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from functools import partial
+from zlib import crc32
 
 import pytest
 import torch
@@ -24,6 +25,7 @@ EXTRA["emulated-cuda"] = EmulatedCudaBackend
 SAMPLED = {"triton": 41, "emulated-cuda": 11, "reference": 7, "cpu-avx2": 7, "cpu-baseline": 7}
 # The interpreter is so slow that a test's sample runs only on every sixth commit.
 COMMITS_A_TURN = {"triton": 6}
+GROUPS_OF_OPS = 3  # A test that is marked `by_turns` takes one group on each commit.
 
 
 def sample(cases, backend, commit):
@@ -33,20 +35,28 @@ def sample(cases, backend, commit):
     return [] if waiting else cases[turn % min(step, len(cases)) :: step]
 
 
+def is_its_turn(op, test, commit):
+    return crc32(f"{test} {op} {commit}".encode()) % GROUPS_OF_OPS == 0
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    groups = defaultdict(list)
+    groups, commit = defaultdict(list), rotation()
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
         name = params.get("backend") or params.get("kernel")
         if name in GPU_KERNELS:
             item.add_marker(pytest.mark.gpu)
+        if item.get_closest_marker("by_turns") and not is_its_turn(
+            params["name"], item.originalname, commit
+        ):
+            item.add_marker(pytest.mark.full)
         is_always_run = name == KERNELS[0] or item.path.stem in {"test_branches", "test_quick"}
         if name in SAMPLED and not is_always_run and not item.get_closest_marker("full"):
             groups[name, item.function, params.get("name")].append(item)
     for number, ((name, _, _), cases) in enumerate(groups.items()):
         # Groups are out of step, or one run would take every op at its slowest size.
-        for item in set(cases) - set(sample(cases, name, rotation() + number)):
+        for item in set(cases) - set(sample(cases, name, commit + number)):
             item.add_marker(pytest.mark.full)
     if step := os.environ.get("HYPERBOLIC_TEST_STEP"):  # from tests/gpu/check.py
         items[:] = [item for item in items if step_of(item) == step]
