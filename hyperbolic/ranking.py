@@ -8,6 +8,7 @@ from torch import Tensor
 from hyperbolic import curvature
 from hyperbolic._core import checks
 from hyperbolic._core.library import Op, define_forward
+from hyperbolic._core.rows import apply
 from hyperbolic._core.schema import Schema
 from hyperbolic._core.settings import settings
 from hyperbolic._core.strict import after_checking
@@ -66,7 +67,7 @@ def ranks(
 
     x is (..., N, D), y is (..., M, D), and the result is (..., K) in int64. `pairs` (2, K) and
     `exclude` are rows and columns, alike for the whole batch. An excluded pair never counts as
-    nearer, but may be ranked. A NaN distance ranks last.
+    nearer, but may be ranked. A pair with a NaN distance ranks last, at M.
     """
     return rank_pairs(x, y, pairs, c, exclude, "ball")
 
@@ -85,4 +86,14 @@ def rank_pairs(
     c = after_checking(curvature.as_tensor(c, x), geometry, x=x, y=y).detach()
     x, y = as_batch(x, batch).detach(), as_batch(y, batch).detach()
     found: Tensor = _ranks[geometry](x, y, pairs, exclude, c, settings.backend, 0)
+    if found.numel():
+        # Nothing is nearer than a NaN, which alone would give diverged points a perfect score.
+        is_lost = _is_lost(x, pairs[0], c, geometry) | _is_lost(y, pairs[1], c, geometry)
+        found = torch.where(is_lost & (found > 0), y.shape[1], found)
     return found.view(*batch, pairs.shape[1])
+
+
+def _is_lost(x: Tensor, indices: Tensor, c: Tensor, geometry: Geometry) -> Tensor:
+    """Whether each of those points is outside the space. On a GPU no index has been checked."""
+    radii = apply("dist0", {"x": x}, c, -1, geometry=geometry).squeeze(-1)
+    return ~radii.isfinite().index_select(1, indices.clamp(0, x.shape[1] - 1))

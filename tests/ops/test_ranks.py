@@ -77,7 +77,15 @@ def test_far_out_on_the_hyperboloid(backend):
 def test_nan_ranks_last(backend):
     x, y = points(2, 3), points(5, 3)
     x[1, 0], y[2] = torch.nan, 2
-    assert hyperbolic.ranks(x, y, torch.tensor([[0, 1], [2, 0]])).tolist() == [5, 1]
+    assert hyperbolic.ranks(x, y, torch.tensor([[0, 1], [2, 0]])).tolist() == [5, 5]
+
+
+@each_geometry
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_diverged_points_get_the_worst_score(name, value):
+    x, lost, pairs = points(6, 3), torch.full((6, 3), value), random_pairs(6, 6, 9)
+    for ends in (x, lost), (lost, x), (lost, lost):
+        assert GEOMETRIES[name].ranks(*ends, pairs, exclude=pairs).tolist() == [6] * 9
 
 
 @each_geometry
