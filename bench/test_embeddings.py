@@ -58,7 +58,7 @@ def test_ranks(measure: Measure, nouns: dict[str, list[str]], data: str, kind: s
     torch.manual_seed(0)
     edges, count = taxonomy.closure(nouns), len(nouns)
     x = taxonomy.train(edges, count, 10, 1.0, 4) if data == "trained" else torch.randn(count, 10)
-    x, number = lorentz.to_ball(x), {name: at for at, name in enumerate(nouns)}
+    x, number = lorentz.to_ball(x).float(), {name: at for at, name in enumerate(nouns)}
     kin = torch.cat([edges, torch.arange(count).expand(2, -1)], 1)
     trees = hyperbolic.Trees([number[own[0]] if own else -1 for own in nouns.values()])
 

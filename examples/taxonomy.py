@@ -36,15 +36,22 @@ def first_guess(edges: Tensor, count: int, dim: int) -> Tensor:
     """Tangent vectors. Relatives share a direction, and the more descendants the nearer to 0."""
     sizes = 1.0 + edges[1].bincount(minlength=count)[:, None]
     own = normalize(torch.randn(count, dim)) * sizes**0.25 * (sizes < max(count / 3, 2))
-    directions = normalize(own.index_add(0, edges[0], own[edges[1]]))
-    return directions * LEAF_RADIUS * (1 - sizes.log() / math.log(count + 1))
+    directions = own.index_add(0, edges[0], own[edges[1]])
+    if dim == 2:  # Random directions would cross, so each subtree gets a wedge of its own.
+        paths = torch.cat([by_node(*edges, count, count), torch.arange(count)[:, None]], 1)
+        angles = paths.sort().values.unique(dim=0, return_inverse=True)[1] * math.tau / count
+        own = torch.stack([angles.cos(), angles.sin()], 1)
+        directions = own.index_add(0, edges[1], own[edges[0]])
+    return normalize(directions) * LEAF_RADIUS * (1 - sizes.log() / math.log(count + 1))
 
 
 def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
     """Each ancestor competes with the batch's other nodes, their ancestors and their neighbours."""
-    table = hyperbolic.nn.LorentzEmbedding(count, dim, c=c, sparse=True)
+    table = hyperbolic.nn.LorentzEmbedding(count, dim, c=c, sparse=True, dtype=torch.float64)
     points = table.weight.detach().copy_(lorentz.expmap0(first_guess(edges, count, dim), c=c))
-    optimizer = hyperbolic.optim.RiemannianAdam(table.parameters(), RATE, (0.9, 0.99), eps=1e-15)
+    optimizer = hyperbolic.optim.RiemannianAdam(  # The decay holds points within float64's reach.
+        table.parameters(), RATE, (0.9, 0.99), eps=1e-15, weight_decay=1e-22
+    )
     steps = max(epochs, 1) * math.ceil(count / BATCH)
     schedule = torch.optim.lr_scheduler.LambdaLR(  # a warm-up, and a decay over the second half
         optimizer, lambda step: min(10 * (step + 1) / steps, 1, 2 - 2 * step / steps)
@@ -88,13 +95,18 @@ def scores(ball: Tensor, edges: Tensor, c: float) -> tuple[float, float]:
     return ranks.mean().item(), precision.nanmean().item()
 
 
-def draw(ball: Tensor, parents: dict[str, list[str]], c: float, path: Path) -> None:
+def draw(ball: Tensor, edges: Tensor, names: list[str], c: float, path: Path) -> None:
+    """Seen from the largest node, with a line from each node to its lowest ancestor."""
+    sizes = edges[1].bincount(minlength=len(ball))
+    ball = hyperbolic.mobius_add(-ball[sizes.argmax()], ball, c=c, eps=0)
+    lowest = by_node(edges[0], edges[1], len(ball), -1).amax(1)  # Parents are numbered first.
     figure = Figure(figsize=(8, 8), layout="tight")
     axes = figure.add_subplot(aspect=1, xticks=[], yticks=[], frame_on=False)
-    place = dict(zip(parents, ball.tolist(), strict=True))
-    lines = [(place[name], place[parent]) for name, own in parents.items() for parent in own]
-    axes.add_collection(LineCollection(lines, linewidths=0.2))
+    lines = torch.stack([ball, ball[lowest]], 1)[lowest >= 0]
+    axes.add_collection(LineCollection(lines.tolist(), linewidths=0.3))
     axes.scatter(*ball.T, s=2, color="black")
+    for node in sizes.argsort(descending=True)[:6]:
+        axes.annotate(names[node], ball[node].tolist(), fontsize=8, parse_math=False)
     if c > 0:
         axes.add_patch(Circle((0, 0), c**-0.5, fill=False))
     figure.savefig(path, dpi=200)
@@ -124,12 +136,13 @@ def main() -> None:
     torch.manual_seed(args.seed)
     edges, count = closure(parents), len(parents)
     epochs = max(60, 3000 // math.ceil(count / BATCH)) if args.epochs is None else args.epochs
-    ball = lorentz.to_ball(train(edges, count, args.dim, c, epochs).double(), c=c)
+    unit = float(c > 0)  # Any other curvature is the same space at another scale.
+    ball = lorentz.to_ball(train(edges, count, args.dim, unit, epochs), c=unit) / math.sqrt(c or 1)
     lines = (" ".join([name, *map(repr, x)]) for name, x in zip(names, ball.tolist(), strict=True))
     args.out.write_text("\n".join([f"{count} {args.dim}", *lines, ""]), "utf-8")
     print("mean rank {:.2f}, MAP {:.3f}".format(*scores(ball, edges, c)))
     if args.dim == 2:
-        draw(ball, parents, c, picture)
+        draw(ball, edges, names, c, picture)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,19 @@ def test_it_embeds_draws_and_overwrites_nothing(tmp_path, monkeypatch, capsys):
     ball = torch.tensor([list(map(float, row[1:])) for row in rows], dtype=torch.float64)
     rank, precision = taxonomy.scores(ball, taxonomy.closure(probes.read_hierarchy(edges)), 1.0)
     assert capsys.readouterr().out == f"mean rank {rank:.2f}, MAP {precision:.3f}\n"
-    assert precision > 0.7
+    assert precision > 0.9
     assert (tmp_path / "points.txt.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit):
         taxonomy.main()
+
+
+@pytest.mark.parametrize("c", [1, 100])
+def test_a_crowded_disc_stays_finite(tmp_path, monkeypatch, c):
+    edges, out = tmp_path / "edges.csv", tmp_path / "points.txt"
+    edges.write_text("".join(f"{n},{(n - 1) // 2}\n" for n in range(1, 250)))
+    options = f"{edges} --dim 2 --curvature {c} --epochs 1500 --out {out}"
+    monkeypatch.setattr(sys, "argv", ["taxonomy.py", *options.split()])
+    taxonomy.main()
+    rows = [list(map(float, line.split()[1:])) for line in out.read_text().splitlines()[1:]]
+    radii = hyperbolic.dist0(torch.tensor(rows, dtype=torch.float64), c=c) * c**0.5
+    assert 17 < radii.max() < 30  # beyond the reach of float32
