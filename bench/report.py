@@ -143,7 +143,8 @@ def main() -> None:
     tables["encoding"] = encoding_table(of_probes)
     tables["documents"] = peers_table({k: v for k, v in of_probes.items() if k[0] != "encoding"})
     for name, lines in tables.items():
-        text = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lines + "\n", text)
+        start = f"<!-- {name} -->\n"
+        text = re.sub(rf"(?s){start}.*?(?=<!-- end -->)", start + lines + "\n", text)
     page.write_text(text)
 
 
