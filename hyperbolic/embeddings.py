@@ -80,16 +80,20 @@ def _geoopt() -> ModuleType | None:
     return import_module("hyperbolic.geoopt") if find_spec("geoopt") else None
 
 
-class BallEmbedding(_Table):
+class _GeooptTable(_Table):
+    """A class of its own, or `__new__` would hide the layer's signature from `help`."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        _geoopt()  # Unpickling the weight imports geoopt itself, which may need ours to come first.
+        return super().__new__(cls)
+
+
+class BallEmbedding(_GeooptTable):
     """A table of points, for `hyperbolic.optim` or geoopt's optimisers.
 
     `weight` lies in the unit ball, and a lookup scales it to the ball of c. Where geoopt is
     installed, it is a `ManifoldParameter`.
     """
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        _geoopt()  # Unpickling the weight imports geoopt itself, which may need ours to come first.
-        return super().__new__(cls)
 
     def __init__(
         self,
