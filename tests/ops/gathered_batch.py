@@ -36,8 +36,7 @@ def gathered_loss(x, y, **options):
     return (of_rows + lorentz.cross_entropy(y, all_x, target, **options)) / 2
 
 
-def work(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=PROCESSES)
+def compare(rank):
     torch.manual_seed(0)
     model, batch = Model().double(), torch.randn(2, PROCESSES * EACH, 4, dtype=torch.float64)
     alone = copy.deepcopy(model)
@@ -49,6 +48,13 @@ def work(rank, folder):
     gathered_loss(x, y, **options).backward()
     for found, right in zip(model.parameters(), alone.parameters(), strict=True):
         torch.testing.assert_close(found.grad, right.grad, rtol=1e-10, atol=1e-12)
+
+
+def work(rank, folder):
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=PROCESSES)
+    # The model must be freed before the group. As its last owner, it would wait for gloo's threads
+    # while it holds the GIL that they need.
+    compare(rank)
     os.write(1, b"agrees\n")
     dist.destroy_process_group()
 
