@@ -274,5 +274,5 @@ def test_bad_values_give_nan_in_forward_mode():
 
 
 def test_a_batch_gathered_across_processes(tmp_path):
-    found = run(sys.executable, "-m", "tests.ops.gathered_batch", tmp_path, cwd=ROOT)
+    found = run(sys.executable, "-m", "tests.ops.gathered_batch", tmp_path, cwd=ROOT, timeout=180)
     assert found.stdout.split() == ["agrees"] * 2
