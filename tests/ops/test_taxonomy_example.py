@@ -51,15 +51,20 @@ def test_the_scores_are_those_of_a_sort():
     assert taxonomy.scores(ball, edges, 1.0) == pytest.approx(tuple(map(float, expected)))
 
 
+def embed(monkeypatch, edges, out, options):
+    """Runs the example in the disc. The header, names and points of the file that it writes."""
+    monkeypatch.setattr(sys, "argv", f"taxonomy.py {edges} --dim 2 --out {out} {options}".split())
+    taxonomy.main()
+    header, *rows = map(str.split, out.read_text().splitlines())
+    ball = torch.tensor([list(map(float, row[1:])) for row in rows], dtype=torch.float64)
+    return header, [row[0] for row in rows], ball
+
+
 def test_it_embeds_draws_and_overwrites_nothing(tmp_path, monkeypatch, capsys):
     edges, out = tmp_path / "edges.csv", tmp_path / "points.txt"
     edges.write_text("".join(f"node {n},node {(n - 1) // 3}\n" for n in range(1, 40)))
-    options = f"{edges} --dim 2 --epochs 300 --out {out}"
-    monkeypatch.setattr(sys, "argv", ["taxonomy.py", *options.split()])
-    taxonomy.main()
-    header, *rows = map(str.split, out.read_text().splitlines())
-    assert (header, rows[0][0]) == (["40", "2"], "node_0")
-    ball = torch.tensor([list(map(float, row[1:])) for row in rows], dtype=torch.float64)
+    header, names, ball = embed(monkeypatch, edges, out, "--epochs 300")
+    assert (header, names[0]) == (["40", "2"], "node_0")
     rank, precision = taxonomy.scores(ball, taxonomy.closure(probes.read_hierarchy(edges)), 1.0)
     assert capsys.readouterr().out == f"mean rank {rank:.2f}, MAP {precision:.3f}\n"
     assert precision > 0.9
@@ -72,9 +77,6 @@ def test_it_embeds_draws_and_overwrites_nothing(tmp_path, monkeypatch, capsys):
 def test_a_crowded_disc_stays_finite(tmp_path, monkeypatch, c):
     edges, out = tmp_path / "edges.csv", tmp_path / "points.txt"
     edges.write_text("".join(f"{n},{(n - 1) // 2}\n" for n in range(1, 250)))
-    options = f"{edges} --dim 2 --curvature {c} --epochs 1500 --out {out}"
-    monkeypatch.setattr(sys, "argv", ["taxonomy.py", *options.split()])
-    taxonomy.main()
-    rows = [list(map(float, line.split()[1:])) for line in out.read_text().splitlines()[1:]]
-    radii = hyperbolic.dist0(torch.tensor(rows, dtype=torch.float64), c=c) * c**0.5
+    _, _, ball = embed(monkeypatch, edges, out, f"--curvature {c} --epochs 1500")
+    radii = hyperbolic.dist0(ball, c=c) * c**0.5
     assert 17 < radii.max() < 30  # beyond the reach of float32
