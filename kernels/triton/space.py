@@ -3,6 +3,9 @@
 Triton compiles a kernel anew when an integer in a tuple becomes 1, a multiple of 16 or wider than
 32 bits, whatever `do_not_specialize` says, and it rounds a float to float32. So a length, a stride
 or the bits of a float64 travel sealed: as an odd integer that is far from 0.
+
+Beside an inner tuple that holds an unsealed integer, a tuple may hold only other tuples, and
+None after it. Otherwise Triton 3.6 reads that integer as None whenever it is 1.
 """
 
 import math

@@ -260,7 +260,7 @@ TRITON = {
         ("steps/kernel.py", "«tl.broadcast(number, column)[0]»)"),
         ("steps/kernel.py", "rows.is_real, column) - «rows.x_in_momentum» * x"),
         ("steps/kernel.py", "variance = keep * variance + «(1 - keep) → keep» *"),
-        ("steps/kernel.py", "point = clamp(«tl.load(arrays.rows + index, is_real, 0) → index», 0"),
+        ("steps/kernel.py", "point = clamp(«tl.load(sparse_rows + index, is_real, 0) → index», 0"),
         ("steps/kernel.py", "xg + «sum_folded(v.x * v.g)»"),
         ("steps/kernel.py", "gm + «sum_folded(v.g * v.m)»"),
         ("steps/kernel.py", "rows.x_in_gradient + «decay»,"),

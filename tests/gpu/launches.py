@@ -15,6 +15,24 @@ from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op, points
 from tests.ops.test_steps import GROUP, HOMES, METHODS
 
 
+def holds_a_one(argument):
+    if isinstance(argument, tuple):
+        return any(map(holds_a_one, argument))
+    return type(argument) is int and argument == 1
+
+
+def would_lose_a_one(argument):
+    """Under Triton 3.6: see kernels/triton/space.py."""
+    if not isinstance(argument, tuple):
+        return False
+    for at, member in enumerate(argument):
+        if isinstance(member, tuple) and holds_a_one(member):
+            others = *argument[:at], *(later for later in argument[at:] if later is not None)
+            if would_lose_a_one(member) or not all(isinstance(other, tuple) for other in others):
+                return True
+    return False
+
+
 class Recorder(TritonBackend):
     """`binaries` maps each binary that was launched to the first call that asked for it."""
 
@@ -84,6 +102,7 @@ class Recorder(TritonBackend):
         def compare(kernel, programs, device, *arguments, kind=None, warps=launch.FOUR_WARPS):
             kernel.warmup(*arguments, grid=(programs,), **warps.options())
             assert kernel.constexprs == [*range(kernel.constexprs[0], len(arguments))]
+            assert not any(map(would_lose_a_one, arguments[: kernel.constexprs[0]])), self._label
             ours, theirs = launch.key_of(kernel, device, arguments, kind), asked.pop()
             assert tritons_keys.setdefault(ours, theirs) == theirs, self._label
 
@@ -99,6 +118,10 @@ class Recorder(TritonBackend):
         ):
             for call in calls:
                 self.record(*call)
+            for ops, width in product((hyperbolic, hyperbolic.lorentz), widths):
+                self.record_ranks(ops, width)
+            for home, method, width, sparse in product(HOMES, METHODS, (1, 2, 16), (False, True)):
+                self.record_step(home, method, width, sparse=sparse)
 
     def record_ops(self, everything):
         for name in (
@@ -116,6 +139,8 @@ class Recorder(TritonBackend):
             self.record_ranks(hyperbolic.lorentz, 64)
             self.record_ranks(hyperbolic.lorentz, 10, torch.float64)
             self.record_step("time first", "wide adam", 64, sparse=True)
+            self.record_step("ball", "adam", 1, sparse=True)
+            self.record("logsumexp", 40, 1)
             self.record_step("geodesics", "sgd", 1100)
             self.record_step("lorentz", "momentum", 2, torch.float64)
             for name in OPS:

@@ -214,10 +214,10 @@ def _add_to(sums: Pointer, more: Tile, mask: Tile) -> None:
 
 
 @triton.jit
-def close_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
-    HAS_GRAM: tl.constexpr = problem.marks is not None
+def close_kernel(problem: Problem, all_marks: Pointer, PLAN: tl.constexpr) -> None:
+    HAS_GRAM: tl.constexpr = all_marks is not None
     job, space = job_of(problem, PLAN), unseal_space(problem.space)
-    marks = tl.load(problem.marks + tl.program_id(0)) if HAS_GRAM else tl.full((), -1, tl.int32)
+    marks = tl.load(all_marks + tl.program_id(0)) if HAS_GRAM else tl.full((), -1, tl.int32)
     i, zeros = job.first_row + tl.arange(0, BLOCK)[:, None], tl.zeros((BLOCK, 1), tl.float64)
     sums = _Sums(PLAN.reduction.start(problem.reduction, tl.float64, PLAN), zeros, zeros)
     partial = partial_at(problem.partials, job.rows, i, job.split)

@@ -79,11 +79,12 @@ class Engine:
         x, splits = rows.points.rows, self.splits(rows, columns)
         has_gram, programs = rows.points.halves is not None, rows.blocks * splits
         gradient = self._gradient(rows, splits, needs)
+        # For each program, where the first pass leaves pairs for the second.
         marks = x.new_empty(programs, dtype=torch.int32) if has_gram else None
         sides = rows.points, columns.points
-        problem = Problem(*sides, self.space, target, reduction, gradient.partials, marks)
+        problem = Problem(*sides, self.space, target, reduction, gradient.partials)
         kind = self.kind, rows is self.x, launch.kind_of(target, reduction, gradient.partials)
-        arguments = programs, self.device, problem, self.plan
+        arguments = programs, self.device, problem, marks, self.plan
         if has_gram:
             launch.run(fast_kernel, *arguments, kind=kind, warps=_FAST_WARPS)
         launch.run(close_kernel, *arguments, kind=kind)

@@ -154,7 +154,7 @@ def _any_of(marks: Tile) -> Tile:
 
 
 @triton.jit
-def fast_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
+def fast_kernel(problem: Problem, all_marks: Pointer, PLAN: tl.constexpr) -> None:
     job, curvature = job_of(problem, PLAN), fast_curvature(unseal_space(problem.space))
     rows = load_panel(problem.x, job.rows, job.first_row, 0, PLAN)
     zeros = tl.zeros((BLOCK, 1), tl.float32)
@@ -173,7 +173,7 @@ def fast_kernel(problem: Problem, PLAN: tl.constexpr) -> None:
     for tile in tl.range(away, job.end_tile, num_stages=3):
         carried = _visit_tile(carried, problem, job, tile, rows, curvature, False, PLAN)
 
-    tl.store(problem.marks + tl.program_id(0), _any_of(carried.marks))
+    tl.store(all_marks + tl.program_id(0), _any_of(carried.marks))
     PLAN.reduction.finish(problem.reduction, carried.state, job, 0, PLAN)
     if problem.partials.grad_p is not None:
         _store_gradient(carried.gradient, problem, job, rows, PLAN)

@@ -55,7 +55,6 @@ class Problem(NamedTuple):
     target: Group
     reduction: Group
     partials: Partials
-    marks: Pointer  # (programs) int32: where the first pass left pairs for the second
 
 
 class Segment(NamedTuple):

@@ -49,7 +49,6 @@ class _Arrays(NamedTuple):
     x_time: _Matrix
     grad_time: _Matrix
     momentum_time: _Matrix
-    rows: Pointer
 
 
 class _Signed(NamedTuple):
@@ -162,15 +161,16 @@ def _multiple_of_point(
 
 @triton.jit
 def step_kernel(
-    arrays: _Arrays, count: Sealed, points: Sealed, sealed_ball: SealedBall, rule: _Rule,
+    arrays: _Arrays, sparse_rows: Pointer, count: Sealed, points: Sealed,
+    sealed_ball: SealedBall, rule: _Rule,
     ON_BALL: tl.constexpr, FOLLOWS_GEODESIC: tl.constexpr,
     ROWS: tl.constexpr, FOLD: tl.constexpr, CHUNK: tl.constexpr,
 ) -> None:  # fmt: skip
     IS_ADAM: tl.constexpr = arrays.variance.first is not None
     index = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     is_real, point, column = index < unseal(count), index, folded(CHUNK, FOLD)
-    if arrays.rows is not None:
-        point = clamp(tl.load(arrays.rows + index, is_real, 0), 0, unseal(points) - 1)
+    if sparse_rows is not None:
+        point = clamp(tl.load(sparse_rows + index, is_real, 0), 0, unseal(points) - 1)
     ball, zeros = unseal_ball(sealed_ball), tl.zeros((ROWS, 1), tl.float64)
 
     rows, xx, xg, xm = _Rows(index, point, is_real, zeros, zeros), zeros, zeros, zeros
@@ -233,9 +233,7 @@ def _matrix(values: Tensor | None) -> _Matrix:
 def run_step(call: Step) -> None:
     x, (count, width) = call.x, call.grad.shape
     of_time = call.x_time, call.grad_time, call.momentum_time
-    arrays = _Arrays._make(
-        [*map(_matrix, (x, call.grad, call.momentum, call.variance, *of_time)), call.rows]
-    )
+    arrays = _Arrays._make(map(_matrix, (x, call.grad, call.momentum, call.variance, *of_time)))
     rule = _Rule._make(_Signed(seal_float(max(n, 0)), seal_float(max(-n, 0))) for n in call.rule)
     per_packet = 16 // x.element_size()
     chunk = launch.block_size(width, per_packet, _MOST_CHUNK)
@@ -243,6 +241,6 @@ def run_step(call: Step) -> None:
     rows = _THREADS // lanes
     launch.run(
         step_kernel, -(-count // rows), x.device,
-        arrays, seal(count), seal(len(x)), seal_ball(call.space, x.dtype), rule,
+        arrays, call.rows, seal(count), seal(len(x)), seal_ball(call.space, x.dtype), rule,
         call.space.geometry == "ball", call.follows_geodesic, rows, lanes * per_packet, chunk,
     )  # fmt: skip
