@@ -25,7 +25,7 @@ class Batching:
         while start < len(order):
             longest = lengths[order[start]]
             batch = order[start : start + max(self.shares * _BATCH_PIECES // longest, 1)]
-            shortest = longest * 3 // 4 if longest <= self.padded_to else longest
+            shortest = longest * 7 // 8 if longest <= self.padded_to else longest
             yield (batch := [i for i in batch if lengths[i] >= shortest])
             start += len(batch)
 

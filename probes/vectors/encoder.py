@@ -11,9 +11,17 @@ from torch import Tensor, nn
 
 from hyperbolic.probes.errors import InputError, cause_of, option
 from hyperbolic.probes.vectors.batching import TRIAL_PIECES, Batching, find_batching, is_near
+from hyperbolic.probes.vectors.conventions import Convention
 from hyperbolic.probes.vectors.layers import Call, Layers, find_layers, left_unchanged
 from hyperbolic.probes.vectors.model import Model, quietly
-from hyperbolic.probes.vectors.pieces import pool, special_pieces, split_words, windows
+from hyperbolic.probes.vectors.pieces import (
+    pool,
+    special_pieces,
+    split_by_wordpiece,
+    split_words,
+    windows,
+)
+from hyperbolic.probes.vectors.products import fast_products
 
 Text = Sequence[Sequence[str]]  # sentences of words
 
@@ -23,6 +31,7 @@ class Encoder(Model):
 
     # For the runs of releases that took the model's own list of hidden states for its layers.
     counts_as_listed = False
+    convention = Convention()  # Only a probe that other people's code trained has another.
 
     def encode(self, sentences: Text, layers: Sequence[int]) -> list[Tensor]:
         """For each sentence, the mean of each word's pieces: (layers, words, width) on the CPU."""
@@ -40,7 +49,8 @@ class Encoder(Model):
             raise InputError("a sentence has no words")
         before, after = self._special_pieces
         size = self._positions - len(before) - len(after)
-        split = [split_words(self._tokenizer, text[number]) for number in numbers]
+        pieces_of = split_by_wordpiece if self.convention.wordpiece_alone else split_words
+        split = [pieces_of(self._tokenizer, text[number]) for number in numbers]
 
         inputs: list[list[int]] = []
         kept: list[list[tuple[int, slice]]] = [[] for _ in split]  # of which input, which pieces
@@ -66,16 +76,25 @@ class Encoder(Model):
 
     def piece_counts(self, words: Sequence[str], is_running_text: bool) -> list[int]:
         """Per word. Hewitt and Manning's words are not running text: no mark is split off first."""
-        if is_running_text:
-            return list(map(len, split_words(self._tokenizer, words)))
-        split = self._tokenizer.backend_tokenizer.model.tokenize
-        return [sum(len(split(part)) for part in word.split()) for word in words]
+        pieces_of = split_words if is_running_text else split_by_wordpiece
+        return list(map(len, pieces_of(self._tokenizer, words)))
+
+    def can_follow(self, convention: Convention) -> bool:
+        """Whether the model has the WordPiece tokenizer and the segments that it asks for."""
+        is_wordpiece = type(self._tokenizer.backend_tokenizer.model).__name__ == "WordPiece"
+        segments = getattr(self._text_config, "type_vocab_size", None) or 1
+        return (is_wordpiece or not convention.wordpiece_alone) and convention.segment_id < segments
 
     @cached_property
     def variant(self) -> dict[str, Any]:
         """All beside the weights that changes the vectors. It needs no weights."""
-        found = {"dtype": self.dtype, "start_token": self._spare_start, "code": self.code_hash}
-        return {name: value for name, value in found.items() if value not in {None, "float32"}}
+        found: dict[str, Any] = {
+            "dtype": self.dtype,
+            "start_token": self._spare_start,
+            "code": self.code_hash,
+        }
+        found = {name: value for name, value in found.items() if value not in {None, "float32"}}
+        return found | self.convention.changes()
 
     @property
     def is_shifted(self) -> bool:
@@ -164,10 +183,14 @@ class Encoder(Model):
         mask = nn.utils.rnn.pad_sequence(list(map(torch.ones_like, rows)), True)
         ids, mask = ids.to(self._input_device), mask.to(self._input_device)
 
+        tensors = {"input_ids": ids, "attention_mask": mask}
+        if self.convention.segment_id:
+            tensors["token_type_ids"] = torch.full_like(ids, self.convention.segment_id)
+
         def call(**options: bool) -> Any:
             try:
-                with left_unchanged(model), quietly():
-                    return model(input_ids=ids, attention_mask=mask, **options)
+                with left_unchanged(model), quietly(), fast_products():
+                    return model(**tensors, **options)
             except Exception as error:  # Each architecture has its own.
                 fault = f"{self.name} fails on {len(ids)} × {ids.shape[1]} pieces of text"
                 raise InputError(f"{fault}: {cause_of(error)}") from error

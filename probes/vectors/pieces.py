@@ -44,6 +44,15 @@ def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
     return pieces
 
 
+def split_by_wordpiece(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
+    """Give each word its piece ids from the tokenizer's vocabulary alone, with no other step."""
+    split = tokenizer.backend_tokenizer.model.tokenize
+    return [
+        [piece.id for part in word.split() for piece in split(part)] or [tokenizer.unk_token_id]
+        for word in words
+    ]
+
+
 def special_pieces(tokenizer: Any) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer puts before and after a sentence, such as [CLS] and [SEP]."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
