@@ -95,14 +95,14 @@ def scale_table(results: Results) -> str:
 
 def encoding_table(results: Results) -> str:
     lines = [
-        "| dtype | words a second | share of the faster matrix product's rate |",
-        "|---|--:|--:|",
+        "| dtype | words a second | time over the bare model's | over its time on oneDNN |",
+        "|---|--:|--:|--:|",
     ]
     for (op, words, dtype), rows in results.items():
         if op == "encoding":
-            (name,), ours = limit(rows), float(rows["hyperbolic"]["min_ms"])
-            share = f"{float(rows[name]['min_ms']) / ours:.0%} of {PRODUCTS[name]}'s"
-            lines.append(f"| {dtype} | {1e3 * int(words) / ours:,.0f} | {share} |")
+            ours = float(rows["hyperbolic"]["min_ms"])
+            ratios = " | ".join(f"{ours / float(rows[name]['min_ms']):.2f}" for name in PRODUCTS)
+            lines.append(f"| {dtype} | {1e3 * int(words) / ours:,.0f} | {ratios} |")
     return "\n".join(lines)
 
 

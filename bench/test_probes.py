@@ -3,10 +3,12 @@
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from torch import Tensor, nn
 
 from bench import baselines
@@ -15,9 +17,11 @@ from bench.test_training import LAYER, MODEL, RANK
 from hyperbolic import probes
 from hyperbolic.probes.data import documents
 from hyperbolic.probes.structural.classic import CLIP_RADIUS
-from hyperbolic.probes.structural.training import train_epoch
+from hyperbolic.probes.structural.schedule import Overrides, Schedule
+from hyperbolic.probes.structural.training import Training, train_epoch
+from hyperbolic.probes.vectors.products import onednn_linear
 
-EVERY_NTH_SENTENCE, PRODUCT_ROWS = 40, 2048
+EVERY_NTH_SENTENCE, BARE_PIECES = 40, 512
 
 
 def training_sentences(treebank: str) -> list[probes.Sentence]:
@@ -26,22 +30,37 @@ def training_sentences(treebank: str) -> list[probes.Sentence]:
     return probes.read_treebank(probes.find_splits(Path(data, "ud", treebank))["train"]).sentences
 
 
-def products(encoder: probes.Encoder, text: list[list[str]], library: str) -> Callable[[], object]:
-    """As many operations as the blocks' linear maps take on the text's pieces, with no padding."""
-    blocks = encoder._layers.blocks[:LAYER]
-    maps = [module for block in blocks for module in block.modules() if type(module) is nn.Linear]
-    pieces = sum(2 + sum(encoder.piece_counts(words, is_running_text=True)) for words in text)
-    weight = max((own.weight.detach() for own in maps), key=len)
-    count = math.ceil(
-        pieces * sum(own.weight.numel() for own in maps) / weight.numel() / PRODUCT_ROWS
-    )
-    rows = torch.randn(PRODUCT_ROWS, weight.shape[1], dtype=weight.dtype)
-    if library == "onednn":
-        rows, weight = rows.to_mkldnn(), weight.to_mkldnn()
+class PackedLinear(nn.Module):
+    """A linear layer on oneDNN, whose weight is put into that library's layout once."""
 
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), BARE_PIECES)
+        self.bias = layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return onednn_linear(x, self.packed, self.bias)
+
+
+def bare_model(text: list[list[str]], dtype: str, library: str) -> Callable[[], object]:
+    """The model's first blocks alone, on batches of like lengths that are tokenised beforehand."""
+    options = {"num_hidden_layers": LAYER, "add_pooling_layer": False, "dtype": dtype}
+    model = transformers.AutoModel.from_pretrained(MODEL, **options).eval()
+    for parent in list(model.modules()) if library == "onednn" else ():
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, PackedLinear(child))
+    tokenizer, batches = transformers.AutoTokenizer.from_pretrained(MODEL), []
+    waiting = sorted(tokenizer(list(map(" ".join, text)))["input_ids"], key=len, reverse=True)
+    while waiting:
+        count = max(BARE_PIECES // len(waiting[0]), 1)
+        batches.append(tokenizer.pad({"input_ids": waiting[:count]}, return_tensors="pt"))
+        del waiting[:count]
+
+    @torch.no_grad()
     def run() -> None:
-        for _ in range(count):
-            nn.functional.linear(rows, weight)
+        for batch in batches:
+            model(**batch)
 
     return run
 
@@ -53,10 +72,12 @@ def test_encoding(measure: Measure, dtype: str, kind: str) -> None:
     if dtype == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         pytest.skip("this processor has no bfloat16")
     text = [own.forms for own in training_sentences("UD_English-EWT")[::EVERY_NTH_SENTENCE]]
-    encoder = probes.Encoder(MODEL, encoding=probes.Encoding(dtype=dtype))
-    encoder.encode(text[:2], [LAYER])  # Loading and the trials happen once.
-    ours = kind == "hyperbolic"
-    run = (lambda: encoder.encode(text, [LAYER])) if ours else products(encoder, text, kind)
+    if kind == "hyperbolic":
+        encoder = probes.Encoder(MODEL, encoding=probes.Encoding(dtype=dtype))
+        encoder.encode(text[:2], [LAYER])  # Loading and the trials happen once.
+        run: Callable[[], object] = partial(encoder.encode, text, [LAYER])
+    else:
+        run = bare_model(text, dtype, kind)
     measure(run, "encoding", str(sum(map(len, text))), dtype, kind, math.nan)
 
 
@@ -78,18 +99,18 @@ def test_an_epoch_of_documents(measure: Measure, kind: str) -> None:
     parents = [tree.parents for tree in found]
     examples = probes.Examples(torch.randn(sum(map(len, parents)), 768) / 2, parents)
     probe, trees = probes.StructuralProbe(768, RANK), examples.trees
-    optimizer = torch.optim.Adam(probe.parameters(), fused=True)
+    schedule = Schedule(examples, Overrides(batch_size=1))
+    training, plan = Training(probe, examples.sample(), schedule), next(schedule.plans(None))
     vectors = examples.vectors.split(trees.lengths)
     paths = [trees.path_lengths(n).float() for n in range(len(trees) * (kind != "hyperbolic"))]
     loss = torch.compile(plain_loss, dynamic=True) if kind == "compiled" else plain_loss
 
     def run() -> None:
         if kind == "hyperbolic":
-            train_epoch([probe], optimizer, examples, torch.arange(len(trees)), 1)
-        for own, target in zip(vectors, paths, strict=False):
+            train_epoch([training], examples, plan)
+        for own, target, share in zip(vectors, paths, plan.rate_shares, strict=False):
             loss(probe, own, target).backward()
-            optimizer.step()
-            probe.zero_grad()
+            training.step(share)
 
     if paths:
         expected = probe.loss(vectors[0], trees.split(1)[0])

@@ -11,9 +11,13 @@ from torch import Tensor
 
 from bench.conftest import TURNS, Measure
 from hyperbolic import probes
-from hyperbolic.probes.structural.training import train_epoch
+from hyperbolic.probes.structural.examples import sizes_by_words
+from hyperbolic.probes.structural.recipe import BATCH_WORDS
+from hyperbolic.probes.structural.schedule import Overrides, Schedule
+from hyperbolic.probes.structural.training import Training, train_epoch
+from hyperbolic.probes.vectors.products import onednn_linear
 
-MODEL, LAYER, RANK, BATCH = "google-bert/bert-base-cased", 7, 64, 32
+MODEL, LAYER, RANK = "google-bert/bert-base-cased", 7, 64
 
 
 @pytest.fixture(scope="module")
@@ -37,30 +41,37 @@ def vectors(sentences: list[probes.Sentence]) -> Tensor:
 
 
 def epoch(examples: probes.Examples) -> Callable[[], object]:
+    schedule = Schedule(examples, Overrides(epochs=40))
     probe = probes.StructuralProbe(examples.vectors.shape[1], RANK)
-    optimizer = torch.optim.Adam(probe.parameters(), fused=True)
+    training, plans = Training(probe, examples.sample(), schedule), schedule.plans(None)
 
     def run() -> float:
-        return train_epoch([probe], optimizer, examples, torch.randperm(len(examples)), BATCH)[0]
+        return train_epoch([training], examples, next(plans))[0]
 
     assert run() > run()
     return run
 
 
-def projection_floor(examples: probes.Examples) -> Callable[[], object]:
-    batches = examples.vectors.split([len(batch.order) for batch in examples.trees.split(BATCH)])
+def projection_floor(examples: probes.Examples, library: str) -> Callable[[], object]:
+    """The two products alone, on the words in their stored order."""
+    sizes = sizes_by_words(examples.trees.lengths, BATCH_WORDS)
+    batches = examples.vectors.split([len(batch.order) for batch in examples.trees.split(sizes)])
     projection = torch.randn(examples.vectors.shape[1], RANK)
 
     def run() -> None:
         for batch in batches:
-            batch.T @ (batch @ projection)
+            if library == "onednn":
+                onednn_linear(onednn_linear(batch, projection.T).T, batch.T)
+            else:
+                batch.T @ (batch @ projection)
 
     return run
 
 
-@pytest.mark.parametrize("kind", [*("hyperbolic", "euclidean") * TURNS, "ten times"])
+@pytest.mark.parametrize("kind", [*("hyperbolic", "euclidean", "onednn") * TURNS, "ten times"])
 def test_epoch(measure: Measure, vectors: Tensor, parents: list[Sequence[int]], kind: str) -> None:
     if kind == "ten times":
         vectors, parents = vectors.repeat(10, 1), parents * 10
-    run = (projection_floor if kind == "euclidean" else epoch)(probes.Examples(vectors, parents))
+    examples = probes.Examples(vectors, parents)
+    run = projection_floor(examples, kind) if kind in {"euclidean", "onednn"} else epoch(examples)
     measure(run, "training epoch", "EWT", "float32", kind, math.nan)

@@ -93,17 +93,26 @@ class Trees:
         batch.preorder_depths = self.preorder_depths[words]
         return batch, words
 
-    def split(self, size: int) -> list["Trees"]:
-        """Consecutive batches of `size` sentences. Nothing moves between host and device."""
-        if size < 1:
+    def split(self, size: int | Sequence[int]) -> list["Trees"]:
+        """Cut the trees into consecutive batches of `size` sentences, or of each size in a list.
+
+        Nothing moves between host and device.
+        """
+        if isinstance(size, Sequence):
+            if sum(size) != len(self) or min(size, default=1) < 1:
+                raise ValueError(f"sizes must be at least 1, and sum to the {len(self)} sentences")
+            cuts = [*accumulate(size, initial=0)]
+        elif size < 1:
             raise ValueError(f"size must be at least 1, got {size}")
+        else:
+            cuts = [*range(0, len(self), size), len(self)]
         batches, start = [], 0
-        for first in range(0, len(self), size):
+        for first, last in pairwise(cuts):
             batch = copy.copy(self)
-            batch.lengths = self.lengths[first : first + size]
+            batch.lengths = self.lengths[first:last]
             batch.nonempty = len(batch.lengths) - batch.lengths.count(0)
             end = start + sum(batch.lengths)
-            batch.offsets = self.offsets[first : first + size + 1] - start
+            batch.offsets = self.offsets[first : last + 1] - start
             batch.order = self.order[start:end] - start
             batch.preorder_depths = self.preorder_depths[start:end]
             batches.append(batch)

@@ -19,6 +19,7 @@ from .structural.checkpoints import load_checkpoint as load_checkpoint
 from .structural.classic import StructuralProbe as StructuralProbe
 from .structural.demonstration import Demo as Demo
 from .structural.demonstration import demo as demo
+from .structural.examples import Examples as Examples
 from .structural.experiment import evaluate as evaluate
 from .structural.experiment import train as train
 from .structural.head import Head as Head
@@ -26,6 +27,7 @@ from .structural.lorentz import LorentzProbe as LorentzProbe
 from .structural.parsing import parse as parse
 from .structural.parsing import save_trees as save_trees
 from .structural.probe import Probe as Probe
+from .structural.recipe import Rate as Rate
 from .structural.runs import Run as Run
 from .structural.runs import load_run as load_run
 from .structural.scores import Scores as Scores
@@ -39,7 +41,6 @@ from .structural.spaces import Space as Space
 from .structural.task import Task as Task
 from .structural.task import Verdict as Verdict
 from .structural.training import Epoch as Epoch
-from .structural.training import Examples as Examples
 from .structural.training import fit as fit
 from .structural.tree_tasks import Depth as Depth
 from .structural.tree_tasks import Distance as Distance

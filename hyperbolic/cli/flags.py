@@ -11,7 +11,7 @@ from typing import Any
 from hyperbolic import probes
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import AUTO
-from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural import recipe
 from hyperbolic.probes.structural.reading import CONTEXTS, Reading
 from hyperbolic.probes.vectors.encoding import CACHE_DTYPES, DTYPES, START_TOKENS
 
@@ -46,6 +46,10 @@ def integers(text: str) -> list[int]:
     return found
 
 
+def integers_or_none(text: str) -> list[int]:
+    return [] if text.strip() == "none" else integers(text)
+
+
 def numbers(text: str) -> list[float]:
     try:
         return list(map(float, names(text)))
@@ -64,7 +68,7 @@ def size(text: str) -> int:
     return int(float(match[1]) * unit)
 
 
-LISTS = names, class_names, integers, numbers
+LISTS = names, class_names, integers, integers_or_none, numbers
 
 
 def default(value: object) -> str:
@@ -123,9 +127,11 @@ def add_reading_flags(parser: ArgumentParser) -> None:
 
 def add_training_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--epochs", type=int, help=f"at most this many {default(defaults.EPOCHS)}")
-    add("--batch-size", type=int, help=f"sentences per step {default(defaults.BATCH_SIZE)}")
-    add("--learning-rate", type=float, help=f"at the start {default(defaults.LEARNING_RATE)}")
+    epochs = f"(default: {recipe.LEAST_EPOCHS}, or enough for {recipe.LEAST_STEPS} steps)"
+    add("--epochs", type=int, help=epochs)
+    words = f"(default: about {recipe.BATCH_WORDS} words)"
+    add("--batch-size", type=int, help=f"sentences per step {words}")
+    add("--learning-rate", type=float, help="every weight's peak (default: scaled to the vectors)")
 
 
 def add_figures_flag(parser: ArgumentParser) -> None:

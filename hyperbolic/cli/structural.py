@@ -10,13 +10,14 @@ from hyperbolic import probes
 from hyperbolic.cli import flags
 from hyperbolic.cli.command import Command, Handler
 from hyperbolic.cli.flags import add_flags, class_name, default
-from hyperbolic.cli.printing import print_utf8
+from hyperbolic.cli.printing import print_table, print_utf8
 from hyperbolic.probes.data import words
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
 from hyperbolic.probes.store.output_folder import check_output_file
 from hyperbolic.probes.structural import TASKS, defaults
 from hyperbolic.probes.structural.names import OUR_TASKS
 from hyperbolic.probes.structural.settings import OUR_PROBES, has_curvature, takes
+from hyperbolic.probes.vectors.conventions import CONVENTIONS
 
 _OWN = "or your own as package.module:Class"
 _OF_A_RUN = "probe", "task", "device", "device_map", "trust_remote_code"
@@ -52,7 +53,7 @@ def train(command: Command) -> Handler:
     add("--rank", type=int, help=default(defaults.RANK))
     add("--curvature", type=float, metavar="C", help=f"the ball's c {default(defaults.CURVATURE)}")
     add("--normalize", metavar="none|rms", help=f"each vector first {default(defaults.NORMALIZE)}")
-    scale = f"times the range in which P starts {default(defaults.INITIAL_SCALE)}"
+    scale = f"multiplies the size of the recipe's start {default(defaults.INITIAL_SCALE)}"
     add("--initial-scale", type=float, help=scale)
     add("--seed", type=int, help=default(defaults.SEED))
     flags.add_training_flags(command)
@@ -88,6 +89,8 @@ def import_(command: Command) -> Handler:
     command.add_argument("--layer", required=True, type=int, help="0 is the embeddings")
     command.add_argument("--task", choices=TASKS, help=default(defaults.TASK))
     command.add_argument("--out", required=True, metavar="DIR", help="the run folder")
+    whose = "whose way to encode text (default: chen for a Poincaré probe, or else hewitt-manning)"
+    command.add_argument("--trained-by", choices=CONVENTIONS, help=whose)
     add_flags(command, "--model", "--trust-remote-code", "--overwrite")
     return _import
 
@@ -146,8 +149,19 @@ def _evaluate(args: Namespace) -> None:
         flags.note_unused(args, "without a features file", "first_layer")
     options = flags.given(args, [*_OF_A_RUN, "skip_invalid", "predictions", "overwrite"])
     metrics = probes.evaluate(args.run, args.file, features=features, **options)
-    lines = (f"{name}  {_fraction(value)}" for name, value in metrics.items())
-    print(json.dumps(metrics) if args.json else "\n".join(lines))
+    if args.json:
+        print(json.dumps(metrics))
+        return
+    from hyperbolic.probes.report.page import with_interval
+
+    print_table(
+        [
+            {"metric": name, "probe [95% interval]": with_interval(metrics, name)}
+            | {"left-to-right chain": with_interval(metrics, f"chain_{name}")}
+            for name in metrics
+            if f"chain_{name}_low" in metrics
+        ]
+    )
 
 
 def _parse(args: Namespace) -> None:
@@ -164,9 +178,12 @@ def _parse(args: Namespace) -> None:
 
 
 def _import(args: Namespace) -> None:
-    options = flags.given(args, ["layer", "task", "overwrite", "trust_remote_code"])
+    options = flags.given(args, ["layer", "task", "overwrite", "trust_remote_code", "trained_by"])
     run = probes.import_checkpoint(args.checkpoint, args.out, model=args.model, **options)
-    print(f"The {run.results['config']['probe']} {run.probe.task} probe is in {run.folder}")
+    config = run.results["config"]
+    print(f"The {config['probe']} {run.probe.task} probe is in {run.folder}")
+    if args.model:
+        print(f"Text will be encoded for it as with --trained-by {config['trained_by']}")
 
 
 def _fraction(value: float | None) -> str:

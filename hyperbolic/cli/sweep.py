@@ -19,7 +19,7 @@ from hyperbolic.probes.store.devices import probe_device
 from hyperbolic.probes.store.workers import Workers
 from hyperbolic.probes.structural.settings import has_curvature
 from hyperbolic.probes.sweeps import findings
-from hyperbolic.probes.sweeps.grid import LIKELIHOOD_CONTROLS, Grid
+from hyperbolic.probes.sweeps.grid import COMPARED_SEEDS, LIKELIHOOD_CONTROLS, Grid
 from hyperbolic.probes.sweeps.study import default_workers
 from hyperbolic.probes.sweeps.tables import views
 
@@ -40,10 +40,11 @@ def sweep(command: Command) -> Handler:
     add("--ranks", type=flags.integers, help=default(Grid.ranks))
     add("--curvatures", type=flags.numbers, help=f"the ball's c {default(Grid.curvatures)}")
     add("--normalize", type=flags.names, help=f"none, rms or both {default(Grid.normalize)}")
-    starts = f"every setting is trained from each {default(Grid.initial_scales)}"
+    starts = f"times the recipe's start; the best on dev counts {default(Grid.initial_scales)}"
     add("--initial-scales", "--initial-scale", type=flags.numbers, help=starts)
     add("--seeds", type=flags.integers, help=f"for every setting {default(Grid.seeds)}")
-    add("--extra-seeds", type=flags.integers, help="for the best settings and the controls only")
+    extra = f"for the compared settings, or none (default: {COMPARED_SEEDS} seeds in all)"
+    add("--extra-seeds", type=flags.integers_or_none, help=extra)
     controls = (
         f"or none {default(Grid.controls)}; the head task adds {','.join(LIKELIHOOD_CONTROLS)}"
     )

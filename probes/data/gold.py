@@ -30,7 +30,7 @@ class LabelledTrees(hyperbolic.Trees):
         batch, words = super().select(sentences)
         return LabelledTrees(batch, self.labels[words]), words
 
-    def split(self, size: int) -> list[hyperbolic.Trees]:
+    def split(self, size: int | Sequence[int]) -> list[hyperbolic.Trees]:
         batches = super().split(size)
         labels = self.labels.split([len(batch.order) for batch in batches])
         return list(map(LabelledTrees, batches, labels))

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from conllu import Metadata, Token, TokenList
-
 _UNIVERSAL_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"}
     | {"PART", "PRON", "PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"}
@@ -82,6 +80,8 @@ def as_conllu(sentences: Iterable[Sentence]) -> str:
 
 
 def _written(sentence: Sentence) -> str:
+    from conllu import Metadata, Token, TokenList  # Training must work without this package.
+
     def token(number: int, word: Word) -> Token:
         tags = {"lemma": word.lemma, "upos": word.upos, "xpos": word.xpos}
         link = {"head": word.parent + 1, "deprel": word.relation, "deps": None, "misc": None}

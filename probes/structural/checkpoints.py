@@ -6,13 +6,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, check_choice, option
 from hyperbolic.probes.store.hashes import file_hash
 from hyperbolic.probes.store.output_folder import OutputFolder
 from hyperbolic.probes.store.paths import require_file
 from hyperbolic.probes.store.provenance import versions
 from hyperbolic.probes.structural import defaults, runs
 from hyperbolic.probes.structural.classic import EUCLIDEAN, POINCARE, StructuralProbe
+from hyperbolic.probes.vectors.conventions import CONVENTIONS, HEWITT_MANNING
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.encoding import Encoding
 
@@ -59,8 +60,14 @@ def import_checkpoint(
     task: str = defaults.TASK,
     overwrite: bool = False,
     trust_remote_code: bool = False,
+    trained_by: str | None = None,
 ) -> runs.Run:
-    """Make a run folder for `evaluate` and `parse`. `layer` counts the embeddings as 0."""
+    """Make a run folder for `evaluate` and `parse`. `layer` counts the embeddings as 0.
+
+    `trained_by` names the code that encoded the probe's training text, so that new text is encoded
+    alike. By default that is "chen" for a Poincaré probe, and "hewitt-manning" for a Euclidean one.
+    "hyperbolic" is this package's way, and the default for a model that their code cannot run.
+    """
     OutputFolder(Path(out)).check(runs.FILES, overwrite)
     probe = load_checkpoint(path, task)
     encoding = Encoding(trust_remote_code=trust_remote_code)
@@ -68,10 +75,12 @@ def import_checkpoint(
     if encoder:
         encoder.check_layers([layer])
         probe.check_width(encoder.width)
+    trained_by = _trainer_of(probe, encoder, trained_by)
     config = {
         "model": encoder and encoder.name,
         "model_revision": encoder and encoder.revision,
-        "encoding": {},  # Their code gives no model a start token.
+        "encoding": CONVENTIONS[trained_by].changes(),  # None of them has a start token.
+        "trained_by": trained_by,
         "layer": layer,
         "probe": probe.kind,
         "task": task,
@@ -85,6 +94,20 @@ def import_checkpoint(
     run = runs.Run(Path(out), probe, results | {"chain": {}})
     run.save()
     return run
+
+
+def _trainer_of(probe: StructuralProbe, encoder: Encoder | None, named: str | None) -> str:
+    """Return the name of the code that trained a probe: the one given, or else the likeliest."""
+    possible = [name for name, own in CONVENTIONS.items() if not encoder or encoder.can_follow(own)]
+    if named is None:
+        return next(name for name in possible if name != HEWITT_MANNING or probe.kind == EUCLIDEAN)
+    check_choice("trained_by", named, list(CONVENTIONS))
+    if named not in possible:
+        raise InputError(
+            f"{option('trained_by', named)} encodes text for BERT, and this model lacks its "
+            f"WordPiece tokenizer or its segments: choose {' or '.join(possible)}"
+        )
+    return named
 
 
 def _tensors(path: Path) -> dict[str, Tensor]:

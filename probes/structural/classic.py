@@ -1,22 +1,25 @@
 """The structural probes of Hewitt and Manning (2019) and Chen et al. (2021)."""
 
 import math
+from abc import abstractmethod
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 import hyperbolic
 from hyperbolic.probes.errors import InputError, check_count
-from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural import defaults, recipe
 from hyperbolic.probes.structural.head import Head
 from hyperbolic.probes.structural.names import find_task
 from hyperbolic.probes.structural.probe import Probe
+from hyperbolic.probes.structural.recipe import MapRecipe, Rate, typical_length
 from hyperbolic.probes.structural.spaces import Ball
+from hyperbolic.probes.vectors.products import project
 
 PROBES = POINCARE, EUCLIDEAN, CLIPPED = "poincare", "euclidean", "euclidean-clipped"
 EPS = 1e-5
 CLIP_RADIUS = math.atanh(1 - EPS)
-_INITIAL_RANGE = 0.05
 _MOST_RANK = 16_384
 
 
@@ -26,19 +29,61 @@ def check_rank_and_curvature(rank: int, curvature: float) -> None:
         raise InputError(f"the curvature option is c in -c, and must be above 0, got {curvature}")
 
 
-def first_weights(
-    rows: int, rank: int, generator: torch.Generator | None, scale: float = 1.0
-) -> nn.Parameter:
-    bound = _INITIAL_RANGE * scale
-    return nn.Parameter(torch.empty(rows, rank).uniform_(-bound, bound, generator=generator))
+class ProjectionProbe(Probe):
+    """A probe that multiplies a word vector by a matrix P, and then perhaps by a square matrix Q.
+
+    P starts Gaussian, and Q as a multiple of the identity.
+    """
+
+    curvature: float
+    projection: nn.Parameter  # P, which is (width, rank)
+    transform: nn.Parameter | None  # Q, which is (rank, rank)
+
+    @abstractmethod
+    def usual_recipe(self) -> MapRecipe:
+        """Return the recipe of this kind of probe at high ranks and a curvature of 1."""
+
+    def _make_maps(
+        self, width: int, rank: int, has_transform: bool, generator: torch.Generator | None
+    ) -> None:
+        """Start the maps for vectors of unit variance, until training sees the real ones."""
+        check_rank_and_curvature(rank, self.curvature)
+        self.width, self.projection = width, nn.Parameter(torch.empty(width, rank))
+        self.transform = nn.Parameter(torch.eye(rank)) if has_transform else None
+        start = self._recipe()
+        spread = self.start_multiplier * start.length / math.sqrt(max(width, 1) * rank)
+        with torch.no_grad():
+            self.projection.normal_(std=spread, generator=generator)
+            if self.transform is not None:
+                self.transform.mul_(start.transform)
+
+    def scale_start(self, vectors: Tensor) -> None:
+        length = typical_length(vectors.to(self.projection) @ self.projection)
+        self.projection.mul_(self.start_multiplier * self._recipe().length / length)
+
+    def learning_rates(self, vectors: Tensor) -> Mapping[str, Rate]:
+        own, task = self._recipe(), self.own_task().recipe
+        peak = task.rate_factor * own.rate / typical_length(vectors)
+        rates = {"projection": Rate(peak, task.decay * own.decay_factor)}
+        if self.transform is not None:
+            rates["transform"] = Rate(task.transform_rate * math.sqrt(self.curvature))
+        return rates
+
+    def _recipe(self) -> MapRecipe:
+        """The clip's radius falls as 1 / √c. P follows it, and Q makes up for that."""
+        own = recipe.at_rank(self.usual_recipe(), rank=self.projection.shape[1])
+        root = 1 if self.transform is None else math.sqrt(self.curvature)
+        return own._replace(
+            length=own.length / root, rate=own.rate / root, transform=own.transform * root
+        )
 
 
-class StructuralProbe(Probe):
+class StructuralProbe(ProjectionProbe):
     """Maps word vectors to points whose squared distances are path lengths in the syntax tree
     (task "distance"), or whose squared distances from the origin are depths (task "depth").
 
     `curvature` is the Poincaré probe's c, and sets the clipped Euclidean probe's radius to match.
-    `initial_scale` multiplies the range in which P starts.
+    `initial_scale` multiplies the size at which P starts.
     """
 
     def __init__(
@@ -57,10 +102,13 @@ class StructuralProbe(Probe):
             raise InputError(f"the probe must be one of {', '.join(PROBES)}, got {kind!r}")
         if isinstance(find_task(task), Head):
             raise InputError("a head probe has two maps: `train` and `sweep` make one")
-        check_rank_and_curvature(rank, curvature)
-        self.kind, self.task, self.curvature, self.width = kind, task, curvature, width
-        self.projection = first_weights(width, rank, generator, initial_scale)  # P
-        self.transform = None if kind == EUCLIDEAN else first_weights(rank, rank, generator)  # Q
+        self.kind, self.task = kind, task
+        self.curvature, self.start_multiplier = curvature, initial_scale
+        self._make_maps(width, rank, kind != EUCLIDEAN, generator)
+
+    def usual_recipe(self) -> MapRecipe:
+        flat = recipe.CLIPPED_MAP if self.kind == CLIPPED else recipe.EUCLIDEAN_MAP
+        return recipe.POINCARE_MAP if self.kind == POINCARE else flat
 
     @property
     def c(self) -> float:
@@ -73,7 +121,7 @@ class StructuralProbe(Probe):
 
     def forward(self, vectors: Tensor) -> Tensor:
         """(..., width) -> (..., rank). Euclidean points are halved: at c = 0, d is 2|x - y|."""
-        v = vectors @ self.projection
+        v = project(vectors, self.projection)
         if self.transform is None:
             return v / 2
         if self.kind == POINCARE:

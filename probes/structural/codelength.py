@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.structural.examples import Examples
 from hyperbolic.probes.structural.head import Head
+from hyperbolic.probes.structural.schedule import Schedule
 from hyperbolic.probes.structural.settings import RunSettings
-from hyperbolic.probes.structural.training import Examples, Training, mean_losses
+from hyperbolic.probes.structural.training import Training, mean_losses
 
 PERCENTS = 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100
-_LEAST_STEPS = (
-    16  # in an epoch; a small part is repeated, or its probe would hardly leave its start
-)
 
 
 def online_code(
@@ -33,8 +32,10 @@ def online_code(
         raise InputError("a code length needs at least two training sentences")
     nats = 0.0
     for start, end in pairwise(cuts):
-        repeats = math.ceil(_LEAST_STEPS * settings.batch_size / start)
-        if (training := train_on(order[:start].repeat(repeats))).fault:
+        part = order[:start]
+        if settings.epochs:  # A few passes over a small part would hardly move its probe.
+            part = part.repeat(Schedule(examples.only(part), settings.overrides()).enough_passes)
+        if (training := train_on(part)).fault:
             raise InputError(training.fault)
         nats += mean_losses([training.probe], examples.only(order[start:end]))[0] * (end - start)
     task, lengths = training.probe.own_task(), examples.trees.lengths

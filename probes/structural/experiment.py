@@ -1,5 +1,6 @@
 """From treebank files and a model's name to a run folder, and from that to scores."""
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -15,18 +16,21 @@ from hyperbolic.probes.store.atomic import write_bytes
 from hyperbolic.probes.store.devices import AUTO, model_device, probe_device
 from hyperbolic.probes.store.output_folder import OutputFolder, check_output_file
 from hyperbolic.probes.store.paths import Paths
-from hyperbolic.probes.store.provenance import machine
-from hyperbolic.probes.structural import runs
+from hyperbolic.probes.store.provenance import machine, versions
+from hyperbolic.probes.structural import control_task, recipe, runs
+from hyperbolic.probes.structural.examples import Examples
 from hyperbolic.probes.structural.inputs import Inputs, check_splits
+from hyperbolic.probes.structural.intervals import with_intervals
 from hyperbolic.probes.structural.names import find_task, source_hashes
 from hyperbolic.probes.structural.predictions import scores_and_table
 from hyperbolic.probes.structural.reading import Reading, reading_of
 from hyperbolic.probes.structural.runs import Allowed, Run, load_run
 from hyperbolic.probes.structural.scores import Metrics, Scores, score_chain, score_probe
 from hyperbolic.probes.structural.settings import RunSettings
-from hyperbolic.probes.structural.soundness import warnings_of
+from hyperbolic.probes.structural.soundness import lack_of_lead, training_faults
 from hyperbolic.probes.structural.task import Task
-from hyperbolic.probes.structural.training import Examples, Training, fit_together
+from hyperbolic.probes.structural.training import Training, fit_together
+from hyperbolic.probes.vectors.conventions import Convention
 from hyperbolic.probes.vectors.encoder import Encoder
 
 
@@ -64,20 +68,13 @@ def train(
         encoder.release()
 
     (training,) = train_probes([settings], Course([settings], gold, vectors, chosen))
-    results = describe(training, config, score_splits(training, gold, vectors))
-    results["chain"] = {
-        split: score_chain(gold[split], settings.task).metrics()
-        for split in splits
-        if split != "train"
-    }
-    results["warnings"] = warnings_of(results, results["chain"]["dev"])
+    scores = score_splits(training, gold, vectors)
+    chain = {split: score_chain(gold[split], settings.task) for split in scores}
+    results = describe(training, config, scores)
+    results["chain"] = {split: own.metrics() for split, own in chain.items()}
+    results["warnings"] = [*training_faults(results), *lack_of_lead(scores["dev"], chain["dev"])]
     for warning in results["warnings"]:
         print(f"warning: the run is unsound: {warning}", file=sys.stderr)
-    if results["warnings"]:
-        remedies = option("initial_scale", 0.01), option("normalize", "rms"), option("epochs")
-        print(
-            "Before you conclude anything, try {}, {} or more {}".format(*remedies), file=sys.stderr
-        )
     run, files = Run(folder.path, training.probe, results), dict(other_files or {})
     try:
         files |= draw_run(run, inputs.sentences["dev"], vectors["dev"])
@@ -123,11 +120,9 @@ def train_probes(
             [settings.new_probe(width, course.relations).to(device) for settings in group],
             course.train if only is None else course.train.only(only),
             course.dev,
-            epochs=shared.epochs,
-            batch_size=shared.batch_size,
-            learning_rate=shared.learning_rate,
-            generator=torch.Generator().manual_seed(shared.seed),
-            quiet=quiet,
+            shared.overrides(),
+            torch.Generator().manual_seed(shared.seed),
+            quiet,
         )
 
 
@@ -145,10 +140,14 @@ def describe(
 ) -> dict[str, Any]:
     """What `results.json` says of a trained probe."""
     epochs = [asdict(epoch) for epoch in training.history]
-    config = config | {"width": training.probe.width}
+    config = config | {"width": training.probe.width, "recipe": recipe.VERSION}
+    if training.probe.task == control_task.NAME:
+        config["control_seed"] = training.probe.control_seed
     if training.probe.relations:
         config["relations"] = list(training.probe.relations)
     results = {"format": runs.FORMAT, "config": config, "epochs": epochs, "dev": None, "test": None}
+    results |= {"kept_epoch": training.kept_epoch, "start_similarity": training.start_similarity()}
+    results["blind_loss"] = training.blind_loss if math.isfinite(training.blind_loss) else None
     return results | {split: own.metrics() for split, own in scores.items()}
 
 
@@ -157,9 +156,19 @@ def encoder_of(run: Run, device: torch.device, reading: Reading) -> Encoder | No
     config = run.results["config"]
     if config["model"] is None:
         return None
+    stored = config.get("encoding", {})
+    convention = Convention(**{name: stored[name] for name in Convention._fields if name in stored})
     encoder = Encoder(config["model"], device, config["model_revision"], reading)
-    encoder.counts_as_listed = "encoding" not in config
-    return encoder.untrained() if config.get("untrained") else encoder
+    encoder.counts_as_listed, encoder.convention = "encoding" not in config, convention
+    if not config.get("untrained"):
+        return encoder
+    if (made_by := config["versions"]["transformers"]) != versions()["transformers"]:
+        print(
+            f"warning: transformers {made_by} drew this run's untrained model. This version may "
+            "draw other weights, on which the probe would score less",
+            file=sys.stderr,
+        )
+    return encoder.untrained()
 
 
 def evaluate(
@@ -179,6 +188,10 @@ def evaluate(
     """Score a trained probe on a treebank file, with its own model or the `OwnFeatures` given.
 
     `probe` and `task` are as for `load_run`. `predictions` names a CSV file for the probe's trees.
+
+    Returns:
+        Each metric, such as `uuas`, with the ends of its 95% interval over the sentences,
+        `uuas_low` and `uuas_high`. Then the same for the left-to-right chain, as `chain_uuas`.
     """
     if predictions is not None:
         check_output_file(Path(predictions), overwrite)
@@ -194,7 +207,9 @@ def evaluate(
     vectors = inputs.vectors(run.results["config"]["layer"])["test"]
     loaded, gold = run.probe.to(chosen), inputs.gold["test"]
     if predictions is None:
-        return score_probe(loaded, vectors, gold).metrics()
-    scores, table = scores_and_table(loaded, vectors, inputs.sentences["test"], gold)
-    write_bytes(Path(predictions), table)
-    return scores.metrics()
+        scores = score_probe(loaded, vectors, gold)
+    else:
+        scores, table = scores_and_table(loaded, vectors, inputs.sentences["test"], gold)
+        write_bytes(Path(predictions), table)
+    chain = with_intervals(score_chain(gold, loaded))
+    return with_intervals(scores) | {f"chain_{name}": value for name, value in chain.items()}

@@ -16,6 +16,7 @@ from hyperbolic.probes.data.arborescence import best_tree
 from hyperbolic.probes.data.gold import PARENT, RELATION, UNKNOWN, Gold, LabelledTrees
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
+from hyperbolic.probes.structural.recipe import TaskRecipe
 from hyperbolic.probes.structural.spaces import Space
 from hyperbolic.probes.structural.task import Task, Verdict
 
@@ -46,6 +47,7 @@ class Head(Task):
 
     metrics: ClassVar[Mapping[str, str]] = {"uas": "UAS", "las": "LAS"}
     has_likelihood = True
+    recipe = TaskRecipe(rate_factor=0.75, decay=1.0)  # Its two maps overfit sooner than one.
 
     def equip(self, new_map: Callable[[], "Probe"], width: int) -> "Probe":
         from hyperbolic.probes.structural.head_probe import HeadProbe  # which imports the tasks

@@ -1,11 +1,15 @@
 """The probe of the head task, made of two maps of any probe's kind."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
 from hyperbolic.probes.structural.head import Roles
 from hyperbolic.probes.structural.probe import Probe
+from hyperbolic.probes.structural.recipe import Rate, typical_length
 from hyperbolic.probes.structural.spaces import Space
+from hyperbolic.probes.vectors.products import project
 
 
 class HeadProbe(Probe):
@@ -24,11 +28,29 @@ class HeadProbe(Probe):
     def space(self) -> Space:  # type: ignore[override]
         return self.as_head.space
 
+    def scale_start(self, vectors: Tensor) -> None:
+        self.as_dependent.scale_start(vectors)
+        self.as_head.scale_start(vectors)
+
+    def learning_rates(self, vectors: Tensor) -> Mapping[str, Rate]:
+        length = typical_length(vectors)
+        rates = {
+            f"{role}.{name}": rate
+            for role, probe in (("as_dependent", self.as_dependent), ("as_head", self.as_head))
+            for name, rate in probe.learning_rates(vectors).items()
+        }
+        return rates | {
+            "root": Rate(1e-4 * length),
+            "relation_weight": Rate(0.15 / length, decay=0.1),
+            # A temperature that fell faster would undo the maps' weight decay.
+            "log_temperature": Rate(1e-3),
+        }
+
     def forward(self, vectors: Tensor) -> Roles:  # type: ignore[override]
         return Roles(
             self.as_dependent(vectors),
             self.as_head(vectors),
             self.as_head(self.root),
             self.log_temperature.exp(),
-            nn.functional.linear(vectors, self.relation_weight, self.relation_bias),
+            project(vectors, self.relation_weight.T) + self.relation_bias,
         )

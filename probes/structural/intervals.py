@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.scores import Scores
+from hyperbolic.probes.structural.scores import Metrics, Scores
 
 RESAMPLES = 1000
 
@@ -53,6 +53,12 @@ def resampled_with(seeds: Sequence[Scores], name: str) -> Array:
         is_accuracy = np.arange(values.shape[1]) < seeds[0].found[0].size
         values[1:] = (values[1:] + errors).clip(np.where(is_accuracy, 0, -1), 1)
     return values
+
+
+def with_intervals(scores: Scores) -> Metrics:
+    """Return each metric of one run, followed by the ends of its 95% interval."""
+    columns = zip(scores.metrics(), resampled(scores).T, strict=True)
+    return {key: end for name, values in columns for key, end in estimate(name, values).items()}
 
 
 def estimate(name: str, values: Array) -> Row:

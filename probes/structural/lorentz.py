@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from hyperbolic import lorentz
-from hyperbolic.probes.structural import defaults
-from hyperbolic.probes.structural.classic import check_rank_and_curvature, first_weights
-from hyperbolic.probes.structural.probe import Probe
+from hyperbolic.probes.structural import defaults, recipe
+from hyperbolic.probes.structural.classic import ProjectionProbe
 from hyperbolic.probes.structural.spaces import Hyperboloid
+from hyperbolic.probes.vectors.products import project
 
 LORENTZ = "lorentz"
 
 
-class LorentzProbe(Probe):
+class LorentzProbe(ProjectionProbe):
     """`lorentz.expmap0(2 Q hP)`. Where nothing is clipped, the Poincaré probe has its distances."""
 
     def __init__(
@@ -25,11 +25,18 @@ class LorentzProbe(Probe):
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
-        check_rank_and_curvature(rank, curvature)
         self.space: Hyperboloid = Hyperboloid(curvature)
-        self.width = width
-        self.projection = first_weights(width, rank, generator, initial_scale)  # P
-        self.transform = first_weights(rank, rank, generator)  # Q
+        self.start_multiplier = initial_scale
+        self._make_maps(width, rank, True, generator)
+
+    @property
+    def curvature(self) -> float:  # type: ignore[override]
+        return self.space.c
+
+    def usual_recipe(self) -> recipe.MapRecipe:
+        return recipe.LORENTZ_MAP
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return lorentz.expmap0(vectors @ self.projection @ (2 * self.transform.T), c=self.space.c)
+        assert self.transform is not None
+        tangents = project(vectors, self.projection) @ (2 * self.transform.T)
+        return lorentz.expmap0(tangents, c=self.space.c)

@@ -26,7 +26,7 @@ def scores_and_table(
                 trees[number] = task.tree(sentences[number], own, gold.counts[places])
         return predicted
 
-    scores = score(gold, probe.task, keeping_trees, probe.relations)
+    scores = score(gold, probe.task, task, keeping_trees)
     return scores, csv_bytes(
         {"sent_id": sentence.id, "id": number, "form": word.form}
         | {"gold_head": word.parent + 1, "gold_relation": word.relation}

@@ -69,6 +69,7 @@ def load_run(folder: str | Path, *, probe: Allowed = (), task: Allowed = ()) -> 
         settings = RunSettings(None, *shape, normalize=config.get("normalize", defaults.NORMALIZE))
         width = config.get("width") or len(weights["projection"])
         loaded = settings.new_probe(width, config.get("relations", ()))
+        loaded.control_seed = config.get("control_seed")
         first = next(name for name, _ in loaded.named_parameters())
         loaded.to(weights[first].dtype).load_state_dict(weights)
     except InputError:

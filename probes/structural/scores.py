@@ -13,6 +13,7 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.structural.names import Named, find_task, name_of
 from hyperbolic.probes.structural.probe import Probe
+from hyperbolic.probes.structural.task import Task
 
 SPEARMAN_LENGTHS = range(5, 51)
 MOST_WORDS = 10_000  # A sentence is scored on a matrix of all its pairs.
@@ -53,8 +54,8 @@ def check_length(words: int, sentence: str) -> None:
         raise InputError(f"{sentence} has {words:,} words, and the limit is {MOST_WORDS:,}")
 
 
-def score(gold: Gold, task_name: str, predict: Predictor, relations: Sequence[str] = ()) -> Scores:
-    task, lengths = find_task(task_name).knowing(relations), np.array(gold.trees.lengths, np.int64)
+def score(gold: Gold, task_name: str, task: Task, predict: Predictor) -> Scores:
+    lengths = np.array(gold.trees.lengths, np.int64)
     truth = task.truth(gold)
     found, wanted, spearman = np.zeros((3, len(lengths)))
     edges = np.full(len(gold.parents), np.nan, np.float32)
@@ -83,7 +84,7 @@ def score(gold: Gold, task_name: str, predict: Predictor, relations: Sequence[st
 def score_probe(probe: Probe, vectors: Tensor, sentences: Sequence[Sentence] | Gold) -> Scores:
     """`vectors` are those of all the sentences' words, packed."""
     gold = sentences if isinstance(sentences, Gold) else Gold(sentences)
-    return score(gold, probe.task, predictor(probe, vectors), probe.relations)
+    return score(gold, probe.task, probe.own_task(), predictor(probe, vectors))
 
 
 def predictor(probe: Probe, vectors: Tensor) -> Predictor:
@@ -91,15 +92,20 @@ def predictor(probe: Probe, vectors: Tensor) -> Predictor:
     return lambda words: probe.answer(vectors[torch.tensor(words)]).numpy()
 
 
-def score_chain(sentences: Sequence[Sentence] | Gold, task: Named) -> Scores:
-    """The baseline in which each word hangs from the word before it."""
+def score_chain(sentences: Sequence[Sentence] | Gold, task: Named | Probe) -> Scores:
+    """Score the baseline in which each word hangs from the word before it.
+
+    `task` may also be a probe, whose own task is then taken.
+    """
+    name = task.task if isinstance(task, Probe) else name_of(task)
+    own_task = task.own_task() if isinstance(task, Probe) else find_task(name)
 
     def predict(words: Array) -> Array:
-        one = find_task(name_of(task)).of_the_chain(words.shape[1])
+        one = own_task.of_the_chain(words.shape[1])
         return np.broadcast_to(one, (len(words), *one.shape))
 
     gold = sentences if isinstance(sentences, Gold) else Gold(sentences)
-    return score(gold, name_of(task), predict)
+    return score(gold, name, own_task, predict)
 
 
 def _equal_lengths(lengths: Array) -> Iterator[Array]:

@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
-from hyperbolic.probes.errors import InputError, check_choice, check_count, check_seed, option
+from hyperbolic.probes.errors import InputError, check_choice, check_seed, option
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.classic import (
     EUCLIDEAN,
@@ -18,10 +19,10 @@ from hyperbolic.probes.structural.classic import (
 )
 from hyperbolic.probes.structural.lorentz import LORENTZ, LorentzProbe
 from hyperbolic.probes.structural.names import find_task, name_of, users_class
-from hyperbolic.probes.structural.probe import NORMALIZATIONS, Probe, at_unit_rms
+from hyperbolic.probes.structural.probe import NORMALIZATIONS, Probe
 from hyperbolic.probes.structural.reading import Reading
+from hyperbolic.probes.structural.schedule import Overrides
 from hyperbolic.probes.structural.spaces import Space
-from hyperbolic.probes.structural.training import LEAST_LEARNING_RATE
 from hyperbolic.probes.structural.tree_tasks import Depth
 
 OUR_PROBES = (*PROBES, LORENTZ)
@@ -29,7 +30,10 @@ OUR_PROBES = (*PROBES, LORENTZ)
 
 @dataclass(frozen=True)
 class RunSettings(Reading):
-    """Own features need no `model`. A class given as `probe` or `task` becomes its name."""
+    """Own features need no `model`. A class given as `probe` or `task` becomes its name.
+
+    `epochs`, `batch_size` (in sentences) and `learning_rate` override the recipe, as for `fit`.
+    """
 
     model: str | None
     layer: int
@@ -38,9 +42,9 @@ class RunSettings(Reading):
     rank: int = defaults.RANK
     curvature: float = defaults.CURVATURE
     seed: int = defaults.SEED
-    epochs: int = defaults.EPOCHS
-    batch_size: int = defaults.BATCH_SIZE
-    learning_rate: float = defaults.LEARNING_RATE
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
     normalize: str = defaults.NORMALIZE
     initial_scale: float = defaults.INITIAL_SCALE
 
@@ -58,19 +62,17 @@ class RunSettings(Reading):
         if not 0 < self.initial_scale < math.inf:
             raise InputError(f"the initial scale must be above 0, got {self.initial_scale}")
         check_rank_and_curvature(self.rank, self.curvature)
-        check_count("epochs", self.epochs)
-        check_count("the batch size", self.batch_size)
         check_seed(self.seed)
-        if not LEAST_LEARNING_RATE <= self.learning_rate < math.inf:
-            raise InputError(
-                f"the learning rate must reach {LEAST_LEARNING_RATE}, got {self.learning_rate}"
-            )
+        self.overrides()  # This checks them.
+
+    def overrides(self) -> Overrides:
+        return Overrides(self.epochs, self.batch_size, self.learning_rate)
 
     def new_probe(self, width: int, relations: Sequence[str] = ()) -> Probe:
         """On the CPU, with the first weights that the seed gives."""
         build, task = _builder(self.probe), find_task(self.task)
         relations = tuple(relations) * task.has_likelihood
-        offered = {
+        offered: dict[str, Any] = {
             "curvature": self.curvature,
             "initial_scale": self.initial_scale,
             "generator": torch.Generator().manual_seed(self.seed),
@@ -83,14 +85,17 @@ class RunSettings(Reading):
                 raise InputError(f"{self.probe} needs a `space`: an instance of a probes.Space")
             if not list(probe.parameters()):
                 raise InputError(f"{self.probe} has no parameters to train")
+            probe.task = self.task
+            probe.start_multiplier = taken.get("initial_scale", defaults.INITIAL_SCALE)
             return probe
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
             probe = task.knowing(relations).equip(new_map, width)
         probe.task, probe.width, probe.relations = self.task, width, relations
+        probe.control_seed = self.seed
         if self.normalize == "rms":
-            probe.register_forward_pre_hook(at_unit_rms)
+            probe.read_at_unit_rms()
         return probe
 
 

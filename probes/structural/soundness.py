@@ -1,26 +1,47 @@
 """Tells a probe that failed to train from one that found little."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hyperbolic.probes.structural.scores import Metrics
+import numpy as np
 
-_STILL_FALLING = 0.01
+from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.structural.scores import Scores
+
+# Runs that train well stay below half of each limit.
+MOST_START_SIMILARITY = 0.6
+MOST_TIMES_THE_BLIND_LOSS = 3
+MOST_LAST_FALL = 0.1
+_STANDARD_ERRORS = 1.96  # This many make a 95% interval.
 
 
-def warnings_of(results: Mapping[str, Any], chain: Metrics) -> list[str]:
-    """Why a run is unsound, if it is. `chain` has the baseline's metrics on dev."""
-    warnings, (metric, baseline) = [], next(iter(chain.items()))
-    if baseline is not None and (found := results["dev"][metric]) < baseline:
-        warnings.append(f"its {metric} on dev, {found:.3f}, is below the chain's {baseline:.3f}")
-    losses = [epoch["dev_loss"] for epoch in results["epochs"]]
-    if len(losses) == 1:
-        warnings.append("it stopped after one epoch, with no sign that its dev loss had settled")
-    elif len(losses) == results["config"]["epochs"]:
-        before, last = losses[-2:]
-        if before - last > _STILL_FALLING * abs(before) > 0:
-            warnings.append(
-                f"it stopped at its last epoch, {len(losses)}, while its dev loss still fell by "
-                f"{(before - last) / abs(before):.1%} an epoch"
-            )
-    return warnings
+def training_faults(results: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the signs in a run's `results.json` that its training failed, whatever it scored."""
+    if (similarity := results["start_similarity"] or 0) > MOST_START_SIMILARITY:
+        yield (
+            f"its weights are still near their random start (a cosine of {similarity:.2f}), "
+            "so it had too few steps, too low a rate or too wide a start"
+        )
+    blind, worst = results["blind_loss"] or 0, max(e["train_loss"] for e in results["epochs"])
+    if worst > MOST_TIMES_THE_BLIND_LOSS * blind > 0:
+        yield (
+            f"its loss reached {worst / blind:,.0f} times that of a probe that sees no vectors, "
+            "so it had too high a rate or too wide a start"
+        )
+    *earlier, last = (epoch["dev_loss"] for epoch in results["epochs"])
+    if earlier and (best := min(earlier)) - last > MOST_LAST_FALL * abs(best) > 0:
+        yield f"its dev loss still fell by {(best - last) / abs(best):.0%} in its last epoch"
+
+
+def lack_of_lead(dev: Scores, chain: Scores) -> Iterator[str]:
+    """Yield a fault unless the task's first metric on dev is clearly above the chain's."""
+    metric = next(iter(find_task(dev.task).metrics))
+    own, baseline = dev.metrics()[metric], chain.metrics()[metric]
+    if own is None or baseline is None:
+        return
+    # Each sentence adds this much to the paired difference, beyond its share of the mean.
+    leads = (dev.found - chain.found).reshape(len(dev.wanted), -1)[:, 0]
+    error = np.linalg.norm(leads - (own - baseline) * dev.wanted) / dev.wanted.sum()
+    if own < 1 and own - baseline <= _STANDARD_ERRORS * error:
+        place = "below" if own < baseline else "not clearly above"
+        yield f"its {metric} on dev, {own:.3f}, is {place} the chain's {baseline:.3f}"

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hyperbolic import Trees
 from hyperbolic.probes.store import Array
+from hyperbolic.probes.structural.recipe import TaskRecipe
 from hyperbolic.probes.structural.spaces import Space
 
 if TYPE_CHECKING:  # Training needs neither matplotlib nor the treebank reader.
@@ -38,6 +39,7 @@ class Task(ABC):
     # Such a task learns the treebank's `relations`, and its loss is a sentence's code length.
     has_likelihood: ClassVar[bool] = False
     relations: Sequence[str] = ()
+    recipe: ClassVar[TaskRecipe] = TaskRecipe()
 
     @abstractmethod
     def targets(self, tree: Trees) -> Tensor:

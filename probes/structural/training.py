@@ -4,27 +4,34 @@ import copy
 import math
 import operator
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-import hyperbolic
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.examples import Batch, Examples, sizes_by_words
 from hyperbolic.probes.structural.kernel_check import check_kernels
 from hyperbolic.probes.structural.probe import Probe
+from hyperbolic.probes.structural.schedule import EpochPlan, Overrides, Schedule
+from hyperbolic.probes.vectors.products import fast_projections
 
-LEAST_LEARNING_RATE = 5e-8
-_EVALUATION_BATCH = 256
-_GPU_SHARE = 0.5  # of the free memory, that one split's vectors may take
+_EVALUATION_WORDS = 4096
+# A probe keeps its last weights unless an earlier epoch's dev loss was lower by this share. The
+# epochs before the last are noisy, so a smaller lead is luck, and those weights score worse.
+_OVERFITTING = 0.05
+_ADAM_EPS = 1e-12  # torch's 1e-8 would slow the training on very short word vectors.
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """`train_seconds` is a probe's share of the pass, without the dev loss. `lr` is its rate."""
+    """One epoch of one probe.
+
+    `train_seconds` is the probe's share of the pass, without the dev loss. `lr` is the mean
+    learning rate of its first weight, which is P.
+    """
 
     train_seconds: float
     train_loss: float
@@ -32,164 +39,149 @@ class Epoch:
     lr: float
 
 
-class Examples:
-    """Word vectors (words, width) with their trees, served in batches on a device.
+class Training:
+    """One probe with its optimiser and its history. `fault` says why it has no result."""
 
-    On a GPU the vectors stay there if they fit, and are streamed if not.
-    """
+    def __init__(self, probe: Probe, sample: Batch, schedule: Schedule) -> None:
+        """Scale the probe's start and its rates to a sample of the training set."""
+        vectors, trees = sample
+        probe.check_width(vectors.shape[-1])
+        with torch.no_grad():
+            vectors = probe.eval().as_received(vectors)
+            if not probe.is_trained:
+                probe.scale_start(vectors)
+            groups = schedule.parameter_groups(probe, vectors)
+            # This is the loss of a probe that sees nothing. Far above it, training has blown up.
+            self.blind_loss = probe.loss(torch.zeros_like(vectors), trees).item()
+        self.probe = probe
+        self.optimizer = torch.optim.AdamW(groups, eps=_ADAM_EPS, fused=True)
+        self.history: list[Epoch] = []
+        self.fault: str | None = None
+        self.kept_epoch = 0  # This counts from 1.
+        self._best_weights: dict[str, Tensor] = {}
+        self._starts = [
+            (weight, weight.detach().to(torch.float64, copy=True))
+            for group in groups
+            if group["weight_decay"]
+            for weight in group["params"]
+        ]
 
-    _served: Tensor | None = None
+    def step(self, rate_share: float) -> None:
+        """Follow the gradients at that share of the peak rates, and clear them."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * rate_share
+        self.optimizer.step()
+        for group in self.optimizer.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
 
-    def __init__(
-        self,
-        vectors: Tensor,
-        parents: Sequence[Sequence[int]] | hyperbolic.Trees,
-        device: torch.device | str = "cpu",
-    ) -> None:
-        if not isinstance(parents, hyperbolic.Trees):
-            parents = hyperbolic.Trees(
-                [p for tree in parents for p in tree], list(map(len, parents))
+    def record(self, epoch: Epoch) -> None:
+        is_best = all(epoch.dev_loss < earlier.dev_loss for earlier in self.history)
+        self.history.append(epoch)
+        if not math.isfinite(epoch.train_loss + epoch.dev_loss):
+            self.fault = (
+                f"the loss is not finite in epoch {len(self.history)}: the word vectors hold NaN "
+                "or infinity, or they, the initial scale or the learning rate are too large"
             )
-        self.trees = parents
-        if vectors.ndim != 2 or len(vectors) != sum(self.trees.lengths):
-            raise InputError(
-                f"the trees have {sum(self.trees.lengths)} words, "
-                f"but the vectors have shape {tuple(vectors.shape)}"
-            )
-        self.device = torch.device(device)
-        fits = self.device.type == "cuda" and (
-            vectors.nbytes < _GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]
+        elif is_best:
+            self.kept_epoch = len(self.history)
+            self._best_weights = copy.deepcopy(self.probe.state_dict())
+
+    def finish(self) -> None:
+        """Leave the probe with its last weights, or with its best if it has clearly overfitted."""
+        self.probe.is_trained = True
+        if not self.kept_epoch:
+            return
+        best = self.history[self.kept_epoch - 1].dev_loss
+        if self.fault or self.history[-1].dev_loss - best > _OVERFITTING * abs(best):
+            self.probe.load_state_dict(self._best_weights)
+        else:
+            self.kept_epoch = len(self.history)
+
+    @torch.no_grad()
+    def start_similarity(self) -> float | None:
+        """Return the largest cosine between a weight that has decay and its random start."""
+        cosines = (
+            torch.cosine_similarity(weight.double().flatten(), start.flatten(), 0, eps=0).item()
+            for weight, start in self._starts
         )
-        self.vectors = vectors.to(self.device) if fits else vectors
-
-    def __len__(self) -> int:
-        return len(self.trees if self._served is None else self._served)
-
-    def only(self, sentences: Tensor) -> "Examples":
-        """Serves just those, which may repeat. No vector is copied."""
-        part = copy.copy(self)
-        part._served = sentences
-        return part
-
-    def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, hyperbolic.Trees]]:
-        """All indices go to the device first, so that no step waits for a copy."""
-        trees, words = self.trees.select(order if self._served is None else self._served[order])
-        batches = trees.to(self.device).split(size)
-        words = words.to(self.vectors.device, non_blocking=True)
-        is_streamed = self.vectors.is_cpu and self.device.type == "cuda"
-        for batch, rows in zip(batches, words.split([len(b.order) for b in batches]), strict=True):
-            vectors = self.vectors.index_select(0, rows).float()
-            if is_streamed:
-                vectors = vectors.pin_memory()
-            yield vectors.to(self.device, non_blocking=True), batch
+        return max(filter(math.isfinite, cosines), default=None)
 
 
 @torch.no_grad()
 def mean_losses(probes: Sequence[Probe], examples: Examples) -> list[float]:
-    losses, sizes = [], []
-    for vectors, trees in examples.batches(torch.arange(len(examples)), _EVALUATION_BATCH):
-        losses += [probe.loss(vectors, trees) for probe in probes]
-        sizes.append(len(trees))
+    """Return each probe's loss, as a mean over the sentences."""
+    order = torch.arange(len(examples))
+    sizes = sizes_by_words(examples.lengths(order), _EVALUATION_WORDS)
+    with fast_projections():
+        losses = [
+            probe.loss(*batch) for batch in examples.batches(order, sizes) for probe in probes
+        ]
     return _per_sentence(losses, sizes)
 
 
-def train_epoch(
-    probes: Sequence[Probe],
-    optimizer: torch.optim.Optimizer,
-    examples: Examples,
-    order: Tensor,
-    batch_size: int,
-) -> list[float]:
-    """One pass; each probe's mean loss is all that is read back from the device."""
-    losses, sizes = [], []
-    for vectors, trees in examples.batches(order, batch_size):
-        step = [probe.loss(vectors, trees) for probe in probes]
-        torch.autograd.backward(step)
-        optimizer.step()
-        for probe in probes:
-            probe.zero_grad()
-        losses += [loss.detach() for loss in step]
-        sizes.append(len(trees))
-    return _per_sentence(losses, sizes)
+def train_epoch(trainings: Sequence[Training], examples: Examples, plan: EpochPlan) -> list[float]:
+    """Take one epoch's steps. Each probe's mean loss is all that is read back from the device."""
+    losses, batches = [], examples.batches(plan.order, plan.sizes)
+    with fast_projections():
+        for batch, rate_share in zip(batches, plan.rate_shares, strict=True):
+            step = [training.probe.loss(*batch) for training in trainings]
+            torch.autograd.backward(step)
+            for training in trainings:
+                training.step(rate_share)
+            losses += [loss.detach() for loss in step]
+    return _per_sentence(losses, plan.sizes)
 
 
 def _per_sentence(losses: list[Tensor], sizes: list[int]) -> list[float]:
-    """From each batch's losses in a row, each probe's mean."""
+    """Turn the losses of all probes, batch after batch, into each probe's mean."""
     by_probe = torch.stack(losses).view(len(sizes), -1).T.tolist()
     return [math.fsum(map(operator.mul, own, sizes)) / sum(sizes) for own in by_probe]
-
-
-@dataclass
-class Training:
-    """One probe's course. `fault` says why it has no result."""
-
-    probe: Probe
-    rate: float
-    history: list[Epoch] = field(default_factory=list)
-    fault: str | None = None
-    _best_loss: float = math.inf
-    _best_weights: dict[str, Tensor] = field(default_factory=dict)
-
-    def is_running(self) -> bool:
-        return self.fault is None and self.rate >= LEAST_LEARNING_RATE
-
-    def record(self, epoch: Epoch) -> None:
-        self.history.append(epoch)
-        if not math.isfinite(epoch.train_loss + epoch.dev_loss):
-            self.fault = (
-                f"the loss is not finite in epoch {len(self.history)}: "
-                "the word vectors hold NaN or infinity, or they, the initial scale or the learning "
-                "rate are too large"
-            )
-        elif epoch.dev_loss < self._best_loss:
-            self._best_loss = epoch.dev_loss
-            self._best_weights = copy.deepcopy(self.probe.state_dict())
-        else:
-            self.rate /= 10
-
-    def keep_best(self) -> None:
-        if self._best_weights:
-            self.probe.load_state_dict(self._best_weights)
 
 
 def fit_together(
     probes: Sequence[Probe],
     train: Examples,
     dev: Examples,
-    *,
-    epochs: int,
-    batch_size: int,
-    learning_rate: float,
+    overrides: Overrides,
     generator: torch.Generator | None,
     quiet: bool = False,
 ) -> list[Training]:
-    """`fit` for several probes, with one pass over the vectors. Each ends as it would alone."""
-    optimizer = torch.optim.Adam([{"params": probe.parameters()} for probe in probes], fused=True)
-    trainings = [Training(probe, learning_rate) for probe in probes]
-    with tqdm(range(epochs), "training", unit="epoch", disable=quiet) as bar:
-        for epoch in bar:
-            if not (running := [training for training in trainings if training.is_running()]):
+    """Train several probes with one pass over the vectors. Each ends as it would alone."""
+    for name, examples in ("train", train), ("dev", dev):
+        if not any(examples.lengths(torch.arange(len(examples)))):
+            raise InputError(f"the {name} examples have no words")
+    schedule, sample = Schedule(train, overrides), train.sample()
+    trainings = [Training(probe, sample, schedule) for probe in probes]
+    plans = schedule.plans(generator)
+    with tqdm(plans, "training", schedule.epochs, unit="epoch", disable=quiet) as bar:
+        for number, plan in enumerate(bar):
+            if not (running := [training for training in trainings if not training.fault]):
                 break
-            for training, group in zip(trainings, optimizer.param_groups, strict=True):
-                group["lr"] = training.rate
-            active = [training.probe for training in running]
-            order = torch.randperm(len(train), generator=generator)
-            if epoch == 0 and train.device.type != "cpu":
-                batch = next(train.batches(order[:batch_size], batch_size))
-                for probe in active:
-                    check_kernels(probe.eval(), *batch)
-            start = time.perf_counter()
-            train_losses = train_epoch(
-                [probe.train() for probe in active], optimizer, train, order, batch_size
-            )
-            seconds = (time.perf_counter() - start) / len(active)
-            dev_losses = mean_losses([probe.eval() for probe in active], dev)
-            for training, *losses in zip(running, train_losses, dev_losses, strict=True):
-                training.record(Epoch(seconds, losses[0], losses[1], training.rate))
-            bar.set_postfix(dev_loss=f"{dev_losses[0]:.4f}", refresh=False)
+            if number == 0 and train.device.type != "cpu":
+                first_batch = next(train.batches(plan.order, plan.sizes))
+                for probe in probes:
+                    check_kernels(probe, *first_batch)
+            _run_epoch(running, train, dev, plan)
+            bar.set_postfix(dev_loss=f"{running[0].history[-1].dev_loss:.4f}", refresh=False)
     for training in trainings:
-        training.keep_best()
+        training.finish()
     return trainings
+
+
+def _run_epoch(
+    trainings: Sequence[Training], train: Examples, dev: Examples, plan: EpochPlan
+) -> None:
+    for training in trainings:
+        training.probe.train()
+    start = time.perf_counter()
+    train_losses = train_epoch(trainings, train, plan)
+    seconds = (time.perf_counter() - start) / len(trainings)
+    dev_losses = mean_losses([training.probe.eval() for training in trainings], dev)
+    mean_share = sum(plan.rate_shares) / len(plan.rate_shares)
+    for training, train_loss, dev_loss in zip(trainings, train_losses, dev_losses, strict=True):
+        rate = training.optimizer.param_groups[0]["peak"] * mean_share
+        training.record(Epoch(seconds, train_loss, dev_loss, rate))
 
 
 def fit(
@@ -197,25 +189,30 @@ def fit(
     train: Examples,
     dev: Examples,
     *,
-    epochs: int = defaults.EPOCHS,
-    batch_size: int = defaults.BATCH_SIZE,
-    learning_rate: float = defaults.LEARNING_RATE,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
     generator: torch.Generator | None = None,
 ) -> list[Epoch]:
-    """Train with Adam, and leave `probe` with the weights that were best on `dev`.
+    """Train a probe in place, by the recipe that `train` uses.
 
-    The rate falls tenfold after an epoch with no gain, until it is below `LEAST_LEARNING_RATE`.
-    On a GPU, the first batch is compared with the reference.
+    The start of a new probe is first scaled to the training vectors. One that was fitted before, or
+    has loaded weights, goes on from those. On a GPU, the first batch is checked by the reference.
+
+    Args:
+        probe: The probe, on the device of the examples.
+        train: The examples to learn from.
+        dev: The examples whose loss shows whether the probe overfits.
+        epochs: The number of passes. By default there are 8, or enough for 500 steps.
+        batch_size: The number of sentences in a step. By default a step has about 512 words.
+        learning_rate: One peak rate for every weight. By default the probe states its rates.
+        generator: The source of the shuffling. By default it is torch's global one.
+
+    Returns:
+        The losses of each epoch.
     """
-    (training,) = fit_together(
-        [probe],
-        train,
-        dev,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        generator=generator,
-    )
+    overrides = Overrides(epochs, batch_size, learning_rate)
+    (training,) = fit_together([probe], train, dev, overrides, generator)
     if training.fault:
         raise InputError(training.fault)
     return training.history

@@ -11,6 +11,7 @@ from torch import Tensor
 from hyperbolic import Trees
 from hyperbolic.probes.data.spanning import spanning_trees
 from hyperbolic.probes.store import Array
+from hyperbolic.probes.structural.recipe import TaskRecipe
 from hyperbolic.probes.structural.spaces import Ball, Hyperboloid, Space
 from hyperbolic.probes.structural.task import Task, Verdict
 
@@ -89,6 +90,8 @@ class Depth(Task):
     """Squared distances from the origin are depths. The answer is the root."""
 
     metrics: ClassVar[Mapping[str, str]] = {"root": "root accuracy", "nspr": "NSpr"}
+    # With one target a word, P overfits sooner. And the depth of a clipped word comes from Q alone.
+    recipe = TaskRecipe(rate_factor=0.75, decay=1.0, transform_rate=2e-3)
 
     def targets(self, tree: Trees) -> Tensor:
         return tree.depths

@@ -1,9 +1,10 @@
 """Which starts and which settings are best. Only dev counts, and only the grid's own seeds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from hyperbolic.probes.structural.classic import POINCARE
 from hyperbolic.probes.structural.names import find_task
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.folder import Result
@@ -41,14 +42,19 @@ def choose(grid: Grid, done: Mapping[Trial, Result], task: str) -> dict[GridPoin
     return chosen
 
 
-def best_by_rank(grid: Grid, done: Mapping[Trial, Result], best: GridPoint) -> list[GridPoint]:
-    """At each rank, the best setting of that point's task, probe and model."""
+def best_by_rank(
+    grid: Grid, done: Mapping[Trial, Result], compared: Iterable[GridPoint]
+) -> list[GridPoint]:
+    """For each Poincaré probe that is compared, its best setting at each of several ranks."""
     in_grid = set(grid.settings())
-    found: dict[int, GridPoint] = {}
-    for point in _ranked(grid, done):
-        if point in in_grid and (*point[:2], point.model) == (*best[:2], best.model):
-            found.setdefault(point.rank, point)
-    return [found[rank] for rank in sorted(found)]
+    ranked = [point for point in _ranked(grid, done) if point in in_grid]
+    found: list[GridPoint] = []
+    for best in compared:
+        if best.probe == POINCARE and len(grid.ranks) > 1:
+            alike = [p for p in ranked if (*p[:2], p.model) == (*best[:2], best.model)]
+            by_rank = {point.rank: point for point in reversed(alike)}
+            found += [by_rank[rank] for rank in sorted(by_rank)]
+    return found
 
 
 def _ranked(grid: Grid, done: Mapping[Trial, Result]) -> list[GridPoint]:
@@ -56,9 +62,9 @@ def _ranked(grid: Grid, done: Mapping[Trial, Result]) -> list[GridPoint]:
 
     def merit(point: GridPoint) -> tuple[float, float]:
         metric = next(iter(find_task(point.task).metrics))
-        runs = [done[t].results for seed in grid.seeds if (t := Trial(point, seed)) in done]
-        accuracy = np.mean([run["dev"][metric] or 0 for run in runs])
-        loss = np.mean([min(epoch["dev_loss"] for epoch in run["epochs"]) for run in runs])
+        runs = [done[t] for seed in grid.seeds if (t := Trial(point, seed)) in done]
+        accuracy = np.mean([run.results["dev"][metric] or 0 for run in runs])
+        loss = np.mean([run.dev_loss for run in runs])
         return -float(accuracy), float(loss)
 
     tried = {point for point, seed in done if seed in grid.seeds and not point.control}

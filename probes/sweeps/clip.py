@@ -6,7 +6,7 @@ import numpy as np
 
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.structural.classic import CLIPPED, EUCLIDEAN, POINCARE
-from hyperbolic.probes.sweeps.intervals import Row, estimate
+from hyperbolic.probes.structural.intervals import Row, estimate
 from hyperbolic.probes.sweeps.points import GridPoint
 
 CONTROL = "clipped"

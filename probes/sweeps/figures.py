@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperbolic.probes.report.files import COLOURS
+from hyperbolic.probes.structural.intervals import Row
 from hyperbolic.probes.structural.settings import OUR_PROBES
 from hyperbolic.probes.sweeps.analysis import CHAIN
 from hyperbolic.probes.sweeps.choice import BEST
-from hyperbolic.probes.sweeps.intervals import Row
 from hyperbolic.probes.sweeps.tables import View
 
 _MARKERS = "os^Dv<>"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from hyperbolic.probes.report.page import with_interval
+from hyperbolic.probes.structural.intervals import Row
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.analysis import CHAIN
 from hyperbolic.probes.sweeps.choice import BEST
-from hyperbolic.probes.sweeps.intervals import Row
 from hyperbolic.probes.sweeps.tables import View, listed, treebank_name, views
 
 _CONTROLS = {"layer 0": "the same probe on the embeddings, which know no context"}

@@ -28,11 +28,7 @@ FORMAT = 1
 _SCORES = "scores.safetensors"
 _TABLE, _BREAKDOWN = "results.csv", "breakdown.csv"
 _ARRAYS = "lengths", "found", "wanted", "spearman", "edges"
-_EARLIER_AXES = {
-    "normalize": ["none"],
-    "initial_scales": [1],
-    "models": [],
-}  # where none are listed
+_OF_THE_RELEASE = {"recipe": "the training recipe", "layer_numbering": "the layer numbering"}
 
 
 class Result(NamedTuple):
@@ -40,6 +36,11 @@ class Result(NamedTuple):
 
     results: dict[str, Any]
     scores: dict[str, Scores]
+
+    @property
+    def dev_loss(self) -> float:
+        """The dev loss of the weights that were kept."""
+        return float(self.results["epochs"][self.results["kept_epoch"] - 1]["dev_loss"])
 
 
 class Folder:
@@ -120,7 +121,10 @@ class Folder:
             old = json.loads((self.path / MANIFEST).read_bytes())
             if old["format"] != FORMAT:
                 return f"format {old['format']}, which needs a newer hyperbolic"
-            before, had = old["basis"], _EARLIER_AXES | old["axes"]
+            before, had = old["basis"], old["axes"]
+            for name, meaning in _OF_THE_RELEASE.items():
+                if before.get(name) != basis[name]:
+                    return f"{meaning} of another release, whose runs new ones cannot join"
             changed = [name for name in basis | before if before.get(name) != basis.get(name)]
             changes = [_change_of(name, before) for name in changed]
             lost = [axis for axis in axes if not set(had[axis]) <= set(axes[axis])]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.classic import CLIP_RADIUS, CLIPPED, POINCARE
 
 _METRICS = {
@@ -34,11 +35,9 @@ _TABLES = {
 }
 _ALWAYS = (
     "The left-to-right chain is a baseline that hangs each word from the one before it.",
-    "The initial scale multiplies the range in which a probe's first map starts. Each setting is "
-    "shown from the scale that was best on dev.",
-    "A run is unsound if it is below the chain on dev, or stopped at its last epoch while its dev "
-    "loss still fell by over 1% an epoch. It may only have failed to train, so no finding rests "
-    "on it.",
+    "A run is unsound if it shows a sign of failed training: its weights stayed near their random "
+    "start, its loss blew up or was still falling fast, or, unless it is a control, it is not "
+    "clearly above the chain on dev. No finding rests on such a run.",
     "Square brackets hold a 95% interval. It covers the choice of sentences, and with several "
     "seeds their spread too. ± is the standard deviation over seeds.",
 )
@@ -51,4 +50,9 @@ def glossary(results: dict[str, Any]) -> Iterator[str]:
     tables = {name for name in _TABLES if results[name]}
     for meanings, used in (_METRICS, metrics), (_PROBES, probes), (_TABLES, tables):
         yield from (meaning for term, meaning in meanings.items() if term in used)
+    if results["config"]["initial_scales"] != [defaults.INITIAL_SCALE]:
+        yield (
+            "The initial scale multiplies the size at which a probe's first map starts. Each "
+            "setting is shown from the scale that was best on dev."
+        )
     yield from _ALWAYS

@@ -37,6 +37,7 @@ AXES = (
     "controls",
 )
 MOST_RUNS = 10_000
+COMPARED_SEEDS = 3  # With fewer, an interval cannot say how much a seed matters.
 
 
 Setting = GridPoint  # its name in earlier releases
@@ -46,8 +47,8 @@ Setting = GridPoint  # its name in earlier releases
 class Grid(Reading):
     """Every combination is run. `extra_seeds` are only for the points that are compared.
 
-    `model` may be several. `probes` and `tasks` may be given as classes, and become names. Each
-    setting is trained from all `initial_scales`, and the start that is best on dev stands for it.
+    `model` may be several. `probes` and `tasks` may be given as classes, and become names. Given
+    several `initial_scales`, the start that is best on dev stands for each setting.
     Unless `controls` is given, the head task has "control-task" and "codelength" too.
     """
 
@@ -58,13 +59,13 @@ class Grid(Reading):
     ranks: Sequence[int] = (defaults.RANK,)
     curvatures: Sequence[float] = (defaults.CURVATURE,)
     seeds: Sequence[int] = (defaults.SEED,)
-    extra_seeds: Sequence[int] = ()
+    extra_seeds: Sequence[int] | None = None  # by default enough for three seeds in all
     controls: Sequence[str] = CONTROLS
-    epochs: int = defaults.EPOCHS
-    batch_size: int = defaults.BATCH_SIZE
-    learning_rate: float = defaults.LEARNING_RATE
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
     normalize: Sequence[str] = (defaults.NORMALIZE,)
-    initial_scales: Sequence[float] = (defaults.INITIAL_SCALE, 0.01)
+    initial_scales: Sequence[float] = (defaults.INITIAL_SCALE,)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,7 +85,7 @@ class Grid(Reading):
             raise InputError(f"a control is one of {', '.join(known)}, got {min(unknown)!r}")
         axes = self.tasks, self.all_probes, self.ranks, self.curvatures, self.normalize
         others = self.initial_scales, self.seeds, self.layers or [0], self.models
-        if (runs := math.prod(map(len, axes + others)) + len(self.extra_seeds)) > MOST_RUNS:
+        if (runs := math.prod(map(len, axes + others)) + len(self.extra_seeds or ())) > MOST_RUNS:
             raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
         for task, probe, rank, c, normalize, scale in product(*axes, self.initial_scales):
             point = GridPoint(task, probe, 0, rank, c, normalize=normalize, initial_scale=scale)
@@ -118,7 +119,10 @@ class Grid(Reading):
 
     @property
     def all_seeds(self) -> list[int]:
-        return list(dict.fromkeys([*self.seeds, *self.extra_seeds]))
+        if self.extra_seeds is not None:
+            return list(dict.fromkeys([*self.seeds, *self.extra_seeds]))
+        seeds = list(dict.fromkeys([*self.seeds, *range(COMPARED_SEEDS)]))
+        return seeds[: max(len(self.seeds), COMPARED_SEEDS)]
 
     def settings(self) -> list[GridPoint]:
         axes = (

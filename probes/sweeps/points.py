@@ -46,6 +46,11 @@ class GridPoint(NamedTuple):
         return Shelf(self.model, self.untrained, self.layer)
 
     @property
+    def is_control(self) -> bool:
+        """Whether its runs are meant to be weak, so that a low score is no sign of a fault."""
+        return self.untrained or self.layer == 0 or bool(self.control)
+
+    @property
     def trained_task(self) -> str:
         return control_task.NAME if self.control == CONTROL_TASK else self.task
 

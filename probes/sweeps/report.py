@@ -1,7 +1,7 @@
 """What a sweep's report shows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,15 @@ from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.report.page import Bullets, Part, Picture, Section, Table, report_files
 from hyperbolic.probes.report.words import MOST_WORDS_SHOWN
 from hyperbolic.probes.store.output_folder import OutputFolder
+from hyperbolic.probes.structural import intervals
+from hyperbolic.probes.structural.intervals import Row
 from hyperbolic.probes.structural.names import as_file_name, is_users
 from hyperbolic.probes.structural.pictures import example
 from hyperbolic.probes.structural.runs import load_run
-from hyperbolic.probes.sweeps import figures, findings, intervals
+from hyperbolic.probes.structural.schedule import Overrides
+from hyperbolic.probes.sweeps import figures, findings
 from hyperbolic.probes.sweeps.choice import BEST
 from hyperbolic.probes.sweeps.glossary import glossary
-from hyperbolic.probes.sweeps.intervals import Row
 from hyperbolic.probes.sweeps.tables import View, listed, model_names, treebank_name, views
 
 _EXAMPLE_LENGTHS = 10, 20
@@ -72,7 +74,7 @@ def _findings(results: dict[str, Any]) -> Iterator[Part]:
         for w in results["warnings"]
     ]
     count = len({row["run"] for row in rows})
-    caption = f"Unsound runs: {count} of {results['runs']}, counting starts that were not chosen."
+    caption = f"Unsound runs: {count} of {results['runs']}."
     yield Table(caption, rows, is_folded=True)
 
 
@@ -142,6 +144,10 @@ def _examples(
             yield replace(picture, name=f"{as_file_name(view.task)}-sentence{number}{picture.name}")
 
 
+def _left_to_the_recipe(config: Mapping[str, Any]) -> dict[str, str]:
+    return {field.name: "the recipe's" for field in fields(Overrides) if not config[field.name]}
+
+
 def _method(results: dict[str, Any]) -> Section:
     config = results["config"]
     files = [
@@ -167,11 +173,11 @@ def _method(results: dict[str, Any]) -> Section:
     ]
     settings = [
         {"setting": name, "value": ", ".join(map(str, v)) if isinstance(v, list) else v}
-        for name, v in config.items()
+        for name, v in (config | _left_to_the_recipe(config)).items()
         if name not in {"inputs", "models", "model", "model_revision", "encoding"}
     ]
     method = (
-        f"{results['runs']} runs. Starts and settings are chosen on dev, by the first metric. "
+        f"{results['runs']} runs. Settings are chosen on dev, by the first metric. "
         f"Intervals come from {intervals.RESAMPLES} resamples of the trees, the same for every "
         "probe. With several seeds, each resample also has an error for their mean, from Student's "
         "t. Nothing is corrected for the number of comparisons. results.csv has every run."

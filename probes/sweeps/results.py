@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hyperbolic.probes.data.sentences import Sentence
-from hyperbolic.probes.structural.classic import POINCARE
+from hyperbolic.probes.structural.intervals import Row
 from hyperbolic.probes.structural.names import find_task
 from hyperbolic.probes.sweeps.analysis import Analysis
 from hyperbolic.probes.sweeps.choice import best_by_rank, with_best_starts
-from hyperbolic.probes.sweeps.intervals import Row
 from hyperbolic.probes.sweeps.points import CODELENGTH, GridPoint
 from hyperbolic.probes.sweeps.runner import Runner
 
@@ -40,8 +39,7 @@ def of_sweep(
             }
             for point, role in (*compared[task].items(), *controls[task].items())
         ]
-        curved = [point for point in rivals if point.probe == POINCARE and len(grid.ranks) > 1]
-        by_rank = [point for best in curved for point in best_by_rank(grid, done, best)]
+        by_rank = best_by_rank(grid, done, rivals)
         for split in list(sentences)[1:]:
             analysis = Analysis(done, task, split, sentences[split])
             tables["summary"] += analysis.summary()
@@ -79,7 +77,7 @@ def rows(runner: Runner, names: Names) -> Iterator[Row]:
         if trial in runner.done:
             results, scores = runner.done[trial]
             row["epochs"] = len(results["epochs"])
-            row["dev_loss"] = min(epoch["dev_loss"] for epoch in results["epochs"])
+            row["dev_loss"] = runner.done[trial].dev_loss
             row |= {f"{s}_{name}": v for s in scores for name, v in results[s].items()}
             last |= {"is_best_start": trial in counted, "warnings": "; ".join(results["warnings"])}
             last |= results.get(CODELENGTH, {})

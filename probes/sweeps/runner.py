@@ -13,7 +13,7 @@ from hyperbolic.probes.errors import InputError, cause_of
 from hyperbolic.probes.store.workers import Workers
 from hyperbolic.probes.structural.names import is_users, known_classes
 from hyperbolic.probes.structural.scores import score_chain
-from hyperbolic.probes.structural.soundness import warnings_of
+from hyperbolic.probes.structural.soundness import lack_of_lead, training_faults
 from hyperbolic.probes.sweeps import jobs
 from hyperbolic.probes.sweeps.folder import Folder, Result
 from hyperbolic.probes.sweeps.grid import Grid
@@ -34,13 +34,13 @@ class Runner:
     failed: dict[Trial, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._chain = cache(lambda task: score_chain(self.gold["dev"], task).metrics())
+        self._chain = cache(lambda task: score_chain(self.gold["dev"], task))
 
     def run(self, stage: str, trials: Sequence[Trial], soon_needed: Iterable[Shelf] = ()) -> None:
         """The shelves that are `soon_needed` share a pass of their model, if there is one."""
         for trial in trials:
             if trial not in self.done and (result := self.folder.load(trial)):
-                self._judge(trial, result.results)
+                self._judge(trial, result)
                 self.done[trial] = result
         waiting = [t for t in dict.fromkeys(trials) if t not in self.done and t not in self.failed]
         shelves = {trial.point.shelf for trial in waiting}
@@ -71,11 +71,13 @@ class Runner:
                     self.failed[trial] = found
                     bar.write(f"{trial.name} failed: {found}", sys.stderr)
                 else:
-                    self._judge(trial, found.results)
+                    self._judge(trial, found)
                     self.done[trial] = self.folder.save(trial, found)
                 bar.update()
 
-    def _judge(self, trial: Trial, results: dict[str, Any]) -> None:
-        results["warnings"] = warnings_of(results, self._chain(trial.point.trained_task))
-        for warning in results["warnings"]:
+    def _judge(self, trial: Trial, run: Result | jobs.Finished) -> None:
+        warnings = run.results["warnings"] = list(training_faults(run.results))
+        if not trial.point.is_control:
+            warnings += lack_of_lead(run.scores["dev"], self._chain(trial.point.task))
+        for warning in warnings:
             tqdm.write(f"warning: {trial.name} is unsound: {warning}", sys.stderr)

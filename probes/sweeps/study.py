@@ -17,11 +17,12 @@ from hyperbolic.probes.store.disk import cache_folder, check_space, size_text
 from hyperbolic.probes.store.hashes import content_hash
 from hyperbolic.probes.store.paths import Paths
 from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.structural import recipe
 from hyperbolic.probes.structural.experiment import open_model
 from hyperbolic.probes.structural.inputs import Inputs, check_splits
 from hyperbolic.probes.structural.names import find_task
 from hyperbolic.probes.sweeps import results as tables
-from hyperbolic.probes.sweeps.choice import choose, with_best_starts
+from hyperbolic.probes.sweeps.choice import best_by_rank, choose, with_best_starts
 from hyperbolic.probes.sweeps.findings import findings
 from hyperbolic.probes.sweeps.folder import FORMAT, Folder
 from hyperbolic.probes.sweeps.grid import AXES, LIKELIHOOD_CONTROLS, Grid
@@ -31,6 +32,7 @@ from hyperbolic.probes.sweeps.runner import Runner
 from hyperbolic.probes.sweeps.supply import Supply
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.features import Source
+from hyperbolic.probes.vectors.layers import LAYER_NUMBERING
 from hyperbolic.probes.vectors.own_features import OwnSource
 
 _REPORT_BYTES = 5_000_000
@@ -131,7 +133,8 @@ class _Study:
         scores = sum(40 + 4 * len(sentence) for split in held_out for sentence in split)
         maps = 1 + grid.has_likelihood
         runs = [4 * maps * (p.rank + 32) * (width + p.rank) + scores + 20_000 for p in self.points]
-        extra = contests * (2 * len(grid.all_probes) + 4) * len(grid.all_seeds) * (2 * maps - 1)
+        compared = contests * ((1 + len(grid.ranks)) * len(grid.all_probes) + 4)
+        extra = compared * len(grid.all_seeds) * (2 * maps - 1)
         output = sum(runs) * len(grid.seeds) + max(runs) * extra + _REPORT_BYTES
         turns = " Its layers take turns there." * (self.supply.limit is not None)
         print(
@@ -149,6 +152,8 @@ class _Study:
         basis = {
             name: getattr(grid, name) for name in ("epochs", "batch_size", "learning_rate")
         } | {
+            "recipe": recipe.VERSION,
+            "layer_numbering": LAYER_NUMBERING,
             "model_weights": first["model_revision"],
             "treebanks": {split: file["sha256"] for split, file in files.items()},
             "features": {s: f["features"]["revision"] for s, f in files.items() if "features" in f},
@@ -163,7 +168,7 @@ class _Study:
             for key, own in self.provenance.items()
             if key != FIRST_MODEL
         ]
-        return {axis: list(getattr(self.grid, axis)) for axis in AXES} | {"models": models}
+        return {axis: list(getattr(self.grid, axis) or ()) for axis in AXES} | {"models": models}
 
     def run(self, runner: Runner) -> dict[str, Any]:
         grid = self.grid
@@ -175,7 +180,8 @@ class _Study:
         starts = [s for own in controls.values() for point in own for s in grid.starts_of(point)]
         runner.run("controls", [Trial(point, seed) for point in starts for seed in grid.seeds])
 
-        started = {trial.point for trial in with_best_starts(grid, runner.done)}
+        started_runs = with_best_starts(grid, runner.done)
+        started = {trial.point for trial in started_runs}
         for task, own in controls.items():
             controls[task] = {s: why for p, why in own.items() if (s := p.as_started_in(started))}
         finalists = [point for task in grid.tasks for point in (*compared[task], *controls[task])]
@@ -185,11 +191,20 @@ class _Study:
             for control in grid.controls
             if control in LIKELIHOOD_CONTROLS and find_task(point.task).has_likelihood
         ]
+        finalists += [
+            rival
+            for task in grid.tasks
+            for point in best_by_rank(grid, started_runs, compared[task])
+            for probe in grid.all_probes
+            if (rival := point.with_probe(probe).as_started_in(started))
+        ]
+        finalists = list(dict.fromkeys(finalists))
         runner.run("finalists", [Trial(p, seed) for p in finalists for seed in grid.all_seeds])
 
         described = "model", "model_revision", "encoding"
         models = [{name: own[name] for name in described} for own in self.provenance.values()]
         config = asdict(grid) | self.provenance[FIRST_MODEL] | {"models": models}
+        config |= {"extra_seeds": grid.all_seeds[len(grid.seeds) :], "recipe": recipe.VERSION}
         results = {"format": FORMAT, "config": config, "notes": self.notes}
         results |= tables.of_sweep(runner, self.names, self.inputs.sentences, compared, controls)
         as_stored: dict[str, Any] = json.loads(json.dumps(results))

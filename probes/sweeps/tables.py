@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from hyperbolic.probes.report.page import number, with_interval
+from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.intervals import Row
 from hyperbolic.probes.structural.settings import has_curvature
 from hyperbolic.probes.sweeps.analysis import CHAIN
-from hyperbolic.probes.sweeps.intervals import Row
 
 UNSOUND = " (unsound)"
 
@@ -37,7 +38,8 @@ class View:
         for setting, label in self.labels.items():
             row = self.summary[setting]
             cells = {"probe": _marked(label, row), "shown as": roles.get(setting, "baseline")}
-            cells["initial scale"] = f"{row['initial_scale']:g}" if row["seeds"] else ""
+            if self.config["initial_scales"] != [defaults.INITIAL_SCALE]:
+                cells["initial scale"] = f"{row['initial_scale']:g}" if row["seeds"] else ""
             cells["seeds"] = str(len(row["seeds"]) or "")
             for metric, title in self.metrics.items():
                 cells[title] = with_interval(row, metric) + _spread(row[f"{metric}_sd"])

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+# Sweeps record this, so that one never mixes two meanings of a layer's number.
+LAYER_NUMBERING = "from the embeddings"
+
 Call = Callable[..., Any]  # the model, on some input
 
 

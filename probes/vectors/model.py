@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,11 +47,15 @@ class Model:
             raise InputError(f"the files in {self.name} have changed since the probe was trained")
 
     def untrained(self: _Self) -> _Self:
-        """The same model and tokenizer with random weights, which are the same each time."""
+        """The same model and tokenizer with random weights, which are the same each time.
+
+        Other versions of transformers and torch may draw others, so the revision names both.
+        """
+        makers = " and ".join(f"{name} {version(name)}" for name in ("transformers", "torch"))
         control = copy.copy(self)
         control.release()
         control._is_untrained, control._pinned = True, self._pinned
-        control.revision = f"{self.revision}, untrained"
+        control.revision = f"{self.revision}, untrained by {makers}"
         return control
 
     def release(self) -> None:

@@ -11,6 +11,7 @@ import torch
 import hyperbolic
 from hyperbolic.probes import Examples, StructuralProbe
 from hyperbolic.probes.structural import training
+from hyperbolic.probes.structural.schedule import Overrides, Schedule
 from tests.ops.conftest import GPU_KERNELS, HAS_GPU
 from tests.ops.samples import OPS, assert_near, both_passes, make_op, points, random_parents
 from tests.support import ROOT, run, run_python
@@ -98,14 +99,13 @@ def synthetic_examples(sentences, device):
 def epoch_losses(examples, epochs):
     torch.manual_seed(0)
     probe = StructuralProbe(12, 16).to(examples.device)
-    optimizer = torch.optim.Adam(probe.parameters(), lr=0.05, fused=True)
-    order = torch.arange(len(examples))
-    return [training.train_epoch([probe], optimizer, examples, order, 4)[0] for _ in range(epochs)]
+    history = training.fit(probe, examples, examples, epochs=epochs, batch_size=4)
+    return [epoch.train_loss for epoch in history]
 
 
 @pytest.mark.parametrize("gpu_share", [0.5, 0], ids=["resident", "streamed"])
 def test_a_probe_trains_as_on_the_reference(kernel, gpu_share, monkeypatch):
-    monkeypatch.setattr(training, "_GPU_SHARE", gpu_share)
+    monkeypatch.setattr("hyperbolic.probes.structural.examples._GPU_SHARE", gpu_share)
     with torch.device("cpu"):
         examples = synthetic_examples(8, "cuda" if HAS_GPU else "cpu")
         found = epoch_losses(examples, 3)
@@ -118,12 +118,13 @@ def test_a_probe_trains_as_on_the_reference(kernel, gpu_share, monkeypatch):
 def test_an_epoch_waits_for_the_device_only_to_read_its_loss(kernel):
     with torch.device("cpu"):
         examples, probe = synthetic_examples(40, "cuda"), StructuralProbe(12, 16).cuda()
-        optimizer = torch.optim.Adam(probe.parameters(), fused=True)
-        training.train_epoch([probe], optimizer, examples, torch.arange(40), 4)
+        schedule = Schedule(examples, Overrides(batch_size=4))
+        trainings = [training.Training(probe, examples.sample(), schedule)]
+        training.train_epoch(trainings, examples, plan := next(schedule.plans(None)))
         torch.cuda.set_sync_debug_mode("warn")
         try:
             with pytest.warns(UserWarning, match="synchronizing") as caught:
-                training.train_epoch([probe], optimizer, examples, torch.arange(40), 4)
+                training.train_epoch(trainings, examples, plan)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert sum("synchronizing CUDA" in str(warning.message) for warning in caught) == 1

@@ -42,3 +42,14 @@ def test_selected_and_split_batches_keep_their_trees():
         assert torch.equal(found.double(), paths_of(sentences[number]))
     with pytest.raises(IndexError, match="from 0 to 3"):
         trees.select([4])
+
+
+def test_trees_split_into_batches_of_given_sizes():
+    sentences = [random_parents(n) for n in (5, 1, 30, 8)]
+    trees = Trees([p for parents in sentences for p in parents], [5, 1, 30, 8])
+    batches = trees.split([1, 3])
+    assert [batch.lengths for batch in batches] == [(5,), (1, 30, 8)]
+    assert torch.equal(batches[1].path_lengths(1), trees.path_lengths(2))
+    for sizes in [1, 2], [4, 0], [5, -1]:
+        with pytest.raises(ValueError, match="sum to the 4 sentences"):
+            trees.split(sizes)

@@ -99,6 +99,17 @@ def unless_given(flags, **defaults):
 
 
 @pytest.fixture
+def evaluate(cli):
+    """Runs `evaluate`, and gives the probe's metrics without their intervals and the baseline."""
+
+    def evaluate(*arguments):
+        printed = cli("evaluate", *arguments, "--json")
+        return {name: value for name, value in printed.items() if f"chain_{name}_low" in printed}
+
+    return evaluate
+
+
+@pytest.fixture
 def train(cli, splits, tiny_model, tmp_path):
     def train(*flags, out="run", fails=False):
         data = {} if "--train" in flags else {"treebank": splits["train"].parent}
@@ -112,12 +123,12 @@ def train(cli, splits, tiny_model, tmp_path):
 @pytest.fixture
 def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
     """In this process."""
-    monkeypatch.setattr("hyperbolic.probes.sweeps.intervals.RESAMPLES", 50)
+    monkeypatch.setattr("hyperbolic.probes.structural.intervals.RESAMPLES", 50)
 
     def sweep(*flags, fails=False):
         data = {} if "--train" in flags else {"treebank": splits["train"].parent}
         grid = {"layers": "1-2", "ranks": 4, "epochs": 2, "out": tmp_path / "out"}
-        grid["initial-scales"] = 1
+        grid["extra-seeds"] = "none"
         flags = unless_given(flags, **data, model=tiny_model(), workers=1, **grid)
         return cli("sweep", *flags, "--json", fails=fails)
 

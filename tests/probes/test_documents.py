@@ -47,14 +47,14 @@ def test_trees_and_vectors(file, tiny_model, context, joins):
 
 
 @pytest.mark.parametrize("task", ["distance", "head"])
-def test_a_run_on_long_documents(train, cli, splits, tmp_path, task):
+def test_a_run_on_long_documents(train, evaluate, splits, tmp_path, task):
     blocks = splits["train"].read_text().strip().split("\n\n")
     marked = ("# newdoc\n" * (n % 100 == 0) + block for n, block in enumerate(blocks))
     (path := tmp_path / "long.conllu").write_text("\n\n".join(marked) + "\n")
     flags = "--context", "document", "--join-documents", "--task", task
     results = train("--train", path, "--dev", path, *flags)
     assert results["config"]["inputs"]["dev"]["documents"] == 2
-    assert cli("evaluate", tmp_path / "run", path, "--json") == results["dev"]
+    assert evaluate(tmp_path / "run", path) == results["dev"]
 
 
 def test_parse_reads_each_sentence_within_its_document(train, cli, splits, tmp_path):

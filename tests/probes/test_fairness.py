@@ -11,8 +11,9 @@ import torch
 from scipy import stats
 
 from hyperbolic import probes
-from hyperbolic.probes.structural.soundness import warnings_of
-from hyperbolic.probes.sweeps import analysis, intervals, jobs, study
+from hyperbolic.probes.store.output_folder import OutputFolder
+from hyperbolic.probes.structural import intervals
+from hyperbolic.probes.sweeps import analysis, jobs, study
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
 
@@ -41,27 +42,6 @@ def test_the_initial_scale_is_of_p_alone_and_rms_is_part_of_the_probe(train, tmp
     probe, vectors = probes.load_run(tmp_path / "run").probe, 50 * torch.randn(5, 48)
     unit = vectors / vectors.square().mean(1, keepdim=True).sqrt()
     torch.testing.assert_close(probe(vectors), unit @ probe.projection / 2)
-
-
-@pytest.mark.parametrize(
-    ("uuas", "losses", "faults"),
-    [
-        (0.5, [3, 2, 1.99], []),
-        (0.5, [3, 2], []),  # Its rate ran out.
-        (0.5, [3, 2, 1.9], ["still fell by 5.0%"]),
-        (0.3, [3, 2, 2.1], ["0.300, is below the chain's 0.400"]),
-    ],
-)
-def test_what_is_unsound(uuas, losses, faults):
-    results = {"dev": {"uuas": uuas}, "epochs": [{"dev_loss": loss} for loss in losses]}
-    found = warnings_of(results | {"config": {"epochs": 3}}, {"uuas": 0.4})
-    assert all(fault in warning for fault, warning in zip(faults, found, strict=True))
-
-
-def test_train_keeps_its_defaults_and_warns(splits, tiny_model, tmp_path, capsys):
-    run = probes.train(probes.RunSettings(str(tiny_model()), 1, epochs=2), splits, tmp_path / "a")
-    assert run.results["config"]["initial_scale"] == 1
-    assert f"unsound: {run.results['warnings'][0]}" in capsys.readouterr().err
 
 
 def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
@@ -183,3 +163,72 @@ def test_only_the_vectors_that_a_sweep_made_make_way(sweep, train, cache):
     limit = sum(path.stat().st_size for path in kept)
     sweep("--layers", "1-3", "--controls", "none", "--probes", "euclidean", "--cache-limit", limit)
     assert kept < set(cache.rglob("*.f32"))
+
+
+def test_by_default_there_is_one_start_and_all_that_is_compared_has_three_seeds(
+    splits, tiny_model, tmp_path, sweep
+):
+    grid = probes.Grid(str(tiny_model()), [1, 2], ranks=[2, 12], epochs=1)
+    small = {"train": splits["dev"], "dev": splits["test"]}
+    results = probes.sweep(grid, small, tmp_path / "out", workers=probes.Workers(processes=1))
+    seeds = {row["setting"]: row["seeds"] for row in results["summary"] if row["seeds"]}
+    pairs = results["differences"] + results["by_rank"]
+    compared = {row[side] for row in pairs for side in "ab"} - {analysis.CHAIN}
+    assert len(results["by_rank"]) == 4
+    assert all(own == ([0, 1, 2] if name in compared else [0]) for name, own in seeds.items())
+    assert not any("scale" in name for name in seeds)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "extra", "expected"),
+    [
+        ([1], None, [1, 0, 2]),
+        ([7, 8, 9, 5], None, [7, 8, 9, 5]),
+        ([0], [], [0]),
+        ([0], [4], [0, 4]),
+    ],
+)
+def test_extra_seeds_fill_up_to_three_unless_they_are_given(seeds, extra, expected):
+    assert probes.Grid("m", seeds=seeds, extra_seeds=extra).all_seeds == expected
+
+
+def test_a_control_below_the_chain_is_compared(sweep, monkeypatch):
+    def score(training, gold, vectors):
+        """The first run is the model's best, and finds every edge. The controls find none."""
+        chain = {split: probes.score_chain(gold[split], "distance") for split in ("dev", "test")}
+        scored.append(training)
+        share = float(len(scored) == 1)
+        return {split: replace(own, found=share * own.wanted) for split, own in chain.items()}
+
+    scored = []
+    monkeypatch.setattr(jobs, "score_splits", score)
+    results = sweep("--probes", "euclidean", "--layers", 1, "--epochs", 20)
+    assert results["warnings"] == []
+    for control in "embeddings, which know no context", "model with random weights":
+        sentence = f"It is better than the same probe on the {control}: +1.000"
+        assert any(text.startswith(sentence) for text in results["findings"]["distance"])
+
+
+@pytest.mark.parametrize("key", ["recipe", "layer_numbering"])
+def test_a_sweep_of_another_recipe_is_not_resumed(sweep, tmp_path, key):
+    flags = "--layers", 1, "--probes", "euclidean", "--controls", "none"
+    sweep(*flags)
+    manifest = json.loads((tmp_path / "out/sweep.json").read_text())
+    del manifest["basis"][key]
+    OutputFolder(tmp_path / "out").write({"sweep.json": json.dumps(manifest).encode()})
+    stored = {path: path.read_bytes() for path in tmp_path.glob("out/**/*.*")}
+    message = sweep(*flags, fails=True)
+    assert f"{key.replace('_', ' ')} of another release" in message
+    assert "--overwrite" in message
+    assert all(path.read_bytes() == content for path, content in stored.items())
+    assert sweep(*flags, "--overwrite")["runs"] == 1
+
+
+def test_an_untrained_model_has_another_cache_key_under_another_transformers(
+    tiny_model, cache, monkeypatch
+):
+    for release in "4.56.0", "5.0.0", "5.0.0":
+        versions = {"transformers": release, "torch": "2.11.0"}
+        monkeypatch.setattr("hyperbolic.probes.vectors.model.version", versions.get)
+        probes.word_vectors([["a", "cat"]], probes.Encoder(tiny_model("roberta")).untrained(), [1])
+    assert len(list(cache.rglob("*.f32"))) == 2

@@ -1,7 +1,9 @@
 """Directed, labelled trees, with their control task and their code length."""
 
 import csv
+import json
 import math
+from types import SimpleNamespace
 
 import networkx
 import numpy as np
@@ -15,7 +17,6 @@ from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.structural.codelength import online_code
 from hyperbolic.probes.structural.control_task import ControlTask
 from hyperbolic.probes.structural.settings import OUR_PROBES
-from hyperbolic.probes.structural.training import Training
 from tests.ops.samples import random_parents
 
 
@@ -64,7 +65,9 @@ def test_the_loss_is_the_likelihood_of_each_sentence_alone(kind):
     torch.testing.assert_close(probe.loss(vectors, gold.trees_for(relations)), total / 5)
 
 
-def test_scores_are_those_of_conll_2018_on_what_parse_writes(train, cli, splits, tmp_path):
+def test_scores_are_those_of_conll_2018_on_what_parse_writes(
+    train, cli, evaluate, splits, tmp_path
+):
     text = splits["test"].read_text().replace("\tnsubj\t", "\tnsubj:x\t")
     (gold := tmp_path / "gold.conllu").write_text(text.replace("\tamod\t", "\tunseen\t"))
     data = "--train", splits["train"], "--dev", splits["dev"], "--test", gold
@@ -81,7 +84,7 @@ def test_scores_are_those_of_conll_2018_on_what_parse_writes(train, cli, splits,
     assert all((word.parent < 0) == (word.relation == "root") for word in found)
 
     table = "--predictions", tmp_path / "words.csv"
-    assert cli("evaluate", tmp_path / "run", gold, *table, "--json") == results["test"]
+    assert evaluate(tmp_path / "run", gold, *table) == results["test"]
     with table[1].open() as file:
         rows = [list(row.values())[3:] for row in csv.DictReader(file)]
     assert rows == [
@@ -117,6 +120,34 @@ def test_a_control_head_follows_from_the_word_alone():
     assert (heads[0] != torch.arange(300)).all()
 
 
+def test_each_seed_draws_its_own_control_heads():
+    labels = torch.from_numpy(Gold([sentence(random_parents(900))]).labels(()))[None]
+
+    def heads(seed):
+        probe = probes.RunSettings(None, 0, task="head-control", seed=seed).new_probe(4)
+        return probe.own_task().parents(labels, torch.tensor(900))
+
+    assert torch.equal(heads(1), heads(1))
+    for one, other in (0, 1), (1, 2), (0, 2**62):
+        assert 250 < (heads(one) == heads(other)).sum() < 350  # A third agree by chance.
+
+
+def test_a_control_run_is_scored_on_the_draw_that_it_records(
+    small_sweep, evaluate, splits, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
+    flags = "--tasks", "head", "--probes", "euclidean", "--layers", 1, "--seeds", 4
+    small_sweep(*flags, "--controls", "control-task")
+    (run,) = tmp_path.glob("out/runs/*control-task*")
+    results = json.loads((run / "results.json").read_text())
+    assert evaluate(run, splits["test"]) == results["test"]
+    del results["config"]["control_seed"]
+    (run / "results.json").write_text(json.dumps(results))
+    labels = torch.tensor([[[0, 0, form_hash] for form_hash in (3, 2**32 - 2, 7, 8, 9)]])
+    task = probes.load_run(run).probe.own_task()
+    assert task.parents(labels, torch.tensor(5)).tolist() == [[-1, 4, 0, 4, -1]]
+
+
 def test_the_online_code_of_a_probe_that_knows_nothing_is_the_uniform_one():
     gold, parts = Gold([sentence(random_parents(2 + n % 5)) for n in range(1000)]), []
     relations, settings = gold.relations(), probes.RunSettings(None, 0, task="head")
@@ -124,7 +155,7 @@ def test_the_online_code_of_a_probe_that_knows_nothing_is_the_uniform_one():
 
     def train_on(sentences):
         parts.append(set(sentences.tolist()))
-        return Training(settings.new_probe(4, relations), 0)
+        return SimpleNamespace(probe=settings.new_probe(4, relations), fault=None)
 
     code = online_code(settings, examples, train_on)[1]
     assert list(map(len, parts)) == [1, 2, 4, 8, 16, 32, 62, 125, 250, 500]
@@ -134,7 +165,7 @@ def test_the_online_code_of_a_probe_that_knows_nothing_is_the_uniform_one():
 
 
 def test_a_sweep_has_the_control_task_and_the_code_length(small_sweep, splits, tmp_path):
-    flags = "--tasks", "head", "--probes", "euclidean", "--layers", 0, "--learning-rate", 0.002
+    flags = "--tasks", "head", "--probes", "euclidean", "--layers", 0
     flags += "--train", splits["dev"], "--dev", splits["test"]
     results = small_sweep(*flags, "--controls", "control-task,codelength")
     (summary, _), (control,), (code,) = (

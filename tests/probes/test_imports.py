@@ -6,6 +6,8 @@ import torch
 import transformers
 
 from hyperbolic import probes
+from hyperbolic.probes.structural.experiment import encoder_of
+from hyperbolic.probes.structural.reading import reading_of
 from hyperbolic.probes.vectors.own_features import OwnSource
 from tests.probes.test_treebank import row
 
@@ -84,16 +86,16 @@ def test_vectors_that_do_not_fit_are_named(treebank, vectors, message):
         read(vectors, treebank, 0)
 
 
-def test_own_features_need_no_model(cli, treebank, tmp_path):
+def test_own_features_need_no_model(cli, evaluate, treebank, tmp_path):
     path = hdf5(tmp_path / "f.h5", [torch.randn(2, len(words), 5) for words in SENTENCES])
     data = "--train", treebank, "--dev", treebank, "--epochs", 1, "--train-features", path
     assert "features for the dev file" in cli("sweep", *data, "--out", tmp_path / "s", fails=True)
     data += "--dev-features", path
     dev = cli("train", *data, "--layer", 1, "--out", tmp_path / "run", "--json")["dev"]
-    assert cli("evaluate", tmp_path / "run", treebank, "--features", path, "--json") == dev
+    assert evaluate(tmp_path / "run", treebank, "--features", path) == dev
     assert "give --features" in cli("evaluate", tmp_path / "run", treebank, fails=True)
     results = cli("sweep", *data, "--out", tmp_path / "s", "--workers", 1, "--json")
-    assert (results["runs"], results["config"]["layers"]) == (12, [0, 1])
+    assert (results["runs"], results["config"]["layers"]) == (6 + 3 * 2 + 2, [0, 1])
     assert "no untrained control" in results["notes"][0]
 
 
@@ -145,3 +147,39 @@ def test_rows_for_multiword_tokens_are_named_as_the_cause(tmp_path):
     (tmp_path / "t").write_text("1-2\tdu" + "\t_" * 8 + f"\n{row(1, 'de')}{row(2, 'le', 1)}")
     with pytest.raises(probes.InputError, match=r"3 vectors, but 2 words\. It also has 1 row"):
         read([torch.randn(3, 4)], tmp_path / "t", 0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "segment"),
+    [
+        (["proj"], [], 1),
+        (["proj"], ["--trained-by", "chen"], 0),
+        (["proj", "trans", "ball.k"], [], 0),
+    ],
+)
+def test_a_checkpoint_gets_the_vectors_that_it_was_trained_on(
+    cli, tiny_model, tmp_path, keys, flags, segment
+):
+    weights = {"proj": torch.randn(48, 4), "trans": torch.eye(4), "ball.k": torch.tensor(-1.0)}
+    torch.save({key: weights[key] for key in keys}, tmp_path / "p")
+    flags = *flags, "--model", tiny_model(), "--layer", 2, "--out", tmp_path / "run"
+    cli("import", tmp_path / "p", *flags)
+    words, tokenizer = SENTENCES[0], transformers.AutoTokenizer.from_pretrained(tiny_model())
+    pieces = [[piece.id for piece in tokenizer.backend_tokenizer.model.tokenize(w)] for w in words]
+    ids = torch.tensor([[0, *(piece for word in pieces for piece in word), 2]])
+    assert ids[0].tolist() != tokenizer(" ".join(words))["input_ids"]
+    model = transformers.AutoModel.from_pretrained(tiny_model())
+    output = model(ids, token_type_ids=torch.full_like(ids, segment), output_hidden_states=True)
+    expected = [own.mean(0) for own in output.hidden_states[2][0, 1:-1].split([*map(len, pieces)])]
+
+    probes.word_vectors([words], probes.Encoder(tiny_model()), [2])  # This entry must not serve.
+    run = probes.load_run(tmp_path / "run")
+    encoder = encoder_of(run, torch.device("cpu"), reading_of(run.results["config"]))
+    torch.testing.assert_close(probes.word_vectors([words], encoder, [2])[2], torch.stack(expected))
+
+
+def test_a_model_that_their_code_cannot_run_is_encoded_our_way(cli, tiny_model, tmp_path):
+    torch.save({"proj": torch.randn(48, 4)}, tmp_path / "p")
+    flags = tmp_path / "p", "--model", tiny_model("gpt2"), "--layer", 2, "--out", tmp_path / "run"
+    assert "lacks its WordPiece" in cli("import", *flags, "--trained-by", "chen", fails=True)
+    assert "--trained-by hyperbolic" in cli("import", *flags)

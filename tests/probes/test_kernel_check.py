@@ -17,7 +17,11 @@ class OnAGpu:
 
     def __init__(self, vectors):
         self.real = probes.Examples(vectors, [random_parents(6) for _ in range(10)])
-        self.batches = self.real.batches
+        self.batches, self.lengths, self.sample = (
+            self.real.batches,
+            self.real.lengths,
+            self.real.sample,
+        )
 
     def __len__(self):
         return len(self.real)
@@ -49,7 +53,7 @@ def test_training_stops_at_a_wrong_kernel(monkeypatch, factors, message):
 
     def wrong(*arguments, **options):
         loss, grad, grad_c = right(*arguments, **options)
-        return loss * factors[0], grad * factors[1], grad_c
+        return loss * factors[0], grad if grad is None else grad * factors[1], grad_c
 
     monkeypatch.setattr(CpuBackend, "tree_loss", wrong)
     with pytest.raises(hyperbolic.BackendUnavailableError, match=message):

@@ -7,6 +7,7 @@ from hyperbolic import Trees
 from hyperbolic.probes import InputError, Sentence, Word, read_treebank, score_chain
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.data.spanning import spanning_trees
+from hyperbolic.probes.structural.names import TASKS
 from hyperbolic.probes.structural.scores import score
 from tests.ops.samples import random_parents
 
@@ -20,7 +21,7 @@ def sentence(parents, punctuation=()):
 def scored(sentences, task, predictions):
     by_start = dict(zip(np.cumsum([0, *map(len, sentences)]), predictions, strict=False))
     return score(
-        Gold(sentences), task, lambda at: np.array([by_start[i] for i in at[:, 0]])
+        Gold(sentences), task, TASKS[task], lambda at: np.array([by_start[i] for i in at[:, 0]])
     ).metrics()
 
 

@@ -162,7 +162,7 @@ def test_a_revision_is_pinned_to_its_commit():
 
 
 def test_a_models_own_code_runs_only_if_each_command_trusts_it(
-    train, cli, splits, tiny_model, tmp_path, monkeypatch
+    train, cli, evaluate, splits, tiny_model, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
     monkeypatch.setattr("builtins.input", lambda *_: pytest.fail("it asked"))
@@ -177,9 +177,9 @@ def test_a_models_own_code_runs_only_if_each_command_trusts_it(
     (folder / "config.json").write_text(json.dumps(config))
     assert train("--model", folder, fails=True).endswith("pass --trust-remote-code")
     results = train("--model", folder, "--trust-remote-code")
-    evaluate = "evaluate", tmp_path / "run", splits["test"]
-    assert cli(*evaluate, "--trust-remote-code", "--json") == results["test"]
-    assert cli(*evaluate, fails=True).endswith("pass --trust-remote-code")
+    arguments = tmp_path / "run", splits["test"]
+    assert evaluate(*arguments, "--trust-remote-code") == results["test"]
+    assert cli("evaluate", *arguments, fails=True).endswith("pass --trust-remote-code")
 
 
 def test_each_choice_that_changes_the_vectors_has_its_own_entry(made, cache):
@@ -208,12 +208,14 @@ def test_a_device_map_changes_no_vector(made, device_map):
         torch.testing.assert_close(*(own.encode([LONG], [2]) for own in pair), rtol=1e-4, atol=1e-5)
 
 
-def test_a_run_evaluates_and_parses_as_it_was_trained(train, cli, made, splits, tmp_path, cache):
+def test_a_run_evaluates_and_parses_as_it_was_trained(
+    train, cli, evaluate, made, splits, tmp_path, cache
+):
     flags = "--dtype", "bfloat16", "--cache-dtype", "bfloat16", "--normalize", "rms"
     results = train("--model", made("llama"), *flags)
     assert results["config"]["encoding"] == {"dtype": "bfloat16", "start_token": 0}
     shutil.rmtree(cache)
-    assert cli("evaluate", tmp_path / "run", splits["test"], "--json") == results["test"]
+    assert evaluate(tmp_path / "run", splits["test"]) == results["test"]
     assert "\troot\t" in cli("parse", tmp_path / "run", "a cat")
 
 
@@ -237,10 +239,10 @@ def test_an_earlier_releases_entry_is_used_only_if_it_is_right(made, cache, fami
 
 
 def test_an_earlier_releases_run_keeps_its_layer_and_its_lack_of_a_start_token(
-    train, cli, made, splits, tmp_path
+    train, evaluate, made, splits, tmp_path
 ):
     results = train("--model", made("mamba"), "--layer", 2, "--start-token", "none")
     released = "model model_revision layer probe task rank curvature".split()  # noqa: SIM905
     results["config"] = {key: results["config"][key] for key in released} | {"layer": 1}
     (tmp_path / "run/results.json").write_text(json.dumps(results))
-    assert cli("evaluate", tmp_path / "run", splits["test"], "--json") == results["test"]
+    assert evaluate(tmp_path / "run", splits["test"]) == results["test"]

@@ -86,11 +86,11 @@ def test_a_space_and_a_task_that_define_the_least_agree_with_ours(task, monkeypa
     assert np.array_equal(Same().of_the_chain(6), task().of_the_chain(6))
 
 
-def test_the_example_trains_evaluates_and_parses(train, cli, splits, tmp_path):
+def test_the_example_trains_evaluates_and_parses(train, cli, evaluate, splits, tmp_path):
     results, run = train("--probe", RADIAL), tmp_path / "run"
     assert results["config"]["probe"] == RADIAL
     assert results["epochs"][1]["dev_loss"] < results["epochs"][0]["dev_loss"]
-    assert cli("evaluate", run, splits["test"], "--probe", RADIAL, "--json") == results["test"]
+    assert evaluate(run, splits["test"], "--probe", RADIAL) == results["test"]
     train("--task", "depth", out="depth")
     assert "\troot\t" in cli(
         "parse", run, "a cat", "--probe", RADIAL, "--depth", tmp_path / "depth"
@@ -110,7 +110,7 @@ def test_a_sweep_compares_and_reports_them(small_sweep, tmp_path):
     assert all(text in page for text in (RADIAL, "last word", "Poincaré disc"))
 
 
-def test_a_folder_imports_nothing_unless_the_caller_names_it(module, train, cli, splits):
+def test_a_folder_imports_nothing_unless_the_caller_names_it(module, train, cli, evaluate, splits):
     results = train("--probe", "mine:Linear")
     forget()
     for flags in (), ("--probe", "poincare"), ("--probe", RADIAL):
@@ -118,7 +118,7 @@ def test_a_folder_imports_nothing_unless_the_caller_names_it(module, train, cli,
         assert message.endswith("pass --probe mine:Linear")
         assert "mine" not in sys.modules
     module.rename("moved.py")
-    found = cli("evaluate", "run", splits["test"], "--probe", "moved:Linear", "--json")
+    found = evaluate("run", splits["test"], "--probe", "moved:Linear")
     assert found == results["test"]
 
 
@@ -164,9 +164,10 @@ def test_a_class_that_cannot_be_imported_reaches_the_workers(
     )
     results = probes.sweep(grid, splits, tmp_path / "out", workers=probes.Workers(processes=2))
     assert [run["error"] for run in results["failed"]] == ["RuntimeError: my own bug"]
-    (run,) = tmp_path.glob("out/runs/*Local*")
+    (run,) = tmp_path.glob("out/runs/*Local*seed0")
     expected = json.loads((run / "results.json").read_text())["test"]
-    assert probes.evaluate(run, splits["test"], probe=Local) == pytest.approx(expected)
+    found = probes.evaluate(run, splits["test"], probe=Local)
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

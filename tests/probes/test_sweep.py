@@ -11,7 +11,8 @@ import torch
 from filelock import FileLock
 
 from hyperbolic import probes
-from hyperbolic.probes.sweeps import analysis, choice, intervals, jobs, study
+from hyperbolic.probes.structural import intervals
+from hyperbolic.probes.sweeps import analysis, choice, jobs, study
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
 from hyperbolic.probes.vectors import features
@@ -108,7 +109,7 @@ def test_a_job_reads_no_treebank(sweep, splits, tmp_path, monkeypatch):
 def test_the_best_is_chosen_on_dev_and_by_the_grids_seeds():
     def result(dev, test):
         scores = {"dev": {"uuas": dev}, "test": {"uuas": test}}
-        return Result(scores | {"epochs": [{"dev_loss": 1}]}, {})
+        return Result(scores | {"epochs": [{"dev_loss": 1}], "kept_epoch": 1}, {})
 
     one, two = (GridPoint("distance", "euclidean", layer, 64, 1.0) for layer in (1, 2))
     done = {Trial(one, 0): result(0.5, 0.9), Trial(two, 0): result(0.6, 0.1)}

@@ -1,6 +1,5 @@
 import json
 import shutil
-from itertools import pairwise
 
 import pytest
 import torch
@@ -9,7 +8,6 @@ import hyperbolic
 from hyperbolic import probes
 from hyperbolic.probes.structural.classic import CLIP_RADIUS, PROBES
 from hyperbolic.probes.structural.names import OUR_TASKS, TASKS
-from hyperbolic.probes.structural.training import mean_losses
 from tests.ops.samples import random_parents
 from tests.probes.test_treebank import row
 
@@ -42,28 +40,15 @@ def test_predictions_and_loss_are_the_published_formulas(kind, task):
     torch.testing.assert_close(probe.loss(h, trees), sum(e.abs().mean() for e in errors) / 2)
 
 
-def test_the_rate_falls_without_a_gain_and_the_best_weights_stay():
-    def noise():
-        return probes.Examples(torch.randn(120, 30), [random_parents(6) for _ in range(20)])
-
-    probe, dev = probes.StructuralProbe(30, 8, "euclidean"), noise()
-    history = probes.fit(probe, noise(), dev, epochs=400, batch_size=4, learning_rate=1e-2)
-    for number, (epoch, following) in enumerate(pairwise(history)):
-        gained = all(epoch.dev_loss < earlier.dev_loss for earlier in history[:number])
-        assert following.lr == (epoch.lr if gained else epoch.lr / 10)
-    assert history[-1].lr == pytest.approx(1e-7)
-    assert mean_losses([probe], dev) == [min(epoch.dev_loss for epoch in history)]
-
-
 @pytest.mark.parametrize("kind", PROBES)
 @pytest.mark.parametrize("task", TASKS)
-def test_a_run_folder_evaluates_to_its_own_results(train, cli, splits, tmp_path, kind, task):
+def test_a_run_folder_evaluates_to_its_own_results(train, evaluate, splits, tmp_path, kind, task):
     results = train("--probe", kind, "--task", task)
     assert results["format"] == 1
     assert list(results["epochs"][0]) == ["train_seconds", "train_loss", "dev_loss", "lr"]
     assert results["epochs"][1]["dev_loss"] < results["epochs"][0]["dev_loss"]
     assert len(results["config"]["inputs"]["train"]["sha256"]) == 64
-    assert cli("evaluate", tmp_path / "run", splits["test"], "--json") == results["test"]
+    assert evaluate(tmp_path / "run", splits["test"]) == results["test"]
     files = {path.name for path in (tmp_path / "run").iterdir()}
     assert files == {"results.json", "probe.safetensors", "loss.png", "tree.png", ".written.json"}
 
@@ -164,3 +149,16 @@ def test_a_probe_trains_and_is_scored_on_a_tree_of_2500_words(tmp_path):
     run = probes.train(settings, splits, tmp_path / "run", features=dict.fromkeys(splits, vectors))
     assert run.results["epochs"][-1]["dev_loss"] < run.results["epochs"][0]["dev_loss"]
     assert run.results["dev"]["uuas"] > 0.9
+
+
+def test_evaluate_gives_intervals_and_the_baseline(train, cli, splits, tmp_path):
+    results = train()
+    found = cli("evaluate", tmp_path / "run", splits["test"], "--json")
+    for prefix, metrics in ("", results["test"]), ("chain_", results["chain"]["test"]):
+        for name, value in metrics.items():
+            key = prefix + name
+            assert found[f"{key}_low"] < found[key] == value < found[f"{key}_high"]
+    header, uuas, _ = cli("evaluate", tmp_path / "run", splits["test"]).splitlines()
+    assert "left-to-right chain" in header
+    assert f"{found['uuas']:.3f} [{found['uuas_low']:.3f}, " in uuas
+    assert f"{found['chain_uuas']:.3f} [" in uuas

@@ -31,7 +31,7 @@ def sweep(splits, tiny_model, tmp_path, monkeypatch):
 
     def sweep(name, workers):
         grid = probes.Grid(str(tiny_model()), [1, 2], ranks=[4], seeds=[0, 1, 2], epochs=3)
-        grid = replace(grid, initial_scales=[1])
+        grid = replace(grid, extra_seeds=[])
         results = probes.sweep(grid, splits, tmp_path / name, workers=workers)
         files = sorted((tmp_path / name).glob("runs/*/*.safetensors"))
         return results, [file.read_bytes() for file in files]
