@@ -20,7 +20,8 @@ HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
 CUDA_MODULE = "hyperbolic._cuda"
 CUDA_WARNING = "_cuda_warning.txt"  # which kernels/cuda.py reads
 
-nvcc = runpy.run_path("csrc/nvcc.py")  # A build has no project folder on its path.
+# A build has no project folder on its path.
+nvcc, stamps = runpy.run_path("csrc/nvcc.py"), runpy.run_path("csrc/stamps.py")
 
 
 def instruction_sets() -> dict[str, list[str]]:
@@ -37,6 +38,7 @@ class BuildKernels(build_ext):
         self.cuda_warning: str | None = None
 
     def run(self) -> None:
+        sources = stamps["digest"](Path())
         super().run()
         module = Path(self.get_ext_fullpath(CUDA_MODULE))
         if self.inplace and self.cuda_warning and not self.built_cuda_module.exists():
@@ -45,6 +47,10 @@ class BuildKernels(build_ext):
         if self.cuda_warning:
             print(f"warning: {self.cuda_warning}", file=sys.stderr)
             module.with_name(CUDA_WARNING).write_text(self.cuda_warning + "\n", "utf-8")
+        for extension in self.extensions:
+            built = Path(self.get_ext_fullpath(extension.name))
+            if self.inplace and built.exists():  # The GPU checks reuse a module by its stamp.
+                stamps["stamp_of"](built).write_text(sources, "utf-8")
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name == CUDA_MODULE:
