@@ -15,6 +15,7 @@ from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Cdist, Geometry, Gradients, Space, working_dtype
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic.kernels.tuning import Tuning
 
 
 class _Cdist(Op[Cdist]):
@@ -27,8 +28,8 @@ class _Cdist(Op[Cdist]):
         batched=("x", "y"),
     )
 
-    def prefers_triton(self, call: Cdist, card: choice.Card) -> bool:
-        return choice.triton_for_cdist(call, card)
+    def prefers_triton(self, call: Cdist, tuning: Tuning) -> bool:
+        return choice.triton_for_cdist(call, tuning)
 
     def reference(self, call: Cdist) -> Computation:
         return pairs.cdist(call)

@@ -26,6 +26,7 @@ from hyperbolic.kernels.interface import (
 )
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic.kernels.tuning import Tuning
 from hyperbolic.trees import Trees
 
 Penalty = Literal["l1", "l2"]
@@ -44,8 +45,8 @@ class _Loss(Op[Loss]):
     def per_word(self, call: Loss, grad: Tensor) -> Tensor:
         """Spread a value per sentence so that it broadcasts against x."""
 
-    def prefers_triton(self, call: Loss, card: choice.Card) -> bool:
-        return choice.triton_for_loss(call, card)
+    def prefers_triton(self, call: Loss, tuning: Tuning) -> bool:
+        return choice.triton_for_loss(call, tuning)
 
     def allocate(self, call: Loss, needs: Sequence[bool]) -> Gradients:
         x = call.x

@@ -15,6 +15,7 @@ from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Gradients, Matvec, Space, working_dtype
 from hyperbolic.kernels.reference import rows
 from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic.kernels.tuning import Tuning
 
 
 class _MobiusMatvec(Op[Matvec]):
@@ -28,8 +29,8 @@ class _MobiusMatvec(Op[Matvec]):
         saved=("product",),
     )
 
-    def prefers_triton(self, call: Matvec, card: choice.Card) -> bool:
-        return choice.triton_for_matvec(call, card)
+    def prefers_triton(self, call: Matvec, tuning: Tuning) -> bool:
+        return choice.triton_for_matvec(call, tuning)
 
     def reference(self, call: Matvec) -> Computation:
         return rows.mobius_matvec(call)

@@ -27,6 +27,7 @@ from hyperbolic.kernels.interface import (
 )
 from hyperbolic.kernels.reference import pairs
 from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic.kernels.tuning import Tuning
 
 _GATHERED_ELEMENTS = 1 << 20  # at one time
 
@@ -40,8 +41,8 @@ class _Nearest(Op[Nearest]):
         batched=("x", "y"),
     )
 
-    def prefers_triton(self, call: Nearest, card: choice.Card) -> bool:
-        return choice.triton_for_nearest(call, card)
+    def prefers_triton(self, call: Nearest, tuning: Tuning) -> bool:
+        return choice.triton_for_nearest(call, tuning)
 
     def reference(self, call: Nearest) -> Computation:
         return pairs.nearest(call)

@@ -63,5 +63,5 @@ class CpuBackend(NativeBackend):
             return None
         return x.new_empty(batch, rows, columns, dtype=working_dtype(x))
 
-    def parallel_rows(self) -> int:
+    def parallel_rows(self, device: torch.device) -> int:
         return 128 * torch.get_num_threads()

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from hyperbolic.kernels import tuning
 from hyperbolic.kernels.interface import BackendUnavailableError
 from hyperbolic.kernels.native import NativeBackend
 
@@ -57,5 +58,5 @@ class CudaBackend(NativeBackend):
     def context(self, device: torch.device) -> tuple[object, ...]:
         return device.index, torch.cuda.current_stream(device).cuda_stream, Scratch(device)
 
-    def parallel_rows(self) -> int:
-        return 16384
+    def parallel_rows(self, device: torch.device) -> int:
+        return tuning.for_device(device).cuda_parallel_rows

@@ -15,7 +15,7 @@ class HeapSearch(Backend):
     """With too few rows to fill the device, each gets several heaps, which share the columns."""
 
     @abstractmethod
-    def parallel_rows(self) -> int:
+    def parallel_rows(self, device: torch.device) -> int:
         """How many rows fill the device."""
 
     @abstractmethod
@@ -24,7 +24,7 @@ class HeapSearch(Backend):
 
     def shares(self, x: Tensor, columns: int, least_columns: int = _LEAST_COLUMNS) -> int:
         """Among how many states each row of x should share its columns out."""
-        wanted = self.parallel_rows() // max(x.shape[0] * x.shape[1], 1)
+        wanted = self.parallel_rows(x.device) // max(x.shape[0] * x.shape[1], 1)
         return max(min(wanted, columns // least_columns), 1)
 
     def nearest(self, call: Nearest) -> Tensor:

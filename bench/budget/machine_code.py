@@ -105,6 +105,11 @@ def read_kernel(cubin: bytes, name: str) -> Kernel:
     return Kernel(blocks, _find_loops(blocks), subroutines, int(usage[1]), int(usage[2]))
 
 
+def control_flow(listing: str) -> list[Block]:
+    """Return the blocks of the only kernel in nvdisasm's listing, with the entry first."""
+    return _reachable(_split_into_blocks(re.split(r"^\$\S+:$", listing, flags=re.MULTILINE)[0]))
+
+
 def _output_of(tool: str, *flags: str, cubin: bytes) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         Path(file.name).write_bytes(cubin)

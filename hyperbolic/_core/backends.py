@@ -7,6 +7,7 @@ from functools import cache
 
 import torch
 
+from hyperbolic._core.guard import GuardedTriton
 from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.cuda import CudaBackend
 from hyperbolic.kernels.interface import Backend, BackendUnavailableError
@@ -85,7 +86,20 @@ def choose(name: str, device: torch.device, prefers_triton: bool = False) -> Bac
     if reasons:
         instead = f"the {found} back end instead" if found else "the far slower reference"
         _warn_once(f"{'; '.join(reasons)}. Using {instead}.")
-    return load(found or "reference")
+    return guarded_triton(device) if found == "triton" else load(found or "reference")
+
+
+@cache
+def guarded_triton(device: torch.device) -> GuardedTriton:
+    """Return the one guard of `device`, so that a fault in any op ends all use of Triton there."""
+
+    def on_cpu() -> Backend:
+        return load(first_that_runs(torch.device("cpu"))[0] or "reference")
+
+    def alternative() -> Backend | None:
+        return load("cuda") if first_that_runs(device)[0] == "cuda" else None
+
+    return GuardedTriton(load("triton"), on_cpu, alternative, load("reference"))
 
 
 @cache

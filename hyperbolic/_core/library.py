@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from hyperbolic._core import backends, checks, vmap
-from hyperbolic._core.choice import Card, card_of
 from hyperbolic._core.schema import Call, Schema
 from hyperbolic.kernels.interface import Backend, Gradients
 from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic.kernels.tuning import Tuning, for_device
 
 LIBRARY = torch.library.Library("hyperbolic", "DEF")
 
@@ -22,7 +22,7 @@ class Op(ABC, Generic[Call]):
 
     schema: Schema[Call]
 
-    def prefers_triton(self, call: Call, card: Card) -> bool:
+    def prefers_triton(self, call: Call, tuning: Tuning) -> bool:
         """Whether "auto" should take Triton before CUDA C++ for these shapes."""
         return False
 
@@ -55,7 +55,8 @@ def backend_for(op: Op[Call], name: str, call: Call) -> Backend:
         checks.curvature_value(c.item())
     device = x.device
     has_choice = x.is_cuda and name == "auto" and x.dtype != torch.float64
-    return backends.choose(name, device, has_choice and op.prefers_triton(call, card_of(device)))
+    prefers_triton = has_choice and op.prefers_triton(call, for_device(device))
+    return backends.choose(name, device, prefers_triton)
 
 
 def define_forward(op: Op[Call], schema: Schema[Call]) -> Any:

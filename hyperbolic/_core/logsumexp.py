@@ -18,6 +18,7 @@ from hyperbolic.distances import as_batch, checked_batch
 from hyperbolic.kernels.interface import Backend, Geometry, Gradients, Logsumexp, Space
 from hyperbolic.kernels.reference import softmax
 from hyperbolic.kernels.reference.parts import Computation, nan_unless
+from hyperbolic.kernels.tuning import Tuning
 
 Temperature: TypeAlias = float | Tensor
 IGNORED = -100  # a target that leaves its row out, as in torch
@@ -57,8 +58,8 @@ class _Logsumexp(Op[Logsumexp]):
         saved=("tallies",),
     )
 
-    def prefers_triton(self, call: Logsumexp, card: choice.Card) -> bool:
-        return choice.triton_for_logsumexp(call, card)
+    def prefers_triton(self, call: Logsumexp, tuning: Tuning) -> bool:
+        return choice.triton_for_logsumexp(call, tuning)
 
     def reference(self, call: Logsumexp) -> Computation:
         return softmax.logsumexp(call)

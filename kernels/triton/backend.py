@@ -118,6 +118,7 @@ class TritonBackend(BlasMatvec, CountedRanks, TalliedSoftmax):
             )
         cards = range(torch.cuda.device_count())
         _require_tensor_cores(max(map(torch.cuda.get_device_capability, cards)))
+        launch.hash_in_fixed_order()
 
     def accepts(self, device: torch.device) -> bool:
         return device.type == "cuda" or (launch.IS_INTERPRETED and device.type == "cpu")

@@ -1,10 +1,11 @@
-"""Launching. Block sizes follow from the width alone, and there is no autotuning."""
+"""Launching. Block sizes follow from the width and the card, and nothing is tuned at run time."""
 
 import os
 import shutil
+import sys
 import warnings
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
@@ -19,24 +20,15 @@ def empty_kernel() -> None:
 
 
 IS_INTERPRETED = not isinstance(empty_kernel, triton.JITFunction)
+WARPS = 4  # of a program, unless the tuning table says otherwise
 _COMPILERS = "gcc", "clang"
 # Triton takes longer to find a binary than to launch it, so a kind of call asks only once.
 binaries: dict[Hashable, Any] = {}
 
 
-class Warps(NamedTuple):
-    """Of a program. With more of them, each thread needs fewer registers."""
-
-    on_hopper: int
-    elsewhere: int
-
-    def options(self) -> dict[str, Any]:
-        is_hopper = triton.runtime.driver.active.get_current_target().arch == 90
-        count = self.on_hopper if is_hopper else self.elsewhere
-        return {"num_warps": count, "enable_fp_fusion": True}
-
-
-FOUR_WARPS = Warps(4, 4)
+def options(warps: int) -> dict[str, Any]:
+    """With more warps in a program, each of its threads needs fewer registers."""
+    return {"num_warps": warps, "enable_fp_fusion": True}
 
 
 def kind_of(*arguments: Any) -> tuple[object, ...]:
@@ -57,17 +49,17 @@ def kind_of(*arguments: Any) -> tuple[object, ...]:
 
 
 def key_of(
-    kernel: Any, device: torch.device, arguments: tuple[Any, ...], kind: Hashable
+    kernel: Any, device: torch.device, arguments: tuple[Any, ...], kind: Hashable, warps: int
 ) -> Hashable:
     """Launches with equal keys take the same binary. Every kernel takes its constants last."""
     first_constant = kernel.constexprs[0]
     kind = kind or kind_of(*arguments[:first_constant])
-    return kernel.fn, device, kind, arguments[first_constant:]
+    return kernel.fn, device, kind, warps, arguments[first_constant:]
 
 
 def run(
     kernel: Any, programs: int, device: torch.device, *arguments: Any,
-    kind: Hashable = None, warps: Warps = FOUR_WARPS,
+    kind: Hashable = None, warps: int = WARPS,
 ) -> None:  # fmt: skip
     """Launches that share most of their arguments can save time by giving their `kind`."""
     if programs == 0:
@@ -81,11 +73,23 @@ def run(
         with torch.cuda.device(device):
             run(kernel, programs, device, *arguments, kind=kind, warps=warps)
     else:
-        key = key_of(kernel, device, arguments, kind)
+        key = key_of(kernel, device, arguments, kind, warps)
         if (binary := binaries.get(key)) is None:
-            binaries[key] = kernel[(programs,)](*arguments, **warps.options())
+            binaries[key] = kernel[(programs,)](*arguments, **options(warps))
         else:
             binary[programs, 1, 1](*arguments)
+
+
+def hash_in_fixed_order() -> None:
+    """Make the keys of Triton's cache the same in every process, whichever op it runs first.
+
+    Triton 3.6 adds to a function's hash the constants of those callees that it has hashed before.
+    """
+    package = __name__.rpartition(".")[0]
+    for name in sorted(name for name in list(sys.modules) if name.startswith(f"{package}.")):
+        for function in vars(sys.modules[name]).values():
+            if isinstance(function, triton.JITFunction):
+                _ = function.cache_key
 
 
 def try_out(device: torch.device) -> None:

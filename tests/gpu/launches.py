@@ -1,5 +1,7 @@
 """The Triton back end on CPU tensors over the stand-in driver, with each launch checked there."""
 
+import threading
+from collections import defaultdict
 from itertools import product
 from unittest.mock import patch
 
@@ -7,11 +9,13 @@ import torch
 import triton
 
 import hyperbolic
-from hyperbolic._core import backends
+from hyperbolic._core import backends, guard
+from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
-from tests.ops.samples import OPS, PAIR_OPS, leaves, make_op, points
+from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points
+from tests.ops.test_kernels import LAYOUTS
 from tests.ops.test_steps import GROUP, HOMES, METHODS
 
 
@@ -33,6 +37,11 @@ def would_lose_a_one(argument):
     return False
 
 
+def off_alignment(tensor):
+    """Return a contiguous copy whose address is no multiple of 16."""
+    return tensor.new_empty(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)
+
+
 class Recorder(TritonBackend):
     """`binaries` maps each binary that was launched to the first call that asked for it."""
 
@@ -44,15 +53,16 @@ class Recorder(TritonBackend):
         backends.LOADERS["recorder"] = lambda: self
         run = launch.run
 
-        def checked_run(kernel, programs, device, *arguments, kind=None, warps=launch.FOUR_WARPS):
+        def checked_run(kernel, programs, device, *arguments, kind=None, warps=launch.WARPS):
             before, seen = driver.launches.value, driver.last_launch
             run(kernel, programs, device, *arguments, kind=kind, warps=warps)
             assert driver.launches.value == before + (programs > 0)
             if programs:
-                built = kernel.warmup(*arguments, grid=(programs,), **warps.options())
-                assert launch.binaries[launch.key_of(kernel, device, arguments, kind)] is built
+                built = kernel.warmup(*arguments, grid=(programs,), **launch.options(warps))
+                key = launch.key_of(kernel, device, arguments, kind, warps)
+                assert launch.binaries[key] is built
                 assert (list(seen.grid), seen.stream) == ([programs, 1, 1], STREAM)
-                assert seen.block[0] == 32 * warps.options()["num_warps"]
+                assert seen.block[0] == 32 * warps
                 assert seen.shared == built.metadata.shared
                 self.binaries.setdefault(built, self._label)
 
@@ -96,15 +106,18 @@ class Recorder(TritonBackend):
         """
         tritons_keys, asked = {}, []
 
+        launched = defaultdict(set)  # Triton's keys, by thread
+
         def skip_compiling(kernel, key, *_):
             asked.append(key)
 
-        def compare(kernel, programs, device, *arguments, kind=None, warps=launch.FOUR_WARPS):
-            kernel.warmup(*arguments, grid=(programs,), **warps.options())
+        def compare(kernel, programs, device, *arguments, kind=None, warps=launch.WARPS):
+            kernel.warmup(*arguments, grid=(programs,), **launch.options(warps))
             assert kernel.constexprs == [*range(kernel.constexprs[0], len(arguments))]
             assert not any(map(would_lose_a_one, arguments[: kernel.constexprs[0]])), self._label
-            ours, theirs = launch.key_of(kernel, device, arguments, kind), asked.pop()
+            ours, theirs = launch.key_of(kernel, device, arguments, kind, warps), asked.pop()
             assert tritons_keys.setdefault(ours, theirs) == theirs, self._label
+            launched[threading.current_thread()].add((kernel.__name__, theirs))
 
         widths = 1, 2, 3, 10, 16, 24, 32, 48, 64, 100, 128, 256, 768, 1100
         calls = [*product(OPS, (16, 17), widths)]
@@ -122,6 +135,33 @@ class Recorder(TritonBackend):
                 self.record_ranks(ops, width)
             for home, method, width, sparse in product(HOMES, METHODS, (1, 2, 16), (False, True)):
                 self.record_step(home, method, width, sparse=sparse)
+            self._compare_small_calls(launched, everything)
+
+    def _compare_small_calls(self, launched, everything):
+        """The guard of "auto", which has a thread of its own, must try each binary with a product.
+
+        Nothing runs, so every result is taken to be right.
+        """
+        guarded = guard.GuardedTriton(self, CpuBackend, lambda: None, None)
+        backends.LOADERS["guarded"] = lambda: guarded
+        layouts = [torch.clone, off_alignment, *(LAYOUTS.values() if everything else ())]
+        launched.clear()
+        with (
+            patch.object(guard, "_excess_error", return_value=None),
+            hyperbolic.use_backend("guarded"),
+        ):
+            for name, layout in product([*PAIR_OPS, "matvec"], layouts):
+                op, tensors = make_op(name, 40, 32)
+                tensors = [*map(layout, tensors), torch.tensor(0.8)]
+                out = op(*leaves(tensors[:-1]), 0.8)
+                out.sum().backward()
+                both_passes(op, tensors, layout(out.detach()) if out.ndim > 1 else None)
+            x, pairs = points(40, 32), torch.randint(40, (2, 50))
+            for exclude in None, pairs, pairs[:, :0]:
+                hyperbolic.ranks(x, x, pairs, exclude=exclude)
+        real = launched.pop(threading.current_thread())
+        untried = {name for name, _ in real.difference(*launched.values())}
+        assert untried == {"row_kernel"}, untried
 
     def record_ops(self, everything):
         for name in (

@@ -1,6 +1,7 @@
 """Which back end and which device are chosen on GPUs that we do not have: torch.cuda is mocked."""
 
 import contextlib
+import math
 import sys
 import warnings
 from types import SimpleNamespace
@@ -9,14 +10,14 @@ import pytest
 import torch
 
 from hyperbolic import distances, losses, matvec, neighbours
-from hyperbolic._core import backends, choice, library
-from hyperbolic.kernels import cuda
+from hyperbolic._core import backends, library
+from hyperbolic.kernels import cuda, tuning
 from hyperbolic.kernels.interface import Cdist, Matvec, Nearest, PairwiseLoss, Space, TreeLoss
 from hyperbolic.probes.store import devices
 
 launch = pytest.importorskip("hyperbolic.kernels.triton.launch")
 CACHES = backends.load, backends.load_for, backends.choose, backends._warn_once
-CACHES += choice.card_of, devices._kernels_run, devices._torch_runs
+CACHES += backends.guarded_triton, tuning._of_card, devices._kernels_run, devices._torch_runs
 SPACE = Space(torch.ones((), dtype=torch.float64))
 NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
 
@@ -47,7 +48,8 @@ def machine(monkeypatch):
 
         def properties(card):
             major, minor = capability(card)
-            return SimpleNamespace(major=major, minor=minor, multi_processor_count=multiprocessors)
+            size = {"multi_processor_count": multiprocessors}
+            return SimpleNamespace(name=f"sm_{major}{minor}", major=major, minor=minor, **size)
 
         mocked = {"is_available": lambda: True, "device_count": lambda: len(cards)}
         mocked |= {"current_device": lambda: state.current, "get_device_capability": capability}
@@ -147,15 +149,31 @@ def test_auto_chooses_by_the_whole_problem_and_by_the_card(machine, name, card):
     (op, call), triton_cards = CALLS[name]
     capability, multiprocessors = CARDS[card]
     machine(capability, built=[capability], multiprocessors=multiprocessors)
-    expected = "triton" if card in triton_cards else "cuda"
-    assert library.backend_for(op, "auto", call) is backends.load(expected)
+    triton, cuda = backends.guarded_triton(OnGpu.device), backends.load("cuda")
+    assert library.backend_for(op, "auto", call) is (triton if card in triton_cards else cuda)
     for named in "triton", "cuda":
         assert library.backend_for(op, named, call) is backends.load(named)
 
 
+def test_a_measured_row_serves_its_card_and_no_other(machine, monkeypatch, tmp_path):
+    machine((9, 0), (8, 0), built=[(9, 0)])
+    row = tuning.Tuning(tile_columns=64, least_work=1e6, least_matvec_outputs=math.inf)
+    monkeypatch.setattr(tuning, "TABLE", tmp_path / "tuning.json")
+    tuning.write_table(tuning.TABLE, {"sm_90": row})
+    rows = [tuning.for_device(torch.device("cuda", index)) for index in (0, 1)]
+    assert rows == [row, tuning.Tuning(pair_warps=8)]
+    for (op, call), is_triton in (
+        (cdist(1, 512, 512, 64), True),
+        (mobius_matvec(1 << 20, 64), False),
+    ):
+        assert library.backend_for(op, "auto", call) is backends.choose(
+            "auto", OnGpu.device, is_triton
+        )
+
+
 def test_with_both_back_ends_there_is_no_warning(machine):
     machine((9, 0), built=[(9, 0)])
-    assert (chosen(), chosen(large=True)) == (("CudaBackend", ""), ("TritonBackend", ""))
+    assert (chosen(), chosen(large=True)) == (("CudaBackend", ""), ("GuardedTriton", ""))
 
 
 def test_a_t4_runs_the_cuda_kernels(machine, capsys):
@@ -193,7 +211,7 @@ def test_a_card_that_torch_cannot_use_is_left_alone(machine, monkeypatch, capsys
 def test_a_built_module_that_cannot_run_is_a_warning(machine):
     machine((12, 0), built=[(9, 0)], fault="CUDA error: the provided PTX is too new")
     name, warning = chosen()
-    assert name == "TritonBackend"
+    assert name == "GuardedTriton"
     assert "cannot run on cuda:0: CUDA error: the provided PTX is too new" in warning
 
 
@@ -206,7 +224,7 @@ def test_the_builds_warning_is_the_reason_for_a_missing_module(machine, monkeypa
 
 def test_each_card_is_judged_alone_and_no_other_is_touched(machine):
     state = machine((7, 0), (9, 0), built=[(9, 0)])
-    assert (chosen(1), chosen(1, large=True)) == (("CudaBackend", ""), ("TritonBackend", ""))
+    assert (chosen(1), chosen(1, large=True)) == (("CudaBackend", ""), ("GuardedTriton", ""))
     backend = backends.load("cuda")
     backend.context = lambda device: ()
     backend.module.cdist = lambda context: state.used.append(state.current)

@@ -14,21 +14,7 @@ from pathlib import Path
 import triton
 
 from tests.gpu import stand_in
-
-
-def overwritten_operands(listing):
-    """Writes to registers that a `wgmma` may still be reading, as ptxas 12.8 and 12.9 can emit."""
-    in_use, found = set(), []
-    for op, operands in re.findall(r"\*/\s+(?:@\S+\s+)?([A-Z]\S*) ([^;]*);", listing):
-        if op.startswith("HGMMA") and (left := re.match(r"R\d+, R(\d+), gdesc", operands)):
-            in_use |= set(range(int(left[1]), int(left[1]) + 4))
-        elif op.startswith("WARPGROUP.DEPBAR") and operands.strip().endswith("0x0"):
-            in_use.clear()
-        elif result := re.match(r"(?:P[T\d], )?R(\d+)", operands):
-            count = 4 if ".128" in op else 2 if re.search(r"64|WIDE|CS2R|^D", op) else 1
-            if in_use.intersection(range(int(result[1]), int(result[1]) + count)):
-                found.append(f"{op} {operands}")
-    return found
+from tests.gpu.miscompiles import find_miscompiles
 
 
 def describe(built):
@@ -36,10 +22,6 @@ def describe(built):
         Path(cubin.name).write_bytes(built.asm["cubin"])
         command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
         usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        listing = ""
-        if re.search(r"wgmma\.mma_async[^;]*}, *{", built.asm["ptx"]):  # an operand in registers
-            command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", cubin.name]
-            listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     ptx, ir = built.asm["ptx"], built.asm["ttir"]
     return {
         "triton": triton.__version__,
@@ -52,7 +34,7 @@ def describe(built):
         "tf32x3_dots": len(re.findall(r"tt\.dot .*inputPrecision = tf32x3", ir)),
         "is_pipelined": "cp.async" in ptx,
         "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*(?:tf32|f16)", ptx))),
-        "overwritten_operands": overwritten_operands(listing),
+        "miscompiles": find_miscompiles(built),
         "atomics": sorted(set(re.findall(r"\b(?:atom|red)\.\S*?(\w+)\s", ptx))),
         # A float64 constant that fits a float32 has 29 zero bits, unless it is short anyway.
         "rounded_constants": sorted(
@@ -63,11 +45,14 @@ def describe(built):
 
 def main(capability, everything):
     driver = stand_in.install(capability)
-    from tests.gpu.launches import Recorder  # It imports torch, which comes after the driver.
+    # These import torch, which comes after the driver.
+    from hyperbolic.kernels import tuning
+    from tests.gpu.launches import Recorder
 
     recorder = Recorder(driver)
-    recorder.compare_keys(everything)
-    recorder.record_ops(everything)
+    with tuning.override(tuning.estimate(divmod(capability, 10), multiprocessors=132)):
+        recorder.compare_keys(everything)
+        recorder.record_ops(everything)
     for built, label in recorder.binaries.items():
         print(json.dumps(label | describe(built)))
 

@@ -26,6 +26,7 @@ def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     files = (f"{folder}/{name}" for folder, _, names in walk for name in names)
     written = {os.path.relpath(file, ROOT) for file in files if file.endswith(".py")}
     assert shipped == written
+    assert (tmp_path / "site/hyperbolic/kernels/tuning.json").is_file()
     assert (tmp_path / "site/hyperbolic/probes/report/page.html").is_file()
     assert (tmp_path / "site/hyperbolic/probes/data/languages/de.toml").is_file()
     code = (

@@ -21,7 +21,6 @@ from hyperbolic.kernels.triton.formulas import (
 from hyperbolic.kernels.triton.pairs.gram import gram_tile, load_panel
 from hyperbolic.kernels.triton.pairs.places import (
     BLOCK,
-    COLUMNS,
     A,
     Job,
     Pairs,
@@ -203,8 +202,8 @@ def _rounds(
 
 
 @triton.jit
-def _as_bits(is_set: Tile) -> Tile:
-    bits = tl.full((1, COLUMNS), 1, tl.int64) << tl.arange(0, COLUMNS)[None, :]
+def _as_bits(is_set: Tile, PLAN: tl.constexpr) -> Tile:
+    bits = tl.full((1, PLAN.columns), 1, tl.int64) << tl.arange(0, PLAN.columns)[None, :]
     return tl.sum(tl.where(is_set, bits, 0), 1, keep_dims=True)
 
 
@@ -234,12 +233,12 @@ def close_kernel(problem: Problem, all_marks: Pointer, PLAN: tl.constexpr) -> No
                 rows = load_panel(problem.x, job.rows, job.first_row, 0, PLAN)
                 columns = load_panel(problem.y, job.columns, first, 1, PLAN)
                 _, slack = gram_tile(problem, job, rows, columns, PLAN.is_symmetric, PLAN)
-                flags = _as_bits(slack < LEAST_T)
+                flags = _as_bits(slack < LEAST_T, PLAN)
                 if not (PLAN.geometry.STRETCHES or PLAN.has_doubts):
                     flags, sums = _rounds(flags, sums, problem, job, first, space, tl.float32, PLAN)
             else:
-                j = first + tl.arange(0, COLUMNS)[None, :]
-                flags = _as_bits((i < job.rows.count) & (j < job.columns.count))
+                j = first + tl.arange(0, PLAN.columns)[None, :]
+                flags = _as_bits((i < job.rows.count) & (j < job.columns.count), PLAN)
             _, sums = _rounds(flags, sums, problem, job, first, space, tl.float64, PLAN)
 
     PLAN.reduction.finish(problem.reduction, sums.state, job, 1, PLAN)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hyperbolic.kernels import tuning
 from hyperbolic.kernels.interface import Space, working_dtype
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.pairs import places
@@ -22,12 +23,8 @@ from hyperbolic.kernels.triton.pairs.plan import Choices, Options, plan
 from hyperbolic.kernels.triton.pairs.prepare import prepare_kernel
 from hyperbolic.kernels.triton.space import seal, seal_space
 
-ENOUGH_PROGRAMS = 264  # An H100 runs two at a time on each of its 132 multiprocessors.
 _MOST_COLUMNS = 1 << 17  # of a split: the float32 sums of a gradient would drift over more
-# Only Hopper's products read their operands from shared memory. Elsewhere 4 warps would spill.
-_FAST_WARPS = launch.Warps(on_hopper=4, elsewhere=8)
-_BLOCK, _COLUMNS = places.BLOCK.value, places.COLUMNS.value
-_FEW, _GRAIN = places.FEW.value, places.GRAIN.value
+_BLOCK, _FEW, _GRAIN = places.BLOCK.value, places.FEW.value, places.GRAIN.value
 
 
 class Inputs(NamedTuple):
@@ -53,7 +50,8 @@ class Engine:
 
     def __init__(self, choices: Choices, options: Options, inputs: Inputs) -> None:
         x, y, width = inputs.x, inputs.y, inputs.x.shape[-1]
-        self.plan = plan(choices, options, width, y is None)
+        self.tuning = tuning.for_device(x.device)
+        self.plan = plan(choices, options, width, y is None, self.tuning.tile_columns)
         self.space, self.segments, self.device = seal_space(inputs.space), inputs.segments, x.device
         self.padded_width = max(-(-width // self.plan.chunk), 1) * self.plan.chunk
         self.x = self._side(x, inputs.indices)
@@ -63,9 +61,9 @@ class Engine:
 
     def splits(self, rows: Side, columns: Side) -> int:
         """Too few rows to fill the device share their columns out."""
-        most = columns.size // (self.plan.least_tiles * _COLUMNS)
+        most = columns.size // (self.plan.least_tiles * self.plan.columns)
         least = -(-columns.mean_size // _MOST_COLUMNS)
-        return max(min(ENOUGH_PROGRAMS // max(rows.blocks, 1), most), least, 1)
+        return max(min(self.tuning.pair_programs // max(rows.blocks, 1), most), least, 1)
 
     def visit(
         self,
@@ -86,7 +84,7 @@ class Engine:
         kind = self.kind, rows is self.x, launch.kind_of(target, reduction, gradient.partials)
         arguments = programs, self.device, problem, marks, self.plan
         if has_gram:
-            launch.run(fast_kernel, *arguments, kind=kind, warps=_FAST_WARPS)
+            launch.run(fast_kernel, *arguments, kind=kind, warps=self.tuning.pair_warps)
         launch.run(close_kernel, *arguments, kind=kind)
         return gradient
 

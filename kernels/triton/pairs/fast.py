@@ -20,8 +20,6 @@ from hyperbolic.kernels.triton.pairs.gram import (
 )
 from hyperbolic.kernels.triton.pairs.places import (
     BLOCK,
-    COLUMNS,
-    TILES_PER_BLOCK,
     Job,
     Pairs,
     Place,
@@ -84,7 +82,7 @@ def _pull(
         has_sums = rows.index < tl.where(tile == job.first_tile, 0, job.rows.count)
         tl.debug_barrier()  # Another thread may have written them last.
         for at in tl.range(0, padded_width(problem.x, PLAN), PLAN.chunk, num_stages=3):
-            points = load_halves(problem.y, job.columns, columns.first, at, COLUMNS, PLAN)
+            points = load_halves(problem.y, job.columns, columns.first, at, PLAN.columns, PLAN)
             sums = _grad_p_at(problem, job, rows, at, PLAN)
             total = tl.load(sums, has_sums, 0.0) + unit * product(halves, points)
             tl.store(sums, total, rows.index < job.rows.count)
@@ -167,7 +165,7 @@ def fast_kernel(problem: Problem, all_marks: Pointer, PLAN: tl.constexpr) -> Non
     # Tiles on the diagonal need more registers, so they get a loop of their own.
     away = job.first_tile
     if PLAN.is_symmetric:
-        away = tl.maximum(tl.minimum(job.end_tile, TILES_PER_BLOCK), job.first_tile)
+        away = tl.maximum(tl.minimum(job.end_tile, PLAN.tiles_per_block), job.first_tile)
         for tile in tl.range(job.first_tile, away, num_stages=1):
             carried = _visit_tile(carried, problem, job, tile, rows, curvature, True, PLAN)
     for tile in tl.range(away, job.end_tile, num_stages=3):

@@ -13,7 +13,6 @@ from hyperbolic.kernels.triton.formulas import LEAST_T
 from hyperbolic.kernels.triton.pairs.places import (
     A_NORM2,
     BLOCK,
-    COLUMNS,
     UNIT,
     A,
     Job,
@@ -79,7 +78,7 @@ def load_halves(
 def load_panel(
     points: Points, segment: Segment, first: Tile, AXIS: tl.constexpr, PLAN: tl.constexpr
 ) -> Panel:
-    COUNT: tl.constexpr = COLUMNS if AXIS == 1 else BLOCK
+    COUNT: tl.constexpr = PLAN.columns if AXIS == 1 else BLOCK
     index = first + tl.arange(0, COUNT)
     a_norm2 = tl.where(index < segment.count, stat(segment, index, A_NORM2, PLAN), float("nan"))
     return Panel(
@@ -112,11 +111,11 @@ def gram_tile(
     Two kernels must agree on every slack, so no sum is left for a compiler to fuse.
     """
     if PLAN.is_wide:
-        dots = tl.zeros((BLOCK, COLUMNS), tl.float32)
+        dots = tl.zeros((BLOCK, PLAN.columns), tl.float32)
         for at in tl.range(0, padded_width(problem.x, PLAN), PLAN.chunk, num_stages=3):
             dots += _dots(
                 load_halves(problem.x, job.rows, rows.first, at, BLOCK, PLAN),
-                load_halves(problem.y, job.columns, columns.first, at, COLUMNS, PLAN),
+                load_halves(problem.y, job.columns, columns.first, at, PLAN.columns, PLAN),
             )
     else:
         dots = _dots(rows.halves, columns.halves)

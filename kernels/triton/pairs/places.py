@@ -14,8 +14,6 @@ from hyperbolic.kernels.triton.space import SealedSpace, unseal
 from hyperbolic.kernels.triton.types import Group, Pointer, Sealed, Tile
 
 BLOCK = tl.constexpr(64)  # rows of a program
-COLUMNS = tl.constexpr(32)  # of a tile: with more, a gradient would not fit the registers
-TILES_PER_BLOCK = tl.constexpr(BLOCK.value // COLUMNS.value)
 FEW = tl.constexpr(16)  # points of a program before or after the pairs
 GRAIN = tl.constexpr(4)  # A segment starts at a multiple of this, so that loads can be 16 bytes.
 
@@ -80,7 +78,7 @@ class Place(NamedTuple):
     """Some pairs within one tile: all of them, or one for each row."""
 
     i: Tile  # (BLOCK, 1)
-    j: Tile  # (1, COLUMNS) or (BLOCK, 1)
+    j: Tile  # (1, PLAN.columns) or (BLOCK, 1)
     first_column: Tile  # of the tile
     is_pair: Tile
     MAY_BE_DIAGONAL: tl.constexpr  # whether the columns can be among the rows
@@ -125,7 +123,8 @@ def locate(
 @triton.jit
 def share_out(columns: Tile, partials: Partials, PLAN: tl.constexpr) -> tuple[Tile, Tile]:
     """How many tiles these columns make, and how many of them each split has."""
-    tiles, splits = tl.cdiv(columns, BLOCK) * TILES_PER_BLOCK, unseal(partials.splits).to(tl.int32)
+    tiles = tl.cdiv(columns, BLOCK) * PLAN.tiles_per_block
+    splits = unseal(partials.splits).to(tl.int32)
     return tiles, tl.maximum(tl.cdiv(tiles, splits), PLAN.least_tiles)
 
 
@@ -147,12 +146,12 @@ def job_of(problem: Problem, PLAN: tl.constexpr) -> Job:
 @triton.jit
 def column_at(job: Job, tile: Tile, PLAN: tl.constexpr) -> Tile:
     """A symmetric problem's blocks lead away from the diagonal: to the end, then to the start."""
-    step = tile // TILES_PER_BLOCK
+    step = tile // PLAN.tiles_per_block
     block = step
     if PLAN.is_symmetric:
         own, blocks = job.first_row // BLOCK, tl.cdiv(job.columns.count, BLOCK)
         block = tl.where(own + step < blocks, own + step, blocks - 1 - step)
-    return block * BLOCK + (tile - step * TILES_PER_BLOCK) * COLUMNS
+    return block * BLOCK + (tile - step * PLAN.tiles_per_block) * PLAN.columns
 
 
 @triton.jit

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import triton
 
 from hyperbolic.kernels.triton.launch import block_size
-from hyperbolic.kernels.triton.pairs.places import FIRST_TARGET_STAT
+from hyperbolic.kernels.triton.pairs.places import BLOCK, FIRST_TARGET_STAT
 
 MOST_CHUNK = 64
 
@@ -53,6 +53,12 @@ class Plan:
     chunk: int  # coordinates in a product
     is_wide: bool  # whether points have more than that
     closeness: float
+    columns: int  # of a tile
+
+    @cached_property
+    def tiles_per_block(self) -> int:
+        count: int = BLOCK.value // self.columns
+        return count
 
     @cached_property
     def stats(self) -> int:
@@ -91,6 +97,8 @@ _shared = cache(Plan)
 
 
 @cache
-def plan(choices: Choices, options: Options, width: int, is_symmetric: bool) -> Plan:
+def plan(choices: Choices, options: Options, width: int, is_symmetric: bool, columns: int) -> Plan:
     chunk = block_size(width, 16, MOST_CHUNK)
-    return _shared(*choices, *options, is_symmetric, chunk, width > chunk, closeness(width))
+    return _shared(
+        *choices, *options, is_symmetric, chunk, width > chunk, closeness(width), columns
+    )

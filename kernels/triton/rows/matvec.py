@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from hyperbolic.kernels import tuning
 from hyperbolic.kernels.blas import matvec_op
 from hyperbolic.kernels.interface import FUSED_MATVEC_WIDTH, Matvec
 from hyperbolic.kernels.triton import launch
@@ -14,9 +15,6 @@ from hyperbolic.kernels.triton.rows.shapes import GradDots, MixDots, Norms
 from hyperbolic.kernels.triton.space import seal, unseal
 from hyperbolic.kernels.triton.tiles import as_dtype, widen
 from hyperbolic.kernels.triton.types import Pointer, Sealed, Tile
-
-_ROWS = tl.constexpr(32)
-_WARPS = launch.Warps(8, 8)  # With 4, the product spills.
 
 
 @triton.jit
@@ -29,10 +27,11 @@ def _load(values: Pointer, row: Tile, count: Tile, column: Tile, width: Tile) ->
 def matvec_kernel(
     m: Pointer, x: Pointer, out: Pointer, kept_product: Pointer, count: Sealed, in_width: Tile,
     out_width: Tile, ball: SealedBall, OP: tl.constexpr, CHUNK: tl.constexpr, OUTPUTS: tl.constexpr,
+    ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
-    row = tl.program_id(0).to(tl.int64) * _ROWS + tl.arange(0, _ROWS)[:, None]
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     output = tl.arange(0, OUTPUTS).to(tl.int64)
-    product, xx = tl.zeros((_ROWS, OUTPUTS), tl.float32), tl.zeros((_ROWS, 1), tl.float64)
+    product, xx = tl.zeros((ROWS, OUTPUTS), tl.float32), tl.zeros((ROWS, 1), tl.float64)
     for at in tl.range(0, in_width, CHUNK, num_stages=2):
         column = at + tl.arange(0, CHUNK)[None, :]
         points = _load(x, row, unseal(count), column, in_width)
@@ -56,13 +55,13 @@ def fused_matvec(call: Matvec, keep_product: bool) -> tuple[Tensor, Tensor | Non
     """For up to FUSED_MATVEC_WIDTH outputs, in float32 or less."""
     m, x = call.m.contiguous(), call.x.contiguous()
     (count, in_width), out_width = x.shape, len(m)
-    out = x.new_empty(count, out_width)
+    out, tuned = x.new_empty(count, out_width), tuning.for_device(x.device)
     product = torch.empty_like(out, dtype=torch.float32) if keep_product else None
     launch.run(
-        matvec_kernel, -(-count // _ROWS.value), x.device, m, x, out, product,
+        matvec_kernel, -(-count // tuned.matvec_rows), x.device, m, x, out, product,
         seal(count), in_width, out_width,
         seal_ball(call.space, x.dtype), ROW_OPS[matvec_op(call.tangent)].coefficients,
         launch.block_size(in_width, 16, 32), launch.block_size(out_width, 16, FUSED_MATVEC_WIDTH),
-        warps=_WARPS,
+        tuned.matvec_rows, warps=tuned.matvec_warps,
     )  # fmt: skip
     return out, product

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.pairs.places import COLUMNS, Job, Place, Segment
+from hyperbolic.kernels.triton.pairs.places import Job, Place, Segment
 from hyperbolic.kernels.triton.targets import no_target
 from hyperbolic.kernels.triton.tiles import any_of
 from hyperbolic.kernels.triton.types import Pointer, Tile
@@ -29,12 +29,12 @@ def _skipped(of_points: Pointer, segment: Segment, index: Tile) -> Tile:
 
 
 @triton.jit
-def _excluded(target: Arguments, job: Job, place: Place) -> Tile:
+def _excluded(target: Arguments, job: Job, place: Place, PLAN: tl.constexpr) -> Tile:
     """For each row, a bit for each column of the tile. All rows search their runs at once."""
     is_row = place.i < job.rows.count
     low = tl.load(target.starts + place.i, is_row, 0)
     end = tl.load(target.starts + place.i + 1, is_row, 0)
-    high, bits = end, tl.zeros(end.shape, tl.int32)
+    high, bits = end, tl.zeros(end.shape, tl.int64 if PLAN.columns > 32 else tl.int32)
     if any_of(low < end):  # A bare `while` would stop Triton pipelining the tiles' loop.
         while any_of(low < high):
             middle, is_open = (low + high) >> 1, low < high
@@ -42,8 +42,8 @@ def _excluded(target: Arguments, job: Job, place: Place) -> Tile:
             low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
         while any_of(low < end):
             column = tl.load(target.others + low, low < end, 0) - place.first_column
-            is_here = (low < end) & (column < COLUMNS)
-            bits |= tl.where(is_here, 1 << (column % COLUMNS).to(tl.int32), 0)
+            is_here = (low < end) & (column < PLAN.columns)
+            bits |= tl.where(is_here, 1 << (column % PLAN.columns).to(bits.dtype), 0)
             low = tl.where(is_here, low + 1, end)
     return bits
 
@@ -58,5 +58,5 @@ def read(
     if target.of_columns is not None:
         is_kept &= _skipped(target.of_columns, job.columns, place.j) != place.i
     if target.starts is not None:
-        is_kept &= _excluded(target, job, place) >> (place.j - place.first_column) & 1 == 0
+        is_kept &= _excluded(target, job, place, PLAN) >> (place.j - place.first_column) & 1 == 0
     return is_kept.to(DTYPE), tl.zeros((), DTYPE)

@@ -14,7 +14,6 @@ import triton.language as tl
 from hyperbolic.kernels.triton.formulas import clamp
 from hyperbolic.kernels.triton.pairs.places import (
     BLOCK,
-    COLUMNS,
     FEW,
     FIRST_TARGET_STAT,
     Job,
@@ -100,7 +99,7 @@ def read(
 @triton.jit
 def advance(cursor: Cursor, job: Job, first_column: Tile, PLAN: tl.constexpr) -> Cursor:
     """`between` changes with the last tile of a block."""
-    end = first_column + COLUMNS
+    end = first_column + PLAN.columns
     between = tl.maximum(cursor.between, stat(job.rows, end - 1, UP_TO, PLAN))
     turns = (end == job.first_row + BLOCK) | (end >= job.rows.count)
     between = tl.where(end % BLOCK != 0, cursor.between, tl.where(turns, -INF, between))

@@ -1,0 +1,105 @@
+"""The choices that depend on the card: tiles, warps, splits, and the limits of "auto".
+
+`make gpu-tune` measures them, and writes the card's row of `tuning.json`. A card without a row
+gets `estimate`, whose numbers come from instruction counts and data sheets and were never timed.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import torch
+
+TABLE = Path(__file__).with_name("tuning.json")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """One row of the table. The defaults are the estimates for an H100."""
+
+    # Triton's pair kernels take tiles of 64 rows and 16, 32 or 64 columns.
+    tile_columns: int = 32  # With more, a gradient does not fit the registers.
+    pair_warps: int = 4
+    # The columns are split until there are this many programs: two for each multiprocessor.
+    pair_programs: int = 264
+    # A program of Triton's fused matvec takes this many rows.
+    matvec_rows: int = 32
+    matvec_warps: int = 8  # With 4, the product spills.
+    # The CUDA back end splits the columns of a search or a softmax until it has this many rows.
+    cuda_parallel_rows: int = 16384
+
+    # "auto" takes Triton from these limits on. The work of a call is its pairs times their width.
+    least_width: float = 32  # In fewer dimensions there is little product, and many close pairs.
+    least_work: float = 6.4e8
+    # CUDA C++ spreads pairs over the card, and never coordinates. A few wide pairs leave much of
+    # the card idle, so products pay sooner for them.
+    least_wide_work: float = 1.6e8
+    least_matvec_outputs: float = 1 << 22
+
+
+H100 = Tuning()
+_H100_MULTIPROCESSORS = 132
+# A100, H100 and B200 have float64 at half of float32's rate, and tensor cores at 16 times it or
+# more. Other cards, such as GeForce and L4, mostly have 1/64, and 2 to 4 times. On those the
+# products gain less, and the float64 work on each point, of which Triton has more, costs more.
+_DATA_CENTRE_CAPABILITIES = (8, 0), (9, 0), (10, 0)
+_OTHER_CARDS_LEAST_WIDTH, _OTHER_CARDS_HANDICAP = 64, 4
+
+_overrides: list[Tuning] = []
+
+
+def estimate(capability: tuple[int, int], multiprocessors: int) -> Tuning:
+    """Return the row of a card that nobody has measured.
+
+    A smaller card takes longer over the same work, so Triton wins its host time back sooner.
+    """
+    is_data_centre = capability in _DATA_CENTRE_CAPABILITIES
+    scale = multiprocessors / _H100_MULTIPROCESSORS
+    if not is_data_centre:
+        scale *= _OTHER_CARDS_HANDICAP
+    return replace(
+        H100,
+        # Only Hopper's products read their operands from shared memory. Elsewhere 4 warps spill.
+        pair_warps=H100.pair_warps if capability == (9, 0) else 8,
+        least_width=H100.least_width if is_data_centre else _OTHER_CARDS_LEAST_WIDTH,
+        least_work=H100.least_work * scale,
+        least_wide_work=H100.least_wide_work * scale,
+        least_matvec_outputs=H100.least_matvec_outputs * scale,
+    )
+
+
+def read_table(path: Path) -> dict[str, Tuning]:
+    """Return the measured rows, by the name that torch gives each card."""
+    return {card: Tuning(**row) for card, row in json.loads(path.read_text("utf-8")).items()}
+
+
+def write_table(path: Path, table: dict[str, Tuning]) -> None:
+    rows = {card: asdict(table[card]) for card in sorted(table)}
+    path.write_text(json.dumps(rows, indent=2) + "\n", "utf-8")
+
+
+@cache
+def _of_card(device: torch.device) -> Tuning:
+    if device.type != "cuda":  # The interpreter and the emulation run the kernels on the CPU.
+        return H100
+    card = torch.cuda.get_device_properties(device)
+    measured = read_table(TABLE).get(card.name)
+    return measured or estimate((card.major, card.minor), card.multi_processor_count)
+
+
+def for_device(device: torch.device) -> Tuning:
+    """Return the row that the kernels and "auto" follow on `device`."""
+    return _overrides[-1] if _overrides else _of_card(device)
+
+
+@contextmanager
+def override(row: Tuning) -> Iterator[None]:
+    """Follow `row` on every device, and in every thread, since autograd has threads of its own."""
+    _overrides.append(row)
+    try:
+        yield
+    finally:
+        _overrides.pop()
