@@ -6,15 +6,13 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.gpu.interpreter import check_addresses, patch_once_per_launch, remember_types
+from tests.gpu import interpreter
 from tests.support import rotation
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
     if find_spec("triton"):
-        patch_once_per_launch()
-        remember_types()
-        check_addresses()
+        interpreter.install()
 
 settings.register_profile(
     "seeded",

@@ -1,10 +1,34 @@
-"""Changes to Triton's interpreter: some for speed, and one that checks every address."""
+"""Changes to Triton's interpreter: for speed, for a later NumPy, and to check every address."""
 
 from functools import cache
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
+
+
+def install():
+    """Apply every change of this file."""
+    accept_later_numpy()
+    patch_once_per_launch()
+    remember_types()
+    check_addresses()
+
+
+def accept_later_numpy():
+    """Triton 3.6 reads a loop's bound with `int(array)`, which NumPy refuses from 2.4 on."""
+    import triton
+    from triton.runtime import interpreter
+
+    if not triton.__version__.startswith("3.6."):
+        return
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch
 
 
 def patch_once_per_launch():
