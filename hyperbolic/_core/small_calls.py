@@ -44,7 +44,7 @@ def kind_of(value: Any) -> Hashable:
         value = value._replace(divisor=min(value.divisor, 1))
     if isinstance(value, WithProducts):
         outputs = len(value.m) if isinstance(value, Matvec) else None
-        return type(value), value.x.shape[-1], outputs, *map(kind_of, value)
+        return type(value).__name__, value.x.shape[-1], outputs, *map(kind_of, value)
     option: Hashable = value
     return option
 
@@ -105,7 +105,7 @@ def in_float64_on_cpu(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.cpu().double() if value.is_floating_point() else value.cpu()
     if isinstance(value, WithProducts | Space):
-        return value._make(map(in_float64_on_cpu, value))
+        return type(value)(*map(in_float64_on_cpu, value))
     return value
 
 

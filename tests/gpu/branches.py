@@ -441,3 +441,7 @@ CASES |= {
     "sgd along geodesics": partial(assert_steps_agree, "geodesics", "sgd", 4, 3),
     "momentum with a time": partial(assert_steps_agree, "time first", "nesterov", 4, 5, DOUBLE),
 }
+
+# The cases that cross the edges of tiles, and so depend on the tuning table's `tile_columns`.
+ACROSS_TILES = ["softmax", "a tree across blocks", "one set across blocks", "wide points"]
+ACROSS_TILES += ["a tree shares its columns", "exact pairs in several tiles", "ranks"]

@@ -174,6 +174,7 @@ class Recorder(TritonBackend):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
                 self.record(name, n, 64, c=c)
         assert len(self.binaries) == compiled_once, "a new length or c needs a new binary"
+        self.record("tree_loss", 40, 100)  # Wide points take branches of their own.
         if everything:
             self.record_ranks(hyperbolic, 64)
             self.record_ranks(hyperbolic.lorentz, 64)
@@ -189,3 +190,6 @@ class Recorder(TritonBackend):
             for width, dtype in (1, torch.float16), (32, torch.float32), (100, torch.float32):
                 for name in ("tree_loss", "matvec_tangent", "expmap", "knn"):
                     self.record(name, 40, width, dtype)
+            # At this width, a gradient's product has the shape that ptxas is known to miscompile.
+            for name in "cdist", "pairwise_loss", "cross_entropy", "lorentz_tree_loss":
+                self.record(name, 40, 32)

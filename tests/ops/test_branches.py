@@ -2,8 +2,9 @@
 
 import pytest
 
+from hyperbolic.kernels import tuning
 from tests.gpu import triton_cases
-from tests.gpu.branches import CASES
+from tests.gpu.branches import ACROSS_TILES, CASES
 from tests.ops.conftest import GPU_KERNELS
 
 
@@ -17,3 +18,19 @@ def test_a_branch(kernel, name):
 @pytest.mark.parametrize("kernel", ["triton"], indirect=True)
 def test_a_branch_of_triton_alone(kernel, name):
     triton_cases.CASES[name]()
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        pytest.param(
+            name, columns, marks=() if (name, columns) == ("ranks", 64) else pytest.mark.full
+        )
+        for name in ACROSS_TILES
+        for columns in (16, 64)
+    ],
+)
+@pytest.mark.parametrize("kernel", ["triton"], indirect=True)
+def test_a_branch_with_other_tiles(kernel, name, columns):
+    with tuning.override(tuning.Tuning(tile_columns=columns)):
+        CASES[name]()

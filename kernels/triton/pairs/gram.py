@@ -111,7 +111,7 @@ def gram_tile(
     Two kernels must agree on every slack, so no sum is left for a compiler to fuse.
     """
     if PLAN.is_wide:
-        dots = tl.zeros((BLOCK, PLAN.columns), tl.float32)
+        dots = tl.full((BLOCK, PLAN.columns), 0.0, tl.float32)
         for at in tl.range(0, padded_width(problem.x, PLAN), PLAN.chunk, num_stages=3):
             dots += _dots(
                 load_halves(problem.x, job.rows, rows.first, at, BLOCK, PLAN),
