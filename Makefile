@@ -11,8 +11,10 @@ TORCH_newest := --upgrade-package torch
 NATIVE := $(shell find csrc tests/native bench -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 BENCH := $(BIN)/pytest -q --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1
 WARNINGS := -std=c++17 -fsyntax-only -Wall -Wextra -Werror -Icsrc
+GPU_COMMANDS := gpu-check gpu-check-hard gpu-tune
 
-.PHONY: demo test test-full test-torch lint format bench gpu-budget gpu-check gpu-rehearsal build clean
+.PHONY: demo test test-full test-torch lint format bench build clean
+.PHONY: gpu-budget gpu-modules gpu-rehearsal $(GPU_COMMANDS)
 
 demo: build
 	$(BIN)/hyperbolic demo
@@ -64,14 +66,16 @@ bench: build
 gpu-budget: build
 	$(BIN)/python -m bench.budget --csv bench/results/gpu-budget.csv
 
-# These use the Python that is there, and need no network. docs/gpu.md lists the steps.
-gpu-check: gpu-check-quick
+# These use the Python that is there, and need no network. docs/gpu.md describes them.
+$(GPU_COMMANDS):
+	$(PYTHON) -m tests.gpu.check $@ '$(OUT)' $(if $(REHEARSE),--rehearse)
 
-gpu-check-%:
-	$(PYTHON) -m tests.gpu.check $(OUT) $*
+# The modules for a GPU machine that has this version of Python, so that it need not build them.
+gpu-modules:
+	$(TARGETS) $(PYTHON) setup.py --quiet build_ext --inplace --force
 
 gpu-rehearsal: build
-	$(BIN)/python -m tests.gpu.check --rehearse $(OUT)
+	$(MAKE) -j1 --keep-going $(GPU_COMMANDS) PYTHON=$(BIN)/python REHEARSE=1
 
 build: .venv/.built
 
@@ -87,4 +91,4 @@ build: .venv/.built
 	touch $@
 
 clean:
-	rm -rf build hyperbolic/*.so hyperbolic/_cuda_warning.txt .venv/.packages .venv/.built
+	rm -rf build hyperbolic/*.so hyperbolic/*.sha256 hyperbolic/_cuda_warning.txt .venv/.packages .venv/.built

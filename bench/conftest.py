@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
-from bench.measure import GRAPH_CALLS, as_graph, eager_ms, machine, peak_mib
-from bench.workloads import CPU_SUITES, SUITES
+from bench.measure import machine, peak_mib
+from bench.workloads import SUITES
 
 Measure = Callable[..., None]
 Results = dict[tuple[str, ...], list[dict[str, Any]]]
@@ -35,28 +35,19 @@ def results(request: pytest.FixtureRequest) -> Iterator[Results]:
 
 
 @pytest.fixture
-def measure(benchmark: Any, results: Results, pytestconfig: pytest.Config) -> Measure:
-    suite = pytestconfig.getoption("--suite")
-    on_gpu = suite.startswith("gpu")
-    to_ms = 1e3 / (GRAPH_CALLS if on_gpu else 1)
-
+def measure(benchmark: Any, results: Results) -> Measure:
     def time_and_record(
         run: Callable[[], object], op: str, shape: str, data: str, implementation: str, error: float
     ) -> None:
         benchmark.group = f"{op} {shape} {data}"
-        benchmark(as_graph(run) if on_gpu else run)
+        benchmark(run)
         stats = benchmark.stats.stats
         times = {"min": stats.min, "q1": stats.q1, "median": stats.median, "q3": stats.q3}
         results[op, shape, data, implementation].append(
             {"op": op, "shape": shape, "data": data, "implementation": implementation}
-            | {f"{name}_ms": f"{seconds * to_ms:.4g}" for name, seconds in times.items()}
-            | {
-                "rounds": stats.rounds,
-                "peak_mib": f"{peak_mib(run, on_gpu):.2f}",
-                "error": f"{error:.1e}",
-            }
-            | ({} if suite in CPU_SUITES else {"eager_ms": f"{eager_ms(run, on_gpu):.4g}"})
-            | machine(on_gpu)
+            | {f"{name}_ms": f"{seconds * 1e3:.4g}" for name, seconds in times.items()}
+            | {"rounds": stats.rounds, "peak_mib": f"{peak_mib(run):.2f}", "error": f"{error:.1e}"}
+            | machine()
         )
 
     return time_and_record

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import platform
 import re
+import statistics
 import timeit
 from collections.abc import Callable
 from pathlib import Path
@@ -13,33 +14,42 @@ import torch
 import hyperbolic
 from hyperbolic.info import instruction_set
 
-GRAPH_CALLS = 10
+CALLS, ROUNDS = 10, 7
 
 
-def as_graph(run: Callable[[], object]) -> Callable[[], None]:
-    """GRAPH_CALLS calls as one CUDA graph, whose time is the device's and not the host's."""
+def loop_ms(run: Callable[[], object], device: str) -> float:
+    """Return a call's median time in a plain loop, as most users call it, the host's included.
+
+    On the CPU, which only rehearses the timing of a GPU, this is the time of one call.
+    """
+    if device != "cuda":
+        return 1e3 * timeit.timeit(run, number=1)
+
+    def loop() -> None:
+        for _ in range(CALLS):
+            run()
+        torch.cuda.synchronize()
+
+    return _median_ms(loop)
+
+
+def graph_ms(run: Callable[[], object]) -> float:
+    """Return a call's median time in the replay of a CUDA graph, which is the device's alone."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for _ in range(GRAPH_CALLS):
+        for _ in range(CALLS):
             run()
 
     def replay() -> None:
         graph.replay()
         torch.cuda.synchronize()
 
-    return replay
+    return _median_ms(replay)
 
 
-def eager_ms(run: Callable[[], object], on_gpu: bool) -> float:
-    """A call's time in a plain loop, as most users call it: the host's time counts too."""
-
-    def loop() -> None:
-        for _ in range(GRAPH_CALLS):
-            run()
-        if on_gpu:
-            torch.cuda.synchronize()
-
-    return 1e3 * min(timeit.repeat(loop, number=1, repeat=4)) / GRAPH_CALLS
+def _median_ms(calls: Callable[[], None]) -> float:
+    calls()  # This warms up, and waits for whatever the device was doing.
+    return 1e3 * statistics.median(timeit.repeat(calls, number=1, repeat=ROUNDS)) / CALLS
 
 
 def _status_bytes(field: str) -> int:
@@ -67,12 +77,12 @@ def peak_mib(run: Callable[[], object], on_gpu: bool = False) -> float:
     return (peak - before) / 2**20
 
 
-def machine(on_gpu: bool) -> dict[str, object]:
+def machine() -> dict[str, object]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     processor = f"{model[1] if model else platform.processor()} ({instruction_set()})"
     return {
-        "hardware": torch.cuda.get_device_name() if on_gpu else processor,
+        "hardware": processor,
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
         "hyperbolic": hyperbolic.__version__,

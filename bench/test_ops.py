@@ -12,14 +12,12 @@ from torch import Tensor
 import hyperbolic
 from bench.conftest import TURNS, Measure
 from bench.inputs import Function, Inputs
-from bench.workloads import CPU_SUITES, SUITES, Workload
-from hyperbolic.kernels.reference import pairs
+from bench.workloads import SUITES, Workload
 
-BACKENDS = "cpu", "triton", "cuda"
 PRODUCTS = "mm", "onednn"
 FLOORS = "euclidean", "dot products", "ball", *PRODUCTS  # These compute something else.
 # Any kind that `implementation` does not name is our op.
-RIVALS = "hyperbolic", *FLOORS, "compiled", "faiss", "one thread", *BACKENDS
+RIVALS = "hyperbolic", *FLOORS, "compiled", "faiss", "one thread"
 OTHERS = "eager", "geoopt", "keops", "ten times"
 # The Gram formula is wrong on a cluster, and loses digits of its gradient near the boundary.
 BASELINE_ERRORS = {"cluster": math.inf, "trained": 0.2}
@@ -33,13 +31,12 @@ def in_turns(workload: Workload, turns: int) -> list[str]:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     suite = metafunc.config.getoption("--suite")
-    device = "cuda" if suite.startswith("gpu") else "cpu"
     cases = [
-        pytest.param(workload, kind, device, id=f"{workload.name}-{kind}")
+        pytest.param(workload, kind, id=f"{workload.name}-{kind}")
         for workload in SUITES[suite]()
-        for kind in in_turns(workload, TURNS if suite in CPU_SUITES and workload.peers else 1)
+        for kind in in_turns(workload, TURNS if workload.peers else 1)
     ]
-    metafunc.parametrize(("workload", "kind", "device"), cases)
+    metafunc.parametrize(("workload", "kind"), cases)
 
 
 @pytest.fixture(autouse=True)
@@ -69,10 +66,10 @@ def passes(function: Function, tensors: tuple[Tensor, ...], grad: Tensor | None)
 
 
 @lru_cache(maxsize=1)
-def prepare(workload: Workload, device: str) -> tuple[Inputs, Tensor | None, list[Tensor]]:
+def prepare(workload: Workload) -> tuple[Inputs, Tensor | None, list[Tensor]]:
     """The inputs, an incoming gradient, and the reference's results."""
     torch.manual_seed(0)
-    inputs = workload.build(workload.count, device)
+    inputs = workload.build(workload.count, "cpu")
     for tensor in inputs.tensors:
         tensor.requires_grad_(workload.has_backward)
     grad = torch.randn_like(inputs.ours(*inputs.tensors)) if workload.has_backward else None
@@ -83,9 +80,7 @@ def prepare(workload: Workload, device: str) -> tuple[Inputs, Tensor | None, lis
     if workload.is_huge:  # Without peers, the baseline does not fit in memory.
         function = inputs.plain if workload.peers else inputs.ours
         return inputs, grad, passes(function, tuple(t.double() for t in inputs.tensors), grad)
-    with hyperbolic.use_backend("reference"), pytest.MonkeyPatch.context() as patch:
-        if device == "cuda":  # Small parts would be bound by their launches.
-            patch.setattr(pairs, "PART_ELEMENTS", 1 << 26)
+    with hyperbolic.use_backend("reference"):
         return inputs, grad, passes(inputs.ours, inputs.tensors, grad)
 
 
@@ -94,16 +89,16 @@ def relative_error(found: list[Tensor], expected: list[Tensor]) -> float:
     return torch.stack(errors).max().item()
 
 
-def test_op(measure: Measure, workload: Workload, kind: str, device: str) -> None:
+def test_op(measure: Measure, workload: Workload, kind: str) -> None:
     if kind == "ten times":
         workload = replace(workload, count=10 * workload.count)
-    inputs, grad, expected = prepare(workload, device)
+    inputs, grad, expected = prepare(workload)
     function = implementation(inputs, kind)
 
     def run() -> list[Tensor]:
         return passes(function, inputs.tensors, None if kind in PRODUCTS else grad)
 
-    with hyperbolic.use_backend(kind if kind in BACKENDS else "auto"):
+    with hyperbolic.use_backend("auto"):
         results = run()
         error = math.nan if kind in FLOORS else relative_error(results, expected)
         if function is inputs.ours:

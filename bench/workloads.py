@@ -123,37 +123,4 @@ def hyperboloid_workloads() -> Iterator[Workload]:
         yield Workload(name, "4096x100x128", build, 4096, ("compiled",))
 
 
-def gpu_workloads(step: str, shrink: int, backends: tuple[str, ...]) -> Iterator[Workload]:
-    """For the steps of `make gpu-check`: "quick" has the main shapes, and "bench" all of them.
-
-    "rivals" sets those beside compiled PyTorch, whose compiler takes most of a command's time.
-    """
-
-    def forward(workload: Workload) -> Workload:
-        return replace(workload, op=f"{workload.op} forward", has_backward=False)
-
-    rows, count = 2**20 // shrink**2, 4096 // shrink
-    main = (
-        *(loss("tree_loss", 32, max(words // shrink, 4)) for words in (32, 512)),
-        *(cdist(32, 512 // shrink), row_op("expmap0", rows, WIDTH)),
-    )
-    others = (
-        *(loss("tree_loss", 8, count), loss("pairwise_loss", 32, 512 // shrink)),
-        *(trained_loss(count), forward(cdist(8, count)), knn(count, 16 * count)),
-        contrastive(count, 128, ()),
-        *(forward(row_op(op, rows, WIDTH)) for op in ("expmap0", "mobius_matvec")),
-        *(row_op(op, rows, WIDTH) for op in ("expmap", "dist", "mobius_matvec")),
-    )
-    for workload in main if step == "quick" else main + others:
-        has_floor = (
-            workload.op.removesuffix(" forward") in EUCLIDEAN or workload.op == "cdist forward"
-        )
-        peers = ("eager", *backends) + ("euclidean",) * has_floor
-        yield replace(workload, peers=("compiled",) if step == "rivals" else peers)
-
-
-CPU_SUITES = {"cpu": cpu_workloads, "hyperboloid": hyperboloid_workloads}
-SUITES: dict[str, Callable[[], Iterator[Workload]]] = {**CPU_SUITES}
-for _step in "quick", "bench", "rivals":
-    SUITES[f"gpu-{_step}"] = partial(gpu_workloads, _step, 1, ("triton", "cuda"))
-    SUITES[f"rehearsal-{_step}"] = partial(gpu_workloads, _step, 256, ("cpu",))
+SUITES = {"cpu": cpu_workloads, "hyperboloid": hyperboloid_workloads}

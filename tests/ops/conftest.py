@@ -1,6 +1,5 @@
 """`backend` runs a test on every back end and instruction set, with its device as the default."""
 
-import os
 from collections import defaultdict
 from functools import partial
 from zlib import crc32
@@ -12,7 +11,6 @@ import hyperbolic
 from hyperbolic import _cpu
 from hyperbolic._core import backends
 from hyperbolic.kernels.cpu import CpuBackend
-from tests.gpu.check import step_of
 from tests.native.emulated_cuda import EmulatedCudaBackend
 from tests.support import rotation, unavailable
 
@@ -58,8 +56,6 @@ def pytest_collection_modifyitems(items):
         # Groups are out of step, or one run would take every op at its slowest size.
         for item in set(cases) - set(sample(cases, name, commit + number)):
             item.add_marker(pytest.mark.full)
-    if step := os.environ.get("HYPERBOLIC_TEST_STEP"):  # from tests/gpu/check.py
-        items[:] = [item for item in items if step_of(item) == step]
 
 
 def activate(name, monkeypatch):

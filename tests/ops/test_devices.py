@@ -12,6 +12,7 @@ import hyperbolic
 from hyperbolic.probes import Examples, StructuralProbe
 from hyperbolic.probes.structural import training
 from hyperbolic.probes.structural.schedule import Overrides, Schedule
+from tests.gpu.graphs import assert_replays
 from tests.ops.conftest import GPU_KERNELS, HAS_GPU
 from tests.ops.samples import OPS, assert_near, both_passes, make_op, points, random_parents
 from tests.support import ROOT, run, run_python
@@ -133,22 +134,14 @@ def test_an_epoch_waits_for_the_device_only_to_read_its_loss(kernel):
 @needs_gpu
 @pytest.mark.parametrize("name", OPS)
 def test_a_cuda_graph_replays_on_new_values(kernel, name):
-    """A capture fails on any wait, and misses any launch on another stream."""
-    op, tensors = make_op(name, 70, 33)
-    tensors.append(torch.tensor(0.8))
-    grad, graph = torch.rand_like(op(*tensors)), torch.cuda.CUDAGraph()
-    both_passes(op, tensors, grad)
-    with torch.cuda.graph(graph):
-        captured = both_passes(op, tensors, grad)
-    for tensor in tensors:
-        tensor.mul_(0.9)
-    graph.replay()
-    torch.testing.assert_close(captured, both_passes(op, tensors, grad), rtol=1e-5, atol=1e-6)
+    assert_replays(name, 33)
 
 
 @pytest.mark.full
 def test_the_command_line(kernel, tmp_path):
     """On own vectors, so that it needs no model. Without a GPU it rehearses on the CPU."""
+    for package in "conllu", "platformdirs", "pooch", "xopen":  # A GPU machine may lack them.
+        pytest.importorskip(package)
     h5py, probes = pytest.importorskip("h5py"), hyperbolic.probes
     with torch.device("cpu"):
         file = probes.write_synthetic_treebank(tmp_path, {"train": 40})["train"]

@@ -1,4 +1,4 @@
-"""Every op once on each GPU back end, at the usual width: the first step of `make gpu-check`."""
+"""Every op once on each GPU back end, at the usual width, in every run of the suite."""
 
 import pytest
 
