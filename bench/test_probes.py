@@ -12,7 +12,7 @@ import transformers
 from torch import Tensor, nn
 
 from bench import baselines
-from bench.conftest import Measure
+from bench.conftest import TURNS, Measure
 from bench.test_training import LAYER, MODEL, RANK
 from hyperbolic import probes
 from hyperbolic.probes.data import documents
@@ -66,7 +66,7 @@ def bare_model(text: list[list[str]], dtype: str, library: str) -> Callable[[], 
 
 
 @pytest.mark.benchmark(min_rounds=2)
-@pytest.mark.parametrize("kind", ["hyperbolic", "mm", "onednn"])
+@pytest.mark.parametrize("kind", ["hyperbolic", "mm", "onednn"] * TURNS)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_encoding(measure: Measure, dtype: str, kind: str) -> None:
     if dtype == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():

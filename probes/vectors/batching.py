@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-_BATCH_PIECES = 2048
+_MOST_PIECES, _LEAST_PIECES, _PIECES_A_THREAD = 2048, 512, 256
 TRIAL_PIECES = 96  # Few sentences are longer.
 
 # From a batch of inputs to their states at one layer: (inputs, pieces, width).
@@ -19,15 +20,22 @@ class Batching:
     shares: bool = False
     padded_to: int = 0
 
-    def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
-        """The inputs' numbers, from the longest down."""
+    def batches(self, lengths: Sequence[int], pieces: int = _MOST_PIECES) -> Iterator[list[int]]:
+        """Yield the inputs' numbers from the longest down, in batches of up to `pieces`."""
         order, start = sorted(range(len(lengths)), key=lambda i: -lengths[i]), 0
         while start < len(order):
             longest = lengths[order[start]]
-            batch = order[start : start + max(self.shares * _BATCH_PIECES // longest, 1)]
+            batch = order[start : start + max(self.shares * pieces // longest, 1)]
             shortest = longest * 7 // 8 if longest <= self.padded_to else longest
             yield (batch := [i for i in batch if lengths[i] >= shortest])
             start += len(batch)
+
+
+def batch_pieces(device: torch.device) -> int:
+    """Return the size of a batch. On a few cores, a small one is faster: it stays in the cache."""
+    if device.type != "cpu":
+        return _MOST_PIECES
+    return min(max(_PIECES_A_THREAD * torch.get_num_threads(), _LEAST_PIECES), _MOST_PIECES)
 
 
 def find_batching(run: Run, pieces: Sequence[int], tolerance: float) -> Batching:

@@ -10,7 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from hyperbolic.probes.errors import InputError, cause_of, option
-from hyperbolic.probes.vectors.batching import TRIAL_PIECES, Batching, find_batching, is_near
+from hyperbolic.probes.vectors.batching import (
+    TRIAL_PIECES,
+    Batching,
+    batch_pieces,
+    find_batching,
+    is_near,
+)
 from hyperbolic.probes.vectors.conventions import Convention
 from hyperbolic.probes.vectors.layers import Call, Layers, find_layers, left_unchanged
 from hyperbolic.probes.vectors.model import Model, quietly
@@ -41,6 +47,7 @@ class Encoder(Model):
         return list(map(torch.stack, found))
 
     @torch.no_grad()
+    @quietly()
     def vectors_of(
         self, text: Text, numbers: Sequence[int], layers: Sequence[int]
     ) -> list[list[Tensor]]:
@@ -63,7 +70,7 @@ class Encoder(Model):
 
         states: dict[int, list[Tensor]] = {}
         batching = self._batching(max(layers)) if len(inputs) > 1 else Batching()
-        for batch in batching.batches(list(map(len, inputs))):
+        for batch in batching.batches(list(map(len, inputs)), batch_pieces(self._input_device)):
             hidden = self._states([inputs[i] for i in batch], layers)
             states |= {i: [layer[at] for layer in hidden] for at, i in enumerate(batch)}
         return [
@@ -145,6 +152,7 @@ class Encoder(Model):
 
     @cached_property
     @torch.no_grad()
+    @quietly()
     def _layers(self) -> Layers:
         return find_layers(self._model, self._call([self._trial_pieces[:8]]), self.last_layer)
 
@@ -189,7 +197,7 @@ class Encoder(Model):
 
         def call(**options: bool) -> Any:
             try:
-                with left_unchanged(model), quietly(), fast_products():
+                with left_unchanged(model), fast_products():
                     return model(**tensors, **options)
             except Exception as error:  # Each architecture has its own.
                 fault = f"{self.name} fails on {len(ids)} × {ids.shape[1]} pieces of text"

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 # Sweeps record this, so that one never mixes two meanings of a layer's number.
 LAYER_NUMBERING = "from the embeddings"
 
+_TABLES = frozenset({dict, OrderedDict})
+
 Call = Callable[..., Any]  # the model, on some input
 
 
@@ -55,13 +57,17 @@ def find_layers(model: nn.Module, call: Call, count: int) -> Layers:
 @contextmanager
 def left_unchanged(model: nn.Module) -> Iterator[None]:
     """Some models adapt themselves to an input for good, as BigBird does to a short one."""
-    own = (value for module in model.modules() for value in (vars(module), *vars(module).values()))
-    tables = [(table, dict(table)) for table in own if type(table) in {dict, OrderedDict}]
+    tables = [vars(module) for module in model.modules()]
+    tables += [value for table in tables for value in table.values() if type(value) in _TABLES]
+    # Most tables are empty. Copies of them all would keep the garbage collector busy.
+    filled = list(filter(None, tables))
+    copies = list(map(dict, filled))
     try:
         yield
     finally:
-        for table, before in tables:
+        for table in filter(None, tables):
             table.clear()
+        for table, before in zip(filled, copies, strict=True):
             table.update(before)
 
 
