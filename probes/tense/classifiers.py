@@ -14,11 +14,12 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
+from hyperbolic import mobius_matvec
 from hyperbolic.nn import PrototypeClassifier
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.hashes import array_hash
-from hyperbolic.probes.structural.classic import StructuralProbe
+from hyperbolic.probes.structural.classic import EPS
 from hyperbolic.probes.tense.splits import folds
 from hyperbolic.probes.tense.stages import Arrays, cached
 
@@ -101,6 +102,19 @@ def _held_out_loss(model: Any, vectors: Array, classes: Array, fit: Array, rest:
     return float(log_loss(classes[rest], shares, labels=model.classes_))
 
 
+class _IntoBall(nn.Module):
+    """The Poincaré probe's map, with the start of Chen et al. (2021), for standardised vectors."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.projection, self.transform = (
+            nn.Parameter(torch.empty(rows, _RANK).uniform_(-0.05, 0.05)) for rows in (width, _RANK)
+        )
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return mobius_matvec(self.transform, vectors @ self.projection, eps=EPS, tangent=True)
+
+
 def _poincare(
     vectors: Array, classes: Array, groups: Array, test: Array, seed: int
 ) -> tuple[Array, float]:
@@ -116,7 +130,7 @@ def _poincare(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         head = PrototypeClassifier(_RANK, int(y.max()) + 1)
-        model = nn.Sequential(StructuralProbe(x.shape[1], _RANK), head)
+        model = nn.Sequential(_IntoBall(x.shape[1]), head)
         optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
         def loss(rows: Tensor) -> Tensor:
