@@ -124,7 +124,7 @@ def _add_study_flags(command: Command) -> None:
     add("--workers", type=int, metavar="N", help=f"processes here {default(Workers.processes)}")
     add("--threads", type=int, metavar="N", help="for each job (default: this machine's share)")
     flags.add_figures_flag(command)
-    add_flags(command, "--scheduler", "--device", "--overwrite", "--json")
+    add_flags(command, "--trust-remote-code", "--scheduler", "--device", "--overwrite", "--json")
 
 
 def _settings(args: Namespace) -> TenseSettings:

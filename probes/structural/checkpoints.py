@@ -16,6 +16,7 @@ from hyperbolic.probes.structural.classic import EUCLIDEAN, POINCARE, Structural
 from hyperbolic.probes.vectors.conventions import CONVENTIONS, HEWITT_MANNING
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.encoding import Encoding
+from hyperbolic.probes.vectors.model import ENCODER_VERSION
 
 _KINDS = {frozenset({"proj"}): EUCLIDEAN, frozenset({"proj", "trans", "ball.k"}): POINCARE}
 
@@ -81,6 +82,7 @@ def import_checkpoint(
         "model_revision": encoder and encoder.revision,
         "encoding": CONVENTIONS[trained_by].changes(),  # None of them has a start token.
         "trained_by": trained_by,
+        "encoder_version": ENCODER_VERSION,
         "layer": layer,
         "probe": probe.kind,
         "task": task,

@@ -160,6 +160,7 @@ def encoder_of(run: Run, device: torch.device, reading: Reading) -> Encoder | No
     convention = Convention(**{name: stored[name] for name in Convention._fields if name in stored})
     encoder = Encoder(config["model"], device, config["model_revision"], reading)
     encoder.counts_as_listed, encoder.convention = "encoding" not in config, convention
+    encoder.version = config.get("encoder_version", 1)
     if not config.get("untrained"):
         return encoder
     if (made_by := config["versions"]["transformers"]) != versions()["transformers"]:

@@ -17,6 +17,7 @@ from hyperbolic.probes.structural.reading import Reading
 from hyperbolic.probes.structural.scores import check_length
 from hyperbolic.probes.vectors.encoder import Encoder, Text
 from hyperbolic.probes.vectors.features import Features, Source
+from hyperbolic.probes.vectors.model import ENCODER_VERSION
 from hyperbolic.probes.vectors.own_features import OwnFeatures, OwnSource
 
 
@@ -119,6 +120,7 @@ class Inputs:
             "model": self.encoder and self.encoder.name,
             "model_revision": self.encoder and self.encoder.revision,
             "encoding": self.encoder.variant if self.encoder else {},
+            "encoder_version": ENCODER_VERSION,
             "inputs": inputs,
             "skip_invalid": self.skip_invalid,
         }

@@ -82,6 +82,7 @@ def predicted_roots(
     sentences: Sequence[Sequence[str]],
     device: str = AUTO,
     also_layers: Sequence[int] = (),
+    trust_remote_code: bool = False,
 ) -> list[int]:
     """Each sentence's shallowest word, by the probe in the folder `depth`.
 
@@ -89,7 +90,7 @@ def predicted_roots(
     """
     run = load_for(depth, ["depth"])
     layer = run.results["config"]["layer"]
-    encoder = _encoder(run, device, reading_of(run.results["config"]))
+    encoder = _encoder(run, device, reading_of(run.results["config"], None, trust_remote_code))
     packed = word_vectors(sentences, encoder, sorted({layer, *also_layers}))[layer]
     return [
         int(Depth().decode(run.probe.answer(own).numpy(), _counts(words)))

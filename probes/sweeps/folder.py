@@ -28,7 +28,7 @@ FORMAT = 1
 _SCORES = "scores.safetensors"
 _TABLE, _BREAKDOWN = "results.csv", "breakdown.csv"
 _ARRAYS = "lengths", "found", "wanted", "spearman", "edges"
-_OF_THE_RELEASE = {"recipe": "the training recipe", "layer_numbering": "the layer numbering"}
+_OF_THE_RELEASE = {"recipe": "the training recipe", "encoder": "the layers of the encoder"}
 
 
 class Result(NamedTuple):

@@ -32,7 +32,6 @@ from hyperbolic.probes.sweeps.runner import Runner
 from hyperbolic.probes.sweeps.supply import Supply
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.features import Source
-from hyperbolic.probes.vectors.layers import LAYER_NUMBERING
 from hyperbolic.probes.vectors.own_features import OwnSource
 
 _REPORT_BYTES = 5_000_000
@@ -153,7 +152,7 @@ class _Study:
             name: getattr(grid, name) for name in ("epochs", "batch_size", "learning_rate")
         } | {
             "recipe": recipe.VERSION,
-            "layer_numbering": LAYER_NUMBERING,
+            "encoder": first["encoder_version"],
             "model_weights": first["model_revision"],
             "treebanks": {split: file["sha256"] for split, file in files.items()},
             "features": {s: f["features"]["revision"] for s, f in files.items() if "features" in f},

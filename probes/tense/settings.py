@@ -50,6 +50,7 @@ class TenseSettings:
     pooling: Sequence[str] = ("mean",)  # of a Hugging Face model's words
     depth: str | Path | None = None  # the run folder of the probe for "predicted-root"
     standardise: bool = True
+    trust_remote_code: bool = False  # This runs the code that a Hugging Face model brings.
 
     def __post_init__(self) -> None:
         for name in _LISTS:

@@ -170,6 +170,8 @@ class Encoder(Model):
     def _states(self, inputs: Sequence[Sequence[int]], layers: Sequence[int]) -> list[Tensor]:
         """For each layer (inputs, pieces, width), in float32 on the CPU."""
         reader = Layers() if self.counts_as_listed and self.is_shifted else self._layers
+        if self.version == 1:
+            reader = reader._replace(ends_with_output=False)
         states = [own.to("cpu", torch.float32) for own in reader.states(self._call(inputs), layers)]
         pieces = max(map(len, inputs))
         for layer, own in zip(layers, states, strict=True):

@@ -54,6 +54,7 @@ class Features:
         key = {"text": content_hash([list(words) for words in text]), "revision": source.revision}
         if isinstance(source, Encoder):
             key, cache_dtype = key | source.variant, cache_dtype or source.encoding.cache_dtype
+            key |= {"encoder": str(source.version)} if source.version > 1 else {}
         if cache_dtype and cache_dtype != "float32":
             key["cache_dtype"] = cache_dtype
         offsets = [0, *accumulate(map(len, text))]

@@ -12,9 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-# Sweeps record this, so that one never mixes two meanings of a layer's number.
-LAYER_NUMBERING = "from the embeddings"
-
 _TABLES = frozenset({dict, OrderedDict})
 
 Call = Callable[..., Any]  # the model, on some input
@@ -32,26 +29,32 @@ class Layers(NamedTuple):
 
     blocks: Sequence[nn.Module] = ()
     is_shifted: bool = False
+    # Some models, such as CLIP, list their last state before the final norm. The output has it.
+    ends_with_output: bool = False
 
     def states(self, call: Call, layers: Sequence[int]) -> list[Tensor]:
         if max(layers) < len(self.blocks):
             states = _block_inputs(call, self.blocks[: max(layers) + 1])
         else:
             with _recording(self.blocks[: self.is_shifted]) as embeddings:
-                *inner, last = call(output_hidden_states=True).hidden_states
+                output = call(output_hidden_states=True)
+            *inner, last = output.hidden_states
+            last = output.last_hidden_state if self.ends_with_output else last
             states = [*(embeddings + inner)[: len(inner)], last]
         return [states[layer] for layer in layers]
 
 
 def find_layers(model: nn.Module, call: Call, count: int) -> Layers:
-    listed = call(output_hidden_states=True).hidden_states
+    output = call(output_hidden_states=True)
+    listed = output.hidden_states
+    has_output = getattr(output, "last_hidden_state", None) is not None
     for module in model.modules():
         if isinstance(module, nn.ModuleList) and len(module) == count == len(listed) - 1:
             found = _block_inputs(call, blocks := list(module))
             for shift in range(2) if len(found) == count else ():
                 if all(map(torch.equal, found[shift:], listed)):
-                    return Layers(blocks, bool(shift))
-    return Layers()
+                    return Layers(blocks, bool(shift), has_output)
+    return Layers(ends_with_output=has_output and len(listed) == count + 1)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import version
@@ -19,7 +19,10 @@ from hyperbolic.probes.vectors.encoding import DTYPES, Encoding
 _DEFAULT_POSITIONS = 512
 _POSITIONS = "max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len"
 _MODEL_FILES = {".json", ".txt", ".model", ".safetensors", ".bin"}
-_UNUSED_WEIGHTS = ("pooler.", "decoder.")
+_ADAPTER = "adapter_config.json"
+_NO_LIMIT = 10**8  # A tokenizer that has no limit states one far above this.
+# Runs and cache keys record this. Raise it with any change that moves some model's vectors.
+ENCODER_VERSION = 2
 _Self = TypeVar("_Self", bound="Model")
 
 
@@ -27,6 +30,7 @@ class Model:
     """By folder, or by hub name, perhaps with a branch, tag or commit: `NAME@REVISION`."""
 
     encoding = Encoding()
+    version = ENCODER_VERSION  # A stored run sets the one that it was trained with.
 
     def __init__(
         self,
@@ -139,6 +143,11 @@ class Model:
         if not self.is_local and _is_a_path(name):
             fault = "give its folder, not a file" if Path(name).exists() else "no such folder"
             raise InputError(f"cannot load the model {self.name}: {fault}")
+        if self.is_local and _is_unusable_adapter(Path(name)):
+            raise InputError(
+                f"cannot load the model {self.name}: it is a PEFT adapter, such as LoRA. Merge it "
+                "into its base model with `merge_and_unload()`, and give the folder of that"
+            )
         # Left unsaid, transformers would ask at the terminal.
         options["trust_remote_code"] = self.encoding.trust_remote_code
         try:
@@ -161,12 +170,11 @@ class Model:
 
     @cached_property
     def _model(self) -> Any:
-        model = self._random_model() if self._is_untrained else self._pretrained_model()
-        if "decoder_input_ids" in inspect.signature(model.forward).parameters:
-            model = model.get_encoder()
+        model = _text_side(self._random_model() if self._is_untrained else self._pretrained_model())
         for module in model.modules():
-            if hasattr(getattr(module, "config", None), "use_cache"):
-                module.config.use_cache = False
+            for name, value in ("use_cache", False), ("return_dict", True):
+                if hasattr(getattr(module, "config", None), name):
+                    setattr(module.config, name, value)
         return (model if self.encoding.device_map else model.to(self.device)).eval()
 
     @property
@@ -181,11 +189,12 @@ class Model:
             model, report = self._load(
                 "AutoModel", output_loading_info=True, **options, **self._pinned
             )
-        # Checkpoints often lack the pooler, which plays no part in the hidden states.
-        if missing := sorted(
-            k for k in report["missing_keys"] if not k.startswith(_UNUSED_WEIGHTS)
-        ):
-            raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
+        if missing := _needed(model, report["missing_keys"]):
+            fault = f"{self.name} lacks {len(missing)} weights, such as {missing[0]}"
+            alike = (key for key in sorted(report["unexpected_keys"]) if key.endswith(missing[0]))
+            if other := next(alike, None):
+                fault += f". It has {other}, so save it again without that prefix"
+            raise InputError(fault)
         return model
 
     def _random_model(self) -> Any:
@@ -203,12 +212,39 @@ class Model:
     @cached_property
     def _positions(self) -> int:
         limits = (getattr(self._text_config, name, None) or 0 for name in _POSITIONS)
-        limit = next((limit for limit in limits if limit > 0), _DEFAULT_POSITIONS)
+        stated = self._tokenizer.model_max_length
+        otherwise = stated if stated < _NO_LIMIT and self.version > 1 else _DEFAULT_POSITIONS
+        limit = next((limit for limit in limits if limit > 0), otherwise)
         # RoBERTa's positions start after its padding index.
         table = getattr(getattr(self._model, "embeddings", None), "position_embeddings", None)
         if (padding := getattr(table, "padding_idx", None)) is not None:
             limit -= padding + 1
-        return int(min(limit, self._tokenizer.model_max_length))
+        return int(min(limit, stated))
+
+
+def _text_side(model: Any) -> Any:
+    """Return the part that reads text: an encoder-decoder's encoder, or CLIP's text tower."""
+    if "decoder_input_ids" in inspect.signature(model.forward).parameters:
+        return model.get_encoder()
+    return getattr(model, "text_model", model)
+
+
+def _needed(model: Any, keys: Iterable[str]) -> list[str]:
+    """Return the keys of the weights that the hidden states depend on.
+
+    Checkpoints often lack the pooler, or the decoder of an encoder-decoder. A weight counts if the
+    text side holds it under any name, since embeddings are shared.
+    """
+    weights = model.state_dict(keep_vars=True)
+    own = _text_side(model).state_dict(keep_vars=True)
+    used = {id(weight) for name, weight in own.items() if not name.startswith("pooler.")}
+    return sorted(key for key in keys if key not in weights or id(weights[key]) in used)
+
+
+def _is_unusable_adapter(folder: Path) -> bool:
+    """Without peft, transformers would load the base model beside an adapter and ignore that."""
+    is_whole = (folder / "config.json").exists() and find_spec("peft") is not None
+    return (folder / _ADAPTER).exists() and not is_whole
 
 
 def _is_a_path(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -23,8 +24,9 @@ def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
 
     The words are tokenised as running text, so that byte-level tokenizers see their spaces.
     """
+    text, specials = " ".join(words), _special_tokens(tokenizer)
     encoded = tokenizer(
-        " ".join(words),
+        text,
         add_special_tokens=False,
         return_offsets_mapping=True,
         split_special_tokens=True,
@@ -33,15 +35,29 @@ def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
     word_ends = [end - 1 for end in accumulate(len(word) + 1 for word in words)]
     pieces: list[list[int]] = [[] for _ in words]
     for piece, (start, end) in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
-        # A piece belongs to the word where it ends; a bare space, to the word after it.
-        word = bisect_left(word_ends, max(end, start + 1))
-        pieces[min(word, len(words) - 1)].append(piece)
+        # A piece belongs to the word where it ends. A bare space ends in the word after it.
+        word = min(bisect_left(word_ends, end), len(words) - 1)
+        is_spelled = piece in specials and specials[piece] in text[start:end]
+        pieces[word] += _as_text(tokenizer, specials[piece]) if is_spelled else [piece]
     for form, word_pieces in zip(words, pieces, strict=True):
         if not word_pieces:
             if tokenizer.unk_token_id is None:
                 raise InputError(f"the tokenizer drops {form!r} and has no unknown token")
             word_pieces.append(tokenizer.unk_token_id)
     return pieces
+
+
+@lru_cache(maxsize=4)
+def _special_tokens(tokenizer: Any) -> dict[int, str]:
+    """Return the special tokens by id. One of a single character is also ordinary text."""
+    added = tokenizer.added_tokens_decoder.items()
+    return {number: own.content for number, own in added if own.special and own.content[1:]}
+
+
+def _as_text(tokenizer: Any, token: str) -> list[int]:
+    """Spell out a special token that a word holds, which a Unigram vocabulary would match whole."""
+    split = tokenizer.backend_tokenizer.model.tokenize
+    return [piece.id for part in (token[:1], token[1:]) for piece in split(part)]
 
 
 def split_by_wordpiece(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:

@@ -209,7 +209,7 @@ def test_a_control_below_the_chain_is_compared(sweep, monkeypatch):
         assert any(text.startswith(sentence) for text in results["findings"]["distance"])
 
 
-@pytest.mark.parametrize("key", ["recipe", "layer_numbering"])
+@pytest.mark.parametrize("key", ["recipe", "encoder"])
 def test_a_sweep_of_another_recipe_is_not_resumed(sweep, tmp_path, key):
     flags = "--layers", 1, "--probes", "euclidean", "--controls", "none"
     sweep(*flags)
@@ -218,7 +218,7 @@ def test_a_sweep_of_another_recipe_is_not_resumed(sweep, tmp_path, key):
     OutputFolder(tmp_path / "out").write({"sweep.json": json.dumps(manifest).encode()})
     stored = {path: path.read_bytes() for path in tmp_path.glob("out/**/*.*")}
     message = sweep(*flags, fails=True)
-    assert f"{key.replace('_', ' ')} of another release" in message
+    assert f"{key} of another release" in message
     assert "--overwrite" in message
     assert all(path.read_bytes() == content for path, content in stored.items())
     assert sweep(*flags, "--overwrite")["runs"] == 1

@@ -180,6 +180,10 @@ def test_a_models_own_code_runs_only_if_each_command_trusts_it(
     arguments = tmp_path / "run", splits["test"]
     assert evaluate(*arguments, "--trust-remote-code") == results["test"]
     assert cli("evaluate", *arguments, fails=True).endswith("pass --trust-remote-code")
+    study = "tense", "run", splits["train"], "--lang", "en", "--encoders", folder
+    study += "--probes", "logistic", "--out", tmp_path / "tense"
+    assert cli(*study, fails=True).endswith("pass --trust-remote-code")
+    assert cli(*study, "--trust-remote-code", "--json")["encoders"][0]["layer"] == 3
 
 
 def test_each_choice_that_changes_the_vectors_has_its_own_entry(made, cache):

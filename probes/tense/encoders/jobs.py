@@ -27,6 +27,7 @@ from hyperbolic.probes.tense.settings import (
 )
 from hyperbolic.probes.tense.splits import Split
 from hyperbolic.probes.vectors.encoder import Encoder
+from hyperbolic.probes.vectors.encoding import Encoding
 from hyperbolic.probes.vectors.features import Features
 
 
@@ -74,11 +75,11 @@ def jobs_of(settings: TenseSettings) -> list[Job]:
 
 def open_models(settings: TenseSettings) -> dict[str, Encoder]:
     """The Hugging Face models among the encoders, so that a wrong name fails before long work."""
-    models = {}
+    models, encoding = {}, Encoding(trust_remote_code=settings.trust_remote_code)
     for name in settings.encoders:
         if isinstance(name, str) and name not in BAGS + RECURRENT:
             try:
-                models[name] = Encoder(name)
+                models[name] = Encoder(name, encoding=encoding)
             except InputError as error:
                 own = ", ".join(BAGS + RECURRENT)
                 raise InputError(f"the encoder {name!r} is none of {own}; {error}") from error

@@ -41,7 +41,8 @@ def _predicted_roots(records: Sequence[Record], settings: TenseSettings, device:
     model = load_for(settings.depth, ["depth"]).results["config"]["model"]
     layers = [layer for layer in settings.all_layers if layer is not None]
     shared = layers if model in settings.encoders else []
-    return predicted_roots(settings.depth, [record.words for record in records], device, shared)
+    sentences = [record.words for record in records]
+    return predicted_roots(settings.depth, sentences, device, shared, settings.trust_remote_code)
 
 
 def pool(packed: Tensor, lengths: list[int], position: Array | None) -> Array:
