@@ -95,7 +95,8 @@ class Examples:
 
 
 def _shortened(vectors: Tensor, longest: float) -> Tensor:
-    return vectors * (longest / vectors.norm(dim=1, keepdim=True)).clamp(max=1)
+    lengths: Tensor = vectors.norm(dim=1, keepdim=True)
+    return vectors * (longest / lengths).clamp(max=1)
 
 
 def sizes_by_words(lengths: Sequence[int], words: int) -> list[int]:
