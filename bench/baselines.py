@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 TINY = 1e-15
-CLIP = 1 - 4e-3
+EPS = 4e-3  # geoopt's clip margin in float32, which every implementation is timed with
+CLIP = 1 - EPS
 
 
 def gram_cdist(x: Tensor, y: Tensor) -> Tensor:

@@ -167,9 +167,10 @@ def row_op(op: str, width: int, rows: int, device: str) -> Inputs:
         "project": (1.5 * x,),
         "mobius_matvec": (points(width, width, device=device), x),
     }.get(op, (x, y) if op in {"dist", "logmap", "mobius_add"} else (x,))
+    gives_points = op in {"expmap0", "expmap", "mobius_add", "mobius_matvec", "project"}
     return Inputs(
         tuple(tensor.clone() for tensor in tensors),
-        getattr(hyperbolic, op),
+        partial(getattr(hyperbolic, op), **({"eps": baselines.EPS} if gives_points else {})),
         getattr(baselines, op),
         lambda ball: getattr(ball, "projx" if op == "project" else op),
         {"euclidean": EUCLIDEAN[op]} if op in EUCLIDEAN else {},

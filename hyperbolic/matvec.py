@@ -57,16 +57,18 @@ _mobius_matvec = register_clipping(_MobiusMatvec())
 def mobius_matvec(
     m: Tensor, x: Tensor, *, c: CurvatureLike = 1.0, eps: float | None = None, tangent: bool = False
 ) -> Tensor:
-    """m ⊗ x for m (out, in) and x (..., in), clipped to radius (1 - eps) / sqrt(c): (..., out).
+    """m ⊗ x for m (out, in) and x (..., in): (..., out).
+
+    The result is clipped to radius (1 - eps) / sqrt(c) only if `eps` is given.
 
     With `tangent`, x is a tangent vector at the origin, and the result is that of
     `mobius_matvec(m, expmap0(x, eps=eps), eps=eps)` without rounding the point in between.
     """
-    return multiply(m, x, c, eps, bool(tangent), floored=False)
+    return multiply(m, x, c, checks.margin_if_given(eps), bool(tangent), floored=False)
 
 
 def multiply(
-    m: Tensor, x: Tensor, c: CurvatureLike, eps: float | None, tangent: bool, floored: bool
+    m: Tensor, x: Tensor, c: CurvatureLike, eps: float, tangent: bool, floored: bool
 ) -> Tensor:
     checks.points("m", m, "(out, in)")
     checks.points("x", x, "(..., in)")

@@ -31,7 +31,23 @@ __all__ = [
 ]
 
 
-class MobiusLinear(Curved):
+class _Clipping(Curved):
+    """A layer whose points are clipped to radius (1 - eps) / sqrt(c) if it is given an `eps`."""
+
+    def __init__(self, c: float | Curvature, eps: float | None) -> None:
+        super().__init__(c)
+        self.eps = eps
+        self._clips_by_default = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases clipped at geoopt's radii by default. Their pickles keep that clip."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if state.get("_clips_by_default", True) and state.get("eps") is None:
+            self.eps = 1e-5 if next(self.parameters()).dtype == torch.float64 else 4e-3
+        self._clips_by_default = False
+
+
+class MobiusLinear(_Clipping):
     """(weight ⊗ x) ⊕ expmap0(bias), from (..., in) to (..., out). Any optimiser works.
 
     With `tangent`, the input is an ordinary feature vector, taken as tangent at the origin.
@@ -47,9 +63,8 @@ class MobiusLinear(Curved):
         eps: float | None = None,
         tangent: bool = False,
     ) -> None:
-        super().__init__(c)
-        self.in_features, self.out_features = in_features, out_features
-        self.eps, self.tangent = eps, tangent
+        super().__init__(c, eps)
+        self.in_features, self.out_features, self.tangent = in_features, out_features, tangent
         self.weight = nn.Parameter(torch.empty(out_features, in_features))
         self.bias = nn.Parameter(torch.empty(out_features)) if bias else None
         self.reset_parameters()
@@ -70,7 +85,7 @@ class MobiusLinear(Curved):
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
 
 
-class PrototypeClassifier(Curved):
+class PrototypeClassifier(_Clipping):
     """Logits (..., classes) for points (..., in): minus their distances to one point per class.
 
     The prototypes are stored as tangent vectors at the origin, so any optimiser works.
@@ -84,8 +99,9 @@ class PrototypeClassifier(Curved):
         c: float | Curvature = 1.0,
         squared: bool = False,
         temperature: float = 1.0,
+        eps: float | None = None,
     ) -> None:
-        super().__init__(c)
+        super().__init__(c, eps)
         if not temperature > 0:
             raise ValueError(f"temperature must be > 0, got {temperature}")
         self.in_features, self.classes = in_features, classes
@@ -98,7 +114,7 @@ class PrototypeClassifier(Curved):
 
     @property
     def prototypes(self) -> Tensor:
-        return hyperbolic.expmap0(self.weight, c=self.c)
+        return hyperbolic.expmap0(self.weight, c=self.c, eps=self.eps)
 
     def forward(self, x: Tensor) -> Tensor:
         checks.points("x", x, "(..., in)")

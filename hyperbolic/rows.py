@@ -1,7 +1,12 @@
-"""Ops on single points or aligned pairs of them. Inputs broadcast; `dim` holds the coordinates."""
+"""Ops on single points or aligned pairs of them. Inputs broadcast; `dim` holds the coordinates.
+
+A map that is given an `eps` clips its result to radius (1 - eps) / sqrt(c). With or without one,
+the result lies strictly inside the ball after it is rounded to its dtype.
+"""
 
 from torch import Tensor
 
+from hyperbolic._core.checks import margin_if_given
 from hyperbolic._core.rows import apply
 from hyperbolic.curvature import CurvatureLike
 
@@ -9,15 +14,15 @@ from hyperbolic.curvature import CurvatureLike
 def expmap0(
     u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
-    """The exponential map at the origin, clipped to radius (1 - eps) / sqrt(c)."""
-    return apply("expmap0", {"u": u}, c, dim, eps)
+    """The exponential map at the origin, clipped only if `eps` is given."""
+    return apply("expmap0", {"u": u}, c, dim, margin_if_given(eps))
 
 
 def expmap(
     x: Tensor, u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
-    """The exponential map of the tangent vector u at x, clipped to radius (1 - eps) / sqrt(c)."""
-    return apply("expmap", {"x": x, "u": u}, c, dim, eps)
+    """The exponential map of the tangent vector u at x, clipped only if `eps` is given."""
+    return apply("expmap", {"x": x, "u": u}, c, dim, margin_if_given(eps))
 
 
 def logmap0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
@@ -33,8 +38,8 @@ def logmap(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Te
 def mobius_add(
     x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
-    """x ⊕ y, clipped to radius (1 - eps) / sqrt(c)."""
-    return apply("mobius_add", {"x": x, "y": y}, c, dim, eps)
+    """x ⊕ y, clipped only if `eps` is given."""
+    return apply("mobius_add", {"x": x, "y": y}, c, dim, margin_if_given(eps))
 
 
 def project(

@@ -68,8 +68,8 @@ def _knn(queries: int, count: int) -> Call:
 
 
 def _row_op(op: str, passes: Passes) -> Call:
-    tensors = list(inputs.row_op(op, WIDTH, ROWS, "cpu").tensors)
-    return passes_of(getattr(hyperbolic, op), tensors, passes, (ROWS, WIDTH))
+    given = inputs.row_op(op, WIDTH, ROWS, "cpu")
+    return passes_of(given.ours, list(given.tensors), passes, (ROWS, WIDTH))
 
 
 def _lorentz_row_op(op: str, passes: Passes) -> Call:

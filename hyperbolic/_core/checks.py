@@ -125,6 +125,11 @@ def clip_margin(eps: float | None, x: Tensor) -> float:
     return float(eps)
 
 
+def margin_if_given(eps: float | None) -> float:
+    """Return a map's clip margin. Without an `eps` that is 0, which turns the clip off."""
+    return 0.0 if eps is None else eps
+
+
 def choice(name: str, value: str, allowed: tuple[str, ...]) -> None:
     if value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(allowed)}, got {value!r}")
