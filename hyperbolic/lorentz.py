@@ -59,7 +59,7 @@ def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor
 def ranks(
     x: Tensor, y: Tensor, pairs: Tensor, *, c: CurvatureLike = 1.0, exclude: Tensor | None = None
 ) -> Tensor:
-    """As `hyperbolic.ranks`: for each pair (i, j), 1 + how many y are nearer to x[i] than y[j]."""
+    """As `hyperbolic.ranks`: for each pair (i, j), 1 + how many other y are as near or nearer."""
     return rank_pairs(x, y, pairs, c, exclude, "lorentz")
 
 

@@ -63,11 +63,12 @@ _ranks = {
 def ranks(
     x: Tensor, y: Tensor, pairs: Tensor, *, c: CurvatureLike = 1.0, exclude: Tensor | None = None
 ) -> Tensor:
-    """For each pair (i, j), 1 + how many points of y are strictly nearer to x[i] than y[j] is.
+    """For each pair (i, j), 1 + how many other points of y are at least as near to x[i] as y[j].
 
     x is (..., N, D), y is (..., M, D), and the result is (..., K) in int64. `pairs` (2, K) and
-    `exclude` are rows and columns, alike for the whole batch. An excluded pair never counts as
-    nearer, but may be ranked. A pair with a NaN distance ranks last, at M.
+    `exclude` are rows and columns, alike for the whole batch. A tie counts against the pair, so
+    points that have collapsed into one get the worst score. An excluded pair never counts against
+    another, but may be ranked. A pair with a NaN distance ranks last, at M.
     """
     return rank_pairs(x, y, pairs, c, exclude, "ball")
 
@@ -87,7 +88,7 @@ def rank_pairs(
     x, y = as_batch(x, batch).detach(), as_batch(y, batch).detach()
     found: Tensor = _ranks[geometry](x, y, pairs, exclude, c, settings.backend, 0)
     if found.numel():
-        # Nothing is nearer than a NaN, which alone would give diverged points a perfect score.
+        # No NaN counts against a pair, which alone would give diverged points a perfect score.
         is_lost = _is_lost(x, pairs[0], c, geometry) | _is_lost(y, pairs[1], c, geometry)
         found = torch.where(is_lost & (found > 0), y.shape[1], found)
     return found.view(*batch, pairs.shape[1])

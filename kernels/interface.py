@@ -128,7 +128,7 @@ class Logsumexp(NamedTuple):
 
 
 class Ranks(NamedTuple):
-    """For each pair, 1 + how many of its row's pairs are strictly nearer: (B, K) in int64."""
+    """For each pair, 1 + how many other pairs of its row are at least as near: (B, K) in int64."""
 
     x: Tensor  # (B, N, D), with B > 0
     y: Tensor  # (B, M, D)

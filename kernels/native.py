@@ -108,11 +108,11 @@ class NativeBackend(BlasMatvec, CountedRanks, HeapSearch, TalliedSoftmax):
             "nearest", call.space.geometry, _points(call.x), _points(call.y), c, call.k, heaps
         )
 
-    def count_below(self, call: Ranks, bars: Bars) -> Tensor:
+    def count_below(self, call: Ranks, bars: Bars, excluded: Excluded) -> Tensor:
         (batch, count), x, y = bars.roots.shape, _points(call.x), _points(call.y)
         shares = min(self.shares(x, y.shape[1]), max(_MOST_SHARED_COUNTS // (batch * count), 1))
         counts = call.pairs.new_zeros(batch, shares, count)
-        inputs = x, y, self._number(call.space.c), *excluded_by(call, 0), *bars
+        inputs = x, y, self._number(call.space.c), *excluded, *bars
         self._run("count", call.space.geometry, *inputs, counts)
         return counts.sum(1)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Backend, Gradients, Logsumexp, Ranks, working_dtype
+from hyperbolic.kernels.interface import Backend, Gradients, Logsumexp, working_dtype
 
 
 class Excluded(NamedTuple):
@@ -22,14 +22,19 @@ class Excluded(NamedTuple):
     others: Tensor | None = None
 
 
-def excluded_by(call: Logsumexp | Ranks, side: int) -> Excluded:
+def excluded_by(call: Logsumexp, side: int) -> Excluded:
     """Side 0 is x, and side 1 is y."""
     if call.exclude is None or call.exclude.shape[1] == 0:
         return Excluded()
     counts = call.x.shape[1], call.y.shape[1]
     step = max(counts[1 - side], 1)
     keys = (call.exclude[side] * step + call.exclude[1 - side]).sort().values
-    firsts = torch.arange(counts[side] + 1, device=keys.device) * step
+    return excluded_at(keys, counts[side], step)
+
+
+def excluded_at(keys: Tensor, points: int, step: int) -> Excluded:
+    """Each of the sorted `keys` is a point's index times `step`, plus that of the other point."""
+    firsts = torch.arange(points + 1, device=keys.device) * step
     return Excluded(torch.searchsorted(keys, firsts), keys % step)
 
 

@@ -12,11 +12,11 @@ from hyperbolic.kernels.reference.pairs import blocks
 from hyperbolic.kernels.reference.parts import Computation, Part
 
 
-def less_rounding(d: Tensor, x: Tensor, y: Tensor, space: Space) -> Tensor:
-    """The distance of x and y, less what float64 may be off by. Whatever is as far is a tie."""
+def plus_rounding(d: Tensor, x: Tensor, y: Tensor, space: Space) -> Tensor:
+    """Add to the distance of x and y what float64 may be off by. Up to there, all is a tie."""
     scale, c = geometry_of(space).scale, space.c
     of_margins = 2.0**-49 * (1 / scale(x, c) + 1 / scale(y, c))[..., 0]
-    return (d - 2e-12 * d - of_margins * torch.minimum(d, c.rsqrt())).clamp(min=0)
+    return d + 2e-12 * d + of_margins * torch.minimum(d, c.rsqrt())
 
 
 def ranks(call: Ranks) -> Computation:
@@ -27,15 +27,16 @@ def ranks(call: Ranks) -> Computation:
         i, j = call.pairs[:, run]
         own, others = (Points(v, geometry.scale(v, c)) for v in (x[:, i, None], y[:, None]))
         d = geometry.distance(own, others, c, False)[..., 0]
-        bars = less_rounding(
+        bars = plus_rounding(
             d[:, torch.arange(len(j), device=j.device), j], x[:, i], y[:, j], call.space
         )
-        is_nearer = d < bars.nan_to_num(math.inf, math.inf)[..., None]
+        every = torch.arange(columns, device=i.device)
+        is_ahead: Tensor = d <= bars.nan_to_num(math.inf, math.inf)[..., None]
+        is_ahead &= every != j[:, None]
         if call.exclude is not None:
             excluded = call.exclude[0] * columns + call.exclude[1]
-            places = i[:, None] * columns + torch.arange(columns, device=i.device)
-            is_nearer &= ~torch.isin(places, excluded)
-        return 1 + is_nearer.sum(-1)
+            is_ahead &= ~torch.isin(i[:, None] * columns + every, excluded)
+        return 1 + is_ahead.sum(-1)
 
     count = call.pairs.shape[1]
     parts = [

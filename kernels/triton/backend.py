@@ -27,7 +27,7 @@ from hyperbolic.kernels.interface import (
 )
 from hyperbolic.kernels.ranks import Bars, CountedRanks
 from hyperbolic.kernels.reference.pairs import nearest_first
-from hyperbolic.kernels.softmax import TalliedSoftmax, empty_tallies, excluded_by
+from hyperbolic.kernels.softmax import Excluded, TalliedSoftmax, empty_tallies, excluded_by
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.geometries import ball, hyperboloid
 from hyperbolic.kernels.triton.layouts import packed, padded
@@ -159,12 +159,12 @@ class TritonBackend(BlasMatvec, CountedRanks, TalliedSoftmax):
             found.copy_(nearest_first(distances)[..., :k])
         return indices
 
-    def count_below(self, call: Ranks, bars: Bars) -> Tensor:
+    def count_below(self, call: Ranks, bars: Bars, excluded: Excluded) -> Tensor:
         engine, counts = (
             _two_sets(call, kept, count, Options()),
             call.pairs.new_zeros(bars.roots.shape),
         )
-        target = kept.Arguments(None, None, *excluded_by(call, 0))
+        target = kept.Arguments(None, None, *excluded)
         engine.visit(
             engine.x, engine.y, target, count.Arguments(*bars, counts, seal(counts.shape[1]))
         )

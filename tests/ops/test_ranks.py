@@ -21,8 +21,10 @@ def assert_ranks(ops, x, y, pairs, exclude=None, c=0.8):
     bars = d[..., pairs[0], pairs[1], None].nan_to_num(torch.inf)
     if exclude is not None:
         d[..., exclude[0], exclude[1]] = torch.inf
+    is_other = torch.arange(d.shape[-1]) != pairs[1, :, None]
+    is_ahead = is_other & (d[..., pairs[0], :] <= bars * (1 + 1e-11))
     assert found.dtype == torch.int64
-    assert found.tolist() == (1 + (d[..., pairs[0], :] < bars * (1 - 1e-11)).sum(-1)).tolist()
+    assert found.tolist() == (1 + is_ahead.sum(-1)).tolist()
 
 
 def near_ties(count, width, dtype=torch.float32):
@@ -38,8 +40,8 @@ def near_ties(count, width, dtype=torch.float32):
 def test_known_ranks(backend):
     y = torch.tensor([[0.0], [0.1], [0.2], [0.2], [0.5], [-0.1]])
     pairs = torch.tensor([[0, 0, 0, 0, 0, 1], [4, 0, 3, 2, 5, 0]])
-    assert hyperbolic.ranks(y[[0, 4]], y, pairs).tolist() == [6, 1, 4, 4, 2, 5]
-    assert hyperbolic.ranks(y[[0, 4]], y, pairs, exclude=pairs).tolist() == [2, 1, 2, 2, 1, 5]
+    assert hyperbolic.ranks(y[[0, 4]], y, pairs).tolist() == [6, 1, 5, 5, 3, 5]
+    assert hyperbolic.ranks(y[[0, 4]], y, pairs, exclude=pairs).tolist() == [2, 1, 2, 2, 2, 5]
 
 
 @each_geometry
@@ -59,6 +61,27 @@ def test_near_ties_are_told_apart_and_copies_are_not(backend, dtype, name, c):
     if name == "lorentz":
         x, y = lorentz.from_ball(x, c=0.8), lorentz.from_ball(y, c=0.8)
     assert_ranks(GEOMETRIES[name], x, y, torch.cartesian_prod(*map(torch.arange, (1, 40))).T, c=c)
+
+
+@each_geometry
+@pytest.mark.parametrize("radius", [0.0, 0.9])
+def test_a_collapsed_embedding_gets_the_worst_score(backend, dtype, name, radius):
+    x = points(1, 3, dtype=dtype, radius=radius).repeat(100, 1)
+    pairs, ranks = torch.tensor([[0, 1, 1, 2], [0, 70, 99, 5]]), GEOMETRIES[name].ranks
+    assert ranks(x[:3], x, pairs).tolist() == [100] * 4
+    assert ranks(x[:3], x, pairs, exclude=pairs).tolist() == [100, 99, 99, 100]
+    assert ranks(x[:3], x, pairs, exclude=pairs[:, 1:2]).tolist() == [100, 100, 99, 100]
+    assert ranks(-x[:3], x, pairs, exclude=pairs[:, :0]).tolist() == [100] * 4
+
+
+@each_geometry
+def test_a_pair_counts_once_at_any_radius(backend, dtype, name):
+    """Without ties, the ranks of a whole row are the numbers from 1 to M."""
+    gaps = torch.logspace(-1, -6 if dtype == torch.float32 else -13, 8, dtype=torch.float64)
+    y = points(8, 40, dtype=dtype, radius=(1 - gaps if name == "ball" else 1 / gaps)[:, None])
+    pairs = torch.cartesian_prod(torch.arange(8), torch.arange(8)).T
+    found = GEOMETRIES[name].ranks(y, y, pairs).view(8, 8)
+    assert found.sort().values.tolist() == [list(range(1, 9))] * 8
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1.0])
