@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hyperbolic._core import checks, modes
+from hyperbolic.kernels.interface import Space
 
 
 class Curvature(nn.Module):
@@ -43,14 +44,19 @@ class Curved(nn.Module):
 CurvatureLike: TypeAlias = float | Tensor | Curvature
 
 
-def as_tensor(c: CurvatureLike, x: Tensor) -> Tensor:
-    """c as a 0-d float64 tensor. A tensor's value is checked by the op, or by its kernel."""
+def as_tensor(c: CurvatureLike | Space, x: Tensor) -> Tensor:
+    """c as a 0-d float64 tensor. A tensor's value is checked by the op, or by its kernel.
+
+    An op that calls another passes its `Space`, whose c has been through here already.
+    """
     if type(c) is float and modes.may_bypass():
         return _constant(c)
     if isinstance(c, Curvature):
         return as_tensor(c(), x)
     if isinstance(c, Tensor):
         return checks.one_number("the curvature c", c, x)
+    if isinstance(c, Space):
+        return c.c
     if not checks.is_number(c):
         raise TypeError(
             f"the curvature c must be a number, a tensor or a Curvature, got {type(c).__name__}"

@@ -84,7 +84,7 @@ def checked_batch(x: Tensor, y: Tensor | None) -> Sequence[int]:
 def all_pairs(
     x: Tensor,
     y: Tensor | None,
-    c: CurvatureLike,
+    c: CurvatureLike | Space,
     squared: bool,
     floored: bool,
     geometry: Geometry = "ball",

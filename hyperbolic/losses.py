@@ -174,9 +174,7 @@ def padded_loss(
         raise ValueError("target gets no gradient: detach it, or write the loss with cdist")
     words = x
     if lengths is not None:
-        lengths = checks.integers("lengths", lengths)
-        if not lengths.is_cpu:
-            checks.same_device("lengths", lengths, x)
+        lengths = checks.beside_or_on_cpu("lengths", checks.integers("lengths", lengths), x)
         if lengths.shape[0] != batch:
             raise ValueError(f"lengths has {lengths.shape[0]} entries, but x has {batch} sentences")
         if settings.strict:

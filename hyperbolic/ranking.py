@@ -14,7 +14,7 @@ from hyperbolic._core.settings import settings
 from hyperbolic._core.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.distances import as_batch, checked_batch
-from hyperbolic.kernels.interface import Backend, Geometry, Gradients, Ranks
+from hyperbolic.kernels.interface import Backend, Geometry, Gradients, Ranks, Space
 from hyperbolic.kernels.reference import ranks as reference
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -96,5 +96,5 @@ def rank_pairs(
 
 def _is_lost(x: Tensor, indices: Tensor, c: Tensor, geometry: Geometry) -> Tensor:
     """Whether each of those points is outside the space. On a GPU no index has been checked."""
-    radii = apply("dist0", {"x": x}, c, -1, geometry=geometry).squeeze(-1)
+    radii = apply("dist0", {"x": x}, Space(c), -1, geometry=geometry).squeeze(-1)
     return ~radii.isfinite().index_select(1, indices.clamp(0, x.shape[1] - 1))

@@ -117,10 +117,10 @@ def contrastive_loss(
 
 
 def _aligned_values(x: Tensor, y: Tensor, call: Logsumexp) -> Tensor:
-    c, geometry = call.space.c, call.space.geometry
+    space, geometry = call.space, call.space.geometry
     if call.squared:  # The square of `dist` would lack its second derivative where points meet.
-        return all_pairs(x[:, :, None], y[:, :, None], c, True, False, geometry)[..., 0, 0]
-    return apply("dist", {"x": x, "y": y}, c, -1, geometry=geometry)[..., 0]
+        return all_pairs(x[:, :, None], y[:, :, None], space, True, False, geometry)[..., 0, 0]
+    return apply("dist", {"x": x, "y": y}, space, -1, geometry=geometry)[..., 0]
 
 
 def _surprise(wrong: Tensor, right: Tensor, counts: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from hyperbolic._core import modes
+
 _POINT_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 TARGET_DTYPES = (*_POINT_DTYPES, *INTEGER_DTYPES)
@@ -78,13 +80,31 @@ def is_number(value: object) -> bool:
     return isinstance(value, (float, int, numbers.Real)) and not isinstance(value, bool)
 
 
+def beside_or_on_cpu(name: str, value: Tensor, x: Tensor) -> Tensor:
+    """Return an argument that may be on the CPU, in a form that every call reads afresh.
+
+    A kernel takes such an argument with its launch, which a CUDA graph records only once. So in
+    compiled code it is copied to x's device, and torch keeps that copy out of its CUDA graphs.
+    """
+    if not value.is_cpu:
+        same_device(name, value, x)
+    elif not x.is_cpu:
+        if torch.compiler.is_compiling():
+            return value.to(x.device)
+        if modes.is_capturing(x.device):
+            raise RuntimeError(
+                f"{name} is on the CPU, where the CUDA graph that is being captured would never "
+                f"read it again: make it a tensor on {x.device} before the capture"
+            )
+    return value
+
+
 def one_number(name: str, value: Tensor, x: Tensor) -> Tensor:
     """A tensor of one element, as 0-d float64."""
     tensor(name, value, TARGET_DTYPES)
     if value.ndim and value.numel() != 1:
         raise ValueError(f"{name} must be one number, got shape {tuple(value.shape)}")
-    if not value.is_cpu:
-        same_device(name, value, x)
+    value = beside_or_on_cpu(name, value, x)
     return (value.reshape(()) if value.ndim else value).double()
 
 

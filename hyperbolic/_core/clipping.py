@@ -46,6 +46,7 @@ def register_clipping(op: Op[Clipping]) -> Callable[[Clipping], Tensor]:
         differentiable=schema.differentiable,
         batched=schema.batched,
         saved=schema.saved,
+        reads_on_host=True,
     )
     (with_number, gradients), (with_tensor, _) = define(op, schema), define(op, twin)
 

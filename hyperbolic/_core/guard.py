@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
+from hyperbolic._core import modes
 from hyperbolic._core.small_calls import (
     Call,
     WithProducts,
@@ -38,13 +39,6 @@ from hyperbolic.kernels.interface import (
 )
 
 TOLERANCE = 1e-4  # of a result's norm, which is what the ops promise for a float32 gradient
-
-
-def _is_capturing(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device):
-        return torch.cuda.is_current_stream_capturing()
 
 
 def _excess_error(found: Gradients, expected: Gradients) -> float | None:
@@ -90,7 +84,7 @@ class GuardedTriton(Backend):
         kind = kind_of(call), details, tuning.for_device(call.x.device)
         if kind in self._passed:
             return self.triton
-        if _is_capturing(call.x.device):
+        if modes.is_capturing(call.x.device):
             return self._while_capturing(call)
 
         def compare() -> float | None:

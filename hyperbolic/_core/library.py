@@ -72,7 +72,8 @@ def define_forward(op: Op[Call], schema: Schema[Call]) -> Any:
         return op.allocate(schema.bind_fake(arguments), unpack_needs(needs, inputs))
 
     parameters, results = (*schema.tensors, *schema.options), 1 + len(schema.saved)
-    return _define(schema.name, parameters, results, run, fake, lambda _: schema.batched_at)
+    tags = _tags(schema)
+    return _define(schema.name, parameters, results, tags, run, fake, lambda _: schema.batched_at)
 
 
 def define_backward(op: Op[Call], schema: Schema[Call]) -> Any:
@@ -102,13 +103,21 @@ def define_backward(op: Op[Call], schema: Schema[Call]) -> Any:
 
     saved = [f"Tensor? {name}" for name in schema.saved]
     parameters = "Tensor grad", *saved, *schema.tensors, *schema.options
-    return _define(f"{schema.name}_backward", parameters, inputs, run, fake, foldable)
+    tags = _tags(schema)
+    return _define(f"{schema.name}_backward", parameters, inputs, tags, run, fake, foldable)
+
+
+def _tags(schema: Schema[Call]) -> list[torch.Tag]:
+    """torch.compile keeps an op that is tagged `cudagraph_unsafe` out of its CUDA graphs."""
+    unsafe = [torch.Tag.cudagraph_unsafe] if schema.reads_on_host else []
+    return [torch.Tag.pt2_compliant_tag, *unsafe]
 
 
 def _define(
     name: str,
     parameters: Sequence[str],
     results: int,
+    tags: Sequence[torch.Tag],
     run: Callable[..., Gradients],
     fake: Callable[..., Gradients],
     foldable: Callable[[int], Sequence[int]],
@@ -121,7 +130,7 @@ def _define(
 
     returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
     schema = f"{name}({', '.join(parameters)}, str backend, int needs) -> {returns}"
-    LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    LIBRARY.define(schema, tags=tags)
     LIBRARY.impl(name, partial(as_in_schema, run), "CompositeExplicitAutograd")
     overload = getattr(torch.ops.hyperbolic, name).default
     torch.library.register_fake(overload, lambda *arguments: as_in_schema(fake, *arguments))

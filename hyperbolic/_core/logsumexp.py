@@ -142,7 +142,7 @@ def checked_target(
         target = checks.integers("target", target)
         if modes.is_readable(target):
             _check_target_values(target, columns)
-        target = target.to(device, non_blocking=True)
+        target = checks.beside_or_on_cpu("target", target, call.x).to(device, non_blocking=True)
     checks.tensor("target", target, checks.INTEGER_DTYPES)
     checks.same_device("target", target, call.x)
     shape = [*batch, rows]

@@ -98,6 +98,16 @@ def rename(function: type[torch.autograd.Function], name: str) -> None:
         function._backward_cls.__name__ = f"{name}_backward"
 
 
+def is_capturing(device: torch.device | None = None) -> bool:
+    """Whether a CUDA graph is being captured on this device, by default the current GPU."""
+    if (device is not None and device.type != "cuda") or not torch.cuda.is_initialized():
+        return False
+    if device is None:
+        return torch.cuda.is_current_stream_capturing()
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
 def is_symbolic(number: float) -> bool:
     """Whether torch.compile has seen this number change, and now takes it as an input."""
     if not torch.compiler.is_compiling():

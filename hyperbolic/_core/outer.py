@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hyperbolic._core import modes
 from hyperbolic.distances import all_pairs
-from hyperbolic.kernels.interface import Geometry
+from hyperbolic.kernels.interface import Geometry, Space
 
 
 def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool, geometry: Geometry) -> Tensor | None:
@@ -24,7 +24,7 @@ def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool, geometry: Geometry
     rows, columns = [x.shape[at] for at in of_x], [y.shape[at] for at in of_y]
     x = x.permute(order).reshape(*batch, math.prod(rows), x.shape[-1])
     y = y.permute(order).reshape(*batch, math.prod(columns), y.shape[-1])
-    out = all_pairs(x, y, c, False, floored, geometry).view(*batch, *rows, *columns, 1)
+    out = all_pairs(x, y, Space(c), False, floored, geometry).view(*batch, *rows, *columns, 1)
     return out.permute([order.index(at) for at in range(rank)]).contiguous()
 
 

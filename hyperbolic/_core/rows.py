@@ -76,7 +76,7 @@ def with_dim_last(inputs: dict[str, Tensor], rank: int, dim: int) -> dict[str, T
 def apply(
     op: str,
     inputs: dict[str, Tensor],
-    c: CurvatureLike,
+    c: CurvatureLike | Space,
     dim: int,
     eps: float | None = 0.0,
     floored: bool = False,

@@ -40,6 +40,7 @@ class Schema(Generic[Call]):
     batched: tuple[str, ...] = ()  # the tensors whose first dimension runs along the result's
     saved: tuple[str, ...] = ()  # what the forward kernel leaves for the backward kernel
     geometry: Geometry = "ball"  # The op's name says it, so it is no argument.
+    reads_on_host: bool = False  # whether each call reads a CPU tensor, which no CUDA graph can do
 
     def __post_init__(self) -> None:
         names = [parameter.split()[1] for parameter in (*self.tensors, *self.options)]

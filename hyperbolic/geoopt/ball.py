@@ -18,9 +18,12 @@ _LEAST_TOTAL = 1e-10  # geoopt's, for a midpoint's denominator
 
 
 def is_constant(stored: Tensor) -> bool:
-    """Whether its value is all that matters of this number, and is at hand."""
+    """Whether its value is all that matters of this number, and is at hand.
+
+    While a CUDA graph is captured, the values that it takes later matter too.
+    """
     is_fixed_number = stored.is_cpu and not stored.ndim and not stored.requires_grad
-    return is_fixed_number and modes.are_ordinary((stored,))
+    return is_fixed_number and modes.are_ordinary((stored,)) and not modes.is_capturing()
 
 
 def curvature_of(k: Tensor) -> MinusK:

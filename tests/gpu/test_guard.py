@@ -135,7 +135,7 @@ def test_no_check_runs_during_a_capture(use_guard, monkeypatch, has_cuda, outcom
     triton, other = Counted(), Counted()
     use_guard(triton, other if has_cuda else None)
     hyperbolic.cdist(points(5, 8))
-    monkeypatch.setattr(guard, "_is_capturing", lambda device: True)
+    monkeypatch.setattr(guard.modes, "is_capturing", lambda device: True)
     triton.calls.clear()
     hyperbolic.cdist(points(5, 8))
     with pytest.warns(RuntimeWarning, match=f"{outcome}. Run the call once before the capture"):
