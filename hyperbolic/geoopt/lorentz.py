@@ -48,6 +48,24 @@ class Lorentz(geoopt.Lorentz, metaclass=StandIn):
     ) -> Tensor | None:
         return along(formula, self.k, inputs, dim)
 
+    def _check_point_on_manifold(
+        self, x: Tensor, *, atol: float = 1e-5, rtol: float = 1e-5, dim: int = -1
+    ) -> tuple[bool, str | None]:
+        """geoopt's own check leaves no room for rounding, and so refuses points far out."""
+        k = self.k.detach().to(x.device)[(None,) * (x.ndim - self.k.ndim)]
+        x, k = x.movedim(dim, -1), k.movedim(dim, -1)
+        if (time_first.excess(x, x, -k) <= atol + rtol * k).all():
+            return True, None
+        return False, f"'x' minkowski quadratic form is not equal to {(-self.k).tolist()}"
+
+    def _check_vector_on_tangent(
+        self, x: Tensor, u: Tensor, *, atol: float = 1e-5, rtol: float = 1e-5, dim: int = -1
+    ) -> tuple[bool, str | None]:
+        x, u = (t.movedim(dim, -1) for t in torch.broadcast_tensors(x, u))
+        if (time_first.excess(x, u, 0.0) <= atol).all():
+            return True, None
+        return False, "Minkowski inner product is not equal to zero"
+
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         """Distances from each point of x (..., N, D) to each of y (..., M, D), or of x itself.

@@ -69,6 +69,24 @@ def egrad2rgrad(x: Tensor, grad: Tensor, c: Tensor) -> Tensor:
     return _tangent(point, wide[..., 1:] + c * dot(point, wide) * point[..., 1:]).to(grad.dtype)
 
 
+def excess(u: Tensor, v: Tensor, expected: Tensor | float) -> Tensor:
+    """Return how much further <u, v> is from `expected` than rounding can explain, in float64.
+
+    Far from the origin, the rounding of the product's terms is much larger than the product. Unlike
+    the maps, this reads the time.
+    """
+    u, v = (t if t.is_floating_point() else t.double() for t in (u, v))
+    wide_u, wide_v = u.detach().double(), v.detach().double()
+    # A time is computed from a sum over the coordinates, whose error grows with their number.
+    rounding = max(
+        _ROUNDINGS / 2 * torch.finfo(t.dtype).eps
+        + u.shape[-1] ** 0.5 * torch.finfo(working_dtype(t)).eps
+        for t in (u, v)
+    )
+    terms = (wide_u * wide_v).abs().sum(-1, keepdim=True)
+    return (_inner(wide_u, wide_v) - expected).abs() - rounding * terms
+
+
 def _inner(u: Tensor, v: Tensor) -> Tensor:
     return dot(u[..., 1:], v[..., 1:]) - u[..., :1] * v[..., :1]
 

@@ -383,3 +383,35 @@ def test_imports_and_patch_give_our_class():
     finally:
         ours.unpatch()
     assert {home.Lorentz for home in homes} == {THEIRS}
+
+
+def test_a_projected_point_is_on_the_manifold():
+    manifold = ours.Lorentz(5.0)
+    assert manifold.check_point_on_manifold(manifold.projx(torch.tensor([0.0, 30, 40])))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [2, 64, 3000])
+@pytest.mark.parametrize("radius", [0.1, 4, 15])
+def test_the_checks_allow_for_rounding_and_no_more(dtype, width, radius):
+    manifold = ours.Lorentz(torch.tensor(5.0, dtype=torch.float64))
+    step = pad(points(50, width, dtype=dtype, radius=radius * 5**0.5), (1, 0))
+    x = manifold.expmap0(step)
+    for point in x, manifold.projx(x), manifold.expmap(0 * x, step):
+        manifold.assert_check_point_on_manifold(point)
+    for tangent in manifold.logmap(x, x.flip(0)), manifold.transp0(x, step.flip(0)):
+        manifold.assert_check_vector_on_tangent(x, tangent)
+    later = torch.ones(1 + width, dtype=dtype)
+    later[0] = 1.25 if dtype == torch.bfloat16 else 1.0001
+    assert not manifold.check_point_on_manifold(x * later)
+    assert not manifold.check_vector_on_tangent(x, manifold.logmap0back(x) * later**10)
+
+
+def test_the_check_takes_a_k_for_each_row_and_refuses_what_is_not_finite():
+    manifold = ours.Lorentz(torch.tensor([[1.0], [4.0]]))
+    assert manifold.check_point_on_manifold(torch.tensor([[1.0, 0], [2, 0]]))
+    for time in 1, math.inf, math.nan:
+        x = torch.tensor([[1.0, 0], [time, 0]])
+        is_on, reason = manifold.check_point_on_manifold(x, explain=True)
+        assert not is_on
+        assert "[[-1.0], [-4.0]]" in reason
