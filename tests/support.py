@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,15 @@ def run(*command, **options):
 
 def run_python(code, **environment):
     return run(sys.executable, "-c", code, env=os.environ | environment, cwd=ROOT)
+
+
+def from_the_docs(page, name):
+    """Run the example of that page which defines the function or class `name`, and return that."""
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    (code,) = (code for code in examples if re.search(rf"^(def|class) {name}\(", code, re.M))
+    names = {"__name__": __name__}
+    exec(compile(code, page, "exec"), names)
+    return names[name]
 
 
 @cache

@@ -7,12 +7,13 @@ import copy
 import os
 import socket
 import sys
+import warnings
 
 import torch
 import torch.distributed as dist
-from torch.distributed.nn.functional import all_gather
 
 from hyperbolic import lorentz, nn
+from tests.support import from_the_docs
 
 PROCESSES, EACH = 2, 5
 
@@ -29,13 +30,6 @@ class Model(torch.nn.Module):
         return x, y, {"c": c, "temperature": self.log_temperature.exp()}
 
 
-def gathered_loss(x, y, **options):
-    all_x, all_y = torch.cat(all_gather(x)), torch.cat(all_gather(y))
-    target = dist.get_rank() * len(x) + torch.arange(len(x), device=x.device)
-    of_rows = lorentz.cross_entropy(x, all_y, target, **options)
-    return (of_rows + lorentz.cross_entropy(y, all_x, target, **options)) / 2
-
-
 def compare(rank):
     torch.manual_seed(0)
     model, batch = Model().double(), torch.randn(2, PROCESSES * EACH, 4, dtype=torch.float64)
@@ -45,7 +39,9 @@ def compare(rank):
 
     spread = torch.nn.parallel.DistributedDataParallel(model)
     x, y, options = spread(*batch[:, rank * EACH : (rank + 1) * EACH])
-    gathered_loss(x, y, **options).backward()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        from_the_docs("hyperboloid.md", "gathered_loss")(x, y, **options).backward()
     for found, right in zip(model.parameters(), alone.parameters(), strict=True):
         torch.testing.assert_close(found.grad, right.grad, rtol=1e-10, atol=1e-12)
 

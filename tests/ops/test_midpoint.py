@@ -9,6 +9,7 @@ from hyperbolic import lorentz
 from tests.ops import exact
 from tests.ops.placing import MODULES, NEAR, Place, lifted, of_every_size, rows
 from tests.ops.samples import GRADIENT_TOLERANCE, VALUE_TOLERANCE, assert_near, both_passes, points
+from tests.support import from_the_docs
 
 in_both = pytest.mark.parametrize("geometry", MODULES)
 
@@ -204,3 +205,21 @@ def test_no_array_is_larger_than_the_weights(geometry):
     with Record():
         both_passes(MODULES[geometry].midpoint, tensors)
     assert max(sizes) == tensors[1].numel()
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_the_docs_attention_with_a_row_that_sees_nothing(dtype, size):
+    attention = from_the_docs("hyperboloid.md", "attention")
+    tensors = list(size * torch.randn(3, 5, 4, dtype=dtype))
+    is_earlier, grad = torch.ones(5, 5).tril(-1).bool(), torch.randn(5, 4, dtype=dtype)
+
+    def without_that_row(queries, keys, values):
+        logits = -lorentz.cdist(queries, keys).masked_fill(~is_earlier, torch.inf)
+        return lorentz.midpoint(values, logits[1:].softmax(-1))
+
+    found, *gradients = both_passes(partial(attention, is_seen=is_earlier), tensors, grad)
+    right, *right_gradients = both_passes(without_that_row, tensors, grad[1:])
+    assert not found[0].any()
+    assert_near(found[1:], right, VALUE_TOLERANCE[dtype])
+    for gradient, expected in zip(gradients, right_gradients, strict=True):
+        assert_near(gradient, expected, GRADIENT_TOLERANCE[dtype])
