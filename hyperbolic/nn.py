@@ -151,7 +151,7 @@ class HyperplaneClassifier(Curved):
 
     A class's plane is at right angles to the line through the origin along its row of `weight`,
     which points to the positive side. Its `bias` is the signed distance of the origin. Any
-    optimiser works. Shimizu et al. (2021) multiply these logits by the lengths of the rows.
+    optimiser works. Shimizu et al.'s (2021) logits are these times twice the lengths of the rows.
     """
 
     def __init__(
@@ -226,7 +226,9 @@ class LorentzLinear(Curved):
         """As nn.Linear, except that the origin starts out mapped to the origin."""
         bound = 1 / math.sqrt(max(self.in_features, 1))
         nn.init.uniform_(self.weight, -bound, bound)
-        nn.init.zeros_(self.weight[:, 0])
+        # transformers has `nn.init` skip a weight that it loaded, but a slice would lose that mark.
+        if not getattr(self.weight, "_is_hf_initialized", False):
+            nn.init.zeros_(self.weight[:, 0])
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 

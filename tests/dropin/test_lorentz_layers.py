@@ -64,6 +64,17 @@ def test_logits_are_signed_distances(space, dtype, c, radius, offset):
     check(place, layer, partial(distances_to_planes, space), [x, weight, bias], terms_of_c)
 
 
+def test_times_twice_the_rows_lengths_the_logits_are_those_of_shimizu_et_al():
+    c, x = 0.7, points(5, 3, dtype=torch.float64)
+    head = nn.HyperplaneClassifier(3, 4, c=c).double()
+    torch.nn.init.normal_(head.bias)
+    z, r, root = head.weight, -head.bias / 2, c**0.5
+    conformal, length = 2 / (1 - c * x.square().sum(-1, keepdim=True)), z.norm(dim=-1)
+    along = conformal * root * (x @ z.T) / length
+    sinh = along * (2 * root * r).cosh() - (conformal - 1) * (2 * root * r).sinh()
+    assert_near(head(x) * 2 * head.weight.norm(dim=-1), 2 * length / root * sinh.asinh(), 1e-12)
+
+
 @in_both
 def test_a_float32_point_next_to_a_far_plane(space):
     place, weight = Place(space, torch.float32, 1, 8), torch.randn(1, 3).repeat(2, 1)

@@ -1,0 +1,66 @@
+"""Our layers as a new head under transformers' `from_pretrained`, by the recipe of the docs."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from hyperbolic import nn
+from tests.support import from_the_docs
+
+transformers = pytest.importorskip("transformers")
+
+WIDTH = 32
+LAYERS = [nn.MobiusLinear, nn.PrototypeClassifier, nn.HyperplaneClassifier, nn.LorentzLinear]
+LAYERS += [nn.BallEmbedding, nn.LorentzEmbedding]
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bert")
+    sizes = {"vocab_size": 9, "hidden_size": WIDTH, "intermediate_size": 4}
+    config = transformers.BertConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def fresh_memory_holds_nan():
+    """Or a weight that nothing initialised could look right by chance."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def model_with(make_head):
+    class Model(from_the_docs("api.md", "BertWithPlanes")):
+        def __init__(self, config):
+            super().__init__(config)
+            self.head = make_head(WIDTH, WIDTH)
+            self.post_init()
+
+    return Model
+
+
+def test_the_recipe_gives_logits(checkpoint):
+    model = from_the_docs("api.md", "BertWithPlanes").from_pretrained(checkpoint)
+    assert model(torch.tensor([[1, 2, 3]])).isfinite().tolist() == [[True, True]]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_new_head_starts_as_a_new_layer_does(checkpoint, layer):
+    head, new = model_with(layer).from_pretrained(checkpoint).head, layer(WIDTH, WIDTH)
+    for found, right in zip(head.parameters(), new.parameters(), strict=True):
+        assert type(found) is type(right)
+        assert torch.equal(found == 0, right == 0)
+        assert found.std().item() == pytest.approx(right.std().item(), 0.2)
+
+
+@pytest.mark.parametrize("layer", [nn.MobiusLinear, nn.LorentzLinear])
+def test_a_loaded_weight_is_kept_beside_a_new_bias(checkpoint, layer, tmp_path):
+    saved = model_with(partial(layer, bias=False)).from_pretrained(checkpoint)
+    torch.nn.init.normal_(saved.head.weight)
+    saved.save_pretrained(tmp_path)
+    head = model_with(layer).from_pretrained(tmp_path).head
+    assert torch.equal(head.weight, saved.head.weight)
+    assert not head.bias.any()
