@@ -6,7 +6,9 @@ Each row of the table has a child and its parent. At --dim 2 the disc is drawn t
 """
 
 import argparse
+import io
 import math
+import shlex
 import sys
 from pathlib import Path
 
@@ -20,6 +22,8 @@ from tqdm import trange
 
 import hyperbolic
 from hyperbolic import lorentz, probes
+from hyperbolic.probes.errors import spelling
+from hyperbolic.probes.store.atomic import write_together
 
 BATCH, NEIGHBOURS, RATE, TEMPERATURE, LEAF_RADIUS = 256, 32, 0.2, 0.3, 8.0
 
@@ -95,8 +99,8 @@ def scores(ball: Tensor, edges: Tensor, c: float) -> tuple[float, float]:
     return ranks.mean().item(), precision.nanmean().item()
 
 
-def draw(ball: Tensor, edges: Tensor, names: list[str], c: float, path: Path) -> None:
-    """Seen from the largest node, with a line from each node to its lowest ancestor."""
+def draw(ball: Tensor, edges: Tensor, names: list[str], c: float) -> bytes:
+    """A PNG, seen from the largest node, with a line from each node to its lowest ancestor."""
     sizes = edges[1].bincount(minlength=len(ball))
     ball = hyperbolic.mobius_add(-ball[sizes.argmax()], ball, c=c, eps=0)
     lowest = by_node(edges[0], edges[1], len(ball), -1).amax(1)  # Parents are numbered first.
@@ -109,7 +113,18 @@ def draw(ball: Tensor, edges: Tensor, names: list[str], c: float, path: Path) ->
         axes.annotate(names[node], ball[node].tolist(), fontsize=8, parse_math=False)
     if c > 0:
         axes.add_patch(Circle((0, 0), c**-0.5, fill=False))
-    figure.savefig(path, dpi=200)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=200)
+    return png.getvalue()
+
+
+def two_columns(text: str) -> list[str | int]:
+    return [int(part) if part.isdecimal() else part for part in map(str.strip, text.split(","))]
+
+
+def as_flag(name: str, value: object) -> str:
+    """How a message of the reader names its argument here."""
+    cells = value if isinstance(value, tuple) else ()
+    return f"--{name} {shlex.quote(','.join(map(str, cells)))}" if cells else f"--{name}"
 
 
 def main() -> None:
@@ -117,6 +132,12 @@ def main() -> None:
     parser.add_argument("edges", type=Path)
     parser.add_argument(
         "--out", type=Path, required=True, help="ball coordinates, as word2vec text"
+    )
+    parser.add_argument(
+        "--columns",
+        type=two_columns,
+        metavar="CHILD,PARENT",
+        help="their headings, or numbers from 0",
     )
     parser.add_argument("--dim", type=int, default=10)
     parser.add_argument("--curvature", type=float, default=1.0, help="c; 0 is flat space")
@@ -128,7 +149,7 @@ def main() -> None:
         parser.error("--dim must be at least 1, and --epochs and --curvature at least 0")
     if not args.out.parent.is_dir() or args.out.exists() or (args.dim == 2 and picture.exists()):
         parser.error("--out, and at --dim 2 its .png, must be new files in a folder that exists")
-    parents = probes.read_hierarchy(args.edges)
+    parents = probes.read_hierarchy(args.edges, columns=args.columns)
     names = [name.replace(" ", "_") for name in parents]  # The format has no room for a space.
     if len(set(names)) < len(names):
         parser.error("two names differ only in a space and an underscore")
@@ -139,14 +160,14 @@ def main() -> None:
     unit = float(c > 0)  # Any other curvature is the same space at another scale.
     ball = lorentz.to_ball(train(edges, count, args.dim, unit, epochs), c=unit) / math.sqrt(c or 1)
     lines = (" ".join([name, *map(repr, x)]) for name, x in zip(names, ball.tolist(), strict=True))
-    args.out.write_text("\n".join([f"{count} {args.dim}", *lines, ""]), "utf-8")
+    files = {args.out: "\n".join([f"{count} {args.dim}", *lines, ""]).encode()}
+    write_together(files | ({picture: draw(ball, edges, names, c)} if args.dim == 2 else {}))
     print("mean rank {:.2f}, MAP {:.3f}".format(*scores(ball, edges, c)))
-    if args.dim == 2:
-        draw(ball, edges, names, c, picture)
 
 
 if __name__ == "__main__":
+    spelling.set(as_flag)
     try:
         main()
-    except probes.InputError as error:
+    except (probes.InputError, OSError) as error:
         sys.exit(str(error))

@@ -1,50 +1,137 @@
 """A hierarchy, as a table of children and their parents."""
 
 import sys
-from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain, islice
 from pathlib import Path
 
-from hyperbolic.probes.data.tables import LIMIT, Row, read_rows
+from hyperbolic.probes.data.edge_columns import Columns, Layout, find_layout
+from hyperbolic.probes.data.tables import LIMIT, Row, check_row_count, read_rows, without_decimals
 from hyperbolic.probes.data.textfile import open_input
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, option
 
-_PARENT_HEADINGS = {"parent", "ancestor", "hypernym"}
+_TOP_ROWS, _HEADER_ROWS, _CYCLE_SHOWN = 1000, 10, 6
+_NO_PARENT = {"-1", "NULL", "null", "\\N", "NA", "N/A", "None", "NaN", "nan"}
+
+_Parents = Mapping[str, Sequence[str]]
 
 
-def read_hierarchy(path: str | Path) -> dict[str, list[str]]:
+def read_hierarchy(path: str | Path, *, columns: Columns | None = None) -> dict[str, list[str]]:
     """Each node's parents, with every parent before its children.
 
-    A row has a child, its parent or nothing, and perhaps more cells. A header may say that the
-    parent comes first.
+    A header says which columns hold the child and its parent. `columns` overrides it, with their
+    two headings, or their numbers from 0. With neither, a row is a child and then its parent.
     """
     with open_input(path, LIMIT) as file:
-        rows = list(read_rows(file))
-    start = next((at for at, row in enumerate(rows) if any(row.cells[1:])), None)
-    if start is None:
-        raise InputError(f"{path} has no child and parent with a comma or a tab between them")
-    pairs = _without_header(path, [Row(line, [*cells, ""][:2]) for line, cells in rows], start)
-    parents: dict[str, dict[str, None]] = {}
-    for line, (child, parent) in pairs:
-        if not child:
-            raise InputError(f"{path}:{line}: the child has no name")
-        parents.setdefault(child, {}).update({parent: None} if parent not in {"", child} else {})
-    try:
-        order = list(TopologicalSorter(parents).static_order())
-    except CycleError as error:
-        cycle = " → ".join(reversed(error.args[1]))
-        raise InputError(f"{path}: the parents go round in a circle: {cycle}") from None
+        rows = read_rows(file, is_edge_list=True)
+        top = list(islice(rows, _TOP_ROWS))
+        full = [row for row in top if sum(map(bool, row.cells)) > 1]
+        edges = [row for row in full if not row.is_comment][:_HEADER_ROWS]
+        if not edges:
+            raise InputError(f"{path} has no row with a child and its parent")
+        layout = find_layout(path, [row for row in full if row.line <= edges[-1].line], columns)
+        start = layout.header or edges[0]
+        below = (row for row in chain(top, rows) if row.line >= start.line)
+        parents = _parents(path, below, layout, len(start.cells))
     if not any(parents.values()):
         raise InputError(f"{path}: no node has a parent")
-    return {name: list(parents.get(name, ())) for name in order}
+    _check_top(path, [row for row in top if row.line < start.line], start, layout, parents)
+    if not layout.is_directed:
+        _check_direction(path, parents, layout)
+    try:
+        return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
+    except CycleError as error:
+        cycle = [name[:40] for name in reversed(error.args[1])]
+        more = f" → … ({len(cycle) - 1:,} nodes)" * (len(cycle) > _CYCLE_SHOWN)
+        shown = " → ".join(cycle[:_CYCLE_SHOWN]) + more
+        raise InputError(f"{path}: the parents go round in a circle: {shown}") from None
 
 
-def _without_header(path: str | Path, rows: list[Row], start: int) -> list[Row]:
-    """The first full row is a header if no other row has its names. Above it are titles."""
-    line, names = rows[start]
-    uses = Counter(name for row in rows for name in row.cells)
-    if len(rows) == start + 1 or any(uses[name] > 1 for name in names):
-        return rows
-    print(f"{path}:{line}: {names[0]!r} and {names[1]!r} are taken for a header", file=sys.stderr)
-    step = -1 if names[0].lower() in _PARENT_HEADINGS else 1
-    return [Row(line, cells[::step]) for line, cells in rows[start + 1 :]]
+def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> dict[str, list[str]]:
+    """Of every node, whether or not it has a row of its own."""
+    found: dict[str, dict[str, None]] = {}
+    lines: dict[str, int] = {}  # where each name is first seen
+    alone: set[str] = set()  # the names whose line has no separator
+    header, ends = layout.header.cells if layout.header else [], (layout.child, layout.parent)
+    has_other_columns = bool(header) or layout.is_directed
+    kept = (row for row in rows if not row.is_comment and row.cells != header)
+    for count, (line, cells, _) in enumerate(kept, 1):
+        check_row_count(path, count)
+        child, parent = (cells[at] if at < len(cells) else "" for at in ends)
+        filled = len(cells) - cells.count("")
+        if any(cells[width:]) or (not has_other_columns and filled > bool(child) + bool(parent)):
+            raise InputError(
+                f"{path}:{line}: the row has more cells than those above it. Give each edge a row "
+                "of its own, and put quotes around a name that holds the separator"
+            )
+        if not child:
+            raise InputError(
+                f"{path}:{line}: the child has no name. If it is in another column, "
+                f"say so with {option('columns')}"
+            )
+        found.setdefault(child, {}).update({} if parent in {"", child} else {parent: None})
+        lines.setdefault(child, line)
+        lines.setdefault(parent, line)
+        if len(cells) == 1:
+            alone.add(child)
+    blanks = _NO_PARENT - found.keys()  # One that has a row of its own is a node.
+    parents = {
+        child: [name for name in own if without_decimals(name) not in blanks]
+        for child, own in found.items()
+    }
+    above = dict.fromkeys(chain.from_iterable(parents.values()))
+    for name, line in lines.items():
+        if name != (whole := without_decimals(name)) and whole in lines and whole not in blanks:
+            raise InputError(
+                f"{path}:{line}: is {name!r} the node {whole!r} of line {lines[whole]}? "
+                "Write whole numbers in one way, or rename one of the two"
+            )
+        if name.startswith("#") and name not in found:
+            raise InputError(
+                f"{path}:{line}: the name {name[:40]!r} starts as a comment does. Give each such "
+                "node a row, with commas between the cells and quotes around its name"
+            )
+        if name in alone and not parents[name] and name not in above:
+            raise InputError(
+                f"{path}:{line}: {name[:40]!r} is in no edge. Put the separator between a child "
+                "and its parent, or after a node that stands alone; or start a comment with #"
+            )
+    return parents | {name: [] for name in above if name not in parents}
+
+
+def _check_top(
+    path: object, titles: Sequence[Row], start: Row, layout: Layout, parents: _Parents
+) -> None:
+    """No edge may be lost as a title or a header, and none of those may pass for an edge unseen."""
+    for line, cells, _ in (row for row in titles if not row.is_comment):
+        if not any(name in parents for name in cells):
+            title = " ".join(cells).strip()[:80]
+            print(f"{path}:{line}: {title!r} is taken for a title, and left out", file=sys.stderr)
+        elif sum(map(bool, cells)) > 1:
+            raise InputError(f"{path}:{line}: an edge is above the header of line {start.line}")
+    names = start.cells[layout.child], start.cells[layout.parent]
+    as_header = f"if it is a header, pass {option('columns', names)}"
+    if layout.may_be_an_edge and any(name in parents for name in names):
+        raise InputError(
+            f"{path}:{start.line}: the row could be a header or an edge: {as_header}; "
+            "if it is an edge, put the header child and parent above it"
+        )
+    if layout.header is None:
+        uses = sum(names[1] in own or names[0] in own for own in parents.values())
+        if uses == 1 and len(parents.get(names[0], ())) == 1 and not parents.get(names[1]):
+            print(f"{path}:{start.line}: the row is read as an edge; {as_header}", file=sys.stderr)
+
+
+def _check_direction(path: object, parents: _Parents, layout: Layout) -> None:
+    """A hierarchy widens downwards, so one with more roots than leaves is likely upside down."""
+    above = set(chain.from_iterable(parents.values()))
+    roots = sum(not parents[name] for name in above)
+    leaves = sum(bool(own) and name not in above for name, own in parents.items())
+    if roots > max(leaves, 2):
+        ends = layout.child, layout.parent
+        raise InputError(
+            f"{path}: the parents seem to come first, since with the children first there are "
+            f"{roots:,} roots above {leaves:,} leaves. If they do, pass "
+            f"{option('columns', ends[::-1])}, and if not, {option('columns', ends)}"
+        )

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hyperbolic.probes.store.disk import explaining_full_disk
@@ -34,6 +34,14 @@ def write_bytes(path: Path, content: bytes) -> None:
     else:
         with staged(target := path.resolve(), content) as partial:
             partial.replace(target)
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """All are on disk before any takes its name, so a full disk leaves none of them."""
+    with ExitStack() as stack:
+        ready = {path: stack.enter_context(staged(path, own)) for path, own in files.items()}
+        for path, partial in ready.items():
+            partial.replace(path)
 
 
 def text_bytes(text: str) -> bytes:

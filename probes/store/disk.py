@@ -48,5 +48,5 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
         if error.errno not in {errno.ENOSPC, errno.EDQUOT}:
             raise
         raise InputError(
-            f"the disk is full at {path}. Make room, and the same command resumes: {_MAKING_ROOM}"
+            f"the disk is full at {path}. Make room, and run the same command: {_MAKING_ROOM}"
         ) from error

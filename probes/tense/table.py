@@ -8,13 +8,21 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperbolic.probes.data.tables import LIMIT, Row, read_rows
+from hyperbolic.probes.data.tables import (
+    ID_WORDS,
+    LIMIT,
+    Row,
+    check_row_count,
+    heading_words,
+    read_rows,
+    without_decimals,
+)
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.tense.sentences import Record
 
 _IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
-_MOST_SENTENCES, _SAMPLE_ROWS, _MOST_TITLE_ROWS = 1_000_000, 200, 10
+_SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 10
 _HEADINGS = {  # the likeliest first
     "label": ("label", "labels", "class", "tense", "category", "tag", "target"),
     "sentence": ("sentence", "text", "sentences", "utterance"),
@@ -41,25 +49,25 @@ def read_table(path: str | Path) -> tuple[list[Record], str]:
     with open_input(path, LIMIT) as file:
         rows = read_rows(file)
         layout = _layout(sample := list(islice(rows, _SAMPLE_ROWS)), path)
-        for line, cells in sample[: layout.first - bool(layout.header)]:
+        for line, cells, _ in sample[: layout.first - bool(layout.header)]:
             title = " ".join(cells).strip()
             print(f"{path}:{line}: {title!r} is taken for a title, and left out", file=sys.stderr)
-        for line, cells in chain(sample[layout.first :], rows):
-            if len(items) == _MOST_SENTENCES:
-                raise InputError(f"{path} has more than {_MOST_SENTENCES:,} sentences, the limit")
+        for line, cells, _ in chain(sample[layout.first :], rows):
             if cells != layout.header:  # Joined files repeat it.
                 items[line] = _item(cells, layout, f"{path}:{line}")
+                check_row_count(path, len(items))
         if not items:
             raise InputError(f"{path}:1: the file has no sentences")
+        _check_not_ids(items, path, layout)
         _check_labels(items, path, bool(layout.header))
         return list(items.values()), file.sha256()
 
 
 def _layout(rows: Sequence[Row], path: str | Path) -> _Layout:
-    for above, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+    for above, (_, cells, _) in enumerate(rows[:_MOST_TITLE_ROWS]):
         if columns := _named_columns(cells, rows[above + 1 :]):
             return _Layout(columns, len(cells), above + 1, cells)
-    filled = [[at for at, cell in enumerate(cells) if cell] for _, cells in rows]
+    filled = [[at for at, cell in enumerate(cells) if cell] for _, cells, _ in rows]
     first = next((above for above, own in enumerate(filled[:_MOST_TITLE_ROWS]) if len(own) > 1), 0)
     used, cells = (filled[first], rows[first].cells) if rows else ([0, 1], [])
     if len(used) == 2:
@@ -92,7 +100,7 @@ def _named_columns(cells: list[str], below: Sequence[Row]) -> dict[str, int] | N
 
 
 def _column(rows: Sequence[Row], at: int) -> list[str]:
-    return [cells[at] for _, cells in rows if at < len(cells)]
+    return [cells[at] for _, cells, _ in rows if at < len(cells)]
 
 
 def _looks_like_sentences(rows: Sequence[Row], at: int, used: list[int]) -> bool:
@@ -117,14 +125,29 @@ def _item(cells: list[str], layout: _Layout, place: str) -> Record:
     return Record(words, row["label"], group, {"length": len(words)}, is_train=_IS_TRAIN.get(split))
 
 
+def _check_not_ids(items: dict[int, Record], path: str | Path, layout: _Layout) -> None:
+    """Unless a header calls it the label, the column beside the sentences may only number them."""
+    words = heading_words(layout.header[layout.columns["label"]]) if layout.header else set()
+    counts = Counter(item.label for item in items.values())
+    are_distinct = 2 * sum(count == 1 for count in counts.values()) > len(items)
+    if not words & set(_HEADINGS["label"]) and (are_distinct or words & ID_WORDS):
+        raise InputError(
+            f"{path}:{min(items)}: the column beside the sentences seems to hold ids, such as "
+            f"{items[min(items)].label[:40]!r}. Add a column of labels, or if these are the "
+            "labels, call the columns label and sentence in a header"
+        )
+
+
 def _check_labels(items: dict[int, Record], path: str | Path, has_header: bool) -> None:
     """A label that stands alone among common ones is a slip, or its row is no sentence."""
     counts, spellings = Counter(item.label for item in items.values()), dict[str, str]()
     is_rare_odd = sum(count > 1 for count in counts.values()) >= max(2, len(counts) - 3)
     for number, (line, item) in enumerate(items.items()):
         plain = unicodedata.normalize("NFKC", item.label).casefold().rstrip(".") or item.label
-        if (first := spellings.setdefault(plain, item.label)) != item.label:
-            raise InputError(f"{path}:{line}: the label {item.label!r} was {first!r} before")
+        if (first := spellings.setdefault(without_decimals(plain), item.label)) != item.label:
+            raise InputError(
+                f"{path}:{line}: the label {item.label!r} was {first!r} before: write it in one way"
+            )
         if is_rare_odd and counts[item.label] == 1:
             doubt = f"{path}:{line}: no other row has the label {item.label!r}"
             if number == 0 and not has_header:

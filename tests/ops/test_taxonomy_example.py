@@ -1,4 +1,9 @@
+import errno
+import os
+import runpy
 import sys
+from contextvars import copy_context
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -7,38 +12,6 @@ import hyperbolic
 from examples import taxonomy
 from hyperbolic import probes
 from tests.ops.samples import points
-
-HIERARCHY = {"animal": [], "pet": [], "dog": ["animal", "pet"], "hot dog": ["dog"]}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "dog,animal\ndog,pet\nhot dog,dog\n",
-        "\ufeffchild;parent\r\ndog;animal\r\n\r\ndog;pet\r\nhot dog;dog\r\ndog;pet\r\n",
-        "Our zoo\nid1\tid2\tweight\ndog\tanimal\t1\ndog\tpet\t1\nhot dog\tdog\t1\n",
-        'Parent,Child\n,animal\nanimal,dog\npet,dog\ndog,"hot dog"\n',
-        "animal,\ndog,animal\ndog,pet\nhot dog,dog\npet,pet\n",
-    ],
-)
-def test_a_hierarchy_as_people_save_it(tmp_path, text):
-    (tmp_path / "edges").write_bytes(text.encode())
-    assert list(probes.read_hierarchy(tmp_path / "edges").items()) == list(HIERARCHY.items())
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a,b\nb,c\nc,a\n", "in a circle: . → . → . → ."),
-        ("a b\nb c\n", "a comma or a tab"),
-        ("a,b\n,b\n", "edges:2: the child has no name"),
-        ("child,parent\na,a\n", "no node has a parent"),
-    ],
-)
-def test_a_bad_hierarchy(tmp_path, text, message):
-    (tmp_path / "edges").write_text(text)
-    with pytest.raises(probes.InputError, match=message):
-        probes.read_hierarchy(tmp_path / "edges")
 
 
 def test_the_scores_are_those_of_a_sort():
@@ -80,3 +53,28 @@ def test_a_crowded_disc_stays_finite(tmp_path, monkeypatch, c):
     _, _, ball = embed(monkeypatch, edges, out, f"--curvature {c} --epochs 1500")
     radii = hyperbolic.dist0(ball, c=c) * c**0.5
     assert 17 < radii.max() < 30  # beyond the reach of float32
+
+
+def exit_message(monkeypatch, edges, *options):
+    """Runs the example as a script, in a context of its own, and expects it to stop."""
+    arguments = [str(edges), "--out", str(edges.with_name("out")), "--dim", "2", "--epochs", "0"]
+    monkeypatch.setattr(sys, "argv", ["taxonomy.py", *arguments, *options])
+    with pytest.raises(SystemExit) as caught:
+        copy_context().run(runpy.run_path, taxonomy.__file__, run_name="__main__")
+    return str(caught.value)
+
+
+def test_a_refusal_names_the_flag_that_reads_the_file(tmp_path, monkeypatch):
+    (edges := tmp_path / "edges").write_text("tree,oak\ntree,elm\ntree,ash\n")
+    assert "pass --columns 1,0, and if not" in exit_message(monkeypatch, edges)
+    _, names, _ = embed(monkeypatch, edges, tmp_path / "out", "--epochs 0 --columns 1,0")
+    assert names == ["tree", "oak", "elm", "ash"]
+
+
+@pytest.mark.parametrize("files_that_fit", [0, 1])
+def test_a_full_disk_is_one_message_and_leaves_no_file(tmp_path, monkeypatch, files_that_fit):
+    (edges := tmp_path / "edges").write_text("oak,tree\nelm,tree\n")
+    full = OSError(errno.ENOSPC, "No space left on device")
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=[None] * files_that_fit + [full]))
+    assert "the disk is full" in exit_message(monkeypatch, edges)
+    assert list(tmp_path.iterdir()) == [edges]

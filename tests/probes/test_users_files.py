@@ -151,7 +151,7 @@ def test_a_run_goes_on_after_a_full_disk(train, tmp_path, monkeypatch, is_overwr
 
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", fsync)
-            assert "the same command resumes" in train(*flags, fails=True)
+            assert "run the same command" in train(*flags, fails=True)
         assert before.items() <= contents(tmp_path / "run").items()
     assert train(*flags)["config"]["seed"] == 1
     assert len(contents(tmp_path / "run")) == 5

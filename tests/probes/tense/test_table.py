@@ -35,6 +35,9 @@ SAVED_AS = {
     "csv": saved(ROWS, ","),
     "semicolons": saved(HEADER + ROWS, ";"),
     "excel's separator line": "sep=;\n" + saved(ROWS, ";"),
+    "a space after each comma": "".join(
+        '"{}", "{}" \n'.format(label, sentence.replace('"', '""')) for label, sentence in ROWS
+    ),
     "quoted tabs": saved(ROWS),
     "all quoted": saved(HEADER + ROWS, quoting=csv.QUOTE_ALL),
     "an empty last cell": typed([("label", "sentence", "notes"), *((*r, "") for r in ROWS)]),
@@ -67,6 +70,10 @@ def test_a_table_reads_the_same_however_it_was_saved(read, way):
     [
         (typed([("Zeitform", "Satz"), *ROWS]), ":1: no other row has the label 'Zeitform'"),
         ("Tenses, May\n" + saved(ROWS, ","), ":1: no other row has the label 'Tenses'"),
+        ("id,sentence\n1,one\n2,two\n3,three\n", ":2: .* seems to hold ids"),
+        ("doc_id,text\n1,one\n1,two\n2,three\n2,four\n", ":2: .* seems to hold ids"),
+        ("s1\tit is\ns2\tit was\ns3\tit will be\n", ":1: .* seems to hold ids"),
+        ("label,text\n1,one\n0,two\n1.0,three\n", ":4: the label '1.0' was '1' before"),
         ("a,one\nb,two, three\na,four\n", ":2: expected 2 columns, found 3"),
         ('a,one\nb,"two\na,four\n', ":2: a quotation mark"),
         ("1\ta\tone\n2\tb\ttwo\n", ":1: the row has 3 column"),
