@@ -1,19 +1,21 @@
 """Finds a treebank's train, dev and test files, downloading a Universal Dependencies release."""
 
+import gzip
 import os
 import re
 import tarfile
 import tempfile
+import zlib
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pooch
 import requests
-from filelock import FileLock
 
 from hyperbolic.probes.data.treebank import LIMIT
 from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store.disk import cache_folder
+from hyperbolic.probes.store.locks import locked
 from hyperbolic.probes.store.output_folder import OutputFolder
 
 RELEASE = "2.16"
@@ -23,7 +25,8 @@ _NAME = re.compile(r"UD_\w+-\w+")
 _TREEBANK_FILE = re.compile(r"[^.].*\.conll(u|x|up)?(\.gz|\.xz|\.bz2|\.zst)?", re.IGNORECASE)
 # As in xx-ud-train-a-1.conllu. A longer word, such as "old", marks a version and not a part.
 _PART = re.compile(r"(.*(?:train|dev|test))((?:[-_.]?\d+|[-_.](?:[a-z]{1,2}|part))+)\.conll.*")
-_RETRIES = 3
+_RETRIES, _SILENT_SECONDS = 3, 30
+_DAMAGE = tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError
 
 
 def find_splits(treebank: str | Path) -> dict[str, Any]:
@@ -73,12 +76,11 @@ def download(name: str) -> Path:
         return folder
     base = os.environ.get("HYPERBOLIC_UD_URL", _DEFAULT_URL).rstrip("/")
     url = f"{base}/{name}/archive/refs/tags/r{RELEASE}.tar.gz"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    with locked(Path(f"{folder}.lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         if not _is_whole(folder):
             try:
                 OutputFolder(folder).write(_unpack(_fetch(url, scratch)))
-            except (requests.RequestException, tarfile.TarError, EOFError) as error:
+            except (requests.RequestException, *_DAMAGE) as error:
                 raise InputError(
                     f"cannot download {name}: {_cause(error)}. "
                     f"Download {url} yourself, and put its .conllu files in {folder}"
@@ -98,13 +100,16 @@ def _cause(error: Exception) -> str:
         return (
             f"release {RELEASE} has no such treebank" if status == 404 else f"HTTP status {status}"
         )
-    return "no connection" if isinstance(error, requests.ConnectionError) else str(error)
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return f"no connection, or no answer for {_SILENT_SECONDS} seconds"
+    return f"the archive is faulty ({error})" if isinstance(error, _DAMAGE) else str(error)
 
 
 def _fetch(url: str, folder: str) -> str:
     base, _, name = url.rpartition("/")
     site = pooch.create(folder, base, registry={name: None}, retry_if_failed=_RETRIES)
-    return str(site.fetch(name, downloader=pooch.HTTPDownloader(True, chunk_size=1 << 16)))
+    downloader = pooch.HTTPDownloader(True, chunk_size=1 << 16, timeout=_SILENT_SECONDS)
+    return str(site.fetch(name, downloader=downloader))
 
 
 def _unpack(archive: str) -> dict[str, bytes]:
@@ -113,7 +118,7 @@ def _unpack(archive: str) -> dict[str, bytes]:
     Before Python 3.12, pooch's own unpacking would write wherever a member's name leads.
     """
     files = {}
-    with tarfile.open(archive) as members:
+    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as members:
         for member in members:
             path = PurePosixPath(member.name)
             is_wanted = _TREEBANK_FILE.fullmatch(path.name) or path.name == "LICENSE.txt"
@@ -123,6 +128,10 @@ def _unpack(archive: str) -> dict[str, bytes]:
                 source = members.extractfile(member)
                 assert source is not None
                 files[path.name] = source.read()
+        while stream.read(
+            1 << 20
+        ):  # gzip checks its CRC at the very end, which tar stops short of.
+            pass
     if not any(_split_of(Path(name)) for name in files):
         raise tarfile.ReadError("the archive holds no treebank files")
     return files

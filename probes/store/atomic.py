@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def write_together(files: Mapping[Path, bytes]) -> None:
         ready = {path: stack.enter_context(staged(path, own)) for path, own in files.items()}
         for path, partial in ready.items():
             partial.replace(path)
+
+
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Delete what kills left of writing these files. The caller must keep other writers out."""
+    for path in paths:
+        for partial in path.parent.glob("*.partial"):
+            if re.fullmatch(re.escape(path.name) + PARTIAL, partial.name):
+                partial.unlink(missing_ok=True)
 
 
 def text_bytes(text: str) -> bytes:

@@ -3,21 +3,23 @@
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store.atomic import PARTIAL
 from hyperbolic.probes.store.disk import cache_folder
+from hyperbolic.probes.store.locks import BusyError, locked
 from hyperbolic.probes.store.output_folder import OutputFolder
 
+# An entry of vectors has two locks: one for its writer, and one that all who need it share.
+WRITER, USERS = "lock", "users"
 _ID_LENGTH = 12
 # Where a hash in its path shows a file to be ours, by the folder above. Elsewhere a ledger does.
 _NAMED_BY_HASH = {
-    "features": r"entry\.json|lock|vectors\.(f32|bf16)",
+    "features": r"entry\.json|lock|users|vectors\.(f32|bf16)",
     "tense": r"[0-9a-f]{32}\.safetensors",
 }
 _SAID = {
@@ -60,20 +62,32 @@ def clear_cache(
     chosen = [entry for entry in entries if everything or entry.id in ids or entry in of_model]
     for entry in chosen:
         try:
-            if (entry.path / "lock").exists():
-                FileLock(entry.path / "lock").acquire(blocking=False).lock.release()
-        except Timeout:
-            raise InputError(f"nothing was cleared: {entry.id} is being written") from None
-    return [entry for entry in chosen if remove(entry.path)]
+            for lock in filter(Path.exists, (entry.path / USERS, entry.path / WRITER)):
+                with locked(lock, wait=False):
+                    pass
+        except BusyError:
+            raise InputError(f"nothing was cleared: {entry.id} is being written or read") from None
+    cleared = [entry for entry in chosen if _remove(entry.path)]
+    for folder in (entry.path for entry in chosen if entry.path.exists()):
+        print(f"{folder} stays: nothing shows that hyperbolic wrote what is left", file=sys.stderr)
+    return cleared
 
 
-def remove(folder: Path) -> bool:
-    """Whether anything went."""
-    for path in (own := _own_files(folder)):
+def evict(folder: Path, is_due: Callable[[], bool]) -> None:
+    """Remove an entry of vectors if it `is_due`, unless some process is using it."""
+    if is_due():
+        # An earlier release takes only the writer's lock.
+        users, writer = (locked(folder / name, wait=False) for name in (USERS, WRITER))
+        with suppress(BusyError), users, writer:
+            if is_due():  # Another process may have finished it meanwhile.
+                _remove(folder)
+
+
+def _remove(folder: Path) -> bool:
+    """Whether anything went. The users' lock goes last, since it keeps newcomers waiting."""
+    for path in sorted(own := _own_files(folder), key=lambda path: path.name == USERS):
         path.unlink()
     OutputFolder(folder).remove_if_empty()
-    if folder.exists():
-        print(f"{folder} stays: nothing shows that hyperbolic wrote what is left", file=sys.stderr)
     return bool(own)
 
 

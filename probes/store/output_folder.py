@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from hyperbolic.probes.errors import InputError, option
-from hyperbolic.probes.store.atomic import PARTIAL, json_bytes, staged, write_bytes
+from hyperbolic.probes.store.atomic import PARTIAL, json_bytes, remove_partials, staged, write_bytes
 from hyperbolic.probes.store.disk import explaining_full_disk, nearest_existing
 from hyperbolic.probes.store.hashes import bytes_hash, file_hash
 from hyperbolic.probes.store.older_folders import files_written
@@ -89,6 +89,10 @@ class OutputFolder:
             if path.parent != self.path:
                 OutputFolder(path.parent).remove_if_empty()
         self.remove_if_empty()
+
+    def remove_partials(self) -> None:
+        """A file is in the ledger before it is begun, so that shows its halves to be ours too."""
+        remove_partials(self.path / name for name in (LEDGER, *(self._ledger() or ())))
 
     def remove_if_empty(self) -> None:
         """A ledger alone does not keep it."""

@@ -1,20 +1,23 @@
 """Runs jobs in this process, in several on this machine, or on a Dask cluster."""
 
 import os
+import resource
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
 
-from hyperbolic.probes.errors import InputError, check_count
+from hyperbolic.probes.errors import InputError, check_count, option
 
 _CONNECT_SECONDS, _MOST_CORES = 10, 4096
+_FILES_OF_A_POOL, _OTHER_FILES = 10, 1000
 _Shared = TypeVar("_Shared")
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -60,18 +63,45 @@ class Workers:
     ) -> Iterator[tuple[int, Any]]:
         # Unlike multiprocessing's, these processes do not run the user's script again.
         from joblib.externals.loky import ProcessPoolExecutor
+        from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-        pool = ProcessPoolExecutor(min(self.processes, len(jobs)), initializer=_end_with_parent)
-        numbers: dict[Any, int] = {}
+        # A pool fails all its jobs when one of its processes dies, so each has a pool of its own.
+        _allow_open_files(_FILES_OF_A_POOL * self.processes + _OTHER_FILES)
+        running: dict[Future[Any], tuple[int, Any]] = {}
+        idle: list[Any] = []
+        waiting = enumerate(jobs)
+
+        def start_jobs() -> None:
+            for number, job in islice(waiting, self.processes - len(running)):
+                future = None
+                while future is None:
+                    pool = (
+                        idle.pop() if idle else ProcessPoolExecutor(1, initializer=_end_with_parent)
+                    )
+                    with suppress(TerminatedWorkerError):  # It has died since its last job.
+                        future = pool.submit(_call, function, shared, job, self.threads)
+                running[future] = number, pool
+
         try:
-            numbers |= {
-                pool.submit(_call, function, shared, job, self.threads): number
-                for number, job in enumerate(jobs)
-            }
-            for future in as_completed(numbers):
-                yield numbers.pop(future), future.exception() or future.result()
+            start_jobs()
+            while running:
+                future = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                (number, pool), outcome = running.pop(future), future.exception() or future.result()
+                if isinstance(outcome, TerminatedWorkerError):
+                    pool.shutdown()
+                    outcome = InputError(
+                        "its process died. If that was for lack of memory, "
+                        f"take fewer {option('workers')}"
+                    )
+                else:
+                    idle.append(pool)
+                start_jobs()
+                yield number, outcome
         finally:
-            pool.shutdown(kill_workers=bool(numbers))
+            for pool in idle:
+                pool.shutdown(wait=False)
+            for _, pool in running.values():
+                pool.shutdown(kill_workers=True)
 
     def _on_cluster(
         self, address: str, function: Callable[..., Any], shared: object, jobs: Sequence[object]
@@ -100,6 +130,13 @@ def _call(function: Callable[..., Any], shared: object, job: object, threads: in
         return function(shared, job)
     finally:
         torch.set_num_threads(before)
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual limit of 1,024 would not hold the pipes of a large machine's workers."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:  # A negative limit is none.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
 def _end_with_parent() -> None:

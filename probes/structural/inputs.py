@@ -90,7 +90,7 @@ class Inputs:
 
     def vectors(self, layer: int) -> dict[str, torch.Tensor]:
         return {
-            split: self.gold[split].with_added_roots(part.fill()[layer].read())
+            split: self.gold[split].with_added_roots(part.read()[layer])
             for split, part in self.features([layer]).items()
         }
 

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
@@ -16,6 +15,7 @@ from hyperbolic.probes.report.page import REPORT
 from hyperbolic.probes.store.atomic import json_bytes
 from hyperbolic.probes.store.disk import explaining_full_disk
 from hyperbolic.probes.store.hashes import content_hash
+from hyperbolic.probes.store.locks import BusyError, locked
 from hyperbolic.probes.store.output_folder import LOCK, RESULTS, OutputFolder, other_or_overwrite
 from hyperbolic.probes.store.results import MANIFEST
 from hyperbolic.probes.structural.names import source_hashes
@@ -58,13 +58,15 @@ class Folder:
 
         An earlier sweep here goes on if its basis is the same and its axes are all still there.
         """
-        with explaining_full_disk(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            claim = FileLock(self.path / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another sweep is running in {self.path}") from None
-        with claim:
+        with ExitStack() as claim:
+            try:
+                with explaining_full_disk(self.path):
+                    lock = locked(self.path / LOCK, wait=False, chosen_by=option("out"))
+                    claim.enter_context(lock)
+            except BusyError:
+                raise InputError(f"another sweep is running in {self.path}") from None
+            for folder in self.path, *filter(Path.is_dir, self.path.glob("runs/*")):
+                OutputFolder(folder).remove_partials()
             if (self.path / MANIFEST).exists() and (change := self._change(basis, axes)):
                 if not self._overwrite:
                     raise InputError(

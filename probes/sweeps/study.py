@@ -213,8 +213,8 @@ class _Study:
         """Those of one of the results' settings."""
         model = next(key for key, name in self.names.items() if name == row["model"])
         shelf = Shelf(model, row["untrained"], row["layer"])
-        (entries,) = self.supply.passes([shelf], [split])
-        return self.inputs.gold[split].with_added_roots(entries[shelf][split].read())
+        (packed,) = (own[shelf][split].read() for own in self.supply.passes([shelf], [split]))
+        return self.inputs.gold[split].with_added_roots(packed)
 
     def _controls_for(self, compared: Sequence[GridPoint]) -> dict[GridPoint, str]:
         """Of each model's best."""

@@ -1,6 +1,7 @@
 """Puts a sweep's word vectors in the cache: all at once, or a few layers at a time."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from itertools import groupby
 
 from hyperbolic.probes.errors import InputError, option
@@ -18,7 +19,8 @@ Entries = Mapping[Shelf, Mapping[str, Entry]]  # and then by split
 class Supply:
     """Under a `limit`, what it encodes is marked as temporary, and makes way for later layers.
 
-    Vectors that were in the cache for good stay there, and do not count.
+    Vectors that were in the cache for good stay there, and do not count. Nor is an entry
+    evicted while another process uses it.
     """
 
     def __init__(self, inputs: Mapping[tuple[str, bool], Inputs]) -> None:
@@ -35,6 +37,8 @@ class Supply:
         Some `count` of the `later` shelves will be needed too. `most` is the user's own limit.
         """
         self._look_at([*(sure := list(sure)), *later])
+        for entry in (entry for own in self._entries.values() for entry in own.values()):
+            cache.evict(entry.folder, entry.is_debris)
         whole = sum(map(self._size, sure)) + sum(
             sorted(map(self._size, later), reverse=True)[:count]
         )
@@ -60,13 +64,15 @@ class Supply:
                 step = waiting[: self._how_many(waiting)]
                 del waiting[: len(step)]
                 self._make_room(step)
-                for split, part in inputs.features([shelf.layer for shelf in step]).items():
-                    if split in (splits or [split]):
-                        for layer, entry in part.fill(is_temporary=self.limit is not None).items():
-                            self._entries[Shelf(source[0], source[1], layer)][split] = entry
-                if inputs.encoder:
-                    inputs.encoder.release()
-                yield {shelf: self._entries[shelf] for shelf in step}
+                with ExitStack() as holds:
+                    for split, part in inputs.features([shelf.layer for shelf in step]).items():
+                        if split in (splits or [split]):
+                            filled = part.filled(is_temporary=self.limit is not None)
+                            for layer, entry in holds.enter_context(filled).items():
+                                self._entries[Shelf(source[0], source[1], layer)][split] = entry
+                    if inputs.encoder:
+                        inputs.encoder.release()
+                    yield {shelf: self._entries[shelf] for shelf in step}
 
     def _look_at(self, shelves: Iterable[Shelf]) -> None:
         for source, own in groupby(sorted(shelves), lambda shelf: shelf[:2]):
@@ -82,13 +88,12 @@ class Supply:
         return sum(
             entry.bytes_at(sources[split].width)
             for split, entry in self._entries[shelf].items()
-            if _is_temporary(entry) or not entry.is_complete()
+            if entry.is_temporary() or not entry.is_complete()
         )
 
     def _held(self, shelf: Shelf) -> int:
-        return sum(
-            e.vectors.stat().st_size for e in self._entries[shelf].values() if _is_temporary(e)
-        )
+        states = [(entry, entry.state()) for entry in self._entries[shelf].values()]
+        return sum(entry.bytes_at(own["width"]) for entry, own in states if own.get("is_temporary"))
 
     def _how_many(self, waiting: list[Shelf]) -> int:
         total = 0
@@ -105,9 +110,6 @@ class Supply:
         for shelf in others:
             if excess > 0:
                 excess -= self._held(shelf)
-                for entry in filter(_is_temporary, self._entries[shelf].values()):
-                    cache.remove(entry.folder)
-
-
-def _is_temporary(entry: Entry) -> bool:
-    return bool(entry.state().get("is_temporary"))
+                for entry in self._entries[shelf].values():
+                    cache.evict(entry.folder, entry.is_temporary)
+                excess += self._held(shelf)  # This much is in use elsewhere.

@@ -61,6 +61,14 @@ class Entry:
                 return state
         return {}
 
+    def is_temporary(self) -> bool:
+        """Whether a sweep that is short of room may evict it."""
+        return bool(self.state().get("is_temporary"))
+
+    def is_debris(self) -> bool:
+        """Whether it has files, yet no sentence to go on from, as a kill during eviction leaves."""
+        return self.folder.exists() and not self.is_stale and not self.state()
+
     def bytes_at(self, width: int) -> int:
         return self.offsets[-1] * width * self.dtype.itemsize
 

@@ -1,19 +1,22 @@
 """Word vectors through a memory-mapped cache."""
 
+import os
 import sys
 from bisect import bisect_left
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from typing import Any, Protocol
 
-from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.store.atomic import remove_partials
+from hyperbolic.probes.store.cache import USERS, WRITER
 from hyperbolic.probes.store.disk import cache_folder, check_space, explaining_full_disk
 from hyperbolic.probes.store.hashes import content_hash
+from hyperbolic.probes.store.locks import locked
 from hyperbolic.probes.vectors.batching import is_near
 from hyperbolic.probes.vectors.encoder import Encoder, Text
 from hyperbolic.probes.vectors.entry import Entry
@@ -76,17 +79,34 @@ class Features:
             for entry in self._missing().values()
         )
 
-    def fill(self, is_temporary: bool = False) -> dict[int, Entry]:
-        """Extract what the cache lacks, all layers in one pass."""
+    def read(self) -> dict[int, Tensor]:
+        """Each layer's vectors. They are mapped into memory, and so outlast an eviction."""
+        with self.filled() as entries:
+            return {layer: entry.read() for layer, entry in entries.items()}
+
+    @contextmanager
+    def filled(self, is_temporary: bool = False) -> Iterator[dict[int, Entry]]:
+        """Extract what the cache lacks, all layers in one pass. None is evicted in the block."""
+        with ExitStack() as all_holds:
+            holds = {entry: all_holds.enter_context(ExitStack()) for entry in self.entries.values()}
+            with explaining_full_disk(cache_folder()):
+                for entry in filter(_may_be_evicted, holds):
+                    holds[entry].enter_context(locked(entry.folder / USERS, shared=True))
+                self._fill({"is_temporary": True} if is_temporary else {})
+            for entry, hold in holds.items():
+                if not entry.is_temporary():  # Each lock takes one of a limited number of files.
+                    hold.close()
+            yield self.entries
+
+    def _fill(self, remarks: dict[str, Any]) -> None:
         check_space(cache_folder(), self.bytes_needed())
-        with explaining_full_disk(cache_folder()), ExitStack() as locks:
+        with ExitStack() as locks:
             for entry in self._missing().values():
-                entry.folder.mkdir(parents=True, exist_ok=True)
-                locks.enter_context(FileLock(entry.folder / "lock"))
+                locks.enter_context(locked(entry.folder / WRITER))
+                remove_partials([entry.folder / "entry.json"])
             # Another process may have finished while this one waited for a lock.
             if missing := self._missing():
-                self._extract(missing, {"is_temporary": True} if is_temporary else {})
-        return self.entries
+                self._extract(missing, remarks)
 
     def _missing(self) -> dict[int, Entry]:
         return {layer: entry for layer, entry in self.entries.items() if not entry.is_complete()}
@@ -130,7 +150,15 @@ class Features:
                     print(f"{entry.vectors} is not as the model gives it now", file=sys.stderr)
 
 
+def _may_be_evicted(entry: Entry) -> bool:
+    """One that is complete for good is not, and nor is one in a cache that is read-only."""
+    state = entry.state()
+    if state.get("sentences_done") != len(entry.queue):
+        return True
+    is_read_only = not os.access(entry.folder.parent, os.W_OK)
+    return bool(state.get("is_temporary")) and not is_read_only
+
+
 def word_vectors(sentences: Text, encoder: Source, layers: Sequence[int]) -> dict[int, Tensor]:
     """Map each layer to the packed (words, width) vectors, encoding only what the cache lacks."""
-    entries = Features(sentences, encoder, layers).fill()
-    return {layer: entry.read() for layer, entry in entries.items()}
+    return Features(sentences, encoder, layers).read()

@@ -1,4 +1,6 @@
+import gzip
 import io
+import socket
 import tarfile
 import threading
 from functools import partial
@@ -63,6 +65,25 @@ def test_a_broken_download_leaves_nothing_behind(server, archive, cache):
     with pytest.raises(InputError, match="cannot download"):
         find_splits(NAME)
     assert not list(cache.rglob("*.conllu"))
+
+
+@pytest.mark.parametrize("level", [0, 9])
+def test_an_archive_with_a_flipped_bit_is_refused(server, archive, cache, level):
+    whole = gzip.compress(gzip.decompress(archive.read_bytes()), level)
+    for at in range(20, len(whole) - 8, len(whole) // 8):
+        archive.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(InputError, match="the archive is faulty"):
+            find_splits(NAME)
+    assert not list(cache.rglob("*.conllu"))
+
+
+def test_a_server_that_stalls_is_given_up(server, monkeypatch):
+    monkeypatch.setattr("hyperbolic.probes.data.ud._SILENT_SECONDS", 0.05)
+    monkeypatch.setattr("pooch.downloaders.DEFAULT_TIMEOUT", None, raising=False)  # as in pooch 1.8
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("HYPERBOLIC_UD_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(InputError, match=r"no answer for 0\.05 seconds"):
+            find_splits(NAME)
 
 
 def test_a_busy_server_is_tried_again_a_few_times(server):

@@ -90,6 +90,17 @@ def test_a_failed_encoder_is_named_and_the_others_are_kept(splits, tmp_path, cac
     assert len(list(cache.glob("tense/probe/*"))) == 1
 
 
+def test_a_local_worker_that_is_killed_costs_only_its_own_job():
+    def work(fatal, job):
+        if job == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 10 * job
+
+    outcomes = dict(probes.Workers(processes=2).run(work, 1, range(8)))
+    assert "its process died" in str(outcomes.pop(1))
+    assert outcomes == {job: 10 * job for job in range(8) if job != 1}
+
+
 def test_a_scheduler_that_has_gone_is_one_message(monkeypatch):
     monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:

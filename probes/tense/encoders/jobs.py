@@ -142,8 +142,8 @@ class Encoders:
         layer = model.last_layer if job.layer is None else job.layer
         features = Features(self.words, model, [layer])
         if features.bytes_needed():  # One pass serves the jobs of the other layers too.
-            Features(self.words, model, self.settings.layers or [layer]).fill()
-        packed, lengths = features.entries[layer].read(), list(map(len, self.words))
+            Features(self.words, model, self.settings.layers or [layer]).read()
+        packed, lengths = features.read()[layer], list(map(len, self.words))
         for kind, position in self.positions.items():
             details = {"layer": layer, "model_revision": model.revision, "pooling": kind}
             details["is_upper_bound"] = kind in GOLD_POOLINGS
