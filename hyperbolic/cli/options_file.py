@@ -1,5 +1,6 @@
 """A command's options from a TOML file."""
 
+import os
 from argparse import Action, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
@@ -46,9 +47,11 @@ def _convert(action: Action, value: Any) -> Any:
     values = value if isinstance(value, list) else [value]
     if any(isinstance(one, bool | dict | list) for one in values):
         raise ValueError(f"expected text or numbers, got {value!r}")
+    # No shell has seen these. Unlike pathlib's, this function leaves a name such as ~x.txt alone.
+    values = [os.path.expanduser(str(one)) for one in values]  # noqa: PTH111
     convert = action.type if callable(action.type) else str
     if action.default == []:  # a flag that may repeat
-        return [convert(str(one)) for one in values]
+        return list(map(convert, values))
     if isinstance(value, list) and action.type not in flags.LISTS:
         raise ValueError(f"expected one value, got {value!r}")
-    return convert(",".join(map(str, values)))
+    return convert(",".join(values))

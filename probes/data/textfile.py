@@ -31,6 +31,12 @@ class Limit(NamedTuple):
     kind: str
     bytes: int
 
+    def check(self, path: Path, size: int) -> None:
+        if size > self.bytes:
+            raise InputError(
+                f"{path} holds more than {size_text(self.bytes)}, the limit for {self.kind}"
+            )
+
 
 class InputFile:
     """Can be read any number of times. Its content lies at `place`, which for a pipe is a copy."""
@@ -117,11 +123,7 @@ class _Limited(io.RawIOBase):
         except Exception as error:  # Each decompressor has its own.
             raise InputError(f"{self._path}: the file is damaged: {error}") from error
         self._count += len(chunk)
-        kind, most = self._limit
-        if max(self._count, self._packed) > most:
-            raise InputError(
-                f"{self._path} holds more than {size_text(most)}, the limit for {kind}"
-            )
+        self._limit.check(self._path, max(self._count, self._packed))
         if self._count > max(_ANY_RATIO_UP_TO, _MOST_RATIO * self._packed):
             raise InputError(
                 f"{self._path} unpacks to more than {size_text(_ANY_RATIO_UP_TO)} and "

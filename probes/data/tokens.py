@@ -49,7 +49,8 @@ class Tokenizer:
         if spelling is None and lang not in known:
             raise InputError(f"the language must be one of {', '.join(known)}, got {lang!r}")
         self._spelling = spelling or SPELLINGS.get(lang, Spelling())
-        self._moses = MosesTokenizer(lang)
+        # For these languages Moses would join Han characters, and their stops too, into one word.
+        self._moses = MosesTokenizer(DEFAULT_LANGUAGE if lang in {"zh", "ja", "ko"} else lang)
 
     def words(self, forms: Sequence[str]) -> list[str]:
         """The tokens of one sentence that a treebank has already cut into words."""

@@ -127,6 +127,7 @@ class _Reader:
             if (comment := line.strip()).startswith("#"):
                 if header := _HEADER.match(comment):
                     self._set_columns(tuple(header[1].upper().split()), number)
+                    comment = " ".join([comment, *self._added])
                 elif document := _NEW_DOCUMENT.fullmatch(comment):
                     self._new_document = document[1] or f"document at line {number}"
                 elif "sent_id" in comment:
@@ -138,19 +139,22 @@ class _Reader:
             else:
                 other_rows += 1
             if self._to_parse:
-                self._kept.append("\t".join(cells))
+                blanks = [] if comment.startswith("#") else ["_"] * len(self._added)
+                self._kept.append("\t".join(cells + blanks))
         if not words:
             return None
         source = None
         if self._to_parse:
-            source, self._kept = Source(self._kept, self._columns), []
+            source, self._kept = Source(self._kept, self._columns + self._added), []
         else:
             _check_tree([word.parent for word in words], numbers)
         new_document, self._new_document = self._new_document, None
         return Sentence(name, tuple(words), source, new_document, other_rows)
 
     def _set_columns(self, names: tuple[str, ...], number: int) -> None:
-        if missing := [name for name in ("ID", "FORM", "HEAD") if name not in names]:
+        # A parse needs no tree to start from, but it needs the columns to write its own in.
+        self._added = tuple(n for n in ("HEAD", "DEPREL") if self._to_parse and n not in names)
+        if missing := [name for name in ("ID", "FORM", "HEAD") if name not in names + self._added]:
             raise InputError(f"{self._path}:{number}: global.columns has no {missing[0]}")
         self._columns = names
         # A column that the file lacks is read from the "_" that is put after each row.

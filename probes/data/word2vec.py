@@ -1,6 +1,8 @@
 """Reads word vectors in word2vec's text or binary format, or in GloVe's, which has no header."""
 
+import codecs
 import re
+import sys
 import unicodedata
 from collections.abc import Container, Iterator
 from itertools import chain, count, islice, takewhile
@@ -9,7 +11,7 @@ from statistics import mode
 
 import numpy as np
 
-from hyperbolic.probes.data.textfile import GB, InputFile, Limit, open_input
+from hyperbolic.probes.data.textfile import GB, InputFile, Limit, encoding_fault, open_input
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 
@@ -18,19 +20,39 @@ _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,12})\s+(\d{1,6})\s*")  # rows,
 _NUMBER = re.compile(rb"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _SAMPLE_ROWS, _LONGEST_WORD = 20, 10_000
 
-Rows = Iterator[tuple[str, str, Array]]  # each with its place, for messages, and its word
+_LATIN_1 = re.compile(rb"[\0-\x7f]{1,30}[\xe0-\xff]")  # as in "café", and too short to be cut
+
+# Each has its place, for messages, and its word, which is None if it was cut inside a character.
+Rows = Iterator[tuple[str, str | None, Array]]
 
 
 def read_word_vectors(path: Path, wanted: Container[str]) -> dict[str, Array]:
     """Of the words that are wanted. Every row is checked, and a word's first one counts."""
     found: dict[str, Array] = {}
+    cut, first_cut = 0, ""
     with open_input(path, LIMIT) as file:
         for place, word, vector in _binary_rows(file) if _is_binary(file) else _text_rows(file):
-            if word in wanted and word not in found:
+            if word is None:
+                cut, first_cut = cut + 1, first_cut or place
+            elif word in wanted and word not in found:
                 if not np.isfinite(vector).all():
                     raise InputError(f"{place}: the vector of {word!r} holds NaN or infinity")
                 found[word] = vector
+    if cut:
+        print(
+            f"skipped {cut:,} word(s) cut inside a character; the first is at {first_cut}",
+            file=sys.stderr,
+        )
     return found
+
+
+def _is_cut(word: bytes) -> bool:
+    """word2vec's own program cuts a long word at a number of bytes, even inside a character."""
+    try:
+        _, whole = codecs.utf_8_decode(word, "strict", False)
+    except UnicodeError:
+        return False
+    return whole < len(word) and not _LATIN_1.fullmatch(word)
 
 
 def _is_binary(file: InputFile) -> bool:
@@ -51,17 +73,18 @@ def _binary_rows(file: InputFile) -> Rows:
             if len(numbers := stream.read(4 * width)) < 4 * width:
                 raise InputError(f"{place}: the file ends, but its header says {rows} rows")
             try:
-                text = unicodedata.normalize("NFC", word.lstrip(b"\n").decode())
+                text = unicodedata.normalize("NFC", (word := word.lstrip(b"\n")).decode())
             except UnicodeError:
-                raise InputError(f"{place}: the word {word[:40]!r} is not UTF-8 text") from None
+                if not _is_cut(word):
+                    raise InputError(f"{place}: the word {word[:40]!r} is not UTF-8 text") from None
+                text = None
             yield place, text, np.frombuffer(numbers, "<f4")
         if stream.read(1024).strip():
             raise InputError(f"{file.path} has more than the {rows} rows that its header says")
 
 
 def _text_rows(file: InputFile) -> Rows:
-    # As bytes, a line splits only at ASCII's spaces: a word may be one of Unicode's.
-    lines = ((number, own) for number, line in file.lines() if (own := line.encode()).strip())
+    lines = _byte_lines(file)
     sample = list(islice(lines, _SAMPLE_ROWS))
     if header := _HEADER.fullmatch(sample[0][1] if sample else b""):
         rows, width, sample = int(header[1]), int(header[2]), sample[1:]
@@ -83,9 +106,20 @@ def _text_rows(file: InputFile) -> Rows:
             vector = np.array(list(map(float, numbers)), np.float32)
         except ValueError as error:
             raise InputError(f"{place}: expected a word and {width} numbers: {error}") from None
-        yield place, b" ".join(word).decode(), vector
+        yield place, None if _is_cut(name := b" ".join(word)) else name.decode(), vector
     if rows is not None and (found := next(seen) - 1) < rows:
         raise InputError(f"{file.path} has {found} rows, but its header says {rows}")
+
+
+def _byte_lines(file: InputFile) -> Iterator[tuple[int, bytes]]:
+    """As bytes, a line splits only at ASCII's spaces: a word may be one of Unicode's."""
+    for number, text in file.lines(keep_faulty=True):
+        if (line := text.encode(errors="surrogateescape")).strip():
+            if fault := encoding_fault(text):
+                word, *rest = line.split()
+                if not (_is_cut(word) and all(map(_NUMBER.fullmatch, rest))):
+                    raise InputError(f"{file.path}:{number}: {fault}")
+            yield number, line
 
 
 def _numbers_at_end(line: bytes) -> int:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from hyperbolic.probes.data import word2vec
+from hyperbolic.probes.data.textfile import Limit
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE, Tokenizer
 from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.report.files import DEFAULT_FORMATS, check_formats
@@ -231,11 +233,13 @@ class _Study:
         return data
 
     def _provenance(self, sentences: Sources) -> dict[str, Any]:
-        def hashed(paths: Paths) -> Sources:
-            return [(path, file_hash(corpus_files([self.places[path]]))) for path in listed(paths)]
+        def files(paths: Paths, limit: Limit) -> list[tuple[Path, list[Path]]]:
+            return [(path, corpus_files([self.places[path]], limit)) for path in listed(paths)]
 
-        inputs = {"sentences": sentences, "corpus": hashed(self.corpus_paths)}
-        inputs["vectors"] = hashed(self.settings.vectors)
+        found = {"corpus": files(self.corpus_paths, LIMIT)}  # All sizes are checked before a hash.
+        found["vectors"] = files(self.settings.vectors, word2vec.LIMIT)
+        inputs = {"sentences": sentences}
+        inputs |= {name: [(p, file_hash(own)) for p, own in found[name]] for name in found}
         if (depth := self.settings.depth) and "predicted-root" in self.settings.pooling:
             inputs["depth"] = [
                 (Path(depth), file_hash([load_for(depth, ["depth"]).folder / WEIGHTS]))

@@ -79,6 +79,12 @@ def test_text_keeps_its_characters_in_whole_words(text, expected):
     assert probes.read_words(text) == [sentence.split() for sentence in expected.split("|")]
 
 
+@pytest.mark.parametrize("lang", ["zh", "yue", "en"])
+def test_chinese_is_cut_into_sentences_of_characters(lang):
+    found = probes.read_words("我们知道谁赢了。他来了。", lang=lang)
+    assert found == [list("我们知道谁赢了。"), list("他来了。")]
+
+
 @given(strategies.text(strategies.characters(exclude_categories=["Cc", "Cs"]), min_size=1))
 def test_no_character_is_lost_or_changed(text):
     words = probes.read_words(f"A {text}", "text")

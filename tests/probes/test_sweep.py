@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch
 from filelock import FileLock
 
 from hyperbolic import probes
+from hyperbolic.__main__ import main
 from hyperbolic.probes.structural import intervals
 from hyperbolic.probes.sweeps import analysis, choice, jobs, study
 from hyperbolic.probes.sweeps.folder import Result
@@ -275,6 +278,17 @@ def test_options_come_from_toml_unless_a_flag_gives_them(sweep, tmp_path, encodi
 def test_a_faulty_toml_file_is_named(sweep, tmp_path, text, message):
     (tmp_path / "o.toml").write_text(text)
     assert message in sweep("--config", tmp_path / "o.toml", fails=True)
+
+
+def test_a_tilde_in_toml_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(probes, "sweep", sweep := Mock(side_effect=probes.InputError))
+    options = 'out = "~/runs/a"\ntrain = ["~/a", "b~"]\ndev = "~/c"\nmodel = "~/model"'
+    (tmp_path / "o.toml").write_text(options)
+    assert main(["sweep", "--config", str(tmp_path / "o.toml")]) == 2
+    grid, splits, out = sweep.call_args.args
+    assert (out, *grid.models.values()) == (f"{tmp_path}/runs/a", f"{tmp_path}/model")
+    assert splits == {"train": [tmp_path / "a", Path("b~")], "dev": [tmp_path / "c"]}
 
 
 def test_the_cache_lists_and_clears_only_its_own(cli, cache, tiny_model):

@@ -7,11 +7,12 @@ import lzma
 import pickle
 import unicodedata
 import zipfile
+from dataclasses import replace
 
 import pytest
 
 from hyperbolic import Trees
-from hyperbolic.probes import InputError, read_treebank
+from hyperbolic.probes import InputError, as_conllu, read_treebank
 
 
 def row(id, form="w", head=0, upos="X", xpos="_"):
@@ -221,3 +222,14 @@ def test_a_sentence_can_be_copied_and_pickled(splits):
         features = next(word.features for word in clone.words if "Tense" in word.features)
         with pytest.raises(TypeError, match="read-only"):
             features["Tense"] = "Fut"
+
+
+def test_conllu_plus_with_no_heads_gains_the_columns_for_a_parse(write):
+    text = "# global.columns = ID FORM\n1-2\tcannot\n1\tcan\n2\tnot\n"
+    (sentence,) = read_treebank(write(text), to_parse=True).sentences
+    root, other = (word._replace(relation="root") for word in sentence.words)
+    parsed = replace(sentence, words=(root, other._replace(parent=0, relation="dep")))
+    assert as_conllu([parsed]) == (
+        "# global.columns = ID FORM HEAD DEPREL\n"
+        "1-2\tcannot\t_\t_\n1\tcan\t0\troot\n2\tnot\t1\tdep\n\n"
+    )

@@ -21,17 +21,18 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.hashes import array_hash, file_hash
 from hyperbolic.probes.tense.labels.languages import Lang, Language, language
-from hyperbolic.probes.tense.stages import Arrays, cached, read_arrays, stage_path
+from hyperbolic.probes.tense.stages import Arrays, cached
 
 LIMIT = Limit("a file of a corpus", 64 * GB)
 SHORTEST, LONGEST = 5, 70
 UNKNOWN = "<unk>"  # which the tokenizer would have cut up
 _SAMPLE_LINES = 5
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)  # as WikiExtractor writes
-_ONE_JSON_VALUE = re.compile(r'\[\s*\{\s*"|\[\s*\n\s*"|\{\s*\n\s*"')
+_ONE_JSON_VALUE = re.compile(r'\[\s*([\[{]\s*"|"([^"\\]|\\.)*"\s*(,|\]\s*$))|\{\s*\n\s*"')
+_MARKUP = re.compile(r"<(\?xml|!doctype|html|mediawiki|page>)", re.IGNORECASE)
 _ENTITY = re.compile(r"&#?\w{1,32};")
-# Earlier releases took entities for words, and cut up words in some scripts.
-_ONCE_MISREAD = re.compile("[&\xad\u0250-\U0010ffff]")
+_IDS = re.compile(r"^(\S+\t){1,2}(?=\S[^\t]*$)")  # Leipzig's lines have one, and Tatoeba's two.
+_READER = 3  # It changes whenever the same files would give other words.
 
 
 @dataclass(frozen=True)
@@ -72,24 +73,32 @@ class Corpus:
         return Corpus([self.words[number] for number in kept], renumber[self.tokens], self.offsets)
 
 
-def corpus_files(paths: Sequence[str | Path]) -> list[Path]:
-    """A folder stands for all files in it and below it."""
+def corpus_files(paths: Sequence[str | Path], limit: Limit = LIMIT) -> list[Path]:
+    """A folder stands for the files in it and below it, but for hidden files and folders.
+
+    A file past the limit is refused by its size, before anything reads or hashes it.
+    """
     files = []
     for path in map(Path, paths):
-        found = sorted(p for p in path.rglob("[!.]*") if p.is_file()) if path.is_dir() else [path]
-        if not found:
+        if not (found := sorted(_visible_files(path)) if path.is_dir() else [path]):
             raise InputError(f"the corpus folder {path} has no files")
         files += found
+    for file in filter(Path.is_file, files):
+        limit.check(file, file.stat().st_size)
     return files
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    for path in folder.rglob("*"):
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts):
+            yield path
 
 
 def read_corpus(paths: Sequence[str | Path], lang: Lang, most: int) -> Corpus:
     """The first `most` sentences of 5 to 70 tokens in plain text or WikiExtractor's output."""
     files, table = corpus_files(paths), language(lang)
-    key = file_hash(files), most, table.code, *table.spelling
-    arrays = read_arrays(stage_path("corpus", key))
-    if arrays is None or _ONCE_MISREAD.search(arrays["words"].tobytes().decode()):
-        arrays = cached("corpus", [key, "whole words"], lambda: _tokenise(files, table, most))
+    key = _READER, file_hash(files), most, table.code, *table.spelling
+    arrays = cached("corpus", key, lambda: _tokenise(files, table, most))
     return Corpus(
         arrays["words"].tobytes().decode().split("\n"), arrays["tokens"], arrays["offsets"]
     )
@@ -131,6 +140,11 @@ def _paragraphs(path: Path) -> Iterator[str]:
         start = "\n".join(line for _, line in islice(file.lines(), _SAMPLE_LINES)).strip()
         if _ONE_JSON_VALUE.match(start):
             raise InputError(f'{path} is JSON: write an object with a "text" on each line instead')
+        if _MARKUP.match(start):
+            raise InputError(
+                f"{path} is XML or HTML, and a corpus is plain text: extract its text first, "
+                "from a dump of Wikipedia with WikiExtractor"
+            )
         is_json = bool(_JSON_LINE.search(start))
         for number, line in file.lines():
             if _JSON_LINE.match(line):
@@ -140,7 +154,7 @@ def _paragraphs(path: Path) -> Iterator[str]:
             elif re.fullmatch(r"1(\t[^\t]+){9}", line):
                 raise InputError(f"{path}:{number}: this is a treebank, and a corpus is plain text")
             elif not (is_title or line.startswith(("<doc ", "</doc>"))):
-                yield line
+                yield _IDS.sub("", line.rstrip())
             is_title = line.startswith("<doc ")
 
 

@@ -1,12 +1,14 @@
 import bz2
 import json
+import os
 
 import numpy as np
 import pytest
 
-from hyperbolic.probes import InputError
+from hyperbolic.probes import InputError, tense
 from hyperbolic.probes.data.tokens import SPELLINGS, Tokenizer
 from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.tense import study
 from hyperbolic.probes.tense.encoders import bags
 from hyperbolic.probes.tense.encoders.corpus import UNKNOWN, read_corpus
 from hyperbolic.probes.tense.stages import stage_path, write_arrays
@@ -36,12 +38,16 @@ def test_text_and_treebank_are_tokenised_alike(lang, text, words, tokens):
         f"{ONE}\r\nToo short.\r\n\r\n{'long ' * 71}\r\n{TWO}",
         f'<doc id="1" title="A">\nA title of more than five words\n\n{ONE} {TWO}\n</doc>\n',
         json.dumps({"id": "1", "text": f"{ONE}\n{TWO}"}),
+        f"1\t{ONE}\n2\t{TWO}\n",
+        f"a-1\teng\t{ONE}\t\na-2\teng\t{TWO}\t\n",
     ],
-    ids=["plain", "wikiextractor", "json"],
+    ids=["plain", "wikiextractor", "json", "ids", "ids and languages"],
 )
 def test_formats(tmp_path, content):
     (tmp_path / "dump/AA").mkdir(parents=True)
     (tmp_path / "dump/AA/wiki_00.bz2").write_bytes(bz2.compress(content.encode()))
+    (tmp_path / "dump/.git/hooks").mkdir(parents=True)
+    (tmp_path / "dump/.git/hooks/sample").write_text("An example hook script to verify commits.")
     assert list(read_corpus([tmp_path / "dump"], "en", 100)) == TOKENS
     assert list(read_corpus([tmp_path / "dump"], "en", most=1)) == TOKENS[:1]
 
@@ -54,6 +60,11 @@ def test_formats(tmp_path, content):
         (rb'{"text": "one two three four \ud83d"}', ":1: the text has half of a character"),
         (b'[\n  {\n    "text": "a b c d e"\n  }\n]', "is JSON: write an object"),
         (b'[{"text": "a b c d e"}]', "is JSON: write an object"),
+        (b'["a b c d e", "f g h i j"]', "is JSON: write an object"),
+        (b'[\n "a b c d e"\n]', "is JSON: write an object"),
+        (b'[["a", "b", "c", "d", "e"]]', "is JSON: write an object"),
+        (b'<mediawiki xml:lang="en">\n<page>a b c d e', "is XML or HTML.*WikiExtractor"),
+        (b'<?xml version="1.0"?>\n<text>a b c d e</text>', "is XML or HTML"),
         (b'{ "text": 5}', ":1: expected a JSON object"),
         (b"# sent_id = 1\n1\tw\t_\tX\t_\t_\t0\troot\t_\t_\n", ":2: this is a treebank"),
     ],
@@ -77,13 +88,26 @@ def test_a_comment_among_json_lines_is_no_sentence(tmp_path):
     assert list(read_corpus([tmp_path / "a"], "en", 9)) == TOKENS[:1]
 
 
-@pytest.mark.parametrize(("word", "is_used"), [("café", True), ("&", False), ("간", False)])
-def test_an_earlier_releases_stage_is_used_unless_it_may_be_misread(tmp_path, word, is_used):
-    (path := tmp_path / "a").write_text(ONE)
-    key = file_hash([path]), 9, "en", *SPELLINGS["en"]
-    words = np.frombuffer(f"{UNKNOWN}\n{word}".encode(), np.uint8)
+@pytest.mark.parametrize("keyed", [lambda key: key, lambda key: [key, "whole words"]])
+def test_what_an_earlier_release_may_have_misread_is_read_again(tmp_path, keyed):
+    (path := tmp_path / "a").write_text(f"7\t{ONE}")
+    key = keyed((file_hash([path]), 9, "en", *SPELLINGS["en"]))
+    words = np.frombuffer(f"{UNKNOWN}\n7".encode(), np.uint8)
     write_arrays(stage_path("corpus", key), {"words": words, "tokens": [1], "offsets": [0, 1]})
-    assert list(read_corpus([path], "en", 9)) == ([[word]] if is_used else TOKENS[:1])
+    assert list(read_corpus([path], "en", 9)) == TOKENS[:1]
+
+
+@pytest.mark.parametrize(("name", "gigabytes"), [("corpus", 65), ("vectors", 33)])
+def test_a_file_past_its_limit_is_refused_unread(tmp_path, monkeypatch, splits, name, gigabytes):
+    files = {"corpus": tmp_path / "corpus", "vectors": tmp_path / "vectors"}
+    for path in files.values():
+        path.write_text(ONE)
+    os.truncate(files[name], gigabytes * 10**9)  # A sparse file takes no room.
+    monkeypatch.setattr(study, "file_hash", lambda _: pytest.fail("a file was hashed"))
+    settings = tense.TenseSettings(["sum"], vectors=[files["vectors"]])
+    with pytest.raises(InputError, match=f"{name} holds more than {gigabytes - 1}.0 GB"):
+        tense.run(splits["dev"], "en", tmp_path / "out", settings, corpus=files["corpus"])
+    files[name].unlink()
 
 
 @pytest.fixture
