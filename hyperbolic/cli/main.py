@@ -1,6 +1,7 @@
 """The list of commands, and how their mistakes are shown."""
 
 import io
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -62,7 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str] | None) -> str | None:
     """The user's mistake, if there is one."""
-    args = parser().parse_args(arguments)
+    given = sys.argv[1:] if arguments is None else arguments
+    args = parser().parse_args(list(map(_with_home, given)))
     if args.command == "info":  # which must work where the probes' packages are missing
         args.handler(args)
         return None
@@ -74,6 +76,12 @@ def _run(arguments: Sequence[str] | None) -> str | None:
     except InputError as error:
         return str(error)
     return None
+
+
+def _with_home(argument: str) -> str:
+    """A shell expands the tilde in `--out ~/a`, but not the one in `--out=~/a`."""
+    flag, joint, value = argument.partition("=")
+    return flag + joint + os.path.expanduser(value) if flag.startswith("--") else argument  # noqa: PTH111
 
 
 def _as_flag(name: str, value: object) -> str:

@@ -40,7 +40,7 @@ def find_layout(path: object, top: Sequence[Row], columns: Columns | None) -> La
         others = [at for at in nodes if at not in children + parents]
         # In `id,name,parent_id`, the parent is given by its id.
         alike = [at for at in others for parent in parents if nodes[at] == nodes[parent] - _PARENT]
-        children, parents = children or alike or others, parents or others
+        children, parents = children + alike or others, parents or others
         if len(children) == len(parents) == 1 and children != parents:
             return Layout(children[0], parents[0], row, may_be_an_edge=header is None)
     elif len(nodes) == 2 and _are_headings(row, list(nodes), top):
@@ -85,13 +85,9 @@ def _as_given(path: object, columns: Columns, top: Sequence[Row], header: Row | 
 
 def _are_headings(row: Row, places: Sequence[int], top: Sequence[Row]) -> bool:
     """Such are `source,target` and `id1,id2`, unless the nodes below are named like them."""
-    below = (
-        cell for other in top if other.line > row.line for cell in other.cells[: max(places) + 1]
-    )
-    numbered = (cell for cell in below if cell not in row.cells and cell[-1:].isdigit())
-    return all(_heads_nodes(row.cells[at]) for at in places) and not any(
-        map(_heads_nodes, numbered)
-    )
+    below = (cell for other in top if other.line > row.line for cell in other.cells)
+    has_namesakes = any(_heads_nodes(c) for c in below if c[-1:].isdigit() and c not in row.cells)
+    return all(_heads_nodes(row.cells[at]) for at in places) and not has_namesakes
 
 
 def _heads_nodes(cell: str) -> bool:

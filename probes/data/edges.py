@@ -1,13 +1,20 @@
 """A hierarchy, as a table of children and their parents."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, islice
 from pathlib import Path
 
 from hyperbolic.probes.data.edge_columns import Columns, Layout, find_layout
-from hyperbolic.probes.data.tables import LIMIT, Row, check_row_count, read_rows, without_decimals
+from hyperbolic.probes.data.tables import (
+    LIMIT,
+    Row,
+    check_row_count,
+    plain_spelling,
+    read_rows,
+    without_decimals,
+)
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError, option
 
@@ -81,23 +88,31 @@ def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> d
         for child, own in found.items()
     }
     above = dict.fromkeys(chain.from_iterable(parents.values()))
-    for name, line in lines.items():
-        if name != (whole := without_decimals(name)) and whole in lines and whole not in blanks:
+    for name in (name for name in lines if name in alone and name not in above):
+        if not parents[name]:
             raise InputError(
-                f"{path}:{line}: is {name!r} the node {whole!r} of line {lines[whole]}? "
-                "Write whole numbers in one way, or rename one of the two"
+                f"{path}:{lines[name]}: {name[:40]!r} is in no edge. Put the separator between a "
+                "child and its parent, or after a node that stands alone; or start a comment with #"
             )
-        if name.startswith("#") and name not in found:
+    _check_names(path, {name: lines[name] for name in chain(parents, above)}, parents)
+    return parents | {name: [] for name in above if name not in parents}
+
+
+def _check_names(path: object, lines: Mapping[str, int], children: Container[str]) -> None:
+    """A parent that has no row of its own becomes a root, and so would a slip in its name."""
+    spellings: dict[str, str] = {}
+    for name, line in lines.items():  # The children come first.
+        other = spellings.setdefault(plain_spelling(name), name)
+        if name not in children and other != name:
+            raise InputError(
+                f"{path}:{line}: is {name[:40]!r} the node {other[:40]!r} of line {lines[other]}? "
+                "Write it in one way, or if it is a root, give it a row with no parent"
+            )
+        if name not in children and name.startswith("#"):
             raise InputError(
                 f"{path}:{line}: the name {name[:40]!r} starts as a comment does. Give each such "
                 "node a row, with commas between the cells and quotes around its name"
             )
-        if name in alone and not parents[name] and name not in above:
-            raise InputError(
-                f"{path}:{line}: {name[:40]!r} is in no edge. Put the separator between a child "
-                "and its parent, or after a node that stands alone; or start a comment with #"
-            )
-    return parents | {name: [] for name in above if name not in parents}
 
 
 def _check_top(
@@ -109,7 +124,9 @@ def _check_top(
             title = " ".join(cells).strip()[:80]
             print(f"{path}:{line}: {title!r} is taken for a title, and left out", file=sys.stderr)
         elif sum(map(bool, cells)) > 1:
-            raise InputError(f"{path}:{line}: an edge is above the header of line {start.line}")
+            raise InputError(
+                f"{path}:{line}: an edge is above the header: start the file with a header"
+            )
     names = start.cells[layout.child], start.cells[layout.parent]
     as_header = f"if it is a header, pass {option('columns', names)}"
     if layout.may_be_an_edge and any(name in parents for name in names):

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -77,6 +78,11 @@ def heading_words(cell: str) -> set[str]:
     if re.search(r"\.\d", cell):
         return set()
     return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()))
+
+
+def plain_spelling(cell: str) -> str:
+    """Cells that a hand or a spreadsheet may have written for one value have this in common."""
+    return without_decimals(unicodedata.normalize("NFKC", cell).casefold().rstrip(".") or cell)
 
 
 def without_decimals(cell: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +24,7 @@ def read_words(
     """Sentences of words. `kind` is "text", "tokens" (a sentence a line) or "treebank".
 
     By default a file holds tokens, or a treebank if its name says so, and anything else is text.
+    A file that does not look like tokens is refused until `kind` says what it is.
     """
     found = read_sentences(text_or_file, kind, lang)
     return [words.forms if isinstance(words, Sentence) else words for words in found]
@@ -54,7 +54,10 @@ def read_sentences(
             words for line in _without_spreadsheet_quotes(lines) if (words := line.split())
         ]
         if not kind and (doubt := _doubt(sentences)):
-            print(f"{name} is read as tokens; if it is {doubt}", file=sys.stderr)
+            raise InputError(
+                f"{name} looks like {doubt}. If it has a sentence of tokens on each line, "
+                f"pass {option('kind', 'tokens')}"
+            )
     if not sentences:
         raise InputError(f"{name} has no words")
     return sentences
@@ -82,7 +85,7 @@ def _without_spreadsheet_quotes(lines: list[str]) -> list[str]:
 def _doubt(sentences: Sequence[Sequence[str]]) -> str | None:
     """What else a file of tokens looks like. A pipe has no name that would tell."""
     if any(len(row) == 10 and row[0] == "1" and row[6].isdecimal() for row in sentences):
-        return f"a treebank, pass {option('kind', 'treebank')}"
+        return f"a treebank, which needs {option('kind', 'treebank')}"
     if any(re.fullmatch(r"\w{4,}[.!?]", words[-1]) for words in sentences):
-        return f"raw text, pass {option('kind', 'text')}"
+        return f"raw text, which needs {option('kind', 'text')}"
     return None

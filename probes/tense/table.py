@@ -1,7 +1,6 @@
 """Labelled sentences from a user's table."""
 
 import sys
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, islice
@@ -14,8 +13,8 @@ from hyperbolic.probes.data.tables import (
     Row,
     check_row_count,
     heading_words,
+    plain_spelling,
     read_rows,
-    without_decimals,
 )
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError
@@ -129,7 +128,7 @@ def _check_not_ids(items: dict[int, Record], path: str | Path, layout: _Layout) 
     """Unless a header calls it the label, the column beside the sentences may only number them."""
     words = heading_words(layout.header[layout.columns["label"]]) if layout.header else set()
     counts = Counter(item.label for item in items.values())
-    are_distinct = 2 * sum(count == 1 for count in counts.values()) > len(items)
+    are_distinct = sum(count == 1 for count in counts.values()) > max(2, len(items) / 2)
     if not words & set(_HEADINGS["label"]) and (are_distinct or words & ID_WORDS):
         raise InputError(
             f"{path}:{min(items)}: the column beside the sentences seems to hold ids, such as "
@@ -142,17 +141,17 @@ def _check_labels(items: dict[int, Record], path: str | Path, has_header: bool) 
     """A label that stands alone among common ones is a slip, or its row is no sentence."""
     counts, spellings = Counter(item.label for item in items.values()), dict[str, str]()
     is_rare_odd = sum(count > 1 for count in counts.values()) >= max(2, len(counts) - 3)
-    for number, (line, item) in enumerate(items.items()):
-        plain = unicodedata.normalize("NFKC", item.label).casefold().rstrip(".") or item.label
-        if (first := spellings.setdefault(without_decimals(plain), item.label)) != item.label:
+    for line, item in items.items():
+        if (first := spellings.setdefault(plain_spelling(item.label), item.label)) != item.label:
             raise InputError(
                 f"{path}:{line}: the label {item.label!r} was {first!r} before: write it in one way"
             )
+    for number, (line, item) in enumerate(items.items()):
         if is_rare_odd and counts[item.label] == 1:
-            doubt = f"{path}:{line}: no other row has the label {item.label!r}"
-            if number == 0 and not has_header:
-                raise InputError(
-                    f"{doubt}. If the row is a header, call its columns label and sentence; "
-                    "if it is a title, remove it; if it is a sentence, put such a header above it"
-                )
-            print(doubt, file=sys.stderr)
+            may_be_a_header = number == 0 and not has_header
+            raise InputError(
+                f"{path}:{line}: no other row has the label {item.label!r}, so it cannot be both "
+                "learnt and tested. Mend the label, or remove the row"
+                + "; or if it is a header, call its columns label and sentence"
+                * may_be_a_header
+            )

@@ -103,9 +103,16 @@ def test_a_fault_in_a_pipe_names_the_pipe(cli, train, splits, pipe, tmp_path):
     assert "cannot be read from a pipe" in train("--train-features", pipe(b""), fails=True)
 
 
-def test_parse_doubts_a_piped_treebank(splits, pipe, capsys):
-    probes.read_words(pipe(splits["dev"].read_bytes()))
-    assert "pass `kind='treebank'`" in capsys.readouterr().err
+def test_raw_text_is_not_taken_for_tokens(pipe):
+    with pytest.raises(probes.InputError, match="raw text, which needs `kind='text'`"):
+        probes.read_words(pipe(b"She sang.\n"))
+    assert probes.read_words(pipe(b"She sang.\n"), "text") == [["She", "sang", "."]]
+    assert probes.read_words(pipe(b"She sang.\n"), "tokens") == [["She", "sang."]]
+
+
+def test_a_piped_treebank_is_not_taken_for_tokens(splits, pipe):
+    with pytest.raises(probes.InputError, match="a treebank, which needs `kind='treebank'`"):
+        probes.read_words(pipe(splits["dev"].read_bytes()))
     assert len(probes.read_words(pipe(splits["dev"].read_bytes()), "treebank")) == 30
 
 

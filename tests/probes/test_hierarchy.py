@@ -113,6 +113,11 @@ def test_numbered_nodes_are_no_header(read, name):
     assert read(f"{one},{zero}\n{two},{one}\n") == {zero: [], one: [zero], two: [one]}
 
 
+def test_names_that_each_have_a_row_may_differ_in_case_alone(read):
+    found = read("Turkey,country\nturkey,bird\nAnkara,Turkey\n")
+    assert (found["Turkey"], found["turkey"]) == (["country"], ["bird"])
+
+
 def test_a_quoted_name_is_no_comment(read):
     assert read('"#oak","#tree"\n"#tree",\n') == {"#tree": [], "#oak": ["#tree"]}
 
@@ -134,6 +139,8 @@ def test_a_quoted_name_is_no_comment(read):
         (CLEAN + "fir tree\n", None, ":6: 'fir tree' is in no edge"),
         ("fir,tree\nchild,parent\n" + CLEAN, None, ":1: an edge is above the header"),
         ("1,0\n2,1.0\n", None, ":2: is '1.0' the node '1' of line 1"),
+        (CLEAN + "fir,Tree\n", None, ":6: is 'Tree' the node 'tree' of line 1"),
+        ("id,child,parent_id\n1,tree,\n2,oak,1\n", None, ":1: which columns"),
         ("oak,#tree\n#tree,plant\n", None, ":1: the name '#tree' starts as a comment does"),
         (CLEAN, (1, 2), ":1: no column is 2: it has 0: 'oak', 1: 'tree'"),
         (CLEAN, ("a", "b"), ":1: no column is 'a'"),

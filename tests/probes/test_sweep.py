@@ -280,12 +280,12 @@ def test_a_faulty_toml_file_is_named(sweep, tmp_path, text, message):
     assert message in sweep("--config", tmp_path / "o.toml", fails=True)
 
 
-def test_a_tilde_in_toml_is_the_home_folder(tmp_path, monkeypatch):
+def test_a_tilde_that_no_shell_has_seen_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(probes, "sweep", sweep := Mock(side_effect=probes.InputError))
     options = 'out = "~/runs/a"\ntrain = ["~/a", "b~"]\ndev = "~/c"\nmodel = "~/model"'
     (tmp_path / "o.toml").write_text(options)
-    assert main(["sweep", "--config", str(tmp_path / "o.toml")]) == 2
+    assert main(["sweep", "--config=~/o.toml"]) == 2
     grid, splits, out = sweep.call_args.args
     assert (out, *grid.models.values()) == (f"{tmp_path}/runs/a", f"{tmp_path}/model")
     assert splits == {"train": [tmp_path / "a", Path("b~")], "dev": [tmp_path / "c"]}

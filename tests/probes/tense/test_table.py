@@ -70,6 +70,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, way):
     [
         (typed([("Zeitform", "Satz"), *ROWS]), ":1: no other row has the label 'Zeitform'"),
         ("Tenses, May\n" + saved(ROWS, ","), ":1: no other row has the label 'Tenses'"),
+        (typed([*ROWS, ("Total", "6")]), ":7: no other row has the label 'Total'"),
         ("id,sentence\n1,one\n2,two\n3,three\n", ":2: .* seems to hold ids"),
         ("doc_id,text\n1,one\n1,two\n2,three\n2,four\n", ":2: .* seems to hold ids"),
         ("s1\tit is\ns2\tit was\ns3\tit will be\n", ":1: .* seems to hold ids"),
@@ -85,11 +86,9 @@ def test_a_doubtful_row_is_named(read, text, message):
         read(text)
 
 
-def test_a_title_or_a_total_is_never_passed_in_silence(read, capsys):
-    read(typed([("My study",), *ROWS, ("Total", "6")]))
-    title, total = capsys.readouterr().err.splitlines()
-    assert ":1: 'My study' is taken for a title" in title
-    assert ":8: no other row has the label 'Total'" in total
+def test_a_title_is_never_passed_in_silence(read, capsys):
+    assert read(typed([("My study",), *ROWS])) == ROWS
+    assert ":1: 'My study' is taken for a title" in capsys.readouterr().err
 
 
 def test_a_spreadsheets_quotes_are_not_words(read):
