@@ -31,6 +31,8 @@ inline Array parse_array(py::handle view) {
     array.size[to] = sizes[from].cast<int64_t>();
     array.stride[to] = strides[from].cast<int64_t>();
   }
+  const bool is_empty = !array.size[0] || !array.size[1] || !array.size[2];
+  require(array.data || is_empty, "a tensor", "has elements, but a null address");
   return array;
 }
 

@@ -33,6 +33,7 @@ _DTYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
 )
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+_OPTION_TYPES = frozenset({str, bool, int, float, type(None)})  # `isinstance` takes longer.
 _MOST_SHARED_COUNTS = 1 << 22
 
 
@@ -40,7 +41,7 @@ def _points(x: Tensor) -> Tensor:
     """Rows of adjacent elements in the working dtype."""
     if x.element_size() < 4:
         x = x.float()
-    return x if x.stride(-1) == 1 else x.contiguous()
+    return x if x.is_contiguous() or x.stride(-1) == 1 else x.contiguous()
 
 
 def _optional_points(x: Tensor | None) -> Tensor | None:
@@ -69,7 +70,7 @@ class NativeBackend(BlasMatvec, CountedRanks, HeapSearch, TalliedSoftmax):
         """Call the module, which can check all about a tensor but its device."""
         views, device = list(arguments), None
         for at, argument in enumerate(arguments):
-            if isinstance(argument, Tensor):
+            if type(argument) not in _OPTION_TYPES and isinstance(argument, Tensor):
                 if device is None:
                     device = argument.device
                 elif argument.device != device:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic._core import modes
+from hyperbolic._core import memory, modes
 from hyperbolic._core.autograd import Dispatched, define
 from hyperbolic._core.library import Op, backend_for, pack_needs
 from hyperbolic._core.schema import Call
@@ -55,7 +55,9 @@ def with_bypass(op: Op[Call], dispatched: Dispatched) -> Callable[[Call], Tensor
         def backward(ctx: Any, grad: Tensor) -> Any:
             stored, (name, backend, options, needs) = ctx.saved_tensors, ctx.kept
             arguments, saved = stored[:count] + options, stored[count:]
-            if not torch.is_grad_enabled() and modes.may_bypass() and modes.are_ordinary((grad,)):
+            is_eager = not torch.is_grad_enabled() and modes.may_bypass()
+            # An input's memory may have been freed since the forward pass.
+            if is_eager and modes.are_ordinary((grad,)) and memory.are_backed((grad, *stored)):
                 return None, *op.backward(backend, schema.bind(arguments), needs, grad, saved)
             saved = saved[:saved_count]
             return None, *dispatched_gradients(grad, saved, arguments, name, pack_needs(needs))
@@ -68,7 +70,7 @@ def with_bypass(op: Op[Call], dispatched: Dispatched) -> Callable[[Call], Tensor
             return through_dispatcher(call)
         arguments = flatten(call)
         tensors = arguments[:count]
-        if not modes.are_ordinary(tensors):
+        if not (modes.are_ordinary(tensors) and memory.are_backed(tensors)):
             return through_dispatcher(call)
         if torch.is_grad_enabled():
             inputs = differentiable_among(tensors)

@@ -8,7 +8,7 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
-from hyperbolic._core import backends, checks, vmap
+from hyperbolic._core import backends, checks, memory, vmap
 from hyperbolic._core.schema import Call, Schema
 from hyperbolic.kernels.interface import Backend, Gradients
 from hyperbolic.kernels.reference.parts import Computation
@@ -64,6 +64,7 @@ def define_forward(op: Op[Call], schema: Schema[Call]) -> Any:
 
     def run(*given: Any) -> Gradients:
         *arguments, backend, needs = given
+        memory.check_arguments(schema.name, arguments)
         call = schema.bind(arguments)
         return op.forward(backend_for(op, backend, call), call, unpack_needs(needs, inputs))
 
@@ -84,6 +85,7 @@ def define_backward(op: Op[Call], schema: Schema[Call]) -> Any:
 
     def run(*given: Any) -> Gradients:
         grad, *_, backend, needs = given
+        memory.check_arguments(f"the backward pass of {schema.name}", given)
         saved, call = given[1:first_input], schema.bind(given[first_input:-2])
         chosen, wanted = backend_for(op, backend, call), unpack_needs(needs, inputs)
         if saved and all(tensor is None for tensor in saved):
