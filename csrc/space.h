@@ -22,7 +22,7 @@ struct Space {
   double c_value;
   const double* c_address;                      // instead, if c lives on the device
   bool is_floored;                              // see `Margin`
-  Clip clip;                                    // for row ops
+  Clip clip;                                    // for row ops and steps
   GeometryName geometry = GeometryName::kBall;  // for pairwise ops and steps
   double min_radius = 0;                        // for cones
 

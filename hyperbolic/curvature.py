@@ -14,11 +14,19 @@ from hyperbolic.kernels.interface import Space
 class Curvature(nn.Module):
     """A positive c, stored as the inverse of its softplus. Calling it gives c as a 0-d tensor."""
 
+    initial_c = 1.0  # The pickles of earlier releases have none of their own.
+
     def __init__(self, c: float = 1.0, *, learnable: bool = True) -> None:
         super().__init__()
         if not 0 < c < math.inf:
             raise ValueError(f"c, which is minus the curvature, must be finite and > 0, got {c}")
-        self.isp_c = nn.Parameter(torch.tensor(c + math.log(-math.expm1(-c))), learnable)
+        self.initial_c = float(c)
+        self.isp_c = nn.Parameter(torch.empty(()), learnable)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Go back to the c that the constructor was given."""
+        nn.init.constant_(self.isp_c, self.initial_c + math.log(-math.expm1(-self.initial_c)))
 
     def forward(self) -> Tensor:
         isp_c = self.isp_c.double()  # so that every layer rounds it alike, under autocast too

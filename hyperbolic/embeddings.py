@@ -1,6 +1,7 @@
 """Tables of points. `hyperbolic.nn` exports them."""
 
 import math
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Self  # which torch requires
 
-from hyperbolic._core import homes
+from hyperbolic._core import homes, shards
 from hyperbolic.curvature import Curvature, Curved
 
 
@@ -25,6 +26,7 @@ class _Table(Curved):
     ) -> None:
         super().__init__(c)
         self.num_embeddings, self.embedding_dim, self.sparse = num_embeddings, embedding_dim, sparse
+        homes.watch(self)
 
     def _fill(self, padding_idx: int | None, **factory: Any) -> None:
         count = self.num_embeddings
@@ -39,7 +41,10 @@ class _Table(Curved):
         bound = self.init_radius / math.sqrt(max(self.embedding_dim, 1))
         nn.init.uniform_(self.weight, -bound, bound)
         if self.padding_idx is not None:
-            nn.init.zeros_(self.weight[self.padding_idx])
+            # Indexing a sharded weight would give a copy of the row.
+            rows = torch.arange(len(self.weight), device=self.weight.device)
+            is_padding = (rows == self.padding_idx)[:, None].expand(self.weight.shape)
+            self.weight.detach().masked_fill_(shards.spread_like(is_padding, self.weight), 0)
 
     def forward(self, indices: Tensor) -> Tensor:
         return nn.functional.embedding(indices, self.weight, self.padding_idx, sparse=self.sparse)
@@ -73,11 +78,13 @@ class _Table(Curved):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        homes.watch(self)
         self._keep_marked()
 
 
+@cache
 def _geoopt() -> ModuleType | None:
-    return import_module("hyperbolic.geoopt") if find_spec("geoopt") else None
+    return import_module("hyperbolic.geoopt.tables") if find_spec("geoopt") else None
 
 
 class _GeooptTable(_Table):
@@ -117,10 +124,8 @@ class BallEmbedding(_GeooptTable):
 
     def _mark(self, weight: nn.Parameter) -> None:
         homes.mark(weight, "ball", 1.0)
-        if type(weight) is nn.Parameter and (geoopt := _geoopt()):
-            weight.__class__ = geoopt.ManifoldParameter  # in place, so that ties to it hold
-            with torch.device("cpu"):  # It is no submodule, so nothing would move it off "meta".
-                vars(weight)["manifold"] = geoopt.PoincareBall()
+        if tables := _geoopt():
+            tables.adopt(weight)
 
     def forward(self, indices: Tensor) -> Tensor:
         points, c = super().forward(indices), self.c

@@ -1,4 +1,4 @@
-"""Riemannian Adam and SGD. They take geoopt's steps, each in one pass over a row.
+"""Riemannian Adam and SGD. Each step is one pass over a row.
 
 The weights of our embedding layers and geoopt's `ManifoldParameter` bring their space with them.
 Any other tensor is Euclidean, unless its group says `{"space": "ball" or "lorentz", "c": 1.0}`. A
@@ -8,7 +8,7 @@ point is a last dimension. With a sparse gradient, only its rows move.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,6 +21,8 @@ from hyperbolic._core.homes import Home
 __all__ = ["RiemannianAdam", "RiemannianSGD"]
 
 _FORMAT = 1  # of a `state_dict`
+# These options of torch's optimisers change the step, and would otherwise be passed over.
+_UNSUPPORTED = "amsgrad", "maximize", "decoupled_weight_decay", "differentiable"
 Group = dict[str, Any]
 
 
@@ -45,7 +47,34 @@ def _check_range(name: str, value: Any, below: float = math.inf) -> None:
         raise ValueError(f"{name} must be at least 0 and {limit}, got {value}")
 
 
+def _check_supported(group: Group) -> None:
+    for name in _UNSUPPORTED:
+        if group.get(name):
+            other = "; hyperbolic.geoopt.optim has it" if name == "amsgrad" else ""
+            raise ValueError(f"a group sets {name}, which these optimisers do not have{other}")
+
+
+def _with_saved_choices(live: Group, saved: Group) -> Group:
+    """Return the group that loading makes. The model's space and a c that it learns stay."""
+    group, space = live | saved, saved.get("space")
+    if space is not None and live["space"] not in {None, space}:
+        raise ValueError(
+            f"this state is for the space {space!r}, but its group has {live['space']!r}"
+        )
+    if space is not None and live["space"] is None and "c" not in saved:
+        raise ValueError(
+            f"this state is for the space {space!r} with a c that it does not hold: "
+            'give its group that "space" and "c"'
+        )
+    if space is None or not checks.is_number(live["c"]):
+        group |= {"space": live["space"], "c": live["c"]}
+    return group
+
+
 class _Riemannian(torch.optim.Optimizer, ABC):
+    _own_options: ClassVar[set[str]]  # They tell this method's groups from another's.
+    _state_keys: ClassVar[set[str]]
+
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         super().__init__(params, defaults | {"space": None, "c": 1.0, "format": _FORMAT})
 
@@ -55,16 +84,23 @@ class _Riemannian(torch.optim.Optimizer, ABC):
     @abstractmethod
     def _move(self, x: Tensor, home: Home, group: Group) -> None: ...
 
-    def add_param_group(self, param_group: Group) -> None:
-        if "c" in param_group and param_group.get("space") is None:
-            raise ValueError('a group with a "c" needs a "space" too: "ball" or "lorentz"')
-        group = self.defaults | param_group
+    def _check_group(self, group: Group) -> None:
         if group["space"] is not None:
             checks.choice("a group's space", group["space"], ("ball", "lorentz"))
         for name in "lr", "weight_decay":
             _check_range(name, group[name])
+        _check_supported(group)
         self._check(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        group = self.defaults | param_group
+        # The groups of another optimiser come with the defaults: no space, and a c of 1.
+        has_defaults = "space" in param_group and checks.is_number(group["c"]) and group["c"] == 1
+        if "c" in param_group and group["space"] is None and not has_defaults:
+            raise ValueError('a group with a "c" needs a "space" too: "ball" or "lorentz"')
+        self._check_group(group)
         super().add_param_group(param_group)
+        homes.refresh()
         try:
             for x in param_group["params"]:
                 if (home := _home_of(x, param_group)).geometry:
@@ -84,6 +120,7 @@ class _Riemannian(torch.optim.Optimizer, ABC):
 
     def _move_all(self) -> None:
         for group in self.param_groups:
+            _check_supported(group)
             for x in group["params"]:
                 if x.grad is not None:
                     self._move(x, _home_of(x, group), group)
@@ -96,17 +133,28 @@ class _Riemannian(torch.optim.Optimizer, ABC):
                 del group["c"]
         return saved
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Also that of geoopt's optimiser. A choice that it lacks stays as it is."""
-        saved, live = state_dict["param_groups"], self.param_groups
-        for group in saved:
+    def _check_origin(self, state_dict: dict[str, Any]) -> None:
+        """Refuse a state that a later release, or another method, has stored."""
+        foreign = f"this state is another optimiser's than {type(self).__name__}'s"
+        for group in state_dict["param_groups"]:
             if group.get("format", _FORMAT) > _FORMAT:
                 raise ValueError("this optimiser's state is of a later release: upgrade hyperbolic")
-            if group.get("amsgrad"):
-                raise ValueError("this state is AMSGrad's, which hyperbolic.geoopt.optim has")
+            _check_supported(group)
+            if missing := self._own_options - group.keys():
+                raise ValueError(f"{foreign}: a group has no {', '.join(sorted(missing))}")
+        for state in state_dict["state"].values():
+            if unknown := state.keys() - self._state_keys:
+                raise ValueError(f"{foreign}: it holds {', '.join(sorted(unknown))}")
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Also that of geoopt's or torch's optimiser. A choice that it lacks stays as it is."""
+        self._check_origin(state_dict)
+        saved, live = state_dict["param_groups"], self.param_groups
+        for earlier, stored in zip(live, saved, strict=False):  # torch compares their lengths.
+            self._check_group(_with_saved_choices(earlier, stored))
         super().load_state_dict(state_dict)
         for group, earlier, stored in zip(self.param_groups, live, saved, strict=True):
-            group.update(earlier | group)
+            group.update(_with_saved_choices(earlier, group))
             for x, number in zip(group["params"], stored["params"], strict=True):
                 # torch has rounded the state to the parameter's dtype.
                 for name, value in state_dict["state"].get(number, {}).items():
@@ -116,6 +164,9 @@ class _Riemannian(torch.optim.Optimizer, ABC):
 
 class RiemannianAdam(_Riemannian):
     """Adam with one variance for each point (Bécigneul and Ganea, 2019)."""
+
+    _own_options: ClassVar = {"betas"}
+    _state_keys: ClassVar = {"step", "exp_avg", "exp_avg_sq"}
 
     def __init__(
         self,
@@ -135,11 +186,14 @@ class RiemannianAdam(_Riemannian):
             _check_range("each of betas", beta, below=1)
 
     def _move(self, x: Tensor, home: Home, group: Group) -> None:
-        steps.adam_step(x, home, group, self.state[x], narrow=True)
+        steps.adam_step(x, home, group, self.state[x], as_geoopt=False)
 
 
 class RiemannianSGD(_Riemannian):
     """SGD whose momentum is carried along with the point."""
+
+    _own_options: ClassVar = {"momentum", "dampening"}
+    _state_keys: ClassVar = {"momentum_buffer", "momentum_time"}
 
     def __init__(
         self,
@@ -161,4 +215,4 @@ class RiemannianSGD(_Riemannian):
             raise ValueError("nesterov needs a momentum, and no dampening")
 
     def _move(self, x: Tensor, home: Home, group: Group) -> None:
-        steps.sgd_step(x, home, group, self.state[x])
+        steps.sgd_step(x, home, group, self.state[x], as_geoopt=False)

@@ -6,7 +6,7 @@ the result lies strictly inside the ball after it is rounded to its dtype.
 
 from torch import Tensor
 
-from hyperbolic._core.checks import margin_if_given
+from hyperbolic._core.checks import PROJECTION_MARGIN, margin_if_given
 from hyperbolic._core.rows import apply
 from hyperbolic.curvature import CurvatureLike
 
@@ -45,8 +45,8 @@ def mobius_add(
 def project(
     x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, eps: float | None = None
 ) -> Tensor:
-    """x clipped to radius (1 - eps) / sqrt(c). It may lie outside the ball."""
-    return apply("project", {"the input x": x}, c, dim, eps)
+    """x clipped to radius (1 - eps) / sqrt(c), with 1e-5 for no `eps`. x may lie outside."""
+    return apply("project", {"the input x": x}, c, dim, PROJECTION_MARGIN if eps is None else eps)
 
 
 def dist(

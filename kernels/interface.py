@@ -181,6 +181,9 @@ class Step(NamedTuple):
 
     On the hyperboloid, each vector may come with its time. geoopt starts SGD's momentum as the
     Euclidean gradient, so a momentum with a time may hold a multiple of the point, which is kept.
+
+    `space.eps` bounds the hyperboloid too. A point stops, and loses its momentum, where its image
+    in the ball would be clipped. One that starts beyond that radius goes no farther out.
     """
 
     x: Tensor  # (R, D)

@@ -119,6 +119,9 @@ class OnBall {
 };
 
 // The exponential map, and parallel transport. Vectors are their space coordinates.
+//
+// A point stops, and loses its momentum, where its image in the ball would pass the clip. One that
+// starts beyond the clip goes no farther out.
 template <class Real>
 class OnHyperboloid {
  public:
@@ -154,19 +157,28 @@ class OnHyperboloid {
   HYPERBOLIC_INLINE Stepped<Real> move(const InFrame<Real>& u, const InFrame<Real>& m,
                                        Real keep) const {
     const Real c = ball_.c, xx = frame_.xx, z = square_root(c * norm2(u));
-    const Decay<Real> e = decay(z);
+    const Decay<Real> e = decay(select(z > kLongestMove, Real(kLongestMove), z));
     const Real half_growth = 0.5 / e.left, cosh = half_growth + 0.5 * e.left;
     const Real sinh_ratio = select(z < 1e-9, Real(1), half_growth * e.lost * (1 + e.left) / z);
     const InFrame<Real> y = (u * sinh_ratio).plus_x(cosh);
 
     const Real um = u.x * m.x * xx * per_height2_ + frame_.across(u, m);
-    const InFrame<Real> carried = m + y.plus_x(1) * (c * sinh_ratio * um / (1 + cosh));
-    const Real y_time = square_root(1 / c + frame_.norm2(y)), normal = keep * normal_;
+    const Real reach = 2 * ball_.clip / ((1 - ball_.clip) * (1 + ball_.clip));
+    const Real most2 = select(c * xx > reach * reach, c * xx, reach * reach), yy = frame_.norm2(y);
+    const auto stops = c * yy > most2;
+    const Real shrink2 = select(stops, most2 / (c * yy), Real(1));
+    const InFrame<Real> carried =
+        (m + y.plus_x(1) * (c * sinh_ratio * um / (1 + cosh))) * select(stops, Real(0), Real(1));
+    const Real y_time = square_root(1 / c + shrink2 * yy), normal = keep * normal_;
     const Real carried_time = (y.x * carried.x * xx + frame_.across(y, carried)) / y_time;
-    return {y, carried.plus_x(normal), y_time, carried_time + normal * time_, 0};
+    return {y * square_root(shrink2), carried.plus_x(normal), y_time, carried_time + normal * time_,
+            0};
   }
 
  private:
+  // A step of this length passes every clip already, and a far longer one would overflow.
+  static constexpr double kLongestMove = 200;
+
   const Ball<Real>& ball_;
   const Frame<Real>& frame_;
   const Real height2_, per_height2_, time_, x_in_gradient_;

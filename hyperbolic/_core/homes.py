@@ -1,7 +1,8 @@
 """Which space a parameter lives in, as an optimiser needs to know it."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 from torch import Tensor
 
@@ -23,12 +24,46 @@ class Home(NamedTuple):
     follows_geodesic: bool = False
 
 
+class Table(Protocol):
+    def _keep_marked(self) -> None: ...
+
+
+_tables = WeakValueDictionary[int, Table]()
+
+
+def watch(table: Table) -> None:
+    """Have `refresh` ask this table for its weight, for as long as the table lives."""
+    _tables[id(table)] = table
+
+
+def refresh() -> None:
+    """Mark each table's present weight with its present curvature.
+
+    FSDP and accelerate put a new weight straight into `module._parameters`, which no hook sees. So
+    an optimiser calls this before it looks for any parameter's space.
+    """
+    for reference in _tables.valuerefs():
+        if (table := reference()) is not None:
+            table._keep_marked()
+
+
 def mark(weight: Tensor, geometry: Geometry, c: CurvatureLike) -> None:
     vars(weight)[_MARK] = geometry, c
 
 
 def marked(weight: Tensor) -> Home | None:
-    return Home(*vars(weight)[_MARK]) if _MARK in vars(weight) else None
+    """Return the space of a table's weight. Raise a `TypeError` if FSDP has flattened its rows."""
+    if not (attributes := vars(weight)):
+        return None
+    if _MARK in attributes:
+        if weight.ndim == 2:
+            return Home(*attributes[_MARK])
+    elif not any(id(part.module) in _tables for part in attributes.get("_param_infos", ())):
+        return None
+    raise TypeError(
+        f"a table's weight is in a parameter of shape {tuple(weight.shape)}, whose rows are not "
+        "its points: use fully_shard, since FullyShardedDataParallel flattens it"
+    )
 
 
 @cache

@@ -10,12 +10,24 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from hyperbolic import curvature
-from hyperbolic._core import backends, checks
+from hyperbolic._core import backends, checks, homes, memory, shards
 from hyperbolic._core.homes import Home
 from hyperbolic._core.settings import settings
-from hyperbolic.kernels.interface import Space, Step, StepRule, working_dtype
+from hyperbolic.kernels.interface import CEILINGS, Space, Step, StepRule, working_dtype
 
+Group = dict[str, Any]
 State = dict[str, Any]
+
+# At radius r, rounding moves a point of the hyperboloid sideways by up to sinh(r) times its dtype's
+# precision, and turns that share of its momentum sideways too. These margins, which are about
+# 1 / sinh(r), keep the share to a sixteenth. float64 has a wider one, since its steps have no wider
+# dtype to be computed in.
+_HYPERBOLOID_MARGINS = {
+    torch.float64: 1e-12,
+    torch.float32: 1e-6,
+    torch.float16: 2**-7,
+    torch.bfloat16: 2**-4,
+}
 
 
 class Arrays(NamedTuple):
@@ -50,10 +62,13 @@ class _Adam(NamedTuple):
         x, momentum, variance, _ = arrays
         assert momentum is not None
         assert variance is not None
-        options: dict[str, Any] = self._asdict()
-        steps = [x.new_full((), options.pop("step") - 1, dtype=torch.float32)]
-        options |= {"fused": x.is_cpu or x.is_cuda, "amsgrad": False, "maximize": False}
-        adam([x], [grad], [momentum], [variance], [], steps, **options)
+        lr, beta1, beta2, eps, weight_decay, step = self
+        steps = [torch.scalar_tensor(step - 1, dtype=torch.float32, device=x.device)]
+        adam(
+            [x], [grad], [momentum], [variance], [], steps,
+            lr=lr, beta1=beta1, beta2=beta2, eps=eps, weight_decay=weight_decay,
+            fused=x.is_cpu or x.is_cuda, amsgrad=False, maximize=False,
+        )  # fmt: skip
 
 
 class _Sgd(NamedTuple):
@@ -74,55 +89,134 @@ class _Sgd(NamedTuple):
 
 def run_eagerly(take_steps: Callable[[], None]) -> None:
     """A step is one kernel already, and writes through addresses that a compiler cannot follow."""
+
+    def run() -> None:
+        if torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "an optimiser's step cannot be captured in a CUDA graph, which would freeze its "
+                "count and its rate: capture the forward and backward passes, and step after replay"
+            )
+        homes.refresh()
+        take_steps()
+
     with torch.no_grad():
-        (torch.compiler.disable(take_steps) if torch.compiler.is_compiling() else take_steps)()
+        (torch.compiler.disable(run) if torch.compiler.is_compiling() else run)()
 
 
-def adam_step(x: Tensor, home: Home, group: dict[str, Any], state: State, *, narrow: bool) -> None:
-    """A point has one variance. Unless `narrow`, each coordinate gets a copy, as in geoopt."""
+def adam_step(x: Tensor, home: Home, group: Group, state: State, *, as_geoopt: bool) -> None:
+    """A point has one variance. In geoopt's state, each of its coordinates has a copy of that."""
+    own, grad = _checked_parameter(x, home)
     if not state:
-        shape = (*x.shape[:-1], 1) if narrow and home.geometry else x.shape
-        state["step"] = 0
-        state["exp_avg"] = x.new_zeros(x.shape, dtype=working_dtype(x))
-        state["exp_avg_sq"] = x.new_zeros(shape, dtype=working_dtype(x))
-    state["step"] += 1
+        variances = x[..., :1] if home.geometry and not as_geoopt else x
+        state.update(step=0, exp_avg=_zeros_like(x), exp_avg_sq=_zeros_like(variances))
+    momentum = _checked_state(state, "exp_avg", x, own)
+    variance = _checked_state(state, "exp_avg_sq", x, own, by_point=home.geometry is not None)
     numbers = group["lr"], *group["betas"], group["eps"], group.get("weight_decay", 0)
-    method = _Adam._make((*map(float, numbers), int(state["step"])))
-    _step(Arrays(x, state["exp_avg"], state["exp_avg_sq"]), home, method)
+    method = _Adam._make((*map(float, numbers), int(state["step"]) + 1))
+    _step(x, Arrays(own, momentum, variance), grad, home, method, as_geoopt)
+    state["step"] += 1
 
 
-def sgd_step(x: Tensor, home: Home, group: dict[str, Any], state: State) -> None:
-    """As in geoopt, the momentum starts as the Euclidean gradient."""
+def sgd_step(x: Tensor, home: Home, group: Group, state: State, *, as_geoopt: bool) -> None:
+    """As in torch, the momentum after the first step is that step's gradient, with no dampening.
+
+    geoopt instead starts it as the Euclidean gradient, and adds the first step's to that.
+    """
+    own, grad = _checked_parameter(x, home)
     numbers = group["lr"], group["momentum"], group["dampening"], group.get("weight_decay", 0)
     method = _Sgd._make((*map(float, numbers), group["nesterov"]))
-    if not method.momentum:
-        _step(Arrays(x, None), home, method)
-        return
-    if "momentum_buffer" not in state:
-        assert x.grad is not None
-        buffer = state["momentum_buffer"] = x.new_empty(x.shape, dtype=working_dtype(x))
-        buffer.copy_(x.grad.to_dense())
-        if home.geometry == "lorentz" and not home.has_time and home.c != 0:
-            state["momentum_time"] = buffer.new_zeros(*x.shape[:-1], 1)
-    _step(Arrays(x, state["momentum_buffer"], None, state.get("momentum_time")), home, method)
+    momentum = time = None
+    if method.momentum:
+        if state.get("momentum_buffer") is None:
+            state["momentum_buffer"] = _zeros_like(x)
+            if as_geoopt:
+                state["momentum_buffer"].copy_(grad.to_dense())
+            else:
+                method = method._replace(dampening=0.0)
+        momentum = _checked_state(state, "momentum_buffer", x, own)
+        if "momentum_time" in state:  # Earlier releases kept geoopt's start on the hyperboloid.
+            time = _checked_state(state, "momentum_time", x, own, by_point=True)
+    _step(x, Arrays(own, momentum, None, time), grad, home, method, as_geoopt)
 
 
-def _step(arrays: Arrays, home: Home, method: Method) -> None:
-    x, grad, rows = arrays.x, arrays.x.grad, None
+def _zeros_like(x: Tensor) -> Tensor:
+    """Return zeros in the dtype of a state, which are sharded if x is."""
+    return torch.zeros_like(x, dtype=working_dtype(x), memory_format=torch.contiguous_format)
+
+
+def _checked_parameter(x: Tensor, home: Home) -> tuple[Tensor, Tensor]:
+    """Return the part of x that this process steps, and the gradient of that part."""
+    grad = x.grad
     assert grad is not None
+    if x.dtype not in CEILINGS or x.layout != torch.strided:
+        checks.tensor("a parameter", x, tuple(CEILINGS))
+    if shards.is_sharded(x):
+        shards.check_steppable(x, has_points=home.geometry is not None)
+        x, grad = shards.local_part("a parameter", x, x), shards.local_gradient(x)
+    memory.check_plain("a parameter", x)
+    _check_fit("the gradient", grad, x)
+    return x, grad
+
+
+def _checked_state(
+    state: State, key: str, x: Tensor, own: Tensor, by_point: bool = False
+) -> Tensor:
+    """Return the part of an array of the state that goes with `own`, this process's part of x."""
+    array: Tensor = state[key]
+    if array.layout != torch.strided:
+        raise TypeError(f"{key} must be a dense tensor")
+    if own is not x:
+        _check_shape(key, array, x, by_point)
+        array = shards.local_part(key, array, x)
+    _check_fit(key, array, own, by_point)
+    return array
+
+
+def _check_fit(name: str, array: Tensor, x: Tensor, by_point: bool = False) -> None:
+    _check_shape(name, array, x, by_point)
+    if array.device != x.device:
+        raise ValueError(f"{name} is on {array.device}, but its parameter is on {x.device}")
+    if array.layout == torch.strided:
+        memory.check_plain(name, array)
+
+
+def _check_shape(name: str, array: Tensor, x: Tensor, by_point: bool) -> None:
+    """With `by_point`, one number for each point will do."""
+    if array.shape != x.shape and not (by_point and array.shape == (*x.shape[:-1], 1)):
+        raise ValueError(
+            f"{name} has shape {tuple(array.shape)}, but its parameter has {tuple(x.shape)}: "
+            "it was made for another parameter, or for one in another space"
+        )
+
+
+def _clip_margin(x: Tensor, home: Home, as_geoopt: bool) -> float:
+    """Return the `eps` at which points stop. `Step` says what it means on the hyperboloid."""
+    if home.geometry == "lorentz":
+        return 0.0 if as_geoopt else _HYPERBOLOID_MARGINS[x.dtype]
+    if as_geoopt:
+        return checks.clip_margin(None, x)
+    return max(checks.PROJECTION_MARGIN, 1 - CEILINGS[x.dtype])
+
+
+def _step(
+    parameter: Tensor, arrays: Arrays, grad: Tensor, home: Home, method: Method, as_geoopt: bool
+) -> None:
+    x, rows = arrays.x, None
     if grad.is_sparse and (x.ndim > 1 or not home.geometry):
         rows, grad = _rows_of(grad)
-    dtype = working_dtype(x)
-    grad = grad.to_dense().to(dtype).contiguous()
-    if rows is not None and not (home.geometry and x.ndim == 2 and _are_ready(arrays, dtype)):
-        taken = Arrays._make(a if a is None else a[rows] for a in arrays)
-        _step_anywhere(taken, grad, None, home, method)
-        for whole, part in zip(arrays, taken, strict=True):
-            if whole is not None and part is not None:
-                whole[rows] = part
-    else:
-        _step_anywhere(arrays, grad, rows, home, method)
-    torch.autograd.graph.increment_version(x)  # so that a graph which holds the old x says so
+    dtype, eps = working_dtype(x), _clip_margin(x, home, as_geoopt)
+    grad = _made_ready(grad if grad.layout == torch.strided else grad.to_dense(), dtype)
+    is_ready = all(a is None or _is_ready(a, dtype) for a in arrays)
+    if is_ready and (rows is None or (home.geometry and x.ndim == 2)):
+        _step_in_place(arrays, grad, rows, home, method, eps)
+    else:  # Arrays that are strided, negated or in half precision take their step in a copy.
+        at = ... if rows is None else rows
+        copies = Arrays._make(a if a is None else _made_ready(a[at], dtype) for a in arrays)
+        _step_in_place(copies, grad, None, home, method, eps)
+        for whole, copy in zip(arrays, copies, strict=True):
+            if whole is not None and copy is not None:
+                whole[at] = copy if rows is None else copy.to(whole.dtype)
+    torch.autograd.graph.increment_version(parameter)  # so that a graph with the old x says so
 
 
 def _rows_of(grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -137,27 +231,26 @@ def _rows_of(grad: Tensor) -> tuple[Tensor, Tensor]:
     return rows, grad.index_select(0, rows).to_dense()
 
 
-def _are_ready(arrays: Arrays, dtype: torch.dtype) -> bool:
-    return all(a is None or (a.dtype == dtype and a.is_contiguous()) for a in arrays)
+def _is_ready(array: Tensor, dtype: torch.dtype) -> bool:
+    return array.dtype == dtype and array.is_contiguous() and not array.is_neg()
 
 
-def _step_anywhere(
-    arrays: Arrays, grad: Tensor, rows: Tensor | None, home: Home, method: Method
+def _made_ready(array: Tensor, dtype: torch.dtype) -> Tensor:
+    return array if _is_ready(array, dtype) else array.resolve_neg().to(dtype).contiguous()
+
+
+def _step_in_place(
+    arrays: Arrays, grad: Tensor, rows: Tensor | None, home: Home, method: Method, eps: float
 ) -> None:
-    """Arrays that are strided, or in half precision, take their step in a copy."""
-    ready = Arrays._make(a if a is None else a.to(grad.dtype).contiguous() for a in arrays)
     if home.geometry is None:
-        method.step_in_flat_space(ready, grad)
+        method.step_in_flat_space(arrays, grad)
     elif grad.numel():
-        call = _call(ready, grad, rows, home, method.rule(), checks.clip_margin(None, arrays.x))
+        call = _call(arrays, grad, rows, home, method.rule(), eps)
         backends.choose(settings.backend, grad.device).step(call)
-    for given, used in zip(arrays, ready, strict=True):
-        if given is not None and used is not None and used is not given:
-            given.copy_(used)
 
 
 def _as_rows(array: Tensor) -> Tensor:
-    return array if array.ndim == 2 else array.view(math.prod(array.shape[:-1]), array.shape[-1])
+    return array.view(math.prod(array.shape[:-1]), array.shape[-1])
 
 
 def _call(
@@ -165,13 +258,18 @@ def _call(
 ) -> Step:
     assert home.geometry is not None
     c = curvature.as_tensor(home.c, grad)
+    if type(home.c) is not float:
+        memory.check_plain("the curvature c", c)
+        c = c.resolve_neg()
     if c.is_cpu:
         checks.curvature_value(c.item())
-    x, momentum, variance, time = Arrays._make(a if a is None else _as_rows(a) for a in arrays)
-    grad, space = _as_rows(grad), Space(c, eps, floored=True, geometry=home.geometry)
+    if grad.ndim != 2:
+        arrays, grad = Arrays._make(a if a is None else _as_rows(a) for a in arrays), _as_rows(grad)
+    x, momentum, variance, time = arrays
+    space = Space(c, eps, floored=True, geometry=home.geometry)
     call = Step(x, grad, rows, momentum, variance, space, rule, home.follows_geodesic)
     if not home.has_time:
-        return call._replace(momentum_time=time)
+        return call if time is None else call._replace(momentum_time=time)
     call = call._replace(x=x[:, 1:], x_time=x[:, :1], grad=grad[:, 1:], grad_time=grad[:, :1])
     if momentum is None:
         return call

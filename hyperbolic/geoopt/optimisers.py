@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +9,7 @@ import geoopt
 import torch
 from torch import Tensor
 
-from hyperbolic._core import homes, steps
+from hyperbolic._core import homes, shards, steps
 from hyperbolic._core.homes import Home
 from hyperbolic.geoopt import unserved
 from hyperbolic.geoopt.replacing import ORIGINALS, StandIn, replacement
@@ -28,10 +27,14 @@ class _Fused:
     stabilize_group: Callable[[Group], None]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None if closure is None else closure()
-        for group in self.param_groups:
-            steps.run_eagerly(partial(self._step_group, group))
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        steps.run_eagerly(self._step_groups)
         return loss
+
+    def _step_groups(self) -> None:
+        for group in self.param_groups:
+            self._step_group(group)
 
     def _step_group(self, group: Group) -> None:
         raise NotImplementedError
@@ -39,6 +42,18 @@ class _Fused:
     def _home_of(self, x: Tensor, group: Group) -> Home | None:
         """None leaves the parameter to geoopt, which also has the errors for a wrong gradient."""
         assert x.grad is not None
+        if shards.is_sharded(x):
+            raise TypeError(
+                "a parameter is a DTensor, and sharding drops the manifold that geoopt's "
+                "optimisers go by: use hyperbolic.optim"
+            )
+        if not isinstance(x, geoopt.ManifoldTensor):
+            table = homes.marked(x)
+            if table is not None and table.geometry == "ball":
+                raise TypeError(
+                    f"the weight of a BallEmbedding has become a {type(x).__name__}, which has no "
+                    "manifold: use hyperbolic.optim"
+                )
         if x.grad.is_sparse != self._is_sparse or group.get("amsgrad"):
             return None
         if x.dtype not in {torch.float32, torch.float64}:
@@ -63,7 +78,7 @@ class _Adam(_Fused):
         moved = [x for x in group["params"] if x.grad is not None]
         for x in moved:
             if home := self._home_of(x, group):
-                steps.adam_step(x, home, group, self.state[x], narrow=False)
+                steps.adam_step(x, home, group, self.state[x], as_geoopt=True)
             else:
                 self._step_as_geoopt(x, group)
         every = group["stabilize"]
@@ -78,7 +93,7 @@ class _Sgd(_Fused):
             if x.grad is None:
                 continue
             if home := self._home_of(x, group):
-                steps.sgd_step(x, home, group, self.state[x])
+                steps.sgd_step(x, home, group, self.state[x], as_geoopt=True)
             else:
                 self._step_as_geoopt(x, group)
         if group["stabilize"] is not None and group["step"] % group["stabilize"] == 0:

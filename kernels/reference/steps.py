@@ -70,7 +70,13 @@ class _OnHyperboloid(NamedTuple):
         x, c = self.x, self.c
         y, z = hyperboloid.exp(x, u, c), (c * self.inner(u, u)).sqrt()
         half_tanh_ratio = torch.where(z < 1e-9, 0.5, (z / 2).tanh() / z)
-        return y, momentum + c * half_tanh_ratio * self.inner(u, momentum) * (x + y)
+        carried = momentum + c * half_tanh_ratio * self.inner(u, momentum) * (x + y)
+
+        clip = c.new_full((), 1 - self.call.space.eps)
+        reach = 2 * clip / ((1 - clip) * (1 + clip))
+        most, length = torch.maximum(reach / c.sqrt(), ball.size(x).length), ball.size(y).length
+        stops = length > most
+        return torch.where(stops, y * (most / length), y), torch.where(stops, 0, carried)
 
 
 def _time(x: Tensor, c: Tensor) -> Tensor:

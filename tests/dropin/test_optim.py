@@ -52,6 +52,18 @@ def follow(optimiser, x, all_gradients):
     return x.detach()
 
 
+def follow_from_rest(optimiser, x, all_gradients):
+    """Follow an optimiser of geoopt. Its SGD gets torch's start: no momentum, and no dampening."""
+    group = optimiser.param_groups[0]
+    if not group.get("momentum"):
+        return follow(optimiser, x, all_gradients)
+    optimiser.state[x]["momentum_buffer"] = torch.zeros_like(x)
+    dampening, group["dampening"] = group["dampening"], 0
+    follow(optimiser, x, all_gradients[:1])
+    group["dampening"] = dampening
+    return follow(optimiser, x, all_gradients[1:])
+
+
 def placed(module, kind, start):
     manifold = MANIFOLDS[kind](module)
     return geoopt.ManifoldParameter(manifold.projx(start.clone()), manifold=manifold)
@@ -70,8 +82,9 @@ def test_twenty_steps_are_geoopts(kind, method, sparse):
     right = follow(theirs, x, given)
     assert (right - placed(geoopt, kind, start)).norm() > 0.02
 
-    x = placed(geoopt, kind, start)
-    assert_near(follow(getattr(optim, name)([x], lr=0.02, **options), x, given), right, 1e-7)
+    x, y = placed(geoopt, kind, start), placed(geoopt, kind, start)
+    from_rest = follow_from_rest(type(theirs)([y], lr=0.02, **options), y, given)
+    assert_near(follow(getattr(optim, name)([x], lr=0.02, **options), x, given), from_rest, 1e-7)
     x = placed(ours, kind, start)
     drop_in = getattr(ours.optim, "Sparse" * sparse + name)([x], lr=0.02, **options)
     with unserved.tallied() as tallies:
@@ -92,10 +105,41 @@ def test_a_group_names_its_space(space, method, sparse):
     x = placed(geoopt, space, torch.nn.functional.pad(start, (time, 0)))
     padded = [torch.nn.functional.pad(grad.to_dense(), (time, 0)) for grad in given]
     theirs = getattr(geoopt.optim, "Sparse" * sparse + name)([x], lr=0.02, **options)
-    right = follow(theirs, x, [grad.to_sparse(1) if sparse else grad for grad in padded])
+    right = follow_from_rest(theirs, x, [grad.to_sparse(1) if sparse else grad for grad in padded])
     group = {"params": [start], "space": space, "c": 0.7}
     found = follow(getattr(optim, name)([group], lr=0.02, **options), start, given)
     assert_near(found, right[:, time:], 1e-7)
+
+
+@pytest.mark.parametrize("method", ["momentum", "nesterov with decay"])
+def test_sgd_takes_torchs_steps_on_a_plain_parameter(method):
+    start, given, options = points(6, 4, dtype=DOUBLE), gradients(3, 4, False), METHODS[method][1]
+    x, y = start.clone(), start.clone()
+    right = follow(torch.optim.SGD([y], 0.1, **options), y, given)
+    assert_near(follow(optim.RiemannianSGD([x], 0.1, **options), x, given), right, 1e-15)
+
+
+def test_the_first_step_with_momentum_has_the_length_of_the_rate():
+    plain, point = torch.zeros(1, requires_grad=True), torch.tensor([0.99, 0], requires_grad=True)
+    before = hyperbolic.dist0(point)
+    (plain + before).sum().backward()
+    groups = [{"params": [plain], "lr": 0.1}, {"params": [point], "space": "ball"}]
+    optim.RiemannianSGD(groups, 0.01, momentum=0.9).step()
+    assert plain.item() == pytest.approx(-0.1)
+    assert (before - hyperbolic.dist0(point)).item() == pytest.approx(0.01, rel=0.01)
+
+
+def test_a_stored_momentum_with_geoopts_start_goes_on_as_it_was():
+    """Earlier releases took that start, and on the hyperboloid stored the momentum's time apart."""
+    start = torch.nn.functional.pad(points(6, 4, dtype=DOUBLE), (1, 0))
+    x, given = placed(geoopt, "lorentz", start), gradients(6, 4, False)
+    padded = [torch.nn.functional.pad(grad, (1, 0)) for grad in given]
+    theirs = geoopt.optim.RiemannianSGD([x], 0.02, 0.8)
+    y, buffer = follow(theirs, x, padded[:2])[:, 1:].clone(), theirs.state[x]["momentum_buffer"]
+    optimiser = optim.RiemannianSGD([{"params": [y], "space": "lorentz", "c": 0.7}], 0.02, 0.8)
+    state = {"momentum_buffer": buffer[:, 1:].clone(), "momentum_time": buffer[:, :1].clone()}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": {0: state}})
+    assert_near(follow(optimiser, y, given[2:]), follow(theirs, x, padded[2:])[:, 1:], 1e-7)
 
 
 @pytest.mark.parametrize("name", ["RiemannianAdam", "RiemannianSGD"])
@@ -270,6 +314,9 @@ assert 0.99 < table.weight[1].norm() < 1
         ({"betas": (0.9, 1)}, ValueError, "below 1"),
         ({"space": "poincare"}, ValueError, "one of ball, lorentz"),
         ({"c": 2.0}, ValueError, 'needs a "space"'),
+        ({"c": 2.0, "space": None}, ValueError, 'needs a "space"'),
+        ({"maximize": True}, ValueError, "sets maximize"),
+        ({"decoupled_weight_decay": True}, ValueError, "sets decoupled_weight_decay"),
         ({"space": "ball", "c": -1.0}, ValueError, "curvature"),
         ({"space": "ball", "params": [torch.zeros(())]}, ValueError, "a parameter"),
     ],

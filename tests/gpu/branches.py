@@ -28,7 +28,7 @@ from tests.ops.test_floor import case as floored_case
 from tests.ops.test_kernels import hard_points
 from tests.ops.test_knn import assert_finds_the_nearest
 from tests.ops.test_ranks import assert_ranks, near_ties, random_pairs
-from tests.ops.test_steps import assert_steps_agree
+from tests.ops.test_steps import assert_points_stop_on_the_hyperboloid, assert_steps_agree
 
 SINGLE, DOUBLE = torch.float32, torch.float64
 CASES = {}
@@ -440,6 +440,7 @@ CASES |= {
     "adam on the ball": partial(assert_steps_agree, "ball", "wide adam", 19, 70, sparse=True),
     "sgd along geodesics": partial(assert_steps_agree, "geodesics", "sgd", 4, 3),
     "momentum with a time": partial(assert_steps_agree, "time first", "nesterov", 4, 5, DOUBLE),
+    "points stop on the hyperboloid": assert_points_stop_on_the_hyperboloid,
 }
 
 # The cases that cross the edges of tiles, and so depend on the tuning table's `tile_columns`.

@@ -120,4 +120,4 @@ def test_a_huge_vector_lands_on_the_clip_radius(size, dtype, radius):
     expected = torch.full((2,), radius * 0.5**0.5, dtype=torch.float64)
     assert_near(hyperbolic.expmap0(u, eps=1 - radius), expected, 1e-6)
     assert_near(hyperbolic.expmap(torch.zeros_like(u), u, eps=1 - radius), expected, 1e-6)
-    assert_near(hyperbolic.project(u, eps=1 - radius), expected, 1e-6)
+    assert_near(hyperbolic.project(u), expected * 0.99999 / radius, 1e-6)

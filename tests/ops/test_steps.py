@@ -23,11 +23,11 @@ HOMES = {
 GROUP = {"lr": 0.1, "weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 0.01}
 GROUP |= {"momentum": 0.7, "dampening": 0.2, "nesterov": False}
 METHODS = {
-    "adam": (partial(steps.adam_step, narrow=True), {}),
-    "wide adam": (partial(steps.adam_step, narrow=False), {}),
-    "sgd": (steps.sgd_step, {"momentum": 0}),
-    "momentum": (steps.sgd_step, {}),
-    "nesterov": (steps.sgd_step, {"nesterov": True, "dampening": 0}),
+    "adam": (partial(steps.adam_step, as_geoopt=False), {}),
+    "wide adam": (partial(steps.adam_step, as_geoopt=True), {}),
+    "sgd": (partial(steps.sgd_step, as_geoopt=False), {"momentum": 0}),
+    "momentum": (partial(steps.sgd_step, as_geoopt=False), {}),
+    "nesterov": (partial(steps.sgd_step, as_geoopt=True), {"nesterov": True, "dampening": 0}),
 }
 
 
@@ -112,6 +112,58 @@ def test_a_row_without_a_gradient_keeps_its_bits(backend, dtype, space):
     x.grad[1] = torch.nan
     optim.RiemannianAdam([{"params": [x], "space": space}]).step()
     assert (x == before).all(1).tolist() == [True, False, True, True]
+
+
+def assert_points_stop_on_the_hyperboloid(dtype=torch.float32, reach=1e6):
+    """At c = 4. The rows take a long step, an overflowing one, one from beyond, and a short one."""
+    x = torch.tensor([[0.3, 0.4], [0.3, 0.4], [1.2 * reach, 1.6 * reach], [0.3, 0.4]], dtype=dtype)
+    x.grad = -x.new_tensor([[30.0], [1e4], [1 / reach], [0.01]]) * x.new_tensor([0.6, 0.8])
+    optimiser = optim.RiemannianSGD([{"params": [x], "space": "lorentz", "c": 4.0}], 1.0, 0.9)
+    optimiser.step()
+    right = reach * x.new_tensor([[0.3, 0.4], [0.3, 0.4], [1.2, 1.6]])
+    torch.testing.assert_close(x[:3], right, rtol=1e-4, atol=0)
+    assert optimiser.state[x]["momentum_buffer"].any(1).tolist() == [False, False, False, True]
+
+
+def test_points_stop_on_the_hyperboloid(backend, dtype):
+    assert_points_stop_on_the_hyperboloid(dtype, 1e6 if dtype == torch.float32 else 1e12)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "radius"),
+    [(torch.float64, 28.3), (torch.float32, 14.5), (torch.float16, 5.5), (torch.bfloat16, 3.4)],
+)
+def test_adam_comes_back_from_where_it_stops(dtype, radius):
+    x = points(20, 5, dtype=dtype).requires_grad_()
+    optimiser = optim.RiemannianAdam([{"params": [x], "space": "lorentz"}], 0.3)
+    for sign, count in (-1, 200), (1, 10):
+        for _ in range(count):
+            optimiser.zero_grad()
+            (sign * hyperbolic.lorentz.dist0(x)).sum().backward()
+            optimiser.step()
+        radii = hyperbolic.lorentz.dist0(x).tolist()
+        if sign < 0:
+            assert radii == pytest.approx([radius] * 20, abs=0.1)
+    assert max(radii) < radius - 0.8
+
+
+@pytest.mark.parametrize(
+    ("dtype", "eps"),
+    [
+        (torch.float64, 1e-5),
+        (torch.float32, 1e-5),
+        (torch.float16, 2**-10),
+        (torch.bfloat16, 2**-8),
+    ],
+)
+def test_points_stop_on_the_ball_where_project_stops_them(dtype, eps):
+    x = points(200, 5, dtype=dtype)
+    x.grad, outside = -x.clone(), 1e3 * x
+    optim.RiemannianSGD([{"params": [x], "space": "ball"}], 1e6).step()
+    for found in x, hyperbolic.project(outside):
+        margins = 1 - found.double().norm(dim=1)
+        assert margins.min() > 0
+        assert margins.mean().item() == pytest.approx(eps, rel=0.1)
 
 
 def test_threads_do_not_change_a_step(threads):

@@ -89,10 +89,16 @@ def move_on_hyperboloid(
     per_height2 = 1 / (1 + ball.c * frame.xx)
     zz = ball.c * norm2(frame, u, per_height2)
     z = tl.sqrt(zz)
-    half_growth = 0.5 * tl.exp(z)
+    half_growth = 0.5 * tl.exp(tl.where(z > 200, 200.0, z))  # The bound is `kLongestMove`.
     cosh, sinh = half_growth + 0.25 / half_growth, half_growth - 0.25 / half_growth
     series = 1 + zz * (1 / 6 + zz * (1 / 120 + zz * (1 / 5040)))
     sinh_ratio = tl.where(zz < 2.0**-10, series, sinh / z)
     y = plus_x(times(u, sinh_ratio), cosh)
     bend = ball.c * sinh_ratio * inner(frame, u, m, per_height2) / (1 + cosh)
-    return y, plus(m, times(plus_x(y, 1), bend))
+    carried = plus(m, times(plus_x(y, 1), bend))
+
+    reach = 2 * ball.clip / ((1 - ball.clip) * (1 + ball.clip))
+    most2, radius2 = tl.maximum(reach * reach, ball.c * frame.xx), ball.c * norm2(frame, y, 1)
+    stops = radius2 > most2
+    shrink = tl.where(stops, tl.sqrt(most2 / radius2), 1.0)
+    return times(y, shrink), times(carried, tl.where(stops, 0.0, 1.0))

@@ -1,0 +1,36 @@
+"""The weight of a `BallEmbedding`, as a parameter that geoopt's optimisers know."""
+
+from typing import Any
+
+import geoopt
+import torch
+from torch import Tensor, nn
+
+from hyperbolic.geoopt.manifolds import PoincareBall
+
+
+def _unit_ball() -> PoincareBall:
+    with torch.device("cpu"):  # It is no submodule, so nothing would move it off "meta".
+        return PoincareBall()
+
+
+class BallWeight(geoopt.ManifoldParameter):
+    """A parameter on the unit ball, whoever constructs it.
+
+    Loaders such as accelerate's call a weight's class with new values alone, which geoopt's class
+    takes for Euclidean. Copying and unpickling call it too, and geoopt's refuses a float32 point
+    beyond its own clip, where `hyperbolic.optim` may have put one.
+    """
+
+    def __new__(cls, data: Tensor, manifold: Any = None, requires_grad: bool = True) -> Any:
+        weight: Any = nn.Parameter.__new__(cls, data.detach(), requires_grad)
+        weight.manifold = _unit_ball() if manifold is None else manifold
+        return weight
+
+
+def adopt(weight: Tensor) -> None:
+    """Make a parameter a `BallWeight`. That happens in place, so that ties to it hold."""
+    if type(weight) in {nn.Parameter, geoopt.ManifoldParameter}:
+        weight.__class__ = BallWeight
+        if not isinstance(getattr(weight, "manifold", None), geoopt.Stereographic):
+            vars(weight)["manifold"] = _unit_ball()
