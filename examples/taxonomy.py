@@ -53,9 +53,7 @@ def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
     """Each ancestor competes with the batch's other nodes, their ancestors and their neighbours."""
     table = hyperbolic.nn.LorentzEmbedding(count, dim, c=c, sparse=True, dtype=torch.float64)
     points = table.weight.detach().copy_(lorentz.expmap0(first_guess(edges, count, dim), c=c))
-    optimizer = hyperbolic.optim.RiemannianAdam(  # The decay holds points within float64's reach.
-        table.parameters(), RATE, (0.9, 0.99), eps=1e-15, weight_decay=1e-22
-    )
+    optimizer = hyperbolic.optim.RiemannianAdam(table.parameters(), RATE, (0.9, 0.99), eps=1e-15)
     steps = max(epochs, 1) * math.ceil(count / BATCH)
     schedule = torch.optim.lr_scheduler.LambdaLR(  # a warm-up, and a decay over the second half
         optimizer, lambda step: min(10 * (step + 1) / steps, 1, 2 - 2 * step / steps)
