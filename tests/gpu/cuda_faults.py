@@ -288,5 +288,5 @@ CUDA = {
         ("formulas/steps.h", "+ «numbers.grad_time» / time_"),
         ("formulas/steps.h", "y.plus_x(1) * («c» *"),
     ],
-    "points stop on the hyperboloid": [("formulas/steps.h", "reach = «2» * ball_.clip")],
+    "points stop on the hyperboloid": [("formulas/steps.h", "reach = «2 → 1» * ball_.clip")],
 }

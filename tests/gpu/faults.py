@@ -274,5 +274,5 @@ TRITON = {
         ("steps/kernel.py", "/ time + «2» * decay"),
         ("steps/moves.py", "bend = «ball.c» *"),
     ],
-    "points stop on the hyperboloid": [("steps/moves.py", "reach = «2» * ball.clip")],
+    "points stop on the hyperboloid": [("steps/moves.py", "reach = «2 → 1» * ball.clip")],
 }
