@@ -13,6 +13,7 @@ from typing_extensions import Self  # which torch requires
 
 from hyperbolic._core import homes, shards
 from hyperbolic.curvature import Curvature, Curved
+from hyperbolic.rows import project
 
 
 class _Table(Curved):
@@ -129,7 +130,13 @@ class BallEmbedding(_GeooptTable):
 
     def forward(self, indices: Tensor) -> Tensor:
         points, c = super().forward(indices), self.c
-        return points if isinstance(c, float | int) and c == 1 else points * c**-0.5
+        if not (isinstance(c, float | int) and c == 1):
+            points = points * c**-0.5
+        if points.element_size() >= 4:
+            return points
+        # Half precision can round a trained point onto the boundary or past it. Undoing that is no
+        # part of the map, so it has no derivative.
+        return points + (project(points, c=c) - points).detach()
 
 
 class LorentzEmbedding(_Table):

@@ -8,6 +8,7 @@ import geoopt
 import pytest
 import torch
 
+import hyperbolic
 from hyperbolic import nn, optim
 from tests.dropin.sharded_tables import AFTER_ONE_STEP, at_start, one_step, recipe
 from tests.support import ROOT, run
@@ -57,6 +58,17 @@ def test_a_table_beyond_geoopts_clip_copies_and_pickles():
     for other in copy.deepcopy(table), pickle.loads(pickle.dumps(table)):
         assert torch.equal(other.weight, table.weight)
         assert isinstance(other.weight.manifold, geoopt.PoincareBall)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("c", [1.0, 0.7])
+def test_a_trained_table_stays_inside_in_half_precision(dtype, c):
+    table = nn.BallEmbedding(200, 5, c=c)
+    table.load_state_dict({"weight": hyperbolic.project(9 * torch.randn(200, 5))})
+    radii = hyperbolic.dist0(table.to(dtype)(torch.arange(200)), c=c)
+    radii.sum().backward()
+    assert radii.isfinite().all()
+    assert ((table.weight.grad * table.weight).sum(1) > 0).all()
 
 
 def test_a_curvature_resets_to_its_first_value():
