@@ -1,5 +1,8 @@
 """The control that has the Poincaré probe's curvature, and not its clip."""
 
+import math
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -35,6 +38,11 @@ class LorentzProbe(ProjectionProbe):
 
     def usual_recipe(self) -> recipe.MapRecipe:
         return recipe.LORENTZ_MAP
+
+    def learning_rates(self, vectors: Tensor) -> Mapping[str, recipe.Rate]:
+        """A task raises Q's rate only for the sake of clipped words, and this probe has none."""
+        usual = recipe.Rate(recipe.TaskRecipe().transform_rate * math.sqrt(self.curvature))
+        return {**super().learning_rates(vectors), "transform": usual}
 
     def forward(self, vectors: Tensor) -> Tensor:
         assert self.transform is not None
