@@ -41,6 +41,8 @@ _SAVED = "unit_grad_x", "unit_grad_c"
 class _Loss(Op[Loss]):
     """The op also reduces: two more autograd nodes would cost as much as a short batch does."""
 
+    has_backward_kernel = False  # The forward kernel has computed the gradient.
+
     @abstractmethod
     def per_word(self, call: Loss, grad: Tensor) -> Tensor:
         """Spread a value per sentence so that it broadcasts against x."""

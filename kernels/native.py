@@ -68,12 +68,12 @@ class NativeBackend(BlasMatvec, CountedRanks, HeapSearch, TalliedSoftmax):
 
     def _run(self, function: str, *arguments: object) -> None:
         """Call the module, which can check all about a tensor but its device."""
-        views, device = list(arguments), None
+        views, device, is_cpu = list(arguments), None, False
         for at, argument in enumerate(arguments):
             if type(argument) not in _OPTION_TYPES and isinstance(argument, Tensor):
                 if device is None:
-                    device = argument.device
-                elif argument.device != device:
+                    device, is_cpu = argument.device, argument.is_cpu
+                elif not (is_cpu and argument.is_cpu) and argument.device != device:
                     raise ValueError(f"{function} got tensors on {device} and on {argument.device}")
                 dtype = _DTYPE_CODES[argument.dtype]
                 views[at] = argument.data_ptr(), dtype, argument.shape, argument.stride()

@@ -57,7 +57,8 @@ def with_bypass(op: Op[Call], dispatched: Dispatched) -> Callable[[Call], Tensor
             arguments, saved = stored[:count] + options, stored[count:]
             is_eager = not torch.is_grad_enabled() and modes.may_bypass()
             # An input's memory may have been freed since the forward pass.
-            if is_eager and modes.are_ordinary((grad,)) and memory.are_backed((grad, *stored)):
+            read = (grad, *stored) if op.has_backward_kernel else (grad,)
+            if is_eager and modes.are_ordinary((grad,)) and memory.are_backed(read):
                 return None, *op.backward(backend, schema.bind(arguments), needs, grad, saved)
             saved = saved[:saved_count]
             return None, *dispatched_gradients(grad, saved, arguments, name, pack_needs(needs))

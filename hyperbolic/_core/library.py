@@ -21,6 +21,7 @@ class Op(ABC, Generic[Call]):
     """An op's kernels and its reference. `needs` says which inputs' gradients are wanted."""
 
     schema: Schema[Call]
+    has_backward_kernel = True  # If not, `backward` is plain PyTorch, and its inputs need no guard.
 
     def prefers_triton(self, call: Call, tuning: Tuning) -> bool:
         """Whether "auto" should take Triton before CUDA C++ for these shapes."""
