@@ -5,7 +5,6 @@ Run as `python -m tests.dropin.sharded_tables FOLDER`.
 
 import copy
 import os
-import re
 import socket
 import sys
 from functools import partial
@@ -19,7 +18,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
 
 from hyperbolic import geoopt, nn, optim
-from tests.support import ROOT
+from tests.support import from_the_docs
 
 PROCESSES = 2
 # Where SGD at 0.2 takes the point [0.9, 0] on the loss -x[0]. A Euclidean step would give 1.1.
@@ -28,13 +27,6 @@ OPTIMISERS = (
     partial(optim.RiemannianAdam, lr=0.1),
     partial(optim.RiemannianSGD, lr=0.1, momentum=0.9),
 )
-
-
-def recipe(name):
-    """Return what docs/embeddings.md defines under that name."""
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/embeddings.md").read_text())
-    exec(next(code for code in blocks if re.search(rf"(def|class) {name}\b", code)), names := {})
-    return names[name]
 
 
 def at_start(layer, **options):
@@ -64,7 +56,7 @@ def compare(mesh, layer, make, rows):
     alone, own = copy.deepcopy(model), batches[:, dist.get_rank()]
     train(alone, make(alone.parameters()), batches)
 
-    recipe("shard")(model, mesh)
+    from_the_docs("embeddings.md", "shard")(model, mesh)
     train(model, first := make(model.parameters()), own[:2])
     second, whole = make(model.parameters()), checkpoints.StateDictOptions(full_state_dict=True)
     state = checkpoints.get_optimizer_state_dict(model, first, options=whole)

@@ -10,8 +10,8 @@ import torch
 
 import hyperbolic
 from hyperbolic import nn, optim
-from tests.dropin.sharded_tables import AFTER_ONE_STEP, at_start, one_step, recipe
-from tests.support import ROOT, run
+from tests.dropin.sharded_tables import AFTER_ONE_STEP, at_start, one_step
+from tests.support import ROOT, from_the_docs, run
 
 
 def test_tables_train_sharded_as_in_one_process(tmp_path):
@@ -81,10 +81,10 @@ def test_a_curvature_resets_to_its_first_value():
 def test_a_new_head_is_initialised_and_a_stored_one_is_loaded(tmp_path):
     transformers = pytest.importorskip("transformers")
 
-    class WithHead(recipe("InitialisesHyperbolicLayers"), transformers.BertPreTrainedModel):
+    class WithHead(from_the_docs("api.md", "BertWithPlanes")):
         def __init__(self, config):
             super().__init__(config)
-            self.bert, self.c = transformers.BertModel(config), nn.Curvature(0.7)
+            self.c = nn.Curvature(0.7)
             self.ball, self.lorentz = nn.BallEmbedding(50, 4), nn.LorentzEmbedding(50, 4)
             self.post_init()
 
