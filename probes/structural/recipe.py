@@ -77,8 +77,7 @@ POINCARE_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.1)
 # With no clip to bound its points, this probe overfits sooner than the Poincaré probe.
 LORENTZ_MAP = MapRecipe(length=6.0, rate=0.12, transform=0.1, decay_factor=1.5)
 # A clipped word loses one dimension, which a low rank cannot spare. This starts inside the clip.
-# Its few weights hardly overfit, and so need little decay.
-_LOW_RANK_MAP = MapRecipe(length=1.5, rate=0.15, transform=0.4, decay_factor=0.05)
+_LOW_RANK_MAP = MapRecipe(length=1.5, rate=0.15, transform=0.4, decay_factor=0.6)
 
 
 def at_rank(usual: MapRecipe, rank: int) -> MapRecipe:

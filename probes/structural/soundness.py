@@ -8,7 +8,7 @@ import numpy as np
 from hyperbolic.probes.structural.names import find_task
 from hyperbolic.probes.structural.scores import Scores
 
-# Runs that train well stay below half of each limit.
+# Each limit is about twice the most that was seen in runs that trained well.
 MOST_START_SIMILARITY = 0.6
 MOST_TIMES_THE_BLIND_LOSS = 3
 MOST_LAST_FALL = 0.1
