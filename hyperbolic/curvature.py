@@ -1,6 +1,7 @@
 """The argument `c` of every op: a number, a tensor of one element, or a `Curvature`."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -8,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from hyperbolic._core import checks, modes
-from hyperbolic.kernels.interface import Space
 
 
 class Curvature(nn.Module):
@@ -52,19 +52,20 @@ class Curved(nn.Module):
 CurvatureLike: TypeAlias = float | Tensor | Curvature
 
 
-def as_tensor(c: CurvatureLike | Space, x: Tensor) -> Tensor:
-    """c as a 0-d float64 tensor. A tensor's value is checked by the op, or by its kernel.
+def as_tensor(c: CurvatureLike, x: Tensor, batch: Sequence[int] = ()) -> Tensor:
+    """Return c as a float64 tensor. A tensor's values are checked later, by the op or its kernel.
 
-    An op that calls another passes its `Space`, whose c has been through here already.
+    One number becomes a 0-d tensor. If the points x have the batch shape `batch`, then c may also
+    have a value for each item, and is returned in that shape.
     """
     if type(c) is float and modes.may_bypass():
         return _constant(c)
     if isinstance(c, Curvature):
         return as_tensor(c(), x)
     if isinstance(c, Tensor):
+        if len(batch) and c.numel() != 1:
+            return checks.number_per_item("the curvature c", c, x, batch)
         return checks.one_number("the curvature c", c, x)
-    if isinstance(c, Space):
-        return c.c
     if not checks.is_number(c):
         raise TypeError(
             f"the curvature c must be a number, a tensor or a Curvature, got {type(c).__name__}"

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Self  # which torch requires
 
-from hyperbolic._core import homes, shards
+from hyperbolic._core.checks import PROJECTION_MARGIN
+from hyperbolic._ops import rows
+from hyperbolic._parameters import homes, shards
 from hyperbolic.curvature import Curvature, Curved
-from hyperbolic.rows import project
 
 
 class _Table(Curved):
@@ -136,7 +137,8 @@ class BallEmbedding(_GeooptTable):
             return points
         # Half precision can round a trained point onto the boundary or past it. Undoing that is no
         # part of the map, so it has no derivative.
-        return points + (project(points, c=c) - points).detach()
+        inside = rows.apply("project", {"a row": points}, c, -1, "ball", PROJECTION_MARGIN)
+        return points + (inside - points).detach()
 
 
 class LorentzEmbedding(_Table):

@@ -1,25 +1,28 @@
-"""The ops on the hyperboloid (the Lorentz model) of curvature -c.
+"""The ops on the hyperboloid (the Lorentz model) of curvature `-c`.
 
-A point is its space coordinates alone, so every finite vector is one and nothing is clipped.
-Tangent vectors are space coordinates too.
+A point is stored as its space coordinates alone, and so is a tangent vector. Every finite vector is
+therefore a point, nothing is clipped, and any optimiser works. At `c = 0` a distance is `|x - y|`.
+Dtypes and derivatives are as for the ball's ops.
 """
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
-from hyperbolic._core.composed import on_rows
-from hyperbolic._core.logsumexp import Temperature
-from hyperbolic._core.rows import apply
-from hyperbolic.cones import angle_beyond_cone
+from hyperbolic._ops.arguments import Reduction
+from hyperbolic._ops.cdist import all_pairs
+from hyperbolic._ops.composed import on_rows
+from hyperbolic._ops.cross_entropy import contrastive_loss
+from hyperbolic._ops.knn import search
+from hyperbolic._ops.logsumexp import Temperature, row_logsumexp
+from hyperbolic._ops.midpoint import weighted_midpoint
+from hyperbolic._ops.pairwise_loss import padded_loss
+from hyperbolic._ops.ranks import rank_pairs
+from hyperbolic._ops.rows import angle_beyond_cone, apply, measure
+from hyperbolic._ops.sentence_loss import Penalty
+from hyperbolic._ops.tree_loss import packed_loss
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.distances import all_pairs
 from hyperbolic.kernels.reference import ball, hyperboloid
-from hyperbolic.losses import Penalty, Reduction, packed_loss, padded_loss
-from hyperbolic.midpoints import weighted_midpoint
-from hyperbolic.neighbours import search
-from hyperbolic.ranking import rank_pairs
-from hyperbolic.softmax import contrastive_loss, row_sums
 from hyperbolic.trees import Trees
 
 __all__ = [
@@ -47,19 +50,92 @@ __all__ = [
 def cdist(
     x: Tensor, y: Tensor | None = None, *, c: CurvatureLike = 1.0, squared: bool = False
 ) -> Tensor:
-    """As `hyperbolic.cdist`: from each point of x (..., N, D) to each of y (..., M, D)."""
-    return all_pairs(x, y, c, bool(squared), floored=False, geometry="lorentz")
+    """Return the hyperbolic distance from each point of `x` to each point of `y`.
+
+    Args:
+        x: Points of the hyperboloid, `(..., N, D)`.
+        y: Points of the hyperboloid, `(..., M, D)`. The batch dimensions broadcast. Without it, `x`
+            is paired with itself in half the time, and the result is exactly symmetric.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that broadcasts to
+            the batch shape `(...)`, which gives each head or item its own.
+        squared: Whether to return the squared distances.
+
+    Returns:
+        The distances, `(..., N, M)`. They are float64 for float64 points, and otherwise float32.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> x = torch.tensor([[0.0, 0.0], [3.0, 0.0]])
+        >>> lorentz.cdist(x)
+        tensor([[0.0000, 1.8184],
+                [1.8184, 0.0000]])
+        >>> heads = x.expand(3, 2, 2)  # Each of three heads has a curvature of its own.
+        >>> lorentz.cdist(heads, c=torch.tensor([0.0, 1.0, 4.0]))[:, 0, 1]
+        tensor([3.0000, 1.8184, 1.2459])
+    """
+    return all_pairs(x, y, c, "lorentz", squared)
 
 
 def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:
-    """As `hyperbolic.knn`: the distances and indices of the k nearest y, nearest first."""
+    """Return the `k` nearest points of `y` for each point of `x`, nearest first.
+
+    No array over all pairs exists at any time. As in `torch.topk`, a NaN distance ranks last.
+
+    Args:
+        x: The queries, `(..., N, D)`.
+        y: The points to search, `(..., M, D)`. The batch dimensions broadcast.
+        k: How many neighbours to find, from 0 to `M`.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that broadcasts to
+            the batch shape `(...)`, which gives each head or item its own.
+
+    Returns:
+        The neighbours' distances, which are differentiable, and their indices in `y`. Both are
+        `(..., N, k)`.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> y = torch.tensor([[0.9, 0.0], [0.1, 0.0], [0.5, 0.0]])
+        >>> distances, indices = lorentz.knn(torch.zeros(1, 2), y, 2)
+        >>> indices
+        tensor([[1, 2]])
+    """
     return search(x, y, k, c, "lorentz")
 
 
 def ranks(
     x: Tensor, y: Tensor, pairs: Tensor, *, c: CurvatureLike = 1.0, exclude: Tensor | None = None
 ) -> Tensor:
-    """As `hyperbolic.ranks`: for each pair (i, j), 1 + how many other y are as near or nearer."""
+    """Return where each given pair ranks among the distances of its row.
+
+    The rank of the pair `(i, j)` is 1 plus the number of other points of `y` that are at least as
+    near to `x[i]` as `y[j]` is. So a tie counts against the pair, and points that have collapsed
+    into one get the worst score. A pair with a NaN distance ranks last, at `M`. No array over all
+    pairs exists at any time.
+
+    Args:
+        x: Points of the hyperboloid, `(..., N, D)`.
+        y: Points of the hyperboloid, `(..., M, D)`. The batch dimensions broadcast.
+        pairs: The rows and columns of the pairs to rank, `(2, K)`, for every item of the batch.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that broadcasts to
+            the batch shape `(...)`, which gives each head or item its own.
+        exclude: The rows and columns of pairs that never count against another, `(2, E)`. They may
+            still be ranked, so `exclude=pairs` gives the filtered ranks of link prediction.
+
+    Returns:
+        The ranks, `(..., K)`, in int64.
+
+    Raises:
+        ValueError: An index is out of range. On a GPU, that makes every rank 0 instead.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> y = torch.tensor([[0.9, 0.0], [0.1, 0.0], [0.5, 0.0]])
+        >>> lorentz.ranks(torch.zeros(1, 2), y, torch.tensor([[0, 0], [0, 1]]))
+        tensor([3, 1])
+    """
     return rank_pairs(x, y, pairs, c, exclude, "lorentz")
 
 
@@ -73,7 +149,35 @@ def pairwise_loss(
     penalty: Penalty = "l1",
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """As `hyperbolic.pairwise_loss`: padded x (B, N, D) against targets (B, N, N)."""
+    """Return how far the distances within each padded sentence are from stored targets.
+
+    For a sentence of `n` words, the loss is the mean over all `n²` ordered pairs of `penalty(d² -
+    target)`. This is the loss of Hewitt and Manning's structural probe. No array of distances
+    exists at any time.
+
+    Args:
+        x: Points of the hyperboloid, `(B, N, D)`: `B` sentences, each padded to `N` words. The
+            padding may hold anything, and its gradient is 0.
+        target: A target for each pair, `(B, N, N)`, in any float or integer dtype. A negative one
+            leaves its pair out of the sum. Targets get no gradient.
+        lengths: Each sentence's number of words, `(B,)`. Without it, every sentence has `N`.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor of one element or
+            of shape `(B,)`, which gives each sentence its own.
+        squared: Whether a target is for the squared distance, or for the distance itself.
+        penalty: `"l1"` takes the absolute value of each residual, and `"l2"` its square.
+        reduction: `"mean"` or `"sum"` over the sentences, or `"none"`. An empty sentence has the
+            loss 0, and does not count in the mean.
+
+    Returns:
+        The loss, which is 0-d, or `(B,)` for `reduction="none"`.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> x = torch.zeros(1, 2, 8)  # Two words lie on one point, but should be 1 apart.
+        >>> lorentz.pairwise_loss(x, torch.tensor([[[0, 1], [1, 0]]]))
+        tensor(0.5000)
+    """
     return padded_loss(x, target, lengths, c, squared, penalty, reduction, "lorentz")
 
 
@@ -86,7 +190,32 @@ def tree_loss(
     penalty: Penalty = "l1",
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """As `hyperbolic.tree_loss`: packed x (words, D) against the path lengths in `trees`."""
+    """Return how far the distances within each sentence are from its tree's path lengths.
+
+    This is `pairwise_loss` with the path lengths as the targets, and with no padding. The kernel
+    works them out as it goes, so the memory is linear in the words.
+
+    Args:
+        x: Points of the hyperboloid, `(words, D)`: the words of all `B` sentences, one after
+            another.
+        trees: The sentences' trees, on the same device as `x`.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor of one element or
+            of shape `(B,)`, which gives each sentence its own.
+        squared: Whether a target is for the squared distance, or for the distance itself.
+        penalty: `"l1"` takes the absolute value of each residual, and `"l2"` its square.
+        reduction: `"mean"` or `"sum"` over the sentences, or `"none"`. An empty sentence has the
+            loss 0, and does not count in the mean.
+
+    Returns:
+        The loss, which is 0-d, or `(B,)` for `reduction="none"`.
+
+    Example:
+        >>> import torch, hyperbolic
+        >>> from hyperbolic import lorentz
+        >>> trees = hyperbolic.Trees([-1, 0, 0])  # The first word is the parent of the others.
+        >>> lorentz.tree_loss(torch.zeros(3, 8), trees)
+        tensor(0.8889)
+    """
     return packed_loss(x, trees, c, squared, penalty, reduction, "lorentz")
 
 
@@ -99,8 +228,33 @@ def logsumexp(
     squared: bool = False,
     exclude: Tensor | None = None,
 ) -> Tensor:
-    """As `hyperbolic.logsumexp`: for each x, log Σ exp(-d / temperature) over y."""
-    return row_sums(x, y, c, temperature, squared, exclude, "lorentz")
+    """Return `log Σ exp(-d / temperature)` over the points of `y`, for each point of `x`.
+
+    No array over all pairs exists at any time, in the backward pass either.
+
+    Args:
+        x: Points of the hyperboloid, `(..., N, D)`.
+        y: Points of the hyperboloid, `(..., M, D)`. The batch dimensions broadcast.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that broadcasts to
+            the batch shape `(...)`, which gives each head or item its own.
+        temperature: A number above 0, or a tensor of one element, which may require a gradient.
+        squared: Whether to use the squared distance in place of the distance.
+        exclude: The rows and columns of pairs to leave out, `(2, K)`, for every item of the batch.
+            A row with nothing left gives minus infinity, and has the gradient 0.
+
+    Returns:
+        One number for each point of `x`, `(..., N)`.
+
+    Raises:
+        ValueError: The temperature or an index is out of range. On a GPU, that gives NaN instead.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> lorentz.logsumexp(torch.zeros(1, 8), torch.zeros(4, 8)).exp()
+        tensor([4.])
+    """
+    return row_logsumexp(x, y, c, temperature, squared, exclude, "lorentz")
 
 
 def cross_entropy(
@@ -115,7 +269,39 @@ def cross_entropy(
     exclude: Tensor | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """As `hyperbolic.cross_entropy`: torch's, on the logits `-cdist(x, y) / temperature`."""
+    """Return torch's cross-entropy of the logits `-cdist(x, y) / temperature`.
+
+    It serves as a contrastive loss, and as a classifier's loss against prototypes. The logits are
+    never stored, so the memory is linear in the points.
+
+    Args:
+        x: Points of the hyperboloid, `(..., N, D)`.
+        y: Points of the hyperboloid, `(..., M, D)`. The batch dimensions broadcast.
+        target: The index in `y` of each row's right answer, `(..., N)`. By default, `x[i]` goes
+            with `y[i]`. The value -100 leaves a row out of the loss and of the mean.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that broadcasts to
+            the batch shape `(...)`, which gives each head or item its own.
+        temperature: A number above 0, or a tensor of one element, which may require a gradient.
+        squared: Whether to use the squared distance in place of the distance.
+        symmetric: Whether to average each row's loss with that of its target's column, in which
+            that row is the right answer. With the default target, this is CLIP's loss.
+        exclude: The rows and columns of pairs to leave out, `(2, K)`, for every item of the batch.
+            A row's target is never left out.
+        reduction: `"mean"` or `"sum"` over all rows of the batch, or `"none"`.
+
+    Returns:
+        The loss, which is 0-d, or `(..., N)` for `reduction="none"`.
+
+    Raises:
+        ValueError: The temperature or an index is out of range. On a GPU, that gives NaN instead.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> images, texts = torch.zeros(4, 8), torch.zeros(4, 8)  # Every guess is as good: log 4.
+        >>> lorentz.cross_entropy(images, texts, symmetric=True)
+        tensor(1.3863)
+    """
     options = squared, symmetric, exclude, reduction
     return contrastive_loss(x, y, target, c, temperature, *options, "lorentz")
 
@@ -123,51 +309,177 @@ def cross_entropy(
 def dist(
     x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False
 ) -> Tensor:
-    """The distance between aligned points. A broadcast of each x against each y runs as `cdist`."""
-    out = apply("dist", {"x": x, "y": y}, c, dim, geometry="lorentz")
-    return out if keepdim else out.squeeze(dim)
+    """Return the distance between each point of `x` and the point of `y` in the same place.
+
+    A broadcast that pairs each `x` with each `y`, as in `dist(x[:, None], y[None])`, runs as
+    `cdist`, and makes no array of size `N × M × D`.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        y: Points of the hyperboloid, which broadcast with `x`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+        keepdim: Whether the result keeps `dim`, with size 1.
+
+    Returns:
+        The distances, in the broadcast shape without `dim`.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> lorentz.dist(torch.tensor([0.5, 0.0]), torch.tensor([-0.5, 0.0]))
+        tensor(0.9624)
+    """
+    return measure("dist", {"x": x, "y": y}, c, dim, "lorentz", keepdim)
 
 
 def dist0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:
-    """The distance from the origin."""
-    out = apply("dist0", {"x": x}, c, dim, geometry="lorentz")
-    return out if keepdim else out.squeeze(dim)
+    """Return each point's distance from the origin.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+        keepdim: Whether the result keeps `dim`, with size 1.
+
+    Returns:
+        The distances, in the shape of `x` without `dim`.
+    """
+    return measure("dist0", {"x": x}, c, dim, "lorentz", keepdim)
 
 
 def expmap0(u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
-    """The exponential map at the origin: the point at distance |u| in the direction of u."""
-    return apply("expmap0", {"u": u}, c, dim, geometry="lorentz")
+    """Map tangent vectors at the origin to points, by the exponential map.
+
+    This is the usual way from a network's features into the space. The point lies in the direction
+    of `u`, at the distance `|u|` from the origin.
+
+    Args:
+        u: Any vectors, `(..., D)`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The points, in the shape and dtype of `u`.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> lorentz.dist0(lorentz.expmap0(torch.tensor([0.3, 0.4])))
+        tensor(0.5000)
+    """
+    return apply("expmap0", {"u": u}, c, dim, "lorentz")
 
 
 def logmap0(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
-    """The tangent vector at the origin that `expmap0` takes to x."""
-    return apply("logmap0", {"x": x}, c, dim, geometry="lorentz")
+    """Return the tangent vectors at the origin that `expmap0` takes to these points.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The tangent vectors, in the shape and dtype of `x`.
+    """
+    return apply("logmap0", {"x": x}, c, dim, "lorentz")
 
 
 def expmap(x: Tensor, u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
-    """The exponential map of the tangent vector u at x."""
-    return apply("expmap", {"x": x, "u": u}, c, dim, geometry="lorentz")
+    """Follow the geodesic from each point along a tangent vector, by the exponential map.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        u: Tangent vectors at `x`, as their space coordinates, which broadcast with it.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The points reached, in the broadcast shape.
+    """
+    return apply("expmap", {"x": x, "u": u}, c, dim, "lorentz")
 
 
 def logmap(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
-    """The tangent vector at x that `expmap` takes to y."""
-    return apply("logmap", {"x": x, "y": y}, c, dim, geometry="lorentz")
+    """Return the tangent vectors at `x` that `expmap` takes to `y`.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        y: Points of the hyperboloid, which broadcast with `x`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The tangent vectors, in the broadcast shape.
+    """
+    return apply("logmap", {"x": x, "y": y}, c, dim, "lorentz")
 
 
 def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0) -> Tensor:
-    """As `hyperbolic.midpoint`: of x (..., M, D), or one for each row of weights (..., N, M)."""
+    """Return the weighted Lorentzian centroid of the points, which is their hyperbolic mean.
+
+    Args:
+        x: Points of the hyperboloid, `(..., M, D)`.
+        weights: One row of weights for each midpoint, `(..., N, M)`: floats, integers or a mask.
+            They must be at least 0, and need not sum to 1. A row of zeros gives the origin, with
+            the gradient 0. Without weights, all points count alike.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+
+    Returns:
+        The midpoints, `(..., N, D)`, or without weights the one midpoint, `(..., D)`.
+
+    Raises:
+        ValueError: A weight is negative. On a GPU, or in compiled code, that gives NaN instead.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> lorentz.midpoint(torch.tensor([[0.5, 0.0], [-0.5, 0.0]]))
+        tensor([0., 0.])
+    """
     return weighted_midpoint(x, weights, c, "lorentz")
 
 
 def cone_energy(
     parent: Tensor, child: Tensor, *, c: CurvatureLike = 1.0, min_radius: float = 0.1
 ) -> Tensor:
-    """As `hyperbolic.cone_energy`. The aperture's sine is 2 `min_radius` / (sqrt(c) |parent|)."""
+    """Return the angle by which each child misses its parent's entailment cone.
+
+    A point's cone opens away from the origin (Ganea et al. 2018). The sine of its aperture is `2
+    min_radius / (sqrt(c) |parent|)`, or at most 1, so cones narrow with depth. A cone holds its own
+    apex, and the origin's cone holds every point.
+
+    Args:
+        parent: Points of the hyperboloid, `(..., D)`.
+        child: Points of the hyperboloid, which broadcast with `parent`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        min_radius: The constant in the aperture, at least 0. A larger one gives wider cones.
+
+    Returns:
+        The angles in radians, `(...)`, with 0 for a child inside the cone.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> children = torch.tensor([[0.8, 0.0], [0.2, 0.0]])  # One lies beyond it, and one before.
+        >>> lorentz.cone_energy(torch.tensor([0.5, 0.0]), children) > 0
+        tensor([False,  True])
+    """
     return angle_beyond_cone(parent, child, c, min_radius, "lorentz")
 
 
 def time(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:
-    """The time coordinate, sqrt(1 / c + |x|²)."""
+    """Return each point's time coordinate, `sqrt(1 / c + |x|²)`, which other libraries store.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+        keepdim: Whether the result keeps `dim`, with size 1.
+
+    Returns:
+        The times, in the shape of `x` without `dim`.
+    """
 
     def formula(x: Tensor, c: Tensor) -> Tensor:
         return (1 / c + ball.norm2(x)).sqrt()
@@ -177,7 +489,23 @@ def time(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = Fa
 
 
 def to_ball(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
-    """The same point in the Poincaré ball of c. It stays strictly inside, however it is rounded."""
+    """Return the same points in the Poincaré ball of the same `c`, where distances are equal.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The points, in the shape and dtype of `x`. They lie strictly inside the ball, even after
+        rounding.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> lorentz.to_ball(torch.tensor([0.75, 0.0]))
+        tensor([0.3333, 0.0000])
+    """
 
     def formula(wide: Tensor, c: Tensor) -> Tensor:
         return ball.keep_inside(hyperboloid.to_ball(wide, c), c, x.dtype)
@@ -186,5 +514,14 @@ def to_ball(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
 
 
 def from_ball(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
-    """A point of the Poincaré ball of c, on the hyperboloid. One that is not inside gives NaN."""
+    """Return the points of the hyperboloid that `to_ball` takes to these points.
+
+    Args:
+        x: Points of the Poincaré ball, `(..., D)`. One that is not inside gives NaN.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The points' space coordinates, in the shape and dtype of `x`.
+    """
     return on_rows(hyperboloid.from_ball, {"x": x}, c, dim, "ball").to(x.dtype)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 import hyperbolic
 from hyperbolic import lorentz
 from hyperbolic._core import checks, modes
-from hyperbolic._core.asinh import distance_from_sinh
-from hyperbolic._core.composed import checked_curvature
+from hyperbolic._ops.asinh import distance_from_sinh
+from hyperbolic._ops.composed import checked_curvature
 from hyperbolic.curvature import Curvature, Curved
 from hyperbolic.embeddings import BallEmbedding, LorentzEmbedding
 from hyperbolic.kernels.interface import Geometry, working_dtype

@@ -15,8 +15,9 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from hyperbolic import curvature
-from hyperbolic._core import checks, homes, steps
-from hyperbolic._core.homes import Home
+from hyperbolic._core import checks
+from hyperbolic._parameters import homes, updates
+from hyperbolic._parameters.homes import Home
 
 __all__ = ["RiemannianAdam", "RiemannianSGD"]
 
@@ -115,7 +116,7 @@ class _Riemannian(torch.optim.Optimizer, ABC):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        steps.run_eagerly(self._move_all)
+        updates.run_eagerly(self._move_all)
         return loss
 
     def _move_all(self) -> None:
@@ -186,7 +187,7 @@ class RiemannianAdam(_Riemannian):
             _check_range("each of betas", beta, below=1)
 
     def _move(self, x: Tensor, home: Home, group: Group) -> None:
-        steps.adam_step(x, home, group, self.state[x], as_geoopt=False)
+        updates.adam_step(x, home, group, self.state[x], as_geoopt=False)
 
 
 class RiemannianSGD(_Riemannian):
@@ -215,4 +216,4 @@ class RiemannianSGD(_Riemannian):
             raise ValueError("nesterov needs a momentum, and no dampening")
 
     def _move(self, x: Tensor, home: Home, group: Group) -> None:
-        steps.sgd_step(x, home, group, self.state[x], as_geoopt=False)
+        updates.sgd_step(x, home, group, self.state[x], as_geoopt=False)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic._core import checks
-from hyperbolic.kernels.reference.pairs import paths_to_later_words
+from hyperbolic.kernels.reference.losses import paths_to_later_words
 
 
 class Trees:

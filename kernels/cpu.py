@@ -6,15 +6,10 @@ import os
 from functools import cache
 
 import torch
-from torch import Tensor
 
-from hyperbolic.kernels.interface import BackendUnavailableError, working_dtype
+from hyperbolic.kernels import tuning
+from hyperbolic.kernels.interface import BackendUnavailableError
 from hyperbolic.kernels.native import NativeBackend
-
-# Below this width, computing a gap again costs no more than storing and loading it.
-_LEAST_WIDTH_TO_KEEP = 32
-# Kept gaps may take this many times the points' memory, so that it stays linear in them.
-_MOST_GAPS_PER_COORDINATE = 8
 
 
 @cache
@@ -31,7 +26,7 @@ def torch_thread_pool() -> int:
 class CpuBackend(NativeBackend):
     """Uses the widest instruction set that the processor has, unless one is named."""
 
-    sweeps_each_side = False
+    keeps_gaps = reduces_both_sides = True
 
     def __init__(self, instruction_set: str | None = None) -> None:
         try:
@@ -56,12 +51,5 @@ class CpuBackend(NativeBackend):
     def context(self, device: torch.device) -> tuple[int, ...]:
         return self._set_index, torch.get_num_threads(), self.thread_pool
 
-    def room_for_gaps(self, x: Tensor, y: Tensor | None) -> Tensor | None:
-        (batch, rows, width), columns = x.shape, (x if y is None else y).shape[1]
-        is_small = rows * columns <= _MOST_GAPS_PER_COORDINATE * (rows + columns) * width
-        if width < _LEAST_WIDTH_TO_KEEP or not is_small:
-            return None
-        return x.new_empty(batch, rows, columns, dtype=working_dtype(x))
-
     def parallel_rows(self, device: torch.device) -> int:
-        return 128 * torch.get_num_threads()
+        return tuning.for_device(device).cpu_rows_per_thread * torch.get_num_threads()

@@ -2,6 +2,7 @@
 
 import importlib
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,9 +52,9 @@ class CudaBackend(NativeBackend):
             advice = "reinstall on this machine, with an nvcc that is no newer than its driver"
             raise BackendUnavailableError(f"{error}; {build_warning() or advice}") from error
 
-    def _call(self, function: str, views: list[object], device: torch.device) -> None:
+    def _call(self, kernel: str, arguments: dict[str, Any], device: torch.device) -> None:
         with torch.cuda.device(device):
-            super()._call(function, views, device)
+            super()._call(kernel, arguments, device)
 
     def context(self, device: torch.device) -> tuple[object, ...]:
         return device.index, torch.cuda.current_stream(device).cuda_stream, Scratch(device)

@@ -15,6 +15,10 @@ import torch
 
 TABLE = Path(__file__).with_name("tuning.json")
 
+# These two limits of Triton's kernels hold on every card.
+MOST_NEIGHBOURS = 32  # A search keeps this many in registers, where CUDA C++ has a heap.
+FUSED_MATVEC_WIDTH = 128  # Up to this many outputs, a row of a matvec fits one tensor-core tile.
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -30,6 +34,17 @@ class Tuning:
     matvec_warps: int = 8  # With 4, the product spills.
     # The CUDA back end splits the columns of a search or a softmax until it has this many rows.
     cuda_parallel_rows: int = 16384
+    # For its other ops, it splits them until it has this many blocks, of at least so many tiles.
+    cuda_blocks: int = 1024
+    cuda_least_tiles: int = 2
+    # It takes a sentence of up to this many words in one launch.
+    cuda_short_segment: int = 128
+    # It gives each row a block of its own if there are no more rows than this.
+    cuda_few_rows: int = 8
+    # The CPU splits the columns until each of its threads has this many rows.
+    cpu_rows_per_thread: int = 128
+    # On the CPU and in CUDA, a split has at least this many columns.
+    least_split_columns: int = 128
 
     # "auto" takes Triton from these limits on. The work of a call is its pairs times their width.
     least_width: float = 32  # In fewer dimensions there is little product, and many close pairs.
@@ -38,6 +53,19 @@ class Tuning:
     # the card idle, so products pay sooner for them.
     least_wide_work: float = 1.6e8
     least_matvec_outputs: float = 1 << 22
+    wide_from: int = 256  # From this width on, `least_wide_work` holds.
+    least_points: int = 64  # A sentence, or a side, with fewer points leaves a tile partly empty.
+    least_queries: int = 16  # A search splits its columns instead, but a product needs some rows.
+
+    def pairs_favour_triton(self, pairs: float, width: int) -> bool:
+        """Return whether Triton wins back its longer time on the host over this many pairs."""
+        least_work = self.least_wide_work if width >= self.wide_from else self.least_work
+        return width >= self.least_width and pairs * width >= least_work
+
+    def matrix_favours_triton(self, batch: int, rows: int, columns: int, width: int) -> bool:
+        """Return the same for a batch of matrices of pairs, which must also fill their tiles."""
+        fills_tiles = min(rows, columns) >= self.least_points
+        return fills_tiles and self.pairs_favour_triton(batch * rows * columns, width)
 
 
 H100 = Tuning()

@@ -1,10 +1,11 @@
 """Turns a pair of kernels into a differentiable function, through the dispatcher.
 
-    forward kernel  --backward-->  backward kernel  --backward-->  reference, in parts
+    forward kernel  --backward-->  backward kernel  --backward-->  reference
 
-The backward kernel has a Function of its own, so first derivatives keep the kernel even where grad
-mode is on, and no higher derivative is silently lost. Forward mode goes to the reference whole: a
-`jvp` method would break `torch.compile(fullgraph=True)`.
+The backward kernel has an autograd Function of its own. So first derivatives come from the kernel
+even where grad mode is on, and higher ones come from the reference, and are never silently lost.
+In forward mode the reference computes everything, because a `jvp` method would break
+`torch.compile(fullgraph=True)`.
 """
 
 import inspect
@@ -16,7 +17,6 @@ from torch import Tensor
 
 from hyperbolic._core import modes
 from hyperbolic._core.library import (
-    Op,
     cast_like,
     define_backward,
     define_forward,
@@ -24,20 +24,24 @@ from hyperbolic._core.library import (
     pack_needs,
     unpack_needs,
 )
-from hyperbolic._core.schema import Call, Schema
+from hyperbolic._core.op import Call, Op
 from hyperbolic._core.settings import settings
-from hyperbolic.kernels.interface import Gradients
+from hyperbolic.kernels.interface import Tensors
 
 
 class Dispatched(NamedTuple):
-    """`gradients` takes (grad, saved tensors, flat arguments, back end, packed needs)."""
+    """An op's two ways in through the dispatcher.
+
+    `function` takes the call. `gradients` takes the result's gradient, the saved tensors, the call,
+    the back end's name and the packed needs.
+    """
 
     function: Callable[[Any], Tensor]
-    gradients: Callable[..., Gradients]
+    gradients: Callable[..., Tensors]
 
 
 def _distinct(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
-    """torch.compile cannot trace a Function that gets one tensor twice, as in `dist(x, x)`."""
+    """Replace a repeated tensor, as in `dist(x, x)`, by a view, which torch.compile can trace."""
     distinct: list[Tensor | None] = []
     for tensor in tensors:
         is_repeated = any(tensor is earlier for earlier in distinct)
@@ -45,15 +49,16 @@ def _distinct(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
     return distinct
 
 
-def define(op: Op[Call], schema: Schema[Call]) -> Dispatched:
+def define(op: Op[Call]) -> Dispatched:
     """Define `hyperbolic::<name>` and its backward, and connect them."""
-    forward_op, backward_op = define_forward(op, schema), define_backward(op, schema)
-    count, saved_count = len(schema.tensors), len(schema.saved)
-    differentiable = schema.differentiable_at
-    first_input = 1 + saved_count  # among the backward op's arguments
+    forward_op, backward_op = define_forward(op), define_backward(op)
+    count, saved_count = op.tensor_count, len(op.saved)
+    differentiable = op.differentiable_at
+    first_input = 1 + saved_count  # The backward op takes the gradient and the saved tensors first.
 
-    def at_inputs(gradients: Gradients) -> Gradients:
-        spread: list[Tensor | None] = [None] * (count + len(schema.options) + 2)
+    def at_inputs(gradients: Tensors) -> Tensors:
+        """Place the gradients among the forward op's arguments, with None for all the others."""
+        spread: list[Tensor | None] = [None] * (len(op.parameters) + 2)
         for position, gradient in zip(differentiable, gradients, strict=True):
             spread[position] = gradient
         return tuple(spread)
@@ -73,16 +78,16 @@ def define(op: Op[Call], schema: Schema[Call]) -> Dispatched:
         @staticmethod
         def backward(ctx: Any, *outer: Tensor) -> Any:
             grad, *tensors = ctx.saved_tensors
-            computation = op.reference(schema.bind((*tensors, *ctx.options)))
+            computation = op.reference(op.bind((*tensors, *ctx.options)))
             second = computation.second_gradients(grad, only_needed(outer, ctx.needs))
             of_grad, *of_inputs = cast_like(second, [grad, *computation.inputs])
             return of_grad, *[None] * saved_count, *at_inputs(tuple(of_inputs))
 
     def gradients(
-        grad: Tensor, saved: Gradients, arguments: Sequence[Any], backend: str, needs: int
-    ) -> Gradients:
+        grad: Tensor, saved: Tensors, arguments: Sequence[Any], backend: str, needs: int
+    ) -> Tensors:
         if modes.in_forward_mode():
-            computation = op.reference(schema.bind(arguments))
+            computation = op.reference(op.bind(arguments))
             found = computation.gradients(grad, unpack_needs(needs, len(differentiable)))
             return cast_like(found, computation.inputs)
         is_recorded = torch.is_grad_enabled() or modes.may_be_transformed()
@@ -119,15 +124,15 @@ def define(op: Op[Call], schema: Schema[Call]) -> Dispatched:
     for function, overload in ((Forward, forward_op), (Backward, backward_op)):
         # `apply` would otherwise work the signature out on every call.
         function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
-        # For exported programs, which call the bare op.
+        # An exported program calls the bare op, so that needs the same derivative.
         torch.library.register_autograd(
             overload, function.backward, setup_context=function.setup_context
         )
 
-    def differentiable_function(call: Call) -> Any:
+    def differentiable_function(call: Any) -> Any:
         if modes.in_forward_mode():
             return op.reference(call).value()
-        arguments, is_recorded = schema.flatten(call), torch.is_grad_enabled()
+        arguments, is_recorded = [*call], torch.is_grad_enabled()
         inputs = [arguments[at] for at in differentiable]
         needs = [is_recorded and x is not None and x.requires_grad for x in inputs]
         run = Forward.apply if any(needs) or modes.may_be_transformed() else forward_op

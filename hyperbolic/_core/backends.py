@@ -7,11 +7,13 @@ from functools import cache
 
 import torch
 
+from hyperbolic._core import checks
 from hyperbolic._core.guard import GuardedTriton
+from hyperbolic._core.op import REFERENCE, Call, Op
+from hyperbolic.kernels import tuning
 from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.cuda import CudaBackend
 from hyperbolic.kernels.interface import Backend, BackendUnavailableError
-from hyperbolic.kernels.reference.backend import ReferenceBackend
 
 
 class UnknownBackendError(BackendUnavailableError, ValueError):
@@ -27,7 +29,7 @@ def _load_triton() -> Backend:
 
 
 LOADERS: dict[str, Callable[[], Backend]] = {
-    "reference": ReferenceBackend,
+    "reference": lambda: REFERENCE,
     "cpu": CpuBackend,
     "triton": _load_triton,
     "cuda": CudaBackend,
@@ -37,6 +39,7 @@ _KERNELS_BY_DEVICE = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
 
 @cache
 def load(name: str) -> Backend:
+    """Return the back end of this name, or raise `BackendUnavailableError` with the cause."""
     if name not in LOADERS:
         raise UnknownBackendError(f"unknown back end {name!r}: choose auto, {', '.join(LOADERS)}")
     try:
@@ -47,6 +50,7 @@ def load(name: str) -> Backend:
 
 @cache
 def load_for(name: str, device: torch.device) -> Backend:
+    """Do as `load` does, and also check that the back end runs on this device."""
     backend = load(name)
     if not backend.accepts(device):
         raise BackendUnavailableError(f"the {name} back end cannot run on {device} tensors")
@@ -62,13 +66,15 @@ def load_for(name: str, device: torch.device) -> Backend:
 def first_that_runs(
     device: torch.device, prefers_triton: bool = False
 ) -> tuple[str | None, list[str]]:
-    """The best back end with kernels for `device`, if any runs, and why each better one fails."""
+    """Return the name of the best back end that runs on `device`, and why better ones do not."""
     names, reasons = _KERNELS_BY_DEVICE.get(device.type, ()), list[str]()
     for name in reversed(names) if prefers_triton else names:
         try:
             load_for(name, device)
         except BackendUnavailableError as error:
-            if name == "cpu" and "HYPERBOLIC_ISA" in os.environ:  # It was asked for.
+            if (
+                name == "cpu" and "HYPERBOLIC_ISA" in os.environ
+            ):  # The user chose it, so must be told.
                 raise
             reasons.append(str(error))
         else:
@@ -77,7 +83,10 @@ def first_that_runs(
 
 
 @cache
-def choose(name: str, device: torch.device, prefers_triton: bool = False) -> Backend:
+def choose(
+    name: str, device: torch.device, prefers_triton: bool = False
+) -> Backend | GuardedTriton:
+    """Return the named back end, or for "auto" the best that runs, with a warning if any fails."""
     if name != "auto":
         return load_for(name, device)
     found, reasons = first_that_runs(device, prefers_triton)
@@ -87,6 +96,19 @@ def choose(name: str, device: torch.device, prefers_triton: bool = False) -> Bac
         instead = f"the {found} back end instead" if found else "the far slower reference"
         _warn_once(f"{'; '.join(reasons)}. Using {instead}.")
     return guarded_triton(device) if found == "triton" else load(found or "reference")
+
+
+def for_call(op: Op[Call], name: str, call: Call) -> Backend | GuardedTriton:
+    """Check the value of c, if it is on the CPU, and choose the back end for this call."""
+    x, c = call.x, call.c
+    if c.is_cpu and not c.ndim:
+        checks.curvature_value(c.item())
+    elif c.is_cpu and c.numel():
+        for extreme in c.aminmax():
+            checks.curvature_value(extreme.item())
+    device = x.device
+    has_choice = x.is_cuda and name == "auto" and x.dtype != torch.float64
+    return choose(name, device, has_choice and op.prefers_triton(call, tuning.for_device(device)))
 
 
 @cache
@@ -99,7 +121,7 @@ def guarded_triton(device: torch.device) -> GuardedTriton:
     def alternative() -> Backend | None:
         return load("cuda") if first_that_runs(device)[0] == "cuda" else None
 
-    return GuardedTriton(load("triton"), on_cpu, alternative, load("reference"))
+    return GuardedTriton(load("triton"), on_cpu, alternative)
 
 
 @cache

@@ -12,7 +12,7 @@ from hyperbolic._core import modes
 _POINT_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 TARGET_DTYPES = (*_POINT_DTYPES, *INTEGER_DTYPES)
-PROJECTION_MARGIN = 1e-5  # the `eps` at which `project` and our optimisers stop a point
+PROJECTION_MARGIN = 1e-5  # This is the `eps` at which `project` and our optimisers stop a point.
 
 
 def tensor(name: str, value: object, dtypes: Sequence[torch.dtype]) -> None:
@@ -26,7 +26,7 @@ def tensor(name: str, value: object, dtypes: Sequence[torch.dtype]) -> None:
 
 
 def points(name: str, x: Tensor, shape: str = "(..., D)") -> None:
-    """`shape` gives the rank, or with "..." the least rank."""
+    """Check that x holds points, with the rank that `shape` shows, or with "..." at least that."""
     tensor(name, x, _POINT_DTYPES)
     rank = shape.count(",") + 1
     if x.ndim < rank - 1 if "..." in shape else x.ndim != rank:
@@ -39,7 +39,7 @@ def same_device(name: str, value: Tensor, x: Tensor) -> None:
 
 
 def alike(name: str, value: Tensor, x: Tensor) -> None:
-    """Half precision mixes with float32, in which it is computed; float64 only with itself."""
+    """Check that two tensors can be used together. Float64 mixes with no other dtype."""
     same_device(name, value, x)
     if (value.dtype == torch.float64) != (x.dtype == torch.float64):
         raise TypeError(f"{name} has dtype {value.dtype}, but x has {x.dtype}")
@@ -54,7 +54,7 @@ def same_width(name: str, value: Tensor, x: Tensor) -> None:
 
 
 def broadcast(name: str, shape: Sequence[int], x_shape: Sequence[int]) -> list[int]:
-    # torch.broadcast_shapes would import sympy.
+    """Return the broadcast shape. torch's own function for that would import sympy."""
     rank = max(len(shape), len(x_shape))
     result = [1] * (rank - len(x_shape)) + list(x_shape)
     for at, size in enumerate(shape, rank - len(shape)):
@@ -101,7 +101,7 @@ def beside_or_on_cpu(name: str, value: Tensor, x: Tensor) -> Tensor:
 
 
 def one_number(name: str, value: Tensor, x: Tensor) -> Tensor:
-    """A tensor of one element, as 0-d float64."""
+    """Return a tensor of one element as a 0-d tensor in float64."""
     tensor(name, value, TARGET_DTYPES)
     if value.ndim and value.numel() != 1:
         raise ValueError(f"{name} must be one number, got shape {tuple(value.shape)}")
@@ -109,7 +109,21 @@ def one_number(name: str, value: Tensor, x: Tensor) -> Tensor:
     return (value.reshape(()) if value.ndim else value).double()
 
 
+def number_per_item(name: str, value: Tensor, x: Tensor, batch: Sequence[int]) -> Tensor:
+    """Return a tensor that broadcasts to the batch shape of x, in that shape and in float64."""
+    tensor(name, value, TARGET_DTYPES)
+    sizes = zip(reversed(value.shape), reversed(batch), strict=False)
+    if value.ndim > len(batch) or any(size != 1 and size != wanted for size, wanted in sizes):
+        raise ValueError(
+            f"{name} must be one number, or broadcast to the batch shape {tuple(batch)}, "
+            f"but has shape {tuple(value.shape)}"
+        )
+    same_device(name, value, x)
+    return value.double().expand(*batch)
+
+
 def index_values(name: str, indices: Tensor, count: int, allowed: int | None = None) -> None:
+    """Check that each index is from 0 to `count` - 1, or is the one other value `allowed`."""
     is_wrong = (indices < 0) | (indices >= count)
     if allowed is not None:
         is_wrong &= indices != allowed
@@ -118,7 +132,7 @@ def index_values(name: str, indices: Tensor, count: int, allowed: int | None = N
 
 
 def pairs(name: str, indices: Tensor, x: Tensor) -> Tensor:
-    """Rows and columns, in int64."""
+    """Return a (2, K) tensor of rows and columns in int64."""
     tensor(name, indices, INTEGER_DTYPES)
     same_device(name, indices, x)
     if indices.ndim != 2 or indices.shape[0] != 2:
@@ -132,11 +146,12 @@ def pair_values(name: str, indices: Tensor, rows: int, columns: int) -> None:
 
 
 def are_pairs(indices: Tensor, rows: int, columns: int) -> Tensor:
-    """As `pair_values`, with no wait for the device."""
+    """Return whether all pairs are in range, as a tensor, so as not to wait for the device."""
     return ((indices >= 0).all(0) & (indices[0] < rows) & (indices[1] < columns)).all()
 
 
 def clip_margin(eps: float | None, x: Tensor) -> float:
+    """Return a checked `eps`. For None, return geoopt's default for the dtype of x."""
     if eps is None:
         return 1e-5 if x.dtype == torch.float64 else 4e-3
     if not isinstance(eps, (float, int, numbers.Real)):
@@ -157,7 +172,7 @@ def choice(name: str, value: str, allowed: tuple[str, ...]) -> None:
 
 
 def integers(name: str, values: Tensor | Sequence[int]) -> Tensor:
-    """A 1-d int64 tensor."""
+    """Return a tensor or a sequence of integers as a 1-d tensor in int64."""
     if not isinstance(values, Tensor):
         try:
             values = torch.tensor(values, device="cpu", dtype=None if len(values) else torch.int64)

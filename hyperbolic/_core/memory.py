@@ -1,4 +1,4 @@
-"""The guard on every tensor that a kernel, or one of torch's fused steps, gets from a caller.
+"""Checks each tensor that a kernel, or one of torch's fused steps, gets from a caller.
 
 Such code takes an address and trusts that the tensor's values lie there. They do not for a
 subclass that wraps other tensors, for a view that is negated lazily, or after the storage was

@@ -1,4 +1,4 @@
-"""Which of torch's modes a call runs under. Every use of torch's private state is here.
+"""Tells which of torch's modes a call runs under, from torch's private state.
 
 An eager call skips the dispatcher, and only private names tell when that is safe. If a later torch
 lacks one, every call takes the dispatcher, which needs none.
@@ -56,12 +56,12 @@ def in_forward_mode() -> bool:
 
 
 def may_be_transformed() -> bool:
-    """Whether a transform of `torch.func` may be active."""
+    """Return whether a transform of `torch.func` may be active."""
     return _are_transforms_active is None or bool(_are_transforms_active())
 
 
 def may_bypass() -> bool:
-    """Whether ops are known to just run: not traced, not transformed, and not in forward mode."""
+    """Return whether ops are known to run eagerly: not traced, transformed or in forward mode."""
     return not (
         torch.compiler.is_compiling()
         or _missing
@@ -73,11 +73,11 @@ def may_bypass() -> bool:
 
 
 def are_ordinary(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether a kernel can read these tensors straight from memory. Ask if `may_bypass()`."""
+    """Return whether a kernel can read these tensors from memory. Ask only if `may_bypass()`."""
     for tensor in tensors:
         if tensor is None:
             continue
-        # The usual case first: reading the dispatch keys takes microseconds.
+        # The usual case comes first, because reading the dispatch keys takes microseconds.
         has_memory = type(tensor) in _ORDINARY_TYPES and _has_storage(tensor) and tensor.data_ptr()
         if has_memory and not tensor.is_neg():
             continue
@@ -87,7 +87,7 @@ def are_ordinary(tensors: Iterable[Tensor | None]) -> bool:
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
-    """`function.apply` without its Python wrapper, which ordinary tensors do not need."""
+    """Return `function.apply` without its Python wrapper, which ordinary tensors do not need."""
     return getattr(super(torch.autograd.Function, function), "apply", function.apply)
 
 
@@ -99,7 +99,7 @@ def rename(function: type[torch.autograd.Function], name: str) -> None:
 
 
 def is_capturing(device: torch.device | None = None) -> bool:
-    """Whether a CUDA graph is being captured on this device, by default the current GPU."""
+    """Return whether a CUDA graph is being captured on this device, or on the current GPU."""
     if (device is not None and device.type != "cuda") or not torch.cuda.is_initialized():
         return False
     if device is None:
@@ -109,7 +109,7 @@ def is_capturing(device: torch.device | None = None) -> bool:
 
 
 def is_symbolic(number: float) -> bool:
-    """Whether torch.compile has seen this number change, and now takes it as an input."""
+    """Return whether torch.compile has seen this number change, and now takes it as an input."""
     if not torch.compiler.is_compiling():
         return False
     from torch.fx.experimental.symbolic_shapes import has_static_value  # It imports sympy.
@@ -118,10 +118,10 @@ def is_symbolic(number: float) -> bool:
 
 
 def number_as_tensor(number: float, device: torch.device | str) -> Tensor:
-    """0-d, in float64. With `torch.full`, each new value of the number would compile again."""
+    """Return a 0-d float64 tensor. With `torch.full`, each new value would compile again."""
     return torch.ones((), dtype=torch.float64, device=device) * float(number)
 
 
 def is_readable(tensor: Tensor) -> bool:
-    """Whether its values can be checked now, with no wait for a device and no break in a graph."""
+    """Return whether its values can be read without waiting for a device or breaking a graph."""
     return may_bypass() and tensor.is_cpu and are_ordinary((tensor,))

@@ -6,85 +6,42 @@ and so that no zero or NaN among the caller's can hide a fault.
 """
 
 from collections.abc import Hashable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import (
-    Cdist,
-    Logsumexp,
-    Matvec,
-    Nearest,
-    PairwiseLoss,
-    Ranks,
-    Space,
-    TreeLoss,
-)
-
-# The calls whose kernels multiply on tensor cores.
-WithProducts: TypeAlias = Cdist | Logsumexp | Matvec | Nearest | PairwiseLoss | Ranks | TreeLoss
-Call = TypeVar("Call", bound=WithProducts)
+from hyperbolic._core.op import Call, Op
 
 # Neither is a multiple of a tile, and the columns are enough to fill the pipeline of loads.
 ROWS, COLUMNS = 70, 150
 # No squared distance reaches 1 at this radius. Targets are at least 1, so no pair lies at the kink
 # of the L1 loss, where rounding alone could turn its gradient round.
-_RADIUS = 0.2
+RADIUS = 0.2
 
 
 def kind_of(value: Any) -> Hashable:
-    """Return a key that differs between calls, or tensors, that may take different binaries."""
+    """Return a key that differs between arguments for which Triton may take different binaries."""
     if isinstance(value, Tensor):
         layout = value.is_contiguous(), *(stride == 1 for stride in value.stride()[-2:])
         return value.dtype, value.is_cpu, value.data_ptr() % 16, value.numel() == 0, layout
-    if isinstance(value, Space):
-        return kind_of(value.c), value.geometry
-    if isinstance(value, PairwiseLoss | TreeLoss):
-        value = value._replace(divisor=min(value.divisor, 1))
-    if isinstance(value, WithProducts):
-        outputs = len(value.m) if isinstance(value, Matvec) else None
-        return type(value).__name__, value.x.shape[-1], outputs, *map(kind_of, value)
-    option: Hashable = value
-    return option
+    return value if isinstance(value, bool | str) else None
 
 
-def shrink(call: Call) -> Call:
-    """Return a small call of the same kind, on the same device."""
-    real: Any = call
+def shrink(op: Op[Call], call: Any) -> Call | None:
+    """Return a small call of the same kind, on the same device, if the op asks for a test."""
     generator, width = torch.Generator("cpu").manual_seed(0), call.x.shape[-1]
     points = torch.randn(ROWS + COLUMNS, width, generator=generator, device="cpu").double()
-    radii = torch.linspace(_RADIUS / 2, _RADIUS, len(points), device="cpu")[:, None]
+    radii = torch.linspace(RADIUS / 2, RADIUS, len(points), device="cpu")[:, None]
     x, y = (radii * torch.nn.functional.normalize(points)).split([ROWS, COLUMNS])
-    y[0], y[-1] = 0.98 * x[-1], 0.98 * y[1]  # These close pairs give the second kernel some work.
-    rows, words = torch.arange(ROWS, device="cpu"), torch.arange(COLUMNS, device="cpu")
-
-    values = {"x": x[None], "y": y[None], "temperature": x.new_tensor(0.25)}
-    values |= {"skipped": rows[None], "exclude": torch.stack([rows, rows + 1])}
-    values |= {"pairs": torch.stack([rows, 2 * rows]), "lengths": rows.new_tensor([COLUMNS - 3])}
-    # In this tree, chains of five words hang from the root.
-    values |= {"order": words, "depth": ((words - 1) % 5 + 1) * words.sign()}
-    values["offsets"] = rows.new_tensor([0, COLUMNS])
-    if isinstance(real, Matvec):
-        outputs = len(real.m)
-        values |= {"x": x, "m": y[:outputs] / _RADIUS * min(width / max(outputs, 1), 1) ** 0.5}
-    elif isinstance(real, TreeLoss):
-        values["x"] = y
-    elif getattr(real, "y", None) is None:
-        values["x"] = y[None]
-
-    small: dict[str, Any] = {
-        name: _like(tensor, values[name])
-        for name, tensor in real._asdict().items()
-        if name in values and tensor is not None and (name != "exclude" or tensor.numel())
-    }
-    small["space"] = real.space._replace(c=_like(real.space.c, x.new_ones(())))
-    if isinstance(real, PairwiseLoss):
-        small["target"] = matrix_like(real.target, COLUMNS, COLUMNS)
-    if isinstance(real, Nearest):
-        small["k"] = min(real.k, COLUMNS)
-    shrunk: Call = real._replace(**small)
-    return shrunk
+    y[0], y[-1] = 0.98 * x[-1], 0.98 * y[1]  # These close pairs give the exact path some work.
+    with torch.device("cpu"):
+        values = op.small_values(call, x, y)
+    if values is None:
+        return None
+    values["c"] = x.new_ones((1,) if call.c.ndim else ())
+    fields = call._asdict().items()
+    return op.bind([_like(real, values[name]) if name in values else real for name, real in fields])
 
 
 def matrix_like(real: Tensor, rows: int, columns: int) -> Tensor:
@@ -101,12 +58,10 @@ def matrix_like(real: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def in_float64_on_cpu(value: Any) -> Any:
-    """Return a copy of a call, a space or a tensor. Integers keep their dtype."""
-    if isinstance(value, Tensor):
-        return value.cpu().double() if value.is_floating_point() else value.cpu()
-    if isinstance(value, WithProducts | Space):
-        return type(value)(*map(in_float64_on_cpu, value))
-    return value
+    """Return an argument of a call on the CPU, and in float64 unless it holds integers."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.cpu().double() if value.is_floating_point() else value.cpu()
 
 
 def _aligned_as(real: Tensor, count: int) -> Tensor:
@@ -114,7 +69,13 @@ def _aligned_as(real: Tensor, count: int) -> Tensor:
     return torch.empty(offset + count, dtype=real.dtype, device=real.device)[offset:]
 
 
-def _like(real: Tensor, values: Tensor) -> Tensor:
+def _like(real: Any, value: Any) -> Any:
+    """Return `value` with the device, dtype and alignment of the real argument, if there is one.
+
+    The op may give a function instead, which makes the small argument from the real one.
+    """
+    if real is None or callable(value):
+        return real if real is None else value(real)
     if not real.is_contiguous():  # The back end would copy it to memory that is aligned.
-        return values.to(real.device, real.dtype, copy=True).contiguous()
-    return _aligned_as(real, values.numel()).view(values.shape).copy_(values)
+        return value.to(real.device, real.dtype, copy=True).contiguous()
+    return _aligned_as(real, value.numel()).view(value.shape).copy_(value)

@@ -1,4 +1,8 @@
-"""The vmap rule of every op: one call on a larger batch where that is the same, else a loop."""
+"""The vmap rule of every op.
+
+Where it gives the same result, vmap's dimension is folded into the op's own batch dimension, and
+the op runs once. Otherwise the op runs once for each item.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,29 +10,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Given the packed needs and the positions of the 0-d tensors, this returns the positions of the
+# arguments into whose first dimension vmap's can be folded.
+Foldable = Callable[[int, set[int]], set[int]]
+
 
 def rule(
     op: Callable[..., Any],
-    foldable: Callable[[int], Sequence[int]],
+    foldable: Foldable,
     info: Any,
     dims: Sequence[int | None],
     *arguments: Any,
 ) -> tuple[Any, Any]:
-    """`foldable(needs)` gives the positions of the arguments that have a batch dimension."""
-    count, positions = info.batch_size, foldable(arguments[-1])
+    """Run `op` on arguments of which some have vmap's dimension, at the place that `dims` gives."""
     mapped = {
         at: value.movedim(dim, 0)
         for at, (value, dim) in enumerate(zip(arguments, dims, strict=True))
         if dim is not None
     }
-    if count > 0 and mapped.keys() <= set(positions):
+    ranks = {at: v.ndim - (at in mapped) for at, v in enumerate(arguments) if isinstance(v, Tensor)}
+    positions = foldable(arguments[-1], {at for at, rank in ranks.items() if rank == 0})
+    if (count := info.batch_size) > 0 and mapped.keys() <= positions:
         folded = list(arguments)
         for at in positions:
             if (value := arguments[at]) is not None:
                 folded[at] = mapped.get(at, value.expand(count, *value.shape)).flatten(0, 1)
         results = [out.unflatten(0, (count, len(out) // count)) for out in _as_tuple(op(*folded))]
     else:
-        if count == 0:  # One item of zeros shows the shapes.
+        if count == 0:  # There is no item, so one of zeros runs to give the results' shapes.
             mapped = {at: value.new_zeros(1, *value.shape[1:]) for at, value in mapped.items()}
         calls = [
             op(*(mapped[at][item] if at in mapped else value for at, value in enumerate(arguments)))

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from hyperbolic import matvec
-from hyperbolic._core import modes, rows
-from hyperbolic._core.composed import checked_curvature, on_rows
+from hyperbolic._core import modes
+from hyperbolic._ops import mobius_matvec as matvec
+from hyperbolic._ops import rows
+from hyperbolic._ops.composed import checked_curvature, on_rows
 from hyperbolic.geoopt import planes, routing
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference.ball import margin
@@ -52,7 +53,7 @@ def row_op(
         c, (x, *others) = found
         inputs = dict(zip(inputs, (x, *others), strict=True))
     assert c is not None
-    return rows.apply(op, inputs, c, dim, _eps(x, project), floored=True)
+    return rows.apply(op, inputs, c, dim, "ball", _eps(x, project), True, op in ("dist", "dist0"))
 
 
 def mobius_matvec(c: MinusK, m: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
@@ -81,9 +82,11 @@ def pointwise_mul(c: MinusK, w: Tensor, x: Tensor, dim: int, project: bool) -> T
     shape = torch.broadcast_shapes(getattr(w, "shape", ()), x.shape)
     if shape[dim] != x.shape[dim] or (dim >= 0 and len(shape) > x.ndim):
         return None
-    tangent = w * rows.apply("logmap0", {"x": x.to(working_dtype(x))}, c, dim, floored=True)
+    tangent = w * rows.apply("logmap0", {"x": x.to(working_dtype(x))}, c, dim, "ball", floored=True)
     tangent = tangent.to(torch.result_type(w, x))
-    return rows.apply("expmap0", {"u": tangent}, c, dim, _eps(tangent, project), floored=True)
+    return rows.apply(
+        "expmap0", {"u": tangent}, c, dim, "ball", _eps(tangent, project), floored=True
+    )
 
 
 def scalar_mul(c: MinusK, r: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
@@ -163,8 +166,10 @@ def weighted_midpoint(
     below = total(sizes, gamma - 1)
     doubled = total(weights, gamma * x) / (below + torch.where(below < 0, -1.0, 1.0) * _LEAST_TOTAL)
     factor = 0.5 * total(sizes, torch.ones_like(gamma)) if lincomb else 0.5
-    tangent = (factor * rows.apply("logmap0", {"x": doubled}, c, -1, floored=True)).to(dtype)
-    out = rows.apply("expmap0", {"u": tangent}, c, -1, _eps(tangent, project), floored=True)
+    tangent = (factor * rows.apply("logmap0", {"x": doubled}, c, -1, "ball", floored=True)).to(
+        dtype
+    )
+    out = rows.apply("expmap0", {"u": tangent}, c, -1, "ball", _eps(tangent, project), floored=True)
     for at in summed if keepdim else ():
         out = out.unsqueeze(at)
     return out

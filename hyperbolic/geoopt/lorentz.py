@@ -8,14 +8,14 @@ import torch
 from geoopt.manifolds.base import ScalingInfo
 from torch import Tensor
 
-from hyperbolic import distances, lorentz
-from hyperbolic._core import rows
+from hyperbolic import lorentz
+from hyperbolic._ops import arguments, rows
 from hyperbolic.geoopt import routing, time_first
 from hyperbolic.geoopt.replacing import StandIn, replacement
 
 
 def _all_pairs(x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
-    distances.checked_batch(x, y)
+    arguments.batch_shape(x, y)
     return lorentz.cdist(x[..., 1:], None if y is None else y[..., 1:], c=1 / k.double())
 
 

@@ -11,8 +11,8 @@ from geoopt.manifolds.base import ScalingInfo
 from geoopt.manifolds.stereographic import math as geoopt_math
 from torch import Tensor
 
-from hyperbolic import distances
 from hyperbolic._core import modes
+from hyperbolic._ops import cdist
 from hyperbolic.geoopt import ball, routing
 from hyperbolic.geoopt.replacing import StandIn, replacement
 
@@ -50,7 +50,7 @@ class Stereographic(geoopt.Stereographic, metaclass=StandIn):
 
     def _all_pairs(self, x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
         if not self._may_be_a_sphere or k <= 0:
-            return distances.all_pairs(x, y, -k, squared=False, floored=True)
+            return cdist.all_pairs(x, y, -k, "ball", floored=True)
         other = x if y is None else y
         return geoopt_math.dist(x.unsqueeze(-2), other.unsqueeze(-3), k=k)
 

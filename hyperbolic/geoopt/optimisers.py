@@ -9,8 +9,8 @@ import geoopt
 import torch
 from torch import Tensor
 
-from hyperbolic._core import homes, shards, steps
-from hyperbolic._core.homes import Home
+from hyperbolic._parameters import homes, shards, updates
+from hyperbolic._parameters.homes import Home
 from hyperbolic.geoopt import unserved
 from hyperbolic.geoopt.replacing import ORIGINALS, StandIn, replacement
 
@@ -23,13 +23,13 @@ class _Fused:
     _is_sparse = False
     _default_manifold: Any
     param_groups: list[Group]
-    state: dict[Tensor, steps.State]
+    state: dict[Tensor, updates.State]
     stabilize_group: Callable[[Group], None]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        steps.run_eagerly(self._step_groups)
+        updates.run_eagerly(self._step_groups)
         return loss
 
     def _step_groups(self) -> None:
@@ -78,7 +78,7 @@ class _Adam(_Fused):
         moved = [x for x in group["params"] if x.grad is not None]
         for x in moved:
             if home := self._home_of(x, group):
-                steps.adam_step(x, home, group, self.state[x], as_geoopt=True)
+                updates.adam_step(x, home, group, self.state[x], as_geoopt=True)
             else:
                 self._step_as_geoopt(x, group)
         every = group["stabilize"]
@@ -93,7 +93,7 @@ class _Sgd(_Fused):
             if x.grad is None:
                 continue
             if home := self._home_of(x, group):
-                steps.sgd_step(x, home, group, self.state[x], as_geoopt=True)
+                updates.sgd_step(x, home, group, self.state[x], as_geoopt=True)
             else:
                 self._step_as_geoopt(x, group)
         if group["stabilize"] is not None and group["step"] % group["stabilize"] == 0:

@@ -7,9 +7,9 @@ A point's inner product with that normal is sinh(sqrt(c) d) / sqrt(c), for its s
 import torch
 from torch import Tensor
 
-from hyperbolic._core.asinh import distance_from_sinh
-from hyperbolic._core.composed import on_rows
-from hyperbolic._core.strict import after_checking
+from hyperbolic._ops.asinh import distance_from_sinh
+from hyperbolic._ops.composed import on_rows
+from hyperbolic._ops.strict import after_checking
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference import ball
 
@@ -30,7 +30,7 @@ def distances(
     dtype = working_dtype(x)
 
     def formula(x: Tensor, p: Tensor, a: Tensor, c: Tensor) -> Tensor:
-        c = after_checking(c, p=p)
+        c = after_checking(c, "ball", p=p)
         length = ball.size(a).length
         normal = _normal(p, a / torch.where(length > 0, length, 1), c)
         # The sum cancels near the plane and near the boundary, so it is taken in float64. einsum

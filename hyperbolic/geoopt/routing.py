@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic import distances
 from hyperbolic._core import checks
+from hyperbolic._ops import arguments
 from hyperbolic.kernels.interface import working_dtype
 
 
@@ -63,7 +63,7 @@ def cdist(
     x, other = _alike((x, x if y is None else y), k)
     if k.ndim <= 2:
         return all_pairs(x, None if y is None else other, k.reshape(()))
-    of_points = distances.checked_batch(x, other)
+    of_points = arguments.batch_shape(x, other)
     batch = checks.broadcast("the batch of the curvature", k.shape[:-2], of_points)
     x, other = (t.expand(*batch, *t.shape[-2:]) for t in (x, other))
     out = x.new_empty(*batch, x.shape[-2], other.shape[-2], dtype=working_dtype(x))

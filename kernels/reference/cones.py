@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Space
 from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.kernels.reference.parts import nan_unless
 
@@ -30,14 +29,14 @@ class _View(NamedTuple):
     reach: Tensor  # the length of the parent on the hyperboloid
 
 
-def energy(parent: Tensor, child: Tensor, c: Tensor, space: Space) -> Tensor:
-    """`c` stands for the space's, and is being differentiated."""
+def energy(parent: Tensor, child: Tensor, c: Tensor, geometry: str, min_radius: float) -> Tensor:
+    """Return the angle (..., 1) by which each child misses its parent's cone, or 0 inside it."""
     if parent.shape[-1] == 0:  # The origin is the only point.
         return c * hyperboloid.dot(parent, child)
     is_origin = ball.size(parent).length < _LEAST_PARENT
     legs = _legs(parent + is_origin, child)  # The origin has no ray, so it borrows one.
-    view = (_in_ball if space.geometry == "ball" else _on_hyperboloid)(parent, child, legs, c)
-    excess = _angle(view) - _aperture(view.reach, c, space.min_radius)
+    view = (_in_ball if geometry == "ball" else _on_hyperboloid)(parent, child, legs, c)
+    excess = _angle(view) - _aperture(view.reach, c, min_radius)
     return excess.relu() * ~is_origin  # A factor, so that a NaN stays one.
 
 

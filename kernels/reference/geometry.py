@@ -1,28 +1,27 @@
-"""All that the pair ops know of a geometry. In each, the zero vector is the origin."""
+"""The two formulas that the pairwise ops need from a geometry. Its origin is the zero vector."""
 
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Space
 from hyperbolic.kernels.reference import ball, hyperboloid
 
 
 class Points(NamedTuple):
     coordinates: Tensor  # (..., D)
-    scale: Tensor  # (..., 1), from `Geometry.scale`
+    scale: Tensor  # (..., 1), from `Formulas.scale`
 
 
-class Geometry(Protocol):
+class Formulas(Protocol):
     def scale(self, x: Tensor, c: Tensor) -> Tensor:
-        """The number that all pairs of a point share: (..., D) -> (..., 1). 1 at the origin."""
+        """Return the number (..., 1) that all pairs of a point share. It is 1 at the origin."""
 
     def distance(self, x: Points, y: Points, c: Tensor, squared: bool) -> Tensor:
-        """Between aligned points, which broadcast: (..., 1)."""
+        """Return the distances (..., 1) between aligned points, which broadcast."""
 
 
 class Ball(NamedTuple):
-    """The Poincaré ball, where a point's scale is its margin."""
+    """The Poincaré ball, where a point's scale is its margin, 1 - c|x|²."""
 
     floored: bool
 
@@ -35,7 +34,7 @@ class Ball(NamedTuple):
 
 
 class Hyperboloid:
-    """The hyperboloid, where a point's scale is its height."""
+    """The hyperboloid, where a point's scale is its height, sqrt(1 + c|x|²)."""
 
     def scale(self, x: Tensor, c: Tensor) -> Tensor:
         return hyperboloid.height(x, c)
@@ -45,5 +44,5 @@ class Hyperboloid:
         return hyperboloid.distance_from_origin(offset.at_origin, c, squared)
 
 
-def geometry_of(space: Space) -> Geometry:
-    return Ball(space.floored) if space.geometry == "ball" else Hyperboloid()
+def formulas_of(geometry: str, floored: bool = False) -> Formulas:
+    return Ball(floored) if geometry == "ball" else Hyperboloid()

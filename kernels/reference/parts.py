@@ -10,13 +10,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Gradients
+from hyperbolic.kernels.interface import Tensors
 
 Index = slice | tuple[slice, ...] | EllipsisType
 
 
 class Part(NamedTuple):
-    """`out[target] += compute(*inputs, c)`, with each input but c cut down to `source`."""
+    """One piece of an op's work: `out[target] += compute(*inputs)`.
+
+    Each input of points is first cut down to `source`. A 0-d input, and c, are passed whole.
+    """
 
     compute: Callable[..., Tensor]
     source: Index = ...
@@ -25,9 +28,9 @@ class Part(NamedTuple):
 
 @dataclass
 class Computation:
-    """An op's differentiable inputs, c last, and the parts that add up to its result.
+    """An op's differentiable inputs, with c last, and the parts that add up to its result.
 
-    There is always a part, even for an empty result.
+    There is always at least one part, even for an empty result.
     """
 
     inputs: Sequence[Tensor | None]
@@ -36,6 +39,7 @@ class Computation:
     parts: Sequence[Part]
 
     def value(self) -> Tensor:
+        """Return the result."""
         out = None
         for part in self.parts:
             piece = _compute(part, *self._sources(part))
@@ -44,7 +48,7 @@ class Computation:
         return out.to(self.dtype)
 
     def reduced(self, divisor: int) -> "Computation":
-        """The sum of this result over `divisor`; for 0, the result itself."""
+        """Return the sum of this result over `divisor`, or for 0 the result itself."""
         if divisor == 0:
             return self
 
@@ -54,7 +58,8 @@ class Computation:
         parts = [Part(partial(total, part), part.source) for part in self.parts]
         return Computation(self.inputs, (), self.dtype, parts)
 
-    def gradients(self, grad: Tensor, needs: Sequence[bool]) -> Gradients:
+    def gradients(self, grad: Tensor, needs: Sequence[bool]) -> Tensors:
+        """Return the gradients of the needed inputs, given `grad`, which is that of the result."""
         totals: list[Tensor | None] = [None] * len(self.inputs)
         for part in self.parts:
             pieces = _pull_back(
@@ -63,8 +68,11 @@ class Computation:
             self._add_gradients(totals, part, pieces)
         return tuple(totals)
 
-    def second_gradients(self, grad: Tensor, outer: Gradients) -> Gradients:
-        """Pull `outer` back through `gradients`: the gradients of `grad`, then of the inputs."""
+    def second_gradients(self, grad: Tensor, outer: Tensors) -> Tensors:
+        """Differentiate `gradients`, whose results have the gradients `outer`.
+
+        Returns the gradient of `grad`, followed by those of the inputs.
+        """
         needs = [cotangent is not None for cotangent in outer]
         of_grad = None
         totals: list[Tensor | None] = [None] * len(self.inputs)
@@ -86,16 +94,6 @@ class Computation:
             self._add_gradients(totals, part, pieces)
         return of_grad, *totals
 
-    def slopes_in_c(self, part: Part) -> Tensor:
-        """The derivative in c of each sentence's share of a loss, by giving each its own c."""
-        *points, c = self._sources(part)
-        assert c is not None
-        assert points[0] is not None
-        copies = c.to(points[0].device).expand(*points[0].shape[:-2], 1, 1, 1)
-        slopes = _pull_back(partial(_compute, part, *points), [copies], [True], None)[0]
-        assert slopes is not None
-        return slopes.flatten()
-
     def _sources(self, part: Part) -> list[Tensor | None]:
         return [None if t is None else t.double() for t in _cut(self.inputs, part.source)]
 
@@ -104,13 +102,12 @@ class Computation:
     ) -> None:
         for i, (tensor, piece) in enumerate(zip(self.inputs, pieces, strict=True)):
             if tensor is not None and piece is not None:
-                totals[i] = _add(
-                    totals[i], tensor.shape, part.source if tensor.ndim else ..., piece
-                )
+                is_cut = tensor.ndim and i < len(self.inputs) - 1
+                totals[i] = _add(totals[i], tensor.shape, part.source if is_cut else ..., piece)
 
 
 def nan_unless(condition: Tensor, value: Tensor) -> Tensor:
-    """A factor, so that the derivatives are NaN where the value is."""
+    """Return `value`, with NaN in it and in its derivatives wherever `condition` is false."""
     return value * torch.where(condition, 1.0, math.nan)
 
 
@@ -121,7 +118,8 @@ def _compute(part: Part, *inputs: Tensor | None) -> Tensor:
 
 
 def _cut(tensors: Sequence[Tensor | None], index: Index) -> list[Tensor | None]:
-    return [t if t is None or t.ndim == 0 else t[index] for t in tensors]
+    *points, c = tensors
+    return [*(t if t is None or t.ndim == 0 else t[index] for t in points), c]
 
 
 def _add(total: Tensor | None, shape: Sequence[int], index: Index, piece: Tensor) -> Tensor:
@@ -137,7 +135,7 @@ def _pull_back(
     needs: Sequence[bool],
     cotangent: Tensor | None,
 ) -> list[Tensor | None]:
-    """The gradients of the needed arguments; with no cotangent, those of the result's sum."""
+    """Return the gradients of the needed arguments. With no cotangent, the result is summed."""
 
     def of_needed(needed: dict[int, Tensor]) -> Tensor:
         return function(*(needed.get(i, argument) for i, argument in enumerate(arguments)))

@@ -1,4 +1,4 @@
-"""Ranks, from all distances of a few pairs' rows at a time."""
+"""The definition of `ranks`, from all the distances in the rows of a few pairs at a time."""
 
 import math
 from functools import partial
@@ -6,41 +6,41 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Ranks, Space
-from hyperbolic.kernels.reference.geometry import Points, geometry_of
-from hyperbolic.kernels.reference.pairs import blocks
+from hyperbolic.kernels.reference import pairs as all_pairs
+from hyperbolic.kernels.reference.geometry import formulas_of
 from hyperbolic.kernels.reference.parts import Computation, Part
 
 
-def plus_rounding(d: Tensor, x: Tensor, y: Tensor, space: Space) -> Tensor:
-    """Add to the distance of x and y what float64 may be off by. Up to there, all is a tie."""
-    scale, c = geometry_of(space).scale, space.c
-    of_margins = 2.0**-49 * (1 / scale(x, c) + 1 / scale(y, c))[..., 0]
+def plus_rounding(d: Tensor, x: Tensor, y: Tensor, c: Tensor, geometry: str) -> Tensor:
+    """Add to the distances d (B, K) what float64 may be off by. Up to there, all is a tie.
+
+    x and y are the points, (B, K, D), and c is 0-d or (B, 1).
+    """
+    scale, of_points = formulas_of(geometry).scale, c[..., None] if c.ndim else c
+    of_margins = 2.0**-49 * (1 / scale(x, of_points) + 1 / scale(y, of_points))[..., 0]
     return d + 2e-12 * d + of_margins * torch.minimum(d, c.rsqrt())
 
 
-def ranks(call: Ranks) -> Computation:
-    (batch, _, width), columns = call.x.shape, call.y.shape[1]
-    geometry = geometry_of(call.space)
+def ranks(
+    x: Tensor, y: Tensor, pairs: Tensor, exclude: Tensor | None, c: Tensor, geometry: str
+) -> Computation:
+    (batch, _, width), columns, count = x.shape, y.shape[1], pairs.shape[1]
 
-    def compute(run: slice, x: Tensor, y: Tensor, c: Tensor) -> Tensor:
-        i, j = call.pairs[:, run]
-        own, others = (Points(v, geometry.scale(v, c)) for v in (x[:, i, None], y[:, None]))
-        d = geometry.distance(own, others, c, False)[..., 0]
-        bars = plus_rounding(
-            d[:, torch.arange(len(j), device=j.device), j], x[:, i], y[:, j], call.space
-        )
+    def compute(items: slice, run: slice, x: Tensor, y: Tensor, c: Tensor) -> Tensor:
+        i, j = pairs[:, run]
+        of_pairs, c = all_pairs.of_items(c, items), c[items, None] if c.ndim else c
+        d = all_pairs.distances(x[:, i, None], y[:, None], of_pairs, formulas_of(geometry))
+        ranked = d[:, torch.arange(len(j), device=j.device), j]
+        thresholds = plus_rounding(ranked, x[:, i], y[:, j], c, geometry)
         every = torch.arange(columns, device=i.device)
-        is_ahead: Tensor = d <= bars.nan_to_num(math.inf, math.inf)[..., None]
+        is_ahead: Tensor = d <= thresholds.nan_to_num(math.inf, math.inf)[..., None]
         is_ahead &= every != j[:, None]
-        if call.exclude is not None:
-            excluded = call.exclude[0] * columns + call.exclude[1]
-            is_ahead &= ~torch.isin(i[:, None] * columns + every, excluded)
+        if exclude is not None:
+            is_ahead &= ~torch.isin(i[:, None] * columns + every, exclude[0] * columns + exclude[1])
         return 1 + is_ahead.sum(-1)
 
-    count = call.pairs.shape[1]
     parts = [
-        Part(partial(compute, run), items, (items, run))
-        for items, run in blocks(batch, count, columns, width)
+        Part(partial(compute, items, run), items, (items, run))
+        for items, run in all_pairs.blocks(batch, count, columns, width)
     ]
-    return Computation((call.x, call.y, call.space.c), (batch, count), torch.int64, parts)
+    return Computation((x, y, c), (batch, count), torch.int64, parts)

@@ -1,4 +1,4 @@
-"""Row ops and Möbius matvec."""
+"""The definitions of the row ops and of the Möbius matvec. `rows` finds a formula by its name."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import MEASURING_OPS, Matvec, Rows, working_dtype
+from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference import ball, cones, hyperboloid
 from hyperbolic.kernels.reference.parts import Computation, Part, nan_unless
 
@@ -20,7 +20,7 @@ def logmap0(x: Tensor, c: Tensor, floored: bool) -> Tensor:
 
 
 def project(x: Tensor, c: Tensor, floored: bool) -> Tensor:
-    """The clip that follows does the work, but would not pass a NaN on."""
+    """Pass on a NaN in x or c, which the clip that follows would hide. That clip does the rest."""
     return nan_unless((c * x).isfinite().all(-1, keepdim=True), x)
 
 
@@ -81,34 +81,43 @@ _ROW_OPS = {op.__name__: op for op in _ALL}
 
 
 def _clipped(point: Tensor, c: Tensor, eps: float, dtype: torch.dtype, may_leave: bool) -> Tensor:
-    """Clip, and leave room to round without reaching the boundary. Only the clip is in the map."""
+    """Clip the point, and keep it inside after rounding. Only the clip is differentiated."""
     if eps > 0 or may_leave:
         point = ball.cap(point, c, 1 - eps)
     return ball.keep_inside(point, c, dtype)
 
 
-def rows(call: Rows) -> Computation:
-    x, y, (c, eps, floored, *_), op = call
-    measures = op in MEASURING_OPS
-    dtype = working_dtype(x) if measures else x.dtype
+def rows(
+    x: Tensor,
+    y: Tensor | None,
+    c: Tensor,
+    op: str,
+    gives_number: bool,
+    geometry: str,
+    floored: bool,
+    eps: float,
+    min_radius: float,
+) -> Computation:
+    dtype = working_dtype(x) if gives_number else x.dtype
 
     def compute(x: Tensor, y: Tensor | None, c: Tensor) -> Tensor:
+        c = c[:, None] if c.ndim else c
         if op == "cone_energy":
             assert y is not None
-            return cones.energy(x, y, c, call.space)
-        function = _ROW_OPS[call.kernel]
+            return cones.energy(x, y, c, geometry, min_radius)
+        function = _ROW_OPS[op if geometry == "ball" else f"{geometry}_{op}"]
         result = function(x, c, floored) if y is None else function(x, y, c, floored)
         if function not in _GIVES_POINT:
             return result
         return _clipped(result, c, eps, dtype, may_leave=floored or function is project)
 
-    shape = (x.shape[0], 1 if measures else x.shape[1])
+    shape = (x.shape[0], 1 if gives_number else x.shape[1])
     return Computation((x, y, c), shape, dtype, [Part(compute)])
 
 
-def mobius_matvec(call: Matvec) -> Computation:
-    m, x, (c, eps, floored, *_), tangent = call
-
+def mobius_matvec(
+    m: Tensor, x: Tensor, c: Tensor, eps: float, tangent: bool, floored: bool
+) -> Computation:
     def compute(m: Tensor, u: Tensor, c: Tensor) -> Tensor:
         if not tangent:
             u = logmap0(u, c, floored)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.interface import Step
 from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.kernels.reference.ball import norm2
 from hyperbolic.kernels.reference.hyperboloid import dot
+from hyperbolic.kernels.steps import Step
 
 _ROUNDINGS = 16  # how far from tangent a stored momentum may be, by rounding alone
 
@@ -45,7 +45,7 @@ class _OnBall(NamedTuple):
         if self.call.follows_geodesic:
             step = ball.exp0(u / self.margin, c)
             y = ball.add(x, 1 - c * norm2(x), step, ball.exp0_margin(u / self.margin, c), c, True)
-        y = ball.cap(y, c, 1 - self.call.space.eps)
+        y = ball.cap(y, c, 1 - self.call.eps)
         return y, ball_transport(x, y, momentum, c)
 
 
@@ -72,7 +72,7 @@ class _OnHyperboloid(NamedTuple):
         half_tanh_ratio = torch.where(z < 1e-9, 0.5, (z / 2).tanh() / z)
         carried = momentum + c * half_tanh_ratio * self.inner(u, momentum) * (x + y)
 
-        clip = c.new_full((), 1 - self.call.space.eps)
+        clip = c.new_full((), 1 - self.call.eps)
         reach = 2 * clip / ((1 - clip) * (1 + clip))
         most, length = torch.maximum(reach / c.sqrt(), ball.size(x).length), ball.size(y).length
         stops = length > most
@@ -91,9 +91,9 @@ def _multiple_of_point(x: Tensor, v: Tensor, time: Tensor, c: Tensor, dtype: tor
 
 
 def step(call: Step) -> None:
-    rows, rule, c = slice(None) if call.rows is None else call.rows, call.rule, call.space.c
+    rows, rule, c = slice(None) if call.rows is None else call.rows, call.rule, call.c
     x, grad = call.x[rows].double(), call.grad.double()
-    at = (_OnBall if call.space.geometry == "ball" else _OnHyperboloid)(x, c, call)
+    at = (_OnBall if call.geometry == "ball" else _OnHyperboloid)(x, c, call)
     momentum = torch.zeros_like(x) if call.momentum is None else call.momentum[rows].double()
     normal = x.new_zeros(())
     if call.grad_time is not None:
@@ -102,15 +102,15 @@ def step(call: Step) -> None:
         normal = _multiple_of_point(x, momentum, call.momentum_time[rows], c, call.x.dtype)
 
     gradient, variance = at.gradient(grad), None
-    momentum = rule.keep * (momentum - normal * x) + rule.admit * gradient
+    momentum = rule.momentum_decay * (momentum - normal * x) + rule.gradient_weight * gradient
     u = -(rule.gradient_rate * gradient + rule.momentum_rate * momentum)
     if call.variance is not None:
-        earlier, keep = call.variance[rows, :1].double(), rule.variance_keep
+        earlier, keep = call.variance[rows, :1].double(), rule.variance_decay
         variance = keep * earlier + (1 - keep) * at.inner(gradient, gradient)
-        u = u / ((rule.variance_scale * variance).sqrt() + rule.eps)
+        u = u / ((rule.variance_scale * variance).sqrt() + rule.variance_eps)
     y, momentum = at.move(u, momentum)
 
-    normal = rule.keep * normal
+    normal = rule.momentum_decay * normal
     for stored, value in (
         (call.x, y),
         (call.momentum, momentum + normal * x),

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from hyperbolic import geoopt as ours
 from hyperbolic import lorentz
-from hyperbolic._core import outer
+from hyperbolic._ops import broadcast_dist
 from tests.dropin.test_methods import assert_agree
 from tests.ops.samples import assert_near, both_passes, leaves, points
 
@@ -198,8 +198,8 @@ def test_a_k_for_each_row_runs_the_code_of_geoopt(method):
 
 
 def test_each_against_each_runs_as_cdist(monkeypatch):
-    calls, all_pairs = [], outer.all_pairs
-    monkeypatch.setattr(outer, "all_pairs", lambda *a: calls.append(a[-1]) or all_pairs(*a))
+    calls, all_pairs = [], broadcast_dist.all_pairs
+    monkeypatch.setattr(broadcast_dist, "all_pairs", lambda *a: calls.append(a[3]) or all_pairs(*a))
     manifold, original = both(0.3)
     x, y = sample(manifold, "dist")
     right = original.dist(x[:, None], y)

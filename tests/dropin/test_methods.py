@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hyperbolic
-from hyperbolic import distances, matvec
 from hyperbolic import geoopt as ours
-from hyperbolic._core import rows
+from hyperbolic._ops import cdist, mobius_matvec, rows
 from tests.ops.samples import assert_near, both_passes, points
 
 CLASSES = ["PoincareBall", "PoincareBallExact", "Stereographic", "StereographicExact"]
@@ -58,7 +57,7 @@ def assert_agree(manifolds, method, tensors, tolerance=1e-8, **options):
 @pytest.fixture
 def kernel_calls(monkeypatch):
     calls = []
-    for module, name in (rows, "apply"), (matvec, "multiply"), (distances, "all_pairs"):
+    for module, name in (rows, "apply"), (mobius_matvec, "multiply"), (cdist, "all_pairs"):
         function = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, f=function, **k: calls.append(f) or f(*a, **k))
     return calls
@@ -194,7 +193,7 @@ def test_cdist_with_a_curvature_for_each_head(name, n, shape):
     for tensors in [x], [x, y], [x[0]]:
         leaves = [t.detach().requires_grad_() for t in tensors]
         heads = [t.expand(2, 4, -1, -1).flatten(0, 1) for t in (-manifold.k, *leaves)]
-        right = torch.stack([distances.cdist(*own, c=c) for c, *own in zip(*heads, strict=True)])
+        right = torch.stack([hyperbolic.cdist(*own, c=c) for c, *own in zip(*heads, strict=True)])
         found = manifold.cdist(*leaves).expand(2, 4, -1, -1).flatten(0, 1)
         assert_near(found, right, 1e-12)
         inputs = [*leaves, *manifold.parameters()]

@@ -14,7 +14,10 @@ from hyperbolic import lorentz
 from hyperbolic._core import backends
 from hyperbolic._core.checks import TARGET_DTYPES
 from hyperbolic._core.settings import settings
-from hyperbolic.kernels.interface import Cdist, PairwiseLoss, Rows, Space, TreeLoss
+from hyperbolic._ops.cdist import Cdist, CdistOp
+from hyperbolic._ops.pairwise_loss import PairwiseLossOp
+from hyperbolic._ops.rows import ROWS_OP, Rows, distance_call
+from hyperbolic._ops.tree_loss import TreeLossOp
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
     ROW_OPS,
@@ -70,11 +73,9 @@ def backend():
 
 
 def unchecked_losses(op, x, *arrays, c=1.0):
-    """Past the public checks, which see only what is on the host."""
-    c = torch.tensor(c, dtype=DOUBLE)
-    kind = TreeLoss if op == "tree_loss" else PairwiseLoss
-    call = kind(x, *arrays, Space(c), squared=True, l2=False, divisor=0)
-    return getattr(backend(), op)(call, needs=(True, True))[0]
+    """Return each sentence's loss, past the checks of values, which a GPU's tensors also skip."""
+    op, c = TreeLossOp() if op == "tree_loss" else PairwiseLossOp(), torch.tensor(c, dtype=DOUBLE)
+    return op.forward(backend(), op.call(x, *arrays, c, "ball", True, False, 0), (True, True))[0]
 
 
 CASES |= {
@@ -224,8 +225,9 @@ def a_bad_curvature():
     for c in -1.0, torch.inf, torch.nan:
         assert unchecked_losses("pairwise_loss", x, torch.ones(1, 3, 3), None, c=c).isnan().all()
         c = torch.tensor(c, dtype=DOUBLE)
-        assert backend().cdist(Cdist(x, None, Space(c), squared=False)).isnan().all()
-        assert backend().rows(Rows(x[0], None, Space(c), "expmap0")).isnan().all()
+        assert CdistOp().forward(backend(), Cdist(x, None, c, "ball", False), ())[0].isnan().all()
+        call = Rows(x[0], None, c, None, "expmap0", False, "ball")
+        assert ROWS_OP.forward(backend(), call, ())[0].isnan().all()
 
 
 @case
@@ -248,7 +250,7 @@ def a_curvature_on_the_device():
     """The interpreter's c is on the CPU, and would travel by value."""
     with mock.patch.object(torch.Tensor, "is_cpu", False):
         x, c = points(3, 4), torch.tensor(0.8, dtype=DOUBLE)
-        found = backend().rows(Rows(x, None, Space(c), "dist0"))
+        (found,) = ROWS_OP.forward(backend(), distance_call(x, None, c, "ball"), ())
     assert_rows_near(found, 2 * (0.8**0.5 * x.norm(dim=1, keepdim=True)).atanh() / 0.8**0.5, 1e-5)
 
 

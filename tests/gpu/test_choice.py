@@ -9,16 +9,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hyperbolic import distances, losses, matvec, neighbours
-from hyperbolic._core import backends, library
+from hyperbolic._core import backends
+from hyperbolic._ops.cdist import Cdist, CdistOp
+from hyperbolic._ops.knn import Nearest, NearestOp
+from hyperbolic._ops.mobius_matvec import Matvec, MatvecOp
+from hyperbolic._ops.pairwise_loss import PairwiseLoss, PairwiseLossOp
+from hyperbolic._ops.tree_loss import TreeLoss, TreeLossOp
 from hyperbolic.kernels import cuda, tuning
-from hyperbolic.kernels.interface import Cdist, Matvec, Nearest, PairwiseLoss, Space, TreeLoss
 from hyperbolic.probes.store import devices
 
 launch = pytest.importorskip("hyperbolic.kernels.triton.launch")
 CACHES = backends.load, backends.load_for, backends.choose, backends._warn_once
 CACHES += backends.guarded_triton, tuning._of_card, devices._kernels_run, devices._torch_runs
-SPACE = Space(torch.ones((), dtype=torch.float64))
+C = torch.ones((), dtype=torch.float64)
 NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
 
 
@@ -92,27 +95,27 @@ def on_gpu(*shape, dtype=torch.float32):
 
 def cdist(batch, rows, columns, width, dtype=torch.float32):
     x, y = (on_gpu(batch, count, width, dtype=dtype) for count in (rows, columns))
-    return distances._Cdist(), Cdist(x, y, SPACE, squared=False)
+    return CdistOp(), Cdist(x, y, C, "ball", squared=False)
 
 
 def tree_loss(sentences, words, width):
     x, indices = on_gpu(sentences * words, width), on_gpu(sentences * words)
-    call = TreeLoss(x, indices, indices, on_gpu(sentences + 1), SPACE, True, False, 0)
-    return losses._TreeLoss(), call
+    call = TreeLoss(x, indices, indices, on_gpu(sentences + 1), C, "ball", True, False, 0)
+    return TreeLossOp(), call
 
 
 def pairwise_loss(sentences, words, width):
     x, target = on_gpu(sentences, words, width), on_gpu(sentences, words, words)
-    return losses._PairwiseLoss(), PairwiseLoss(x, target, None, SPACE, True, False, 0)
+    return PairwiseLossOp(), PairwiseLoss(x, target, None, C, "ball", True, False, 0)
 
 
 def knn(queries, count, k):
-    call = Nearest(on_gpu(1, queries, 64), on_gpu(1, count, 64), SPACE, k)
-    return neighbours._Nearest(), call
+    call = Nearest(on_gpu(1, queries, 64), on_gpu(1, count, 64), C, "ball", k)
+    return NearestOp(), call
 
 
 def mobius_matvec(rows, outputs):
-    return matvec._MobiusMatvec(), Matvec(on_gpu(outputs, 64), on_gpu(rows, 64), SPACE, False)
+    return MatvecOp(), Matvec(on_gpu(outputs, 64), on_gpu(rows, 64), C, None, 0.0, False, False)
 
 
 CARDS = {"H100": ((9, 0), 132), "A30": ((8, 0), 56), "RTX 4090": ((8, 9), 128)}
@@ -150,9 +153,9 @@ def test_auto_chooses_by_the_whole_problem_and_by_the_card(machine, name, card):
     capability, multiprocessors = CARDS[card]
     machine(capability, built=[capability], multiprocessors=multiprocessors)
     triton, cuda = backends.guarded_triton(OnGpu.device), backends.load("cuda")
-    assert library.backend_for(op, "auto", call) is (triton if card in triton_cards else cuda)
+    assert backends.for_call(op, "auto", call) is (triton if card in triton_cards else cuda)
     for named in "triton", "cuda":
-        assert library.backend_for(op, named, call) is backends.load(named)
+        assert backends.for_call(op, named, call) is backends.load(named)
 
 
 def test_a_measured_row_serves_its_card_and_no_other(machine, monkeypatch, tmp_path):
@@ -166,7 +169,7 @@ def test_a_measured_row_serves_its_card_and_no_other(machine, monkeypatch, tmp_p
         (cdist(1, 512, 512, 64), True),
         (mobius_matvec(1 << 20, 64), False),
     ):
-        assert library.backend_for(op, "auto", call) is backends.choose(
+        assert backends.for_call(op, "auto", call) is backends.choose(
             "auto", OnGpu.device, is_triton
         )
 

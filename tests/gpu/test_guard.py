@@ -14,21 +14,21 @@ from torch.utils.checkpoint import checkpoint
 import hyperbolic
 from hyperbolic._core import backends, guard
 from hyperbolic.kernels.cpu import CpuBackend
-from hyperbolic.kernels.reference.backend import ReferenceBackend
 from tests.ops.samples import PAIR_OPS, assert_matches_reference, both_passes, make_op, points
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 WITH_PRODUCTS = [*PAIR_OPS, "matvec", "matvec_tangent"]
-# Each guarded method, and an op that calls it.
-METHODS = {
-    "cdist": "cdist",
-    "cdist_backward": "cdist",
-    "nearest": "knn",
-    "pairwise_loss": "pairwise_loss",
-    "tree_loss": "lorentz_tree_loss",
-    "logsumexp": "logsumexp",
-    "logsumexp_backward": "cross_entropy",
-    "mobius_matvec": "matvec",
+# For each guarded kernel, this has an op that launches it, and the name of its first result.
+KERNELS = {
+    "cdist": ("cdist", "out"),
+    "cdist_backward": ("cdist", "grad_x"),
+    "nearest_heaps": ("knn", "heaps"),
+    "pairwise_loss": ("pairwise_loss", "grad_x"),
+    "tree_loss": ("lorentz_tree_loss", "loss"),
+    "logsumexp": ("logsumexp", "row_statistics"),
+    "logsumexp_backward": ("cross_entropy", "grad_x"),
+    "rows": ("matvec", "out"),
+    "ranks": (None, "counts"),
 }
 
 
@@ -39,26 +39,28 @@ class Counted(CpuBackend):
         super().__init__()
         self.calls = Counter()
 
-    def _run(self, function, *arguments):
-        self.calls[function] += 1
-        super()._run(function, *arguments)
+    def run(self, kernel, **arguments):
+        self.calls[kernel] += 1
+        super().run(kernel, **arguments)
 
 
-def spoil(backend, method, change):
-    right = getattr(backend, method)
+def spoil(backend, spoilt, change):
+    """Have `change` alter the first result of the kernel `spoilt`, in place."""
+    right = backend.run
 
-    def wrong(*arguments, **options):
-        results = right(*arguments, **options)
-        return (change(results[0]), *results[1:]) if type(results) is tuple else change(results)
+    def wrong(kernel, **arguments):
+        right(kernel, **arguments)
+        if kernel == spoilt:
+            change(arguments[KERNELS[kernel][1]])
 
-    setattr(backend, method, wrong)
+    backend.run = wrong
     return backend
 
 
 @pytest.fixture
 def use_guard(monkeypatch):
     def use(triton, alternative=None):
-        guarded = guard.GuardedTriton(triton, CpuBackend, lambda: alternative, ReferenceBackend())
+        guarded = guard.GuardedTriton(triton, CpuBackend, lambda: alternative)
         monkeypatch.setattr(backends, "choose", choose_for_auto(guarded))
 
     def choose_for_auto(guarded, choose=backends.choose):
@@ -88,13 +90,13 @@ def test_tritons_kernels_pass(use_guard, name):
     assert_matches_reference(*make_op(name, 5, 32))
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_wrong_kernel_is_named_and_never_serves(use_guard, method):
-    change = (lambda indices: indices // 2) if method == "nearest" else (lambda out: out * 1.001)
-    wrong, other = spoil(Counted(), method, change), Counted()
+@pytest.mark.parametrize("name", [name for name in KERNELS if name != "ranks"])
+def test_a_wrong_kernel_is_named_and_never_serves(use_guard, name):
+    factor = 0.5 if name == "nearest_heaps" else 1.001
+    wrong, other = spoil(Counted(), name, lambda out: out.mul_(factor)), Counted()
     use_guard(wrong, other)
     with pytest.warns(RuntimeWarning, match="at width 32 .* are off by .* using the cuda back end"):
-        assert_matches_reference(*make_op(METHODS[method], 5, 32))
+        assert_matches_reference(*make_op(KERNELS[name][0], 5, 32))
     wrong.calls.clear()
     assert_matches_reference(*make_op("expmap0"))
     assert (wrong.calls.total(), other.calls.total() > 0) == (0, True)
@@ -103,13 +105,13 @@ def test_a_wrong_kernel_is_named_and_never_serves(use_guard, method):
 def test_wrong_ranks_are_caught(use_guard):
     x, pairs = points(9, 4), torch.tensor([[0, 1], [2, 3]])
     expected = hyperbolic.ranks(x, x, pairs)
-    use_guard(spoil(CpuBackend(), "ranks", lambda ranks: ranks + 1), CpuBackend())
-    with pytest.warns(RuntimeWarning, match="Ranks at width 4"):
+    use_guard(spoil(CpuBackend(), "ranks", lambda counts: counts.add_(1)), CpuBackend())
+    with pytest.warns(RuntimeWarning, match="ranks at width 4"):
         assert torch.equal(hyperbolic.ranks(x, x, pairs), expected)
 
 
 def test_nan_is_a_fault_and_the_reference_is_the_last_resort(use_guard):
-    use_guard(spoil(CpuBackend(), "logsumexp_backward", lambda out: out * torch.nan))
+    use_guard(spoil(CpuBackend(), "logsumexp_backward", lambda out: out.fill_(torch.nan)))
     with pytest.warns(RuntimeWarning, match="using the far slower reference"):
         assert_matches_reference(*make_op("logsumexp"))
 
@@ -158,7 +160,7 @@ def test_the_check_runs_under_torchs_modes(use_guard, wrapper):
 
     x = points(2, 5, 8)
     expected = both_passes(op, [x])
-    use_guard(spoil(CpuBackend(), "cdist_backward", torch.zeros_like), CpuBackend())
+    use_guard(spoil(CpuBackend(), "cdist_backward", torch.zero_), CpuBackend())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.testing.assert_close(both_passes(WRAPPERS[wrapper](op), [x]), expected)

@@ -5,6 +5,7 @@ import importlib.util
 import sysconfig
 
 import pybind11
+import torch
 from filelock import FileLock
 
 from hyperbolic.kernels.cuda import CudaBackend, Scratch
@@ -39,9 +40,11 @@ class EmulatedCudaBackend(NativeBackend):
     def accepts(self, device):
         return device.type == "cpu"
 
-    def _number(self, value):
-        """By address, as on a GPU."""
-        return value
+    def run(self, kernel, **arguments):
+        """Pass c and the temperature by address, as tensors on a GPU are passed."""
+        for name in {"c", "temperature"} & arguments.keys():
+            arguments[name] = torch.as_tensor(arguments[name], dtype=torch.float64)
+        super().run(kernel, **arguments)
 
     def context(self, device):
         return 0, 0, Scratch(device)

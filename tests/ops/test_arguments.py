@@ -93,7 +93,7 @@ def test_backward_uses_the_back_end_of_forward(monkeypatch):
     x = points(4, 3).requires_grad_()
     with h.use_backend("reference"):
         out = h.cdist(x)
-    monkeypatch.setattr(type(backends.load("cpu")), "cdist_backward", None)
+    monkeypatch.setattr(type(backends.load("cpu")), "run", None)
     out.sum().backward()
     assert x.grad.isfinite().all()
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic._core import rows
+from hyperbolic._ops import rows
 from tests.ops.samples import assert_near, both_passes, points
 
 FORMS = {
@@ -42,11 +42,11 @@ def test_a_form_is_recognised(backend, form, keepdim, monkeypatch):
 
     expected = results(row_by_row)
     with monkeypatch.context() as patch, torch.no_grad():
-        patch.setattr(rows, "_rows", None)
+        patch.setattr(rows, "rows_op", None)
         value = hyperbolic.dist(*arrange(*tensors[:2]), c=tensors[2], dim=dim, keepdim=keepdim)
     assert_near(value, expected[0], 1e-11)
     if "expanded" not in form:  # Copies that need gradients of their own go row by row.
-        monkeypatch.setattr(rows, "_rows", None)
+        monkeypatch.setattr(rows, "rows_op", None)
     found = results(hyperbolic.dist)
     assert found[0].is_contiguous()
     for result, right in zip(found, expected, strict=True):

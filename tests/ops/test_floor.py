@@ -4,20 +4,19 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic import distances, matvec
-from hyperbolic._core import rows
+from hyperbolic._ops import cdist, mobius_matvec, rows
 from tests.ops.samples import assert_matches_reference, both_passes, points
 
 
 def row_op(name, *names):
     return lambda floored, c, *tensors: rows.apply(
-        name, dict(zip(names, tensors, strict=False)), c, -1, 4e-3, floored
+        name, dict(zip(names, tensors, strict=False)), c, -1, "ball", 4e-3, floored, "dist" in name
     )
 
 
 FLOORED = {
-    "cdist": lambda floored, c, x, y: distances.all_pairs(x, y, c, False, floored),
-    "matvec": lambda floored, c, x, y: matvec.multiply(y / 50, x, c, 4e-3, False, floored),
+    "cdist": lambda floored, c, x, y: cdist.all_pairs(x, y, c, "ball", floored=floored),
+    "matvec": lambda floored, c, x, y: mobius_matvec.multiply(y / 50, x, c, 4e-3, False, floored),
     **{name: row_op(name, "x") for name in ("dist0", "logmap0")},
     **{name: row_op(name, "x", "y") for name in ("dist", "logmap", "mobius_add", "expmap")},
 }

@@ -76,10 +76,10 @@ def our_nodes(function, *values):
 def test_no_compiled_op_takes_a_tensor_on_the_cpu():
     for node in our_nodes(lambda value: [call(value) for call in CALLS.values()], torch.ones(())):
         assert all(given.meta["val"].is_meta for given in node.all_input_nodes), node
-        assert torch.Tag.cudagraph_unsafe not in node.target.tags
 
 
-def test_an_eps_that_changes_keeps_its_op_out_of_cuda_graphs():
-    x = torch.zeros(3, 3)
-    nodes = our_nodes(lambda eps: h.mobius_matvec(x, h.expmap0(x, eps=eps), eps=eps), 0.1, 0.2)
-    assert [torch.Tag.cudagraph_unsafe in node.target.tags for node in nodes] == [True, True]
+def test_an_eps_that_changes_is_read_on_the_device():
+    nodes = our_nodes(lambda eps: h.mobius_matvec(X, h.expmap0(X, eps=eps), eps=eps), 0.1, 0.2)
+    for node in nodes:
+        names = [argument.name for argument in node.target._schema.arguments]
+        assert node.args[names.index("changing_eps")].meta["val"].is_meta

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import hyperbolic
+from hyperbolic._ops.cdist import has_room_for_gaps
 from hyperbolic.kernels.cpu import CpuBackend
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
@@ -128,9 +129,9 @@ def test_kept_gaps_give_the_gradient_that_fresh_ones_give(dtype, kind, sides, mo
 
     x = hard_points(kind, 150, 96, dtype)
     inputs = [x, x.flip(0)][:sides]
-    assert CpuBackend().room_for_gaps(x[None], None) is not None
+    assert has_room_for_gaps(150, 150, 96)
     kept = both_passes(overwritten, inputs)
-    monkeypatch.setattr(CpuBackend, "room_for_gaps", lambda *_: None)
+    monkeypatch.setattr(CpuBackend, "keeps_gaps", False)
     for found, fresh in zip(kept, both_passes(overwritten, inputs), strict=True):
         assert ((found - fresh).norm(dim=1) / fresh.norm(dim=1)).max() < GRADIENT_TOLERANCE[dtype]
 
@@ -147,7 +148,7 @@ def test_a_weight_that_is_not_finite_spoils_only_its_own_two_points(kernel, dtyp
 
 
 def test_no_gaps_are_kept_that_would_dwarf_the_points():
-    assert CpuBackend().room_for_gaps(torch.empty(1, 5000, 128), None) is None
+    assert not has_room_for_gaps(5000, 5000, 128)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import hyperbolic
-from hyperbolic import neighbours
+from hyperbolic._ops import knn
 from tests.ops.samples import assert_matches_reference, make_op, points
 from tests.ops.test_kernels import KINDS, hard_points
 
@@ -45,7 +45,7 @@ def test_several_panels_and_threads(threads, count, n):
 
 
 def test_the_distances_are_the_same_in_runs(monkeypatch):
-    monkeypatch.setattr(neighbours, "_GATHERED_ELEMENTS", 20)
+    monkeypatch.setattr(knn, "_GATHERED_ELEMENTS", 20)
     assert_matches_reference(*make_op("knn", 9, 4))
 
 

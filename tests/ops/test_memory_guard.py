@@ -58,8 +58,9 @@ def test_an_input_that_is_freed_before_the_backward_pass_is_refused():
 
 
 def test_the_bindings_refuse_a_null_address():
-    backend, x = CpuBackend(), (0, 0, (1, 3, 4), (12, 4, 1))
-    out = (kept := torch.empty(1, 3, 3)).data_ptr(), 0, kept.shape, kept.stride()
-    context = backend.context(kept.device)
+    freed = SPOILERS["freed"](points(1, 3, 4))
     with pytest.raises(ValueError, match="null address"):
-        backend.module.cdist("ball", x, None, 1.0, False, False, out, None, context)
+        CpuBackend().run(
+            "cdist", x=freed, y=None, c=1.0, geometry="ball", floored=False, squared=False,
+            out=torch.empty(1, 3, 3), gaps=None,
+        )  # fmt: skip

@@ -8,8 +8,8 @@ import torch
 
 import hyperbolic
 from hyperbolic import optim
-from hyperbolic._core import steps
-from hyperbolic._core.homes import Home
+from hyperbolic._parameters import updates
+from hyperbolic._parameters.homes import Home
 from tests.ops.samples import VALUE_TOLERANCE, points
 
 HOMES = {
@@ -23,11 +23,11 @@ HOMES = {
 GROUP = {"lr": 0.1, "weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 0.01}
 GROUP |= {"momentum": 0.7, "dampening": 0.2, "nesterov": False}
 METHODS = {
-    "adam": (partial(steps.adam_step, as_geoopt=False), {}),
-    "wide adam": (partial(steps.adam_step, as_geoopt=True), {}),
-    "sgd": (partial(steps.sgd_step, as_geoopt=False), {"momentum": 0}),
-    "momentum": (partial(steps.sgd_step, as_geoopt=False), {}),
-    "nesterov": (partial(steps.sgd_step, as_geoopt=True), {"nesterov": True, "dampening": 0}),
+    "adam": (partial(updates.adam_step, as_geoopt=False), {}),
+    "wide adam": (partial(updates.adam_step, as_geoopt=True), {}),
+    "sgd": (partial(updates.sgd_step, as_geoopt=False), {"momentum": 0}),
+    "momentum": (partial(updates.sgd_step, as_geoopt=False), {}),
+    "nesterov": (partial(updates.sgd_step, as_geoopt=True), {"nesterov": True, "dampening": 0}),
 }
 
 

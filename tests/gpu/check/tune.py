@@ -15,7 +15,6 @@ from triton.runtime.errors import OutOfResources
 
 from bench import gpu_works
 from bench.measure import loop_ms
-from hyperbolic._core.choice import WIDE
 from hyperbolic.kernels import tuning
 from tests.gpu import branches
 from tests.gpu.check import timings
@@ -63,8 +62,11 @@ def ladders():
     counts = [round(256 * 2 ** (step / 2)) for step in range(12)]
     return [
         Ladder("least_work", by_work(64, counts[2:])),
-        Ladder("least_wide_work", by_work(2 * WIDE, counts[:9])),
-        Ladder("least_width", {w: gpu_works.pair_ops(8192, w) for w in (8, 16, 32, 64, 128, WIDE)}),
+        Ladder("least_wide_work", by_work(2 * tuning.H100.wide_from, counts[:9])),
+        Ladder(
+            "least_width",
+            {w: gpu_works.pair_ops(8192, w) for w in (8, 16, 32, 64, 128, tuning.H100.wide_from)},
+        ),
         Ladder(
             "least_matvec_outputs",
             {64 << b: gpu_works.matvec(1 << b, 64) for b in range(10, 22, 2)},

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from hyperbolic._core import modes
-from hyperbolic.distances import all_pairs
-from hyperbolic.kernels.interface import Geometry, Space
+from hyperbolic._ops.cdist import all_pairs
+from hyperbolic.kernels.interface import Geometry
 
 
-def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool, geometry: Geometry) -> Tensor | None:
-    """The (..., 1) distances if x and y each have a dimension that the other lacks, else None."""
+def distances(x: Tensor, y: Tensor, c: Tensor, geometry: Geometry, floored: bool) -> Tensor | None:
+    """Return the distances (..., 1) if x and y each have a dimension that the other lacks."""
     rank = max(x.ndim, y.ndim)
     x, y = x[(None,) * (rank - x.ndim)], y[(None,) * (rank - y.ndim)]
     of_x = [at for at in range(rank - 1) if y.shape[at] == 1 and x.shape[at] != 1]
@@ -24,7 +24,7 @@ def distances(x: Tensor, y: Tensor, c: Tensor, floored: bool, geometry: Geometry
     rows, columns = [x.shape[at] for at in of_x], [y.shape[at] for at in of_y]
     x = x.permute(order).reshape(*batch, math.prod(rows), x.shape[-1])
     y = y.permute(order).reshape(*batch, math.prod(columns), y.shape[-1])
-    out = all_pairs(x, y, Space(c), False, floored, geometry).view(*batch, *rows, *columns, 1)
+    out = all_pairs(x, y, c, geometry, False, floored).view(*batch, *rows, *columns, 1)
     return out.permute([order.index(at) for at in range(rank)]).contiguous()
 
 
@@ -44,10 +44,12 @@ def without_repeats(inputs: dict[str, Tensor], dim: int) -> dict[str, Tensor]:
 
 
 def _varies(x: Tensor, at: int) -> bool:
+    """Return whether x has this dimension, and is neither broadcast nor expanded along it."""
     return at >= -x.ndim and x.shape[at] > 1 and x.stride(at) != 0
 
 
 def _narrowed(x: Tensor, dims: list[int], other: Tensor) -> Tensor:
+    """Return x with size 1 along those of `dims` in which `other` supplies the full size."""
     sizes = list(x.shape)
     for at in dims:
         if at >= -x.ndim and sizes[at] == other.shape[at]:

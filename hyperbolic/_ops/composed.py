@@ -1,4 +1,4 @@
-"""Ops that are written in PyTorch, with the checks and the dtypes of those that have kernels.
+"""Gives ops that are written in PyTorch the same checks as those that have kernels.
 
 They compute in float64, which autocast leaves alone, and torch gives every derivative.
 """
@@ -9,21 +9,21 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks, modes
-from hyperbolic._core.rows import checked_dim, with_dim_last
-from hyperbolic._core.strict import after_checking
+from hyperbolic._ops.rows import checked_dim, with_dim_last
+from hyperbolic._ops.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Geometry
 from hyperbolic.kernels.reference.parts import nan_unless
 
 
 def checked_curvature(c: CurvatureLike, x: Tensor) -> Tensor:
-    """0-d, in float64, beside x. A bad value that cannot be read here makes every result NaN."""
+    """Return c as a 0-d float64 tensor beside x. A bad value that cannot be read becomes NaN."""
     c = curvature.as_tensor(c, x)
     if modes.is_readable(c):
         checks.curvature_value(c.item())
     else:
         c = nan_unless((c >= 0) & c.isfinite(), c)
-    # As a summand it travels with the launch. `to`, which `where` would call, waits for the device.
+    # Copying c to a GPU would wait for it. Adding c to a zero there does not.
     return c if c.device == x.device else x.new_zeros((), dtype=c.dtype) + c
 
 
@@ -34,7 +34,7 @@ def on_rows(
     dim: int,
     geometry: Geometry,
 ) -> Tensor:
-    """`formula(*inputs, c)` along `dim`, in float64. As in `apply`, `x` and `y` are points."""
+    """Return `formula(*inputs, c)` along `dim`, in float64. `strict` checks inputs `x` and `y`."""
     rank, dim = checked_dim(inputs, dim)
     inputs = with_dim_last(inputs, rank, dim)
     (_, x), *others = inputs.items()

@@ -9,7 +9,7 @@ _FLAT = 2.0**-100  # At this c, and below it, no distance differs from the flat 
 
 
 def distance_from_sinh(sinh: Tensor, c: Tensor, dtype: torch.dtype) -> Tensor:
-    """asinh(sqrt(c) sinh) / sqrt(c). Nothing cancels here, so `dtype`'s own digits will do."""
+    """Return asinh(sqrt(c) sinh) / sqrt(c). Nothing cancels, so it needs no more than `dtype`."""
     sinh, c = sinh.to(dtype), c.to(dtype)
     if c.requires_grad:  # For a small argument the gradient of c cancels, and needs the series.
         return sinh * ball.ratio_of(_asinh, ball.ASINH, ball.Size(sinh * sinh, sinh.abs()), c)
@@ -18,8 +18,8 @@ def distance_from_sinh(sinh: Tensor, c: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _asinh(z: Tensor) -> Tensor:
-    """On the CPU torch's own takes one number at a time, and costs more than the matrix product."""
+    """Return asinh(z). On the CPU, torch's is not vectorised, and costs more than the product."""
     one = z.new_ones(())
-    sign = one.copysign(z.detach())  # never 0, so that the derivative at 0 is right
+    sign = one.copysign(z.detach())  # It is never 0, so that the derivative at 0 is right
     size = z * sign
     return (size + size * (size / (1 + size.hypot(one)))).log1p() * sign

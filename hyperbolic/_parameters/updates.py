@@ -10,10 +10,12 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from hyperbolic import curvature
-from hyperbolic._core import backends, checks, homes, memory, shards
-from hyperbolic._core.homes import Home
-from hyperbolic._core.settings import settings
-from hyperbolic.kernels.interface import CEILINGS, Space, Step, StepRule, working_dtype
+from hyperbolic._core import checks, memory
+from hyperbolic._ops.step import take_step
+from hyperbolic._parameters import homes, shards
+from hyperbolic._parameters.homes import Home
+from hyperbolic.kernels.interface import CEILINGS, working_dtype
+from hyperbolic.kernels.steps import Step, StepRule
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -245,8 +247,7 @@ def _step_in_place(
     if home.geometry is None:
         method.step_in_flat_space(arrays, grad)
     elif grad.numel():
-        call = _call(arrays, grad, rows, home, method.rule(), eps)
-        backends.choose(settings.backend, grad.device).step(call)
+        take_step(_call(arrays, grad, rows, home, method.rule(), eps))
 
 
 def _as_rows(array: Tensor) -> Tensor:
@@ -266,8 +267,8 @@ def _call(
     if grad.ndim != 2:
         arrays, grad = Arrays._make(a if a is None else _as_rows(a) for a in arrays), _as_rows(grad)
     x, momentum, variance, time = arrays
-    space = Space(c, eps, floored=True, geometry=home.geometry)
-    call = Step(x, grad, rows, momentum, variance, space, rule, home.follows_geodesic)
+    options = home.geometry, eps, rule, home.follows_geodesic
+    call = Step(x, grad, rows, momentum, variance, c, *options)
     if not home.has_time:
         return call if time is None else call._replace(momentum_time=time)
     call = call._replace(x=x[:, 1:], x_time=x[:, :1], grad=grad[:, 1:], grad_time=grad[:, :1])

@@ -1,0 +1,22 @@
+"""An optimiser's step. It works in place and has no gradient, so it never meets the dispatcher."""
+
+from hyperbolic._core import backends
+from hyperbolic._core.guard import GuardedTriton
+from hyperbolic._core.op import REFERENCE
+from hyperbolic._core.settings import settings
+from hyperbolic._ops.arguments import for_kernel
+from hyperbolic.kernels.reference import steps as reference
+from hyperbolic.kernels.steps import Step, StepRule
+
+
+def take_step(call: Step) -> None:
+    """Run the kernel, which takes the fields of the step and of its rule, each by its name."""
+    backend = backends.choose(settings.backend, call.grad.device)
+    if isinstance(backend, GuardedTriton):
+        backend = backend.current
+    if backend is REFERENCE:
+        reference.step(call)
+    else:
+        arguments = dict(zip(Step._fields, call, strict=True), c=for_kernel(call.c))
+        arguments.update(zip(StepRule._fields, arguments.pop("rule"), strict=True))  # type: ignore[call-overload]
+        backend.run("step", **arguments)
