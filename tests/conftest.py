@@ -1,3 +1,5 @@
+"""Sets up what all tests share: Triton's interpreter, fixed seeds, and the folder of real data."""
+
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,7 +9,6 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.gpu import interpreter
-from tests.support import rotation
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
@@ -28,17 +29,15 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # The workers already fill the cores.
 
 
-def pytest_terminal_summary(terminalreporter):
-    terminalreporter.line(f"HYPERBOLIC_TEST_ROTATION={rotation()} takes this sample of cases again")
-
-
 @pytest.fixture(autouse=True)
 def seed():
+    """Give each test the same random numbers, whichever tests ran before it."""
     torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
 def real_data():
+    """Return the folder of real data sets, or skip the test if none is named."""
     if not os.environ.get("HYPERBOLIC_TEST_DATA"):
         pytest.skip("HYPERBOLIC_TEST_DATA does not name a folder of real data")
     return Path(os.environ["HYPERBOLIC_TEST_DATA"])

@@ -1,10 +1,10 @@
+"""Helpers for tests in any folder: they run programs, and the examples of the docs."""
+
 import os
 import re
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,21 +14,24 @@ needs_gensim = pytest.mark.skipif(sys.version_info >= (3, 14), reason="gensim ha
 
 
 def unavailable(reason):
-    """A user's machine may lack a tool; CI may not."""
+    """Skip a test whose tool is missing. In CI, which must have every tool, fail it instead."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def need_program(name):
+    """Return the path of a program, without which the test cannot run."""
     return shutil.which(name) or unavailable(f"{name} is not installed")
 
 
 def run(*command, **options):
+    """Run a command, assert that it succeeds, and return the process with its output."""
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
 
 
 def run_python(code, **environment):
+    """Run Python code in a fresh process, with these variables added to its environment."""
     return run(sys.executable, "-c", code, env=os.environ | environment, cwd=ROOT)
 
 
@@ -41,23 +44,13 @@ def from_the_docs(page, name):
     return names[name]
 
 
-@cache
-def rotation():
-    """Which cases the sample takes. It changes with each commit, so that all get their turn."""
-    if chosen := os.environ.get("HYPERBOLIC_TEST_ROTATION"):
-        return int(chosen)
-    with suppress(OSError, subprocess.CalledProcessError):  # Not every copy is a clone.
-        command = "git", "rev-parse", "HEAD"
-        return int(subprocess.check_output(command, cwd=ROOT, stderr=subprocess.DEVNULL)[:7], 16)
-    return 0
-
-
 def uv(*arguments, **options):
+    """Run the package installer uv, and assert that it succeeds."""
     return run(sys.executable, "-m", "uv", *arguments, **options)
 
 
 def installed_apart(requirement):
-    """A folder with just that package, for PYTHONPATH."""
+    """Install one package into an otherwise empty folder, and return that for PYTHONPATH."""
     folder = ROOT / "build/packages" / requirement
     uv("pip", "install", "--python", sys.executable, "--no-deps", "--target", folder, requirement)
     return folder

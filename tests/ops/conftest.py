@@ -1,8 +1,12 @@
-"""`backend` runs a test on every back end and instruction set, with its device as the default."""
+"""Runs the op suite on every back end, and leaves the cases outside its sample to `test-full`.
+
+A test that takes the fixture `backend` runs once on each back end and CPU instruction set.
+all_pairs.py says which of those cases `make test` takes.
+"""
 
 from collections import defaultdict
 from functools import partial
-from zlib import crc32
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,55 +16,68 @@ from hyperbolic import _cpu
 from hyperbolic._core import backends
 from hyperbolic.kernels.cpu import CpuBackend
 from tests.native.emulated_cuda import EmulatedCudaBackend
-from tests.support import rotation, unavailable
+from tests.ops.all_pairs import backend_of, choose, combinations_of, parameters
+from tests.support import unavailable
 
 HAS_GPU = torch.cuda.is_available()
-EXTRA = {f"cpu-{name}": partial(CpuBackend, name) for name in _cpu.instruction_sets()}
+# The instruction sets come widest first.
+CPU_LOADERS = {f"cpu-{name}": partial(CpuBackend, name) for name in _cpu.instruction_sets()}
+TEST_LOADERS = CPU_LOADERS | {"emulated-cuda": EmulatedCudaBackend}
 GPU_KERNELS = ["triton", "cuda" if HAS_GPU else "emulated-cuda"]
-KERNELS = [*EXTRA, *GPU_KERNELS]
-EXTRA["emulated-cuda"] = EmulatedCudaBackend
-# `make test` takes every so many of the cases of each test and op; `make test-full` takes all.
-SAMPLED = {"triton": 41, "emulated-cuda": 11, "reference": 7, "cpu-avx2": 7, "cpu-baseline": 7}
-# The interpreter is so slow that a test's sample runs only on every sixth commit.
-COMMITS_A_TURN = {"triton": 6}
-GROUPS_OF_OPS = 3  # A test that is marked `by_turns` takes one group on each commit.
+KERNELS = [*CPU_LOADERS, *GPU_KERNELS]
+FASTEST_FIRST = [*CPU_LOADERS, "reference", *reversed(GPU_KERNELS)]
+
+UNSAMPLED_FILES = {"test_branches", "test_quick"}
+# `make test` runs a test that is marked `slow_per_op` on these ops alone. They include each kind of
+# call that has a gradient, and both geometries.
+REPRESENTATIVE_OPS = {"cdist", "cdist_self", "pairwise_loss", "tree_loss_l2", "knn"}
+REPRESENTATIVE_OPS |= {"lorentz_logsumexp", "cross_entropy", "matvec", "expmap0", "lorentz_dist"}
+CANDIDATES = pytest.StashKey[list]()  # The cases that the sample was chosen from.
 
 
-def sample(cases, backend, commit):
-    """Every so many, and at least one when it is their turn."""
-    turn, waiting = divmod(commit, COMMITS_A_TURN.get(backend, 1))
-    step = SAMPLED[backend]
-    return [] if waiting else cases[turn % min(step, len(cases)) :: step]
+def is_too_slow(case):
+    """Say whether a mark keeps a case out of `make test`, whatever the sample would cover."""
+    if case.get_closest_marker("full"):
+        return True
+    is_slow_per_op = case.get_closest_marker("slow_per_op") is not None
+    return is_slow_per_op and parameters(case)["name"] not in REPRESENTATIVE_OPS
 
 
-def is_its_turn(op, test, commit):
-    return crc32(f"{test} {op} {commit}".encode()) % GROUPS_OF_OPS == 0
+def sample(cases):
+    """Return the cases of one file that `make test` runs.
+
+    Those on the widest instruction set, or on no particular back end, all run. Each other back
+    end then adds what the faster ones could not cover.
+    """
+    if cases[0].path.stem in UNSAMPLED_FILES:
+        return cases
+    chosen = {case for case in cases if backend_of(case) not in FASTEST_FIRST[1:]}
+    covered = set().union(*map(combinations_of, chosen))
+    for name in FASTEST_FIRST[1:]:
+        chosen |= choose([case for case in cases if backend_of(case) == name], covered)
+    return chosen
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    groups, commit = defaultdict(list), rotation()
-    for item in items:
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        name = params.get("backend") or params.get("kernel")
-        if name in GPU_KERNELS:
-            item.add_marker(pytest.mark.gpu)
-        if item.get_closest_marker("by_turns") and not is_its_turn(
-            params["name"], item.originalname, commit
-        ):
-            item.add_marker(pytest.mark.full)
-        is_always_run = name == KERNELS[0] or item.path.stem in {"test_branches", "test_quick"}
-        if name in SAMPLED and not is_always_run and not item.get_closest_marker("full"):
-            groups[name, item.function, params.get("name")].append(item)
-    for number, ((name, _, _), cases) in enumerate(groups.items()):
-        # Groups are out of step, or one run would take every op at its slowest size.
-        for item in set(cases) - set(sample(cases, name, commit + number)):
-            item.add_marker(pytest.mark.full)
+@pytest.hookimpl(tryfirst=True)  # The marks must be in place before `-m` reads them.
+def pytest_collection_modifyitems(config, items):
+    """Mark the cases of the GPU kernels `gpu`, and those outside the sample `full`."""
+    folder, by_file = Path(__file__).parent, defaultdict(list)
+    suite = [case for case in items if case.path.parent == folder]
+    config.stash[CANDIDATES] = [case for case in suite if not is_too_slow(case)]
+    for case in config.stash[CANDIDATES]:
+        by_file[case.path].append(case)
+    chosen = set().union(*map(sample, by_file.values()))
+    for case in suite:
+        if backend_of(case) in GPU_KERNELS:
+            case.add_marker(pytest.mark.gpu)
+        if case not in chosen:
+            case.add_marker(pytest.mark.full)
 
 
 def activate(name, monkeypatch):
-    if name in EXTRA:
-        monkeypatch.setitem(backends.LOADERS, name, EXTRA[name])
+    """Select a back end for one test, and make its device torch's default."""
+    if name in TEST_LOADERS:
+        monkeypatch.setitem(backends.LOADERS, name, TEST_LOADERS[name])
     try:
         backend = backends.load(name)
     except hyperbolic.BackendUnavailableError as error:
@@ -75,23 +92,25 @@ def activate(name, monkeypatch):
 
 @pytest.fixture(params=["reference", *KERNELS])
 def backend(request, monkeypatch):
+    """Run the test on every back end, and give it the back end's name."""
     yield from activate(request.param, monkeypatch)
 
 
 @pytest.fixture(params=KERNELS)
 def kernel(request, monkeypatch):
-    """Every back end but the reference, for tests that compare with it."""
+    """Run the test on every back end but the reference, so that it can compare with that."""
     yield from activate(request.param, monkeypatch)
 
 
 @pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])
 def dtype(request):
+    """Run the test in both dtypes that the kernels compute in."""
     return request.param
 
 
 @pytest.fixture
 def threads():
-    """Sets torch's number of threads for one test."""
+    """Give the test a function that sets torch's number of threads until the test ends."""
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)

@@ -1,11 +1,23 @@
-"""Every named case, in every run of the suite. tests/gpu/faults.py shows what each one guards."""
+"""Runs the named cases of tests/gpu/branches.py, which reach each branch of the GPU kernels.
+
+This file is not sampled, so `make test` runs every named case on both GPU back ends.
+"""
 
 import pytest
+import torch
 
 from hyperbolic.kernels import tuning
 from tests.gpu import triton_cases
 from tests.gpu.branches import ACROSS_TILES, CASES
 from tests.ops.conftest import GPU_KERNELS
+
+
+@pytest.fixture(autouse=True)
+def fresh_memory_holds_nan():
+    """Make `torch.empty` fill its memory, so that an unwritten result cannot be right by chance."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize("name", CASES)

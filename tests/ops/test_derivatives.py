@@ -21,13 +21,13 @@ def test_first_derivatives(backend, name):
     )
 
 
-@pytest.mark.by_turns
+@pytest.mark.slow_per_op
 @pytest.mark.parametrize("name", OPS)
 def test_second_derivatives(backend, name):
     assert gradgradcheck(*small_op(name), fast_mode=True, nondet_tol=ATOMICS.get(name, 0))
 
 
-@pytest.mark.by_turns
+@pytest.mark.slow_per_op
 @pytest.mark.parametrize("name", OPS)
 def test_every_entry_of_the_jacobian_and_hessian(name):
     assert gradcheck(*small_op(name), check_batched_grad=True)

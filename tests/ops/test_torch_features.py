@@ -25,7 +25,7 @@ def assert_all_near(found, expected, tolerance=1e-11):
         assert_near(a, b, tolerance)
 
 
-@pytest.mark.by_turns
+@pytest.mark.slow_per_op
 def test_opcheck(case):
     calls = []
 
@@ -45,7 +45,7 @@ def test_opcheck(case):
     torch.library.opcheck(backward, plain)
 
 
-@pytest.mark.by_turns
+@pytest.mark.slow_per_op
 def test_compile_as_one_graph_with_dynamic_shapes(case):
     op, tensors = case
     compiled = torch.compile(op, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -53,7 +53,7 @@ def test_compile_as_one_graph_with_dynamic_shapes(case):
     assert torch.equal(compiled(*tensors), op(*tensors))
 
 
-@pytest.mark.by_turns
+@pytest.mark.slow_per_op
 def test_compile_with_one_tensor_for_every_input(name):
     op, tensors = make_op(name, 3, 3, torch.float64)
     x = tensors[-1][0] if len(tensors) > 1 else tensors[0]
@@ -98,7 +98,7 @@ def test_vmap_over_each_input(case, backend_name):
         assert_all_near(outside, [values, gradients])
 
 
-@pytest.mark.by_turns
+@pytest.mark.slow_per_op
 def test_jvp_and_every_route_to_the_hessian(case):
     op, (first, *rest) = case
 
