@@ -28,23 +28,25 @@ class Pairs(NamedTuple):
     images: Tensor
 
 
-def draw_pairs(count: int, looks: Tensor) -> Pairs:
-    """`looks` (WORDS, PIXELS) is what each value adds to an image."""
+def draw_pairs(count: int, appearances: Tensor) -> Pairs:
+    """Draw random pairs. `appearances` (WORDS, PIXELS) holds what each value adds to an image."""
     things = nn.functional.one_hot(torch.randint(VALUES, (count, ATTRIBUTES)), VALUES).float()
     is_named = torch.rand(count, ATTRIBUTES, 1) < 0.8
-    images = things.flatten(1) @ looks + 0.5 * torch.randn(count, PIXELS)
+    images = things.flatten(1) @ appearances + 0.5 * torch.randn(count, PIXELS)
     return Pairs((things * is_named).flatten(1), images / math.sqrt(PIXELS))
 
 
 class Model(nn.Module):
+    """Two linear encoders into the hyperboloid, with a learned curvature and temperature."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.read, self.see = nn.Linear(WORDS, width), nn.Linear(PIXELS, width)
+        self.text_encoder, self.image_encoder = nn.Linear(WORDS, width), nn.Linear(PIXELS, width)
         self.c = Curvature()
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.3)))
 
     def forward(self, pairs: Pairs) -> Pairs:
-        tangents = self.read(pairs.captions), self.see(pairs.images)
+        tangents = self.text_encoder(pairs.captions), self.image_encoder(pairs.images)
         return Pairs(*(lorentz.expmap0(tangent, c=self.c) for tangent in tangents))
 
     def loss(self, pairs: Pairs) -> Tensor:
@@ -55,13 +57,13 @@ class Model(nn.Module):
         return matching + CONE_WEIGHT * lorentz.cone_energy(captions, images, c=self.c).mean()
 
 
-def train(model: Model, looks: Tensor, steps: int) -> Iterator[float]:
-    """Yields each step's loss."""
+def train(model: Model, appearances: Tensor, steps: int) -> Iterator[float]:
+    """Train the model on fresh pairs, and yield each step's loss."""
     optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, steps)
     for _ in range(steps):
         optimizer.zero_grad()
-        loss = model.loss(draw_pairs(BATCH, looks))
+        loss = model.loss(draw_pairs(BATCH, appearances))
         loss.backward()
         optimizer.step()
         schedule.step()
@@ -70,15 +72,16 @@ def train(model: Model, looks: Tensor, steps: int) -> Iterator[float]:
 
 @torch.no_grad()
 def describe(model: Model, pairs: Pairs) -> str:
+    """Say how often captions retrieve their images, and how many images their cones hold."""
     captions, images = model(pairs)
     _, nearest = lorentz.knn(captions, images, 1, c=model.c)
     found = (nearest[:, 0] == torch.arange(len(images))).float().mean()
-    own, other = (
+    matched, other = (
         (lorentz.cone_energy(captions, children, c=model.c) == 0).float().mean()
         for children in (images, images.roll(1, 0))
     )
     return (
-        f"{found:.0%} of captions find their image; their cones hold {own:.0%} of their own "
+        f"{found:.0%} of captions find their image; their cones hold {matched:.0%} of their own "
         f"images and {other:.0%} of others; c {model.c():.3f}, "
         f"temperature {model.log_temperature.exp():.3f}"
     )
@@ -90,10 +93,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     args = parser.parse_args()
     torch.manual_seed(0)
-    looks, model = torch.randn(WORDS, PIXELS), Model(args.width)
-    held_out = draw_pairs(HELD_OUT, looks)
+    appearances, model = torch.randn(WORDS, PIXELS), Model(args.width)
+    held_out = draw_pairs(HELD_OUT, appearances)
     print(f"on {HELD_OUT} held-out pairs\nbefore: {describe(model, held_out)}")
-    for step, loss in enumerate(train(model, looks, args.steps), 1):
+    for step, loss in enumerate(train(model, appearances, args.steps), 1):
         if step % 50 == 0:
             print(f"step {step}: loss {loss:.3f}", flush=True)
     print(f"after: {describe(model, held_out)}")

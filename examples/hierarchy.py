@@ -29,7 +29,7 @@ def read_parents(path: Path) -> Tensor:
 def random_walks(
     parents: Tensor, depths: Tensor, width: int, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    """Tangent vectors that start each node a short step from its parent."""
+    """Return the initial tangent vectors, in which each node is a short step from its parent."""
     tangents = 0.15 * torch.nn.functional.normalize(torch.randn(len(parents), width, dtype=dtype))
     for depth in range(1, int(depths.max()) + 1):
         tangents[depths == depth] += tangents[parents[depths == depth]]
@@ -41,7 +41,7 @@ def as_points(tangents: Tensor) -> Tensor:
 
 
 def train(tangents: Tensor, trees: hyperbolic.Trees, steps: int) -> Iterator[float]:
-    """Moves `tangents` in place, and yields each step's loss."""
+    """Optimise `tangents` in place, and yield each step's loss."""
     # A node's gradient is about 1 / N, far below what Adam's usual epsilon expects.
     optimizer = torch.optim.Adam([tangents.requires_grad_()], lr=0.8, betas=(0.5, 0.9), eps=1e-15)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, steps)
@@ -55,7 +55,7 @@ def train(tangents: Tensor, trees: hyperbolic.Trees, steps: int) -> Iterator[flo
 
 
 def distortion(points: Tensor, parents: Tensor, depths: Tensor) -> float:
-    """The mean of |distance - path length| / path length, over a sample of the pairs."""
+    """Return the mean of |distance - path length| / path length, over a sample of the pairs."""
     i, j = torch.randint(len(points), (2, SAMPLED_PAIRS))
     distances, paths = hyperbolic.dist(points[i], points[j]), torch.zeros(SAMPLED_PAIRS)
     while (is_apart := i != j).any():  # The deeper of the two climbs.

@@ -29,30 +29,35 @@ BATCH, NEIGHBOURS, RATE, TEMPERATURE, LEAF_RADIUS = 256, 32, 0.2, 0.3, 8.0
 
 
 def closure(parents: dict[str, list[str]]) -> Tensor:
-    """(2, K): each node's number with that of each of its ancestors, node after node."""
+    """Return the pairs (2, K) of each node's number and each of its ancestors', sorted by node."""
     number, above = {name: at for at, name in enumerate(parents)}, list[set[int]]()
-    for own in parents.values():
-        above.append(set().union(*(above[number[name]] | {number[name]} for name in own)))
-    return torch.tensor([(node, other) for node, own in enumerate(above) for other in own]).T
+    for direct in parents.values():
+        above.append(set().union(*(above[number[name]] | {number[name]} for name in direct)))
+    return torch.tensor([(node, other) for node, found in enumerate(above) for other in found]).T
 
 
-def first_guess(edges: Tensor, count: int, dim: int) -> Tensor:
-    """Tangent vectors. Relatives share a direction, and the more descendants the nearer to 0."""
+def initial_tangents(edges: Tensor, count: int, dim: int) -> Tensor:
+    """Return a start in which relatives share a direction, and large subtrees lie near 0."""
     sizes = 1.0 + edges[1].bincount(minlength=count)[:, None]
-    own = normalize(torch.randn(count, dim)) * sizes**0.25 * (sizes < max(count / 3, 2))
-    directions = own.index_add(0, edges[0], own[edges[1]])
-    if dim == 2:  # Random directions would cross, so each subtree gets a wedge of its own.
+    vectors = normalize(torch.randn(count, dim)) * sizes**0.25 * (sizes < max(count / 3, 2))
+    directions = vectors.index_add(0, edges[0], vectors[edges[1]])
+    if dim == 2:  # Random directions would cross, so each subtree gets a separate wedge.
         paths = torch.cat([by_node(*edges, count, count), torch.arange(count)[:, None]], 1)
         angles = paths.sort().values.unique(dim=0, return_inverse=True)[1] * math.tau / count
-        own = torch.stack([angles.cos(), angles.sin()], 1)
-        directions = own.index_add(0, edges[1], own[edges[0]])
+        vectors = torch.stack([angles.cos(), angles.sin()], 1)
+        directions = vectors.index_add(0, edges[1], vectors[edges[0]])
     return normalize(directions) * LEAF_RADIUS * (1 - sizes.log() / math.log(count + 1))
 
 
 def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
-    """Each ancestor competes with the batch's other nodes, their ancestors and their neighbours."""
+    """Return trained points of the hyperboloid, (count, dim).
+
+    Each ancestor of a node competes with the batch's other nodes, their ancestors and some of their
+    nearest neighbours.
+    """
     table = hyperbolic.nn.LorentzEmbedding(count, dim, c=c, sparse=True, dtype=torch.float64)
-    points = table.weight.detach().copy_(lorentz.expmap0(first_guess(edges, count, dim), c=c))
+    start = lorentz.expmap0(initial_tangents(edges, count, dim), c=c)
+    points = table.weight.detach().copy_(start)
     optimizer = hyperbolic.optim.RiemannianAdam(table.parameters(), RATE, (0.9, 0.99), eps=1e-15)
     steps = max(epochs, 1) * math.ceil(count / BATCH)
     schedule = torch.optim.lr_scheduler.LambdaLR(  # a warm-up, and a decay over the second half
@@ -61,17 +66,23 @@ def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
     ancestors = by_node(edges[0], edges[1], count, -1)
     for epoch in trange(epochs, unit="epoch"):
         if epoch % 5 == 0:
-            neighbours = lorentz.knn(points, points, min(NEIGHBOURS, count), c=c)[1]
+            nearest = lorentz.knn(points, points, min(NEIGHBOURS, count), c=c)[1]
         for nodes in torch.randperm(count).split(BATCH):
             rows, places = (ancestors[nodes] >= 0).nonzero().T
-            rivals = neighbours[nodes].gather(1, torch.randint(len(neighbours.T), (len(nodes), 2)))
-            wanted = nodes, ancestors[nodes[rows], places], rivals.flatten()
+            drawn = torch.randint(len(nearest.T), (len(nodes), 2))  # Each node gets two negatives.
+            wanted = (
+                nodes,
+                ancestors[nodes[rows], places],
+                nearest[nodes].gather(1, drawn).ravel(),
+            )
             seen, columns = torch.cat(wanted).unique(return_inverse=True)
             itself, above, _ = columns.split([len(part) for part in wanted])
             y = table(seen)
             x = y.index_select(0, itself)
-            kin = torch.stack([torch.cat([torch.arange(len(x)), rows]), torch.cat([itself, above])])
-            wrong = lorentz.logsumexp(x, y, c=c, temperature=TEMPERATURE, exclude=kin)
+            # Neither a node itself nor one of its ancestors counts as a negative.
+            related = torch.cat([torch.arange(len(x)), rows]), torch.cat([itself, above])
+            excluded = torch.stack(related)
+            wrong = lorentz.logsumexp(x, y, c=c, temperature=TEMPERATURE, exclude=excluded)
             right = lorentz.dist(x.index_select(0, rows), y.index_select(0, above), c=c)
             optimizer.zero_grad()
             softplus(wrong.index_select(0, rows) + right / TEMPERATURE).sum().backward()
@@ -81,24 +92,24 @@ def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
 
 
 def by_node(nodes: Tensor, values: Tensor, count: int, padding: float) -> Tensor:
-    """A row of values for each node. `nodes` is sorted."""
+    """Return a padded matrix with a row of values for each node. `nodes` must be sorted."""
     lengths = nodes.bincount(minlength=count)[:, None]
     is_there = torch.arange(int(lengths.max())) < lengths
     return values.new_full(is_there.shape, padding).masked_scatter(is_there, values)
 
 
 def scores(ball: Tensor, edges: Tensor, c: float) -> tuple[float, float]:
-    """Each ancestor is ranked among the non-ancestors. The mean rank, and the MAP over nodes."""
-    kin = torch.cat([edges, torch.arange(len(ball)).expand(2, -1)], 1)
-    ranks = hyperbolic.ranks(ball, ball, edges, c=c, exclude=kin).double()
-    rising = by_node(edges[0], ranks, len(ball), math.inf).sort().values
-    found = torch.arange(1, rising.shape[1] + 1)
-    precision = (found / (rising + found - 1)).sum(1) / rising.isfinite().sum(1)
+    """Rank each ancestor among the non-ancestors. Return the mean rank, and the MAP over nodes."""
+    excluded = torch.cat([edges, torch.arange(len(ball)).expand(2, -1)], 1)
+    ranks = hyperbolic.ranks(ball, ball, edges, c=c, exclude=excluded).double()
+    ascending = by_node(edges[0], ranks, len(ball), math.inf).sort().values
+    found = torch.arange(1, ascending.shape[1] + 1)
+    precision = (found / (ascending + found - 1)).sum(1) / ascending.isfinite().sum(1)
     return ranks.mean().item(), precision.nanmean().item()
 
 
 def draw(ball: Tensor, edges: Tensor, names: list[str], c: float) -> bytes:
-    """A PNG, seen from the largest node, with a line from each node to its lowest ancestor."""
+    """Return a PNG of the disc, centred on the top node, with a line to each node's parent."""
     sizes = edges[1].bincount(minlength=len(ball))
     ball = hyperbolic.mobius_add(-ball[sizes.argmax()], ball, c=c, eps=0)
     lowest = by_node(edges[0], edges[1], len(ball), -1).amax(1)  # Parents are numbered first.
@@ -116,11 +127,12 @@ def draw(ball: Tensor, edges: Tensor, names: list[str], c: float) -> bytes:
 
 
 def two_columns(text: str) -> list[str | int]:
+    """Parse the value of --columns, in which a number is a position and other text a heading."""
     return [int(part) if part.isdecimal() else part for part in map(str.strip, text.split(","))]
 
 
 def as_flag(name: str, value: object) -> str:
-    """How a message of the reader names its argument here."""
+    """Spell an argument of `read_hierarchy` as this script's flag, for its error messages."""
     cells = value if isinstance(value, tuple) else ()
     return f"--{name} {shlex.quote(','.join(map(str, cells)))}" if cells else f"--{name}"
 
@@ -128,14 +140,9 @@ def as_flag(name: str, value: object) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("edges", type=Path)
+    parser.add_argument("--out", type=Path, required=True, help="ball points, as word2vec text")
     parser.add_argument(
-        "--out", type=Path, required=True, help="ball coordinates, as word2vec text"
-    )
-    parser.add_argument(
-        "--columns",
-        type=two_columns,
-        metavar="CHILD,PARENT",
-        help="their headings, or numbers from 0",
+        "--columns", type=two_columns, metavar="CHILD,PARENT", help="headings, or numbers from 0"
     )
     parser.add_argument("--dim", type=int, default=10)
     parser.add_argument("--curvature", type=float, default=1.0, help="c; 0 is flat space")

@@ -19,6 +19,7 @@ WIDTH, BATCH, NEGATIVES = 10, 256, 50
 
 
 def read_edges(path: Path) -> Tensor:
+    """Return the pairs (K, 2) of a noun's number and its ancestor's."""
     with path.open(newline="", encoding="utf-8-sig") as file:
         rows = [row[:2] for row in csv.reader(file) if row][1:]
     number = {name: i for i, name in enumerate(sorted({name for row in rows for name in row}))}
@@ -26,6 +27,7 @@ def read_edges(path: Path) -> Tensor:
 
 
 def mean_average_precision(distances: Tensor, is_ancestor: Tensor) -> float:
+    """Return how well each noun's nearest points pick out its ancestors, from 0 to 1."""
     hits = is_ancestor.gather(1, distances.fill_diagonal_(torch.inf).argsort(1))
     precision = hits.cumsum(1) / torch.arange(1, len(hits) + 1)
     return ((precision * hits).sum(1) / hits.sum(1)).nanmean().item()

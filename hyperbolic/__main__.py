@@ -1,4 +1,4 @@
-"""`python -m hyperbolic`."""
+"""Runs the command line as `python -m hyperbolic`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The argument `c` of every op: a number, a tensor of one element, or a `Curvature`."""
+"""The argument `c` of the ops and layers, which is a number, a tensor or a `Curvature`."""
 
 import math
 from collections.abc import Sequence
@@ -12,9 +12,27 @@ from hyperbolic._core import checks, modes
 
 
 class Curvature(nn.Module):
-    """A positive c, stored as the inverse of its softplus. Calling it gives c as a 0-d tensor."""
+    """A value of `c` that can be learned, and that always stays positive.
 
-    initial_c = 1.0  # The pickles of earlier releases have none of their own.
+    Pass it as the `c` of any op or layer. Layers that are given the same one share it. It then
+    stands in the `state_dict` under several names, which safetensors' `save_file` refuses, and its
+    `save_model` accepts.
+
+    Args:
+        c: The initial value of minus the curvature, finite and above 0.
+        learnable: Whether the value requires a gradient.
+
+    Attributes:
+        isp_c: The parameter, which is 0-d: the inverse softplus of `c`.
+
+    Example:
+        >>> import hyperbolic
+        >>> c = hyperbolic.nn.Curvature(0.5)
+        >>> round(c().item(), 6)
+        0.5
+    """
+
+    initial_c = 1.0  # This applies to a pickle that does not hold the attribute.
 
     def __init__(self, c: float = 1.0, *, learnable: bool = True) -> None:
         super().__init__()
@@ -25,16 +43,28 @@ class Curvature(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Go back to the c that the constructor was given."""
+        """Go back to the `c` that the constructor was given."""
         nn.init.constant_(self.isp_c, self.initial_c + math.log(-math.expm1(-self.initial_c)))
 
     def forward(self) -> Tensor:
-        isp_c = self.isp_c.double()  # so that every layer rounds it alike, under autocast too
-        return nn.functional.softplus(isp_c, threshold=40).clamp(min=1e-30)
+        """Compute the current value of `c`.
+
+        Returns:
+            A 0-d float64 tensor, which is above 0.
+        """
+        # In float64, every layer gets the same value, even under autocast.
+        return nn.functional.softplus(self.isp_c.double(), threshold=40).clamp(min=1e-30)
 
 
 class Curved(nn.Module):
-    """A layer whose c is a number, or a `Curvature` that others may share."""
+    """The base class of the layers, which holds their curvature.
+
+    Args:
+        c: Minus the curvature: a number that is at least 0, or a `Curvature`.
+
+    Attributes:
+        curvature: The number or the `Curvature`, as it was given.
+    """
 
     def __init__(self, c: float | Curvature) -> None:
         super().__init__()
@@ -46,6 +76,7 @@ class Curved(nn.Module):
 
     @property
     def c(self) -> float | Tensor:
+        """Minus the curvature, as a number or as the current 0-d tensor of a `Curvature`."""
         return self.curvature() if isinstance(self.curvature, Curvature) else self.curvature
 
 
@@ -79,6 +110,7 @@ def as_tensor(c: CurvatureLike, x: Tensor, batch: Sequence[int] = ()) -> Tensor:
 
 @lru_cache(maxsize=64)
 def _constant(c: float) -> Tensor:
+    """Return a checked number as a 0-d tensor on the CPU, which all eager calls share."""
     checks.curvature_value(c)
     with torch.inference_mode(False):
         return torch.full((), float(c), dtype=torch.float64, device="cpu")

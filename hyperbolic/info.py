@@ -1,4 +1,7 @@
-"""What is installed, which back ends can run, and whether they agree with the reference."""
+"""Reports what is installed, which back ends can run, and whether they match the reference.
+
+The command `hyperbolic info` prints this.
+"""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -13,11 +16,15 @@ from hyperbolic._core import backends
 from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.cuda import build_warning
 
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-4  # A back end passes its check if each relative error is below this.
 
 
 def instruction_set() -> str | None:
-    """The one that the CPU kernels use, or None if they are missing."""
+    """Find out which instruction set the CPU kernels use.
+
+    Returns:
+        `"avx512"`, `"avx2"`, `"baseline"` or `"neon"`, or None if the CPU kernels are missing.
+    """
     try:
         backend = backends.load("cpu")
     except hyperbolic.BackendUnavailableError:
@@ -27,13 +34,37 @@ def instruction_set() -> str | None:
 
 
 def why_no_kernels(device: torch.device | str) -> str | None:
-    """None if some back end has kernels that run on `device`."""
+    """Explain why the ops would fall back to the slow reference on a device.
+
+    Args:
+        device: The device that the points would be on.
+
+    Returns:
+        The reasons, or None if some back end has kernels that run there.
+    """
     found, reasons = backends.first_that_runs(torch.device(device))
     return None if found else "; ".join(reasons) or f"there are none for {device} tensors"
 
 
 def describe(*, check: bool = False) -> dict[str, Any]:
-    """Versions and back ends. With `check`, each that can run is compared with the reference."""
+    """Describe the installation: its versions and its back ends.
+
+    Args:
+        check: Whether to run some small ops on each available back end, and compare their values
+            and gradients with the reference's.
+
+    Returns:
+        A dictionary that can be written as JSON. `"hyperbolic"`, `"torch"` and `"python"` are
+        versions. `"instruction_set"` and `"threads"` describe the CPU kernels. `"build_warning"`
+        is a warning about the CUDA build, or None. `"backends"` maps each back end's name to
+        `"available"`, and to the `"reason"` if it is not. With `check`, each back end that was
+        compared also has `"passed"`, and its worst relative `"error"`.
+
+    Example:
+        >>> from hyperbolic.info import describe
+        >>> describe()["backends"]["reference"]
+        {'available': True, 'reason': None}
+    """
     return {
         "hyperbolic": hyperbolic.__version__,
         "torch": str(torch.__version__),
@@ -61,9 +92,10 @@ def _describe_backend(name: str, check: bool) -> dict[str, Any]:
 
 
 def _samples(device: torch.device) -> Iterator[tuple[Callable[..., Tensor], tuple[Tensor, ...]]]:
+    """Yield each op of the check with its inputs."""
     generator = torch.Generator().manual_seed(0)
     x, y = (torch.rand(2, 70, 19, generator=generator) / 3 - 1 / 6).to(device)
-    y[0] = x[0] * 1.0001  # a pair that a Gram product gets wrong
+    y[0] = x[0] * 1.0001  # A Gram product alone gets so close a pair wrong.
     trees = hyperbolic.Trees([-1, *(word // 2 for word in range(69))]).to(device)
     yield hyperbolic.cdist, (x, y)
     yield partial(hyperbolic.tree_loss, trees=trees), (x,)
@@ -78,6 +110,8 @@ def _samples(device: torch.device) -> Iterator[tuple[Callable[..., Tensor], tupl
 
 
 def _error(name: str, op: Callable[..., Tensor], tensors: tuple[Tensor, ...]) -> Tensor:
+    """Return the worst relative error of an op's value and gradients on the back end `name`."""
+
     def results(backend: str) -> list[Tensor]:
         leaves = [t.clone().requires_grad_() for t in (*tensors, tensors[0].new_tensor(0.9))]
         with hyperbolic.use_backend(backend):

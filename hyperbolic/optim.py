@@ -1,8 +1,17 @@
-"""Riemannian Adam and SGD. Each step is one pass over a row.
+"""Riemannian Adam and SGD, whose step is one pass over each point.
 
-The weights of our embedding layers and geoopt's `ManifoldParameter` bring their space with them.
-Any other tensor is Euclidean, unless its group says `{"space": "ball" or "lorentz", "c": 1.0}`. A
-point is a last dimension. With a sparse gradient, only its rows move.
+A point is the last dimension of a parameter. Its space is the first of these that applies:
+
+1. The weight of a `BallEmbedding` or a `LorentzEmbedding` lies in its layer's space.
+2. geoopt's `ManifoldParameter` lies on its manifold, which must be a ball, `Lorentz` or
+   `Euclidean`, with one curvature. For any other, use `hyperbolic.geoopt.optim`.
+3. A parameter in a group such as `{"params": [x], "space": "ball", "c": 1.0}` lies in that space.
+   `"lorentz"` is the hyperboloid, in space coordinates. `c` may be a tensor or a `Curvature`.
+4. Any other parameter is Euclidean, and takes torch's step.
+
+A step computes in float64 and rounds once. On the ball it is added to the point, and on the
+hyperboloid and `PoincareBallExact` it follows the geodesic. A point goes no farther from the origin
+than its dtype can resolve. With a sparse gradient, only its rows move or decay.
 """
 
 import math
@@ -16,24 +25,25 @@ from torch.optim.optimizer import ParamsT
 
 from hyperbolic import curvature
 from hyperbolic._core import checks
-from hyperbolic._parameters import homes, updates
-from hyperbolic._parameters.homes import Home
+from hyperbolic._parameters import spaces, updates
+from hyperbolic._parameters.spaces import Space
+from hyperbolic._parameters.updates import Group
 
 __all__ = ["RiemannianAdam", "RiemannianSGD"]
 
-_FORMAT = 1  # of a `state_dict`
-# These options of torch's optimisers change the step, and would otherwise be passed over.
+_FORMAT = 1  # Each group of a `state_dict` records this version under the key "format".
+# These options of torch's optimisers change the step, so they are refused rather than ignored.
 _UNSUPPORTED = "amsgrad", "maximize", "decoupled_weight_decay", "differentiable"
-Group = dict[str, Any]
 
 
-def _home_of(x: Tensor, group: Group) -> Home:
-    if home := homes.marked(x):
-        return home
+def _space_of(x: Tensor, group: Group) -> Space:
+    """Return the space of a parameter, by the rules at the top of this module."""
+    if space := spaces.of_table_weight(x):
+        return space
     if (manifold := getattr(x, "manifold", None)) is None:
-        return Home(group["space"], group["c"])
-    if home := homes.of_manifold(manifold):
-        return home
+        return Space(group["space"], group["c"])
+    if space := spaces.of_manifold(manifold):
+        return space
     raise TypeError(
         f"a parameter lies on {type(manifold).__name__}, and these optimisers know the ball and "
         "the hyperboloid of one curvature: use hyperbolic.geoopt.optim, which knows every manifold"
@@ -55,26 +65,28 @@ def _check_supported(group: Group) -> None:
             raise ValueError(f"a group sets {name}, which these optimisers do not have{other}")
 
 
-def _with_saved_choices(live: Group, saved: Group) -> Group:
-    """Return the group that loading makes. The model's space and a c that it learns stay."""
-    group, space = live | saved, saved.get("space")
-    if space is not None and live["space"] not in {None, space}:
+def _merged_group(current: Group, saved: Group) -> Group:
+    """Return a group with the saved options. It keeps its space, and a c that the model learns."""
+    group, space = current | saved, saved.get("space")
+    if space is not None and current["space"] not in {None, space}:
         raise ValueError(
-            f"this state is for the space {space!r}, but its group has {live['space']!r}"
+            f"this state is for the space {space!r}, but its group has {current['space']!r}"
         )
-    if space is not None and live["space"] is None and "c" not in saved:
+    if space is not None and current["space"] is None and "c" not in saved:
         raise ValueError(
             f"this state is for the space {space!r} with a c that it does not hold: "
             'give its group that "space" and "c"'
         )
-    if space is None or not checks.is_number(live["c"]):
-        group |= {"space": live["space"], "c": live["c"]}
+    if space is None or not checks.is_number(current["c"]):
+        group |= {"space": current["space"], "c": current["c"]}
     return group
 
 
 class _Riemannian(torch.optim.Optimizer, ABC):
-    _own_options: ClassVar[set[str]]  # They tell this method's groups from another's.
-    _state_keys: ClassVar[set[str]]
+    """The base class of both optimisers, which checks their groups and loads their states."""
+
+    _required_options: ClassVar[set[str]]  # A stored group that lacks one is another optimiser's.
+    _state_keys: ClassVar[set[str]]  # So is a stored state that has a key besides these.
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         super().__init__(params, defaults | {"space": None, "c": 1.0, "format": _FORMAT})
@@ -83,7 +95,7 @@ class _Riemannian(torch.optim.Optimizer, ABC):
     def _check(self, group: Group) -> None: ...
 
     @abstractmethod
-    def _move(self, x: Tensor, home: Home, group: Group) -> None: ...
+    def _move(self, x: Tensor, space: Space, group: Group) -> None: ...
 
     def _check_group(self, group: Group) -> None:
         if group["space"] is not None:
@@ -94,6 +106,16 @@ class _Riemannian(torch.optim.Optimizer, ABC):
         self._check(group)
 
     def add_param_group(self, param_group: Group) -> None:
+        """Check a group of parameters, and add it to the optimiser.
+
+        Args:
+            param_group: The `"params"`, with any of the optimiser's options, `"space"` and `"c"`.
+
+        Raises:
+            ValueError: An option is out of range, or is one that only torch's optimisers have:
+                `amsgrad`, `maximize`, `decoupled_weight_decay` or `differentiable`.
+            TypeError: A parameter lies on a manifold that has no kernel.
+        """
         group = self.defaults | param_group
         # The groups of another optimiser come with the defaults: no space, and a c of 1.
         has_defaults = "space" in param_group and checks.is_number(group["c"]) and group["c"] == 1
@@ -101,72 +123,118 @@ class _Riemannian(torch.optim.Optimizer, ABC):
             raise ValueError('a group with a "c" needs a "space" too: "ball" or "lorentz"')
         self._check_group(group)
         super().add_param_group(param_group)
-        homes.refresh()
+        spaces.refresh_tables()
         try:
             for x in param_group["params"]:
-                if (home := _home_of(x, param_group)).geometry:
+                if (space := _space_of(x, param_group)).geometry:
                     checks.points("a parameter", x)
-                    curvature.as_tensor(home.c, x)
+                    curvature.as_tensor(space.c, x)
         except (TypeError, ValueError):
             self.param_groups.pop()
             raise
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
-        updates.run_eagerly(self._move_all)
-        return loss
+        """Move each parameter that has a gradient. The step stays outside any compiled graph.
+
+        Args:
+            closure: A function that computes the loss and its gradients, which is called first.
+
+        Returns:
+            What the closure returned, or None without one.
+
+        Raises:
+            ValueError: A gradient or a state has another shape or device than its parameter.
+            TypeError: A parameter is complex, has no memory, or is sharded along its coordinates.
+            RuntimeError: A CUDA graph is being captured, which would freeze the count and the rate.
+        """
+        return updates.run_step(self._move_all, closure)
 
     def _move_all(self) -> None:
         for group in self.param_groups:
             _check_supported(group)
             for x in group["params"]:
                 if x.grad is not None:
-                    self._move(x, _home_of(x, group), group)
+                    self._move(x, _space_of(x, group), group)
 
     def state_dict(self) -> dict[str, Any]:
-        """Without a c that is a tensor or a `Curvature`, which belongs to the model."""
+        """Collect the optimiser's state for storage.
+
+        Returns:
+            The state, in torch's layout. Each group has the version of its format in `"format"`.
+            A `"c"` that is a tensor or a `Curvature` belongs to the model, and is left out.
+        """
         saved = super().state_dict()
         for group in saved["param_groups"]:
             if not checks.is_number(group["c"]):
                 del group["c"]
         return saved
 
-    def _check_origin(self, state_dict: dict[str, Any]) -> None:
-        """Refuse a state that a later release, or another method, has stored."""
+    def _check_loadable(self, state_dict: dict[str, Any]) -> None:
+        """Refuse a state that has a newer format, or that another kind of optimiser has stored."""
         foreign = f"this state is another optimiser's than {type(self).__name__}'s"
         for group in state_dict["param_groups"]:
             if group.get("format", _FORMAT) > _FORMAT:
                 raise ValueError("this optimiser's state is of a later release: upgrade hyperbolic")
             _check_supported(group)
-            if missing := self._own_options - group.keys():
+            if missing := self._required_options - group.keys():
                 raise ValueError(f"{foreign}: a group has no {', '.join(sorted(missing))}")
         for state in state_dict["state"].values():
             if unknown := state.keys() - self._state_keys:
                 raise ValueError(f"{foreign}: it holds {', '.join(sorted(unknown))}")
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Also that of geoopt's or torch's optimiser. A choice that it lacks stays as it is."""
-        self._check_origin(state_dict)
-        saved, live = state_dict["param_groups"], self.param_groups
-        for earlier, stored in zip(live, saved, strict=False):  # torch compares their lengths.
-            self._check_group(_with_saved_choices(earlier, stored))
+        """Load a state. An option or a space that it does not name stays as it is.
+
+        Args:
+            state_dict: The `state_dict()` of this optimiser, or of geoopt's or torch's of the same
+                kind.
+
+        Raises:
+            ValueError: The state is for another kind of optimiser or another space, or has a newer
+                format.
+        """
+        self._check_loadable(state_dict)
+        saved, current = state_dict["param_groups"], self.param_groups
+        for before, stored in zip(current, saved, strict=False):  # torch checks the lengths.
+            self._check_group(_merged_group(before, stored))
         super().load_state_dict(state_dict)
-        for group, earlier, stored in zip(self.param_groups, live, saved, strict=True):
-            group.update(_with_saved_choices(earlier, group))
+        for group, before, stored in zip(self.param_groups, current, saved, strict=True):
+            group.update(_merged_group(before, group))
             for x, number in zip(group["params"], stored["params"], strict=True):
-                # torch has rounded the state to the parameter's dtype.
+                # torch has rounded the state to the parameter's dtype, but a parameter in half
+                # precision keeps its state in float32.
                 for name, value in state_dict["state"].get(number, {}).items():
                     if x.element_size() < 4 and isinstance(value, Tensor):
                         self.state[x][name] = value.to(x.device, torch.float32, copy=True)
 
 
 class RiemannianAdam(_Riemannian):
-    """Adam with one variance for each point (Bécigneul and Ganea, 2019)."""
+    """Riemannian Adam (Bécigneul and Ganea, 2019), which keeps one variance for each point.
 
-    _own_options: ClassVar = {"betas"}
+    A parameter's state is its `step`, its momentum `exp_avg`, and its variance `exp_avg_sq`, which
+    for points `(..., D)` is `(..., 1)`. A parameter in half precision has its state in float32.
+    With sparse gradients, the bias correction counts all steps, as in torch's `SparseAdam`.
+
+    Args:
+        params: The parameters, or groups of them. Besides the options below, a group may have a
+            `"space"`, which is `"ball"` or `"lorentz"`, and that space's `"c"`.
+        lr: The learning rate.
+        betas: The decay rates of the momentum and of the variance, each at least 0 and below 1.
+        eps: The number that is added to the square root of the variance.
+        weight_decay: The factor of a penalty on all coordinates, whose gradient joins the loss's.
+            On the hyperboloid that includes the time, which doubles the pull.
+
+    Example:
+        >>> import torch, hyperbolic
+        >>> x = torch.zeros(2, requires_grad=True)
+        >>> optimizer = hyperbolic.optim.RiemannianAdam([{"params": [x], "space": "ball"}], lr=0.1)
+        >>> hyperbolic.dist(x, torch.tensor([0.5, 0.0])).backward()
+        >>> optimizer.step()
+        >>> x.detach()  # It has moved a distance of about 0.1 towards the other point.
+        tensor([0.0500, 0.0000])
+    """
+
+    _required_options: ClassVar = {"betas"}
     _state_keys: ClassVar = {"step", "exp_avg", "exp_avg_sq"}
 
     def __init__(
@@ -186,14 +254,37 @@ class RiemannianAdam(_Riemannian):
         for beta in group["betas"]:
             _check_range("each of betas", beta, below=1)
 
-    def _move(self, x: Tensor, home: Home, group: Group) -> None:
-        updates.adam_step(x, home, group, self.state[x], as_geoopt=False)
+    def _move(self, x: Tensor, space: Space, group: Group) -> None:
+        updates.adam_step(x, space, group, self.state[x], as_geoopt=False)
 
 
 class RiemannianSGD(_Riemannian):
-    """SGD whose momentum is carried along with the point."""
+    """Riemannian SGD, whose momentum is carried along with the point by parallel transport.
 
-    _own_options: ClassVar = {"momentum", "dampening"}
+    A parameter's state is its `momentum_buffer`, which is float32 for a parameter in half
+    precision. As in torch, it starts as the first step's gradient, here the Riemannian one.
+
+    Args:
+        params: The parameters, or groups of them. Besides the options below, a group may have a
+            `"space"`, which is `"ball"` or `"lorentz"`, and that space's `"c"`.
+        lr: The learning rate.
+        momentum: The decay rate of the momentum. At 0, none is kept.
+        weight_decay: The factor of a penalty on all coordinates, whose gradient joins the loss's.
+            On the hyperboloid that includes the time, which doubles the pull.
+        dampening: The fraction of each gradient that is kept out of the momentum.
+        nesterov: Whether to use Nesterov's momentum, which needs a `momentum` and no `dampening`.
+
+    Example:
+        >>> import torch, hyperbolic
+        >>> table = hyperbolic.nn.BallEmbedding(3, 2, sparse=True, init_radius=0)
+        >>> optimizer = hyperbolic.optim.RiemannianSGD(table.parameters(), lr=0.1)
+        >>> table(torch.tensor([1])).sum().backward()
+        >>> optimizer.step()
+        >>> table.weight.any(dim=1).tolist()  # Only the row that was looked up has moved.
+        [False, True, False]
+    """
+
+    _required_options: ClassVar = {"momentum", "dampening"}
     _state_keys: ClassVar = {"momentum_buffer", "momentum_time"}
 
     def __init__(
@@ -215,5 +306,5 @@ class RiemannianSGD(_Riemannian):
         if group["nesterov"] and (group["dampening"] or not group["momentum"]):
             raise ValueError("nesterov needs a momentum, and no dampening")
 
-    def _move(self, x: Tensor, home: Home, group: Group) -> None:
-        updates.sgd_step(x, home, group, self.state[x], as_geoopt=False)
+    def _move(self, x: Tensor, space: Space, group: Group) -> None:
+        updates.sgd_step(x, space, group, self.state[x], as_geoopt=False)

@@ -1,4 +1,4 @@
-"""Batches of trees, prepared for `tree_loss`."""
+"""Batches of trees, checked and laid out for the kernels of `tree_loss`."""
 
 import copy
 from collections.abc import Sequence
@@ -12,20 +12,37 @@ from hyperbolic.kernels.reference.losses import paths_to_later_words
 
 
 class Trees:
-    """A checked, prepared batch of trees.
+    """A batch of trees, prepared for `tree_loss`. Each tree is a sentence, whose nodes are words.
 
-    `parents` holds, for the words of all sentences in a row, each word's parent as an index within
-    its own sentence, or -1 for the root. `lengths` gives the words per sentence; None means one
-    tree. A cycle, a second root or an index out of range is a `ValueError` that names the sentence.
+    Preparation takes time linear in the words. To do it only once, prepare a whole corpus, and take
+    batches from it with `select` or `split`. `len(trees)` is the number of sentences.
 
-    Preparation is linear in the words. To reuse it, prepare a corpus once and `select` from it.
+    Args:
+        parents: Each word's parent, `(words,)`, for the words of all sentences, one after another.
+            A parent is an index within the word's sentence, or -1 for the root.
+        lengths: Each sentence's number of words, `(sentences,)`. Without it, there is one tree.
+
+    Attributes:
+        lengths: Each sentence's number of words.
+
+    Raises:
+        ValueError: A sentence has a cycle, a second root or an index out of range. The message
+            names the sentence.
+
+    Example:
+        >>> import hyperbolic
+        >>> trees = hyperbolic.Trees([1, -1, 1, -1, 0], lengths=[3, 2])
+        >>> len(trees), trees.depths
+        (2, tensor([1, 0, 1, 0, 1]))
+        >>> trees.path_lengths(0).tolist()
+        [[0, 1, 2], [1, 0, 1], [2, 1, 0]]
     """
 
     lengths: tuple[int, ...]
-    nonempty: int  # how many sentences have words
+    nonempty: int  # the number of sentences that have words
     offsets: Tensor  # (sentences + 1,) where each sentence starts
-    order: Tensor  # (words,) the word at each position of a depth-first preorder
-    preorder_depths: Tensor  # (words,) the depth at each of those positions
+    order: Tensor  # (words,) the words in depth-first preorder: each before its descendants
+    preorder_depths: Tensor  # (words,) the depth of each word of `order`
 
     def __init__(
         self, parents: Tensor | Sequence[int], lengths: Tensor | Sequence[int] | None = None
@@ -61,16 +78,25 @@ class Trees:
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the trees."""
         return self.order.device
 
     @property
     def depths(self) -> Tensor:
-        """Each word's number of edges from its root."""
+        """The number of edges between each word and its root, `(words,)`."""
         return torch.empty_like(self.order).index_copy_(0, self.order, self.preorder_depths)
 
     def to(self, device: torch.device | str) -> "Trees":
+        """Copy the trees to a device. `tree_loss` needs them where its points are.
+
+        Args:
+            device: The device to copy them to.
+
+        Returns:
+            The same trees, on that device.
+        """
         moved = copy.copy(self)
-        is_upload = torch.device(device).type == "cuda"  # which need not wait for the device
+        is_upload = torch.device(device).type == "cuda"  # An upload need not wait for the GPU.
         moved.offsets, moved.order, moved.preorder_depths = (
             array.to(device, non_blocking=is_upload)
             for array in (self.offsets, self.order, self.preorder_depths)
@@ -78,7 +104,24 @@ class Trees:
         return moved
 
     def select(self, sentences: Tensor | Sequence[int]) -> tuple["Trees", Tensor]:
-        """Those sentences as a batch, and the indices of their words in this one."""
+        """Take some sentences as a new batch.
+
+        Args:
+            sentences: The indices of the sentences, `(K,)`, in the order that they are to have.
+
+        Returns:
+            The new batch, and the indices that its words have in this one, with which to select
+            their vectors.
+
+        Raises:
+            IndexError: An index is negative or too large.
+
+        Example:
+            >>> import hyperbolic
+            >>> batch, words = hyperbolic.Trees([1, -1, 1, -1, 0], [3, 2]).select([1])
+            >>> batch.lengths, words
+            ((2,), tensor([3, 4]))
+        """
         chosen = checks.integers("sentences", sentences)
         numbers = chosen.tolist()
         if numbers and not 0 <= min(numbers) <= max(numbers) < len(self):
@@ -94,9 +137,14 @@ class Trees:
         return batch, words
 
     def split(self, size: int | Sequence[int]) -> list["Trees"]:
-        """Cut the trees into consecutive batches of `size` sentences, or of each size in a list.
+        """Cut the trees into consecutive batches. Nothing moves between the host and the device.
 
-        Nothing moves between host and device.
+        Args:
+            size: The number of sentences in a batch, of which the last may have fewer. It may also
+                be a list of each batch's size, which must sum to the number of sentences.
+
+        Returns:
+            The batches, in order.
         """
         if isinstance(size, Sequence):
             if sum(size) != len(self) or min(size, default=1) < 1:
@@ -120,7 +168,14 @@ class Trees:
         return batches
 
     def path_lengths(self, sentence: int = 0) -> Tensor:
-        """The (n, n) path lengths of one sentence: the target that `tree_loss` never stores."""
+        """Compute one sentence's path lengths, which are the targets that `tree_loss` never stores.
+
+        Args:
+            sentence: The index of the sentence. A negative one counts from the end.
+
+        Returns:
+            The number of edges between each two of its `n` words, `(n, n)`.
+        """
         sentence = range(len(self))[sentence]
         start, end = self.offsets[sentence : sentence + 2].tolist()
         depth = self.preorder_depths[start:end]
@@ -130,8 +185,8 @@ class Trees:
 
 
 def _preorder(parents: list[int], sentence: int) -> list[tuple[int, int]]:
-    """Each word with its depth, depth first and without recursion."""
-    children: list[list[int]] = [[] for _ in range(len(parents) + 1)]  # the last is for the roots
+    """Check one tree, and return each word with its depth, in depth-first preorder."""
+    children: list[list[int]] = [[] for _ in range(len(parents) + 1)]  # Index -1 holds the roots.
     for word, parent in enumerate(parents):
         if not -1 <= parent < len(parents):
             raise ValueError(
@@ -149,7 +204,9 @@ def _preorder(parents: list[int], sentence: int) -> list[tuple[int, int]]:
         for child in children[word]:
             stack.append((child, depth + 1))
     if len(visited) < len(parents):
-        lost = min(set(range(len(parents))) - {word for word, _ in visited})
-        fault = f"word {lost} is in or below a cycle" if roots else "there is a cycle and no root"
-        raise ValueError(f"sentence {sentence}: {fault}")
+        unreached = min(set(range(len(parents))) - {word for word, _ in visited})
+        problem = (
+            f"word {unreached} is in or below a cycle" if roots else "there is a cycle and no root"
+        )
+        raise ValueError(f"sentence {sentence}: {problem}")
     return visited

@@ -1,1 +1,5 @@
-"""What the layers and the optimisers know of parameters: their manifolds, shards and updates."""
+"""The code that the embedding tables, `hyperbolic.optim` and the geoopt drop-in share.
+
+`spaces.py` finds the space that a parameter lies in, `shards.py` finds this process's part of a
+sharded one, and `updates.py` takes an optimiser's step on it.
+"""

@@ -1,4 +1,4 @@
-"""The part of a `DTensor` that this process holds, as under `fully_shard`."""
+"""Finds the part of a `DTensor` that this process holds, for steps under `fully_shard`."""
 
 import sys
 from typing import Any
@@ -9,12 +9,12 @@ _MODULE = "torch.distributed.tensor"
 
 
 def is_sharded(x: Tensor) -> bool:
-    """Return whether x is a `DTensor`. Their module is slow to import, and none precedes it."""
+    """Return whether x is a `DTensor`, without importing that class's module, which is slow."""
     return (module := sys.modules.get(_MODULE)) is not None and isinstance(x, module.DTensor)
 
 
 def check_steppable(x: Any, *, has_points: bool) -> None:
-    """Raise a `TypeError` unless each process can step its part of x with no word from another."""
+    """Raise a `TypeError` unless each process can step its part of x without communication."""
     for placement in x.placements:
         if placement.is_partial():
             raise TypeError(f"a parameter is placed as {placement}, so no process has its values")
@@ -26,7 +26,7 @@ def check_steppable(x: Any, *, has_points: bool) -> None:
 
 
 def local_gradient(x: Any) -> Tensor:
-    """Return the gradient of this process's part of x, with any pending sum carried out."""
+    """Return the gradient of this process's part of x, after any pending sum over processes."""
     grad = x.grad
     if is_sharded(grad) and grad.placements != x.placements:
         grad = grad.redistribute(x.device_mesh, x.placements)
@@ -34,7 +34,7 @@ def local_gradient(x: Any) -> Tensor:
 
 
 def local_part(name: str, array: Any, x: Any) -> Tensor:
-    """Return this process's part of an array that must be spread as x is. Both share memory."""
+    """Return a view of this process's part of an array, which must be sharded as x is."""
     is_on_mesh = is_sharded(array) and array.device_mesh == x.device_mesh
     if not is_on_mesh or array.placements != x.placements:
         raise TypeError(
@@ -45,10 +45,10 @@ def local_part(name: str, array: Any, x: Any) -> Tensor:
     return part
 
 
-def spread_like(whole: Tensor, x: Any) -> Tensor:
-    """Return a tensor that every process has made alike, in the placements of x if it has any."""
+def distribute_like(whole: Tensor, x: Any) -> Tensor:
+    """Shard a tensor as x is sharded, if it is. Every process must pass the same `whole`."""
     if not is_sharded(x):
         return whole
     distribute = sys.modules[_MODULE].distribute_tensor
-    spread: Tensor = distribute(whole, x.device_mesh, x.placements, src_data_rank=None)
-    return spread
+    distributed: Tensor = distribute(whole, x.device_mesh, x.placements, src_data_rank=None)
+    return distributed

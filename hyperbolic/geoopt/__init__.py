@@ -1,6 +1,15 @@
-"""geoopt, with its ball and hyperboloid on our kernels: `import hyperbolic.geoopt as geoopt`.
+"""A drop-in replacement for geoopt, whose ball, hyperboloid and optimisers run on our kernels.
 
-Every other name, and every module that holds nothing of ours, is geoopt's own.
+Write `import hyperbolic.geoopt as geoopt` in place of `import geoopt`. The classes here are
+subclasses of geoopt's, with its signatures, clip radii and `state_dict` keys. A call that no kernel
+can serve runs geoopt's code. Every other name is geoopt's, and each of its modules can be imported
+from here, as in `from hyperbolic.geoopt.optim import RiemannianAdam`.
+
+Example:
+    >>> import torch
+    >>> import hyperbolic.geoopt as geoopt
+    >>> geoopt.PoincareBall().dist0(torch.tensor([0.5, 0.0]))
+    tensor(1.0986)
 """
 
 from typing import Any

@@ -1,4 +1,8 @@
-"""geoopt's calls on the ball of c. Each gives None where only geoopt's own code will do."""
+"""geoopt's operations on the ball, computed by our ops, for `manifolds.py` and `ball_math.py`.
+
+Each public function has the meaning of its namesake in geoopt. It returns None if our ops cannot
+serve the call, and the caller then falls back to geoopt's code.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -14,40 +18,42 @@ from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference.ball import margin
 from hyperbolic.kernels.reference.steps import ball_transport
 
-MinusK = Tensor | float | None  # None for a sphere, or for several curvatures
-_LEAST_TOTAL = 1e-10  # geoopt's, for a midpoint's denominator
+BallC = Tensor | float | None  # This is c = -k. None stands for a sphere, or several k.
+_MIN_DENOMINATOR = 1e-10  # geoopt moves a midpoint's denominator this far away from 0.
 
 
 def is_constant(stored: Tensor) -> bool:
-    """Whether its value is all that matters of this number, and is at hand.
+    """Return whether a tensor may be replaced by its value: it is 0-d, on the CPU, and not learned.
 
-    While a CUDA graph is captured, the values that it takes later matter too.
+    It may not be while a CUDA graph is captured, since the values that it takes later matter too.
     """
     is_fixed_number = stored.is_cpu and not stored.ndim and not stored.requires_grad
     return is_fixed_number and modes.are_ordinary((stored,)) and not modes.is_capturing()
 
 
-def curvature_of(k: Tensor) -> MinusK:
+def curvature_of(k: Tensor) -> BallC:
+    """Return c for geoopt's curvature k, or None if k is positive or is not a single number."""
     if modes.may_bypass() and is_constant(k):
         return abs(value) if (value := k.item()) <= 0 else None
     return -k if k.numel() == 1 and k <= 0 else None
 
 
 def _eps(x: Tensor, project: bool | float) -> float:
-    """`project` may be the clip margin itself."""
+    """Return geoopt's clip margin for the dtype of x, or 0 for no clip. A float is the margin."""
     if type(project) is float:
         return project
     return 0.0 if not project else 4e-3 if x.dtype == torch.float32 else 1e-5
 
 
 def row_op(
-    op: str, c: MinusK, inputs: dict[str, Tensor], dim: int, project: bool | float = False
+    op: str, c: BallC, inputs: dict[str, Tensor], dim: int, project: bool | float = False
 ) -> Tensor | None:
+    """Run the row op named `op`. Inputs of one shape and dtype skip the routing, to save time."""
     x, *others = inputs.values()
-    is_usual = type(c) is float and dim == -1 and x.ndim > 0
+    needs_no_routing = type(c) is float and dim == -1 and x.ndim > 0
     for y in others:
-        is_usual = is_usual and y.dtype == x.dtype and y.shape == x.shape
-    if not is_usual:
+        needs_no_routing = needs_no_routing and y.dtype == x.dtype and y.shape == x.shape
+    if not needs_no_routing:
         if (found := routing.for_kernel(c, (x, *others), dim)) is None:
             return None
         c, (x, *others) = found
@@ -56,7 +62,7 @@ def row_op(
     return rows.apply(op, inputs, c, dim, "ball", _eps(x, project), True, op in ("dist", "dist0"))
 
 
-def mobius_matvec(c: MinusK, m: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
+def mobius_matvec(c: BallC, m: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
     is_plain = m.ndim == 2 and dim in (-1, x.ndim - 1)
     if not is_plain or (found := routing.for_kernel(c, (m, x), -1)) is None:
         return None
@@ -65,39 +71,44 @@ def mobius_matvec(c: MinusK, m: Tensor, x: Tensor, dim: int, project: bool) -> T
 
 
 def dist2plane(
-    c: MinusK, x: Tensor, p: Tensor, a: Tensor, dim: int, *, signed: bool, scaled: bool
+    c: BallC, x: Tensor, p: Tensor, a: Tensor, dim: int, *, signed: bool, scaled: bool
 ) -> Tensor | None:
     found = routing.for_kernel(c, (x, p, a), dim)
-    if found is None or not planes.are_many(x, p, a):
+    if found is None or not planes.meet_several_planes(x, p, a):
         return None
     c, (x, p, a) = found
     return planes.distances(x, p, a, c, dim, signed=signed, scaled=scaled)
 
 
-def pointwise_mul(c: MinusK, w: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
-    """It is the plain product, at the origin."""
+def _scaled_at_origin(
+    w: Tensor | float, x: Tensor, c: Tensor | float, dim: int, dtype: torch.dtype, project: bool
+) -> Tensor:
+    """Return expmap0(w * logmap0(x)) in `dtype`."""
+    u = (w * rows.apply("logmap0", {"x": x}, c, dim, "ball", floored=True)).to(dtype)
+    return rows.apply("expmap0", {"u": u}, c, dim, "ball", _eps(u, project), floored=True)
+
+
+def pointwise_mul(c: BallC, w: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
+    """Multiply the coordinates of x by w, in the tangent space at the origin."""
     if (found := routing.for_kernel(c, (x,), dim)) is None:
         return None
     c, (x,) = found
     shape = torch.broadcast_shapes(getattr(w, "shape", ()), x.shape)
     if shape[dim] != x.shape[dim] or (dim >= 0 and len(shape) > x.ndim):
         return None
-    tangent = w * rows.apply("logmap0", {"x": x.to(working_dtype(x))}, c, dim, "ball", floored=True)
-    tangent = tangent.to(torch.result_type(w, x))
-    return rows.apply(
-        "expmap0", {"u": tangent}, c, dim, "ball", _eps(tangent, project), floored=True
-    )
+    return _scaled_at_origin(w, x.to(working_dtype(x)), c, dim, torch.result_type(w, x), project)
 
 
-def scalar_mul(c: MinusK, r: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
-    """geoopt makes something else of an r that varies along `dim`."""
+def scalar_mul(c: BallC, r: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
+    """Scale x by r. An r that varies along `dim` means something else in geoopt, which gets it."""
     shape, at = getattr(r, "shape", ()), dim - x.ndim if dim >= 0 else dim
     return None if len(shape) >= -at and shape[at] != 1 else pointwise_mul(c, r, x, dim, project)
 
 
 def _composed(
-    formula: Callable[..., Tensor], c: MinusK, inputs: dict[str, Tensor], dim: int
+    formula: Callable[..., Tensor], c: BallC, inputs: dict[str, Tensor], dim: int
 ) -> Tensor | None:
+    """Evaluate a formula that is written in PyTorch, in float64, and round to the inputs' dtype."""
     if (found := routing.for_kernel(c, tuple(inputs.values()), dim)) is None:
         return None
     c, tensors = found
@@ -105,14 +116,14 @@ def _composed(
     return out.to(tensors[0].dtype).contiguous()
 
 
-def transp(c: MinusK, x: Tensor, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
+def transp(c: BallC, x: Tensor, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
     return _composed(ball_transport, c, {"x": x, "y": y, "v": v}, dim)
 
 
 def _rescaled(
-    c: MinusK, x: Tensor, v: Tensor, dim: int, of_margin: Callable[[Tensor], Tensor]
+    c: BallC, x: Tensor, v: Tensor, dim: int, of_margin: Callable[[Tensor], Tensor]
 ) -> Tensor | None:
-    """v times a function of x's margin, which alone needs float64."""
+    """Return v times a function of x's margin, 1 - c|x|². Only that factor needs float64."""
     if (found := routing.for_kernel(c, (x, v), dim)) is None:
         return None
     c, (x, v) = found
@@ -120,20 +131,20 @@ def _rescaled(
     return (v * factor.to(working_dtype(v))).to(v.dtype)
 
 
-def transp0(c: MinusK, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
+def transp0(c: BallC, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
     return _rescaled(c, y, v, dim, torch.positive)
 
 
-def transp0back(c: MinusK, x: Tensor, v: Tensor, dim: int) -> Tensor | None:
+def transp0back(c: BallC, x: Tensor, v: Tensor, dim: int) -> Tensor | None:
     return _rescaled(c, x, v, dim, torch.reciprocal)
 
 
-def egrad2rgrad(c: MinusK, x: Tensor, grad: Tensor, dim: int) -> Tensor | None:
+def egrad2rgrad(c: BallC, x: Tensor, grad: Tensor, dim: int) -> Tensor | None:
     return _rescaled(c, x, grad, dim, lambda margin: (margin / 2).square())
 
 
 def weighted_midpoint(
-    c: MinusK,
+    c: BallC,
     xs: Tensor,
     weights: Tensor | None,
     reducedim: Sequence[int] | None,
@@ -144,7 +155,11 @@ def weighted_midpoint(
     posweight: bool,
     project: bool,
 ) -> Tensor | None:
-    """einsum makes a matrix product of weights that broadcast, as attention's or a graph's do."""
+    """Return the midpoint of xs over the dimensions `reducedim`.
+
+    The sums go through einsum, which turns weights that broadcast, as those of attention or of a
+    graph do, into a matrix product.
+    """
     weights = xs.new_ones(()) if weights is None else weights
     rank = max(xs.ndim, weights.ndim + 1)
     reducedim = range(xs.ndim - 1) if reducedim is None else reducedim
@@ -156,20 +171,18 @@ def weighted_midpoint(
     c, (xs,) = found
     dtype = torch.result_type(xs, weights)
     c, x = checked_curvature(c, xs), xs.double()[(None,) * (rank - xs.ndim)]
-    weights, every = weights.double()[(None,) * (rank - 1 - weights.ndim)], list(range(rank))
+    weights, all_dims = weights.double()[(None,) * (rank - 1 - weights.ndim)], list(range(rank))
 
     def total(weights: Tensor, values: Tensor) -> Tensor:
-        kept = [at for at in every if at not in summed]
-        return torch.einsum(weights, every[:-1], values, every, kept)
+        kept = [at for at in all_dims if at not in summed]
+        return torch.einsum(weights, all_dims[:-1], values, all_dims, kept)
 
     gamma, sizes = 2 / margin(x, c, floored=True), weights.abs() if posweight else weights
-    below = total(sizes, gamma - 1)
-    doubled = total(weights, gamma * x) / (below + torch.where(below < 0, -1.0, 1.0) * _LEAST_TOTAL)
+    denominator = total(sizes, gamma - 1)
+    denominator = denominator + torch.where(denominator < 0, -1.0, 1.0) * _MIN_DENOMINATOR
+    doubled = total(weights, gamma * x) / denominator
     factor = 0.5 * total(sizes, torch.ones_like(gamma)) if lincomb else 0.5
-    tangent = (factor * rows.apply("logmap0", {"x": doubled}, c, -1, "ball", floored=True)).to(
-        dtype
-    )
-    out = rows.apply("expmap0", {"u": tangent}, c, -1, "ball", _eps(tangent, project), floored=True)
+    out = _scaled_at_origin(factor, doubled, c, -1, dtype, project)
     for at in summed if keepdim else ():
         out = out.unsqueeze(at)
     return out

@@ -1,4 +1,7 @@
-"""The functions of `geoopt.manifolds.stereographic.math` that we have. None of them clips."""
+"""Our replacements for the functions of `geoopt.manifolds.stereographic.math`.
+
+Each returns None where geoopt's function is to run. As in geoopt, only `project` clips its result.
+"""
 
 from collections.abc import Sequence
 

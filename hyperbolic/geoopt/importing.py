@@ -1,4 +1,4 @@
-"""Imports geoopt, also on a torch without `torch.jit.script`, which geoopt calls as it loads."""
+"""Imports geoopt, even on a torch without `torch.jit.script`, which geoopt calls as it loads."""
 
 import pkgutil
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import torch
 
 @contextmanager
 def _with_script() -> Iterator[None]:
-    """Where `script` is gone, lend one that leaves its function as it is."""
+    """If torch has no `jit.script`, supply one for a while that returns its function unchanged."""
     if hasattr(torch.jit, "script"):
         yield
         return
@@ -24,6 +24,7 @@ def _with_script() -> Iterator[None]:
 
 @_with_script()
 def _import_all() -> dict[str, ModuleType]:
+    """Import every module of geoopt, and return them by their names."""
     try:
         root = import_module("geoopt")
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""geoopt's `Lorentz`, with its distances and maps on `hyperbolic.lorentz`."""
+"""The drop-in for geoopt's `Lorentz`, whose distances and maps run on `hyperbolic.lorentz`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from torch import Tensor
 from hyperbolic import lorentz
 from hyperbolic._ops import arguments, rows
 from hyperbolic.geoopt import routing, time_first
-from hyperbolic.geoopt.replacing import StandIn, replacement
+from hyperbolic.geoopt.replacing import ReplacementMeta, replacement
 
 
 def _all_pairs(x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ def _all_pairs(x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
 def along(
     formula: Callable[..., Tensor], k: Tensor, inputs: dict[str, Tensor], dim: int
 ) -> Tensor | None:
-    """`formula(*inputs, c)` along `dim`, or None for a call that is left to geoopt."""
+    """Return `formula(*inputs, c)` along `dim`, or None if the call must fall back to geoopt."""
     found = routing.for_kernel(k if k.numel() == 1 else None, tuple(inputs.values()), dim)
     if found is None:
         return None
@@ -36,12 +36,26 @@ def along(
 
 
 @replacement
-class Lorentz(geoopt.Lorentz, metaclass=StandIn):
-    """As geoopt's: time comes first, and k is 1 / c. A k for each row runs geoopt's own code."""
+class Lorentz(geoopt.Lorentz, metaclass=ReplacementMeta):
+    """geoopt's `Lorentz(k=1.0, learnable=False)`, the hyperboloid, with exact distances and maps.
+
+    It keeps geoopt's layout: a point is `(..., 1 + D)` with the time first, and `k` is `1 / c`. So
+    `dist(x, y)` is `hyperbolic.lorentz.dist(x[..., 1:], y[..., 1:], c=1 / k)`. A point's time
+    follows from its space coordinates, so it is never read, and its gradient is 0. A `k` for each
+    row falls back to geoopt's code.
+
+    Example:
+        >>> import torch
+        >>> import hyperbolic.geoopt as geoopt
+        >>> manifold = geoopt.Lorentz()
+        >>> x = manifold.expmap0(torch.tensor([[0.0, 3.0], [0.0, -4.0]]))  # Their time is 0.
+        >>> manifold.cdist(x)[0, 1].round(decimals=3)
+        tensor(7.)
+    """
 
     __scaling__ = geoopt.Lorentz.__scaling__.copy()
-    # Earlier releases gave geoopt's class under this name, and their pickles still hold that one.
-    _always_stands_in = True
+    # A stored model may hold geoopt's class where its code checks for this one.
+    _always_accepts_original = True
 
     def _map(
         self, formula: Callable[..., Tensor], inputs: dict[str, Tensor], dim: int
@@ -51,7 +65,7 @@ class Lorentz(geoopt.Lorentz, metaclass=StandIn):
     def _check_point_on_manifold(
         self, x: Tensor, *, atol: float = 1e-5, rtol: float = 1e-5, dim: int = -1
     ) -> tuple[bool, str | None]:
-        """geoopt's own check leaves no room for rounding, and so refuses points far out."""
+        """Allow for rounding, without which geoopt's check refuses points far from the origin."""
         k = self.k.detach().to(x.device)[(None,) * (x.ndim - self.k.ndim)]
         x, k = x.movedim(dim, -1), k.movedim(dim, -1)
         if (time_first.excess(x, x, -k) <= atol + rtol * k).all():
@@ -68,9 +82,21 @@ class Lorentz(geoopt.Lorentz, metaclass=StandIn):
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
-        """Distances from each point of x (..., N, D) to each of y (..., M, D), or of x itself.
+        """Return the distance from each point of `x` to each point of `y`. geoopt lacks this.
 
-        A k of shape (..., 1, 1) is one for each item of the batch, such as each head.
+        The manifold's curvature may have the shape `(..., 1, 1)`, which gives a value to each item
+        of the batch, such as each head.
+
+        Args:
+            x: Points, `(..., N, 1 + D)`.
+            y: Points, `(..., M, 1 + D)`. The batch dimensions broadcast. Without it, `x` is
+                paired with itself.
+
+        Returns:
+            The distances, `(..., N, M)`.
+
+        Raises:
+            ValueError: The curvature varies along one of its last two dimensions.
         """
         return routing.cdist(_all_pairs, x, y, self.k)
 
@@ -114,7 +140,7 @@ class Lorentz(geoopt.Lorentz, metaclass=StandIn):
         out = self._map(time_first.egrad2rgrad, {"x": x, "u": u}, dim)
         return super().egrad2rgrad(x, u, dim=dim) if out is None else out
 
-    # No time is read, so in these three zeros stand for the origin.
+    # No point's time is read, so in the next three methods zeros can stand for the origin.
 
     def logmap0back(self, x: Tensor, *, dim: int = -1) -> Tensor:
         out = self._map(time_first.logmap, {"x": x, "y": torch.zeros_like(x)}, dim)

@@ -1,4 +1,8 @@
-"""The functions of `geoopt.manifolds.lorentz.math` that we have."""
+"""Our replacements for the functions of `geoopt.manifolds.lorentz.math`.
+
+Each returns None where geoopt's function is to run. No point's time is read, so zeros can stand for
+the origin.
+"""
 
 from functools import partial
 

@@ -1,6 +1,6 @@
-"""geoopt's stereographic manifolds, with a kernel behind each method that has one.
+"""The drop-ins for geoopt's stereographic manifolds, whose methods run on our kernels.
 
-This module also stands for `geoopt.manifolds`, whose names `mirroring` puts here.
+This module also takes the place of `geoopt.manifolds`, whose other names `mirroring.py` adds to it.
 """
 
 from functools import lru_cache
@@ -14,25 +14,34 @@ from torch import Tensor
 from hyperbolic._core import modes
 from hyperbolic._ops import cdist
 from hyperbolic.geoopt import ball, routing
-from hyperbolic.geoopt.replacing import StandIn, replacement
+from hyperbolic.geoopt.replacing import ReplacementMeta, replacement
 
-_SOFTPLUS_OF_STORED = geoopt.PoincareBall.c  # a property, which a subclass may replace
+_GEOOPT_C_PROPERTY = geoopt.PoincareBall.c  # A subclass may override it with another formula.
 
 
 @lru_cache(maxsize=64)
 def _softplus(stored: float, dtype: torch.dtype) -> float:
-    """geoopt's c, rounded as geoopt rounds it. In torch this costs a fifth of a small op."""
+    """Return geoopt's c, rounded as geoopt rounds it. That costs a fifth of a small op."""
     return torch.nn.functional.softplus(torch.tensor(stored, dtype=dtype, device="cpu")).item()
 
 
+def _geoopt_cdist(x: Tensor, y: Tensor, k: Tensor) -> Tensor:
+    return geoopt_math.dist(x.unsqueeze(-2), y.unsqueeze(-3), k=k, keepdim=True).squeeze(-1)
+
+
 @replacement
-class Stereographic(geoopt.Stereographic, metaclass=StandIn):
-    """As geoopt's. The kernels serve one curvature k <= 0; the rest runs geoopt's own code."""
+class Stereographic(geoopt.Stereographic, metaclass=ReplacementMeta):
+    """geoopt's `Stereographic(k=0.0, learnable=False)`, a space of any constant curvature `k`.
+
+    With one `k` of at most 0, its distances, maps and Möbius operations run on our kernels. A
+    positive `k`, or one for each row, falls back to geoopt's code. Each call reads the sign of `k`,
+    which breaks a compiled graph and waits for a GPU, so prefer `PoincareBall` where it will do.
+    """
 
     __scaling__ = geoopt.Stereographic.__scaling__.copy()
     _may_be_a_sphere = True
 
-    def _ball_curvature(self) -> Tensor | float | None:
+    def _ball_curvature(self) -> ball.BallC:
         return ball.curvature_of(self.k)
 
     def _map(
@@ -42,17 +51,36 @@ class Stereographic(geoopt.Stereographic, metaclass=StandIn):
 
     @__scaling__(ScalingInfo(1))
     def cdist(self, x: Tensor, y: Tensor | None = None) -> Tensor:
-        """Distances from each point of x (..., N, D) to each of y (..., M, D), or of x itself.
+        """Return the distance from each point of `x` to each point of `y`. geoopt lacks this.
 
-        A curvature of shape (..., 1, 1) is one for each item of the batch, such as each head.
+        The manifold's curvature may have the shape `(..., 1, 1)`, which gives a value to each item
+        of the batch, such as each head.
+
+        Args:
+            x: Points, `(..., N, D)`.
+            y: Points, `(..., M, D)`. The batch dimensions broadcast. Without it, `x` is
+                paired with itself.
+
+        Returns:
+            The distances, `(..., N, M)`.
+
+        Raises:
+            ValueError: The curvature varies along one of its last two dimensions.
         """
         return routing.cdist(self._all_pairs, x, y, self.k)
 
     def _all_pairs(self, x: Tensor, y: Tensor | None, k: Tensor) -> Tensor:
-        if not self._may_be_a_sphere or k <= 0:
+        """Return `cdist` for a k that is 0-d, or that has the batch shape of x and y."""
+        if not self._may_be_a_sphere or (k <= 0).all():
             return cdist.all_pairs(x, y, -k, "ball", floored=True)
         other = x if y is None else y
-        return geoopt_math.dist(x.unsqueeze(-2), other.unsqueeze(-3), k=k)
+        if not k.ndim:
+            return _geoopt_cdist(x, other, k)
+        # The kernel takes the spheres for flat, and geoopt's distances then replace those items.
+        is_sphere = ~(k <= 0)
+        out = cdist.all_pairs(x, y, -k.masked_fill(is_sphere, 0), "ball", floored=True)
+        on_spheres = _geoopt_cdist(x[is_sphere], other[is_sphere], k[is_sphere].view(-1, 1, 1, 1))
+        return out.index_put((is_sphere,), on_spheres.to(out.dtype))
 
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False, dim: int = -1) -> Tensor:
         if (out := self._map("dist", {"x": x, "y": y}, dim)) is None:
@@ -168,19 +196,33 @@ class Stereographic(geoopt.Stereographic, metaclass=StandIn):
 
 @replacement
 class StereographicExact(Stereographic, geoopt.StereographicExact):
-    """As geoopt's: the retraction is the exponential map."""
+    """geoopt's `StereographicExact`: a `Stereographic` whose retraction is the exponential map."""
 
     retr = Stereographic.expmap
 
 
 @replacement
 class PoincareBall(Stereographic, geoopt.PoincareBall):
-    """As geoopt's. Its curvature cannot be positive, so no call has to read its value."""
+    """geoopt's `PoincareBall(c=1.0, learnable=False)`, on our kernels.
+
+    It has the methods of `Stereographic`. Its curvature cannot be positive, so no call has to read
+    that value, and the methods with kernels compile as one graph. As in geoopt, the maps clip
+    their results to radius `(1 - eps) / sqrt(c)`, where `eps` is 4e-3 in float32 and 1e-5 in
+    float64, and a point outside the ball gives finite results.
+
+    Example:
+        >>> import torch
+        >>> import hyperbolic.geoopt as geoopt
+        >>> ball = geoopt.PoincareBall(c=1.0)
+        >>> ball.cdist(torch.tensor([[0.0, 0.0], [0.5, 0.0]]))
+        tensor([[0.0000, 1.0986],
+                [1.0986, 0.0000]])
+    """
 
     _may_be_a_sphere = False
 
-    def _ball_curvature(self) -> Tensor | float | None:
-        if modes.may_bypass() and type(self).c is _SOFTPLUS_OF_STORED:
+    def _ball_curvature(self) -> ball.BallC:
+        if modes.may_bypass() and type(self).c is _GEOOPT_C_PROPERTY:
             stored: Tensor = self.isp_c
             if ball.is_constant(stored):
                 return _softplus(stored.item(), stored.dtype)
@@ -190,4 +232,4 @@ class PoincareBall(Stereographic, geoopt.PoincareBall):
 
 @replacement
 class PoincareBallExact(PoincareBall, StereographicExact, geoopt.PoincareBallExact):
-    """As geoopt's: the retraction is the exponential map."""
+    """geoopt's `PoincareBallExact`: a `PoincareBall` whose retraction is the exponential map."""

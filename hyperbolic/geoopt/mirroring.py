@@ -1,4 +1,4 @@
-"""Makes each module of geoopt importable under `hyperbolic.`, with ours in their places."""
+"""Makes each module of geoopt importable under `hyperbolic.geoopt`, with our replacements in it."""
 
 import sys
 from functools import partial
@@ -6,24 +6,27 @@ from types import ModuleType
 
 from hyperbolic.geoopt import manifolds
 from hyperbolic.geoopt.importing import MODULES
-from hyperbolic.geoopt.patching import HOMES
+from hyperbolic.geoopt.patching import CLASS_MODULES
 from hyperbolic.geoopt.replacing import FUNCTIONS, ORIGINALS
 
 
 def mirror_modules() -> None:
-    mirrors, changed = dict(MODULES), [*HOMES[1:], MODULES["geoopt.optim.sparse_radam"], *FUNCTIONS]
+    """Register a copy of each module that has a replacement, and each other module as it is."""
+    mirrors = dict(MODULES)
+    changed = [*CLASS_MODULES[1:], MODULES["geoopt.optim.sparse_radam"], *FUNCTIONS]
     mirrors["geoopt"], mirrors["geoopt.manifolds"] = sys.modules["hyperbolic.geoopt"], manifolds
-    for home in changed[1:]:
-        mirror = mirrors[home.__name__] = ModuleType(f"hyperbolic.{home.__name__}", home.__doc__)
-        vars(mirror)["__getattr__"] = partial(getattr, home)  # for its private names
-    for home in changed:
-        ours = {cls.__name__: cls for cls in ORIGINALS} | FUNCTIONS.get(home, {})
+    for source in changed[1:]:  # The first is geoopt.manifolds, which has its mirror already.
+        mirror = ModuleType(f"hyperbolic.{source.__name__}", source.__doc__)
+        mirrors[source.__name__] = mirror
+        vars(mirror)["__getattr__"] = partial(getattr, source)  # This serves the private names.
+    for source in changed:
+        ours = {cls.__name__: cls for cls in ORIGINALS} | FUNCTIONS.get(source, {})
         public = {
-            name: mirrors.get(f"{home.__name__}.{name}", ours.get(name, value))
-            for name, value in vars(home).items()
+            name: mirrors.get(f"{source.__name__}.{name}", ours.get(name, value))
+            for name, value in vars(source).items()
             if not name.startswith("_")
         }
-        star = getattr(home, "__all__", list(public))
-        vars(mirrors[home.__name__]).update(public, __all__=star)
+        exported = getattr(source, "__all__", list(public))
+        vars(mirrors[source.__name__]).update(public, __all__=exported)
     vars(mirrors["geoopt"])["optim"] = mirrors["geoopt.optim"]
     sys.modules.update({f"hyperbolic.{name}": module for name, module in mirrors.items()})

@@ -1,4 +1,4 @@
-"""geoopt's Adam and SGD, with a fused step for each parameter where that gives their result."""
+"""The drop-ins for geoopt's Adam and SGD, which take our fused step where it matches theirs."""
 
 import inspect
 from collections.abc import Callable
@@ -9,38 +9,55 @@ import geoopt
 import torch
 from torch import Tensor
 
-from hyperbolic._parameters import homes, shards, updates
-from hyperbolic._parameters.homes import Home
-from hyperbolic.geoopt import unserved
-from hyperbolic.geoopt.replacing import ORIGINALS, StandIn, replacement
-
-Group = dict[str, Any]
+from hyperbolic._parameters import shards, spaces, updates
+from hyperbolic._parameters.spaces import Space
+from hyperbolic._parameters.updates import Group
+from hyperbolic.geoopt import fallbacks
+from hyperbolic.geoopt.replacing import ORIGINALS, ReplacementMeta, replacement
 
 
 class _Fused:
-    # Earlier releases gave geoopt's classes under these names, and their pickles still hold those.
-    _always_stands_in = True
+    """The `step` of all four optimisers, which chooses our kernel or geoopt for each parameter."""
+
+    # A stored optimiser may be of geoopt's class where the user's code checks for ours.
+    _always_accepts_original = True
     _is_sparse = False
     _default_manifold: Any
     param_groups: list[Group]
     state: dict[Tensor, updates.State]
     stabilize_group: Callable[[Group], None]
+    _fused_step: Callable[..., None]
+    # This counts a group's step, and gives the counts by which geoopt decides when to stabilize.
+    _count_step: Callable[..., list[int]]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        updates.run_eagerly(self._step_groups)
-        return loss
+        """Move each parameter that has a gradient. The fused step leaves that gradient as it was.
+
+        Args:
+            closure: A function that computes the loss and its gradients, which is called first.
+
+        Returns:
+            What the closure returned, or None without one.
+
+        Raises:
+            TypeError: A parameter is a `DTensor`, which has lost its manifold.
+        """
+        return updates.run_step(self._step_groups, closure)
 
     def _step_groups(self) -> None:
         for group in self.param_groups:
-            self._step_group(group)
+            moved = [x for x in group["params"] if x.grad is not None]
+            for x in moved:
+                if space := self._space_of(x, group):
+                    self._fused_step(x, space, group, self.state[x], as_geoopt=True)
+                else:
+                    self._step_as_geoopt(x, group)
+            counts, period = self._count_step(group, moved), group["stabilize"]
+            if period is not None and any(count % period == 0 for count in counts):
+                self.stabilize_group(group)
 
-    def _step_group(self, group: Group) -> None:
-        raise NotImplementedError
-
-    def _home_of(self, x: Tensor, group: Group) -> Home | None:
-        """None leaves the parameter to geoopt, which also has the errors for a wrong gradient."""
+    def _space_of(self, x: Tensor, group: Group) -> Space | None:
+        """Return the space of x, or None to leave x to geoopt, which also reports bad gradients."""
         assert x.grad is not None
         if shards.is_sharded(x):
             raise TypeError(
@@ -48,7 +65,7 @@ class _Fused:
                 "optimisers go by: use hyperbolic.optim"
             )
         if not isinstance(x, geoopt.ManifoldTensor):
-            table = homes.marked(x)
+            table = spaces.of_table_weight(x)
             if table is not None and table.geometry == "ball":
                 raise TypeError(
                     f"the weight of a BallEmbedding has become a {type(x).__name__}, which has no "
@@ -59,66 +76,62 @@ class _Fused:
         if x.dtype not in {torch.float32, torch.float64}:
             return None
         manifold = x.manifold if isinstance(x, geoopt.ManifoldTensor) else self._default_manifold
-        home = homes.of_manifold(manifold)
-        return None if home is None or (home.geometry and not x.ndim) else home
+        space = spaces.of_manifold(manifold)
+        return None if space is None or (space.geometry and not x.ndim) else space
 
     def _step_as_geoopt(self, x: Tensor, group: Group) -> None:
-        """Past torch's wrapper of `step`, whose hooks have run already."""
+        """Run geoopt's step on x alone, without torch's wrapper, whose hooks have run already."""
         original: Any = next(ORIGINALS[kind] for kind in type(self).__mro__ if kind in ORIGINALS)
-        alone = SimpleNamespace(
+        view = SimpleNamespace(
             param_groups=[group | {"params": [x], "stabilize": None}],
             state=self.state,
             _default_manifold=self._default_manifold,
         )
-        unserved.call(f"optim.{original.__name__}.step", inspect.unwrap(original.step), alone)
+        fallbacks.call(f"optim.{original.__name__}.step", inspect.unwrap(original.step), view)
 
 
 class _Adam(_Fused):
-    def _step_group(self, group: Group) -> None:
-        moved = [x for x in group["params"] if x.grad is not None]
-        for x in moved:
-            if home := self._home_of(x, group):
-                updates.adam_step(x, home, group, self.state[x], as_geoopt=True)
-            else:
-                self._step_as_geoopt(x, group)
-        every = group["stabilize"]
-        if every is not None and any(self.state[x]["step"] % every == 0 for x in moved):
-            self.stabilize_group(group)
+    _fused_step = staticmethod(updates.adam_step)
+
+    def _count_step(self, group: Group, moved: list[Tensor]) -> list[int]:
+        return [self.state[x]["step"] for x in moved]
 
 
 class _Sgd(_Fused):
-    def _step_group(self, group: Group) -> None:
+    _fused_step = staticmethod(updates.sgd_step)
+
+    def _count_step(self, group: Group, moved: list[Tensor]) -> list[int]:
         group["step"] = group.get("step", 0) + 1
-        for x in group["params"]:
-            if x.grad is None:
-                continue
-            if home := self._home_of(x, group):
-                updates.sgd_step(x, home, group, self.state[x], as_geoopt=True)
-            else:
-                self._step_as_geoopt(x, group)
-        if group["stabilize"] is not None and group["step"] % group["stabilize"] == 0:
-            self.stabilize_group(group)
+        return [group["step"]]
 
 
 @replacement
-class RiemannianAdam(_Adam, geoopt.optim.RiemannianAdam, metaclass=StandIn):
-    """As geoopt's."""
+class RiemannianAdam(_Adam, geoopt.optim.RiemannianAdam, metaclass=ReplacementMeta):
+    """geoopt's `RiemannianAdam`, with its arguments and its state.
+
+    It takes the fused step for float32 and float64 parameters on a ball, on `Lorentz` or in
+    Euclidean space. It falls back to geoopt's code for any other manifold, a curvature for each
+    row, a subclass that overrides the retraction or the transport, and `amsgrad`.
+    """
 
 
 @replacement
-class RiemannianSGD(_Sgd, geoopt.optim.RiemannianSGD, metaclass=StandIn):
-    """As geoopt's."""
+class RiemannianSGD(_Sgd, geoopt.optim.RiemannianSGD, metaclass=ReplacementMeta):
+    """geoopt's `RiemannianSGD`, with the fused step in the same cases as `RiemannianAdam`.
+
+    As in geoopt, and unlike in `hyperbolic.optim`, the momentum starts as the Euclidean gradient.
+    """
 
 
 @replacement
-class SparseRiemannianAdam(_Adam, geoopt.optim.SparseRiemannianAdam, metaclass=StandIn):
-    """As geoopt's."""
+class SparseRiemannianAdam(_Adam, geoopt.optim.SparseRiemannianAdam, metaclass=ReplacementMeta):
+    """geoopt's `SparseRiemannianAdam`, with the fused step where `RiemannianAdam` takes it."""
 
     _is_sparse = True
 
 
 @replacement
-class SparseRiemannianSGD(_Sgd, geoopt.optim.SparseRiemannianSGD, metaclass=StandIn):
-    """As geoopt's."""
+class SparseRiemannianSGD(_Sgd, geoopt.optim.SparseRiemannianSGD, metaclass=ReplacementMeta):
+    """geoopt's `SparseRiemannianSGD`, with the fused step where `RiemannianAdam` takes it."""
 
     _is_sparse = True

@@ -8,21 +8,29 @@ import geoopt
 
 from hyperbolic.geoopt.replacing import FUNCTIONS, ORIGINALS
 
-_stereographic = geoopt.manifolds.stereographic
-# The modules that hold the classes which ours replace.
-HOMES: tuple[ModuleType, ...] = (
-    geoopt,
-    geoopt.manifolds,
-    _stereographic,
-    _stereographic.manifold,
-    geoopt.manifolds.lorentz,
-)
-# Not `sparse_radam`, whose class finds its own parent by its name there.
-HOMES += geoopt.optim, geoopt.optim.radam, geoopt.optim.rsgd, geoopt.optim.sparse_rsgd
+# These modules of geoopt hold the classes that ours replace. `geoopt.optim.sparse_radam` is left
+# out, since its class looks itself up there by name in order to call `super`.
+CLASS_MODULES: tuple[ModuleType, ...] = geoopt, geoopt.manifolds, geoopt.manifolds.lorentz
+CLASS_MODULES += geoopt.manifolds.stereographic, geoopt.manifolds.stereographic.manifold
+CLASS_MODULES += geoopt.optim, geoopt.optim.radam, geoopt.optim.rsgd, geoopt.optim.sparse_rsgd
 
 
 def patch() -> None:
-    """From now on geoopt gives what is ours. Names that were imported earlier stay as they are."""
+    """Put our classes and functions into geoopt's modules, so that unedited code uses them.
+
+    Call it before that code imports names from geoopt, since names that were imported earlier stay
+    as they are. Objects that were made earlier keep their classes and still pass `isinstance`, and
+    their copies and pickles become ours. It does not reach a class that is imported from
+    `geoopt.optim.sparse_radam` itself. `python -m hyperbolic.geoopt SCRIPT` runs a script patched.
+
+    Example:
+        >>> import hyperbolic.geoopt
+        >>> hyperbolic.geoopt.patch()
+        >>> import geoopt
+        >>> geoopt.PoincareBall is hyperbolic.geoopt.PoincareBall
+        True
+        >>> hyperbolic.geoopt.unpatch()
+    """
     for module, functions in FUNCTIONS.items():
         vars(module).update(functions)
     for ours, original in ORIGINALS.items():
@@ -31,25 +39,26 @@ def patch() -> None:
 
 
 def unpatch() -> None:
-    """Undo `patch`. Manifolds that were made in between stay ours."""
+    """Undo `patch`. The manifolds and optimisers that were made in between stay ours."""
     for module, functions in FUNCTIONS.items():
-        vars(module).update({name: vars(own)["__wrapped__"] for name, own in functions.items()})
+        vars(module).update({name: vars(new)["__wrapped__"] for name, new in functions.items()})
     for original in ORIGINALS.values():
         _install(original)
         copyreg.dispatch_table.pop(original, None)
 
 
 def _install(cls: type) -> None:
-    for home in HOMES:
-        if hasattr(home, cls.__name__):
-            setattr(home, cls.__name__, cls)
+    for module in CLASS_MODULES:
+        if hasattr(module, cls.__name__):
+            setattr(module, cls.__name__, cls)
 
 
 def _reduce_as_ours(manifold: Any) -> tuple[Any, ...]:
-    """pickle finds a class by its name, which an earlier object's class no longer has."""
+    """Pickle an object of geoopt's class as ours. Under `patch`, its class's name leads to ours."""
     (ours,) = (cls for cls, original in ORIGINALS.items() if original is type(manifold))
     return _blank, (ours,), manifold.__getstate__()
 
 
 def _blank(cls: type) -> object:
+    """Return an object for pickle to fill in. Stored pickles name this function and its module."""
     return object.__new__(cls)

@@ -1,4 +1,4 @@
-"""Which class or function of geoopt each of ours replaces, and how `isinstance` treats the two."""
+"""Records which class or function of geoopt each of ours replaces, for patching and mirroring."""
 
 import inspect
 from abc import ABCMeta
@@ -11,61 +11,73 @@ from typing import Any, TypeVar
 import geoopt
 from torch import Tensor
 
-from hyperbolic.geoopt import unserved
+from hyperbolic.geoopt import fallbacks
 
 _Class = TypeVar("_Class", bound=type)
 
 Function = Callable[..., Any]
 
-ORIGINALS: dict[type, type] = {}
-FUNCTIONS: dict[ModuleType, dict[str, Function]] = defaultdict(dict)  # ours, by geoopt's modules
+ORIGINALS: dict[type, type] = {}  # This maps each of our classes to the geoopt class it replaces.
+# This maps each of geoopt's math modules to our replacements for its functions, by name.
+FUNCTIONS: dict[ModuleType, dict[str, Function]] = defaultdict(dict)
 
 
 def replacement(cls: _Class) -> _Class:
-    """Have `patch` and the mirrored modules put this class in the place of its namesake."""
+    """Register a class as the replacement for geoopt's class of the same name."""
     ORIGINALS[cls] = getattr(geoopt, cls.__name__, None) or getattr(geoopt.optim, cls.__name__)
     return cls
 
 
-def _before(original: Function, attempt: Function) -> Function:
-    """The original runs where the attempt gives None. It stays at hand as `__wrapped__`."""
+def _with_fallback(original: Function, attempt: Function) -> Function:
+    """Return a function that calls `attempt`, and then `original` if that returned None.
+
+    The original stays available as its attribute `__wrapped__`.
+    """
     name = f"{original.__module__.removeprefix('geoopt.manifolds.')}.{original.__name__}"
 
     @wraps(original)
     def routed(*arguments: Any, **options: Any) -> Any:
         out = attempt(*arguments, **options) if isinstance(options.get("k"), Tensor) else None
-        return unserved.call(name, original, *arguments, **options) if out is None else out
+        return fallbacks.call(name, original, *arguments, **options) if out is None else out
 
-    vars(routed)["__prepare_scriptable__"] = lambda: original  # for users' scripted functions
+    # TorchScript cannot compile ours, so a user's scripted function calls the original.
+    vars(routed)["__prepare_scriptable__"] = lambda: original
     return routed
 
 
 def replacement_in(module: ModuleType) -> Callable[[Function], Function]:
-    """As `replacement`, for functions that give None where their namesake is to run."""
+    """Return a decorator that registers a replacement for its namesake in this module."""
 
     def register(attempt: Function) -> Function:
         name = attempt.__name__
-        FUNCTIONS[module][name] = _before(getattr(module, name), attempt)
+        FUNCTIONS[module][name] = _with_fallback(getattr(module, name), attempt)
         return FUNCTIONS[module][name]
 
     return register
 
 
-def watch_other_functions() -> None:
-    """Have the functions that we lack counted too, in those modules. This is not undone."""
+def record_other_functions() -> None:
+    """Wrap the math functions that have no replacement, so that `fallbacks` records them too.
+
+    This cannot be undone.
+    """
     for module, ours in FUNCTIONS.items():
         for name, value in vars(module).items():
-            is_own = inspect.isfunction(value) and value.__module__ == module.__name__
-            if is_own and name not in ours and "k" in inspect.getfullargspec(value).kwonlyargs:
-                setattr(module, name, _before(value, lambda *arguments, **options: None))
+            is_local = inspect.isfunction(value) and value.__module__ == module.__name__
+            if is_local and name not in ours and "k" in inspect.getfullargspec(value).kwonlyargs:
+                setattr(module, name, _with_fallback(value, lambda *arguments, **options: None))
 
 
-class StandIn(ABCMeta):
-    """While a class stands in geoopt's place, `isinstance` answers as for the one it replaced."""
+class ReplacementMeta(ABCMeta):
+    """The metaclass of our classes, which lets objects of geoopt's classes pass `isinstance`.
 
-    _always_stands_in = False
+    They pass while `patch` is in effect, or always if the class sets `_always_accepts_original`.
+    """
+
+    _always_accepts_original = False
 
     def __instancecheck__(cls, instance: object) -> bool:
-        if cls in ORIGINALS and (cls._always_stands_in or getattr(geoopt, cls.__name__) is cls):
+        is_patched_in = getattr(geoopt, cls.__name__, None) is cls
+        if cls in ORIGINALS and (cls._always_accepts_original or is_patched_in):
             return isinstance(instance, ORIGINALS[cls])
         return super().__instancecheck__(instance)

@@ -1,4 +1,4 @@
-"""The weight of a `BallEmbedding`, as a parameter that geoopt's optimisers know."""
+"""Turns the weight of a `BallEmbedding` into a parameter that geoopt's optimisers recognise."""
 
 from typing import Any
 
@@ -10,16 +10,16 @@ from hyperbolic.geoopt.manifolds import PoincareBall
 
 
 def _unit_ball() -> PoincareBall:
-    with torch.device("cpu"):  # It is no submodule, so nothing would move it off "meta".
+    with torch.device("cpu"):  # It is not a submodule, so nothing would move it off "meta".
         return PoincareBall()
 
 
 class BallWeight(geoopt.ManifoldParameter):
-    """A parameter on the unit ball, whoever constructs it.
+    """A parameter on the unit ball, whoever constructs it. Stored pickles name this class.
 
     Loaders such as accelerate's call a weight's class with new values alone, which geoopt's class
-    takes for Euclidean. Copying and unpickling call it too, and geoopt's refuses a float32 point
-    beyond its own clip, where `hyperbolic.optim` may have put one.
+    takes for Euclidean. Copying and unpickling call it too, and geoopt's class refuses a float32
+    point beyond geoopt's clip radius, where `hyperbolic.optim` may have put one.
     """
 
     def __new__(cls, data: Tensor, manifold: Any = None, requires_grad: bool = True) -> Any:
@@ -28,8 +28,8 @@ class BallWeight(geoopt.ManifoldParameter):
         return weight
 
 
-def adopt(weight: Tensor) -> None:
-    """Make a parameter a `BallWeight`. That happens in place, so that ties to it hold."""
+def make_ball_weight(weight: Tensor) -> None:
+    """Turn a parameter into a `BallWeight`. This happens in place, so tied weights stay tied."""
     if type(weight) in {nn.Parameter, geoopt.ManifoldParameter}:
         weight.__class__ = BallWeight
         if not isinstance(getattr(weight, "manifold", None), geoopt.Stereographic):

@@ -1,7 +1,8 @@
-"""The hyperboloid's maps in geoopt's layout: time, then space, along the last dimension.
+"""The hyperboloid's maps in geoopt's layout: the time, then space, along the last dimension.
 
-A point's time follows from its space coordinates, so it is written but never read: rounded, it
-would contradict them. Each function takes c last, as a 0-d float64 tensor.
+A point's time follows from its space coordinates. It is written but never read, since after
+rounding it would contradict them. Each function takes c last, as a 0-d float64 tensor. <u, v> is
+the Minkowski inner product, in which the time's term has a minus sign.
 """
 
 import torch
@@ -12,8 +13,9 @@ from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference.ball import norm2
 from hyperbolic.kernels.reference.hyperboloid import dot
 
-_ROUNDINGS = 8  # how far from orthogonal a few steps of arithmetic leave a tangent vector
-_SHORTEST = 1e-30  # a squared length at which sinh(z) / z is 1
+# A few steps of arithmetic leave a tangent vector this many rounding errors from orthogonal.
+_TANGENT_ULPS = 8
+_MIN_SQUARED_LENGTH = 1e-30  # For a vector this short, sinh(z) / z rounds to 1.
 
 
 def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
@@ -25,15 +27,16 @@ def dist0(x: Tensor, c: Tensor) -> Tensor:
 
 
 def expmap0(u: Tensor, c: Tensor) -> Tensor:
-    """A tangent vector at the origin has time 0, but geoopt takes any, and models rely on that.
+    """Map vectors at the origin to points, even if they are not tangent.
 
-    There the time shortens the vector's length, and that length sets how much its space
-    coordinates grow. So the length is what goes through the map.
+    A tangent vector at the origin has the time 0, but geoopt accepts any, and models rely on that.
+    The time then shortens the vector's Minkowski length, and that length sets the factor by which
+    its space coordinates grow. So only the length goes through our map.
     """
     dtype = working_dtype(u)
     space = u[..., 1:].to(dtype)
     squared = norm2(space).double()
-    length = (squared - u[..., :1].double().square()).clamp(min=_SHORTEST).sqrt()
+    length = (squared - u[..., :1].double().square()).clamp(min=_MIN_SQUARED_LENGTH).sqrt()
     growth = (lorentz.expmap0(length, c=c) / length).clamp(max=torch.finfo(dtype).max)
     time = (1 / c + squared * growth * growth).sqrt()
     return torch.cat([time.to(dtype), space * growth.to(dtype)], -1).to(u.dtype)
@@ -44,6 +47,7 @@ def logmap0(y: Tensor, c: Tensor) -> Tensor:
 
 
 def expmap(x: Tensor, u: Tensor, c: Tensor, *, is_tangent: bool) -> Tensor:
+    """Follow the geodesic from x along u. Unless `is_tangent`, first project u to be tangent."""
     start = x[..., 1:].double()
     step = u[..., 1:].double() if is_tangent else _projected(_point(start, c), u, c)
     return _point(lorentz.expmap(start, step, c=c), c).to(x.dtype)
@@ -56,7 +60,7 @@ def logmap(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
 
 
 def transp(x: Tensor, y: Tensor, v: Tensor, c: Tensor) -> Tensor:
-    """v + <y, v> (x + y) / (1 / c - <x, y>), which has no pole where y is x."""
+    """Carry v from x to y, as v + <y, v> (x + y) / (1 / c - <x, y>), which is finite at y = x."""
     start, end = _point(x[..., 1:].double(), c), _point(y[..., 1:].double(), c)
     # <x, v> is 0, so y - x may stand for y, and keeps the terms small on a short step.
     along = _inner(end - start, _tangent(start, _projected(start, v, c)))
@@ -79,7 +83,7 @@ def excess(u: Tensor, v: Tensor, expected: Tensor | float) -> Tensor:
     wide_u, wide_v = u.detach().double(), v.detach().double()
     # A time is computed from a sum over the coordinates, whose error grows with their number.
     rounding = max(
-        _ROUNDINGS / 2 * torch.finfo(t.dtype).eps
+        _TANGENT_ULPS / 2 * torch.finfo(t.dtype).eps
         + u.shape[-1] ** 0.5 * torch.finfo(working_dtype(t)).eps
         for t in (u, v)
     )
@@ -92,20 +96,21 @@ def _inner(u: Tensor, v: Tensor) -> Tensor:
 
 
 def _point(space: Tensor, c: Tensor) -> Tensor:
+    """Return the point that has these space coordinates, with its time first."""
     return torch.cat([lorentz.time(space, c=c, keepdim=True), space], -1)
 
 
 def _tangent(x: Tensor, space: Tensor) -> Tensor:
-    """The tangent vector at x that has these space coordinates."""
+    """Return the tangent vector at x that has these space coordinates."""
     return torch.cat([dot(x[..., 1:], space) / x[..., :1], space], -1)
 
 
 def _projected(x: Tensor, v: Tensor, c: Tensor) -> Tensor:
-    """The space coordinates of the part of v that is tangent at x. x and the result are float64."""
+    """Return the space coordinates of the part of v that is tangent at x, in float64 as x is."""
     wide = v.double()
     excess = _inner(x, wide)
     # The projection would multiply mere rounding by x's time squared, so that much counts as 0.
     terms = (x.detach() * wide.detach()).abs().sum(-1, keepdim=True)
-    is_rounding = excess.abs() <= _ROUNDINGS * torch.finfo(v.dtype).eps * terms
+    is_rounding = excess.abs() <= _TANGENT_ULPS * torch.finfo(v.dtype).eps * terms
     excess = excess - torch.where(is_rounding, excess.detach(), 0)
     return wide[..., 1:] + c * excess * x[..., 1:]

@@ -1,5 +1,8 @@
-"""The ops in plain PyTorch: float64 inside, differentiable to any order, and short.
+"""The reference back end: the ops in plain PyTorch, computed in float64.
 
-They define what the kernels compute, serve devices that have no kernel, and supply the second
-derivatives and forward-mode derivatives of every back end.
+These short formulas define what the kernels compute. They also serve devices that have no kernel,
+and supply the second derivatives and forward-mode derivatives of every back end.
+
+`torch.where` passes a gradient through both of its branches, and 0 times infinity is NaN. So where
+a branch is not used, the formulas replace its inputs by a harmless value, usually 1.
 """

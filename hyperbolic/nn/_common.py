@@ -1,0 +1,46 @@
+"""The base class and the helpers that the linear layers and the classifiers share."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hyperbolic._core import checks
+from hyperbolic.curvature import Curvature, Curved
+from hyperbolic.kernels.reference import hyperboloid
+
+
+class ClippingLayer(Curved):
+    """A layer on the ball, which clips its points to radius (1 - eps) / sqrt(c) if `eps` is set."""
+
+    def __init__(self, c: float | Curvature, eps: float | None) -> None:
+        super().__init__(c)
+        self.eps = eps
+        self._clips_by_default = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled or copied layer.
+
+        In a state that lacks the key `_clips_by_default`, an `eps` that is None or absent stands
+        for geoopt's margin in the layer's dtype. In a state that has the key, it means no clip.
+        """
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if state.get("_clips_by_default", True) and state.get("eps") is None:
+            self.eps = checks.clip_margin(None, next(self.parameters()))
+        self._clips_by_default = False
+
+
+def check_input(x: Tensor, in_features: int, weight: Tensor) -> None:
+    """Check that x holds points of the layer's width, which can be used with its weight."""
+    checks.points("x", x, "(..., in)")
+    checks.alike("the layer's weight", weight, x)
+    if x.shape[-1] != in_features:
+        raise ValueError(f"x must have shape (..., {in_features}), got {tuple(x.shape)}")
+
+
+def with_height(x: Tensor, c: Tensor) -> Tensor:
+    """Prefix each point of the hyperboloid with its height, which gives (..., 1 + D).
+
+    The height is sqrt(c) times the time coordinate. Unlike the time, it is finite at c = 0.
+    """
+    return torch.cat([hyperboloid.height(x.double(), c).to(x.dtype), x], -1)
