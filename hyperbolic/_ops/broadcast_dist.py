@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic._core import modes
-from hyperbolic._ops.cdist import all_pairs
+from hyperbolic._ops.cdist import Cdist, cdist_op
 from hyperbolic.kernels.interface import Geometry
 
 
@@ -22,9 +22,9 @@ def distances(x: Tensor, y: Tensor, c: Tensor, geometry: Geometry, floored: bool
     order = [*shared, *of_x, *of_y, rank - 1]
     batch = [x.shape[at] for at in shared]
     rows, columns = [x.shape[at] for at in of_x], [y.shape[at] for at in of_y]
-    x = x.permute(order).reshape(*batch, math.prod(rows), x.shape[-1])
-    y = y.permute(order).reshape(*batch, math.prod(columns), y.shape[-1])
-    out = all_pairs(x, y, c, geometry, False, floored).view(*batch, *rows, *columns, 1)
+    x = x.permute(order).reshape(math.prod(batch), math.prod(rows), x.shape[-1])
+    y = y.permute(order).reshape(math.prod(batch), math.prod(columns), y.shape[-1])
+    out = cdist_op(Cdist(x, y, c, geometry, False, floored)).view(*batch, *rows, *columns, 1)
     return out.permute([order.index(at) for at in range(rank)]).contiguous()
 
 

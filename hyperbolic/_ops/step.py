@@ -6,7 +6,7 @@ from hyperbolic._core.op import REFERENCE
 from hyperbolic._core.settings import settings
 from hyperbolic._ops.arguments import for_kernel
 from hyperbolic.kernels.reference import steps as reference
-from hyperbolic.kernels.steps import Step, StepRule
+from hyperbolic.kernels.steps import Step
 
 
 def take_step(call: Step) -> None:
@@ -17,6 +17,6 @@ def take_step(call: Step) -> None:
     if backend is REFERENCE:
         reference.step(call)
     else:
-        arguments = dict(zip(Step._fields, call, strict=True), c=for_kernel(call.c))
-        arguments.update(zip(StepRule._fields, arguments.pop("rule"), strict=True))  # type: ignore[call-overload]
+        arguments = call._asdict() | call.rule._asdict() | {"c": for_kernel(call.c)}
+        del arguments["rule"]
         backend.run("step", **arguments)

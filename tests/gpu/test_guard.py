@@ -92,8 +92,9 @@ def test_tritons_kernels_pass(use_guard, name):
 
 @pytest.mark.parametrize("name", [name for name in KERNELS if name != "ranks"])
 def test_a_wrong_kernel_is_named_and_never_serves(use_guard, name):
-    factor = 0.5 if name == "nearest_heaps" else 1.001
-    wrong, other = spoil(Counted(), name, lambda out: out.mul_(factor)), Counted()
+    changes = {"nearest_heaps": lambda heaps: heaps.mul_(0.5)}
+    changes["logsumexp"] = lambda statistics: statistics[:, 1::3].mul_(1.003)  # only the sums
+    wrong, other = spoil(Counted(), name, changes.get(name, lambda out: out.mul_(1.001))), Counted()
     use_guard(wrong, other)
     with pytest.warns(RuntimeWarning, match="at width 32 .* are off by .* using the cuda back end"):
         assert_matches_reference(*make_op(KERNELS[name][0], 5, 32))

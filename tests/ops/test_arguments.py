@@ -69,16 +69,22 @@ def test_c_may_have_one_element_or_be_a_curvature(name):
 def test_the_compiled_module_checks_for_itself():
     c, ops = torch.ones((), dtype=torch.float64), torch.ops.hyperbolic
     order, depth, offsets = TREES.order, TREES.preorder_depths, TREES.offsets
+    of_pairs, of_rows = (
+        (c, "ball", False, False),
+        (c, None, "expmap", False, "ball", False, 0.0, 0.0),
+    )
+    of_loss = c, "ball", True, False, 0
     for call in (
-        lambda: ops.cdist(BATCH, BATCH[:1], c, False, False, "cpu", 0),
-        lambda: ops.cdist(BATCH, BATCH.double(), c, False, False, "cpu", 0),
-        lambda: ops.cdist_backward(TARGET[:, :1], BATCH, None, c, False, False, "cpu", 1),
-        lambda: ops.nearest(BATCH, BATCH[:1], c, 1, "cpu", 0),
-        lambda: ops.rows(X, None, c, "expmap", 0.0, False, "cpu", 0),
-        lambda: ops.rows(X, X[:1], c, "expmap", 0.0, False, "cpu", 0),
-        lambda: ops.tree_loss(X, order + 9, depth, offsets, c, True, False, 0, "cpu", 1),
-        lambda: ops.tree_loss(X, order, depth, 2 * offsets, c, True, False, 0, "cpu", 1),
-        lambda: ops.tree_loss(X, order.int(), depth, offsets, c, True, False, 0, "cpu", 1),
+        lambda: ops.cdist(BATCH, BATCH[:1], *of_pairs, "cpu", 0),
+        lambda: ops.cdist(BATCH, BATCH.double(), *of_pairs, "cpu", 0),
+        lambda: ops.cdist(BATCH, None, c.expand(9), *of_pairs[1:], "cpu", 0),
+        lambda: ops.cdist_backward(TARGET[:, :1], BATCH, None, *of_pairs, "cpu", 1),
+        lambda: ops.nearest(BATCH, BATCH[:1], c, "ball", 1, "cpu", 0),
+        lambda: ops.rows(X, None, *of_rows, "cpu", 0),
+        lambda: ops.rows(X, X[:1], *of_rows, "cpu", 0),
+        lambda: ops.tree_loss(X, order + 9, depth, offsets, *of_loss, "cpu", 1),
+        lambda: ops.tree_loss(X, order, depth, 2 * offsets, *of_loss, "cpu", 1),
+        lambda: ops.tree_loss(X, order.int(), depth, offsets, *of_loss, "cpu", 1),
     ):
         with pytest.raises(ValueError, match=r"wrong|fit|tree"):
             call()
