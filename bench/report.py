@@ -1,8 +1,14 @@
-"""Draws the plot and rewrites the tables of docs/benchmarks.md from bench/results/."""
+"""Writes the manual's tables of figures and its plot from the CSV files in bench/results/.
+
+A page asks for a table with a line `<!-- generated: NAME -->`, and the table replaces all that lies
+between that line and the next `<!-- end -->`. NAME is a key of `TABLES`, or else the name of a CSV
+file that is shown as it is.
+"""
 
 import csv
 import re
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -11,99 +17,195 @@ from bench.inputs import WIDTH
 from bench.workloads import PLOTTED_BATCH, PLOTTED_LENGTHS
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs/findings").glob("*.md"))]
 LABELS = {
     "hyperbolic": "hyperbolic",
-    "compiled": "plain PyTorch, compiled",
+    "compiled": "compiled PyTorch",
     "eager": "plain PyTorch",
     "geoopt": "geoopt",
-}
-OTHERS = {
     "euclidean": "Euclidean floor",
-    "one thread": "ours on one thread",
-    "dot products": "the Euclidean loss, compiled",
-    "ball": "ours on the ball",
+    "one thread": "hyperbolic on one thread",
+    "dot products": "Euclidean loss, compiled",
+    "ball": "hyperbolic on the ball",
     "fused adam": "torch's fused Adam",
-    "drop-in": "the drop-in",
+    "drop-in": "the geoopt drop-in",
     "tree loss": "`tree_loss`, forward",
     "faiss": "FAISS",
     "keops": "KeOps",
+    "mm": "matrix product, `torch.mm`",
+    "onednn": "matrix product, oneDNN",
 }
-PRODUCTS = {"mm": "`torch.mm`", "onednn": "oneDNN"}
 COLOURS = {"hyperbolic": "#0072b2", "compiled": "#e69f00", "eager": "#999999", "geoopt": "#cc79a7"}
+MAIN_BASELINES = "compiled", "eager", "geoopt"
+# The README's rows: what each is called, and its CSV file, op and shape.
+HEADLINES = {
+    "`tree_loss`, 4 sentences of 512 words, D = 64": ("cpu", "tree_loss", "4x512x64"),
+    "all distances of 450 × 450 points, D = 128": (
+        "cpu",
+        "drop-in broadcast dist",
+        "1x450x450x128",
+    ),
+    "`knn`, 1,000 queries in 82,115 points (forward)": ("cpu", "knn k=10 forward", "1000x82115x64"),
+    "symmetric `lorentz.cross_entropy`, 4,096 × 4,096, D = 128": (
+        "hyperboloid",
+        "cross_entropy",
+        "4096x4096x128",
+    ),
+    "a step of `RiemannianAdam`, 82,115 points, D = 128": (
+        "embeddings",
+        "Adam's step, ball",
+        "82115x128",
+    ),
+}
 
 Row = dict[str, str]
-Results = dict[tuple[str, str, str], dict[str, Row]]
+Workload = tuple[str, str, str]  # These are the op, the shape and the kind of data.
+Results = dict[Workload, dict[str, Row]]
 
 
-def read(path: Path) -> Results:
+def read(name: str) -> list[Row]:
+    """Return the rows of bench/results/NAME.csv."""
+    with (ROOT / f"bench/results/{name}.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def timings(name: str) -> Results:
+    """Return the rows of a benchmark's CSV file by workload, and then by implementation."""
     results: Results = defaultdict(dict)
-    with path.open(newline="") as file:
-        for row in csv.DictReader(file):
-            results[row["op"], row["shape"], row["data"]][row["implementation"]] = row
+    for row in read(name):
+        results[row["op"], row["shape"], row["data"]][row["implementation"]] = row
     return results
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Return a Markdown table, in which the columns of numbers are aligned to the right."""
+    rules = [
+        "--:" if re.fullmatch(r"[-+\d.,]+", "".join(column)) else "---"
+        for column in zip(*rows, strict=True)
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rules, *rows))
+
+
+def csv_table(rows: list[Row], headings: Sequence[str] = ()) -> str:
+    """Return a CSV file's rows as they are, but with commas between the thousands."""
+
+    def cell(text: str) -> str:
+        return re.sub(r"^\d{4,}(?=[.\d]*$)", lambda digits: f"{int(digits[0]):,}", text)
+
+    return table(headings or list(rows[0]), [list(map(cell, row.values())) for row in rows])
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def cell(rows: dict[str, Row], name: str) -> str:
+def measure(rows: dict[str, Row], name: str, unit: str) -> str:
+    """Return an implementation's time ("ms"), its memory ("MiB") or its time over ours ("×")."""
     if name not in rows:
         return ""
-    time, ours = float(rows[name]["min_ms"]), float(rows["hyperbolic"]["min_ms"])
-    ratio = "" if name == "hyperbolic" else f" (**{number(round(time / ours, 2))}×**)"
-    return f"{number(time)}{ratio} / {float(rows[name]['peak_mib']):.0f}"
+    if unit == "MiB":
+        return f"{float(rows[name]['peak_mib']):,.0f}"
+    time = float(rows[name]["min_ms"])
+    return number(time if unit == "ms" else round(time / float(rows["hyperbolic"]["min_ms"]), 2))
 
 
-def table(headings: list[str], cells: dict[tuple[str, str, str], list[str]]) -> str:
-    lines = ["| op | shape | " + " | ".join(headings) + " |", "|---|---|" + "--:|" * len(headings)]
-    for (op, shape, data), values in cells.items():
-        shape = shape.replace("x", "×") + ("" if data == "float32" else f", {data}")
-        lines.append(f"| {op} | {shape} | " + " | ".join(values) + " |")
-    return "\n".join(lines)
+def workload_cells(workload: Workload) -> list[str]:
+    op, shape, data = workload
+    return [op, shape.replace("x", "×") + ("" if data == "float32" else f", {data}")]
 
 
-def limit(rows: dict[str, Row]) -> dict[str, str]:
-    """The faster of the matrix products, if they were timed, with its label."""
-    timed = sorted(PRODUCTS.keys() & rows.keys(), key=lambda name: float(rows[name]["min_ms"]))
-    return {name: f"the limit, {PRODUCTS[name]}" for name in timed[:1]}
-
-
-def peers_table(results: Results) -> str:
-    timed = {n: label for n, label in LABELS.items() if any(n in rows for rows in results.values())}
-
-    def cells(rows: dict[str, Row]) -> list[str]:
-        labels = limit(rows) | OTHERS
-        others = (f"{label}: {cell(rows, name)}" for name, label in labels.items() if name in rows)
-        return [*(cell(rows, name) for name in timed), "; ".join(others)]
-
-    first = next(iter(results.values()))["hyperbolic"]
-    machine = f"{first['hardware']}, {first['threads']} threads, torch {first['torch']}.\n\n"
-    return machine + table(
-        [*timed.values(), "others"], {key: cells(rows) for key, rows in results.items()}
-    )
-
-
-def scale_table(results: Results) -> str:
-    cells = {
-        key: [cell(rows, "hyperbolic"), cell(rows, "ten times")]
-        for key, rows in results.items()
-        if "ten times" in rows
-    }
-    return table(["at that shape", "at ten times its first dimension"], cells)
-
-
-def encoding_table(results: Results) -> str:
-    lines = [
-        "| dtype | words a second | time over the bare model's | over its time on oneDNN |",
-        "|---|--:|--:|--:|",
+def wide_table(results: Results, names: Sequence[str], units: Sequence[str]) -> str:
+    """Return a row for each workload, with a column for each implementation and unit."""
+    columns = [(n, unit) for n in names for unit in units if (n, unit) != ("hyperbolic", "×")]
+    headings = [f"{LABELS.get(name, name)}, {unit}" for name, unit in columns]
+    cells = [
+        workload_cells(workload) + [measure(rows, *column) for column in columns]
+        for workload, rows in results.items()
     ]
-    for (op, words, dtype), rows in results.items():
+    return table(["op", "shape", *headings], cells)
+
+
+def long_table(results: Results, without: Sequence[str] = ()) -> str:
+    """Return a row for each workload and implementation, except for those in `without`."""
+    cells = [
+        [*workload_cells(workload), label, *(measure(rows, name, u) for u in ("ms", "×", "MiB"))]
+        for workload, rows in results.items()
+        for name, label in LABELS.items()
+        if name in rows and name not in without
+    ]
+    return table(["op", "shape", "implementation", "ms", "×", "MiB"], cells)
+
+
+def scale_table() -> str:
+    scaled = {workload: rows for workload, rows in timings("cpu").items() if "ten times" in rows}
+    return wide_table(scaled, ["ten times"], ["ms", "×", "MiB"])
+
+
+def encoding_table() -> str:
+    cells = []
+    for (op, words, dtype), rows in timings("probes").items():
         if op == "encoding":
             ours = float(rows["hyperbolic"]["min_ms"])
-            ratios = " | ".join(f"{ours / float(rows[name]['min_ms']):.2f}" for name in PRODUCTS)
-            lines.append(f"| {dtype} | {1e3 * int(words) / ours:,.0f} | {ratios} |")
-    return "\n".join(lines)
+            ratios = [f"{ours / float(rows[name]['min_ms']):.2f}" for name in ("mm", "onednn")]
+            cells.append([dtype, f"{1e3 * int(words) / ours:,.0f}", *ratios])
+    headings = "time over the bare model's", "time over the bare model's on oneDNN"
+    return table(["dtype", "words a second", *headings], cells)
+
+
+def headline_table() -> str:
+    columns = ("hyperbolic", "ms"), ("compiled", "×"), ("geoopt", "×")
+    cells = [
+        [label, *(measure(timings(file)[op, shape, "float32"], *column) for column in columns)]
+        for label, (file, op, shape) in HEADLINES.items()
+    ]
+    return table(["workload", "hyperbolic, ms", "compiled PyTorch, ×", "geoopt, ×"], cells)
+
+
+def machines() -> str:
+    """Return a list of the machines on which the benchmarks' rows were timed."""
+    rows = [row for name in ("cpu", "hyperboloid", "embeddings", "probes") for row in read(name)]
+    line = "- {hardware}, with {threads} threads, torch {torch} and hyperbolic {hyperbolic}"
+    return "\n".join(sorted({line.format_map(row) for row in rows}))
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "headlines": headline_table,
+    "machines": machines,
+    "time": lambda: wide_table(timings("cpu"), ["hyperbolic", *MAIN_BASELINES], ["ms", "×"]),
+    "memory": lambda: wide_table(timings("cpu"), ["hyperbolic", *MAIN_BASELINES], ["MiB"]),
+    "other baselines": lambda: long_table(timings("cpu"), ["hyperbolic", *MAIN_BASELINES]),
+    "scale": scale_table,
+    "hyperboloid": lambda: long_table(timings("hyperboloid")),
+    "embeddings": lambda: long_table(timings("embeddings")),
+    "encoding": encoding_table,
+    "documents": lambda: long_table(
+        {k: v for k, v in timings("probes").items() if k[0] != "encoding"}
+    ),
+    "gpu-budget": lambda: csv_table(
+        read("gpu-budget"),
+        [
+            "workload",
+            "back end",
+            "instructions",
+            "of them float64",
+            "programs",
+            "launches",
+            "host µs",
+        ],
+    ),
+}
+
+
+def named_table(name: str) -> str:
+    return TABLES[name]() if name in TABLES else csv_table(read(name))
+
+
+def fill_in(page: Path, generate: Callable[[str], str] = named_table) -> str:
+    """Return the page's text, with each generated part made afresh from its name."""
+    part = r"(?ms)^(<!-- generated: ([\w -]+) -->\n).*?(?=^<!-- end -->)"
+    return re.sub(
+        part, lambda found: f"{found[1]}\n{generate(found[2])}\n\n", page.read_text("utf-8")
+    )
 
 
 def plot(results: Results) -> Figure:
@@ -132,20 +234,9 @@ def plot(results: Results) -> Figure:
 
 
 def main() -> None:
-    results, page = read(ROOT / "bench/results/cpu.csv"), ROOT / "docs/benchmarks.md"
-    (ROOT / "docs/images").mkdir(exist_ok=True)
-    plot(results).savefig(ROOT / "docs/images/tree_loss.png", dpi=110)
-    text = page.read_text()
-    tables = {"results": peers_table(results), "scale": scale_table(results)}
-    tables["hyperboloid"] = peers_table(read(ROOT / "bench/results/hyperboloid.csv"))
-    tables["embeddings"] = peers_table(read(ROOT / "bench/results/embeddings.csv"))
-    of_probes = read(ROOT / "bench/results/probes.csv")
-    tables["encoding"] = encoding_table(of_probes)
-    tables["documents"] = peers_table({k: v for k, v in of_probes.items() if k[0] != "encoding"})
-    for name, lines in tables.items():
-        start = f"<!-- {name} -->\n"
-        text = re.sub(rf"(?s){start}.*?(?=<!-- end -->)", start + lines + "\n", text)
-    page.write_text(text)
+    plot(timings("cpu")).savefig(ROOT / "docs/images/tree_loss.png", dpi=110)
+    for page in PAGES:
+        page.write_text(fill_in(page), "utf-8")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def compare(mesh, layer, make, rows):
     alone, own = copy.deepcopy(model), batches[:, dist.get_rank()]
     train(alone, make(alone.parameters()), batches)
 
-    from_the_docs("embeddings.md", "shard")(model, mesh)
+    from_the_docs("guides/embeddings.md", "shard")(model, mesh)
     train(model, first := make(model.parameters()), own[:2])
     second, whole = make(model.parameters()), checkpoints.StateDictOptions(full_state_dict=True)
     state = checkpoints.get_optimizer_state_dict(model, first, options=whole)

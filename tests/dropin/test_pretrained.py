@@ -33,7 +33,7 @@ def fresh_memory_holds_nan():
 
 
 def model_with(make_head):
-    class Model(from_the_docs("api.md", "BertWithPlanes")):
+    class Model(from_the_docs("guides/layers.md", "BertWithPlanes")):
         def __init__(self, config):
             super().__init__(config)
             self.head = make_head(WIDTH, WIDTH)
@@ -43,7 +43,7 @@ def model_with(make_head):
 
 
 def test_the_recipe_gives_logits(checkpoint):
-    model = from_the_docs("api.md", "BertWithPlanes").from_pretrained(checkpoint)
+    model = from_the_docs("guides/layers.md", "BertWithPlanes").from_pretrained(checkpoint)
     assert model(torch.tensor([[1, 2, 3]])).isfinite().tolist() == [[True, True]]
 
 

@@ -81,7 +81,7 @@ def test_a_curvature_resets_to_its_first_value():
 def test_a_new_head_is_initialised_and_a_stored_one_is_loaded(tmp_path):
     transformers = pytest.importorskip("transformers")
 
-    class WithHead(from_the_docs("api.md", "BertWithPlanes")):
+    class WithHead(from_the_docs("guides/layers.md", "BertWithPlanes")):
         def __init__(self, config):
             super().__init__(config)
             self.c = nn.Curvature(0.7)

@@ -1,4 +1,4 @@
-"""The recipe of docs/hyperboloid.md for a batch that is spread over processes, against one process.
+"""The recipe of docs/guides/contrastive.md for a batch across processes, against one process.
 
 Run as `python -m tests.ops.gathered_batch FOLDER`.
 """
@@ -41,7 +41,7 @@ def compare(rank):
     x, y, options = spread(*batch[:, rank * EACH : (rank + 1) * EACH])
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        from_the_docs("hyperboloid.md", "gathered_loss")(x, y, **options).backward()
+        from_the_docs("guides/contrastive.md", "gathered_loss")(x, y, **options).backward()
     for found, right in zip(model.parameters(), alone.parameters(), strict=True):
         torch.testing.assert_close(found.grad, right.grad, rtol=1e-10, atol=1e-12)
 

@@ -209,7 +209,7 @@ def test_no_array_is_larger_than_the_weights(geometry):
 
 @pytest.mark.parametrize("size", [1, 1000])
 def test_the_docs_attention_with_a_row_that_sees_nothing(dtype, size):
-    attention = from_the_docs("hyperboloid.md", "attention")
+    attention = from_the_docs("guides/attention.md", "attention")
     tensors = list(size * torch.randn(3, 5, 4, dtype=dtype))
     is_earlier, grad = torch.ones(5, 5).tril(-1).bool(), torch.randn(5, 4, dtype=dtype)
 

@@ -1,4 +1,4 @@
-"""`make gpu-check`, `gpu-check-hard` and `gpu-tune`, which docs/gpu.md describes.
+"""`make gpu-check`, `gpu-check-hard` and `gpu-tune`, which docs/gpu-checks.md describes.
 
     basic, hard, tune   the jobs of each command
     timings             compiles and times the works of bench/gpu_works.py

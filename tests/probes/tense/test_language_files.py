@@ -20,7 +20,7 @@ def test_a_copy_of_a_shipped_file_is_the_same_language(tmp_path, code, encoding)
 
 
 def test_the_manuals_sixth_language(tmp_path, cli):
-    manual = (ROOT / "docs/languages.md").read_text("utf-8")
+    manual = (ROOT / "docs/guides/languages.md").read_text("utf-8")
     (tmp_path / "nl.toml").write_text(re.search(r"```toml\n(.*?)```", manual, re.S)[1], "utf-8")
     file = write(
         tmp_path / "a.conllu",
