@@ -1,4 +1,6 @@
-"""An extension for Griffe, the library that reads the docstrings for the manual's reference."""
+"""Extensions for Griffe, the library that reads the docstrings for the manual's reference."""
+
+import re
 
 import griffe
 
@@ -14,3 +16,11 @@ class LoadKernels(griffe.Extension):
             try_relative_path=False,
         )
         pkg.set_member("kernels", kernels)
+
+
+class ExamplesAsCode(griffe.Extension):
+    """Renames `Example:` to `Examples:`, the only section whose `>>>` lines are shown as code."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
+        if obj.docstring:
+            obj.docstring.value = re.sub(r"(?m)^Example:$", "Examples:", obj.docstring.value)
