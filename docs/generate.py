@@ -48,7 +48,9 @@ def _command_sections(command: ArgumentParser) -> Iterator[str]:
                 yield from _command_sections(subcommand)
             return
         value = formatter._format_args(action, action.dest.upper())
-        usage = f"{', '.join(action.option_strings)} {value}".strip().replace("|", ",")
+        if "|" in value:  # A bar would end the table's cell.
+            value = "{" + value.replace("|", ",") + "}"
+        usage = f"{', '.join(action.option_strings)} {value}".strip()
         meaning = action.help and formatter._expand_help(action)
         rows.append(
             [
