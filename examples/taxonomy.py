@@ -69,12 +69,8 @@ def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
             nearest = lorentz.knn(points, points, min(NEIGHBOURS, count), c=c)[1]
         for nodes in torch.randperm(count).split(BATCH):
             rows, places = (ancestors[nodes] >= 0).nonzero().T
-            drawn = torch.randint(len(nearest.T), (len(nodes), 2))  # Each node gets two negatives.
-            wanted = (
-                nodes,
-                ancestors[nodes[rows], places],
-                nearest[nodes].gather(1, drawn).ravel(),
-            )
+            negatives = nearest[nodes].gather(1, torch.randint(len(nearest.T), (len(nodes), 2)))
+            wanted = nodes, ancestors[nodes[rows], places], negatives.flatten()
             seen, columns = torch.cat(wanted).unique(return_inverse=True)
             itself, above, _ = columns.split([len(part) for part in wanted])
             y = table(seen)

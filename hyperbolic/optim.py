@@ -87,15 +87,13 @@ class _Riemannian(torch.optim.Optimizer, ABC):
 
     _required_options: ClassVar[set[str]]  # A stored group that lacks one is another optimiser's.
     _state_keys: ClassVar[set[str]]  # So is a stored state that has a key besides these.
+    _update: Callable[..., None]  # This takes the step of one parameter.
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         super().__init__(params, defaults | {"space": None, "c": 1.0, "format": _FORMAT})
 
     @abstractmethod
     def _check(self, group: Group) -> None: ...
-
-    @abstractmethod
-    def _move(self, x: Tensor, space: Space, group: Group) -> None: ...
 
     def _check_group(self, group: Group) -> None:
         if group["space"] is not None:
@@ -154,7 +152,7 @@ class _Riemannian(torch.optim.Optimizer, ABC):
             _check_supported(group)
             for x in group["params"]:
                 if x.grad is not None:
-                    self._move(x, _space_of(x, group), group)
+                    self._update(x, _space_of(x, group), group, self.state[x], as_geoopt=False)
 
     def state_dict(self) -> dict[str, Any]:
         """Collect the optimiser's state for storage.
@@ -236,6 +234,7 @@ class RiemannianAdam(_Riemannian):
 
     _required_options: ClassVar = {"betas"}
     _state_keys: ClassVar = {"step", "exp_avg", "exp_avg_sq"}
+    _update = staticmethod(updates.adam_step)
 
     def __init__(
         self,
@@ -253,9 +252,6 @@ class RiemannianAdam(_Riemannian):
             raise ValueError(f"betas must be two numbers, got {group['betas']}")
         for beta in group["betas"]:
             _check_range("each of betas", beta, below=1)
-
-    def _move(self, x: Tensor, space: Space, group: Group) -> None:
-        updates.adam_step(x, space, group, self.state[x], as_geoopt=False)
 
 
 class RiemannianSGD(_Riemannian):
@@ -286,6 +282,7 @@ class RiemannianSGD(_Riemannian):
 
     _required_options: ClassVar = {"momentum", "dampening"}
     _state_keys: ClassVar = {"momentum_buffer", "momentum_time"}
+    _update = staticmethod(updates.sgd_step)
 
     def __init__(
         self,
@@ -305,6 +302,3 @@ class RiemannianSGD(_Riemannian):
             _check_range(name, group[name])
         if group["nesterov"] and (group["dampening"] or not group["momentum"]):
             raise ValueError("nesterov needs a momentum, and no dampening")
-
-    def _move(self, x: Tensor, space: Space, group: Group) -> None:
-        updates.sgd_step(x, space, group, self.state[x], as_geoopt=False)

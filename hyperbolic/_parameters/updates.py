@@ -5,7 +5,7 @@ optimiser's options into the `StepRule` of one kernel call. A Euclidean paramete
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,15 +45,9 @@ class Arrays(NamedTuple):
     momentum_time: Tensor | None = None
 
 
-class Method(Protocol):
-    """The options of Adam or SGD for one step, which are a kernel's rule or a Euclidean step."""
-
-    def rule(self) -> StepRule: ...
-
-    def step_in_flat_space(self, arrays: Arrays, grad: Tensor) -> None: ...
-
-
 class _Adam(NamedTuple):
+    """Adam's options, with the number of the step that is being taken."""
+
     lr: float
     beta1: float
     beta2: float
@@ -80,6 +74,8 @@ class _Adam(NamedTuple):
 
 
 class _Sgd(NamedTuple):
+    """SGD's options, under the names that torch's `sgd` gives them."""
+
     lr: float
     momentum: float
     dampening: float
@@ -93,6 +89,10 @@ class _Sgd(NamedTuple):
 
     def step_in_flat_space(self, arrays: Arrays, grad: Tensor) -> None:
         sgd([arrays.x], [grad], [arrays.momentum], foreach=False, maximize=False, **self._asdict())
+
+
+# Each gives a kernel its `rule`, and takes torch's step on a Euclidean parameter.
+Method = _Adam | _Sgd
 
 
 def run_step(take_steps: Callable[[], None], closure: Callable[[], Any] | None) -> Any:
@@ -230,8 +230,8 @@ def _step(
         rows, grad = _rows_of(grad)
     dtype, eps = working_dtype(x), _clip_margin(x, space, as_geoopt)
     grad = _for_kernel(grad if grad.layout == torch.strided else grad.to_dense(), dtype)
-    suit_kernel = all(a is None or _suits_kernel(a, dtype) for a in arrays)
-    if suit_kernel and (rows is None or (space.geometry and x.ndim == 2)):
+    all_suit = all(a is None or _suits_kernel(a, dtype) for a in arrays)
+    if all_suit and (rows is None or (space.geometry and x.ndim == 2)):
         _step_in_place(arrays, grad, rows, space, method, eps)
     else:  # Arrays that are strided, negated or in half precision take their step in a copy.
         at = ... if rows is None else rows

@@ -18,7 +18,8 @@ from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference.ball import margin
 from hyperbolic.kernels.reference.steps import ball_transport
 
-BallC = Tensor | float | None  # This is c = -k. None stands for a sphere, or several k.
+# This is our c, which is minus geoopt's k. None stands for a sphere, or for several curvatures.
+OptionalC = Tensor | float | None
 _MIN_DENOMINATOR = 1e-10  # geoopt moves a midpoint's denominator this far away from 0.
 
 
@@ -31,7 +32,7 @@ def is_constant(stored: Tensor) -> bool:
     return is_fixed_number and modes.are_ordinary((stored,)) and not modes.is_capturing()
 
 
-def curvature_of(k: Tensor) -> BallC:
+def curvature_of(k: Tensor) -> OptionalC:
     """Return c for geoopt's curvature k, or None if k is positive or is not a single number."""
     if modes.may_bypass() and is_constant(k):
         return abs(value) if (value := k.item()) <= 0 else None
@@ -39,14 +40,14 @@ def curvature_of(k: Tensor) -> BallC:
 
 
 def _eps(x: Tensor, project: bool | float) -> float:
-    """Return geoopt's clip margin for the dtype of x, or 0 for no clip. A float is the margin."""
+    """Return `project` if it is a margin, else geoopt's margin for x if it is true, or else 0."""
     if type(project) is float:
         return project
     return 0.0 if not project else 4e-3 if x.dtype == torch.float32 else 1e-5
 
 
 def row_op(
-    op: str, c: BallC, inputs: dict[str, Tensor], dim: int, project: bool | float = False
+    op: str, c: OptionalC, inputs: dict[str, Tensor], dim: int, project: bool | float = False
 ) -> Tensor | None:
     """Run the row op named `op`. Inputs of one shape and dtype skip the routing, to save time."""
     x, *others = inputs.values()
@@ -62,7 +63,7 @@ def row_op(
     return rows.apply(op, inputs, c, dim, "ball", _eps(x, project), True, op in ("dist", "dist0"))
 
 
-def mobius_matvec(c: BallC, m: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
+def mobius_matvec(c: OptionalC, m: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
     is_plain = m.ndim == 2 and dim in (-1, x.ndim - 1)
     if not is_plain or (found := routing.for_kernel(c, (m, x), -1)) is None:
         return None
@@ -71,7 +72,7 @@ def mobius_matvec(c: BallC, m: Tensor, x: Tensor, dim: int, project: bool) -> Te
 
 
 def dist2plane(
-    c: BallC, x: Tensor, p: Tensor, a: Tensor, dim: int, *, signed: bool, scaled: bool
+    c: OptionalC, x: Tensor, p: Tensor, a: Tensor, dim: int, *, signed: bool, scaled: bool
 ) -> Tensor | None:
     found = routing.for_kernel(c, (x, p, a), dim)
     if found is None or not planes.meet_several_planes(x, p, a):
@@ -88,7 +89,7 @@ def _scaled_at_origin(
     return rows.apply("expmap0", {"u": u}, c, dim, "ball", _eps(u, project), floored=True)
 
 
-def pointwise_mul(c: BallC, w: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
+def pointwise_mul(c: OptionalC, w: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
     """Multiply the coordinates of x by w, in the tangent space at the origin."""
     if (found := routing.for_kernel(c, (x,), dim)) is None:
         return None
@@ -99,29 +100,23 @@ def pointwise_mul(c: BallC, w: Tensor, x: Tensor, dim: int, project: bool) -> Te
     return _scaled_at_origin(w, x.to(working_dtype(x)), c, dim, torch.result_type(w, x), project)
 
 
-def scalar_mul(c: BallC, r: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
-    """Scale x by r. An r that varies along `dim` means something else in geoopt, which gets it."""
+def scalar_mul(c: OptionalC, r: Tensor, x: Tensor, dim: int, project: bool) -> Tensor | None:
+    """Scale x by r. An r that varies along `dim` is no scalar, so it falls back to geoopt."""
     shape, at = getattr(r, "shape", ()), dim - x.ndim if dim >= 0 else dim
     return None if len(shape) >= -at and shape[at] != 1 else pointwise_mul(c, r, x, dim, project)
 
 
-def _composed(
-    formula: Callable[..., Tensor], c: BallC, inputs: dict[str, Tensor], dim: int
-) -> Tensor | None:
-    """Evaluate a formula that is written in PyTorch, in float64, and round to the inputs' dtype."""
-    if (found := routing.for_kernel(c, tuple(inputs.values()), dim)) is None:
+def transp(c: OptionalC, x: Tensor, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
+    """Carry v from x to y. This has no kernel, and is computed in float64 by PyTorch."""
+    if (found := routing.for_kernel(c, (x, y, v), dim)) is None:
         return None
-    c, tensors = found
-    out = on_rows(formula, dict(zip(inputs, tensors, strict=True)), c, dim, "ball")
-    return out.to(tensors[0].dtype).contiguous()
-
-
-def transp(c: BallC, x: Tensor, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
-    return _composed(ball_transport, c, {"x": x, "y": y, "v": v}, dim)
+    c, (x, y, v) = found
+    out = on_rows(ball_transport, {"x": x, "y": y, "v": v}, c, dim, "ball")
+    return out.to(x.dtype).contiguous()
 
 
 def _rescaled(
-    c: BallC, x: Tensor, v: Tensor, dim: int, of_margin: Callable[[Tensor], Tensor]
+    c: OptionalC, x: Tensor, v: Tensor, dim: int, of_margin: Callable[[Tensor], Tensor]
 ) -> Tensor | None:
     """Return v times a function of x's margin, 1 - c|x|². Only that factor needs float64."""
     if (found := routing.for_kernel(c, (x, v), dim)) is None:
@@ -131,20 +126,20 @@ def _rescaled(
     return (v * factor.to(working_dtype(v))).to(v.dtype)
 
 
-def transp0(c: BallC, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
+def transp0(c: OptionalC, y: Tensor, v: Tensor, dim: int) -> Tensor | None:
     return _rescaled(c, y, v, dim, torch.positive)
 
 
-def transp0back(c: BallC, x: Tensor, v: Tensor, dim: int) -> Tensor | None:
+def transp0back(c: OptionalC, x: Tensor, v: Tensor, dim: int) -> Tensor | None:
     return _rescaled(c, x, v, dim, torch.reciprocal)
 
 
-def egrad2rgrad(c: BallC, x: Tensor, grad: Tensor, dim: int) -> Tensor | None:
+def egrad2rgrad(c: OptionalC, x: Tensor, grad: Tensor, dim: int) -> Tensor | None:
     return _rescaled(c, x, grad, dim, lambda margin: (margin / 2).square())
 
 
 def weighted_midpoint(
-    c: BallC,
+    c: OptionalC,
     xs: Tensor,
     weights: Tensor | None,
     reducedim: Sequence[int] | None,

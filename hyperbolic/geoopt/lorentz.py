@@ -57,11 +57,6 @@ class Lorentz(geoopt.Lorentz, metaclass=ReplacementMeta):
     # A stored model may hold geoopt's class where its code checks for this one.
     _always_accepts_original = True
 
-    def _map(
-        self, formula: Callable[..., Tensor], inputs: dict[str, Tensor], dim: int
-    ) -> Tensor | None:
-        return along(formula, self.k, inputs, dim)
-
     def _check_point_on_manifold(
         self, x: Tensor, *, atol: float = 1e-5, rtol: float = 1e-5, dim: int = -1
     ) -> tuple[bool, str | None]:
@@ -101,55 +96,55 @@ class Lorentz(geoopt.Lorentz, metaclass=ReplacementMeta):
         return routing.cdist(_all_pairs, x, y, self.k)
 
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False, dim: int = -1) -> Tensor:
-        if (out := self._map(time_first.dist, {"x": x, "y": y}, dim)) is None:
+        if (out := along(time_first.dist, self.k, {"x": x, "y": y}, dim)) is None:
             return super().dist(x, y, keepdim=keepdim, dim=dim)
         return out if keepdim else out.squeeze(dim)
 
     def dist0(self, x: Tensor, *, dim: int = -1, keepdim: bool = False) -> Tensor:
-        if (out := self._map(time_first.dist0, {"x": x}, dim)) is None:
+        if (out := along(time_first.dist0, self.k, {"x": x}, dim)) is None:
             return super().dist0(x, dim=dim, keepdim=keepdim)
         return out if keepdim else out.squeeze(dim)
 
     def expmap0(self, u: Tensor, *, project: bool = True, dim: int = -1) -> Tensor:
-        out = self._map(time_first.expmap0, {"u": u}, dim)
+        out = along(time_first.expmap0, self.k, {"u": u}, dim)
         return super().expmap0(u, project=project, dim=dim) if out is None else out
 
     def expmap(
         self, x: Tensor, u: Tensor, *, norm_tan: bool = True, project: bool = True, dim: int = -1
     ) -> Tensor:
         formula = partial(time_first.expmap, is_tangent=not norm_tan)
-        if (out := self._map(formula, {"x": x, "u": u}, dim)) is None:
+        if (out := along(formula, self.k, {"x": x, "u": u}, dim)) is None:
             return super().expmap(x, u, norm_tan=norm_tan, project=project, dim=dim)
         return out
 
     retr = expmap
 
     def logmap0(self, y: Tensor, *, dim: int = -1) -> Tensor:
-        out = self._map(time_first.logmap0, {"y": y}, dim)
+        out = along(time_first.logmap0, self.k, {"y": y}, dim)
         return super().logmap0(y, dim=dim) if out is None else out
 
     def logmap(self, x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-        out = self._map(time_first.logmap, {"x": x, "y": y}, dim)
+        out = along(time_first.logmap, self.k, {"x": x, "y": y}, dim)
         return super().logmap(x, y, dim=dim) if out is None else out
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor, *, dim: int = -1) -> Tensor:
-        out = self._map(time_first.transp, {"x": x, "y": y, "v": v}, dim)
+        out = along(time_first.transp, self.k, {"x": x, "y": y, "v": v}, dim)
         return super().transp(x, y, v, dim=dim) if out is None else out
 
     def egrad2rgrad(self, x: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
-        out = self._map(time_first.egrad2rgrad, {"x": x, "u": u}, dim)
+        out = along(time_first.egrad2rgrad, self.k, {"x": x, "u": u}, dim)
         return super().egrad2rgrad(x, u, dim=dim) if out is None else out
 
     # No point's time is read, so in the next three methods zeros can stand for the origin.
 
     def logmap0back(self, x: Tensor, *, dim: int = -1) -> Tensor:
-        out = self._map(time_first.logmap, {"x": x, "y": torch.zeros_like(x)}, dim)
+        out = along(time_first.logmap, self.k, {"x": x, "y": torch.zeros_like(x)}, dim)
         return super().logmap0back(x, dim=dim) if out is None else out
 
     def transp0(self, y: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
-        out = self._map(time_first.transp, {"x": torch.zeros_like(y), "y": y, "u": u}, dim)
+        out = along(time_first.transp, self.k, {"x": torch.zeros_like(y), "y": y, "u": u}, dim)
         return super().transp0(y, u, dim=dim) if out is None else out
 
     def transp0back(self, x: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
-        out = self._map(time_first.transp, {"x": x, "y": torch.zeros_like(x), "u": u}, dim)
+        out = along(time_first.transp, self.k, {"x": x, "y": torch.zeros_like(x), "u": u}, dim)
         return super().transp0back(x, u, dim=dim) if out is None else out

@@ -41,7 +41,7 @@ class Stereographic(geoopt.Stereographic, metaclass=ReplacementMeta):
     __scaling__ = geoopt.Stereographic.__scaling__.copy()
     _may_be_a_sphere = True
 
-    def _ball_curvature(self) -> ball.BallC:
+    def _ball_curvature(self) -> ball.OptionalC:
         return ball.curvature_of(self.k)
 
     def _map(
@@ -221,7 +221,7 @@ class PoincareBall(Stereographic, geoopt.PoincareBall):
 
     _may_be_a_sphere = False
 
-    def _ball_curvature(self) -> ball.BallC:
+    def _ball_curvature(self) -> ball.OptionalC:
         if modes.may_bypass() and type(self).c is _GEOOPT_C_PROPERTY:
             stored: Tensor = self.isp_c
             if ball.is_constant(stored):

@@ -52,9 +52,8 @@ def _components(parent: Tensor, child: Tensor) -> _Components:
     ray = parent / unit
     k = (hyperboloid.dot(child, ray) / ball.norm2(ray)).detach()
     length, _, rest, across = hyperboloid.split_along(child, k, ray)
-    return _Components(
-        unit * length, rest + k * length, rest + (k - unit) * length, ball.size(across)
-    )
+    along, beyond = rest + k * length, rest + (k - unit) * length
+    return _Components(unit * length, along, beyond, ball.size(across))
 
 
 def _in_ball(parent: Tensor, child: Tensor, parts: _Components, c: Tensor) -> _Direction:

@@ -81,7 +81,7 @@ class _OnHyperboloid(NamedTuple):
         return across + u_along * v_along / (1 + self.c * norm2(self.x))
 
     def move(self, u: Tensor, momentum: Tensor) -> tuple[Tensor, Tensor]:
-        """Return where the step u takes x, and the momentum there, which is 0 if the point stops."""
+        """Return where the step u takes x, and the momentum there, or 0 if the point stops."""
         x, c = self.x, self.c
         y, z = hyperboloid.exp(x, u, c), (c * self.inner(u, u)).sqrt()
         half_tanh_ratio = torch.where(z < 1e-9, 0.5, (z / 2).tanh() / z)

@@ -1,1 +1,3 @@
-import hyperbolic.geoopt  # noqa: F401 (on the newest torch, `import geoopt` works only after it)
+"""Imports the drop-in first, since on the newest torch `import geoopt` works only after it."""
+
+import hyperbolic.geoopt  # noqa: F401

@@ -1,4 +1,4 @@
-"""Tables under `fully_shard` over two processes, against one process.
+"""Compares tables under `fully_shard` over two processes with the same tables in one.
 
 Run as `python -m tests.dropin.sharded_tables FOLDER`.
 """
@@ -53,18 +53,18 @@ def compare(mesh, layer, make, rows):
     torch.manual_seed(0)
     c, batches = nn.Curvature(0.7), torch.randint(rows, (4, PROCESSES, 3))
     model = torch.nn.Sequential(layer(rows, 3, c=c), nn.LorentzLinear(3, 2, c=c)).double()
-    alone, own = copy.deepcopy(model), batches[:, dist.get_rank()]
-    train(alone, make(alone.parameters()), batches)
+    single, local_batches = copy.deepcopy(model), batches[:, dist.get_rank()]
+    train(single, make(single.parameters()), batches)
 
     from_the_docs("guides/embeddings.md", "shard")(model, mesh)
-    train(model, first := make(model.parameters()), own[:2])
+    train(model, first := make(model.parameters()), local_batches[:2])
     second, whole = make(model.parameters()), checkpoints.StateDictOptions(full_state_dict=True)
     state = checkpoints.get_optimizer_state_dict(model, first, options=whole)
     model.zero_grad()
     checkpoints.set_optimizer_state_dict(model, second, state, options=whole)
-    train(model, second, own[2:])
+    train(model, second, local_batches[2:])
     found = checkpoints.get_model_state_dict(model, options=whole)
-    torch.testing.assert_close(found, dict(alone.state_dict()), rtol=1e-10, atol=1e-12)
+    torch.testing.assert_close(found, dict(single.state_dict()), rtol=1e-10, atol=1e-12)
 
 
 def check_known_values(mesh):

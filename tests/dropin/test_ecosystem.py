@@ -1,9 +1,10 @@
-"""The rest of geoopt, working with our manifolds; and `patch`."""
+"""Tests our manifolds with the rest of geoopt, the mirrored modules, and `patch`."""
 
 import copy
 import importlib
 import pickle
 import sys
+from operator import attrgetter
 
 import geoopt
 import pytest
@@ -54,9 +55,7 @@ def test_training_follows_the_same_path(kind, optimiser):
         steps = getattr(module.optim, optimiser)([table], lr=0.03)
         for _ in range(10):
             steps.zero_grad()
-            found = torch.nn.functional.embedding(
-                rows, table, sparse=optimiser.startswith("Sparse")
-            )
+            found = torch.nn.functional.embedding(rows, table, sparse="Sparse" in optimiser)
             manifold.dist2(found, target[rows]).sum().backward()
             steps.step()
         return table.detach()
@@ -73,18 +72,16 @@ def test_scaled_scales_cdist_and_the_maps():
         assert_near(getattr(scaled, method)(x), getattr(original, method)(x), 1e-10)
 
 
-@pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.parametrize("name", [*CLASSES, "Lorentz"])
 def test_state_and_copies(name):
-    original, manifold = getattr(geoopt, name)(0.3), getattr(ours, name)(2.0, learnable=True)
+    original, manifold = getattr(geoopt, name)(0.3), getattr(ours, name)(2, learnable=True)
+    right = original.k.item(), repr(original), original.reversible
     manifold.load_state_dict(original.state_dict())
-    assert (manifold.k, repr(manifold), manifold.reversible) == (
-        original.k,
-        repr(original),
-        original.reversible,
-    )
-    parameter = geoopt.ManifoldParameter(points(3, 2), manifold=manifold)
+    original.load_state_dict(manifold.state_dict())
+    assert (manifold.k.item(), repr(manifold), manifold.reversible) == right
+    parameter = geoopt.ManifoldParameter(manifold.projx(points(3, 2)).detach(), manifold=manifold)
     for clone in copy.deepcopy(parameter), pickle.loads(pickle.dumps(parameter)):
-        assert type(clone.manifold) is type(manifold)
+        assert type(clone.manifold) is getattr(ours, name)
         assert torch.equal(clone.manifold.dist0(clone), manifold.dist0(parameter))
 
 
@@ -101,7 +98,7 @@ def test_every_module_of_geoopt_imports_as_ours(name):
     replaced = {id(original): cls for cls, original in ORIGINALS.items()}
     replaced |= {id(m): importlib.import_module(f"hyperbolic.{n}") for n, m in MODULES.items()}
     for module, functions in FUNCTIONS.items():
-        replaced |= {id(getattr(module, name)): own for name, own in functions.items()}
+        replaced |= {id(getattr(module, name)): new for name, new in functions.items()}
     found, expected = {}, {}
     exec(f"from hyperbolic.{name} import *", found)
     exec(f"from {name} import *", expected)
@@ -114,6 +111,7 @@ def test_every_module_of_geoopt_imports_as_ours(name):
 
 def test_the_usual_imports_give_our_classes():
     import hyperbolic.geoopt.manifolds.stereographic.manifold as deepest
+    from hyperbolic.geoopt.manifolds import lorentz
     from hyperbolic.geoopt.manifolds.stereographic import PoincareBall, math
     from hyperbolic.geoopt.optim import RiemannianAdam
 
@@ -123,6 +121,9 @@ def test_the_usual_imports_give_our_classes():
     assert math._dist is geoopt.manifolds.stereographic.math._dist
     assert PoincareBall is deepest.PoincareBall is ours.PoincareBall is not BALL
     assert ours.manifolds.stereographic.PoincareBall is ours.PoincareBall
+    assert lorentz.Lorentz is ours.manifolds.Lorentz is ours.Lorentz
+    assert lorentz.math.inner is geoopt.manifolds.lorentz.math.inner
+    assert lorentz.math.dist is not geoopt.manifolds.lorentz.math.dist
 
 
 WITHOUT_SCRIPT = """
@@ -151,26 +152,32 @@ def test_geoopt_works_where_torch_has_no_script(first_use, tmp_path):
 
 
 def test_patch_reaches_every_path_and_unpatch_undoes_it(patched):
-    def found():
-        from geoopt.manifolds.stereographic.manifold import PoincareBall
-
-        return {PoincareBall, geoopt.PoincareBall, geoopt.manifolds.PoincareBall}
-
-    ours.patch()
-    assert found() == {ours.PoincareBall}
+    names = [f"{at}PoincareBall" for at in ("", "manifolds.", "manifolds.stereographic.manifold.")]
+    names += ["Lorentz", "manifolds.Lorentz", "manifolds.lorentz.Lorentz", "optim.RiemannianAdam"]
+    find = attrgetter(*names, "manifolds.stereographic.math.dist", "manifolds.lorentz.math.dist")
     ours.unpatch()
-    assert found() == {BALL}
+    before = find(geoopt)
+    assert not set(before) & set(find(ours))
+    for _ in range(2):
+        ours.patch()
+    assert find(geoopt) == find(ours)
+    assert not hasattr(geoopt.manifolds.lorentz, "PoincareBall")
+    geoopt.optim.SparseRiemannianAdam([torch.zeros(2, 2)])
+    ours.unpatch()
+    assert find(geoopt) == before
     assert not isinstance(BALL(), ours.PoincareBall)
 
 
-def test_earlier_manifolds_keep_working_under_patch(patched):
-    earlier = BALL(0.3)
-    assert isinstance(earlier, geoopt.PoincareBall)
+@pytest.mark.parametrize("name", ["PoincareBall", "Lorentz"])
+def test_a_manifold_from_before_the_patch_keeps_working(request, name):
+    stored = pickle.dumps(earlier := getattr(geoopt, name)(0.3))
+    request.getfixturevalue("patched")
+    assert isinstance(earlier, getattr(geoopt, name))
     assert isinstance(geoopt.SphereProjection(), geoopt.Stereographic)
     assert not isinstance(geoopt.SphereProjection(), geoopt.PoincareBall)
-    assert not isinstance(earlier, type("Special", (geoopt.PoincareBall,), {}))
-    for clone in copy.deepcopy(earlier), pickle.loads(pickle.dumps(earlier)):
-        assert (type(clone), clone.c) == (ours.PoincareBall, earlier.c)
+    assert not isinstance(earlier, type("Special", (getattr(geoopt, name),), {}))
+    for clone in copy.deepcopy(earlier), *map(pickle.loads, (stored, pickle.dumps(earlier))):
+        assert (type(clone), clone.k) == (getattr(ours, name), earlier.k)
 
 
 def test_a_script_runs_patched(tmp_path):
@@ -187,8 +194,14 @@ def test_a_script_runs_patched(tmp_path):
 def test_without_geoopt_only_what_needs_it_fails():
     code = """
 import sys; sys.modules["geoopt"] = None
-import hyperbolic.nn
-hyperbolic.nn.PrototypeClassifier(2, 3)
+import torch
+from hyperbolic import nn, optim
+nn.PrototypeClassifier(2, 3)
+x = nn.LorentzLinear(3, 3)(nn.LorentzEmbedding(2, 3)(torch.tensor(1)))
+assert nn.HyperplaneClassifier(3, 4, space="lorentz")(x).shape == (4,)
+(table := nn.BallEmbedding(2, 3, sparse=True))(torch.tensor([1])).sum().backward()
+optim.RiemannianSGD(table.parameters(), 100).step()
+assert 0.99 < table.weight[1].norm() < 1
 try:
     import hyperbolic.geoopt
 except ImportError as error:

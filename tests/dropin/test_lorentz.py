@@ -1,7 +1,5 @@
-"""`Lorentz` beside geoopt's own in float64, and where the two are meant to differ."""
+"""Compares `Lorentz` with geoopt's in float64, and checks where the two are meant to differ."""
 
-import copy
-import inspect
 import math
 import pickle
 
@@ -13,7 +11,12 @@ from torch.nn.functional import pad
 from hyperbolic import geoopt as ours
 from hyperbolic import lorentz
 from hyperbolic._ops import broadcast_dist
-from tests.dropin.test_methods import assert_agree
+from tests.dropin.test_methods import (
+    assert_agree,
+    assert_all_near,
+    assert_compiles,
+    assert_same_signatures,
+)
 from tests.ops.samples import assert_near, both_passes, leaves, points
 
 THEIRS = geoopt.Lorentz
@@ -42,7 +45,7 @@ def both(k, **options):
 
 
 def arguments(manifold, method, x, y, u):
-    """Valid arguments, made from any vectors as a model makes them."""
+    """Return valid arguments for a method, made from any vectors as a model makes them."""
     x, y = manifold.projx(x), manifold.projx(y)
     made = {"x": x, "y": y, "u": manifold.proju(x, u / 2), "o": pad(u[..., 1:], (1, 0))}
     made["g"] = 1 * u  # a copy, since geoopt changes it
@@ -59,11 +62,7 @@ def point_at(radius, shape=(20, 3)):
 
 def test_every_override_is_tested_and_keeps_its_signature():
     assert {n for n in vars(ours.Lorentz) if not n.startswith("_")} == {*OVERRIDES, "cdist"}
-    for method in [*OVERRIDES, "__init__"]:
-        a, b = (inspect.signature(getattr(cls, method)) for cls in (ours.Lorentz, THEIRS))
-        assert [(p.name, p.kind, p.default) for p in a.parameters.values()] == [
-            (p.name, p.kind, p.default) for p in b.parameters.values()
-        ]
+    assert_same_signatures("Lorentz", [*OVERRIDES, "__init__"])
 
 
 @pytest.mark.parametrize("method", ARGUMENTS)
@@ -92,8 +91,7 @@ def test_gradients_agree_through_expmap0(k):
         loss = manifold.dist(x[:, None], y).sum() + manifold.logmap0(x).sum()
         return loss, *torch.autograd.grad(loss, [leaf, manifold.k])
 
-    for found, right in zip(*map(passes, both(k, learnable=True)), strict=True):
-        assert_near(found, right, 1e-10)
+    assert_all_near(*map(passes, both(k, learnable=True)), 1e-10)
 
 
 @pytest.mark.parametrize("method", ["dist", "dist0", "logmap", "logmap0"])
@@ -101,9 +99,11 @@ def test_a_point_has_no_gradient_in_time_and_the_same_riemannian_one(method):
     manifolds = both(0.3)
     tensors = sample(manifolds[0], method)
     found, right = (both_passes(getattr(m, method), tensors)[1:] for m in manifolds)
-    for x, own, theirs in zip(tensors, found, right, strict=True):
-        assert not own[:, 0].any()
-        assert_near(manifolds[0].egrad2rgrad(x, own), manifolds[1].egrad2rgrad(x, theirs), 1e-9)
+    for x, gradient, theirs in zip(tensors, found, right, strict=True):
+        assert not gradient[:, 0].any()
+        assert_near(
+            manifolds[0].egrad2rgrad(x, gradient), manifolds[1].egrad2rgrad(x, theirs), 1e-9
+        )
 
 
 def test_the_gradient_of_k_keeps_stored_points_on_the_manifold():
@@ -198,8 +198,8 @@ def test_a_k_for_each_row_runs_the_code_of_geoopt(method):
 
 
 def test_each_against_each_runs_as_cdist(monkeypatch):
-    calls, all_pairs = [], broadcast_dist.all_pairs
-    monkeypatch.setattr(broadcast_dist, "all_pairs", lambda *a: calls.append(a[3]) or all_pairs(*a))
+    calls, op = [], broadcast_dist.cdist_op
+    monkeypatch.setattr(broadcast_dist, "cdist_op", lambda c: calls.append(c.geometry) or op(c))
     manifold, original = both(0.3)
     x, y = sample(manifold, "dist")
     right = original.dist(x[:, None], y)
@@ -235,12 +235,8 @@ def test_float32_distances_that_geoopt_loses(x, y, right):
 @pytest.mark.parametrize("radius", [1e-6, 1, 8, 20])
 def test_float32_maps_are_exact(radius):
     manifold, u = ours.Lorentz(), pad(points(20, 33, radius=radius), (1, 0))
-    for found, right in zip(
-        both_passes(lambda u: manifold.expmap0(u)[:, 1:], [u]),
-        both_passes(lambda u: lorentz.expmap0(u[:, 1:].double()).float(), [u]),
-        strict=True,
-    ):
-        assert_near(found, right, 1e-5)
+    right = both_passes(lambda u: lorentz.expmap0(u[:, 1:].double()).float(), [u])
+    assert_all_near(both_passes(lambda u: manifold.expmap0(u)[:, 1:], [u]), right, 1e-5)
     x = manifold.expmap0(u)
     assert_near(x, manifold.projx(x.double()), 1e-6)
     assert_near(manifold.logmap0(x), u, 1e-5)
@@ -284,10 +280,7 @@ def test_a_model_compiles_as_one_graph():
         x = manifold.expmap0(u)
         return manifold.dist(x[:, None], x) + manifold.logmap0(x).sum()
 
-    torch.compiler.reset()
-    compiled, u = torch.compile(model, fullgraph=True, backend="aot_eager"), torch.randn(5, 3)
-    for found, right in zip(both_passes(compiled, [u]), both_passes(model, [u]), strict=True):
-        assert_near(found, right, 1e-6)
+    assert_compiles(model, [torch.randn(5, 3)], 1e-6)
 
 
 def trained(module, kind, optimiser, start, target, steps=5, **options):
@@ -345,17 +338,6 @@ def test_float32_training_closes_small_gaps():
     assert_near(after, before * 0.94**10, 1e-2)
 
 
-def test_state_and_copies():
-    original, manifold = THEIRS(0.3), ours.Lorentz(2, learnable=True)
-    manifold.load_state_dict(original.state_dict())
-    original.load_state_dict(manifold.state_dict())
-    assert (manifold.k, repr(manifold)) == (torch.tensor(0.3), repr(original))
-    parameter = ours.ManifoldParameter(manifold.random_normal(3, 4).detach(), manifold=manifold)
-    for clone in copy.deepcopy(parameter), pickle.loads(pickle.dumps(parameter)):
-        assert type(clone.manifold) is ours.Lorentz
-        assert torch.equal(clone.manifold.dist0(clone), manifold.dist0(parameter))
-
-
 def test_a_pickle_of_geoopt_loads_and_passes_isinstance():
     stored = pickle.loads(pickle.dumps(THEIRS(0.3)))
     assert type(stored) is THEIRS
@@ -363,26 +345,6 @@ def test_a_pickle_of_geoopt_loads_and_passes_isinstance():
     assert ours.ismanifold(ours.Scaled(stored), ours.Lorentz)
     assert not isinstance(stored, type("Special", (ours.Lorentz,), {}))
     assert not isinstance(ours.PoincareBall(), ours.Lorentz)
-
-
-def test_imports_and_patch_give_our_class():
-    from hyperbolic.geoopt.manifolds.lorentz import Lorentz, math
-
-    assert Lorentz is ours.manifolds.Lorentz is ours.manifolds.lorentz.Lorentz is ours.Lorentz
-    assert math.inner is geoopt.manifolds.lorentz.math.inner
-    assert math.dist is not geoopt.manifolds.lorentz.math.dist
-    homes, earlier = (geoopt, geoopt.manifolds, geoopt.manifolds.lorentz), THEIRS(0.3)
-    stored = pickle.dumps(earlier)
-    ours.patch()
-    try:
-        assert {home.Lorentz for home in homes} == {ours.Lorentz}
-        assert not hasattr(geoopt.manifolds.lorentz, "PoincareBall")
-        assert isinstance(earlier, geoopt.Lorentz)
-        for clone in copy.deepcopy(earlier), *map(pickle.loads, (stored, pickle.dumps(earlier))):
-            assert (type(clone), clone.k) == (ours.Lorentz, earlier.k)
-    finally:
-        ours.unpatch()
-    assert {home.Lorentz for home in homes} == {THEIRS}
 
 
 def test_a_projected_point_is_on_the_manifold():

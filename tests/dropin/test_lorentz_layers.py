@@ -1,6 +1,5 @@
-import copy
-import pickle
-import sys
+"""Compares `HyperplaneClassifier` and `LorentzLinear` with exact values."""
+
 from functools import partial
 
 import pytest
@@ -19,7 +18,7 @@ in_each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 
 
 def distances_to_planes(space, x, weight, bias, c):
-    """Ganea et al. (2018): in the ball, from the plane through a point with a given normal."""
+    """Return the exact signed distances, by the ball's formula of Ganea et al. (2018)."""
     if space == "lorentz":
         x = exact.scaled(1 / (1 + lifted(x, c, space)[1]), x)
     result = []
@@ -42,7 +41,7 @@ def check(place, layer, formula, tensors, terms_of_c=None):
     tensors = [*tensors, place.curvature()]
     grad = torch.tensor([1, -0.6], dtype=place.dtype)
     right, *right_gradients = exact.evaluate(formula, tensors, grad)
-    with_fixed_c = both_passes(lambda *own: as_function(layer)(*own, tensors[3]), tensors[:3], grad)
+    with_fixed_c = both_passes(lambda *t: as_function(layer)(*t, tensors[3]), tensors[:3], grad)
     scales = [None, None, None, terms_of_c]
     for value, *gradients in both_passes(as_function(layer), tensors, grad), with_fixed_c:
         assert_near(value, right, place.slack * VALUE_TOLERANCE[place.dtype])
@@ -102,7 +101,7 @@ def test_no_finite_point_gives_a_logit_of_nan(dtype):
     op = as_function(nn.HyperplaneClassifier(3, 3, space="lorentz"))
     tensors = [of_every_size(dtype), torch.randn(3, 3), torch.tensor([0, 5, -20]), torch.ones(())]
     *tensors, c = (t.to(dtype) for t in tensors)
-    results = both_passes(op, [*tensors, c]) + both_passes(lambda *own: op(*own, c), tensors)
+    results = both_passes(op, [*tensors, c]) + both_passes(lambda *t: op(*t, c), tensors)
     assert all(v.isfinite().all() for v in results)
 
 
@@ -126,63 +125,3 @@ def test_a_point_outside_the_ball_gives_nan():
 @pytest.mark.parametrize("batch", [(), (0,), (2, 5)])
 def test_any_batch_shape(layer, batch):
     assert layer(3, 4)(points(*batch, 3)).shape == (*batch, 4)
-
-
-@pytest.mark.parametrize(
-    ("call", "error", "message"),
-    [
-        (lambda: nn.HyperplaneClassifier(2, 2, space="klein"), ValueError, "space must be one of"),
-        (lambda: nn.LorentzLinear(2, 2, c=-1), ValueError, "must be finite and >= 0"),
-        (lambda: nn.LorentzEmbedding(2, 2, c=torch.ones(())), TypeError, "c must be a number"),
-        (lambda: nn.LorentzLinear(2, 2)(torch.zeros(3)), ValueError, r"shape \(..., 2\), got"),
-        (lambda: nn.HyperplaneClassifier(2, 2)(torch.zeros(3)), ValueError, r"shape \(..., 2\)"),
-        (lambda: nn.LorentzLinear(2, 2)(torch.zeros(2).double()), TypeError, "weight has dtype"),
-        (lambda: nn.HyperplaneClassifier(2, 2)(torch.zeros(2).long()), TypeError, "x has dtype"),
-    ],
-)
-def test_wrong_arguments(call, error, message):
-    with pytest.raises(error, match=message):
-        call()
-
-
-def network(sparse=False):
-    c = nn.Curvature(0.5)
-    layers = nn.LorentzEmbedding(12, 4, c=c, sparse=sparse), nn.LorentzLinear(4, 3, c=c)
-    return torch.nn.Sequential(*layers, nn.HyperplaneClassifier(3, 4, c=c, space="lorentz"))
-
-
-@pytest.mark.parametrize("sparse", [False, True])
-def test_a_network_learns_its_labels_and_its_curvature_with_torch_optimisers(sparse):
-    model, words = network(sparse), torch.arange(12)
-    rest = [p for p in model.parameters() if p is not model[0].weight]
-    table = torch.optim.SparseAdam if sparse else torch.optim.Adam
-    optimisers = table([model[0].weight], lr=0.05), torch.optim.Adam(rest, lr=0.05)
-    for _ in range(40):
-        model.zero_grad()
-        cross_entropy(model(words), words % 4).backward()
-        for optimiser in optimisers:
-            optimiser.step()
-    assert torch.equal(model(words).argmax(-1), words % 4)
-    assert torch.equal(model[0](words), model[0].weight)
-    assert abs(model[0].c.item() - 0.5) > 0.05
-
-
-def test_a_network_copies_converts_and_compiles():
-    model, words = network(), torch.arange(12)
-    with torch.device("meta"):
-        assigned, emptied = network(), network()
-        assert assigned(torch.arange(12)).shape == (12, 4)
-    assigned.load_state_dict(model.state_dict(), assign=True)
-    emptied.to_empty(device="cpu").load_state_dict(model.state_dict())
-    copies = [pickle.loads(pickle.dumps(model)), copy.deepcopy(model).double()]
-    torch.compiler.reset()
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    for other in assigned, emptied, *copies, compiled:
-        assert_near(other(words), model(words), 1e-5)
-    assert all(other[0].curvature is other[2].curvature for other in copies)
-
-
-def test_the_layers_need_no_geoopt(monkeypatch):
-    for name in "geoopt", "hyperbolic.geoopt":
-        monkeypatch.setitem(sys.modules, name, None)  # Importing it now fails.
-    assert network()(torch.tensor(1)).shape == (4,)

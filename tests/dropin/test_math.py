@@ -1,4 +1,4 @@
-"""geoopt's functions under `patch`, the methods made of several kernels, and `--report`."""
+"""Tests our replacements for geoopt's functions, the composed methods, and `--report`."""
 
 import inspect
 import sys
@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from hyperbolic import geoopt as ours
-from hyperbolic.geoopt import unserved
+from hyperbolic.geoopt import fallbacks
 from hyperbolic.geoopt.replacing import FUNCTIONS
+from tests.dropin.test_methods import assert_all_near
 from tests.ops.samples import assert_near, both_passes, points
 from tests.support import ROOT, run
 
@@ -19,22 +20,20 @@ SHAPES = {"m": (4, 4), "r": (3, 1), "w": (4,), "weights": (3,), "p": (2, 1, 4), 
 
 
 def assert_same(function, original, inputs):
-    """In value and in all gradients, with no call left to geoopt."""
+    """Assert that the values and all gradients agree, and that no call fell back to geoopt."""
     expected = both_passes(original, inputs)
-    with unserved.tallied() as tallies:
+    with fallbacks.recorded() as fallen_back:
         found = both_passes(function, inputs)
-    assert not tallies
-    for result, right in zip(found, expected, strict=True):
-        assert result.shape == right.shape
-        assert_near(result, right, 1e-8)
+    assert not fallen_back
+    assert_all_near(found, expected, 1e-8)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS[BALL])
 def test_a_function_of_the_ball(name):
     original, function = getattr(BALL, name), FUNCTIONS[BALL][name]
     names = inspect.getfullargspec(original).args
-    inputs = [points(*SHAPES.get(own, (3, 4)), dtype=DOUBLE) for own in names]
-    inputs = [t.abs() if own == "weights" else t for own, t in zip(names, inputs, strict=True)]
+    inputs = [points(*SHAPES.get(arg, (3, 4)), dtype=DOUBLE) for arg in names]
+    inputs = [t.abs() if arg == "weights" else t for arg, t in zip(names, inputs, strict=True)]
     inputs[0] *= 3 if name == "project" else 1
     assert_same(
         lambda *given: function(**dict(zip([*names, "k"], given, strict=True))),
@@ -42,7 +41,7 @@ def test_a_function_of_the_ball(name):
         [*inputs, torch.tensor(-0.7, dtype=DOUBLE)],
     )
     others = [torch.tensor(0.4, dtype=DOUBLE), -torch.rand(3, 1, dtype=DOUBLE)]
-    for k in others[: 1 if name == "dist2plane" else 2]:  # which takes no k for each row
+    for k in others[: 1 if name == "dist2plane" else 2]:  # dist2plane takes no k for each row.
         assert torch.equal(function(*inputs, k=k), original(*inputs, k=k))
 
 
@@ -55,8 +54,8 @@ def test_a_function_of_the_hyperboloid(name):
         def placed(*given):
             k = given[-1]
             inputs = [
-                LORENTZ.project(v, k=k) if own in "xy" else 1 * v
-                for own, v in zip(names, given, strict=False)
+                LORENTZ.project(v, k=k) if arg in "xy" else 1 * v
+                for arg, v in zip(names, given, strict=False)
             ]
             if names[-1] in "uv":
                 base = LORENTZ.project(0 * inputs[0], k=k) if name.endswith("0") else inputs[0]
@@ -116,18 +115,6 @@ def test_float32_is_exact_near_the_boundary():
     assert_near(ball.transp(x, y, v), right.transp(x.double(), y.double(), v.double()), 1e-5)
 
 
-def test_patch_puts_the_functions_in_and_unpatch_takes_them_out():
-    before = BALL.dist, LORENTZ.dist, geoopt.optim.RiemannianAdam
-    ours.patch()
-    try:
-        found = BALL.dist, LORENTZ.dist, geoopt.optim.RiemannianAdam
-        geoopt.optim.SparseRiemannianAdam([torch.zeros(2, 2)])
-    finally:
-        ours.unpatch()
-    assert found == (FUNCTIONS[BALL]["dist"], FUNCTIONS[LORENTZ]["dist"], ours.optim.RiemannianAdam)
-    assert before == (BALL.dist, LORENTZ.dist, geoopt.optim.RiemannianAdam)
-
-
 SCRIPT = """import geoopt, torch, sys
 from geoopt.manifolds.stereographic import math
 ball, x = geoopt.PoincareBall(), torch.rand(2, 3) / 3
@@ -145,9 +132,7 @@ def test_the_report_lists_what_reached_no_kernel(tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     done = run(sys.executable, "-m", "hyperbolic.geoopt", "--report", script, "--report", cwd=ROOT)
     assert done.stdout == "--report\n"
-    assert {
-        tuple(line.split()[1:]) for line in done.stderr.splitlines() if str(script) in line
-    } == {
+    assert {tuple(row.split()[1:]) for row in done.stderr.splitlines() if str(script) in row} == {
         ("3", "stereographic.math.geodesic", f"{script}:5"),
         ("1", "stereographic.math.dist", f"{script}:6"),
         ("1", "optim.RiemannianAdam.step", f"{script}:8"),

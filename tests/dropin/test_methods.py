@@ -1,4 +1,4 @@
-"""Each method that has a kernel, beside geoopt's own in float64."""
+"""Compares each method of the ball that has a kernel with geoopt's, in float64."""
 
 import inspect
 
@@ -24,7 +24,7 @@ TESTED_ELSEWHERE = [
 
 
 def both(name, value, **options):
-    """Ours and geoopt's, in float64. PoincareBall changes a tensor that it is given."""
+    """Return our manifold and geoopt's. Each gets a copy of c, which PoincareBall changes."""
     value = torch.as_tensor(value, dtype=torch.float64)
     value = value if name.startswith("Poincare") else -value
     return [getattr(module, name)(value.clone(), **options) for module in (ours, geoopt)]
@@ -54,6 +54,25 @@ def assert_agree(manifolds, method, tensors, tolerance=1e-8, **options):
         assert_near(result, right, tolerance, scale=1)
 
 
+def assert_all_near(found, expected, tolerance):
+    for result, right in zip(found, expected, strict=True):
+        assert_near(result, right, tolerance)
+
+
+def assert_compiles(op, tensors, tolerance=1e-12, **options):
+    """Assert that op compiles as one graph, which gives its eager value and gradients."""
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *t: op(*t), fullgraph=True, backend="aot_eager", **options)
+    assert_all_near(both_passes(compiled, tensors), both_passes(op, tensors), tolerance)
+
+
+def assert_same_signatures(name, methods):
+    for method in methods:
+        a, b = (inspect.signature(getattr(getattr(m, name), method)) for m in (ours, geoopt))
+        new, old = ([(p.name, p.kind, p.default) for p in s.parameters.values()] for s in (a, b))
+        assert new == old
+
+
 @pytest.fixture
 def kernel_calls(monkeypatch):
     calls = []
@@ -68,11 +87,7 @@ def test_every_override_is_tested_and_keeps_its_signature():
     assert overrides == {*METHODS, *TESTED_ELSEWHERE, "cdist"}
     for name in CLASSES:
         assert issubclass(getattr(ours, name), getattr(geoopt, name))
-        for method in [*METHODS, *TESTED_ELSEWHERE]:
-            a, b = (inspect.signature(getattr(getattr(m, name), method)) for m in (ours, geoopt))
-            assert [(p.name, p.kind, p.default) for p in a.parameters.values()] == [
-                (p.name, p.kind, p.default) for p in b.parameters.values()
-            ]
+        assert_same_signatures(name, [*METHODS, *TESTED_ELSEWHERE])
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -171,43 +186,36 @@ def test_a_sum_with_a_point_outside_is_that_of_geoopt():
 
 @pytest.mark.parametrize("method", [*METHODS, "cdist"])
 def test_a_ball_compiles_as_one_graph(method):
-    torch.compiler.reset()
     function = getattr(ours.PoincareBall(0.7, learnable=True), method)
-    compiled = torch.compile(
-        lambda *t: function(*t), fullgraph=True, dynamic=True, backend="aot_eager"
-    )
-    tensors = inputs_for(method, 5, 3)
-    for found, right in zip(
-        both_passes(compiled, tensors), both_passes(function, tensors), strict=True
-    ):
-        assert_near(found, right, 1e-12)
+    assert_compiles(function, inputs_for(method, 5, 3), dynamic=True)
 
 
 @pytest.mark.parametrize("name", CLASSES)
 @pytest.mark.parametrize("n", [4, 5])
 @pytest.mark.parametrize("shape", [(4, 1, 1), (2, 1, 1, 1), (2, 4, 1, 1), (1, 1, 1)])
-def test_cdist_with_a_curvature_for_each_head(name, n, shape):
+def test_cdist_with_a_curvature_for_each_head(kernel_calls, name, n, shape):
     c = 0.2 + torch.rand(shape, dtype=torch.float64)
     x, y = (points(2, 4, count, 8, dtype=torch.float64) * 0.9 for count in (n, n + 1))
     manifold = both(name, c, learnable=True)[0]
     for tensors in [x], [x, y], [x[0]]:
         leaves = [t.detach().requires_grad_() for t in tensors]
         heads = [t.expand(2, 4, -1, -1).flatten(0, 1) for t in (-manifold.k, *leaves)]
-        right = torch.stack([hyperbolic.cdist(*own, c=c) for c, *own in zip(*heads, strict=True)])
+        right = torch.stack([hyperbolic.cdist(*xy, c=c) for c, *xy in zip(*heads, strict=True)])
         found = manifold.cdist(*leaves).expand(2, 4, -1, -1).flatten(0, 1)
         assert_near(found, right, 1e-12)
         inputs = [*leaves, *manifold.parameters()]
         gradients = (torch.autograd.grad(out.square().sum(), inputs) for out in (found, right))
-        for own, expected in zip(*gradients, strict=True):
-            assert_near(own, expected, 1e-10)
+        assert_all_near(*gradients, 1e-10)
+    assert len(kernel_calls) == 3  # Each `cdist` of the manifold takes all heads in one call.
 
 
 def test_cdist_with_heads_on_both_sides_of_flat():
-    k, (x, y) = torch.tensor([-0.5, 0.7]).double(), points(2, 2, 2, 8, dtype=torch.float64)
-    found = ours.Stereographic(k.view(2, 1, 1)).cdist(x, y)
-    for head in range(2):
-        right = geoopt.Stereographic(k[head]).dist(x[head, :, None], y[head])
-        assert_near(found[head], right, 1e-9)
+    manifold, original = both("Stereographic", [[[0.5]], [[-0.7]]], learnable=True)
+    x, y = points(2, 3, 2, 4, 8, dtype=torch.float64)
+    original.cdist = lambda x, y: original.dist(x[..., None, :], y[..., None, :, :], keepdim=True)
+    original.k = torch.nn.Parameter(original.k[..., None])
+    found, right = (results(m, "cdist", [x, y]) for m in (manifold, original))
+    assert_all_near(*([t.squeeze() for t in side] for side in (found, right)), 1e-9)
 
 
 @pytest.mark.parametrize("shape", [(4,), (4, 1), (1, 4, 1)])

@@ -1,3 +1,5 @@
+"""Tests the curvature and the layers of the ball, and whole networks in both geometries."""
+
 import copy
 import pickle
 
@@ -24,18 +26,25 @@ def test_a_curvature_stays_positive():
 
 
 @pytest.mark.parametrize(
-    ("build", "error"),
+    ("call", "error", "message"),
     [
-        (lambda: nn.Curvature(0), ValueError),
-        (lambda: nn.MobiusLinear(2, 2, c=-1), ValueError),
-        (lambda: nn.MobiusLinear(2, 2, c=torch.tensor(1.0)), TypeError),
-        (lambda: nn.BallEmbedding(2, 2, c=0), ValueError),
-        (lambda: nn.PrototypeClassifier(2, 2, temperature=0), ValueError),
+        (lambda: nn.Curvature(0), ValueError, "must be finite and > 0"),
+        (lambda: nn.MobiusLinear(2, 2, c=-1), ValueError, "must be finite and >= 0"),
+        (lambda: nn.MobiusLinear(2, 2, c=torch.tensor(1.0)), TypeError, "c must be a number"),
+        (lambda: nn.BallEmbedding(2, 2, c=0), ValueError, "c must be > 0"),
+        (lambda: nn.PrototypeClassifier(2, 2, temperature=0), ValueError, "must be > 0"),
+        (lambda: nn.HyperplaneClassifier(2, 2, space="klein"), ValueError, "space must be one of"),
+        (lambda: nn.LorentzLinear(2, 2, c=-1), ValueError, "must be finite and >= 0"),
+        (lambda: nn.LorentzEmbedding(2, 2, c=torch.ones(())), TypeError, "c must be a number"),
+        (lambda: nn.LorentzLinear(2, 2)(torch.zeros(3)), ValueError, r"shape \(..., 2\), got"),
+        (lambda: nn.HyperplaneClassifier(2, 2)(torch.zeros(3)), ValueError, r"shape \(..., 2\)"),
+        (lambda: nn.LorentzLinear(2, 2)(torch.zeros(2).double()), TypeError, "weight has dtype"),
+        (lambda: nn.HyperplaneClassifier(2, 2)(torch.zeros(2).long()), TypeError, "x has dtype"),
     ],
 )
-def test_wrong_arguments(build, error):
-    with pytest.raises(error, match="must be"):
-        build()
+def test_wrong_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
 
 
 def test_the_linear_layer_is_that_of_geoopt():
@@ -54,25 +63,35 @@ def test_logits_are_minus_the_distances():
     assert head(x[0, 0]).shape == (3,)
 
 
-def network(sparse=False):
+def network(space, sparse=False):
     c = nn.Curvature(0.5)
-    layers = nn.BallEmbedding(12, 4, c=c, sparse=sparse), nn.MobiusLinear(4, 3, c=c)
-    return torch.nn.Sequential(*layers, nn.PrototypeClassifier(3, 4, c=c)), c
+    if space == "ball":
+        layers = nn.BallEmbedding(12, 4, c=c, sparse=sparse), nn.MobiusLinear(4, 3, c=c)
+        return torch.nn.Sequential(*layers, nn.PrototypeClassifier(3, 4, c=c))
+    layers = nn.LorentzEmbedding(12, 4, c=c, sparse=sparse), nn.LorentzLinear(4, 3, c=c)
+    return torch.nn.Sequential(*layers, nn.HyperplaneClassifier(3, 4, c=c, space="lorentz"))
 
 
+@pytest.mark.parametrize(
+    ("space", "adam", "sparse_adam", "steps"),
+    [
+        ("ball", geoopt.optim.RiemannianAdam, geoopt.optim.SparseRiemannianAdam, 60),
+        ("lorentz", torch.optim.Adam, torch.optim.SparseAdam, 40),
+    ],
+)
 @pytest.mark.parametrize("sparse", [False, True])
-def test_a_network_learns_its_labels_and_its_curvature(sparse):
-    (model, c), words = network(sparse), torch.arange(12)
+def test_a_network_learns_its_labels_and_its_curvature(space, adam, sparse_adam, steps, sparse):
+    model, words = network(space, sparse), torch.arange(12)
     rest = [p for p in model.parameters() if p is not model[0].weight]
-    table = geoopt.optim.SparseRiemannianAdam if sparse else geoopt.optim.RiemannianAdam
-    optimisers = table([model[0].weight], lr=0.05), geoopt.optim.RiemannianAdam(rest, lr=0.05)
-    for _ in range(60):
+    optimisers = (sparse_adam if sparse else adam)([model[0].weight], lr=0.05), adam(rest, lr=0.05)
+    for _ in range(steps):
         model.zero_grad()
         cross_entropy(model(words), words % 4).backward()
         for optimiser in optimisers:
             optimiser.step()
     assert torch.equal(model(words).argmax(-1), words % 4)
-    assert abs(c().item() - 0.5) > 0.05
+    assert torch.equal(model[0](words), model[0].weight) == (space == "lorentz")
+    assert abs(model[0].c.item() - 0.5) > 0.05
 
 
 def test_a_growing_curvature_leaves_no_embedding_outside():
@@ -82,14 +101,20 @@ def test_a_growing_curvature_leaves_no_embedding_outside():
     assert hyperbolic.dist0(table(torch.arange(5)), c=c()).isfinite().all()
 
 
-def test_a_network_copies_converts_and_compiles():
-    (model, _), words = network(), torch.arange(12)
-    loaded = network()[0]
-    loaded.load_state_dict(model.state_dict())
+@pytest.mark.parametrize("space", ["ball", "lorentz"])
+def test_a_network_copies_converts_and_compiles(space):
+    model, loaded, words = network(space), network(space), torch.arange(12)
+    with torch.device("meta"):
+        assigned, emptied = network(space), network(space)
+        assert assigned(torch.arange(12)).shape == (12, 4)
+    for other in loaded, assigned, emptied.to_empty(device="cpu"):
+        other.load_state_dict(model.state_dict(), assign=other is assigned)
+    copies = [pickle.loads(pickle.dumps(model)), copy.deepcopy(model).double()]
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    for other in loaded, pickle.loads(pickle.dumps(model)), copy.deepcopy(model).double(), compiled:
+    for other in loaded, assigned, emptied, *copies, compiled:
         assert_near(other(words), model(words), 1e-5)
+    assert all(other[0].curvature is other[2].curvature for other in copies)
 
 
 def on_meta():

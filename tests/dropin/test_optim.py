@@ -1,4 +1,4 @@
-"""`hyperbolic.optim` and the drop-in's optimisers, beside geoopt's and torch's."""
+"""Compares `hyperbolic.optim` and the drop-in's optimisers with geoopt's and torch's."""
 
 import copy
 import io
@@ -11,9 +11,8 @@ import torch
 import hyperbolic
 from hyperbolic import geoopt as ours
 from hyperbolic import nn, optim
-from hyperbolic.geoopt import unserved
+from hyperbolic.geoopt import fallbacks
 from tests.ops.samples import assert_near, points
-from tests.support import run_python
 
 DOUBLE, C = torch.float64, torch.tensor(0.7, dtype=torch.float64)
 MANIFOLDS = {
@@ -28,21 +27,18 @@ METHODS = {
     "adam with decay": ("RiemannianAdam", {"weight_decay": 0.1, "betas": (0.7, 0.9)}),
     "sgd": ("RiemannianSGD", {}),
     "momentum": ("RiemannianSGD", {"momentum": 0.8, "dampening": 0.1}),
-    "nesterov with decay": (
-        "RiemannianSGD",
-        {"momentum": 0.5, "nesterov": True, "weight_decay": 0.1},
-    ),
+    "nesterov, decay": ("RiemannianSGD", {"momentum": 0.5, "nesterov": True, "weight_decay": 0.1}),
 }
 CASES = [(m, sparse) for m in METHODS for sparse in (False, True) if not (sparse and "decay" in m)]
 
 
 def gradients(count, width, sparse):
-    """A sparse one names a row twice, and is not coalesced."""
+    """Return random gradients. A sparse one may name a row twice, and is not coalesced."""
     if not sparse:
         return [torch.randn(6, width, dtype=DOUBLE) / 3 for _ in range(count)]
     rows, values = torch.randint(5, (count, 1, 4)), torch.randn(count, 4, width, dtype=DOUBLE) / 3
     both = zip(rows, values, strict=True)
-    return [torch.sparse_coo_tensor(*own, (6, width), check_invariants=True) for own in both]
+    return [torch.sparse_coo_tensor(*entry, (6, width), check_invariants=True) for entry in both]
 
 
 def follow(optimiser, x, all_gradients):
@@ -64,6 +60,10 @@ def follow_from_rest(optimiser, x, all_gradients):
     return follow(optimiser, x, all_gradients[1:])
 
 
+def class_in(module, name, sparse):
+    return getattr(module.optim, f"Sparse{name}" if sparse else name)
+
+
 def placed(module, kind, start):
     manifold = MANIFOLDS[kind](module)
     return geoopt.ManifoldParameter(manifold.projx(start.clone()), manifold=manifold)
@@ -72,13 +72,10 @@ def placed(module, kind, start):
 @pytest.mark.parametrize("kind", MANIFOLDS)
 @pytest.mark.parametrize(("method", "sparse"), CASES)
 def test_twenty_steps_are_geoopts(kind, method, sparse):
-    (name, options), start, given = (
-        METHODS[method],
-        points(6, 4, dtype=DOUBLE),
-        gradients(20, 4, sparse),
-    )
+    name, options = METHODS[method]
+    start, given = points(6, 4, dtype=DOUBLE), gradients(20, 4, sparse)
     x = placed(geoopt, kind, start)
-    theirs = getattr(geoopt.optim, "Sparse" * sparse + name)([x], lr=0.02, **options)
+    theirs = class_in(geoopt, name, sparse)([x], lr=0.02, **options)
     right = follow(theirs, x, given)
     assert (right - placed(geoopt, kind, start)).norm() > 0.02
 
@@ -86,32 +83,29 @@ def test_twenty_steps_are_geoopts(kind, method, sparse):
     from_rest = follow_from_rest(type(theirs)([y], lr=0.02, **options), y, given)
     assert_near(follow(getattr(optim, name)([x], lr=0.02, **options), x, given), from_rest, 1e-7)
     x = placed(ours, kind, start)
-    drop_in = getattr(ours.optim, "Sparse" * sparse + name)([x], lr=0.02, **options)
-    with unserved.tallied() as tallies:
+    drop_in = class_in(ours, name, sparse)([x], lr=0.02, **options)
+    with fallbacks.recorded() as fallen_back:
         assert_near(follow(drop_in, x, given), right, 1e-7)
-    assert not tallies
+    assert not fallen_back
     torch.testing.assert_close(drop_in.state_dict(), theirs.state_dict(), rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize("space", ["ball", "lorentz"])
 @pytest.mark.parametrize(("method", "sparse"), CASES)
 def test_a_group_names_its_space(space, method, sparse):
-    (name, options), start, given = (
-        METHODS[method],
-        points(6, 4, dtype=DOUBLE),
-        gradients(20, 4, sparse),
-    )
+    name, options = METHODS[method]
+    start, given = points(6, 4, dtype=DOUBLE), gradients(20, 4, sparse)
     time = int(space == "lorentz")
     x = placed(geoopt, space, torch.nn.functional.pad(start, (time, 0)))
     padded = [torch.nn.functional.pad(grad.to_dense(), (time, 0)) for grad in given]
-    theirs = getattr(geoopt.optim, "Sparse" * sparse + name)([x], lr=0.02, **options)
+    theirs = class_in(geoopt, name, sparse)([x], lr=0.02, **options)
     right = follow_from_rest(theirs, x, [grad.to_sparse(1) if sparse else grad for grad in padded])
     group = {"params": [start], "space": space, "c": 0.7}
     found = follow(getattr(optim, name)([group], lr=0.02, **options), start, given)
     assert_near(found, right[:, time:], 1e-7)
 
 
-@pytest.mark.parametrize("method", ["momentum", "nesterov with decay"])
+@pytest.mark.parametrize("method", ["momentum", "nesterov, decay"])
 def test_sgd_takes_torchs_steps_on_a_plain_parameter(method):
     start, given, options = points(6, 4, dtype=DOUBLE), gradients(3, 4, False), METHODS[method][1]
     x, y = start.clone(), start.clone()
@@ -130,7 +124,7 @@ def test_the_first_step_with_momentum_has_the_length_of_the_rate():
 
 
 def test_a_stored_momentum_with_geoopts_start_goes_on_as_it_was():
-    """Earlier releases took that start, and on the hyperboloid stored the momentum's time apart."""
+    """Such a state holds the time of a momentum on the hyperboloid under `momentum_time`."""
     start = torch.nn.functional.pad(points(6, 4, dtype=DOUBLE), (1, 0))
     x, given = placed(geoopt, "lorentz", start), gradients(6, 4, False)
     padded = [torch.nn.functional.pad(grad, (1, 0)) for grad in given]
@@ -202,9 +196,8 @@ def through_a_file(value):
 def test_resuming_with_a_scheduler_gives_the_same_bits(layer, dtype, method, sparse):
     def make():
         table = layer(6, 4, c=nn.Curvature(0.7), sparse=sparse, padding_idx=-1, dtype=dtype)
-        optimiser = getattr(optim, METHODS[method][0])(
-            table.parameters(), 0.1, **METHODS[method][1]
-        )
+        name, options = METHODS[method]
+        optimiser = getattr(optim, name)(table.parameters(), 0.1, **options)
         return table, optimiser, torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.2, total_steps=12)
 
     def train(table, optimiser, scheduler):
@@ -244,16 +237,14 @@ def test_a_state_of_geoopt_goes_on_here_and_a_live_curvature_stays_live():
 def test_a_grad_scaler_skips_a_step_that_overflows():
     table = nn.BallEmbedding(3, 2)
     optimiser, scaler = optim.RiemannianAdam(table.parameters(), 0.1), torch.amp.GradScaler("cpu")
-    for weight, moves in (torch.inf, False), (1.0, True):
+    for weight, length in (torch.inf, 0), (1.0, 0.05):
         before = table.weight.detach().clone()
         optimiser.zero_grad()
         with torch.autocast("cpu"):
             scaler.scale(weight * hyperbolic.dist0(table(torch.arange(3))).sum()).backward()
             scaler.step(optimiser)
         scaler.update()
-        assert (table.weight - before).norm(dim=1).tolist() == pytest.approx(
-            [0.05 * moves] * 3, 1e-4
-        )
+        assert (table.weight - before).norm(dim=1).tolist() == pytest.approx([length] * 3, 1e-4)
 
 
 @pytest.mark.parametrize("space", [None, "ball", "lorentz"])
@@ -293,17 +284,6 @@ def test_a_copied_table_still_tells_its_space(layer):
         optimiser = optim.RiemannianAdam(other.parameters())
         follow(optimiser, other.weight, [torch.ones(3, 2)])
         assert optimiser.state[other.weight]["exp_avg_sq"].shape == (3, 1)
-
-
-def test_tables_train_without_geoopt():
-    run_python("""
-import sys; sys.modules["geoopt"] = None
-import torch, hyperbolic
-table = hyperbolic.nn.BallEmbedding(2, 3, sparse=True)
-table(torch.tensor([1])).sum().backward()
-hyperbolic.optim.RiemannianSGD(table.parameters(), 100).step()
-assert 0.99 < table.weight[1].norm() < 1
-""")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the optimisers refuse, and what they must not lose on the way to a step."""
+"""Tests what the optimisers refuse, and what they must keep when they load a state."""
 
 import copy
 

@@ -1,4 +1,4 @@
-"""`dist2plane` against many planes: beside geoopt's in float64, and exact in float32."""
+"""Compares `dist2plane` for many planes with geoopt's in float64, and with exact values."""
 
 import geoopt
 import mpmath
@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import hyperbolic
 from hyperbolic import geoopt as ours
 from hyperbolic.geoopt import planes
-from tests.dropin.test_methods import CLASSES, assert_agree, both, results
-from tests.ops.samples import assert_near, both_passes, leaves, points
+from tests.dropin.test_methods import CLASSES, assert_agree, assert_compiles, both, results
+from tests.ops.samples import assert_near, leaves, points
 
 
 def inputs(x=(6, 1, 4), p=(5, 4), a=(5, 4), dtype=torch.float64):
@@ -110,7 +110,7 @@ def test_no_array_has_a_vector_for_each_pair():
 
 
 def exact(x, p, a, c):
-    """The definition (Ganea et al. 2018), with its sign."""
+    """Return the signed distance by its definition (Ganea et al. 2018)."""
     x, p, a = (mpmath.matrix(v) for v in (x, p, a))
     xx, pp, xp = mpmath.fdot(x, x), mpmath.fdot(p, p), mpmath.fdot(x, p)
     z = ((1 - c * pp) * x - (1 - 2 * c * xp + c * xx) * p) / (1 - 2 * c * xp + c * c * xx * pp)
@@ -139,9 +139,9 @@ def test_float32_is_exact(radius, gap, learnable):
         orders = torch.eye(10, dtype=torch.int64).tolist()
         right = torch.tensor([float(mpmath.diff(of_numbers, at, order)) for order in orders])
         found.backward()
-        of_x, of_p, of_a = (t.grad for t in tensors)
-        for own, expected in zip((of_x, of_p[plane], of_a[plane]), right.split(3), strict=False):
-            assert_near(own, expected, 1e-4)
+        gradients = tensors[0].grad, tensors[1].grad[plane], tensors[2].grad[plane]
+        for gradient, expected in zip(gradients, right.split(3), strict=False):
+            assert_near(gradient, expected, 1e-4)
         if learnable:
             assert_near(ball.k.grad, right[9], 1e-4)
             ball.zero_grad()
@@ -188,9 +188,4 @@ def test_second_derivatives():
 
 
 def test_it_compiles_as_one_graph():
-    torch.compiler.reset()
-    function = ours.PoincareBall(0.7).dist2plane
-    compiled = torch.compile(lambda *t: function(*t), fullgraph=True, backend="aot_eager")
-    tensors = inputs()
-    for found, right in zip(*(both_passes(f, tensors) for f in (compiled, function)), strict=True):
-        assert_near(found, right, 1e-12)
+    assert_compiles(ours.PoincareBall(0.7).dist2plane, inputs())

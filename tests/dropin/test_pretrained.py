@@ -1,4 +1,4 @@
-"""Our layers as a new head under transformers' `from_pretrained`, by the recipe of the docs."""
+"""Tests our layers as a new head under transformers' `from_pretrained`, by the docs' recipe."""
 
 from functools import partial
 
@@ -26,7 +26,7 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def fresh_memory_holds_nan():
-    """Or a weight that nothing initialised could look right by chance."""
+    """Fill new tensors with NaN, so that an uninitialised weight cannot look right by chance."""
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)
@@ -64,3 +64,18 @@ def test_a_loaded_weight_is_kept_beside_a_new_bias(checkpoint, layer, tmp_path):
     head = model_with(layer).from_pretrained(tmp_path).head
     assert torch.equal(head.weight, saved.head.weight)
     assert not head.bias.any()
+
+
+def test_new_tables_are_initialised_and_stored_ones_are_loaded(checkpoint, tmp_path):
+    def make_head(*_):
+        return torch.nn.ModuleList([nn.Curvature(0.7), *(table(50, 4) for table in LAYERS[-2:])])
+
+    model = model_with(make_head).from_pretrained(checkpoint)
+    c, *tables = model.head
+    assert c().item() == pytest.approx(0.7)
+    for table in tables:
+        assert 1e-5 < table.weight.norm(dim=1).min() < table.weight.norm(dim=1).max() < 1e-3
+    c.isp_c.data.fill_(2.0)
+    model.save_pretrained(tmp_path)
+    loaded = type(model).from_pretrained(tmp_path)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)

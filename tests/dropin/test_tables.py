@@ -11,7 +11,7 @@ import torch
 import hyperbolic
 from hyperbolic import nn, optim
 from tests.dropin.sharded_tables import AFTER_ONE_STEP, at_start, one_step
-from tests.support import ROOT, from_the_docs, run
+from tests.support import ROOT, run
 
 
 def test_tables_train_sharded_as_in_one_process(tmp_path):
@@ -76,26 +76,3 @@ def test_a_curvature_resets_to_its_first_value():
         c = nn.Curvature(0.7)
     c.to_empty(device="cpu").reset_parameters()
     assert c().item() == pytest.approx(0.7)
-
-
-def test_a_new_head_is_initialised_and_a_stored_one_is_loaded(tmp_path):
-    transformers = pytest.importorskip("transformers")
-
-    class WithHead(from_the_docs("guides/layers.md", "BertWithPlanes")):
-        def __init__(self, config):
-            super().__init__(config)
-            self.c = nn.Curvature(0.7)
-            self.ball, self.lorentz = nn.BallEmbedding(50, 4), nn.LorentzEmbedding(50, 4)
-            self.post_init()
-
-    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1}
-    config = transformers.BertConfig(vocab_size=5, num_hidden_layers=1, **sizes)
-    transformers.BertModel(config).save_pretrained(tmp_path / "base")
-    model = WithHead.from_pretrained(tmp_path / "base")
-    assert model.c().item() == pytest.approx(0.7)
-    for table in model.ball, model.lorentz:
-        assert 1e-5 < table.weight.norm(dim=1).min() < table.weight.norm(dim=1).max() < 1e-3
-    model.c.isp_c.data.fill_(2.0)
-    model.save_pretrained(tmp_path / "tuned")
-    loaded = WithHead.from_pretrained(tmp_path / "tuned")
-    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)

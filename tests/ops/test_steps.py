@@ -9,16 +9,16 @@ import torch
 import hyperbolic
 from hyperbolic import optim
 from hyperbolic._parameters import updates
-from hyperbolic._parameters.homes import Home
+from hyperbolic._parameters.spaces import Space
 from tests.ops.samples import VALUE_TOLERANCE, points
 
-HOMES = {
-    "ball": Home("ball", 0.8),
-    "geodesics": Home("ball", 0.8, follows_geodesic=True),
-    "lorentz": Home("lorentz", 0.8),
-    "time first": Home("lorentz", 0.8, has_time=True),
-    "flat ball": Home("ball", 0.0),
-    "flat lorentz": Home("lorentz", 0.0),
+SPACES = {
+    "ball": Space("ball", 0.8),
+    "geodesics": Space("ball", 0.8, follows_geodesic=True),
+    "lorentz": Space("lorentz", 0.8),
+    "time first": Space("lorentz", 0.8, has_time=True),
+    "flat ball": Space("ball", 0.0),
+    "flat lorentz": Space("lorentz", 0.0),
 }
 GROUP = {"lr": 0.1, "weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 0.01}
 GROUP |= {"momentum": 0.7, "dampening": 0.2, "nesterov": False}
@@ -31,11 +31,12 @@ METHODS = {
 }
 
 
-def assert_steps_agree(home, method, rows, width, dtype=torch.float32, sparse=False):
-    """Two steps, each from the same state as the reference. Rows lie at 0 and at the clip too."""
-    home, (step, options) = HOMES[home], METHODS[method]
+def assert_steps_agree(space, method, rows, width, dtype=torch.float32, sparse=False):
+    """Compare two steps with the reference's. The rows include the origin and the clip radius."""
+    space, (step, options) = SPACES[space], METHODS[method]
     x, state = points(rows, width, dtype=dtype), {}
     x[0], x[-1] = 0, points(width, radius=0.9959 / 0.8**0.5)
+    tolerance = VALUE_TOLERANCE[dtype] * (100 if dtype == torch.float64 else 1)
     for _ in range(2):
         grad = torch.randn_like(x) / max(width, 1) ** 0.5
         grad[-1] = -x[-1] * 3
@@ -43,34 +44,30 @@ def assert_steps_agree(home, method, rows, width, dtype=torch.float32, sparse=Fa
             grad = (grad * (torch.arange(rows) % 3 != 1)[:, None]).to_sparse(1)
         twin = x.clone(), {k: v.clone() if torch.is_tensor(v) else v for k, v in state.items()}
         x.grad, twin[0].grad = grad, grad
-        step(x, home, GROUP | options, state)
+        step(x, space, GROUP | options, state)
         with hyperbolic.use_backend("reference"):
-            step(twin[0], home, GROUP | options, twin[1])
+            step(twin[0], space, GROUP | options, twin[1])
         for name, right in ({"x": twin[0]} | twin[1]).items():
-            found = state.get(name, x)
             if name != "step":
-                size = twin[1]["momentum_buffer"] if name == "momentum_time" else right
-                bound = 100 ** (dtype == torch.float64) * VALUE_TOLERANCE[dtype]
-                assert ((found - right).abs() <= bound * size.norm(dim=-1, keepdim=True)).all(), (
-                    name
-                )
+                bound = tolerance * right.norm(dim=-1, keepdim=True)
+                assert ((state.get(name, x) - right).abs() <= bound).all(), name
 
 
-@pytest.mark.parametrize("home", HOMES)
+@pytest.mark.parametrize("space", SPACES)
 @pytest.mark.parametrize("method", METHODS)
-def test_each_method(kernel, dtype, home, method):
-    assert_steps_agree(home, method, 5, 7, dtype)
+def test_each_method(kernel, dtype, space, method):
+    assert_steps_agree(space, method, 5, 7, dtype)
 
 
-@pytest.mark.parametrize("home", ["ball", "time first"])
+@pytest.mark.parametrize("space", ["ball", "time first"])
 @pytest.mark.parametrize(("rows", "width"), [(2, 2), (9, 16), (37, 70), (3, 1100), (300, 3)])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_each_size(kernel, dtype, home, rows, width, sparse):
-    assert_steps_agree(home, "wide adam", rows, width, dtype, sparse)
+def test_each_size(kernel, dtype, space, rows, width, sparse):
+    assert_steps_agree(space, "wide adam", rows, width, dtype, sparse)
 
 
 def exact_adam(x, gradients, lr):
-    """On the hyperboloid of c = 1, in all its coordinates and with 150 digits."""
+    """Return where Adam takes x on the hyperboloid of c = 1, in mpmath and with the time."""
 
     def inner(u, v):
         return (u.T * v)[0] - 2 * u[0] * v[0]
@@ -101,7 +98,7 @@ def test_adam_is_exact_far_out_on_the_hyperboloid(backend, radius):
     optimiser = optim.RiemannianAdam([{"params": [x], "space": "lorentz"}], 0.25, (0.5, 0.5), 0)
     for x.grad in gradients:
         optimiser.step()
-    # A point's own rounding moves it sideways by its size times 1e-16.
+    # Rounding alone moves a point sideways by its size times 1e-16.
     assert hyperbolic.lorentz.dist(x, right) < 1e-14 * (1 + right.norm())
 
 
