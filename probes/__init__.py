@@ -5,7 +5,4 @@
 
 import lazy_loader
 
-from hyperbolic.probes import _moved
-
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-_moved.install()

@@ -34,7 +34,6 @@ from .structural.scores import Scores as Scores
 from .structural.scores import score_chain as score_chain
 from .structural.scores import score_probe as score_probe
 from .structural.settings import RunSettings as RunSettings
-from .structural.settings import Settings as Settings
 from .structural.spaces import Ball as Ball
 from .structural.spaces import Hyperboloid as Hyperboloid
 from .structural.spaces import Space as Space

@@ -76,9 +76,7 @@ def clear_cache(
 def evict(folder: Path, is_due: Callable[[], bool]) -> None:
     """Remove an entry of vectors if it `is_due`, unless some process is using it."""
     if is_due():
-        # An earlier release takes only the writer's lock.
-        users, writer = (locked(folder / name, wait=False) for name in (USERS, WRITER))
-        with suppress(BusyError), users, writer:
+        with suppress(BusyError), locked(folder / USERS, wait=False):
             if is_due():  # Another process may have finished it meanwhile.
                 _remove(folder)
 

@@ -1,6 +1,7 @@
 """A folder for results, in which nothing is removed or replaced unless it is provably ours.
 
-The proof is a ledger with the SHA-256 of each file that was written there.
+The proof is a ledger with the SHA-256 of each file that was written there. Any other file that
+has the name of a result is renamed to `NAME.kept-1`, so that nothing is lost.
 """
 
 import json
@@ -16,7 +17,6 @@ from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store.atomic import PARTIAL, json_bytes, remove_partials, staged, write_bytes
 from hyperbolic.probes.store.disk import explaining_full_disk, nearest_existing
 from hyperbolic.probes.store.hashes import bytes_hash, file_hash
-from hyperbolic.probes.store.older_folders import files_written
 from hyperbolic.probes.store.paths import is_pipe
 
 FORMAT = 1
@@ -30,31 +30,28 @@ class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def check(self, names: Iterable[str], overwrite: bool) -> None:
-        """Fail now, before any long work, if these files could not or must not go here.
+    def check(self, overwrite: bool, subfolders: Iterable[str] = ()) -> None:
+        """Fail before any long work if results could not or must not be written here.
 
-        A name that ends in a slash is a folder's.
+        Args:
+            overwrite: Whether the folder may already hold files.
+            subfolders: The names of the folders that the results need within this one.
+
+        Raises:
+            InputError: If the folder cannot be written, or holds files without `overwrite`.
         """
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} exists and is not a folder")
+        for folder in self.path, *(self.path / name for name in subfolders):
+            if os.path.lexists(folder) and not folder.is_dir():
+                raise InputError(f"{folder} exists and is not a folder")
         if not overwrite and not self._is_empty():
             raise InputError(f"{self.path} exists and is not empty: {other_or_overwrite()}")
-        written = self.written()
-        for name in names:
-            if name not in written and self._has_content(name):
-                raise InputError(
-                    f"{self.path / name} is in the way, and nothing shows that hyperbolic wrote "
-                    "it: move it, or choose another folder"
-                )
         nearest = nearest_existing(self.path)
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"cannot write {self.path}: {nearest} is not a writable folder")
 
     def written(self) -> Hashes:
         """What we wrote here, whether or not it has changed since."""
-        if (ledger := self._ledger()) is not None:
-            return ledger
-        return {name: [found] for name in files_written(self.path) if (found := self._hash(name))}
+        return self._ledger() or {}
 
     def own_files(self) -> list[Path]:
         """Those that are still as we wrote them."""
@@ -92,7 +89,7 @@ class OutputFolder:
 
     def remove_partials(self) -> None:
         """A file is in the ledger before it is begun, so that shows its halves to be ours too."""
-        remove_partials(self.path / name for name in (LEDGER, *(self._ledger() or ())))
+        remove_partials(self.path / name for name in (LEDGER, *self.written()))
 
     def remove_if_empty(self) -> None:
         """A ledger alone does not keep it."""
@@ -122,8 +119,7 @@ class OutputFolder:
     def _has_content(self, name: str) -> bool:
         path = self.path / name
         is_plain_lock = name == LOCK and path.is_file() and path.stat().st_size == 0
-        is_wanted_folder = name.endswith("/") and path.is_dir()
-        return os.path.lexists(path) and not (is_plain_lock or is_wanted_folder)
+        return os.path.lexists(path) and not is_plain_lock
 
     def _is_empty(self) -> bool:
         """What a command leaves when it stops before its first result does not count."""

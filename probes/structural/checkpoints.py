@@ -27,11 +27,8 @@ def load_checkpoint(path: str | Path, task: str = defaults.TASK) -> StructuralPr
     kind, projection = _KINDS[frozenset(weights)], weights["proj"]
     if projection.ndim != 2:
         raise InputError(f"{path}: proj must be a matrix, but has shape {tuple(projection.shape)}")
-    (width, rank), curvature, state = (
-        projection.shape,
-        defaults.CURVATURE,
-        {"projection": projection},
-    )
+    width, rank = projection.shape
+    curvature, state = defaults.CURVATURE, {"projection": projection}
     if kind == POINCARE:
         transform, k = weights["trans"], weights["ball.k"]
         if transform.shape[1:] != (rank,):
@@ -69,7 +66,7 @@ def import_checkpoint(
     alike. By default that is "chen" for a Poincaré probe, and "hewitt-manning" for a Euclidean one.
     "hyperbolic" is this package's way, and the default for a model that their code cannot run.
     """
-    OutputFolder(Path(out)).check(runs.FILES, overwrite)
+    OutputFolder(Path(out)).check(overwrite)
     probe = load_checkpoint(path, task)
     encoding = Encoding(trust_remote_code=trust_remote_code)
     encoder = None if model is None else Encoder(model, encoding=encoding)

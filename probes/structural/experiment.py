@@ -55,8 +55,8 @@ def train(
     """
     from hyperbolic.probes.structural.pictures import draw_run
 
-    folder, names = OutputFolder(Path(out)), (*runs.FILES, *runs.PICTURES)
-    folder.check(names, overwrite)
+    folder = OutputFolder(Path(out))
+    folder.check(overwrite)
     check_splits(splits)
     chosen = probe_device(device)
     encoder = open_model(settings.model, device, settings)
@@ -79,7 +79,7 @@ def train(
     try:
         files |= draw_run(run, inputs.sentences["dev"], vectors["dev"])
     finally:  # A picture that fails must not cost the probe.
-        folder.check(names, overwrite)  # Another run may have finished there meanwhile.
+        folder.check(overwrite)  # Another run may have finished there meanwhile.
         run.save(files)
     return run
 
@@ -156,11 +156,10 @@ def encoder_of(run: Run, device: torch.device, reading: Reading) -> Encoder | No
     config = run.results["config"]
     if config["model"] is None:
         return None
-    stored = config.get("encoding", {})
+    stored = config["encoding"]
     convention = Convention(**{name: stored[name] for name in Convention._fields if name in stored})
     encoder = Encoder(config["model"], device, config["model_revision"], reading)
-    encoder.counts_as_listed, encoder.convention = "encoding" not in config, convention
-    encoder.version = config.get("encoder_version", 1)
+    encoder.convention, encoder.version = convention, config["encoder_version"]
     if not config.get("untrained"):
         return encoder
     if (made_by := config["versions"]["transformers"]) != versions()["transformers"]:

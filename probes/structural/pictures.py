@@ -11,7 +11,7 @@ from torch import Tensor
 from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.report.files import render
 from hyperbolic.probes.report.words import GOLD, RIGHT
-from hyperbolic.probes.structural.runs import PICTURES, Run
+from hyperbolic.probes.structural.runs import Run
 
 _EXAMPLE_LENGTH = 14
 
@@ -31,7 +31,7 @@ def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> dict[s
     sentence, words = example(sentences, _EXAMPLE_LENGTH)
     predicted = run.probe.answer(vectors[words]).numpy()
     tree = next(run.probe.own_task().pictures(sentence, predicted)).figure
-    figures = dict(zip(PICTURES, (loss_curves(run.results["epochs"]), tree), strict=True))
+    figures = {"loss.png": loss_curves(run.results["epochs"]), "tree.png": tree}
     for figure in figures.values():
         figure.suptitle(title, fontsize=10)
     return {name: render(figure, "png") for name, figure in figures.items()}

@@ -26,11 +26,11 @@ def reading_of(
     config: Mapping[str, Any], device_map: str | None = None, trust_remote_code: bool = False
 ) -> Reading:
     """That of a stored run. A folder may come from anyone, so it has no say in what is trusted."""
-    encoding = config.get("encoding", {})
+    encoding = config["encoding"]
     return Reading(
         dtype=encoding.get("dtype", Reading.dtype),
         start_token="auto" if "start_token" in encoding else "none",
         device_map=device_map,
         trust_remote_code=trust_remote_code,
-        **{k: config[k] for k in ("cache_dtype", "context", "join_documents") if k in config},
+        **{k: config[k] for k in ("cache_dtype", "context", "join_documents")},
     )

@@ -14,15 +14,13 @@ from hyperbolic.probes.store.atomic import json_bytes
 from hyperbolic.probes.store.hashes import bytes_hash
 from hyperbolic.probes.store.output_folder import RESULTS, OutputFolder
 from hyperbolic.probes.store.results import RUN, read_results
-from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.store.upgrade import upgrade_run
 from hyperbolic.probes.structural.names import Named, is_users, name_of
 from hyperbolic.probes.structural.probe import Probe
 from hyperbolic.probes.structural.settings import RunSettings
 
 FORMAT = 1
 WEIGHTS = "probe.safetensors"
-FILES = RESULTS, WEIGHTS
-PICTURES = "loss.png", "tree.png"
 # One key: several would be written in any order, and equal runs would differ in bytes.
 METADATA = {"hyperbolic_format": str(FORMAT)}
 _CONFIG = "model", "model_revision", "layer", "probe", "task", "rank", "curvature"
@@ -48,9 +46,9 @@ class Run:
 
 
 def read_checked(path: Path, results: Mapping[str, Any]) -> bytes:
-    """A file of a run. Runs of earlier releases have no checksums."""
+    """Return the content of a run's file, checked against any checksum in its `results`."""
     content = path.read_bytes()
-    if (expected := results.get("checksums", {}).get(path.name)) not in {None, bytes_hash(content)}:
+    if (expected := results["checksums"].get(path.name)) not in {None, bytes_hash(content)}:
         raise InputError(
             f"{path} is damaged: its SHA-256 is not the {expected[:12]}... that {RESULTS} records"
         )
@@ -60,16 +58,16 @@ def read_checked(path: Path, results: Mapping[str, Any]) -> bytes:
 def load_run(folder: str | Path, *, probe: Allowed = (), task: Allowed = ()) -> Run:
     """A folder may come from anyone, so a user's class is imported only if it is named here too."""
     folder = Path(folder)
-    results = read_results(folder, RUN, FORMAT, (f"config.{name}" for name in _CONFIG))
+    results = upgrade_run(read_results(folder, RUN, FORMAT, (f"config.{key}" for key in _CONFIG)))
     config = results["config"]
     names = _allowed(folder, "probe", config, probe), _allowed(folder, "task", config, task)
     try:
         weights = load(read_checked(folder / WEIGHTS, results))
         shape = int(config["layer"]), *names, config["rank"], config["curvature"]
-        settings = RunSettings(None, *shape, normalize=config.get("normalize", defaults.NORMALIZE))
+        settings = RunSettings(None, *shape, normalize=config["normalize"])
         width = config.get("width") or len(weights["projection"])
         loaded = settings.new_probe(width, config.get("relations", ()))
-        loaded.control_seed = config.get("control_seed")
+        loaded.control_seed = config["control_seed"]
         first = next(name for name, _ in loaded.named_parameters())
         loaded.to(weights[first].dtype).load_state_dict(weights)
     except InputError:

@@ -99,9 +99,6 @@ class RunSettings(Reading):
         return probe
 
 
-Settings = RunSettings  # its name in earlier releases
-
-
 def has_curvature(probe: str) -> bool:
     return probe != EUCLIDEAN and takes(probe, "curvature")
 

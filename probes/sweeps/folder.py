@@ -11,7 +11,6 @@ from safetensors.numpy import load, save
 
 from hyperbolic.probes.data.tables import csv_bytes
 from hyperbolic.probes.errors import InputError, option
-from hyperbolic.probes.report.page import REPORT
 from hyperbolic.probes.store.atomic import json_bytes
 from hyperbolic.probes.store.disk import explaining_full_disk
 from hyperbolic.probes.store.hashes import content_hash
@@ -22,11 +21,10 @@ from hyperbolic.probes.structural.names import source_hashes
 from hyperbolic.probes.structural.runs import METADATA, Run, load_run, read_checked
 from hyperbolic.probes.structural.scores import Scores
 from hyperbolic.probes.sweeps.jobs import Finished
-from hyperbolic.probes.sweeps.points import GridPoint, Trial
+from hyperbolic.probes.sweeps.points import Trial
 
 FORMAT = 1
 _SCORES = "scores.safetensors"
-_TABLE, _BREAKDOWN = "results.csv", "breakdown.csv"
 _ARRAYS = "lengths", "found", "wanted", "spearman", "edges"
 _OF_THE_RELEASE = {"recipe": "the training recipe", "encoder": "the layers of the encoder"}
 
@@ -49,8 +47,7 @@ class Folder:
         self.path, self._overwrite, self._fingerprint = path, overwrite, ""
         self._files = OutputFolder(path)
         is_a_sweep = (path / MANIFEST).exists() and MANIFEST in self._files.written()
-        names = LOCK, MANIFEST, RESULTS, _TABLE, _BREAKDOWN, REPORT, "figures/", "runs/"
-        self._files.check(names, overwrite or is_a_sweep)
+        self._files.check(overwrite or is_a_sweep, ["figures", "runs"])
 
     @contextmanager
     def claimed(self, basis: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[None]:
@@ -92,7 +89,7 @@ class Folder:
         return Result(results, scores)
 
     def save_results(self, results: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
-        tables = {_TABLE: csv_bytes(rows), _BREAKDOWN: csv_bytes(results["breakdown"])}
+        tables = {"results.csv": csv_bytes(rows), "breakdown.csv": csv_bytes(results["breakdown"])}
         self._files.write(tables | {RESULTS: json_bytes(results)})
 
     def load(self, trial: Trial) -> Result | None:
@@ -128,7 +125,7 @@ class Folder:
                 if before.get(name) != basis[name]:
                     return f"{meaning} of another release, whose runs new ones cannot join"
             changed = [name for name in basis | before if before.get(name) != basis.get(name)]
-            changes = [_change_of(name, before) for name in changed]
+            changes = [f"other {name.replace('_', ' ')}" for name in changed]
             lost = [axis for axis in axes if not set(had[axis]) <= set(axes[axis])]
             changes += [f"more {axis}" if axis != "models" else "other models" for axis in lost]
         except (ValueError, KeyError, TypeError):
@@ -136,22 +133,9 @@ class Folder:
         return ", ".join(changes).replace("initial_scales", "initial scales") or None
 
 
-def _change_of(name: str, before: dict[str, Any]) -> str:
-    if name == "start_token" and name not in before:
-        return f"no start token, which {option(name, 'none')} goes on with"
-    return f"other {name.replace('_', ' ')}"
-
-
 def _is_in_its_place(run: Path) -> bool:
     """Whether a sweep put this run here. A copy under another name is the user's."""
     try:
-        results = json.loads((run / RESULTS).read_bytes())
-        if "run" in results:
-            return bool(results["run"] == run.name)
-        config = results["config"]  # Earlier releases stored no name.
-        point = GridPoint(*(config[name] for name in GridPoint._fields[:6]))
-        # To know which of the two it is, a class that the folder names would have to be imported.
-        names = [f"{point.spelled(curved)}-seed{config['seed']}" for curved in (False, True)]
+        return bool(json.loads((run / RESULTS).read_bytes())["run"] == run.name)
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    return "sweep" in results and run.name in names

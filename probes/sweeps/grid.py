@@ -40,9 +40,6 @@ MOST_RUNS = 10_000
 COMPARED_SEEDS = 3  # With fewer, an interval cannot say how much a seed matters.
 
 
-Setting = GridPoint  # its name in earlier releases
-
-
 @dataclass(frozen=True)
 class Grid(Reading):
     """Every combination is run. `extra_seeds` are only for the points that are compared.

@@ -39,7 +39,15 @@ class GridPoint(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.spelled(has_curvature(self.probe))
+        """The name of the point in results and run folders. It leaves out default choices."""
+        parts = [short_file_name(self.model), as_file_name(self.task), as_file_name(self.probe)]
+        parts += f"layer{self.layer}", f"rank{self.rank}"
+        parts.append(f"c{self.curvature!r}".removesuffix(".0") if has_curvature(self.probe) else "")
+        parts.append("untrained" if self.untrained else "")
+        parts.append("" if self.normalize == defaults.NORMALIZE else self.normalize)
+        if self.initial_scale != defaults.INITIAL_SCALE:
+            parts.append(f"scale{self.initial_scale!r}")
+        return "-".join(filter(None, [*parts, self.control]))
 
     @property
     def shelf(self) -> Shelf:
@@ -61,19 +69,6 @@ class GridPoint(NamedTuple):
 
     def row(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if name != "control"}
-
-    def spelled(self, with_curvature: bool) -> str:
-        parts = [short_file_name(self.model), as_file_name(self.task), as_file_name(self.probe)]
-        parts += f"layer{self.layer}", f"rank{self.rank}"
-        parts += (
-            f"c{self.curvature!r}".removesuffix(".0") * with_curvature,
-            "untrained" * self.untrained,
-        )
-        parts.append(self.normalize * (self.normalize != defaults.NORMALIZE))
-        parts.append(
-            f"scale{self.initial_scale!r}" * (self.initial_scale != defaults.INITIAL_SCALE)
-        )
-        return "-".join(filter(None, [*parts, self.control]))
 
     def with_probe(self, probe: str) -> "GridPoint":
         """Of a probe that has no curvature, or no initial scale, one run serves for all."""

@@ -69,16 +69,12 @@ def rows(runner: Runner, names: Names) -> Iterator[Row]:
     counted = with_best_starts(runner.grid, runner.done)
     for trial in sorted([*runner.done, *runner.failed]):
         point = trial.point._asdict() | {"model": names[trial.point.model]}
-        # These come last, so that the other columns stay where scripts expect them.
-        last = {
-            name: point.pop(name) for name in ("model", "normalize", "initial_scale", "control")
-        }
         row = {"run": trial.name, **point, "seed": trial.seed, "error": runner.failed.get(trial)}
         if trial in runner.done:
             results, scores = runner.done[trial]
             row["epochs"] = len(results["epochs"])
             row["dev_loss"] = runner.done[trial].dev_loss
             row |= {f"{s}_{name}": v for s in scores for name, v in results[s].items()}
-            last |= {"is_best_start": trial in counted, "warnings": "; ".join(results["warnings"])}
-            last |= results.get(CODELENGTH, {})
-        yield row | last
+            row |= {"is_best_start": trial in counted, "warnings": "; ".join(results["warnings"])}
+            row |= results.get(CODELENGTH, {})
+        yield row

@@ -13,7 +13,6 @@ from .outputs import load_results as load_results
 from .sentences import Record as Record
 from .sentences import TakesRecords as TakesRecords
 from .settings import PRESETS as PRESETS
-from .settings import Settings as Settings
 from .settings import TenseSettings as TenseSettings
 from .study import probe_table as probe_table
 from .study import run as run

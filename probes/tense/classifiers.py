@@ -50,10 +50,8 @@ def predict(
         predicted, choice = (_logistic if probe == "logistic" else _poincare)(*inputs)
         return {"predicted": predicted, "choice": np.array(choice)}
 
-    # Earlier releases chose C by a count of right answers, and stored that under "logistic".
-    method = "logistic by log loss" if probe == "logistic" else probe
-    key = [method, array_hash(vectors, classes, groups, is_train), seed]
-    return cached("probe", key if standardise else [*key, "raw"], fit)
+    key = probe, array_hash(vectors, classes, groups, is_train), seed, standardise
+    return cached("probe", key, fit)
 
 
 def _folds(groups: Array, classes: Array, count: int, seed: int) -> list[tuple[Array, Array]]:

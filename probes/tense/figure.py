@@ -15,9 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.report.files import COLOURS
 from hyperbolic.probes.tense.analysis import BINS
-from hyperbolic.probes.tense.labels.languages import LANGUAGES
 from hyperbolic.probes.tense.settings import GOLD_POOLINGS, POOLINGS
-from hyperbolic.probes.tense.soundness import with_verdicts
 
 Entry = dict[str, Any]
 _MOST_COLUMNS, _PANEL_WIDTH, _PANEL_HEIGHT = 4, 2.6, 2.5
@@ -33,7 +31,7 @@ def draw_figure(studies: Sequence[Entry], distractor: str | None = None) -> Figu
     """
     distractor = _chosen(studies, distractor)
     entries = [
-        {(e["probe"], label_of(e, short=True)): e for e in _last_layers(with_verdicts(study))}
+        {(e["probe"], label_of(e, short=True)): e for e in _last_layers(study["summary"])}
         for study in studies
     ]
     probes, names = (list(dict.fromkeys(key[at] for of in entries for key in of)) for at in (0, 1))
@@ -96,8 +94,7 @@ def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figu
 
 
 def title_of(study: Entry) -> str:
-    lang, note = study["config"]["lang"], study["config"]["note"]
-    name = study["config"].get("language", LANGUAGES[lang].name if lang in LANGUAGES else lang)
+    name, note = study["config"]["language"], study["config"]["note"]
     return f"{name} ({note})" if note else str(name)
 
 

@@ -37,7 +37,12 @@ class TenseSettings:
     recurrent_dims: Sequence[int] | None = None  # by default `dims`
     vectors: Sequence[str | Path] = ()  # word2vec files, for the bags in place of `dims`
     layer: int | None = None  # of a Hugging Face model; by default its last
+    layers: Sequence[int] | None = None  # in place of `layer`
+    pooling: Sequence[str] = ("mean",)  # of a Hugging Face model's words
+    depth: str | Path | None = None  # the run folder of the probe for "predicted-root"
+    trust_remote_code: bool = False  # This runs the code that a Hugging Face model brings.
     probes: Sequence[str] = PROBES
+    standardise: bool = True
     known_words: str = "carrier"  # or "all": the words of a sentence that the corpus must have
     corpus_sentences: int = 1_000_000
     vocabulary: int = 50_000
@@ -46,11 +51,6 @@ class TenseSettings:
     seed: int = 0
     seeds: Sequence[int] | None = None  # in place of `seed`: each has its own split and training
     encoder_seed: int | None = None  # trains each encoder once, for all seeds
-    layers: Sequence[int] | None = None  # in place of `layer`
-    pooling: Sequence[str] = ("mean",)  # of a Hugging Face model's words
-    depth: str | Path | None = None  # the run folder of the probe for "predicted-root"
-    standardise: bool = True
-    trust_remote_code: bool = False  # This runs the code that a Hugging Face model brings.
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -108,9 +108,6 @@ class TenseSettings:
             **{name: list(own) for name in ("seeds", "layers") if (own := getattr(self, name))},
         }
         return {field.name: getattr(self, field.name) for field in fields(self)} | named
-
-
-Settings = TenseSettings  # its name in earlier releases
 
 
 def name_of(value: object) -> str:

@@ -27,7 +27,9 @@ def warnings_of(predicted: Array, truth: Array, is_majority: Array, details: Ent
         found.append(_NO_GAIN)
     elif stats.binom.sf(won - 1, won + lost, 0.5) > _LEVEL:
         found.append(_NO_CLEAR_GAIN)
-    return found + _of_the_encoder(details)
+    if "reconstruction" in details and not details["reconstruction"]["uses_vector"]:
+        found.append(_UNUSED_VECTOR)
+    return found
 
 
 def verdict(warnings_by_run: Sequence[list[str]]) -> Entry:
@@ -38,22 +40,3 @@ def verdict(warnings_by_run: Sequence[list[str]]) -> Entry:
         "is_sound": not all(warnings_by_run),
         "warnings": [w if n == runs else f"{w} in {n} of {runs} runs" for w, n in counts.items()],
     }
-
-
-def with_verdicts(study: Entry) -> list[Entry]:
-    """Its summary. Earlier releases stored no verdict, and took the rises from every run."""
-
-    def judged(summary: Entry) -> Entry:
-        key = summary["name"], summary["probe"]
-        warnings = [
-            [_NO_GAIN] * (run["accuracy"] <= run["majority"]) + _of_the_encoder(run)
-            for run in study["encoders"]
-            if (run["name"], run["probe"]) == key
-        ]
-        return summary | verdict(warnings) | {"is_sound": not any(warnings)}
-
-    return [summary if "is_sound" in summary else judged(summary) for summary in study["summary"]]
-
-
-def _of_the_encoder(details: Entry) -> list[str]:
-    return [] if details.get("reconstruction", {}).get("uses_vector", True) else [_UNUSED_VECTOR]

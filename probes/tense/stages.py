@@ -16,7 +16,7 @@ from hyperbolic.probes.store.atomic import write_bytes
 from hyperbolic.probes.store.disk import cache_folder
 from hyperbolic.probes.store.hashes import array_hash, content_hash
 
-FORMAT = 1
+FORMAT = 2  # This is part of every key, so an entry of another format is never read.
 Arrays = dict[str, Array]
 
 
@@ -28,14 +28,14 @@ def stage_path(stage: str, key: object) -> Path:
 
 
 def read_arrays(path: Path) -> Arrays | None:
-    """None if the file is missing or damaged. Those of earlier releases have no checksum."""
+    """None if the file is missing or damaged."""
     try:
         with safe_open(path, "numpy") as file:
             expected = (file.metadata() or {}).get("sha256")
         arrays = load_file(path)
     except (FileNotFoundError, SafetensorError):
         return None
-    if expected not in {None, _checksum(arrays)}:
+    if expected != _checksum(arrays):
         print(f"{path} is damaged: it fails its checksum, and is made again", file=sys.stderr)
         return None
     return arrays

@@ -18,6 +18,7 @@ from hyperbolic.probes.report.files import DEFAULT_FORMATS, check_formats
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.devices import AUTO, model_device
 from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.store.output_folder import OutputFolder
 from hyperbolic.probes.store.paths import Paths, copies_of_pipes, full_name, listed
 from hyperbolic.probes.store.provenance import versions
 from hyperbolic.probes.store.workers import Workers
@@ -106,12 +107,15 @@ class _Study:
 
     def __post_init__(self) -> None:
         check_formats(self.figures)
-        outputs.check_folder(self.out, self.overwrite)
+        self._check_folder()
         learners = [name for name in self.settings.encoders if name in BAGS + RECURRENT]
         if learners and not self.corpus_paths:
             raise InputError(f"the encoder {learners[0]} needs a corpus: give {option('corpus')}")
         if not self.settings.vectors and (bags := [name for name in learners if name in BAGS]):
             import_gensim(f"the encoder {bags[0]}")
+
+    def _check_folder(self) -> None:
+        OutputFolder(self.out).check(self.overwrite, ["figures"])
 
     def run(self, items: list[Record], sources: Sources, config: dict[str, Any]) -> dict[str, Any]:
         paths = [*self.corpus_paths, *listed(self.settings.vectors)]
@@ -144,7 +148,7 @@ class _Study:
         probing = Probing(Encoders(settings, models, *inputs, self.device), classes, groups)
         entries, summary = probing.run(self.workers)
         results = {"config": config, "data": data, "encoders": entries, "summary": summary}
-        outputs.check_folder(self.out, self.overwrite)  # Another run may have finished meanwhile.
+        self._check_folder()  # Another run may have finished meanwhile.
         return outputs.write(self.out, results, items, list(splits.values()), self.figures)
 
     def _distinct(self, items: list[Record]) -> list[Record]:

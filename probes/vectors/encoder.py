@@ -35,8 +35,6 @@ Text = Sequence[Sequence[str]]  # sentences of words
 class Encoder(Model):
     """A model by hub name or folder. Its weights are loaded only when something is encoded."""
 
-    # For the runs of releases that took the model's own list of hidden states for its layers.
-    counts_as_listed = False
     convention = Convention()  # Only a probe that other people's code trained has another.
 
     def encode(self, sentences: Text, layers: Sequence[int]) -> list[Tensor]:
@@ -104,10 +102,6 @@ class Encoder(Model):
         return found | self.convention.changes()
 
     @property
-    def is_shifted(self) -> bool:
-        return self._layers.is_shifted
-
-    @property
     def tolerance(self) -> float:
         """How far rounding alone may move a vector, with room to spare."""
         return 1e-3 if self.dtype == "float32" else 4e-2
@@ -169,8 +163,8 @@ class Encoder(Model):
 
     def _states(self, inputs: Sequence[Sequence[int]], layers: Sequence[int]) -> list[Tensor]:
         """For each layer (inputs, pieces, width), in float32 on the CPU."""
-        reader = Layers() if self.counts_as_listed and self.is_shifted else self._layers
-        if self.version == 1:
+        reader = Layers() if self.version == 0 and self._layers.is_shifted else self._layers
+        if self.version < 2:
             reader = reader._replace(ends_with_output=False)
         states = [own.to("cpu", torch.float32) for own in reader.states(self._call(inputs), layers)]
         pieces = max(map(len, inputs))

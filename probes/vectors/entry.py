@@ -3,7 +3,7 @@
 An entry is a folder with `vectors.f32` or `vectors.bf16`, little-endian rows in sentence order, and
 `entry.json`, which counts the sentences that are safely on disk. The count only moves after
 the vectors are synced, so a killed extraction resumes from it and is never read as complete.
-Its checksum covers those sentences; entries of earlier releases have none.
+Its checksum covers those sentences.
 """
 
 import json
@@ -47,16 +47,15 @@ class Entry:
         self.folder = cache_folder().absolute() / "features" / content_hash(self.key)[:32]
         self.vectors = self.folder / _FILES[self.dtype]
         self.offsets, self.queue = offsets, queue
-        self.is_stale = False  # What is on disk is whole, but wrong.
         self._verdicts: dict[tuple[int, ...], bool] = {}
         self._written = 0, 0  # how many sentences, and their checksum
 
     def state(self) -> dict[str, Any]:
-        """What `entry.json` says; nothing if the entry is missing, damaged or stale."""
+        """What `entry.json` says; nothing if the entry is missing or damaged."""
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             state = dict(json.loads((self.folder / "entry.json").read_text(encoding="utf-8")))
             file = self.vectors.stat()
-            is_sound = not self.is_stale and file.st_size == self.bytes_at(state["width"])
+            is_sound = file.st_size == self.bytes_at(state["width"])
             if is_sound and self._agrees(state, file.st_mtime_ns):
                 return state
         return {}
@@ -67,7 +66,7 @@ class Entry:
 
     def is_debris(self) -> bool:
         """Whether it has files, yet no sentence to go on from, as a kill during eviction leaves."""
-        return self.folder.exists() and not self.is_stale and not self.state()
+        return self.folder.exists() and not self.state()
 
     def bytes_at(self, width: int) -> int:
         return self.offsets[-1] * width * self.dtype.itemsize
@@ -78,12 +77,11 @@ class Entry:
     def is_complete(self) -> bool:
         return self.sentences_done() == len(self.queue)
 
-    def write(self, vectors: dict[int, Tensor], done: int, remarks: Mapping[str, Any]) -> None:
+    def write(self, vectors: dict[int, Tensor], done: int, is_temporary: bool) -> None:
         """`vectors` are the last of the `done` first sentences of the queue."""
         width, before = next(iter(vectors.values())).shape[1], done - len(vectors)
         if before == 0:  # Starting afresh: an older count must not outlive its vectors.
             (self.folder / "entry.json").unlink(missing_ok=True)
-            self.is_stale = False
         if self._written[0] != before:
             self._written = before, self._checksum_on_disk(before)
         arrays = {
@@ -99,24 +97,14 @@ class Entry:
             file.flush()
             os.fsync(file.fileno())
         self._written = done, self._written[1] ^ _checksum(arrays.items())
-        state = {"model": self.model, "words": self.offsets[-1], "width": width, **remarks}
+        state = {"model": self.model, "words": self.offsets[-1], "width": width}
         state |= {"sentences_done": done, "checksum": f"{self._written[1]:016x}"}
+        state["is_temporary"] = is_temporary
         write_bytes(self.folder / "entry.json", json_bytes(self.key | state))
-
-    def remark(self, remarks: Mapping[str, Any]) -> None:
-        with suppress(OSError):  # A cache may be read-only.
-            write_bytes(self.folder / "entry.json", json_bytes(self.state() | dict(remarks)))
 
     def read(self) -> Tensor:
         if not self.is_complete():
             raise InputError(f"{self.vectors} was cleared or damaged, or is not on shared storage")
-        return self._mapped()
-
-    def sentence(self, number: int) -> Tensor:
-        """One that is done."""
-        return self._mapped()[self.offsets[number] : self.offsets[number + 1]]
-
-    def _mapped(self) -> Tensor:
         size = self.vectors.stat().st_size // self.dtype.itemsize
         mapped = torch.from_file(str(self.vectors), False, size, dtype=self.dtype)
         return mapped.view(self.offsets[-1], -1)
@@ -124,8 +112,6 @@ class Entry:
     def _agrees(self, state: dict[str, Any], modified: int) -> bool:
         """The vectors are read once for each state of the two files."""
         done = state["sentences_done"]
-        if "checksum" not in state:
-            return True
         if (key := (done, expected := int(state["checksum"], 16), modified)) not in self._verdicts:
             self._verdicts[key] = self._checksum_on_disk(done) == expected
             if not self._verdicts[key]:

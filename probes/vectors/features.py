@@ -1,12 +1,11 @@
 """Word vectors through a memory-mapped cache."""
 
 import os
-import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Protocol
 
 from torch import Tensor
 from tqdm import tqdm
@@ -17,7 +16,6 @@ from hyperbolic.probes.store.cache import USERS, WRITER
 from hyperbolic.probes.store.disk import cache_folder, check_space, explaining_full_disk
 from hyperbolic.probes.store.hashes import content_hash
 from hyperbolic.probes.store.locks import locked
-from hyperbolic.probes.vectors.batching import is_near
 from hyperbolic.probes.vectors.encoder import Encoder, Text
 from hyperbolic.probes.vectors.entry import Entry
 
@@ -57,7 +55,7 @@ class Features:
         key = {"text": content_hash([list(words) for words in text]), "revision": source.revision}
         if isinstance(source, Encoder):
             key, cache_dtype = key | source.variant, cache_dtype or source.encoding.cache_dtype
-            key |= {"encoder": str(source.version)} if source.version > 1 else {}
+            key |= {"encoder": str(source.version)}
         if cache_dtype and cache_dtype != "float32":
             key["cache_dtype"] = cache_dtype
         offsets = [0, *accumulate(map(len, text))]
@@ -67,8 +65,6 @@ class Features:
             for layer in sorted(layers)
         }
         self._words_before = [0, *accumulate(len(text[i]) for i in self._queue)]
-        if isinstance(source, Encoder):
-            self._doubt(source)
         if missing := self._missing():  # What is cached needs no look at the source.
             source.check_layers(list(missing))
 
@@ -92,13 +88,13 @@ class Features:
             with explaining_full_disk(cache_folder()):
                 for entry in filter(_may_be_evicted, holds):
                     holds[entry].enter_context(locked(entry.folder / USERS, shared=True))
-                self._fill({"is_temporary": True} if is_temporary else {})
+                self._fill(is_temporary)
             for entry, hold in holds.items():
                 if not entry.is_temporary():  # Each lock takes one of a limited number of files.
                     hold.close()
             yield self.entries
 
-    def _fill(self, remarks: dict[str, Any]) -> None:
+    def _fill(self, is_temporary: bool) -> None:
         check_space(cache_folder(), self.bytes_needed())
         with ExitStack() as locks:
             for entry in self._missing().values():
@@ -106,48 +102,25 @@ class Features:
                 remove_partials([entry.folder / "entry.json"])
             # Another process may have finished while this one waited for a lock.
             if missing := self._missing():
-                self._extract(missing, remarks)
+                self._extract(missing, is_temporary)
 
     def _missing(self) -> dict[int, Entry]:
         return {layer: entry for layer, entry in self.entries.items() if not entry.is_complete()}
 
-    def _extract(self, entries: dict[int, Entry], remarks: dict[str, Any]) -> None:
+    def _extract(self, entries: dict[int, Entry], is_temporary: bool) -> None:
         queue, words, source = self._queue, self._words_before, self.source
-        if isinstance(source, Encoder) and not (source.counts_as_listed and source.is_shifted):
-            remarks = remarks | {"is_shifted": source.is_shifted}
         done = min(entry.sentences_done() for entry in entries.values())
         size = min(_WORDS_PER_STEP, _NUMBERS_PER_STEP // (len(entries) * source.width) + 1)
         with tqdm(desc="encoding", unit="word", total=words[-1], initial=words[done]) as bar:
             while done < len(queue):
                 stop = min(bisect_left(words, words[done] + size), len(queue))
                 step = queue[done:stop]
-                found = list(
-                    zip(step, source.vectors_of(self.text, step, list(entries)), strict=True)
-                )
+                found = source.vectors_of(self.text, step, list(entries))
                 for k, entry in enumerate(entries.values()):
-                    entry.write({i: rows[k] for i, rows in found}, stop, remarks)
+                    vectors = {i: layers[k] for i, layers in zip(step, found, strict=True)}
+                    entry.write(vectors, stop, is_temporary)
                 bar.update(words[stop] - words[done])
                 done = stop
-
-    def _doubt(self, encoder: Encoder) -> None:
-        """Earlier releases tried no model for its layers and its padding, and left no `is_shifted`.
-
-        Their runs go on with their own count of layers. For others, such an entry is checked once.
-        """
-        states = {layer: entry.state() for layer, entry in self.entries.items()}
-        if encoder.counts_as_listed:
-            for layer, state in states.items():
-                self.entries[layer].is_stale = state.get("is_shifted", False)
-        elif layers := [n for n, state in states.items() if state and "is_shifted" not in state]:
-            done = min(states[layer]["sentences_done"] for layer in layers)
-            numbers = self._queue[0], self._queue[done - 1]  # the longest, and the most padded
-            found = list(zip(numbers, encoder.vectors_of(self.text, numbers, layers), strict=True))
-            for k, entry in enumerate(map(self.entries.__getitem__, layers)):
-                if all(is_near(entry.sentence(i), own[k], encoder.tolerance) for i, own in found):
-                    entry.remark({"is_shifted": encoder.is_shifted})
-                else:
-                    entry.is_stale = True
-                    print(f"{entry.vectors} is not as the model gives it now", file=sys.stderr)
 
 
 def _may_be_evicted(entry: Entry) -> bool:

@@ -22,6 +22,12 @@ _MODEL_FILES = {".json", ".txt", ".model", ".safetensors", ".bin"}
 _ADAPTER = "adapter_config.json"
 _NO_LIMIT = 10**8  # A tokenizer that has no limit states one far above this.
 # Runs and cache keys record this. Raise it with any change that moves some model's vectors.
+# A stored run is evaluated with the version that it was trained with:
+#   0 numbers the layers as the model lists its hidden states, even if that list
+#     lacks the embeddings.
+#   1 always counts the embeddings as layer 0.
+#   2 also takes the model's output for the last layer, and asks the tokenizer for the longest input
+#     if the model states none.
 ENCODER_VERSION = 2
 _Self = TypeVar("_Self", bound="Model")
 

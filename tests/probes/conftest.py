@@ -9,6 +9,12 @@ from hyperbolic.__main__ import main
 from hyperbolic.probes import read_treebank, write_synthetic_treebank
 
 POSITIONS = 24
+FLAT = (
+    "--probes",
+    "euclidean",
+    "--controls",
+    "none",
+)  # A sweep with these flags has one run a layer.
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +139,28 @@ def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
         return cli("sweep", *flags, "--json", fails=fails)
 
     return sweep
+
+
+@pytest.fixture
+def sweep(small_sweep, no_report):
+    """Runs `small_sweep` without its report, which is slow and has tests of its own."""
+    return small_sweep
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
+
+
+@pytest.fixture
+def tense_run(cli, splits, tiny_model, tmp_path):
+    """Runs a tense study with the logistic probe, by default on the tiny model."""
+
+    def run(*flags, fails=False):
+        flags = unless_given(flags, encoders=tiny_model(), probes="logistic", lang="en")
+        return cli("tense", "run", splits["train"], *flags, "--out", tmp_path / "out", fails=fails)
+
+    return run
 
 
 @pytest.fixture

@@ -63,14 +63,14 @@ def test_a_resumed_entry_has_a_sound_checksum(vectors, cache, capsys, monkeypatc
     assert "encoding" not in capsys.readouterr().err
 
 
-def test_an_entry_without_a_checksum_still_opens(vectors, cache, capsys):
+def test_an_entry_without_a_checksum_is_encoded_again(vectors, cache, capsys):
     expected = vectors(1)
     state = json.loads((entry := next(cache.rglob("entry.json"))).read_text())
     del state["checksum"]
     entry.write_text(json.dumps(state))
     capsys.readouterr()
     assert torch.equal(vectors(1), expected)
-    assert capsys.readouterr().err == ""
+    assert capsys.readouterr().err.count("encoding")
 
 
 def test_damaged_weights_are_named(train, cli, splits, tmp_path):

@@ -13,15 +13,9 @@ from scipy import stats
 from hyperbolic import probes
 from hyperbolic.probes.store.output_folder import OutputFolder
 from hyperbolic.probes.structural import intervals
-from hyperbolic.probes.sweeps import analysis, jobs, study
+from hyperbolic.probes.sweeps import analysis, jobs
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
-
-
-@pytest.fixture
-def sweep(small_sweep, monkeypatch):
-    monkeypatch.setattr(study, "write_sweep_report", lambda *_: None)
-    return small_sweep
 
 
 def test_the_lorentz_probe_is_the_poincare_probe_without_its_clip():
@@ -146,15 +140,6 @@ def test_layers_take_turns_in_little_room(
         small_sweep(*flags)
     assert small_sweep(*flags)["summary"] == expected
     assert max(*held, used()) == layer
-
-
-def test_an_earlier_releases_sweep_of_a_decoder_names_its_way_on(sweep, tiny_model, tmp_path):
-    folder = shutil.copytree(tiny_model("gpt2"), tmp_path / "model")
-    config = json.loads((folder / "tokenizer_config.json").read_text())
-    (folder / "tokenizer_config.json").write_text(json.dumps(config | {"bos_token": "<s>"}))
-    flags = "--model", folder, "--layers", 1, "--probes", "euclidean", "--controls", "none"
-    sweep(*flags, "--start-token", "none")
-    assert "which --start-token none goes on with" in sweep(*flags, fails=True)
 
 
 def test_only_the_vectors_that_a_sweep_made_make_way(sweep, train, cache):

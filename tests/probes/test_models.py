@@ -223,25 +223,6 @@ def test_a_run_evaluates_and_parses_as_it_was_trained(
     assert "\troot\t" in cli("parse", tmp_path / "run", "a cat")
 
 
-@pytest.mark.parametrize(("family", "is_kept"), [("llama", True), ("mamba", False)])
-def test_an_earlier_releases_entry_is_used_only_if_it_is_right(made, cache, family, is_kept):
-    def encoder(counts_as_listed):
-        found = Encoder(made(family), encoding=Encoding(start_token="none"))
-        found.counts_as_listed = counts_as_listed
-        return found
-
-    earlier = word_vectors([LONG], encoder(True), [1])[1].clone()
-    assert_same(earlier, own_states(made(family), LONG)[1])
-    state = json.loads((entry := next(cache.rglob("entry.json"))).read_text())
-    entry.write_text(json.dumps({key: v for key, v in state.items() if key != "is_shifted"}))
-    written = entry.with_name("vectors.f32").stat().st_mtime_ns
-    assert_same(word_vectors([LONG], encoder(False), [1])[1], encoder(False).encode([LONG], [1])[0])
-    assert (entry.with_name("vectors.f32").stat().st_mtime_ns == written) == is_kept
-    word_vectors([LONG], unloaded := encoder(False), [1])
-    assert "_model" not in vars(unloaded)
-    assert torch.equal(word_vectors([LONG], encoder(True), [1])[1], earlier)
-
-
 def test_an_earlier_releases_run_keeps_its_layer_and_its_lack_of_a_start_token(
     train, evaluate, made, splits, tmp_path
 ):
@@ -249,4 +230,5 @@ def test_an_earlier_releases_run_keeps_its_layer_and_its_lack_of_a_start_token(
     released = "model model_revision layer probe task rank curvature".split()  # noqa: SIM905
     results["config"] = {key: results["config"][key] for key in released} | {"layer": 1}
     (tmp_path / "run/results.json").write_text(json.dumps(results))
+    train("--model", made("mamba"), "--layer", 1, "--start-token", "none", out="in the same cache")
     assert evaluate(tmp_path / "run", splits["test"]) == results["test"]

@@ -15,7 +15,7 @@ from filelock import FileLock
 from hyperbolic import probes
 from hyperbolic.__main__ import main
 from hyperbolic.probes.structural import intervals
-from hyperbolic.probes.sweeps import analysis, choice, jobs, study
+from hyperbolic.probes.sweeps import analysis, choice, jobs
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
 from hyperbolic.probes.vectors import features
@@ -25,13 +25,6 @@ from tests.probes.test_treebank import row
 def table(folder):
     with (folder / "results.csv").open() as file:
         return {line["run"]: line for line in csv.DictReader(file)}
-
-
-@pytest.fixture
-def sweep(small_sweep, monkeypatch):
-    """Without the report, which has its own tests."""
-    monkeypatch.setattr(study, "write_sweep_report", lambda *_: None)
-    return small_sweep
 
 
 @pytest.fixture

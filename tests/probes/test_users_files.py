@@ -1,9 +1,9 @@
 """No command removes or replaces a file unless it can show that it wrote it."""
 
 import errno
-import json
 import os
 import shutil
+from functools import partial
 
 import pytest
 
@@ -11,6 +11,7 @@ from hyperbolic import probes
 from hyperbolic.probes.data.synthetic import cached_synthetic_treebank
 from hyperbolic.probes.store.output_folder import LEDGER
 from hyperbolic.probes.tense import stages
+from tests.probes.conftest import FLAT
 
 
 def contents(folder):
@@ -24,44 +25,14 @@ def plant(folder, *names):
     return {folder / name: b"mine" for name in names}
 
 
-def as_an_earlier_release_left_it(folder):
-    for ledger in folder.rglob(LEDGER):
-        ledger.unlink()
-    for path in folder.rglob("results.json"):
-        results = json.loads(path.read_text())
-        results = {key: value for key, value in results.items() if key not in {"checksums", "run"}}
-        path.write_text(json.dumps(results))
-
-
-@pytest.fixture
-def sweep(small_sweep):
-    def sweep(*flags, **options):
-        return small_sweep("--probes", "euclidean", "--controls", "none", *flags, **options)
-
-    return sweep
-
-
-@pytest.fixture
-def tense(cli, splits, tiny_model, tmp_path):
-    def tense(*flags, **options):
-        study = "--lang", "en", "--encoders", tiny_model(), "--probes", "logistic"
-        study += "--out", tmp_path / "out"
-        return cli("tense", "run", splits["train"], *study, *flags, **options)
-
-    return tense
-
-
-@pytest.mark.parametrize("is_older", [False, True])
-def test_another_sweep_removes_only_the_last_ones_files(sweep, tmp_path, is_older):
+def test_another_sweep_removes_only_the_last_ones_files(small_sweep, tmp_path):
     out = tmp_path / "out"
-    best = sweep("--figures", "svg,pdf")["compared"][0]["run"]
-    if is_older:
-        as_an_earlier_release_left_it(out)
+    best = small_sweep(*FLAT, "--figures", "svg,pdf")["compared"][0]["run"]
     mine = contents(shutil.copytree(out / best, out / "runs/my-best"))
     mine |= plant(out, "figures/mine.tex", "figures/distance-by-layer.png", f"{best}/notes.txt")
     plot = shutil.copy(out / "figures/distance-by-layer.svg", out / "figures/depth-by-rank.svg")
     mine[plot] = plot.read_bytes()
-    sweep("--layers", 3, "--overwrite")
+    small_sweep(*FLAT, "--layers", 3, "--overwrite")
     left = contents(out)
     assert mine.items() <= left.items()
     ours = left.keys() - mine
@@ -70,51 +41,31 @@ def test_another_sweep_removes_only_the_last_ones_files(sweep, tmp_path, is_olde
     assert runs == {"distance-euclidean-layer3-rank4-seed0"}
 
 
-@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
-@pytest.mark.parametrize("names", [[".lock", "results.csv"], [".lock"], ["sweep.json"], ["runs"]])
-def test_a_sweep_takes_no_folder_for_its_own(sweep, tmp_path, names, flags):
-    mine = plant(tmp_path / "out", *names)
-    assert ("is in the way" if flags else "not empty") in sweep(*flags, fails=True)
+@pytest.mark.parametrize(
+    ("command", "names"),
+    [
+        ("train", "results.json probe.safetensors loss.png"),
+        ("sweep", "sweep.json results.csv runs/distance-euclidean-layer1-rank4-seed0/results.json"),
+        ("tense", "results.json accuracy.csv"),
+    ],
+)
+def test_overwrite_sets_unknown_files_aside(train, sweep, tense_run, tmp_path, command, names):
+    run = {"train": partial(train, out="out"), "sweep": partial(sweep, *FLAT), "tense": tense_run}
+    mine = plant(tmp_path / "out", *names.split())
+    assert "not empty" in run[command](fails=True)
     assert contents(tmp_path / "out") == mine
+    run[command]("--overwrite")
+    for path in mine:
+        assert path.with_name(f"{path.name}.kept-1").read_bytes() == b"mine" != path.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["results.json", "probe.safetensors", "loss.png"])
-def test_overwrite_does_not_let_a_run_replace_a_strangers_file(train, tmp_path, name):
-    mine = plant(tmp_path / "run", name)
-    assert f"{name} is in the way" in train("--overwrite", fails=True)
-    assert contents(tmp_path / "run") == mine
-
-
-def test_nor_a_tense_study(tense, tmp_path):
-    mine = plant(tmp_path / "out", ".unfinished", "accuracy.csv")
-    assert "not empty" in tense(fails=True)
-    assert "accuracy.csv is in the way" in tense("--overwrite", fails=True)
+@pytest.mark.parametrize(
+    ("name", "flags"), [(".lock", []), ("runs", []), ("runs", ["--overwrite"])]
+)
+def test_a_sweep_takes_no_folder_for_its_own(sweep, tmp_path, name, flags):
+    mine = plant(tmp_path / "out", name)
+    assert ("is not a folder" if name == "runs" else "not empty") in sweep(*flags, fails=True)
     assert contents(tmp_path / "out") == mine
-
-
-def test_an_earlier_releases_results_can_be_overwritten(train, tense, tmp_path):
-    train()
-    tense()
-    as_an_earlier_release_left_it(tmp_path)
-    assert probes.load_run(tmp_path / "run").results["config"]["seed"] == 0
-    assert train("--seed", 1, "--overwrite")["config"]["seed"] == 1
-    assert tense("--seed", 1, "--overwrite", "--json")["config"]["seed"] == 1
-    assert not list(tmp_path.rglob("*.kept-*"))
-
-
-def test_a_strangers_file_among_an_earlier_releases_is_not_taken_for_one(train, tmp_path):
-    train()
-    as_an_earlier_release_left_it(tmp_path)
-    plant(tmp_path / "run", "loss.png")
-    assert "loss.png is in the way" in train("--overwrite", fails=True)
-
-
-def test_an_earlier_releases_killed_study_is_finished(tense, tmp_path):
-    expected = tense("--json")
-    as_an_earlier_release_left_it(tmp_path)
-    (tmp_path / "out/results.json").unlink()
-    (tmp_path / "out/.unfinished").touch()
-    assert tense("--json") == expected
 
 
 def test_a_file_that_the_user_has_edited_is_kept(train, tmp_path):

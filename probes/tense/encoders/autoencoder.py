@@ -1,6 +1,5 @@
 """Recurrent sentence autoencoders. A batch holds sentences of one length, so none is padded."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -25,28 +24,7 @@ def length_buckets(lengths: Array, size: int) -> Iterator[Array]:
         yield from np.array_split(indices, -(-len(indices) // size))
 
 
-class SentenceEncoder(nn.Module, ABC):
-    def __init__(self, cell: str, words: int, size: int) -> None:
-        super().__init__()
-        self.end = words  # the number of the mark that follows a sentence
-        self.embedding = nn.Embedding(words + 1, size, sparse=True)
-        self.encoder = CELLS[cell](size, size, batch_first=True)
-
-    @abstractmethod
-    def encode(self, sentences: Tensor) -> Tensor:
-        """(batch, length) -> (batch, size)."""
-
-    @torch.no_grad()
-    def sentence_vectors(self, sentences: Sequence[Sequence[int]]) -> Array:
-        device = self.embedding.weight.device
-        vectors = np.empty((len(sentences), self.embedding.embedding_dim), np.float32)
-        for batch in length_buckets(np.array([len(s) for s in sentences]), _ROWS):
-            words = torch.tensor([sentences[at] or [0] for at in batch], device=device)
-            vectors[batch] = self.encode(words).cpu().numpy()
-        return vectors
-
-
-class Autoencoder(SentenceEncoder):
+class Autoencoder(nn.Module):
     """The encoder reads backwards. Its last state is the sentence vector, and the decoder's first.
 
     Both take their words from one table, against which the decoder also scores the next word.
@@ -55,7 +33,10 @@ class Autoencoder(SentenceEncoder):
     shares: Tensor
 
     def __init__(self, cell: str, corpus: Corpus, size: int) -> None:
-        super().__init__(cell, len(corpus.words), size)
+        super().__init__()
+        self.end = len(corpus.words)  # the number of the mark that follows a sentence
+        self.embedding = nn.Embedding(self.end + 1, size, sparse=True)
+        self.encoder = CELLS[cell](size, size, batch_first=True)
         self.decoder = CELLS[cell](size, size, batch_first=True)
         self.output = nn.Linear(size, size)
         self.input_scale = _INPUT_SCALES[cell]
@@ -78,7 +59,17 @@ class Autoencoder(SentenceEncoder):
             self.decoder.get_parameter("weight_hh_l0").copy_(rotation.T)
 
     def encode(self, sentences: Tensor) -> Tensor:
+        """Turn word numbers (batch, length) into sentence vectors (batch, size)."""
         return self._encode(self.embedding(self._with_end(sentences)))
+
+    @torch.no_grad()
+    def sentence_vectors(self, sentences: Sequence[Sequence[int]]) -> Array:
+        device = self.embedding.weight.device
+        vectors = np.empty((len(sentences), self.embedding.embedding_dim), np.float32)
+        for batch in length_buckets(np.array([len(s) for s in sentences]), _ROWS):
+            words = torch.tensor([sentences[at] or [0] for at in batch], device=device)
+            vectors[batch] = self.encode(words).cpu().numpy()
+        return vectors
 
     def forward(self, sentences: Tensor) -> Tensor:
         """The mean loss per word, in a softmax over the words of this batch alone.

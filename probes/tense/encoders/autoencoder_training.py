@@ -14,12 +14,7 @@ from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.tense.encoders import earlier_autoencoders
-from hyperbolic.probes.tense.encoders.autoencoder import (
-    Autoencoder,
-    SentenceEncoder,
-    length_buckets,
-)
+from hyperbolic.probes.tense.encoders.autoencoder import Autoencoder, length_buckets
 from hyperbolic.probes.tense.encoders.corpus import LONGEST, SHORTEST, Corpus
 from hyperbolic.probes.tense.encoders.neighbours import word_vectors
 from hyperbolic.probes.tense.stages import (
@@ -56,12 +51,11 @@ def trained(
     epochs: int,
     minutes: float | None,
     device: torch.device,
-) -> tuple[SentenceEncoder, dict[str, Any]]:
+) -> tuple[Autoencoder, dict[str, Any]]:
     """The weights that were best on held-out sentences, and a report of their reconstruction."""
     if len(corpus) < 20:
         raise InputError(f"an autoencoder needs 20 sentences or more; the corpus has {len(corpus)}")
-    settings = [corpus.fingerprint, cell, size, seed, epochs, minutes]
-    key = [*settings, "read backwards"]
+    key = corpus.fingerprint, cell, size, seed, epochs, minutes
     checkpoint = stage_path("checkpoint", key)
 
     def train() -> Arrays:
@@ -69,15 +63,12 @@ def trained(
         return _Training(start, cell, corpus, seed, epochs, minutes).run(checkpoint)
 
     with torch.random.fork_rng(devices=[]):  # A new module draws weights, which are replaced.
-        if earlier := earlier_autoencoders.stored(cell, settings):
-            model, arrays = earlier
-        else:
-            model, arrays = Autoencoder(cell, corpus, size), cached("autoencoder", key, train)
-            model.load_state_dict(group(arrays, "best"))
+        model, arrays = Autoencoder(cell, corpus, size), cached("autoencoder", key, train)
+    model.load_state_dict(group(arrays, "best"))
     checkpoint.unlink(missing_ok=True)
     report = {name: value.item() for name, value in group(arrays, "report").items()}
     report["uses_vector"] = report["accuracy"] - report["shuffled_accuracy"] >= _CLEAR_GAIN
-    return model, report | {"reads_backwards": earlier is None}
+    return model, report | {"reads_backwards": True}
 
 
 class _Training:

@@ -14,7 +14,6 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.devices import model_device
 from hyperbolic.probes.tense.encoders import autoencoder_training, bags, pooling
-from hyperbolic.probes.tense.encoders.autoencoder import SentenceEncoder
 from hyperbolic.probes.tense.encoders.corpus import Corpus
 from hyperbolic.probes.tense.sentences import Record, TakesRecords
 from hyperbolic.probes.tense.settings import (
@@ -127,7 +126,6 @@ class Encoders:
     def _recurrent(self, name: str, size: int, seed: int) -> tuple[Array, dict[str, Any]]:
         corpus, settings, device = self.corpus, self.settings, model_device(self.device)
         assert corpus is not None
-        model: SentenceEncoder
         if name == "untrained-lstm":
             model, details = autoencoder_training.untrained("lstm", corpus, size, seed), {}
         else:

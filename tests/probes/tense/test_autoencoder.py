@@ -5,7 +5,6 @@ import torch
 from hyperbolic.probes.tense.encoders import autoencoder_training as training
 from hyperbolic.probes.tense.encoders.corpus import Corpus
 from hyperbolic.probes.tense.encoders.neighbours import word_vectors
-from hyperbolic.probes.tense.stages import named, stage_path, write_arrays
 
 CPU = torch.device("cpu")
 
@@ -77,19 +76,3 @@ def test_words_with_like_neighbours_start_alike(size):
     assert vectors.shape == (8, size)
     assert min(vectors[1] @ vectors[2], vectors[3] @ vectors[4]) > vectors[1] @ vectors[3]
     assert not vectors[0].any()
-
-
-@pytest.mark.parametrize("cell", ["srn", "lstm"])
-def test_one_that_an_earlier_release_trained_is_used(corpus, cell, capsys):
-    recurrent = {"srn": torch.nn.RNN, "lstm": torch.nn.LSTM}[cell]
-    parts = {"embedding": torch.nn.Embedding(8, 5), "encoder": recurrent(5, 5)}
-    weights = torch.nn.ModuleDict(parts | {"decoder": recurrent(10, 5)}).state_dict()
-    path = stage_path("autoencoder", [corpus.fingerprint, cell, 5, 0, 10, None])
-    report = named("report", {"accuracy": 0.3, "shuffled_accuracy": 0.1})
-    write_arrays(path, named("best", weights) | report)
-
-    model, found = training.trained(cell, corpus, 5, 0, 10, None, CPU)
-    states = parts["encoder"](parts["embedding"](torch.tensor([1, 2, 3])))[0]
-    np.testing.assert_allclose(model.sentence_vectors([[1, 2, 3]]), states[-1:].detach(), atol=1e-6)
-    assert (found["accuracy"], found["uses_vector"], found["reads_backwards"]) == (0.3, True, False)
-    assert f"delete {path}" in capsys.readouterr().err

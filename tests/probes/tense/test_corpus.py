@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 
 from hyperbolic.probes import InputError, tense
-from hyperbolic.probes.data.tokens import SPELLINGS, Tokenizer
-from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.data.tokens import Tokenizer
 from hyperbolic.probes.tense import study
 from hyperbolic.probes.tense.encoders import bags
 from hyperbolic.probes.tense.encoders.corpus import UNKNOWN, read_corpus
-from hyperbolic.probes.tense.stages import stage_path, write_arrays
 from tests.support import needs_gensim
 
 ONE, TWO = "The red hen met Dr. Fox today.", '"The hen ran off!"'
@@ -86,15 +84,6 @@ def test_entities_are_their_characters(tmp_path, form):
 def test_a_comment_among_json_lines_is_no_sentence(tmp_path):
     (tmp_path / "a").write_text(f"// exported on 2020-11-23\n{json.dumps({'text': ONE})}\n")
     assert list(read_corpus([tmp_path / "a"], "en", 9)) == TOKENS[:1]
-
-
-@pytest.mark.parametrize("keyed", [lambda key: key, lambda key: [key, "whole words"]])
-def test_what_an_earlier_release_may_have_misread_is_read_again(tmp_path, keyed):
-    (path := tmp_path / "a").write_text(f"7\t{ONE}")
-    key = keyed((file_hash([path]), 9, "en", *SPELLINGS["en"]))
-    words = np.frombuffer(f"{UNKNOWN}\n7".encode(), np.uint8)
-    write_arrays(stage_path("corpus", key), {"words": words, "tokens": [1], "offsets": [0, 1]})
-    assert list(read_corpus([path], "en", 9)) == TOKENS[:1]
 
 
 @pytest.mark.parametrize(("name", "gigabytes"), [("corpus", 65), ("vectors", 33)])
