@@ -68,11 +68,13 @@ def _run(arguments: Sequence[str] | None) -> str | None:
     if args.command == "info":  # which must work where the probes' packages are missing
         args.handler(args)
         return None
+    from hyperbolic.cli.messages import printing_messages
     from hyperbolic.probes.errors import InputError, spelling
 
     spelling.set(_as_flag)
     try:
-        args.handler(args)
+        with printing_messages():
+            args.handler(args)
     except InputError as error:
         return str(error)
     return None

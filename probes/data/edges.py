@@ -1,6 +1,6 @@
 """A hierarchy, as a table of children and their parents."""
 
-import sys
+import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, islice
@@ -17,6 +17,8 @@ from hyperbolic.probes.data.tables import (
 )
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError, option
+
+logger = logging.getLogger(__name__)
 
 _TOP_ROWS, _HEADER_ROWS, _CYCLE_SHOWN = 1000, 10, 6
 _NO_PARENT = {"-1", "NULL", "null", "\\N", "NA", "N/A", "None", "NaN", "nan"}
@@ -122,7 +124,7 @@ def _check_top(
     for line, cells, _ in (row for row in titles if not row.is_comment):
         if not any(name in parents for name in cells):
             title = " ".join(cells).strip()[:80]
-            print(f"{path}:{line}: {title!r} is taken for a title, and left out", file=sys.stderr)
+            logger.warning(f"{path}:{line}: {title!r} is taken for a title, and left out")
         elif sum(map(bool, cells)) > 1:
             raise InputError(
                 f"{path}:{line}: an edge is above the header: start the file with a header"
@@ -137,7 +139,7 @@ def _check_top(
     if layout.header is None:
         uses = sum(names[1] in own or names[0] in own for own in parents.values())
         if uses == 1 and len(parents.get(names[0], ())) == 1 and not parents.get(names[1]):
-            print(f"{path}:{start.line}: the row is read as an edge; {as_header}", file=sys.stderr)
+            logger.warning(f"{path}:{start.line}: the row is read as an edge; {as_header}")
 
 
 def _check_direction(path: object, parents: _Parents, layout: Layout) -> None:

@@ -1,10 +1,12 @@
 """Counts what treebanks hold."""
 
-import sys
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from hyperbolic.probes.data.treebank import read_reporting
+
+logger = logging.getLogger(__name__)
 
 
 def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[str, int]:
@@ -12,7 +14,7 @@ def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[
     treebanks = [read_reporting(file, skip_invalid) for file in files]
     for treebank in treebanks:
         if not treebank.has_text():
-            print(f"{treebank.path} has no text: every FORM is an underscore", file=sys.stderr)
+            logger.warning(f"{treebank.path} has no text: every FORM is an underscore")
     trees = [sentence.parents for treebank in treebanks for sentence in treebank.sentences]
     edges = ((word, parent) for tree in trees for word, parent in enumerate(tree) if parent >= 0)
     counts = {

@@ -1,5 +1,6 @@
 """Reads CoNLL-U, CoNLL-U Plus and CoNLL-X files into checked dependency trees."""
 
+import logging
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,8 @@ from hyperbolic.probes.data.sentences import Sentence, Source, Word, _Features
 from hyperbolic.probes.data.tables import QUOTED, unquoted
 from hyperbolic.probes.data.textfile import GB, InputFile, Limit, encoding_fault, open_input
 from hyperbolic.probes.errors import InputError, option
+
+logger = logging.getLogger(__name__)
 
 LIMIT = Limit("a treebank", GB)
 _COLUMNS = tuple(map(str.upper, DEFAULT_FIELDS))
@@ -81,11 +84,11 @@ def read_treebank(
 
 
 def read_reporting(path: str | Path, skip_invalid: bool) -> Treebank:
-    """Read a treebank, and say on standard error how many sentences were dropped."""
+    """Read a treebank, and log how many sentences were dropped."""
     treebank = read_treebank(path, skip_invalid=skip_invalid)
     if treebank.skipped:
         count, first = len(treebank.skipped), treebank.skipped[0]
-        print(f"skipped {count} invalid sentence(s); the first is {first}", file=sys.stderr)
+        logger.warning(f"skipped {count} invalid sentence(s); the first is {first}")
     return treebank
 
 

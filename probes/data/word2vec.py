@@ -1,8 +1,8 @@
 """Reads word vectors in word2vec's text or binary format, or in GloVe's, which has no header."""
 
 import codecs
+import logging
 import re
-import sys
 import unicodedata
 from collections.abc import Container, Iterator
 from itertools import chain, count, islice, takewhile
@@ -14,6 +14,8 @@ import numpy as np
 from hyperbolic.probes.data.textfile import GB, InputFile, Limit, encoding_fault, open_input
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
+
+logger = logging.getLogger(__name__)
 
 LIMIT = Limit("word vectors", 32 * GB)
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,12})\s+(\d{1,6})\s*")  # rows, and their width
@@ -39,9 +41,8 @@ def read_word_vectors(path: Path, wanted: Container[str]) -> dict[str, Array]:
                     raise InputError(f"{place}: the vector of {word!r} holds NaN or infinity")
                 found[word] = vector
     if cut:
-        print(
-            f"skipped {cut:,} word(s) cut inside a character; the first is at {first_cut}",
-            file=sys.stderr,
+        logger.warning(
+            f"skipped {cut:,} word(s) cut inside a character; the first is at {first_cut}"
         )
     return found
 

@@ -1,8 +1,8 @@
 """Turns figures into files in which users' words stay text, whatever their script."""
 
 import io
+import logging
 import re
-import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache
@@ -15,6 +15,8 @@ from matplotlib.text import Text
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.atomic import write_bytes
+
+logger = logging.getLogger(__name__)
 
 FORMATS, DEFAULT_FORMATS = ("svg", "pdf", "png"), ("svg",)
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
@@ -57,10 +59,9 @@ def render(figure: Figure, kind: str) -> bytes:
 
 @cache
 def _say_that_a_font_is_missing() -> None:
-    print(
+    logger.warning(
         "No installed font has some of the words' characters, so PNG and PDF show boxes for them. "
-        f"Install one, such as Noto Sans, and delete {matplotlib.get_cachedir()}; or use SVG",
-        file=sys.stderr,
+        f"Install one, such as Noto Sans, and delete {matplotlib.get_cachedir()}; or use SVG"
     )
 
 

@@ -1,8 +1,8 @@
 """Lists and clears what the cache holds."""
 
 import json
+import logging
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from hyperbolic.probes.store.atomic import PARTIAL
 from hyperbolic.probes.store.disk import cache_folder
 from hyperbolic.probes.store.locks import BusyError, locked
 from hyperbolic.probes.store.output_folder import OutputFolder
+
+logger = logging.getLogger(__name__)
 
 # An entry of vectors has two locks: one for its writer, and one that all who need it share.
 WRITER, USERS = "lock", "users"
@@ -69,7 +71,7 @@ def clear_cache(
             raise InputError(f"nothing was cleared: {entry.id} is being written or read") from None
     cleared = [entry for entry in chosen if _remove(entry.path)]
     for folder in (entry.path for entry in chosen if entry.path.exists()):
-        print(f"{folder} stays: nothing shows that hyperbolic wrote what is left", file=sys.stderr)
+        logger.warning(f"{folder} stays: nothing shows that hyperbolic wrote what is left")
     return cleared
 
 

@@ -1,12 +1,14 @@
 """Where models and probes run. A model needs only torch there; a probe needs our kernels too."""
 
-import sys
+import logging
 from functools import cache
 
 import torch
 
 from hyperbolic.info import why_no_kernels
 from hyperbolic.probes.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 AUTO = "auto"
 
@@ -38,7 +40,7 @@ def _torch_runs() -> bool:
         torch.ones(1, device="cuda").item()
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
-        print(f"Everything runs on the CPU, since torch fails on the GPU: {cause}", file=sys.stderr)
+        logger.warning(f"Everything runs on the CPU, since torch fails on the GPU: {cause}")
         return False
     return True
 
@@ -46,5 +48,5 @@ def _torch_runs() -> bool:
 @cache
 def _kernels_run() -> bool:
     if reason := why_no_kernels("cuda"):
-        print(f"The probe runs on the CPU, since the GPU has no kernels: {reason}", file=sys.stderr)
+        logger.warning(f"The probe runs on the CPU, since the GPU has no kernels: {reason}")
     return reason is None

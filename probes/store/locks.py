@@ -2,13 +2,15 @@
 
 import errno
 import fcntl
+import logging
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hyperbolic.probes.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
 
@@ -48,7 +50,7 @@ def _lock(descriptor: int, path: Path, kind: int, wait: bool, chosen_by: str) ->
     except BlockingIOError:
         if not wait:
             raise BusyError(path) from None
-        print(f"waiting for another process, which holds {path}", file=sys.stderr)
+        logger.warning(f"waiting for another process, which holds {path}")
         fcntl.flock(descriptor, kind)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:

@@ -5,9 +5,9 @@ has the name of a result is renamed to `NAME.kept-1`, so that nothing is lost.
 """
 
 import json
+import logging
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -18,6 +18,8 @@ from hyperbolic.probes.store.atomic import PARTIAL, json_bytes, remove_partials,
 from hyperbolic.probes.store.disk import explaining_full_disk, nearest_existing
 from hyperbolic.probes.store.hashes import bytes_hash, file_hash
 from hyperbolic.probes.store.paths import is_pipe
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 LEDGER, LOCK, RESULTS = ".written.json", ".lock", "results.json"
@@ -133,7 +135,7 @@ class OutputFolder:
         path = self.path / name
         places = (path.with_name(f"{path.name}.kept-{n}") for n in count(1))
         path.rename(place := next(place for place in places if not os.path.lexists(place)))
-        print(f"{path} is not as hyperbolic wrote it, and is kept as {place.name}", file=sys.stderr)
+        logger.warning(f"{path} is not as hyperbolic wrote it, and is kept as {place.name}")
 
 
 def other_or_overwrite() -> str:

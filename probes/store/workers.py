@@ -1,8 +1,8 @@
 """Runs jobs in this process, in several on this machine, or on a Dask cluster."""
 
+import logging
 import os
 import resource
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import torch
 
 from hyperbolic.probes.errors import InputError, check_count, option
+
+logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS, _MOST_CORES = 10, 4096
 _FILES_OF_A_POOL, _OTHER_FILES = 10, 1000
@@ -40,7 +42,7 @@ class Workers:
         if self.scheduler is not None:
             with _client(self.scheduler) as client:  # A wrong address fails before any long work.
                 if not client.nthreads():
-                    print(f"{self.scheduler} has no workers yet: jobs will wait", file=sys.stderr)
+                    logger.warning(f"{self.scheduler} has no workers yet: jobs will wait")
 
     def run(
         self, function: Callable[[_Shared, _Job], _Result], shared: _Shared, jobs: Sequence[_Job]

@@ -1,7 +1,7 @@
 """From treebank files and a model's name to a run folder, and from that to scores."""
 
+import logging
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -32,6 +32,8 @@ from hyperbolic.probes.structural.task import Task
 from hyperbolic.probes.structural.training import Training, fit_together
 from hyperbolic.probes.vectors.conventions import Convention
 from hyperbolic.probes.vectors.encoder import Encoder
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -74,7 +76,7 @@ def train(
     results["chain"] = {split: own.metrics() for split, own in chain.items()}
     results["warnings"] = [*training_faults(results), *lack_of_lead(scores["dev"], chain["dev"])]
     for warning in results["warnings"]:
-        print(f"warning: the run is unsound: {warning}", file=sys.stderr)
+        logger.warning(f"warning: the run is unsound: {warning}")
     run, files = Run(folder.path, training.probe, results), dict(other_files or {})
     try:
         files |= draw_run(run, inputs.sentences["dev"], vectors["dev"])
@@ -163,10 +165,9 @@ def encoder_of(run: Run, device: torch.device, reading: Reading) -> Encoder | No
     if not config.get("untrained"):
         return encoder
     if (made_by := config["versions"]["transformers"]) != versions()["transformers"]:
-        print(
+        logger.warning(
             f"warning: transformers {made_by} drew this run's untrained model. This version may "
-            "draw other weights, on which the probe would score less",
-            file=sys.stderr,
+            "draw other weights, on which the probe would score less"
         )
     return encoder.untrained()
 

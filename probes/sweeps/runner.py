@@ -1,6 +1,6 @@
 """Runs a sweep's trials that its folder lacks, and keeps what comes of each."""
 
-import sys
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,6 +19,8 @@ from hyperbolic.probes.sweeps.folder import Folder, Result
 from hyperbolic.probes.sweeps.grid import Grid
 from hyperbolic.probes.sweeps.points import Shelf, Trial
 from hyperbolic.probes.sweeps.supply import Entries, Supply
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Runner:
                 found = cause_of(outcomes) if isinstance(outcomes, Exception) else outcomes[at]
                 if isinstance(found, str):
                     self.failed[trial] = found
-                    bar.write(f"{trial.name} failed: {found}", sys.stderr)
+                    logger.warning(f"{trial.name} failed: {found}")
                 else:
                     self._judge(trial, found)
                     self.done[trial] = self.folder.save(trial, found)
@@ -80,4 +82,4 @@ class Runner:
         if not trial.point.is_control:
             warnings += lack_of_lead(run.scores["dev"], self._chain(trial.point.task))
         for warning in warnings:
-            tqdm.write(f"warning: {trial.name} is unsound: {warning}", sys.stderr)
+            logger.warning(f"warning: {trial.name} is unsound: {warning}")

@@ -1,7 +1,7 @@
 """A whole sweep: run the grid, then the controls and the extra seeds, and report."""
 
 import json
-import sys
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -33,6 +33,8 @@ from hyperbolic.probes.sweeps.supply import Supply
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.features import Source
 from hyperbolic.probes.vectors.own_features import OwnSource
+
+logger = logging.getLogger(__name__)
 
 _REPORT_BYTES = 5_000_000
 
@@ -135,13 +137,11 @@ class _Study:
         compared = contests * ((1 + len(grid.ranks)) * len(grid.all_probes) + 4)
         extra = compared * len(grid.all_seeds) * (2 * maps - 1)
         output = sum(runs) * len(grid.seeds) + max(runs) * extra + _REPORT_BYTES
-        turns = " Its layers take turns there." * (self.supply.limit is not None)
-        print(
-            f"The sweep needs up to {size_text(cache)} of disk space in {cache_folder()}, "
-            f"and {size_text(output)} in {out}.{turns}",
-            *self.notes,
-            file=sys.stderr,
-        )
+        needs = f"The sweep needs up to {size_text(cache)} of disk space in {cache_folder()}, "
+        needs += f"and {size_text(output)} in {out}."
+        turns = [] if self.supply.limit is None else ["Its layers take turns there."]
+        level = logging.WARNING if self.notes else logging.INFO  # A note names a missing control.
+        logger.log(level, " ".join([needs, *turns, *self.notes]))
         check_space(out, output)
 
     def basis(self) -> dict[str, Any]:

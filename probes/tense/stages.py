@@ -1,6 +1,6 @@
 """The cache of the study's stages. Each result is one file, which appears whole or not at all."""
 
-import sys
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.atomic import write_bytes
 from hyperbolic.probes.store.disk import cache_folder
 from hyperbolic.probes.store.hashes import array_hash, content_hash
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 2  # This is part of every key, so an entry of another format is never read.
 Arrays = dict[str, Array]
@@ -36,7 +38,7 @@ def read_arrays(path: Path) -> Arrays | None:
     except (FileNotFoundError, SafetensorError):
         return None
     if expected != _checksum(arrays):
-        print(f"{path} is damaged: it fails its checksum, and is made again", file=sys.stderr)
+        logger.warning(f"{path} is damaged: it fails its checksum, and is made again")
         return None
     return arrays
 

@@ -1,6 +1,6 @@
 """The whole study: from labelled sentences and a corpus to a folder of results."""
 
-import sys
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +36,8 @@ from hyperbolic.probes.tense.sentences import Record, TakesRecords, from_labels
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, TenseSettings
 from hyperbolic.probes.tense.splits import Split, deal, split_of
 from hyperbolic.probes.tense.table import read_table
+
+logger = logging.getLogger(__name__)
 
 Sources = Sequence[tuple[Path, str]]  # files, each with its SHA-256
 _TEST_SHARE = 0.3
@@ -170,7 +172,7 @@ class _Study:
         paths = [self.places[path] for path in self.corpus_paths]
         corpus = read_corpus(paths, self.language, settings.corpus_sentences)
         if len(corpus) == settings.corpus_sentences:
-            print(f"only the corpus's first {len(corpus):,} sentences are used", file=sys.stderr)
+            logger.warning(f"only the corpus's first {len(corpus):,} sentences are used")
         corpus = corpus.limited(settings.vocabulary, {token for row in tokens for token in row})
         numbers = [corpus.encode(row) for row in tokens]
 

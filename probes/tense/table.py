@@ -1,6 +1,6 @@
 """Labelled sentences from a user's table."""
 
-import sys
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, islice
@@ -19,6 +19,8 @@ from hyperbolic.probes.data.tables import (
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.tense.sentences import Record
+
+logger = logging.getLogger(__name__)
 
 _IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
 _SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 10
@@ -50,7 +52,7 @@ def read_table(path: str | Path) -> tuple[list[Record], str]:
         layout = _layout(sample := list(islice(rows, _SAMPLE_ROWS)), path)
         for line, cells, _ in sample[: layout.first - bool(layout.header)]:
             title = " ".join(cells).strip()
-            print(f"{path}:{line}: {title!r} is taken for a title, and left out", file=sys.stderr)
+            logger.warning(f"{path}:{line}: {title!r} is taken for a title, and left out")
         for line, cells, _ in chain(sample[layout.first :], rows):
             if cells != layout.header:  # Joined files repeat it.
                 items[line] = _item(cells, layout, f"{path}:{line}")

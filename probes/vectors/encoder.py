@@ -1,6 +1,6 @@
 """Word vectors from the hidden states of a Hugging Face model."""
 
-import sys
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
@@ -28,6 +28,8 @@ from hyperbolic.probes.vectors.pieces import (
     windows,
 )
 from hyperbolic.probes.vectors.products import fast_products
+
+logger = logging.getLogger(__name__)
 
 Text = Sequence[Sequence[str]]  # sentences of words
 
@@ -128,7 +130,7 @@ class Encoder(Model):
         if before or self.encoding.start_token == "none" or not self._is_causal():
             return before, after
         if self._spare_start is None:
-            print(f"{self.name} has no BOS or EOS token to start with", file=sys.stderr)
+            logger.warning(f"{self.name} has no BOS or EOS token to start with")
             return before, after
         return [self._spare_start], after
 

@@ -7,8 +7,8 @@ Its checksum covers those sentences.
 """
 
 import json
+import logging
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
@@ -25,6 +25,8 @@ from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.atomic import json_bytes, write_bytes
 from hyperbolic.probes.store.disk import cache_folder
 from hyperbolic.probes.store.hashes import content_hash
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 _FILES = {torch.float32: "vectors.f32", torch.bfloat16: "vectors.bf16"}
@@ -115,7 +117,7 @@ class Entry:
         if (key := (done, expected := int(state["checksum"], 16), modified)) not in self._verdicts:
             self._verdicts[key] = self._checksum_on_disk(done) == expected
             if not self._verdicts[key]:
-                print(f"{self.vectors} is damaged: it fails its checksum", file=sys.stderr)
+                logger.warning(f"{self.vectors} is damaged: it fails its checksum")
         return self._verdicts[key]
 
     def _checksum_on_disk(self, done: int) -> int:

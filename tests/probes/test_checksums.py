@@ -31,16 +31,16 @@ def vectors(tiny_model):
 
 
 @pytest.mark.parametrize("start", [0, 2000, -64])
-def test_damaged_vectors_are_encoded_again(vectors, cache, capsys, start):
+def test_damaged_vectors_are_encoded_again(vectors, cache, caplog, start):
     expected = vectors(1)
     zero(file := next(cache.rglob("vectors.f32")), start)
     assert torch.equal(vectors(1), expected)
-    assert capsys.readouterr().err.count(f"{file} is damaged") == 1
+    assert caplog.text.count(f"{file} is damaged") == 1
 
 
 @pytest.mark.parametrize("layers", [[1], [1, 2]])
 @pytest.mark.parametrize("damaged", [False, True])
-def test_a_resumed_entry_has_a_sound_checksum(vectors, cache, capsys, monkeypatch, damaged, layers):
+def test_a_resumed_entry_is_checked(vectors, cache, capsys, caplog, monkeypatch, damaged, layers):
     """With layer 2, which starts later, the sentences that layer 1 has are written again."""
     write = features.Entry.write
 
@@ -57,7 +57,8 @@ def test_a_resumed_entry_has_a_sound_checksum(vectors, cache, capsys, monkeypatc
     if damaged:
         zero(next(cache.rglob("vectors.f32")), 0)
     found = vectors(*layers)
-    assert ("is damaged" in capsys.readouterr().err) == damaged
+    assert ("is damaged" in caplog.text) == damaged
+    capsys.readouterr()
     assert found.ne(0).all()
     assert torch.equal(vectors(1), found)
     assert "encoding" not in capsys.readouterr().err

@@ -102,9 +102,9 @@ def test_a_headers_word_may_be_a_node(read, header):
 
 
 @pytest.mark.parametrize("edge", [("cat", "animal"), ("child.n.01", "parent.n.01")])
-def test_a_first_edge_that_stands_apart_is_kept(read, capsys, edge):
+def test_a_first_edge_that_stands_apart_is_kept(read, caplog, edge):
     assert read(",".join(edge) + "\n" + CLEAN) == PLANTS | {edge[0]: [edge[1]], edge[1]: []}
-    assert ":1: the row is read as an edge" in capsys.readouterr().err
+    assert ":1: the row is read as an edge" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["{}", "node{}", "id {}"])

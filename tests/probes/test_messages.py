@@ -1,11 +1,13 @@
 """A message names the real cause, in the words of whoever called."""
 
 import json
+import logging
 import re
 
 import pytest
 
 from hyperbolic import probes
+from hyperbolic.__main__ import main
 from tests.support import ROOT
 
 
@@ -64,3 +66,13 @@ def test_a_mistake_in_train(train, flags, message):
 def test_memory_that_runs_out(cli, monkeypatch):
     monkeypatch.setattr(probes, "inspect", lambda *_, **__: bytearray(1 << 60))
     assert "out of memory" in cli("inspect", "a", fails=True)
+
+
+def test_a_warning_is_printed_once_by_the_command_and_by_default_in_a_worker(tmp_path, capfd):
+    (tmp_path / "a").write_text("1\t_\t_\tX\t_\t_\t0\troot\t_\t_\n")
+    warning = f"{tmp_path / 'a'} has no text: every FORM is an underscore\n"
+    assert main(["inspect", str(tmp_path / "a")]) == 0
+    assert capfd.readouterr().err == warning
+    assert logging.getLogger("hyperbolic").handlers == []
+    list(probes.Workers(processes=2).run(lambda f, _: probes.inspect([f]), tmp_path / "a", [0, 1]))
+    assert capfd.readouterr().err.count(warning) == 2

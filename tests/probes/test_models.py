@@ -117,14 +117,14 @@ def test_only_a_decoder_gets_a_start_token(made, family, start):
     assert_same(found[0], own_states(made(family), LONG, start)[3])
 
 
-def test_without_bos_it_is_eos_and_without_both_that_is_said(made, tiny_model, tmp_path, capsys):
+def test_without_bos_it_is_eos_and_without_both_that_is_said(made, tiny_model, tmp_path, caplog):
     folder = shutil.copytree(made("llama"), tmp_path / "model")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model("gpt2"))
     tokenizer.eos_token = "</s>"
     tokenizer.save_pretrained(folder)
     assert_same(Encoder(folder).encode([SHORT], [2])[0][0], own_states(folder, SHORT, [2])[2])
     Encoder(tiny_model("gpt2")).encode([SHORT], [2])
-    assert "has no BOS or EOS token" in capsys.readouterr().err
+    assert "has no BOS or EOS token" in caplog.text
 
 
 def test_a_t5_encoder_saved_alone(tiny_model, tmp_path):

@@ -216,7 +216,7 @@ def test_every_seed_reaches_the_same_loss():
         ({"initial_scale": 20}, "times that of a probe that sees no vectors"),
     ],
 )
-def test_a_run_that_failed_to_train_says_so(splits, tmp_path, capsys, monkeypatch, options, fault):
+def test_a_run_that_failed_to_train_says_so(splits, tmp_path, caplog, monkeypatch, options, fault):
     monkeypatch.setattr("hyperbolic.probes.structural.pictures.draw_run", lambda *_: {})
     own = {
         split: tree_vectors([s.parents for s in probes.read_treebank(file).sentences]) / 10
@@ -226,7 +226,7 @@ def test_a_run_that_failed_to_train_says_so(splits, tmp_path, capsys, monkeypatc
     warnings = probes.train(settings, splits, tmp_path / "run", features=own).results["warnings"]
     if fault:
         assert any(fault in warning for warning in warnings)
-        assert f"unsound: {warnings[0]}" in capsys.readouterr().err
+        assert f"unsound: {warnings[0]}" in caplog.text
     else:
         assert warnings == []
 

@@ -82,7 +82,7 @@ def test_the_tense_study_has_the_same_report(tmp_path):
     assert {item.label for item in read_table(out / "sentences.tsv")[0]} == set(labels)
 
 
-def test_a_missing_font_is_one_message(monkeypatch, capsys, recwarn, tmp_path):
+def test_a_missing_font_is_one_message(monkeypatch, caplog, recwarn, tmp_path):
     monkeypatch.setattr(files, "_family_with", lambda _: None)
     files._say_that_a_font_is_missing.cache_clear()
     words = (
@@ -90,10 +90,10 @@ def test_a_missing_font_is_one_message(monkeypatch, capsys, recwarn, tmp_path):
     )
     sentences = [probes.Sentence("1", tuple(words))]
     probes.save_trees(sentences, tmp_path / "a.svg")
-    assert not capsys.readouterr().err
+    assert not caplog.text
     for name in "a.png", "a.pdf":
         probes.save_trees(sentences, tmp_path / name)
-    assert [line[:17] for line in capsys.readouterr().err.splitlines()] == ["No installed font"]
+    assert [line[:17] for line in caplog.messages] == ["No installed font"]
     assert not recwarn
 
 

@@ -81,8 +81,8 @@ def test_a_faulty_row_is_named(read, content, message):
 
 @pytest.mark.parametrize("cut", ["привет".encode()[:-1], "我们".encode()[:-2], b"a" * 97 + b"\xe4"])
 @pytest.mark.parametrize("is_binary", [True, False])
-def test_a_word_cut_inside_a_character_is_skipped_and_counted(read, capsys, cut, is_binary):
+def test_a_word_cut_inside_a_character_is_skipped_and_counted(read, caplog, cut, is_binary):
     rows = [(cut, [0.5]), (b"hen", [1.5]), (cut, [2.5])]
     text = b"3 1\n" + b"".join(b"%s %.1f\n" % (word, *vector) for word, vector in rows)
     assert read(binary(rows) if is_binary else text) == {"hen": [1.5]}
-    assert "skipped 2 word(s) cut inside a character" in capsys.readouterr().err
+    assert "skipped 2 word(s) cut inside a character" in caplog.text

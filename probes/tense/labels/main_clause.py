@@ -1,6 +1,6 @@
 """Main-clause tense, and the eight distractors, for the sentences of treebanks."""
 
-import sys
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from hyperbolic.probes.data.treebank import read_reporting
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.tense.labels.clauses import Tensed, read_tense, verb_groups
 from hyperbolic.probes.tense.labels.languages import Lang, Language, Perfect, language
+
+logger = logging.getLogger(__name__)
 
 DISTRACTORS = (
     *("conflicts", "agreeing", "first_conflicts", "last_conflicts"),
@@ -92,10 +94,9 @@ def _warn_of_another_language(file: str | Path, words: list[Word], table: Langua
     known = sum(map(table.auxiliaries.__contains__, lemmas))
     is_telling = table.auxiliaries and len(lemmas) >= _LEAST_AUXILIARIES
     if is_telling and known < _LEAST_KNOWN_SHARE * len(lemmas):
-        print(
+        logger.warning(
             f"warning: few of the auxiliaries of {table.name} occur in {file}: {known} of its "
-            f"{len(lemmas)}. Is it in another language?",
-            file=sys.stderr,
+            f"{len(lemmas)}. Is it in another language?"
         )
 
 

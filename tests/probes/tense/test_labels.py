@@ -157,12 +157,12 @@ def test_a_present_auxiliary_that_is_marked_as_past(tmp_path, lang, sentence):
     assert outcome(tmp_path, lang, sentence, perfect="auxiliary")[0].startswith("present ")
 
 
-def test_a_treebank_in_another_language(tmp_path, capsys):
+def test_a_treebank_in_another_language(tmp_path, caplog):
     german = [sentence for lang, sentence, _ in CASES if lang == "de"]
     tense.label([write(tmp_path / "a.conllu", *german)], "de")
-    assert not capsys.readouterr().err
+    assert not caplog.text
     tense.label([tmp_path / "a.conllu"], "en")
-    assert "few of the auxiliaries of English occur" in capsys.readouterr().err
+    assert "few of the auxiliaries of English occur" in caplog.text
 
 
 def test_the_table_and_its_distractors(tmp_path, cli):

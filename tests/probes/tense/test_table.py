@@ -86,9 +86,9 @@ def test_a_doubtful_row_is_named(read, text, message):
         read(text)
 
 
-def test_a_title_is_never_passed_in_silence(read, capsys):
+def test_a_title_is_never_passed_in_silence(read, caplog):
     assert read(typed([("My study",), *ROWS])) == ROWS
-    assert ":1: 'My study' is taken for a title" in capsys.readouterr().err
+    assert ":1: 'My study' is taken for a title" in caplog.text
 
 
 def test_a_spreadsheets_quotes_are_not_words(read):
