@@ -16,9 +16,8 @@ from bench.conftest import TURNS, Measure
 from bench.test_training import LAYER, MODEL, RANK
 from hyperbolic import probes
 from hyperbolic.probes.data import documents
-from hyperbolic.probes.structural.classic import CLIP_RADIUS
-from hyperbolic.probes.structural.schedule import Overrides, Schedule
-from hyperbolic.probes.structural.training import Training, train_epoch
+from hyperbolic.probes.structural.probes.classic import CLIP_RADIUS
+from hyperbolic.probes.structural.training import Overrides, Schedule, Training, train_epoch
 from hyperbolic.probes.vectors.products import onednn_linear
 
 EVERY_NTH_SENTENCE, BARE_PIECES = 40, 512
@@ -108,7 +107,7 @@ def test_an_epoch_of_documents(measure: Measure, kind: str) -> None:
     def run() -> None:
         if kind == "hyperbolic":
             train_epoch([training], examples, plan)
-        for own, target, share in zip(vectors, paths, plan.rate_shares, strict=False):
+        for own, target, share in zip(vectors, paths, plan.lr_multipliers, strict=False):
             loss(probe, own, target).backward()
             training.step(share)
 

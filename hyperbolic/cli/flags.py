@@ -12,7 +12,7 @@ from hyperbolic import probes
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import AUTO
 from hyperbolic.probes.structural import recipe
-from hyperbolic.probes.structural.reading import CONTEXTS, Reading
+from hyperbolic.probes.structural.runs.input_options import CONTEXTS, InputOptions
 from hyperbolic.probes.vectors.encoding import CACHE_DTYPES, DTYPES, START_TOKENS
 
 _SPLITS = ("train", "dev", "test")
@@ -112,9 +112,9 @@ def add_data_flags(parser: ArgumentParser) -> None:
     add_flags(parser, "--first-layer")
 
 
-def add_reading_flags(parser: ArgumentParser) -> None:
+def add_input_flags(parser: ArgumentParser) -> None:
     def add(name: str, choices: Sequence[str], meaning: str) -> None:
-        usual = default(getattr(Reading, name.replace("-", "_")))
+        usual = default(getattr(InputOptions, name.replace("-", "_")))
         parser.add_argument(f"--{name}", metavar="|".join(choices), help=f"{meaning} {usual}")
 
     add("dtype", DTYPES, "the model's")
@@ -160,10 +160,10 @@ def splits_from(args: Namespace) -> Mapping[str, Path | list[Path]]:
     return probes.find_splits(args.treebank) if args.treebank else files
 
 
-def features_from(args: Namespace) -> dict[str, "probes.OwnFeatures"]:
+def features_from(args: Namespace) -> dict[str, "probes.UserFeatures"]:
     files = {split: getattr(args, f"{split}_features") for split in _SPLITS}
     if not any(files.values()):
         note_unused(args, "without a features file", "first_layer")
     elif files["train"] and files["dev"] and not args.model:
         note_unused(args, "on your own vectors", "dtype", "device_map", "start_token", "context")
-    return {s: probes.OwnFeatures(file, args.first_layer) for s, file in files.items() if file}
+    return {s: probes.UserFeatures(file, args.first_layer) for s, file in files.items() if file}

@@ -14,9 +14,13 @@ from hyperbolic.cli.printing import print_table, print_utf8
 from hyperbolic.probes.data import words
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
 from hyperbolic.probes.store.output_folder import check_output_file
-from hyperbolic.probes.structural import TASKS, defaults
-from hyperbolic.probes.structural.names import OUR_TASKS
-from hyperbolic.probes.structural.settings import OUR_PROBES, has_curvature, takes
+from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.probes.registry import (
+    BUILTIN_PROBES,
+    accepts_keyword,
+    has_curvature,
+)
+from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, SINGLE_MAP_TASKS
 from hyperbolic.probes.vectors.conventions import CONVENTIONS
 
 _OWN = "or your own as package.module:Class"
@@ -41,15 +45,19 @@ def train(command: Command) -> Handler:
     add = command.add_argument
     flags.add_data_flags(command)
     add_flags(command, "--model")
-    flags.add_reading_flags(command)
+    flags.add_input_flags(command)
     add("--layer", required=True, type=int, help="0 is the embeddings")
     add("--out", required=True, metavar="DIR", help="the run folder")
     add(
         "--probe",
         type=class_name,
-        help=f"{', '.join(OUR_PROBES)}, {_OWN} {default(defaults.PROBE)}",
+        help=f"{', '.join(BUILTIN_PROBES)}, {_OWN} {default(defaults.PROBE)}",
     )
-    add("--task", type=class_name, help=f"{', '.join(OUR_TASKS)}, {_OWN} {default(defaults.TASK)}")
+    add(
+        "--task",
+        type=class_name,
+        help=f"{', '.join(BUILTIN_TASKS)}, {_OWN} {default(defaults.TASK)}",
+    )
     add("--rank", type=int, help=default(defaults.RANK))
     add("--curvature", type=float, metavar="C", help=f"the ball's c {default(defaults.CURVATURE)}")
     add("--normalize", metavar="none|rms", help=f"each vector first {default(defaults.NORMALIZE)}")
@@ -87,7 +95,7 @@ def parse(command: Command) -> Handler:
 def import_(command: Command) -> Handler:
     command.add_argument("checkpoint", metavar="FILE")
     command.add_argument("--layer", required=True, type=int, help="0 is the embeddings")
-    command.add_argument("--task", choices=TASKS, help=default(defaults.TASK))
+    command.add_argument("--task", choices=SINGLE_MAP_TASKS, help=default(defaults.TASK))
     command.add_argument("--out", required=True, metavar="DIR", help="the run folder")
     whose = "whose way to encode text (default: chen for a Poincaré probe, or else hewitt-manning)"
     command.add_argument("--trained-by", choices=CONVENTIONS, help=whose)
@@ -104,7 +112,7 @@ def _add_run(command: Command) -> None:
 
 
 def _demo(args: Namespace) -> None:
-    from hyperbolic.probes.structural.demonstration import SPEED_SHAPE
+    from hyperbolic.probes.structural.runs.demonstration import SPEED_SHAPE
 
     result = probes.demo(args.out, device=args.device, overwrite=args.overwrite)
     _print_run(result.run)
@@ -126,7 +134,7 @@ def _train(args: Namespace) -> None:
     settings = probes.RunSettings(**chosen | {"model": args.model})
     if not has_curvature(settings.probe):
         flags.note_unused(args, f"on the {settings.probe} probe", "curvature")
-    if not takes(settings.probe, "initial_scale"):
+    if not accepts_keyword(settings.probe, "initial_scale"):
         flags.note_unused(
             args, f"on {settings.probe}, which takes no such keyword", "initial_scale"
         )
@@ -144,7 +152,7 @@ def _train(args: Namespace) -> None:
 
 
 def _evaluate(args: Namespace) -> None:
-    features = probes.OwnFeatures(args.features, args.first_layer) if args.features else None
+    features = probes.UserFeatures(args.features, args.first_layer) if args.features else None
     if not features:
         flags.note_unused(args, "without a features file", "first_layer")
     options = flags.given(args, [*_OF_A_RUN, "skip_invalid", "predictions", "overwrite"])

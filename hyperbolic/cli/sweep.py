@@ -17,7 +17,7 @@ from hyperbolic.cli.printing import print_table
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import probe_device
 from hyperbolic.probes.store.workers import Workers
-from hyperbolic.probes.structural.settings import has_curvature
+from hyperbolic.probes.structural.probes.registry import has_curvature
 from hyperbolic.probes.sweeps import findings
 from hyperbolic.probes.sweeps.grid import COMPARED_SEEDS, LIKELIHOOD_CONTROLS, Grid
 from hyperbolic.probes.sweeps.study import default_workers
@@ -30,7 +30,7 @@ def sweep(command: Command) -> Handler:
     flags.add_data_flags(command)
     models = "a Hugging Face model, or NAME@REVISION; repeat it to compare several"
     add("--model", action="append", default=[], metavar="NAME_OR_DIR", help=models)
-    flags.add_reading_flags(command)
+    flags.add_input_flags(command)
     limit = "such as 20GB: layers take turns in the cache within it (default: the free space)"
     add("--cache-limit", type=flags.size, metavar="SIZE", help=limit)
     add("--out", metavar="DIR", help="the folder; the same command resumes there")

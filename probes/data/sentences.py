@@ -1,7 +1,7 @@
 """Words and their dependency trees, and how they are written as CoNLL-U."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 _UNIVERSAL_TAGS = frozenset(
@@ -72,6 +72,16 @@ class Sentence:
     @property
     def parents(self) -> list[int]:
         return [word.parent for word in self.words]
+
+    def with_tree(self, parents: Sequence[int], relations: Sequence[str]) -> "Sentence":
+        """Return a copy of the sentence that has another tree.
+
+        Args:
+            parents: The index of each word's parent, or -1 for the root.
+            relations: Each word's relation to its parent.
+        """
+        links = zip(self.words, parents, relations, strict=True)
+        return replace(self, words=tuple(w._replace(parent=p, relation=r) for w, p, r in links))
 
 
 def as_conllu(sentences: Iterable[Sentence]) -> str:

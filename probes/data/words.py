@@ -53,9 +53,9 @@ def read_sentences(
         sentences = [
             words for line in _without_spreadsheet_quotes(lines) if (words := line.split())
         ]
-        if not kind and (doubt := _doubt(sentences)):
+        if not kind and (likely_kind := _other_kind(sentences)):
             raise InputError(
-                f"{name} looks like {doubt}. If it has a sentence of tokens on each line, "
+                f"{name} looks like {likely_kind}. If it has a sentence of tokens on each line, "
                 f"pass {option('kind', 'tokens')}"
             )
     if not sentences:
@@ -82,7 +82,7 @@ def _without_spreadsheet_quotes(lines: list[str]) -> list[str]:
     return lines
 
 
-def _doubt(sentences: Sequence[Sequence[str]]) -> str | None:
+def _other_kind(sentences: Sequence[Sequence[str]]) -> str | None:
     """What else a file of tokens looks like. A pipe has no name that would tell."""
     if any(len(row) == 10 and row[0] == "1" and row[6].isdecimal() for row in sentences):
         return f"a treebank, which needs {option('kind', 'treebank')}"

@@ -11,39 +11,36 @@ from hyperbolic.probes.report import words
 from hyperbolic.probes.report.words import GOLD, MISLABELLED, RIGHT, WRONG
 from hyperbolic.probes.store import Array
 
-_ROOM_FOR_A_RELATION = 0.62
+_RELATION_WIDTH = 0.62
 
 
 def unlabelled(sentence: Sentence, distances: Array) -> Figure:
     """The treebank's tree above the words, and below them that of predicted path lengths."""
     (gold, found), x = words.edges(sentence, distances), words.positions(sentence)
     figure, axes = _two_sided(sentence, x, 3.4)
-    for edges, side, colour in (
-        (gold, 1, GOLD),
-        (found & gold, -1, RIGHT),
-        (found - gold, -1, WRONG),
-    ):
-        _draw_arcs(axes, x, edges, 0.12 * side, colour)
+    _draw_arcs(axes, x, gold, 0.12, GOLD)
+    _draw_arcs(axes, x, found & gold, -0.12, RIGHT)
+    _draw_arcs(axes, x, found - gold, -0.12, WRONG)
     right = f"predicted, right ({len(found & gold)} of {len(gold)})"
     words.add_key(figure, {GOLD: "treebank", RIGHT: right, WRONG: "predicted, wrong"})
     return figure
 
 
-def labelled(sentence: Sentence, found: Sentence) -> Figure:
+def labelled(sentence: Sentence, found: Sentence, source: str = "treebank") -> Figure:
     """The same for directed trees, with each word's relation where its arc ends."""
-    x = words.positions(sentence, _ROOM_FOR_A_RELATION)
+    x = words.positions(sentence, _RELATION_WIDTH)
     figure, axes = _two_sided(sentence, x, 4)
     colours = list(map(_colour, sentence.words, found.words))
     _draw_tree(axes, x, sentence, 1, [GOLD] * len(sentence))
     _draw_tree(axes, x, found, -1, colours)
     right = f"predicted, right ({colours.count(RIGHT)} of {len(sentence)})"
     wrong = {MISLABELLED: "wrong relation", WRONG: "wrong head"}
-    words.add_key(figure, {GOLD: "treebank", RIGHT: right} | wrong)
+    words.add_key(figure, {GOLD: source, RIGHT: right} | wrong)
     return figure
 
 
 def parses(sentences: Sequence[Sentence]) -> Figure:
-    places = [words.positions(sentence, _ROOM_FOR_A_RELATION) for sentence in sentences]
+    places = [words.positions(sentence, _RELATION_WIDTH) for sentence in sentences]
     width = max(x[-1] for x in places) + 0.8
     figure = Figure((max(width, 2), 2.1 * len(sentences)), layout="constrained")
     panels = figure.subplots(len(sentences), squeeze=False)[:, 0]

@@ -85,7 +85,7 @@ def evict(folder: Path, is_due: Callable[[], bool]) -> None:
 
 def _remove(folder: Path) -> bool:
     """Whether anything went. The users' lock goes last, since it keeps newcomers waiting."""
-    for path in sorted(own := _own_files(folder), key=lambda path: path.name == USERS):
+    for path in sorted(own := _written_files(folder), key=lambda path: path.name == USERS):
         path.unlink()
     OutputFolder(folder).remove_if_empty()
     return bool(own)
@@ -95,7 +95,7 @@ def _entries(root: Path) -> Iterator[CacheEntry]:
     """Only folders with files of ours: the cache may be one that holds other things too."""
 
     def folders(pattern: str) -> list[Path]:
-        return sorted(path for path in root.glob(pattern) if path.is_dir() and _own_files(path))
+        return sorted(path for path in root.glob(pattern) if path.is_dir() and _written_files(path))
 
     yield from sorted(
         map(_vectors, folders("features/" + "[0-9a-f]" * 32)), key=lambda entry: entry.content
@@ -110,9 +110,9 @@ def _entries(root: Path) -> Iterator[CacheEntry]:
         yield CacheEntry(path.name, path, _size(path), "the demos' sentences")
 
 
-def _own_files(folder: Path) -> list[Path]:
+def _written_files(folder: Path) -> list[Path]:
     if (pattern := _NAMED_BY_HASH.get(folder.parent.name)) is None or folder.name == "synthetic":
-        return OutputFolder(folder).own_files()
+        return OutputFolder(folder).unchanged_files()
     own = re.compile(f"({pattern})({PARTIAL})?")
     # Sorted, entry.json comes first. It must go first, since it vouches for the rest.
     return sorted(path for path in folder.iterdir() if own.fullmatch(path.name) and path.is_file())
@@ -132,4 +132,4 @@ def _vectors(path: Path) -> CacheEntry:
 
 
 def _size(folder: Path, files: Sequence[Path] = ()) -> int:
-    return sum(512 * path.lstat().st_blocks for path in files or _own_files(folder))
+    return sum(512 * path.lstat().st_blocks for path in files or _written_files(folder))

@@ -11,7 +11,7 @@ import platformdirs
 
 from hyperbolic.probes.errors import InputError
 
-_MAKING_ROOM = "`hyperbolic cache` lists what can be cleared, and HYPERBOLIC_CACHE moves the cache"
+_SPACE_HINT = "`hyperbolic cache` lists what can be cleared, and HYPERBOLIC_CACHE moves the cache"
 
 
 def cache_folder() -> Path:
@@ -36,7 +36,7 @@ def check_space(folder: Path, needed: int) -> None:
     if (free := free_space(folder)) < needed:
         raise InputError(
             f"not enough disk space in {folder}: {size_text(needed)} needed, "
-            f"{size_text(free)} free. {_MAKING_ROOM}"
+            f"{size_text(free)} free. {_SPACE_HINT}"
         )
 
 
@@ -48,5 +48,5 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
         if error.errno not in {errno.ENOSPC, errno.EDQUOT}:
             raise
         raise InputError(
-            f"the disk is full at {path}. Make room, and run the same command: {_MAKING_ROOM}"
+            f"the disk is full at {path}. Make room, and run the same command: {_SPACE_HINT}"
         ) from error

@@ -55,7 +55,7 @@ class OutputFolder:
         """What we wrote here, whether or not it has changed since."""
         return self._ledger() or {}
 
-    def own_files(self) -> list[Path]:
+    def unchanged_files(self) -> list[Path]:
         """Those that are still as we wrote them."""
         return [self.path / n for n, hashes in self.written().items() if self._hash(n) in hashes]
 
@@ -83,7 +83,7 @@ class OutputFolder:
 
     def clear(self) -> None:
         """Remove our own files, and the folders that this leaves empty."""
-        for path in sorted(self.own_files(), key=lambda path: path.name != RESULTS):
+        for path in sorted(self.unchanged_files(), key=lambda path: path.name != RESULTS):
             path.unlink()
             if path.parent != self.path:
                 OutputFolder(path.parent).remove_if_empty()

@@ -1,5 +1,15 @@
-"""Structural probes: probes and tasks, training, scores, run folders, checkpoints and parsing."""
+"""Structural probes, which ask whether a simple map of word vectors recovers the syntax tree.
 
-# This was the module of these names, where scripts and pickles still look for them.
-from hyperbolic.probes.structural.classic import CLIP_RADIUS, EPS, PROBES, StructuralProbe
-from hyperbolic.probes.structural.names import TASKS
+Each folder imports only from those after it: `runs`, then `training` and `scoring`, then `probes`,
+then `tasks`. The files beside them hold what all of them share.
+"""
+
+import sys
+
+from hyperbolic.probes.structural.probes import base, classic, head, lorentz
+from hyperbolic.probes.structural.probes.classic import StructuralProbe
+
+# A pickled probe names the modules of its class and of its hooks. Probes that users have stored
+# name this module for `StructuralProbe`, or one of the following.
+_PICKLED_MODULES = {"probe": base, "classic": classic, "head_probe": head, "lorentz": lorentz}
+sys.modules.update({f"{__name__}.{name}": module for name, module in _PICKLED_MODULES.items()})

@@ -62,12 +62,14 @@ class MapRecipe(NamedTuple):
         rate: P's learning rate, for word vectors of length 1.
         transform: Q starts as this multiple of the identity.
         decay_factor: Multiplies P's weight decay.
+        transform_rate: Q's learning rate, or None for the one that the task gives.
     """
 
     length: float
     rate: float
     transform: float
     decay_factor: float = 1.0
+    transform_rate: float | None = None
 
 
 EUCLIDEAN_MAP = MapRecipe(length=1.5, rate=0.04, transform=1.0)
@@ -75,14 +77,16 @@ EUCLIDEAN_MAP = MapRecipe(length=1.5, rate=0.04, transform=1.0)
 CLIPPED_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.25)
 POINCARE_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.1)
 # With no clip to bound its points, this probe overfits sooner than the Poincaré probe.
-LORENTZ_MAP = MapRecipe(length=6.0, rate=0.12, transform=0.1, decay_factor=1.5)
+# A task raises Q's rate only for the sake of clipped words, so here that rate is fixed.
+LORENTZ_MAP = MapRecipe(length=6.0, rate=0.12, transform=0.1, decay_factor=1.5, transform_rate=2e-4)
 # A clipped word loses one dimension, which a low rank cannot spare. This starts inside the clip.
 _LOW_RANK_MAP = MapRecipe(length=1.5, rate=0.15, transform=0.4, decay_factor=0.6)
 
 
 def at_rank(usual: MapRecipe, rank: int) -> MapRecipe:
     """Return the recipe for a probe of this rank, given the one that it has at high ranks."""
-    return _LOW_RANK_MAP if rank <= _HIGHEST_LOW_RANK else usual
+    low = _LOW_RANK_MAP._replace(transform_rate=usual.transform_rate)
+    return low if rank <= _HIGHEST_LOW_RANK else usual
 
 
 def typical_length(vectors: Tensor) -> float:
@@ -95,6 +99,6 @@ def typical_length(vectors: Tensor) -> float:
     return lengths.median().item() if len(lengths) else 1.0
 
 
-def share_of_peak(progress: float) -> float:
+def lr_multiplier(progress: float) -> float:
     """Return the learning rate over its peak, when `progress` (0 to 1) of the training is done."""
     return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))

@@ -8,15 +8,15 @@ import numpy as np
 
 from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.intervals import (
+from hyperbolic.probes.structural.scoring.intervals import (
     Row,
     estimate,
     mean_scores,
     resampled_with,
     spread_over,
 )
-from hyperbolic.probes.structural.names import find_task
-from hyperbolic.probes.structural.scores import Scores, score_chain
+from hyperbolic.probes.structural.scoring.scores import Scores, score_chain
+from hyperbolic.probes.structural.tasks import find_task
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import CODELENGTH, CONTROL_TASK, GridPoint, Trial

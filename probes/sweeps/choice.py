@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from hyperbolic.probes.structural.classic import POINCARE
-from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.structural.probes.classic import POINCARE
+from hyperbolic.probes.structural.tasks import find_task
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.grid import Grid

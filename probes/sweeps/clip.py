@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.classic import CLIPPED, EUCLIDEAN, POINCARE
-from hyperbolic.probes.structural.intervals import Row, estimate
+from hyperbolic.probes.structural.probes.classic import CLIPPED, EUCLIDEAN, POINCARE
+from hyperbolic.probes.structural.scoring.intervals import Row, estimate
 from hyperbolic.probes.sweeps.points import GridPoint
 
 CONTROL = "clipped"

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperbolic.probes.report.files import COLOURS
-from hyperbolic.probes.structural.intervals import Row
-from hyperbolic.probes.structural.settings import OUR_PROBES
+from hyperbolic.probes.structural.probes.registry import BUILTIN_PROBES
+from hyperbolic.probes.structural.scoring.intervals import Row
 from hyperbolic.probes.sweeps.analysis import CHAIN
 from hyperbolic.probes.sweeps.choice import BEST
 from hyperbolic.probes.sweeps.tables import View
@@ -91,7 +91,7 @@ def _panels(
 
 def _style(view: View, probe: str) -> tuple[str, str]:
     """Our own probes look the same in every report."""
-    number = list(dict.fromkeys([*OUR_PROBES, *view.config["probes"]])).index(probe)
+    number = list(dict.fromkeys([*BUILTIN_PROBES, *view.config["probes"]])).index(probe)
     return COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hyperbolic.probes.report.page import with_interval
-from hyperbolic.probes.structural.intervals import Row
+from hyperbolic.probes.structural.scoring.intervals import Row
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.analysis import CHAIN
 from hyperbolic.probes.sweeps.choice import BEST

@@ -17,9 +17,9 @@ from hyperbolic.probes.store.hashes import content_hash
 from hyperbolic.probes.store.locks import BusyError, locked
 from hyperbolic.probes.store.output_folder import LOCK, RESULTS, OutputFolder, other_or_overwrite
 from hyperbolic.probes.store.results import MANIFEST
-from hyperbolic.probes.structural.names import source_hashes
-from hyperbolic.probes.structural.runs import METADATA, Run, load_run, read_checked
-from hyperbolic.probes.structural.scores import Scores
+from hyperbolic.probes.structural.runs.folder import METADATA, Run, load_run, read_checked
+from hyperbolic.probes.structural.scoring.scores import Scores
+from hyperbolic.probes.structural.user_classes import source_hashes
 from hyperbolic.probes.sweeps.jobs import Finished
 from hyperbolic.probes.sweeps.points import Trial
 

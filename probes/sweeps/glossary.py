@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hyperbolic.probes.structural import defaults
-from hyperbolic.probes.structural.classic import CLIP_RADIUS, CLIPPED, POINCARE
+from hyperbolic.probes.structural.probes.classic import CLIP_RADIUS, CLIPPED, POINCARE
 
 _METRICS = {
     "uuas": "UUAS is the share of the treebank's edges, without direction and without punctuation, "

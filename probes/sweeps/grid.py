@@ -8,10 +8,12 @@ from pathlib import Path
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.structural import defaults
-from hyperbolic.probes.structural.classic import EUCLIDEAN
-from hyperbolic.probes.structural.names import find_task, name_of
-from hyperbolic.probes.structural.reading import Reading
-from hyperbolic.probes.structural.settings import RunSettings
+from hyperbolic.probes.structural.probes.classic import EUCLIDEAN
+from hyperbolic.probes.structural.runs.input_options import InputOptions
+from hyperbolic.probes.structural.runs.settings import RunSettings
+from hyperbolic.probes.structural.tasks import find_task
+from hyperbolic.probes.structural.training import Overrides
+from hyperbolic.probes.structural.user_classes import name_of
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.points import (
     CODELENGTH,
@@ -24,24 +26,12 @@ from hyperbolic.probes.sweeps.points import (
 
 CONTROLS = (clip.CONTROL, "layer0", "untrained")
 LIKELIHOOD_CONTROLS = (CONTROL_TASK, CODELENGTH)
-AXES = (
-    "layers",
-    "probes",
-    "tasks",
-    "ranks",
-    "curvatures",
-    "normalize",
-    "initial_scales",
-    "seeds",
-    "extra_seeds",
-    "controls",
-)
 MOST_RUNS = 10_000
 COMPARED_SEEDS = 3  # With fewer, an interval cannot say how much a seed matters.
 
 
 @dataclass(frozen=True)
-class Grid(Reading):
+class Grid(InputOptions, Overrides):
     """Every combination is run. `extra_seeds` are only for the points that are compared.
 
     `model` may be several. `probes` and `tasks` may be given as classes, and become names. Given
@@ -55,14 +45,11 @@ class Grid(Reading):
     tasks: Sequence[str] = (defaults.TASK,)
     ranks: Sequence[int] = (defaults.RANK,)
     curvatures: Sequence[float] = (defaults.CURVATURE,)
+    normalize: Sequence[str] = (defaults.NORMALIZE,)
+    initial_scales: Sequence[float] = (defaults.INITIAL_SCALE,)
     seeds: Sequence[int] = (defaults.SEED,)
     extra_seeds: Sequence[int] | None = None  # by default enough for three seeds in all
     controls: Sequence[str] = CONTROLS
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    normalize: Sequence[str] = (defaults.NORMALIZE,)
-    initial_scales: Sequence[float] = (defaults.INITIAL_SCALE,)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,15 +109,11 @@ class Grid(Reading):
         return seeds[: max(len(self.seeds), COMPARED_SEEDS)]
 
     def settings(self) -> list[GridPoint]:
-        axes = (
-            self.tasks,
-            self.all_probes,
-            self.layers or (),
-            self.ranks,
-            map(float, self.curvatures),
-        )
-        points = map(
-            GridPoint._make, product(*axes, [False], self.models, self.normalize, [1], [""])
+        axes = self.tasks, self.all_probes, self.layers or (), self.ranks, self.curvatures
+        points = (
+            GridPoint(task, probe, layer, rank, float(c), model=model, normalize=normalize)
+            for task, probe, layer, rank, c in product(*axes)
+            for model, normalize in product(self.models, self.normalize)
         )
         return list(dict.fromkeys(start for point in points for start in self.starts_of(point)))
 
@@ -140,10 +123,12 @@ class Grid(Reading):
 
     def settings_of(self, trial: Trial) -> RunSettings:
         """The arguments with which `train` repeats a run."""
-        point, training = trial.point, (self.epochs, self.batch_size, self.learning_rate)
-        shape = point.layer, point.probe, point.trained_task, point.rank, point.curvature
-        reading = {field.name: getattr(self, field.name) for field in fields(Reading)}
-        start = point.normalize, point.initial_scale
-        return RunSettings(
-            self.models[point.model], *shape, trial.seed, *training, *start, **reading
-        )
+        point = trial.point
+        options = {f.name: getattr(self, f.name) for f in fields(self) if f.kw_only}
+        options |= {name: v for name, v in point.row().items() if name != "untrained"}
+        options |= {"model": self.models[point.model], "task": point.trained_task}
+        return RunSettings(seed=trial.seed, **options)
+
+
+# These fields hold lists of values to try. The keyword-only fields are the same for every run.
+AXES = tuple(field.name for field in fields(Grid) if not field.kw_only and field.name != "model")

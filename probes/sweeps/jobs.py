@@ -9,14 +9,19 @@ from typing import Any, NamedTuple
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.store.devices import probe_device
 from hyperbolic.probes.store.provenance import machine
-from hyperbolic.probes.structural.codelength import online_code
-from hyperbolic.probes.structural.experiment import Course, describe, score_splits, train_probes
-from hyperbolic.probes.structural.names import is_users, known_classes
-from hyperbolic.probes.structural.probe import Probe
-from hyperbolic.probes.structural.scores import Scores
+from hyperbolic.probes.structural.probes.base import Probe
+from hyperbolic.probes.structural.runs.codelength import online_code
+from hyperbolic.probes.structural.runs.experiment import (
+    TrainingData,
+    describe,
+    score_splits,
+    train_probes,
+)
+from hyperbolic.probes.structural.scoring.scores import Scores
+from hyperbolic.probes.structural.user_classes import is_user_class, known_classes
 from hyperbolic.probes.sweeps.grid import Grid
 from hyperbolic.probes.sweeps.points import CODELENGTH, Trial
-from hyperbolic.probes.sweeps.supply import Entries
+from hyperbolic.probes.sweeps.vector_cache import Entries
 
 _MOST_TOGETHER = 6  # More would share little more, and a kill would lose more.
 
@@ -41,8 +46,10 @@ def group(trials: Sequence[Trial], workers: int) -> list[list[Trial]]:
     groups = defaultdict(list)
     for trial in trials:
         point = trial.point
-        is_alone = is_users(point.probe) or is_users(point.task) or point.control == CODELENGTH
-        groups[point.shelf, trial.seed, point if is_alone else None].append(trial)
+        is_alone = (
+            is_user_class(point.probe) or is_user_class(point.task) or point.control == CODELENGTH
+        )
+        groups[point.layer_key, trial.seed, point if is_alone else None].append(trial)
     size = min(math.ceil(len(trials) / workers), _MOST_TOGETHER)
     return [
         alike[start : start + size]
@@ -55,19 +62,19 @@ def work(shared: Shared, trials: list[Trial]) -> list[Finished | str]:
     """Each run, or why it failed."""
     known_classes.update(shared.classes)
     device, first, gold = probe_device(shared.device), trials[0].point, shared.gold
-    entries = shared.entries[first.shelf]
+    entries = shared.entries[first.layer_key]
     vectors = {
         split: gold[split].with_added_roots(entry.read()) for split, entry in entries.items()
     }
     settings = list(map(shared.grid.settings_of, trials))
-    course, more = Course(settings, gold, vectors, device), {}
+    data, more = TrainingData(settings, gold, vectors, device), {}
     if first.control == CODELENGTH:
         last, more[CODELENGTH] = online_code(
-            settings[0], course.train, lambda only: train_probes(settings, course, only, True)[0]
+            settings[0], data.train, lambda only: train_probes(settings, data, only, True)[0]
         )
         trainings = [last]
     else:
-        trainings = train_probes(settings, course, quiet=True)
+        trainings = train_probes(settings, data, quiet=True)
     common = shared.provenance | machine(device) | {"untrained": first.untrained}
     outcomes: list[Finished | str] = []
     for own, training in zip(settings, trainings, strict=True):

@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from hyperbolic.probes.structural import control_task, defaults
-from hyperbolic.probes.structural.names import as_file_name
-from hyperbolic.probes.structural.settings import has_curvature, takes
+from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.probes.registry import accepts_keyword, has_curvature
+from hyperbolic.probes.structural.tasks import CONTROL_TASK_NAME
+from hyperbolic.probes.structural.user_classes import as_file_name
 
 CONTROL_TASK, CODELENGTH = "control-task", "codelength"
 FIRST_MODEL = ""  # Its runs keep their names when a sweep gains other models.
 _MOST_MODEL_LETTERS = 80
 
 
-class Shelf(NamedTuple):
+class LayerKey(NamedTuple):
     """The word vectors that a run reads."""
 
     model: str
@@ -50,8 +51,8 @@ class GridPoint(NamedTuple):
         return "-".join(filter(None, [*parts, self.control]))
 
     @property
-    def shelf(self) -> Shelf:
-        return Shelf(self.model, self.untrained, self.layer)
+    def layer_key(self) -> LayerKey:
+        return LayerKey(self.model, self.untrained, self.layer)
 
     @property
     def is_control(self) -> bool:
@@ -60,7 +61,7 @@ class GridPoint(NamedTuple):
 
     @property
     def trained_task(self) -> str:
-        return control_task.NAME if self.control == CONTROL_TASK else self.task
+        return CONTROL_TASK_NAME if self.control == CONTROL_TASK else self.task
 
     @property
     def from_any_start(self) -> "GridPoint":
@@ -73,7 +74,11 @@ class GridPoint(NamedTuple):
     def with_probe(self, probe: str) -> "GridPoint":
         """Of a probe that has no curvature, or no initial scale, one run serves for all."""
         curvature = self.curvature if has_curvature(probe) else defaults.CURVATURE
-        scale = self.initial_scale if takes(probe, "initial_scale") else defaults.INITIAL_SCALE
+        scale = (
+            self.initial_scale
+            if accepts_keyword(probe, "initial_scale")
+            else defaults.INITIAL_SCALE
+        )
         return self._replace(probe=probe, curvature=curvature, initial_scale=scale)
 
     def as_started_in(self, points: Iterable["GridPoint | None"]) -> "GridPoint | None":

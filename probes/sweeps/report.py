@@ -12,12 +12,11 @@ from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.report.page import Bullets, Part, Picture, Section, Table, report_files
 from hyperbolic.probes.report.words import MOST_WORDS_SHOWN
 from hyperbolic.probes.store.output_folder import OutputFolder
-from hyperbolic.probes.structural import intervals
-from hyperbolic.probes.structural.intervals import Row
-from hyperbolic.probes.structural.names import as_file_name, is_users
-from hyperbolic.probes.structural.pictures import example
-from hyperbolic.probes.structural.runs import load_run
-from hyperbolic.probes.structural.schedule import Overrides
+from hyperbolic.probes.structural.runs.folder import load_run
+from hyperbolic.probes.structural.runs.pictures import example
+from hyperbolic.probes.structural.scoring.intervals import RESAMPLES, Row
+from hyperbolic.probes.structural.training import Overrides
+from hyperbolic.probes.structural.user_classes import as_file_name, is_user_class
 from hyperbolic.probes.sweeps import figures, findings
 from hyperbolic.probes.sweeps.choice import BEST
 from hyperbolic.probes.sweeps.glossary import glossary
@@ -61,7 +60,7 @@ def write_sweep_report(
 
 
 def _title(task: str) -> str:
-    return task if is_users(task) else task.capitalize()
+    return task if is_user_class(task) else task.capitalize()
 
 
 def _findings(results: dict[str, Any]) -> Iterator[Part]:
@@ -126,7 +125,7 @@ def _examples(
         * is_cut
     )
     probes = [load_run(folder / r["run"], probe=r["probe"], task=view.task).probe for r in rows]
-    task = probes[0].own_task()
+    task = probes[0].get_task()
 
     def pictures(sentence: Sentence, words: slice) -> Iterator[Picture]:
         own = vectors(best, view.split)[words].float()
@@ -178,7 +177,7 @@ def _method(results: dict[str, Any]) -> Section:
     ]
     method = (
         f"{results['runs']} runs. Settings are chosen on dev, by the first metric. "
-        f"Intervals come from {intervals.RESAMPLES} resamples of the trees, the same for every "
+        f"Intervals come from {RESAMPLES} resamples of the trees, the same for every "
         "probe. With several seeds, each resample also has an error for their mean, from Student's "
         "t. Nothing is corrected for the number of comparisons. results.csv has every run."
     )

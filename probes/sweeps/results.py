@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hyperbolic.probes.data.sentences import Sentence
-from hyperbolic.probes.structural.intervals import Row
-from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.structural.scoring.intervals import Row
+from hyperbolic.probes.structural.tasks import find_task
 from hyperbolic.probes.sweeps.analysis import Analysis
 from hyperbolic.probes.sweeps.choice import best_by_rank, with_best_starts
 from hyperbolic.probes.sweeps.points import CODELENGTH, GridPoint

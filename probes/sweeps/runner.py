@@ -11,14 +11,14 @@ from tqdm import tqdm
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.errors import InputError, cause_of
 from hyperbolic.probes.store.workers import Workers
-from hyperbolic.probes.structural.names import is_users, known_classes
-from hyperbolic.probes.structural.scores import score_chain
-from hyperbolic.probes.structural.soundness import lack_of_lead, training_faults
+from hyperbolic.probes.structural.scoring.diagnostics import baseline_warnings, training_warnings
+from hyperbolic.probes.structural.scoring.scores import score_chain
+from hyperbolic.probes.structural.user_classes import is_user_class, known_classes
 from hyperbolic.probes.sweeps import jobs
 from hyperbolic.probes.sweeps.folder import Folder, Result
 from hyperbolic.probes.sweeps.grid import Grid
-from hyperbolic.probes.sweeps.points import Shelf, Trial
-from hyperbolic.probes.sweeps.supply import Entries, Supply
+from hyperbolic.probes.sweeps.points import LayerKey, Trial
+from hyperbolic.probes.sweeps.vector_cache import Entries, VectorCache
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Runner:
     grid: Grid
     gold: Mapping[str, Gold]
     provenance: Mapping[str, dict[str, Any]]  # by model
-    supply: Supply
+    vector_cache: VectorCache
     folder: Folder
     workers: Workers
     device: str
@@ -38,24 +38,28 @@ class Runner:
     def __post_init__(self) -> None:
         self._chain = cache(lambda task: score_chain(self.gold["dev"], task))
 
-    def run(self, stage: str, trials: Sequence[Trial], soon_needed: Iterable[Shelf] = ()) -> None:
-        """The shelves that are `soon_needed` share a pass of their model, if there is one."""
+    def run(
+        self, stage: str, trials: Sequence[Trial], soon_needed: Iterable[LayerKey] = ()
+    ) -> None:
+        """The layers that are `soon_needed` share a pass of their model, if there is one."""
         for trial in trials:
             if trial not in self.done and (result := self.folder.load(trial)):
                 self._judge(trial, result)
                 self.done[trial] = result
         waiting = [t for t in dict.fromkeys(trials) if t not in self.done and t not in self.failed]
-        shelves = {trial.point.shelf for trial in waiting}
-        if self.supply.limit is None:
-            shelves |= {s for s in soon_needed if any(s[:2] == other[:2] for other in shelves)}
+        layer_keys = {trial.point.layer_key for trial in waiting}
+        if self.vector_cache.limit is None:
+            layer_keys |= {
+                s for s in soon_needed if any(s[:2] == other[:2] for other in layer_keys)
+            }
         shown = {
             "total": len(trials),
             "initial": len(trials) - len(waiting),
             "disable": not waiting,
         }
         with tqdm(desc=stage, unit="run", **shown) as bar:  # type: ignore[call-overload]
-            for entries in self.supply.passes(shelves):
-                self._train([t for t in waiting if t.point.shelf in entries], entries, bar)
+            for entries in self.vector_cache.passes(layer_keys):
+                self._train([t for t in waiting if t.point.layer_key in entries], entries, bar)
         if not self.done:
             raise InputError(
                 f"every run failed, the first with: {next(iter(self.failed.values()))}"
@@ -63,7 +67,7 @@ class Runner:
 
     def _train(self, trials: Sequence[Trial], entries: Entries, bar: Any) -> None:
         grid, groups = self.grid, jobs.group(trials, self.workers.processes)
-        classes = {n: known_classes[n] for n in filter(is_users, (*grid.probes, *grid.tasks))}
+        classes = {n: known_classes[n] for n in filter(is_user_class, (*grid.probes, *grid.tasks))}
         provenance = self.provenance[next(iter(entries)).model] | {"note": None}
         shared = jobs.Shared(grid, classes, provenance, self.device, self.gold, entries)
         for number, outcomes in self.workers.run(jobs.work, shared, groups):
@@ -78,8 +82,8 @@ class Runner:
                 bar.update()
 
     def _judge(self, trial: Trial, run: Result | jobs.Finished) -> None:
-        warnings = run.results["warnings"] = list(training_faults(run.results))
+        warnings = run.results["warnings"] = list(training_warnings(run.results))
         if not trial.point.is_control:
-            warnings += lack_of_lead(run.scores["dev"], self._chain(trial.point.task))
+            warnings += baseline_warnings(run.scores["dev"], self._chain(trial.point.task))
         for warning in warnings:
             logger.warning(f"warning: {trial.name} is unsound: {warning}")

@@ -18,21 +18,21 @@ from hyperbolic.probes.store.hashes import content_hash
 from hyperbolic.probes.store.paths import Paths
 from hyperbolic.probes.store.workers import Workers
 from hyperbolic.probes.structural import recipe
-from hyperbolic.probes.structural.experiment import open_model
-from hyperbolic.probes.structural.inputs import Inputs, check_splits
-from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.structural.runs.experiment import open_model
+from hyperbolic.probes.structural.runs.inputs import Inputs, check_splits
+from hyperbolic.probes.structural.tasks import find_task
 from hyperbolic.probes.sweeps import results as tables
 from hyperbolic.probes.sweeps.choice import best_by_rank, choose, with_best_starts
 from hyperbolic.probes.sweeps.findings import findings
 from hyperbolic.probes.sweeps.folder import FORMAT, Folder
 from hyperbolic.probes.sweeps.grid import AXES, LIKELIHOOD_CONTROLS, Grid
-from hyperbolic.probes.sweeps.points import FIRST_MODEL, GridPoint, Shelf, Trial
+from hyperbolic.probes.sweeps.points import FIRST_MODEL, GridPoint, LayerKey, Trial
 from hyperbolic.probes.sweeps.report import write_sweep_report
 from hyperbolic.probes.sweeps.runner import Runner
-from hyperbolic.probes.sweeps.supply import Supply
+from hyperbolic.probes.sweeps.vector_cache import VectorCache
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.features import Source
-from hyperbolic.probes.vectors.own_features import OwnSource
+from hyperbolic.probes.vectors.user_features import UserSource
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,9 @@ def sweep(
     workers = workers or default_workers(chosen)
     # A cluster's workers may have other devices, so there each chooses for itself.
     where = workers, device if workers.scheduler else str(chosen)
-    runner = Runner(study.grid, study.inputs.gold, study.provenance, study.supply, folder, *where)
+    runner = Runner(
+        study.grid, study.inputs.gold, study.provenance, study.vector_cache, folder, *where
+    )
     with folder.claimed(study.basis(), study.axes()):
         results = study.run(runner)
         folder.save_results(results, tables.rows(runner, study.names))
@@ -90,8 +92,8 @@ def default_workers(device: torch.device) -> Workers:
 
 
 def _layers_of(source: Source) -> range:
-    assert isinstance(source, Encoder | OwnSource)
-    return source.layers if isinstance(source, OwnSource) else range(source.last_layer + 1)
+    assert isinstance(source, Encoder | UserSource)
+    return source.layers if isinstance(source, UserSource) else range(source.last_layer + 1)
 
 
 class _Study:
@@ -111,9 +113,11 @@ class _Study:
         for key, encoder in encoders.items():
             if self.has_untrained and encoder:
                 sources[key, True] = inputs.with_encoder(encoder.untrained())
-        self.supply = Supply(sources)
+        self.vector_cache = VectorCache(sources)
         is_there = all(0 in _layers_of(source) for source in inputs.sources.values())
-        self.layer0 = [Shelf(key, False, 0) for key in encoders if "layer0" in wanted and is_there]
+        self.layer0 = [
+            LayerKey(key, False, 0) for key in encoders if "layer0" in wanted and is_there
+        ]
         self.notes = []
         if "untrained" in wanted and not self.has_untrained:
             self.notes.append("There is no untrained control, because no model was named.")
@@ -124,11 +128,17 @@ class _Study:
 
     def plan(self, out: Path, cache_limit: int | None) -> None:
         """Say how much disk space the sweep needs, and stop unless it is there."""
-        grid, inputs, shelves = self.grid, self.inputs, {point.shelf for point in self.points}
+        grid, inputs, layer_keys = (
+            self.grid,
+            self.inputs,
+            {point.layer_key for point in self.points},
+        )
         # The untrained model is read at each task's best layer, which is not known yet.
-        later = [shelf._replace(untrained=True) for shelf in shelves if self.has_untrained]
+        later = [
+            layer_key._replace(untrained=True) for layer_key in layer_keys if self.has_untrained
+        ]
         contests = len(grid.tasks) * len(grid.models)
-        cache = self.supply.plan(shelves.union(self.layer0), later, contests, cache_limit)
+        cache = self.vector_cache.plan(layer_keys.union(self.layer0), later, contests, cache_limit)
 
         width, held_out = inputs.sources["train"].width, list(inputs.sentences.values())[1:]
         scores = sum(40 + 4 * len(sentence) for split in held_out for sentence in split)
@@ -139,7 +149,7 @@ class _Study:
         output = sum(runs) * len(grid.seeds) + max(runs) * extra + _REPORT_BYTES
         needs = f"The sweep needs up to {size_text(cache)} of disk space in {cache_folder()}, "
         needs += f"and {size_text(output)} in {out}."
-        turns = [] if self.supply.limit is None else ["Its layers take turns there."]
+        turns = [] if self.vector_cache.limit is None else ["Its layers take turns there."]
         level = logging.WARNING if self.notes else logging.INFO  # A note names a missing control.
         logger.log(level, " ".join([needs, *turns, *self.notes]))
         check_space(out, output)
@@ -212,8 +222,10 @@ class _Study:
     def vectors(self, row: Mapping[str, Any], split: str) -> Tensor:
         """Those of one of the results' settings."""
         model = next(key for key, name in self.names.items() if name == row["model"])
-        shelf = Shelf(model, row["untrained"], row["layer"])
-        (packed,) = (own[shelf][split].read() for own in self.supply.passes([shelf], [split]))
+        layer_key = LayerKey(model, row["untrained"], row["layer"])
+        (packed,) = (
+            own[layer_key][split].read() for own in self.vector_cache.passes([layer_key], [split])
+        )
         return self.inputs.gold[split].with_added_roots(packed)
 
     def _controls_for(self, compared: Sequence[GridPoint]) -> dict[GridPoint, str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from hyperbolic.probes.report.page import number, with_interval
 from hyperbolic.probes.structural import defaults
-from hyperbolic.probes.structural.intervals import Row
-from hyperbolic.probes.structural.settings import has_curvature
+from hyperbolic.probes.structural.probes.registry import has_curvature
+from hyperbolic.probes.structural.scoring.intervals import Row
 from hyperbolic.probes.sweeps.analysis import CHAIN
 
 UNSOUND = " (unsound)"

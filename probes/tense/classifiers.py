@@ -19,7 +19,7 @@ from hyperbolic.nn import PrototypeClassifier
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.hashes import array_hash
-from hyperbolic.probes.structural.classic import EPS
+from hyperbolic.probes.structural.probes.classic import EPS
 from hyperbolic.probes.tense.splits import folds
 from hyperbolic.probes.tense.stages import Arrays, cached
 

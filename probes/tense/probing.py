@@ -12,7 +12,7 @@ from tqdm import tqdm
 from hyperbolic.probes.errors import InputError, cause_of
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.workers import Workers
-from hyperbolic.probes.tense import analysis, classifiers, soundness
+from hyperbolic.probes.tense import analysis, classifiers, diagnostics
 from hyperbolic.probes.tense.encoders.bags import train_skipgrams
 from hyperbolic.probes.tense.encoders.jobs import Encoded, Encoders, Job, jobs_of
 from hyperbolic.probes.tense.settings import BAGS
@@ -49,7 +49,7 @@ class Probing:
         sound = [run for run in runs if not run.entry["warnings"]]
         return (
             analysis.accuracies(self._by_split(runs))
-            | soundness.verdict([run.entry["warnings"] for run in runs])
+            | diagnostics.verdict([run.entry["warnings"] for run in runs])
             | {"distractors": analysis.rises(self._by_split(sound or runs))}
         )
 
@@ -111,7 +111,7 @@ class Probing:
             "accuracy": float(1 - is_wrong.mean()),
             "balanced_accuracy": analysis.balanced_accuracy(is_wrong, split.truth),
             "majority": float(split.is_majority.mean()),
-            "warnings": soundness.warnings_of(
+            "warnings": diagnostics.warnings_of(
                 predicted, split.truth, split.is_majority, encoded.details
             ),
             "length_correlation": analysis.length_correlation(

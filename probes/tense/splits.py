@@ -24,7 +24,7 @@ def split_of(seed: int, is_train: Array, classes: Array, distractors: Mapping[st
     return Split(seed, is_train, truth, truth == majority, of_tests)
 
 
-def deal(groups: Array, classes: Array, shares: Sequence[float], seed: int) -> Array:
+def split_by_group(groups: Array, classes: Array, shares: Sequence[float], seed: int) -> Array:
     """Each sentence's part, where part i is to get `shares[i]` of every class.
 
     A few verb forms carry much of a language, so groups go largest first, each to the part that it
@@ -47,6 +47,6 @@ def deal(groups: Array, classes: Array, shares: Sequence[float], seed: int) -> A
 
 def folds(groups: Array, classes: Array, count: int, seed: int) -> list[tuple[Array, Array]]:
     """Indices to fit on and to score. A fold that would take a whole class away is left out."""
-    part = deal(groups, classes, [1 / count] * count, seed)
+    part = split_by_group(groups, classes, [1 / count] * count, seed)
     pairs = [(np.flatnonzero(part != at), np.flatnonzero(part == at)) for at in np.unique(part)]
     return [(fit, rest) for fit, rest in pairs if len(set(classes[fit])) == len(set(classes))]

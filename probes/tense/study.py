@@ -22,8 +22,8 @@ from hyperbolic.probes.store.output_folder import OutputFolder
 from hyperbolic.probes.store.paths import Paths, copies_of_pipes, full_name, listed
 from hyperbolic.probes.store.provenance import versions
 from hyperbolic.probes.store.workers import Workers
-from hyperbolic.probes.structural.parsing import load_for
-from hyperbolic.probes.structural.runs import WEIGHTS
+from hyperbolic.probes.structural.runs.folder import WEIGHTS
+from hyperbolic.probes.structural.runs.parsing import load_for
 from hyperbolic.probes.tense import analysis, outputs
 from hyperbolic.probes.tense.encoders import pooling
 from hyperbolic.probes.tense.encoders.bags import import_gensim
@@ -34,7 +34,7 @@ from hyperbolic.probes.tense.labels.main_clause import label
 from hyperbolic.probes.tense.probing import Probing
 from hyperbolic.probes.tense.sentences import Record, TakesRecords, from_labels
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, TenseSettings
-from hyperbolic.probes.tense.splits import Split, deal, split_of
+from hyperbolic.probes.tense.splits import Split, split_by_group, split_of
 from hyperbolic.probes.tense.table import read_table
 
 logger = logging.getLogger(__name__)
@@ -137,7 +137,10 @@ class _Study:
         }
         splits = {
             seed: split_of(
-                seed, self._deal(items, groups, classes, names, seed), classes, distractors
+                seed,
+                self._choose_training_set(items, groups, classes, names, seed),
+                classes,
+                distractors,
             )
             for seed in settings.all_seeds
         }
@@ -200,7 +203,7 @@ class _Study:
             {"corpus": description},
         )
 
-    def _deal(
+    def _choose_training_set(
         self, items: list[Record], groups: Array, classes: Array, names: Array, seed: int
     ) -> Array:
         if len(names) < 2:
@@ -212,7 +215,7 @@ class _Study:
             )
         is_train: Array = np.array([item.is_train for item in items])
         if items[0].is_train is None:
-            is_train = deal(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], seed) == 0
+            is_train = split_by_group(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], seed) == 0
         if missing := set(range(len(names))) - set(classes[is_train]):
             raise InputError(f"no training sentence has the label {names[min(missing)]}")
         if is_train.all():

@@ -11,7 +11,7 @@ import torch
 import hyperbolic
 from hyperbolic.probes import Examples, StructuralProbe
 from hyperbolic.probes.structural import training
-from hyperbolic.probes.structural.schedule import Overrides, Schedule
+from hyperbolic.probes.structural.training import Overrides, Schedule
 from tests.gpu.graphs import assert_replays
 from tests.ops.conftest import GPU_KERNELS, HAS_GPU
 from tests.ops.samples import OPS, assert_near, both_passes, make_op, points, random_parents
@@ -106,7 +106,7 @@ def epoch_losses(examples, epochs):
 
 @pytest.mark.parametrize("gpu_share", [0.5, 0], ids=["resident", "streamed"])
 def test_a_probe_trains_as_on_the_reference(kernel, gpu_share, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.structural.examples._GPU_SHARE", gpu_share)
+    monkeypatch.setattr("hyperbolic.probes.structural.training.examples._GPU_SHARE", gpu_share)
     with torch.device("cpu"):
         examples = synthetic_examples(8, "cuda" if HAS_GPU else "cpu")
         found = epoch_losses(examples, 3)

@@ -129,7 +129,7 @@ def train(cli, splits, tiny_model, tmp_path):
 @pytest.fixture
 def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
     """In this process."""
-    monkeypatch.setattr("hyperbolic.probes.structural.intervals.RESAMPLES", 50)
+    monkeypatch.setattr("hyperbolic.probes.structural.scoring.intervals.RESAMPLES", 50)
 
     def sweep(*flags, fails=False):
         data = {} if "--train" in flags else {"treebank": splits["train"].parent}

@@ -7,8 +7,8 @@ import torch
 
 from hyperbolic import probes
 from hyperbolic.probes.data import documents
-from hyperbolic.probes.structural.inputs import Inputs
-from hyperbolic.probes.structural.reading import Reading
+from hyperbolic.probes.structural.runs.input_options import InputOptions
+from hyperbolic.probes.structural.runs.inputs import Inputs
 from tests.probes.test_treebank import row
 
 TEXT = (
@@ -34,7 +34,7 @@ def test_a_document_survives_the_loss_of_its_first_sentence(tmp_path):
 def test_trees_and_vectors(file, tiny_model, context, joins):
     encoder = probes.Encoder(tiny_model())
     inputs = Inputs(
-        {"dev": [file, file]}, encoder, reading=Reading(context=context, join_documents=joins)
+        {"dev": [file, file]}, encoder, options=InputOptions(context=context, join_documents=joins)
     )
     text = [["the", "cat", "a", "b"]] if context == "document" else [["the", "cat"], ["a", "b"]]
     expected = torch.cat(encoder.encode([*text, ["cat"]], [2]), 1)[0]

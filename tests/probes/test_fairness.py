@@ -12,7 +12,7 @@ from scipy import stats
 
 from hyperbolic import probes
 from hyperbolic.probes.store.output_folder import OutputFolder
-from hyperbolic.probes.structural import intervals
+from hyperbolic.probes.structural.scoring import intervals
 from hyperbolic.probes.sweeps import analysis, jobs
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
@@ -135,7 +135,9 @@ def test_layers_take_turns_in_little_room(
         assert "one layer takes" in small_sweep(*flags, "--cache-limit", layer - 9, fails=True)
         flags += "--cache-limit", f"{limit / 1000} kB"
     else:
-        monkeypatch.setattr("hyperbolic.probes.sweeps.supply.free_space", lambda _: limit - used())
+        monkeypatch.setattr(
+            "hyperbolic.probes.sweeps.vector_cache.free_space", lambda _: limit - used()
+        )
     with pytest.raises(AssertionError, match="interrupted"):
         small_sweep(*flags)
     assert small_sweep(*flags)["summary"] == expected

@@ -14,9 +14,9 @@ import hyperbolic
 from hyperbolic import probes
 from hyperbolic.probes.data.arborescence import best_tree
 from hyperbolic.probes.data.gold import Gold
-from hyperbolic.probes.structural.codelength import online_code
-from hyperbolic.probes.structural.control_task import ControlTask
-from hyperbolic.probes.structural.settings import OUR_PROBES
+from hyperbolic.probes.structural.probes.registry import BUILTIN_PROBES
+from hyperbolic.probes.structural.runs.codelength import online_code
+from hyperbolic.probes.structural.tasks import ControlTask
 from tests.ops.samples import random_parents
 
 
@@ -45,7 +45,7 @@ def test_ties_give_a_tree_too(size):
     hyperbolic.Trees(best_tree(np.zeros((size, size))).tolist())
 
 
-@pytest.mark.parametrize("kind", OUR_PROBES)
+@pytest.mark.parametrize("kind", BUILTIN_PROBES)
 def test_the_loss_is_the_likelihood_of_each_sentence_alone(kind):
     sentences = [sentence(random_parents(n)) for n in (5, 1, 130, 2, 70)]
     gold, vectors = Gold(sentences), torch.randn(208, 6, dtype=torch.float64)
@@ -125,7 +125,7 @@ def test_each_seed_draws_its_own_control_heads():
 
     def heads(seed):
         probe = probes.RunSettings(None, 0, task="head-control", seed=seed).new_probe(4)
-        return probe.own_task().parents(labels, torch.tensor(900))
+        return probe.get_task().parents(labels, torch.tensor(900))
 
     assert torch.equal(heads(1), heads(1))
     for one, other in (0, 1), (1, 2), (0, 2**62):
@@ -144,7 +144,7 @@ def test_a_control_run_is_scored_on_the_draw_that_it_records(
     del results["config"]["control_seed"]
     (run / "results.json").write_text(json.dumps(results))
     labels = torch.tensor([[[0, 0, form_hash] for form_hash in (3, 2**32 - 2, 7, 8, 9)]])
-    task = probes.load_run(run).probe.own_task()
+    task = probes.load_run(run).probe.get_task()
     assert task.parents(labels, torch.tensor(5)).tolist() == [[-1, 4, 0, 4, -1]]
 
 

@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from hyperbolic import probes
-from hyperbolic.probes.structural.experiment import encoder_of
-from hyperbolic.probes.structural.reading import reading_of
-from hyperbolic.probes.vectors.own_features import OwnSource
+from hyperbolic.probes.structural.runs.experiment import encoder_of
+from hyperbolic.probes.structural.runs.input_options import stored_input_options
+from hyperbolic.probes.vectors.user_features import UserSource
 from tests.probes.test_treebank import row
 
 SENTENCES = [["the", "cat", "can't", "sleep"], ["gardens"], ["a", "U.S.", "bookkeeper"]]
@@ -30,7 +30,7 @@ def hdf5(path, arrays):
 
 def read(vectors, treebank, layer, encoder=None, first_layer=None):
     sentences = probes.read_treebank(treebank).sentences
-    source = OwnSource(probes.OwnFeatures(vectors, first_layer), sentences, encoder)
+    source = UserSource(probes.UserFeatures(vectors, first_layer), sentences, encoder)
     return probes.word_vectors([s.forms for s in sentences], source, [layer])[layer]
 
 
@@ -174,7 +174,7 @@ def test_a_checkpoint_gets_the_vectors_that_it_was_trained_on(
 
     probes.word_vectors([words], probes.Encoder(tiny_model()), [2])  # This entry must not serve.
     run = probes.load_run(tmp_path / "run")
-    encoder = encoder_of(run, torch.device("cpu"), reading_of(run.results["config"]))
+    encoder = encoder_of(run, torch.device("cpu"), stored_input_options(run.results["config"]))
     torch.testing.assert_close(probes.word_vectors([words], encoder, [2])[2], torch.stack(expected))
 
 

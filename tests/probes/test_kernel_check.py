@@ -6,7 +6,7 @@ import torch
 import hyperbolic
 from hyperbolic import probes
 from hyperbolic.kernels.cpu import CpuBackend
-from hyperbolic.probes.structural.classic import PROBES
+from hyperbolic.probes.structural.probes.classic import CLASSIC_PROBES
 from tests.ops.samples import random_parents
 
 
@@ -33,7 +33,7 @@ def fitted(examples, kind="poincare"):
     return probe.projection
 
 
-@pytest.mark.parametrize("kind", PROBES)
+@pytest.mark.parametrize("kind", CLASSIC_PROBES)
 def test_the_check_changes_nothing(kind):
     examples = OnAGpu(torch.randn(60, 9))
     assert torch.equal(fitted(examples, kind), fitted(examples.real, kind))

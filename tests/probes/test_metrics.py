@@ -7,8 +7,8 @@ from hyperbolic import Trees
 from hyperbolic.probes import InputError, Sentence, Word, read_treebank, score_chain
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.data.spanning import spanning_trees
-from hyperbolic.probes.structural.names import TASKS
-from hyperbolic.probes.structural.scores import score
+from hyperbolic.probes.structural.scoring.scores import score
+from hyperbolic.probes.structural.tasks import SINGLE_MAP_TASKS
 from tests.ops.samples import random_parents
 
 
@@ -21,7 +21,10 @@ def sentence(parents, punctuation=()):
 def scored(sentences, task, predictions):
     by_start = dict(zip(np.cumsum([0, *map(len, sentences)]), predictions, strict=False))
     return score(
-        Gold(sentences), task, TASKS[task], lambda at: np.array([by_start[i] for i in at[:, 0]])
+        Gold(sentences),
+        task,
+        SINGLE_MAP_TASKS[task],
+        lambda at: np.array([by_start[i] for i in at[:, 0]]),
     ).metrics()
 
 

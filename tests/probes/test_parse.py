@@ -6,7 +6,7 @@ from hypothesis import given, strategies
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.structural.parsing import untagged
+from hyperbolic.probes.structural.runs.parsing import untagged
 
 
 def tree_of(name, forms, distances, depths):

@@ -13,12 +13,11 @@ from torch import nn
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.structural.classic import CLIP_RADIUS
-from hyperbolic.probes.structural.examples import sizes_by_words
-from hyperbolic.probes.structural.schedule import Overrides, Schedule
-from hyperbolic.probes.structural.settings import OUR_PROBES
-from hyperbolic.probes.structural.soundness import lack_of_lead, training_faults
-from hyperbolic.probes.structural.training import Training, mean_losses
+from hyperbolic.probes.structural.probes.classic import CLIP_RADIUS
+from hyperbolic.probes.structural.probes.registry import BUILTIN_PROBES
+from hyperbolic.probes.structural.scoring.diagnostics import baseline_warnings, training_warnings
+from hyperbolic.probes.structural.training import Overrides, Schedule, Training, mean_losses
+from hyperbolic.probes.structural.training.examples import sizes_by_words
 from tests.ops.samples import random_parents
 
 WIDTH = 24
@@ -83,7 +82,7 @@ def test_the_schedule_is_fixed_by_the_words(sentences, length, epochs, steps):
     plans = list(Schedule(train, Overrides()).plans(None))
     assert [len(plan.sizes) for plan in plans] == [steps] * epochs
     assert all(len(set(plan.order.bincount().tolist())) == 1 for plan in plans)
-    shares = [share for plan in plans for share in plan.rate_shares]
+    shares = [share for plan in plans for share in plan.lr_multipliers]
     times = (np.arange(len(shares)) + 0.5) / len(shares)
     assert shares == pytest.approx(np.interp(times, [0, 0.05, 1], [0, 1, 0]))
 
@@ -96,7 +95,7 @@ def test_the_options_override_it():
     assert [group["peak"] for group in groups] == [0.25, 0.25]
 
 
-@pytest.mark.parametrize("kind", [*OUR_PROBES, TwoLayers, Diagonal])
+@pytest.mark.parametrize("kind", [*BUILTIN_PROBES, TwoLayers, Diagonal])
 @pytest.mark.parametrize("normalize", ["none", "rms"])
 def test_the_length_of_the_vectors_does_not_matter(kind, normalize):
     def losses(scale):
@@ -113,7 +112,7 @@ def test_the_length_of_the_vectors_does_not_matter(kind, normalize):
 
 @pytest.mark.parametrize("task", ["head", "depth"])
 def test_nor_does_it_for_the_other_tasks(splits, tmp_path, monkeypatch, task):
-    monkeypatch.setattr("hyperbolic.probes.structural.pictures.draw_run", lambda *_: {})
+    monkeypatch.setattr("hyperbolic.probes.structural.runs.pictures.draw_run", lambda *_: {})
     files = dict.fromkeys(("train", "dev"), splits["dev"])
     vectors = tree_vectors([s.parents for s in probes.read_treebank(splits["dev"]).sentences])
 
@@ -217,7 +216,7 @@ def test_every_seed_reaches_the_same_loss():
     ],
 )
 def test_a_run_that_failed_to_train_says_so(splits, tmp_path, caplog, monkeypatch, options, fault):
-    monkeypatch.setattr("hyperbolic.probes.structural.pictures.draw_run", lambda *_: {})
+    monkeypatch.setattr("hyperbolic.probes.structural.runs.pictures.draw_run", lambda *_: {})
     own = {
         split: tree_vectors([s.parents for s in probes.read_treebank(file).sentences]) / 10
         for split, file in splits.items()
@@ -234,7 +233,7 @@ def test_a_run_that_failed_to_train_says_so(splits, tmp_path, caplog, monkeypatc
 @pytest.mark.parametrize(("losses", "count"), [([3], 0), ([3, 2, 1.9], 0), ([3, 2, 1.7], 1)])
 def test_a_loss_that_still_falls_fast_is_a_fault(losses, count):
     epochs = [{"train_loss": loss, "dev_loss": loss} for loss in losses]
-    faults = training_faults({"epochs": epochs, "start_similarity": None, "blind_loss": 3})
+    faults = training_warnings({"epochs": epochs, "start_similarity": None, "blind_loss": 3})
     assert list(faults) == ["its dev loss still fell by 15% in its last epoch"] * count
 
 
@@ -245,7 +244,7 @@ def test_a_run_near_the_chain_is_unsound(lead, fault):
     ones = np.ones(400)
     chain = probes.Scores("distance", np.full(400, 11), 4 * ones, 10 * ones, ones, ones)
     swings = np.tile([-2, 2], 200)  # They give the difference a standard error of 0.01.
-    faults = list(lack_of_lead(replace(chain, found=chain.found + swings + 10 * lead), chain))
+    faults = list(baseline_warnings(replace(chain, found=chain.found + swings + 10 * lead), chain))
     assert [fault in text for text in faults] == ([True] if fault else [])
 
 

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from hyperbolic import probes
 from hyperbolic.__main__ import main
-from hyperbolic.probes.structural import intervals
+from hyperbolic.probes.structural.scoring import intervals
 from hyperbolic.probes.sweeps import analysis, choice, jobs
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial

@@ -6,14 +6,14 @@ import torch
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.structural.classic import CLIP_RADIUS, PROBES
-from hyperbolic.probes.structural.names import OUR_TASKS, TASKS
+from hyperbolic.probes.structural.probes.classic import CLASSIC_PROBES, CLIP_RADIUS
+from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, SINGLE_MAP_TASKS
 from tests.ops.samples import random_parents
 from tests.probes.test_treebank import row
 
 
-@pytest.mark.parametrize("kind", PROBES)
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", CLASSIC_PROBES)
+@pytest.mark.parametrize("task", SINGLE_MAP_TASKS)
 def test_predictions_and_loss_are_the_published_formulas(kind, task):
     probe = probes.StructuralProbe(10, 4, kind, task).double()
     h = torch.randn(7, 10, dtype=torch.float64) * torch.logspace(0, 3, 7)[:, None]
@@ -40,8 +40,8 @@ def test_predictions_and_loss_are_the_published_formulas(kind, task):
     torch.testing.assert_close(probe.loss(h, trees), sum(e.abs().mean() for e in errors) / 2)
 
 
-@pytest.mark.parametrize("kind", PROBES)
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", CLASSIC_PROBES)
+@pytest.mark.parametrize("task", SINGLE_MAP_TASKS)
 def test_a_run_folder_evaluates_to_its_own_results(train, evaluate, splits, tmp_path, kind, task):
     results = train("--probe", kind, "--task", task)
     assert results["format"] == 1
@@ -60,7 +60,7 @@ def test_a_seed_repeats_exactly(train, tmp_path):
     assert a == b != c
 
 
-@pytest.mark.parametrize("task", OUR_TASKS)
+@pytest.mark.parametrize("task", BUILTIN_TASKS)
 def test_one_word_and_all_punctuation(train, tmp_path, task):
     path = tmp_path / "odd.conllu"
     marks = row(1, "$", upos="PUNCT") + "".join(row(i, r"$\x$", 1, "PUNCT") for i in range(2, 7))
@@ -114,7 +114,7 @@ def test_evaluate_refuses_what_it_cannot_trust(train, cli, splits, tiny_model, t
 
 
 def test_the_demo_runs_from_any_folder(cli, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.structural.demonstration.MODEL", str(tiny_model()))
+    monkeypatch.setattr("hyperbolic.probes.structural.runs.demonstration.MODEL", str(tiny_model()))
     monkeypatch.setattr(
         "hyperbolic.probes.data.synthetic.SIZES", {"train": 64, "dev": 20, "test": 20}
     )

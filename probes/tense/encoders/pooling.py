@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.parsing import load_for, predicted_roots
+from hyperbolic.probes.structural.runs.parsing import load_for, predicted_roots
 from hyperbolic.probes.tense.sentences import Record
 from hyperbolic.probes.tense.settings import GOLD_POOLINGS, TenseSettings
 

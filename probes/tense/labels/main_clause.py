@@ -117,8 +117,8 @@ def label_sentence(
         for g, r in zip(groups, readings, strict=True)
         if isinstance(r, Tensed) and r.tense != main.tense
     ]
-    if doubt := _doubt(sentence, root, main.carrier, rivals):
-        return doubt
+    if objection := _objection(sentence, root, main.carrier, rivals):
+        return objection
     if table.imperatives_look_present and _may_be_a_command(sentence, root):
         return "maybe imperative"
     tensed = sorted((r for r in readings if isinstance(r, Tensed)), key=lambda r: r.carrier)
@@ -135,7 +135,7 @@ def label_sentence(
     )
 
 
-def _doubt(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> str | None:
+def _objection(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> str | None:
     """Why the root's clause may not be a main one. `rivals` head the clauses of the other tense."""
     words = sentence.words
     if words[carrier].features.get("Mood") == "Sub":  # a wish or a polite command

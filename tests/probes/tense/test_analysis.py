@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hyperbolic.probes.tense import analysis
-from hyperbolic.probes.tense.splits import Split, deal, folds
+from hyperbolic.probes.tense.splits import Split, folds, split_by_group
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -10,7 +10,7 @@ def test_a_split_is_balanced_although_a_few_forms_dominate(seed):
     sizes = [2600, 900, 800, *(600 // rank for rank in range(2, 300))]
     groups = np.repeat(np.arange(len(sizes)), sizes)
     is_past = groups % 3 == 2
-    is_test = deal(groups, is_past, [0.7, 0.3], seed) == 1
+    is_test = split_by_group(groups, is_past, [0.7, 0.3], seed) == 1
     assert not set(groups[is_test]) & set(groups[~is_test])
     assert is_test.mean() == pytest.approx(0.3, abs=0.01)
     assert is_past[is_test].mean() == pytest.approx(is_past[~is_test].mean(), abs=0.01)

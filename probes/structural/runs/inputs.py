@@ -1,0 +1,152 @@
+"""The treebanks of an experiment, each with the source of its word vectors."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hyperbolic.probes.data import documents
+from hyperbolic.probes.data.gold import Gold
+from hyperbolic.probes.data.treebank import Treebank, read_reporting
+from hyperbolic.probes.errors import InputError, option
+from hyperbolic.probes.store.hashes import content_hash
+from hyperbolic.probes.store.paths import Paths, full_name, listed
+from hyperbolic.probes.structural.runs.input_options import InputOptions
+from hyperbolic.probes.structural.scoring.scores import check_length
+from hyperbolic.probes.vectors.encoder import Encoder, Text
+from hyperbolic.probes.vectors.features import Features, Source
+from hyperbolic.probes.vectors.model import ENCODER_VERSION
+from hyperbolic.probes.vectors.user_features import UserFeatures, UserSource
+
+
+class Inputs:
+    """`files` maps each split to its treebank files. A split in `own` does not need the model.
+
+    `sentences` has each split's trees, which are whole documents if those are joined.
+    """
+
+    def __init__(
+        self,
+        files: Mapping[str, Paths],
+        encoder: Encoder | None,
+        own: Mapping[str, Any] | None = None,
+        skip_invalid: bool = False,
+        options: InputOptions = InputOptions(),  # noqa: B008
+    ) -> None:
+        own = own or {}
+        if unknown := own.keys() - files.keys():
+            raise InputError(f"there are {min(unknown)} features, but no such treebank file")
+        if (bare := files.keys() - own.keys()) and encoder is None:
+            raise InputError(f"give {option('model')}, or features for the {min(bare)} file")
+        self.encoder, self.skip_invalid, self.options = encoder, skip_invalid, options
+        parts = {split: listed(paths) for split, paths in files.items()}
+        if empty := [split for split, paths in parts.items() if not paths]:
+            raise InputError(f"the {empty[0]} split has no files")
+        distinct = dict.fromkeys(path for paths in parts.values() for path in paths)
+        read = {path: _read(path, skip_invalid) for path in distinct}  # A pipe reads only once.
+        self.treebanks = {split: [read[path] for path in paths] for split, paths in parts.items()}
+        self._read = {
+            split: [sentence for part in treebanks for sentence in part.sentences]
+            for split, treebanks in self.treebanks.items()
+        }
+        self._documents = {
+            split: [found for part in treebanks for found in _documents(part, options)]
+            for split, treebanks in self.treebanks.items()
+        }
+        self.sentences = {
+            split: list(map(documents.joined, found))
+            if options.join_documents
+            else self._read[split]
+            for split, found in self._documents.items()
+        }
+        self.gold = {s: Gold(trees, options.join_documents) for s, trees in self.sentences.items()}
+        self.sources: dict[str, Source] = {}
+        for split, sentences in self._read.items():
+            if split in own:
+                given = own[split]
+                features = given if isinstance(given, UserFeatures) else UserFeatures(given)
+                self.sources[split] = UserSource(features, sentences, encoder)
+            elif encoder is not None:
+                for treebank in self.treebanks[split]:
+                    treebank.check_text()
+                self.sources[split] = encoder
+        widths = {split: source.width for split, source in self.sources.items() if own}
+        if len(set(widths.values())) > 1:
+            raise InputError(f"the splits' vectors differ in width: {widths}")
+
+    def with_encoder(self, encoder: Encoder) -> "Inputs":
+        """The same treebanks, with all their vectors from another model."""
+        other = copy.copy(self)
+        other.encoder, other.sources = encoder, dict.fromkeys(self.sources, encoder)
+        return other
+
+    def features(self, layers: Sequence[int]) -> dict[str, Features]:
+        return {
+            split: Features(self._text(split), source, layers, self.options.cache_dtype)
+            for split, source in self.sources.items()
+        }
+
+    def vectors(self, layer: int) -> dict[str, torch.Tensor]:
+        return {
+            split: self.gold[split].with_added_roots(part.read()[layer])
+            for split, part in self.features([layer]).items()
+        }
+
+    def _text(self, split: str) -> Text:
+        """Either way, the words come in the same order."""
+        if self.options.context == "document" and self.sources[split] is self.encoder:
+            return list(map(documents.forms, self._documents[split]))
+        return [sentence.forms for sentence in self._read[split]]
+
+    def provenance(self) -> dict[str, Any]:
+        inputs: dict[str, dict[str, Any]] = {}
+        for split, treebanks in self.treebanks.items():
+            parts = [{"path": full_name(part.path), "sha256": part.sha256} for part in treebanks]
+            inputs[split] = dict(parts[0])
+            if len(parts) > 1:
+                together = content_hash([part.sha256 for part in treebanks])
+                inputs[split] |= {"sha256": together, "parts": parts}
+            inputs[split]["sentences"] = len(self._read[split])
+            if self._documents[split]:
+                inputs[split]["documents"] = len(self._documents[split])
+            inputs[split]["skipped"] = sum(len(part.skipped) for part in treebanks)
+            if isinstance(own := self.sources[split], UserSource):
+                described = own.name, own.revision, own.layers.start
+                names = "name", "revision", "first_layer"
+                inputs[split]["features"] = dict(zip(names, described, strict=True))
+        return {
+            "model": self.encoder and self.encoder.name,
+            "model_revision": self.encoder and self.encoder.revision,
+            "encoding": self.encoder.variant if self.encoder else {},
+            "encoder_version": ENCODER_VERSION,
+            "inputs": inputs,
+            "skip_invalid": self.skip_invalid,
+        }
+
+
+def _read(path: Path, skip_invalid: bool) -> Treebank:
+    treebank = read_reporting(path, skip_invalid)
+    longest = max(treebank.sentences, key=len)
+    check_length(len(longest), f"{path}: sentence {longest.id}")
+    return treebank
+
+
+def _documents(treebank: Treebank, options: InputOptions) -> list[documents.Document]:
+    """None unless they are needed."""
+    if not options.join_documents and options.context == "sentence":
+        return []
+    if all(sentence.new_document is None for sentence in treebank.sentences):
+        flag = ("join_documents", True) if options.join_documents else ("context", "document")
+        raise InputError(f"{treebank.path} has no `# newdoc` comments, which {option(*flag)} needs")
+    found = documents.documents(treebank.sentences)
+    for document in found if options.join_documents else ():
+        name = f"{treebank.path}: the document of sentence {document[0].id}, with its root,"
+        check_length(1 + sum(map(len, document)), name)
+    return found
+
+
+def check_splits(splits: Mapping[str, object]) -> None:
+    if not {"train", "dev"} <= splits.keys() <= {"train", "dev", "test"}:
+        raise InputError(f"the splits must be train, dev and perhaps test, got {', '.join(splits)}")

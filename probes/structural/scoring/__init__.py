@@ -1,0 +1,1 @@
+"""Scoring: a task's metrics, their confidence intervals, and the signs that a run failed."""

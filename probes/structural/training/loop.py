@@ -1,0 +1,218 @@
+"""Fits structural probes to packed sentences."""
+
+import copy
+import math
+import operator
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.structural.probes.base import Probe
+from hyperbolic.probes.structural.training.examples import Batch, Examples, sizes_by_words
+from hyperbolic.probes.structural.training.kernel_check import check_kernels
+from hyperbolic.probes.structural.training.schedule import EpochPlan, Overrides, Schedule
+from hyperbolic.probes.vectors.products import fast_projections
+
+_EVALUATION_WORDS = 4096
+# A probe keeps its last weights unless an earlier epoch's dev loss was lower by this share. The
+# epochs before the last are noisy, so a smaller lead is luck, and those weights score worse.
+_OVERFITTING = 0.05
+_ADAM_EPS = 1e-12  # torch's 1e-8 would slow the training on very short word vectors.
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One epoch of one probe.
+
+    `train_seconds` is the probe's share of the pass, without the dev loss. `lr` is the mean
+    learning rate of its first weight, which is P.
+    """
+
+    train_seconds: float
+    train_loss: float
+    dev_loss: float
+    lr: float
+
+
+class Training:
+    """One probe with its optimiser and its history. `fault` says why it has no result."""
+
+    def __init__(self, probe: Probe, sample: Batch, schedule: Schedule) -> None:
+        """Scale the probe's start and its rates to a sample of the training set."""
+        vectors, trees = sample
+        probe.check_width(vectors.shape[-1])
+        with torch.no_grad():
+            vectors = probe.eval().as_received(vectors)
+            if not probe.is_trained:
+                probe.scale_start(vectors)
+            groups = schedule.parameter_groups(probe, vectors)
+            # This is the loss of a probe that sees nothing. Far above it, training has blown up.
+            self.blind_loss = probe.loss(torch.zeros_like(vectors), trees).item()
+        self.probe = probe
+        self.optimizer = torch.optim.AdamW(groups, eps=_ADAM_EPS, fused=True)
+        self.history: list[Epoch] = []
+        self.fault: str | None = None
+        self.kept_epoch = 0  # This counts from 1.
+        self._best_weights: dict[str, Tensor] = {}
+        self._starts = [
+            (weight, weight.detach().to(torch.float64, copy=True))
+            for group in groups
+            if group["weight_decay"]
+            for weight in group["params"]
+        ]
+
+    def step(self, lr_multiplier: float) -> None:
+        """Follow the gradients at that share of the peak rates, and clear them."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * lr_multiplier
+        self.optimizer.step()
+        for group in self.optimizer.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
+
+    def record(self, epoch: Epoch) -> None:
+        is_best = all(epoch.dev_loss < earlier.dev_loss for earlier in self.history)
+        self.history.append(epoch)
+        if not math.isfinite(epoch.train_loss + epoch.dev_loss):
+            self.fault = (
+                f"the loss is not finite in epoch {len(self.history)}: the word vectors hold NaN "
+                "or infinity, or they, the initial scale or the learning rate are too large"
+            )
+        elif is_best:
+            self.kept_epoch = len(self.history)
+            self._best_weights = copy.deepcopy(self.probe.state_dict())
+
+    def finish(self) -> None:
+        """Leave the probe with its last weights, or with its best if it has clearly overfitted."""
+        self.probe.is_trained = True
+        if not self.kept_epoch:
+            return
+        best = self.history[self.kept_epoch - 1].dev_loss
+        if self.fault or self.history[-1].dev_loss - best > _OVERFITTING * abs(best):
+            self.probe.load_state_dict(self._best_weights)
+        else:
+            self.kept_epoch = len(self.history)
+
+    @torch.no_grad()
+    def start_similarity(self) -> float | None:
+        """Return the largest cosine between a weight that has decay and its random start."""
+        cosines = (
+            torch.cosine_similarity(weight.double().flatten(), start.flatten(), 0, eps=0).item()
+            for weight, start in self._starts
+        )
+        return max(filter(math.isfinite, cosines), default=None)
+
+
+@torch.no_grad()
+def mean_losses(probes: Sequence[Probe], examples: Examples) -> list[float]:
+    """Return each probe's loss, as a mean over the sentences."""
+    order = torch.arange(len(examples))
+    sizes = sizes_by_words(examples.lengths(order), _EVALUATION_WORDS)
+    with fast_projections():
+        losses = [
+            probe.loss(*batch) for batch in examples.batches(order, sizes) for probe in probes
+        ]
+    return _per_sentence(losses, sizes)
+
+
+def train_epoch(trainings: Sequence[Training], examples: Examples, plan: EpochPlan) -> list[float]:
+    """Take one epoch's steps. Each probe's mean loss is all that is read back from the device."""
+    losses, batches = [], examples.batches(plan.order, plan.sizes)
+    with fast_projections():
+        for batch, lr_multiplier in zip(batches, plan.lr_multipliers, strict=True):
+            step = [training.probe.loss(*batch) for training in trainings]
+            torch.autograd.backward(step)
+            for training in trainings:
+                training.step(lr_multiplier)
+            losses += [loss.detach() for loss in step]
+    return _per_sentence(losses, plan.sizes)
+
+
+def _per_sentence(losses: list[Tensor], sizes: list[int]) -> list[float]:
+    """Turn the losses of all probes, batch after batch, into each probe's mean."""
+    by_probe = torch.stack(losses).view(len(sizes), -1).T.tolist()
+    return [math.fsum(map(operator.mul, own, sizes)) / sum(sizes) for own in by_probe]
+
+
+def fit_together(
+    probes: Sequence[Probe],
+    train: Examples,
+    dev: Examples,
+    overrides: Overrides,
+    generator: torch.Generator | None,
+    quiet: bool = False,
+) -> list[Training]:
+    """Train several probes with one pass over the vectors. Each ends as it would alone."""
+    for name, examples in ("train", train), ("dev", dev):
+        if not any(examples.lengths(torch.arange(len(examples)))):
+            raise InputError(f"the {name} examples have no words")
+    schedule, sample = Schedule(train, overrides), train.sample()
+    trainings = [Training(probe, sample, schedule) for probe in probes]
+    plans = schedule.plans(generator)
+    with tqdm(plans, "training", schedule.epochs, unit="epoch", disable=quiet) as bar:
+        for number, plan in enumerate(bar):
+            if not (running := [training for training in trainings if not training.fault]):
+                break
+            if number == 0 and train.device.type != "cpu":
+                first_batch = next(train.batches(plan.order, plan.sizes))
+                for probe in probes:
+                    check_kernels(probe, *first_batch)
+            _run_epoch(running, train, dev, plan)
+            bar.set_postfix(dev_loss=f"{running[0].history[-1].dev_loss:.4f}", refresh=False)
+    for training in trainings:
+        training.finish()
+    return trainings
+
+
+def _run_epoch(
+    trainings: Sequence[Training], train: Examples, dev: Examples, plan: EpochPlan
+) -> None:
+    for training in trainings:
+        training.probe.train()
+    start = time.perf_counter()
+    train_losses = train_epoch(trainings, train, plan)
+    seconds = (time.perf_counter() - start) / len(trainings)
+    dev_losses = mean_losses([training.probe.eval() for training in trainings], dev)
+    mean_share = sum(plan.lr_multipliers) / len(plan.lr_multipliers)
+    for training, train_loss, dev_loss in zip(trainings, train_losses, dev_losses, strict=True):
+        rate = training.optimizer.param_groups[0]["peak"] * mean_share
+        training.record(Epoch(seconds, train_loss, dev_loss, rate))
+
+
+def fit(
+    probe: Probe,
+    train: Examples,
+    dev: Examples,
+    *,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    generator: torch.Generator | None = None,
+) -> list[Epoch]:
+    """Train a probe in place, by the recipe that `train` uses.
+
+    The start of a new probe is first scaled to the training vectors. One that was fitted before, or
+    has loaded weights, goes on from those. On a GPU, the first batch is checked by the reference.
+
+    Args:
+        probe: The probe, on the device of the examples.
+        train: The examples to learn from.
+        dev: The examples whose loss shows whether the probe overfits.
+        epochs: The number of passes. By default there are 8, or enough for 500 steps.
+        batch_size: The number of sentences in a step. By default a step has about 512 words.
+        learning_rate: One peak rate for every weight. By default the probe states its rates.
+        generator: The source of the shuffling. By default it is torch's global one.
+
+    Returns:
+        The losses of each epoch.
+    """
+    overrides = Overrides(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
+    (training,) = fit_together([probe], train, dev, overrides, generator)
+    if training.fault:
+        raise InputError(training.fault)
+    return training.history

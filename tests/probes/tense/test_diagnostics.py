@@ -1,0 +1,118 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from hyperbolic.probes import tense
+from hyperbolic.probes.tense import classifiers, diagnostics
+from hyperbolic.probes.tense.encoders import bags
+from tests.support import needs_gensim
+
+
+def nothing(sentences):
+    return np.ones((len(sentences), 2))
+
+
+@tense.TakesRecords
+def answers(records):
+    return [[record.label == "past", len(record.words)] for record in records]
+
+
+def study(splits, out, encoders, **settings):
+    settings = tense.TenseSettings(encoders, probes=["logistic"], **settings)
+    return tense.run(splits["train"], "en", out, settings)
+
+
+def test_one_large_fold_does_not_choose_the_strength():
+    """Its form is always of the commonest class, and looks like the other class."""
+    random = np.random.default_rng(0)
+    groups = np.concatenate([np.zeros(700, int), np.arange(1, 2001) // 4 + 1])
+    classes = np.where(groups == 0, 0, groups % 5 < 2).astype(int)
+    looks = np.where(groups == 0, 0.9, classes) + random.normal(0, 0.35, len(groups))
+    is_train = groups < 380
+    found = classifiers.predict("logistic", looks[:, None], classes, groups, is_train, 0)
+    assert found["choice"] > 0.003
+    assert found["predicted"][classes[~is_train] == 1].mean() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("won", "lost", "expected"),
+    [
+        (0, 0, ["gives one class to every test sentence", "does not beat the majority"]),
+        (9, 9, ["does not beat the majority"]),
+        (12, 9, ["does not beat the majority by more than chance"]),
+        (4, 0, ["does not beat the majority by more than chance"]),
+        (5, 0, []),
+        (30, 9, []),
+    ],
+)
+def test_the_warnings(won, lost, expected):
+    truth = np.repeat([0, 1], [60, 40])
+    predicted = np.concatenate([np.arange(60) < lost, np.arange(40) < won]).astype(int)
+    assert diagnostics.warnings_of(predicted, truth, truth == 0, {}) == expected
+
+
+def test_a_probe_that_gives_one_class_is_marked_everywhere(splits, tmp_path):
+    tmp_path /= "out"
+    results = study(splits, tmp_path, [nothing, answers])
+    blind, seeing = results["encoders"]
+    assert (blind["balanced_accuracy"], seeing["balanced_accuracy"]) == (0.5, 1)
+    assert "one class" in blind["warnings"][0]
+    assert (seeing["warnings"], seeing["pooling"]) == ([], None)
+    assert [entry["is_sound"] for entry in results["summary"]] == [False, True]
+    for name in "accuracy.csv", "distractors.csv":
+        with (tmp_path / name).open() as file:
+            marked = {(row["name"], bool(row["warnings"])) for row in csv.DictReader(file)}
+        assert marked == {("nothing", True), ("answers", False)}
+    assert "It supports no conclusion" in (tmp_path / "report.html").read_text("utf-8")
+    assert [bool(axes.patches) for axes in tense.draw_figure([results]).axes] == [False, True]
+
+
+def test_an_earlier_releases_results_are_judged_too(splits, tmp_path):
+    tmp_path /= "out"
+    results = study(splits, tmp_path, [nothing, answers])
+    for entry in *results["encoders"], *results["summary"]:
+        for key in "is_sound", "warnings", "pooling", "layer", "is_upper_bound", "seed":
+            entry.pop(key, None)
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    figure = tense.draw_figure([tense.load_results(tmp_path)])
+    assert [bool(axes.patches) for axes in figure.axes] == [False, True]
+
+
+def test_the_command_prints_no_rise_of_an_unsound_probe(splits, corpus, tmp_path, cli):
+    flags = "--corpus", corpus, "--encoders", "untrained-lstm", "--dims", 1, "--probes", "logistic"
+    printed = cli("tense", "run", splits["train"], "--lang", "en", *flags, "--out", tmp_path / "o")
+    assert printed.splitlines()[2].endswith("unsound: no conclusion")
+    assert "does not beat the majority" in printed
+
+
+@needs_gensim
+def test_each_seed_repeats_the_split_and_the_training(splits, corpus, tmp_path, cli, monkeypatch):
+    def run(*flags):
+        command = "tense", "run", splits["train"], "--lang", "en", "--corpus", corpus, "--dims", 8
+        command += "--encoders", "sif", "--probes", "logistic", "--out", tmp_path / "out"
+        return cli(*command, *flags, "--overwrite", "--json")
+
+    alone = [run("--seed", seed)["encoders"][0] for seed in (3, 4)]
+    results = run("--seeds", "3-4")
+    assert results["encoders"] == alone
+    (summary,) = results["summary"]
+    assert summary["accuracy"] == pytest.approx(np.mean([entry["accuracy"] for entry in alone]))
+    assert summary["interval"] == "bootstrap and across seeds"
+    with (tmp_path / "out/sentences.tsv").open() as file:
+        assert any(row["split"] != row["seed 4"] for row in csv.DictReader(file, delimiter="\t"))
+
+    seeds, skipgram = set(), bags.skipgram
+    monkeypatch.setattr(bags, "skipgram", lambda *given: seeds.add(given[2]) or skipgram(*given))
+    assert run("--seeds", "3,4", "--encoder-seed", 3)["encoders"][0] == alone[0]
+    assert seeds == {3}
+
+
+def test_without_standardising_a_faint_coordinate_is_lost(splits, tmp_path):
+    @tense.TakesRecords
+    def faint(records):
+        return np.array(answers(records)) * [1e-6, 1]
+
+    found = [study(splits, tmp_path / str(s), [faint], standardise=s) for s in (True, False)]
+    assert [results["summary"][0]["is_sound"] for results in found] == [True, False]
