@@ -17,7 +17,8 @@ from bench.test_training import LAYER, MODEL, RANK
 from hyperbolic import probes
 from hyperbolic.probes.data import documents
 from hyperbolic.probes.structural.probes.classic import CLIP_RADIUS
-from hyperbolic.probes.structural.training import Overrides, Schedule, Training, train_epoch
+from hyperbolic.probes.structural.training.loop import Training, train_epoch
+from hyperbolic.probes.structural.training.schedule import Overrides, Schedule
 from hyperbolic.probes.vectors.products import onednn_linear
 
 EVERY_NTH_SENTENCE, BARE_PIECES = 40, 512

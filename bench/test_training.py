@@ -12,8 +12,9 @@ from torch import Tensor
 from bench.conftest import TURNS, Measure
 from hyperbolic import probes
 from hyperbolic.probes.structural.recipe import BATCH_WORDS
-from hyperbolic.probes.structural.training import Overrides, Schedule, Training, train_epoch
 from hyperbolic.probes.structural.training.examples import sizes_by_words
+from hyperbolic.probes.structural.training.loop import Training, train_epoch
+from hyperbolic.probes.structural.training.schedule import Overrides, Schedule
 from hyperbolic.probes.vectors.products import onednn_linear
 
 MODEL, LAYER, RANK = "google-bert/bert-base-cased", 7, 64

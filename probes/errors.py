@@ -1,6 +1,6 @@
 """The error for a user's mistake, and how its message names an option."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 
 MOST_COUNT = 10**18  # with room to spare in 64 bits
@@ -30,8 +30,13 @@ def check_count(name: str, count: int, most: int = MOST_COUNT) -> None:
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise InputError(f"{option(name)} must be one of {', '.join(choices)}, got {value!r}")
+    check_among(option(name), [value], choices)
+
+
+def check_among(subject: str, values: Iterable[object], choices: Sequence[str]) -> None:
+    """Raise `InputError` unless all `values` are `choices`. Its message starts with `subject`."""
+    if unknown := [value for value in values if value not in choices]:
+        raise InputError(f"{subject} must be one of {', '.join(choices)}, got {unknown[0]!r}")
 
 
 def check_seed(seed: int) -> None:

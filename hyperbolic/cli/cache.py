@@ -32,8 +32,7 @@ def _cache(args: Namespace) -> None:
         print(json.dumps(list(map(asdict, entries)), default=str))
         return
     if entries:
-        print_table(
-            [{"id": e.id, "size": size_text(e.bytes), "content": e.content} for e in entries]
-        )
+        rows = [{"id": e.id, "size": size_text(e.bytes), "content": e.content} for e in entries]
+        print_table(rows)
     total = size_text(sum(entry.bytes for entry in entries))
     print(f"{total} {'cleared from' if args.action == 'clear' else 'in'} {cache_folder()}")

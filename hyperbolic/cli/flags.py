@@ -58,11 +58,8 @@ def numbers(text: str) -> list[float]:
 
 
 def size(text: str) -> int:
-    if not (
-        match := re.fullmatch(
-            r"(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([KMGT])(I?))?B?", text.strip().upper()
-        )
-    ):
+    pattern = r"(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([KMGT])(I?))?B?"
+    if not (match := re.fullmatch(pattern, text.strip().upper())):
         raise ArgumentTypeError(f"expected a size such as 500MB or 20GB, got {text!r}")
     unit: int = (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
     return int(float(match[1]) * unit)
@@ -84,13 +81,14 @@ _SHARED: dict[str, dict[str, Any]] = {
         "help": "drop and count sentences that are not trees",
     },
     "--overwrite": {"action": "store_true", "help": "replace existing results"},
+    "--trust-remote-code": {"action": "store_true", "help": "run the model's own code"},
     "--device": {"default": AUTO, "help": f"auto, cpu, cuda or cuda:N {default(AUTO)}"},
     "--model": {"metavar": "NAME_OR_DIR", "help": "a Hugging Face model, or NAME@REVISION"},
+    "--layer": {"required": True, "type": int, "help": "0 is the embeddings"},
     "--device-map": {
         "metavar": "MAP",
         "help": "spread the model as transformers does, such as auto",
     },
-    "--trust-remote-code": {"action": "store_true", "help": "run the model's own code"},
     "--first-layer": {"type": int, "help": "the number of the first layer in a features file"},
     "--scheduler": {"metavar": "ADDRESS", "help": "run the jobs on this Dask cluster"},
 }

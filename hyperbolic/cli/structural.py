@@ -13,6 +13,7 @@ from hyperbolic.cli.flags import add_flags, class_name, default
 from hyperbolic.cli.printing import print_table, print_utf8
 from hyperbolic.probes.data import words
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
+from hyperbolic.probes.report.numbers import number, with_interval
 from hyperbolic.probes.store.output_folder import check_output_file
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.probes.registry import (
@@ -28,9 +29,8 @@ _OF_A_RUN = "probe", "task", "device", "device_map", "trust_remote_code"
 
 
 def demo(command: Command) -> Handler:
-    command.add_argument(
-        "--out", metavar="DIR", help="the run folder (default: a new one in runs/)"
-    )
+    out = "the run folder (default: a new one in runs/)"
+    command.add_argument("--out", metavar="DIR", help=out)
     add_flags(command, "--device", "--overwrite")
     return _demo
 
@@ -44,20 +44,12 @@ def inspect(command: Command) -> Handler:
 def train(command: Command) -> Handler:
     add = command.add_argument
     flags.add_data_flags(command)
-    add_flags(command, "--model")
+    add_flags(command, "--model", "--layer")
     flags.add_input_flags(command)
-    add("--layer", required=True, type=int, help="0 is the embeddings")
     add("--out", required=True, metavar="DIR", help="the run folder")
-    add(
-        "--probe",
-        type=class_name,
-        help=f"{', '.join(BUILTIN_PROBES)}, {_OWN} {default(defaults.PROBE)}",
-    )
-    add(
-        "--task",
-        type=class_name,
-        help=f"{', '.join(BUILTIN_TASKS)}, {_OWN} {default(defaults.TASK)}",
-    )
+    for role, builtin in ("probe", BUILTIN_PROBES), ("task", BUILTIN_TASKS):
+        usual = default(getattr(probes.RunSettings, role))
+        add(f"--{role}", type=class_name, help=f"{', '.join(builtin)}, {_OWN} {usual}")
     add("--rank", type=int, help=default(defaults.RANK))
     add("--curvature", type=float, metavar="C", help=f"the ball's c {default(defaults.CURVATURE)}")
     add("--normalize", metavar="none|rms", help=f"each vector first {default(defaults.NORMALIZE)}")
@@ -94,12 +86,11 @@ def parse(command: Command) -> Handler:
 
 def import_(command: Command) -> Handler:
     command.add_argument("checkpoint", metavar="FILE")
-    command.add_argument("--layer", required=True, type=int, help="0 is the embeddings")
     command.add_argument("--task", choices=SINGLE_MAP_TASKS, help=default(defaults.TASK))
     command.add_argument("--out", required=True, metavar="DIR", help="the run folder")
     whose = "whose way to encode text (default: chen for a Poincaré probe, or else hewitt-manning)"
     command.add_argument("--trained-by", choices=CONVENTIONS, help=whose)
-    add_flags(command, "--model", "--trust-remote-code", "--overwrite")
+    add_flags(command, "--model", "--layer", "--trust-remote-code", "--overwrite")
     return _import
 
 
@@ -135,16 +126,11 @@ def _train(args: Namespace) -> None:
     if not has_curvature(settings.probe):
         flags.note_unused(args, f"on the {settings.probe} probe", "curvature")
     if not accepts_keyword(settings.probe, "initial_scale"):
-        flags.note_unused(
-            args, f"on {settings.probe}, which takes no such keyword", "initial_scale"
-        )
-    run = probes.train(
-        settings,
-        flags.splits_from(args),
-        args.out,
-        features=flags.features_from(args),
-        **flags.given(args, ["device", "skip_invalid", "overwrite"]),
-    )
+        reason = f"on {settings.probe}, which takes no such keyword"
+        flags.note_unused(args, reason, "initial_scale")
+    splits, features = flags.splits_from(args), flags.features_from(args)
+    options = flags.given(args, ["device", "skip_invalid", "overwrite"])
+    run = probes.train(settings, splits, args.out, features=features, **options)
     if args.json:
         print(json.dumps({split: run.results[split] for split in ("dev", "test")}))
     else:
@@ -160,16 +146,11 @@ def _evaluate(args: Namespace) -> None:
     if args.json:
         print(json.dumps(metrics))
         return
-    from hyperbolic.probes.report.page import with_interval
-
-    print_table(
-        [
-            {"metric": name, "probe [95% interval]": with_interval(metrics, name)}
-            | {"left-to-right chain": with_interval(metrics, f"chain_{name}")}
-            for name in metrics
-            if f"chain_{name}_low" in metrics
-        ]
-    )
+    rows = []
+    for name in (name for name in metrics if f"chain_{name}_low" in metrics):
+        probe, chain = with_interval(metrics, name), with_interval(metrics, f"chain_{name}")
+        rows.append({"metric": name, "probe [95% interval]": probe, "left-to-right chain": chain})
+    print_table(rows)
 
 
 def _parse(args: Namespace) -> None:
@@ -194,10 +175,6 @@ def _import(args: Namespace) -> None:
         print(f"Text will be encoded for it as with --trained-by {config['trained_by']}")
 
 
-def _fraction(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.3f}"
-
-
 def _print_run(run: "probes.Run") -> None:
     results, config = run.results, run.results["config"]
     note = f"; {config['note']}" if config["note"] else ""
@@ -207,6 +184,6 @@ def _print_run(run: "probes.Run") -> None:
     print(" " * (6 + width) + "".join(f" {name:>7}" for name in results["dev"]))
     for split, chain in results["chain"].items():
         for name, metrics in (probe, results[split]), ("left-to-right chain", chain):
-            cells = (f" {_fraction(v):>{max(len(key), 7)}}" for key, v in metrics.items())
+            cells = (f" {number(v):>{max(len(key), 7)}}" for key, v in metrics.items())
             print(f"{split:<6}{name:<{width}}{''.join(cells)}")
     print(f"Results, weights and pictures are in {run.folder}")

@@ -45,9 +45,8 @@ def sweep(command: Command) -> Handler:
     add("--seeds", type=flags.integers, help=f"for every setting {default(Grid.seeds)}")
     extra = f"for the compared settings, or none (default: {COMPARED_SEEDS} seeds in all)"
     add("--extra-seeds", type=flags.integers_or_none, help=extra)
-    controls = (
-        f"or none {default(Grid.controls)}; the head task adds {','.join(LIKELIHOOD_CONTROLS)}"
-    )
+    controls = f"or none {default(Grid.controls)}; the head task adds "
+    controls += ",".join(LIKELIHOOD_CONTROLS)
     add("--controls", type=flags.names, help=controls)
     another = "another treebank to score on, in any language; may repeat"
     add("--transfer", action="append", default=[], metavar="FILE", help=another)
@@ -74,15 +73,11 @@ def _sweep(command: Command, args: Namespace) -> None:
         flags.note_unused(args, "on a cluster", "workers")
     args.processes = args.workers
     chosen = flags.given(args, ["scheduler", "processes", "threads"])
-    results = probes.sweep(
-        grid,
-        flags.splits_from(args),
-        args.out,
-        features=flags.features_from(args),
-        workers=replace(default_workers(probe_device(args.device)), **chosen),
-        cache_limit=args.cache_limit,
-        **flags.given(args, ["transfer", "device", "figures", "skip_invalid", "overwrite"]),
-    )
+    splits, features = flags.splits_from(args), flags.features_from(args)
+    workers = replace(default_workers(probe_device(args.device)), **chosen)
+    names = "transfer", "device", "figures", "skip_invalid", "overwrite", "cache_limit"
+    options = flags.given(args, names)
+    results = probes.sweep(grid, splits, args.out, features=features, workers=workers, **options)
     if args.json:
         print(json.dumps(results))
     else:

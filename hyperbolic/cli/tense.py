@@ -65,9 +65,8 @@ def figure(command: Command) -> Handler:
     command.add_argument("folders", nargs="+", metavar="DIR")
     command.add_argument("--out", required=True, type=Path, metavar="FILE", help="PNG, SVG or PDF")
     command.add_argument("--distractor", help="default: conflicts")
-    command.add_argument(
-        "--by-layer", action="store_true", help="draw a language model's layers and poolings"
-    )
+    layers = "draw a language model's layers and poolings"
+    command.add_argument("--by-layer", action="store_true", help=layers)
     add_flags(command, "--overwrite")
     return _figure
 
@@ -75,24 +74,16 @@ def figure(command: Command) -> Handler:
 def _add_treebank_flags(command: Command) -> None:
     command.add_argument("files", nargs="+", metavar="FILE", help="treebank files")
     command.add_argument("--lang", required=True, help=_LANGUAGES)
-    command.add_argument(
-        "--perfect",
-        choices=("past", "auxiliary"),
-        help="whether a perfect is past, or has its auxiliary's tense (default: by the language)",
-    )
+    perfect = "whether a perfect is past, or has its auxiliary's tense (default: by the language)"
+    command.add_argument("--perfect", choices=("past", "auxiliary"), help=perfect)
     add_flags(command, "--skip-invalid")
 
 
 def _add_study_flags(command: Command) -> None:
     add, usual = command.add_argument, TenseSettings()
     add("--out", required=True, metavar="DIR", help="the folder for the results")
-    add(
-        "--corpus",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="text to learn from; may repeat",
-    )
+    corpus = "text to learn from; may repeat"
+    add("--corpus", action="append", default=[], metavar="PATH", help=corpus)
     add("--preset", choices=PRESETS, help="the paper's choices, which other flags override")
     encoders = f"of {','.join(BAGS + RECURRENT)} and Hugging Face models {default(usual.encoders)}"
     add("--encoders", type=flags.names, help=encoders)
@@ -109,12 +100,8 @@ def _add_study_flags(command: Command) -> None:
     add("--probes", type=flags.names, help=default(usual.probes))
     known = f"which the corpus must have {default(usual.known_words)}"
     add("--known-words", choices=("carrier", "all"), help=known)
-    add(
-        "--corpus-sentences",
-        type=int,
-        metavar="N",
-        help=f"at most {default(usual.corpus_sentences)}",
-    )
+    most = f"at most {default(usual.corpus_sentences)}"
+    add("--corpus-sentences", type=int, metavar="N", help=most)
     add("--vocabulary", type=int, metavar="N", help=f"words to keep {default(usual.vocabulary)}")
     add("--epochs", type=int, help=f"at most, for each autoencoder {default(usual.epochs)}")
     add("--minutes", type=float, help="at most, for each autoencoder")
@@ -169,9 +156,8 @@ def _demo(args: Namespace) -> None:
 
 
 def _label(args: Namespace) -> None:
-    labels = study.label(
-        args.files, args.lang, perfect=args.perfect, skip_invalid=args.skip_invalid
-    )
+    options = flags.given(args, ["perfect", "skip_invalid"])
+    labels = study.label(args.files, args.lang, **options)
     print_utf8(table_text(labels.rows(), "\t"))
     reasons = ", ".join(f"{count} {reason}" for reason, count in labels.left_out.most_common())
     print(f"labelled {len(labels.sentences)}; left out: {reasons or 'none'}", file=sys.stderr)
@@ -205,10 +191,8 @@ def _print_results(folder: str | Path, results: dict[str, Any], as_json: bool = 
         print(json.dumps(results))
         return
     data, note = results["data"], results["config"]["note"]
-    print(
-        f"{data['train']} training and {data['test']} test sentences"
-        + (f"; {note}" if note else "")
-    )
+    sizes = f"{data['train']} training and {data['test']} test sentences"
+    print(f"{sizes}; {note}" if note else sizes)
     labels = [label_of(entry) for entry in results["summary"]]
     width = max(16, *(len(label) + 1 for label in labels))
     heading = "  error with 0, 1, 2, 3+ conflicting forms" if "commonest_tense" in data else ""

@@ -6,15 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import chain, islice
 from pathlib import Path
 
+from hyperbolic.probes.data import tables
 from hyperbolic.probes.data.edge_columns import Columns, Layout, find_layout
-from hyperbolic.probes.data.tables import (
-    LIMIT,
-    Row,
-    check_row_count,
-    plain_spelling,
-    read_rows,
-    without_decimals,
-)
+from hyperbolic.probes.data.tables import Row
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError, option
 
@@ -32,8 +26,8 @@ def read_hierarchy(path: str | Path, *, columns: Columns | None = None) -> dict[
     A header says which columns hold the child and its parent. `columns` overrides it, with their
     two headings, or their numbers from 0. With neither, a row is a child and then its parent.
     """
-    with open_input(path, LIMIT) as file:
-        rows = read_rows(file, is_edge_list=True)
+    with open_input(path, tables.LIMIT) as file:
+        rows = tables.read_rows(file, is_edge_list=True)
         top = list(islice(rows, _TOP_ROWS))
         full = [row for row in top if sum(map(bool, row.cells)) > 1]
         edges = [row for row in full if not row.is_comment][:_HEADER_ROWS]
@@ -66,7 +60,7 @@ def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> d
     has_other_columns = bool(header) or layout.is_directed
     kept = (row for row in rows if not row.is_comment and row.cells != header)
     for count, (line, cells, _) in enumerate(kept, 1):
-        check_row_count(path, count)
+        tables.check_row_count(path, count)
         child, parent = (cells[at] if at < len(cells) else "" for at in ends)
         filled = len(cells) - cells.count("")
         if any(cells[width:]) or (not has_other_columns and filled > bool(child) + bool(parent)):
@@ -86,7 +80,7 @@ def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> d
             alone.add(child)
     blanks = _NO_PARENT - found.keys()  # One that has a row of its own is a node.
     parents = {
-        child: [name for name in own if without_decimals(name) not in blanks]
+        child: [name for name in own if tables.without_decimals(name) not in blanks]
         for child, own in found.items()
     }
     above = dict.fromkeys(chain.from_iterable(parents.values()))
@@ -104,7 +98,7 @@ def _check_names(path: object, lines: Mapping[str, int], children: Container[str
     """A parent that has no row of its own becomes a root, and so would a slip in its name."""
     spellings: dict[str, str] = {}
     for name, line in lines.items():  # The children come first.
-        other = spellings.setdefault(plain_spelling(name), name)
+        other = spellings.setdefault(tables.plain_spelling(name), name)
         if name not in children and other != name:
             raise InputError(
                 f"{path}:{line}: is {name[:40]!r} the node {other[:40]!r} of line {lines[other]}? "

@@ -1,13 +1,13 @@
 """Reads the TOML file of a language, and names what is wrong in it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from hyperbolic.probes.data.textfile import MB, Limit, open_input
 from hyperbolic.probes.data.toml_file import read_toml, suggestion
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, check_among
 
 SHIPPED = {
     code: Path(__file__).with_name("languages") / f"{code}.toml"
@@ -28,29 +28,29 @@ class Keys:
     def refuse_others(self) -> None:
         for key in self._values:
             if key not in self._taken:
-                hint = (
-                    suggestion(key, self._taken) or "; a key belongs to the last [table] above it"
-                )
+                hint = suggestion(key, self._taken)
+                hint = hint or "; a key belongs to the last [table] above it"
                 raise self.error(f"there is no key {key!r}{hint}")
 
     def flag(self, key: str, default: bool = False) -> bool:
         return bool(self._take(key, bool, "true or false", default))
 
-    def text(self, key: str, default: str | None = None, choices: Collection[str] = ()) -> str:
+    def text(self, key: str, default: str | None = None, choices: Sequence[str] = ()) -> str:
         value = str(self._take(key, str, "text", default))
         if default is None and not value.strip():
             raise self.error(f"{key} is empty")
-        self._check_choice(key, [value] if key in self._values else [], choices)
+        if choices and key in self._values:
+            check_among(f"{self._place}: {key}", [value], choices)
         return value
 
-    def words(self, key: str, default: str | None = None, choices: Collection[str] = ()) -> str:
+    def words(self, key: str, default: str | None = None, choices: Sequence[str] = ()) -> str:
         """In lower case, with spaces between them. They may be given so, or as a list."""
         value = self._take(key, (list, str), "a list of words", default)
         if not all(isinstance(word, str) for word in value):
             raise self.error(f"{key} must be a list of words, got {value!r}")
         words = (value if isinstance(value, str) else " ".join(value)).lower()
         found = words.replace(",", " ").split()
-        self._check_choice(key, found, choices)
+        check_among(f"{self._place}: {key}", found, choices or found)
         return " ".join(found)
 
     def table(self, key: str) -> "Keys":
@@ -84,10 +84,6 @@ class Keys:
         if not isinstance(value, kind):
             raise self.error(f"{key} must be {wanted}, got {value!r}")
         return value
-
-    def _check_choice(self, key: str, values: list[str], choices: Collection[str]) -> None:
-        if choices and (unknown := [value for value in values if value not in choices]):
-            raise self.error(f"{key} must be one of {', '.join(choices)}, got {unknown[0]!r}")
 
 
 def read_language_file(path: Path) -> tuple[Keys, str]:

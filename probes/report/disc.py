@@ -34,9 +34,8 @@ def draw(sentence: Sentence, points: Tensor, c: float) -> Figure:
             axes.plot(*line, words.line_style(colour), color=colour, linewidth=1.3)
     axes.plot(*flat.T.tolist(), "o", color=GOLD, markersize=3)
     labels, leader = words.labels(sentence), {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0}
-    for label, point, place in zip(
-        labels, flat.tolist(), _places(labels, flat.numpy()), strict=True
-    ):
+    places = _places(labels, flat.numpy())
+    for label, point, place in zip(labels, flat.tolist(), places, strict=True):
         axes.annotate(label, point, place, ha="center", va="center", fontsize=8, arrowprops=leader)
     axes.set(xlim=(-_EXTENT, _EXTENT), ylim=(-_EXTENT, _EXTENT), aspect="equal")
     axes.set_axis_off()

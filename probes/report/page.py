@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
@@ -64,13 +63,3 @@ def report_files(
     filled = [section for section in sections if section.parts]
     page = template.render(title=title, sections=filled, inline=inline)
     return figures | {REPORT: text_bytes(page)}
-
-
-def number(value: float | None, spec: str = ".3f") -> str:
-    return "n/a" if value is None else format(value, spec)
-
-
-def with_interval(row: Mapping[str, Any], name: str, spec: str = ".3f") -> str:
-    """From the keys `name`, `name_low` and `name_high`."""
-    value, low, high = (number(row[name + end], spec) for end in ("", "_low", "_high"))
-    return value if row[name] is None else f"{value} [{low}, {high}]"

@@ -39,9 +39,7 @@ def heat_maps(sentence: Sentence, gold: Array, predicted: Array, what: str) -> F
     side = max(0.17 * len(labels) + 1.3, 3)
     figure = Figure((2 * side, side), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
-    for axes, title, values in zip(
-        panels, ("treebank", "predicted"), (gold, predicted), strict=True
-    ):
+    for axes, title, values in (panels[0], "treebank", gold), (panels[1], "predicted", predicted):
         shown = values[: len(labels), : len(labels)]
         image = axes.imshow(shown, "viridis", vmin=0, vmax=max(gold.max(), 1), interpolation="none")
         axes.set_title(title, fontsize=10)

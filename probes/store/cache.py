@@ -97,9 +97,8 @@ def _entries(root: Path) -> Iterator[CacheEntry]:
     def folders(pattern: str) -> list[Path]:
         return sorted(path for path in root.glob(pattern) if path.is_dir() and _written_files(path))
 
-    yield from sorted(
-        map(_vectors, folders("features/" + "[0-9a-f]" * 32)), key=lambda entry: entry.content
-    )
+    vectors = map(_vectors, folders("features/" + "[0-9a-f]" * 32))
+    yield from sorted(vectors, key=lambda entry: entry.content)
     for stage in ("corpus", "skipgram", "autoencoder", "checkpoint", "probe"):
         for path in folders(f"tense/{stage}"):
             yield CacheEntry(f"tense/{stage}", path, _size(path), "a stage of tense studies")

@@ -32,7 +32,7 @@ def upgrade_run(results: dict[str, Any]) -> dict[str, Any]:
         the versions of the encoder. A run that has no `checksums` opens unchecked.
     """
     config = results["config"]
-    encoder = {"encoding": {}, "encoder_version": 1 if "encoding" in config else 0}
+    encoder: dict[str, Any] = {"encoding": {}, "encoder_version": 1 if "encoding" in config else 0}
     return {"checksums": {}} | results | {"config": _RUN_CONFIG | encoder | config}
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -72,14 +73,13 @@ class Workers:
         running: dict[Future[Any], tuple[int, Any]] = {}
         idle: list[Any] = []
         waiting = enumerate(jobs)
+        new_pool = partial(ProcessPoolExecutor, 1, initializer=_end_with_parent)
 
         def start_jobs() -> None:
             for number, job in islice(waiting, self.processes - len(running)):
                 future = None
                 while future is None:
-                    pool = (
-                        idle.pop() if idle else ProcessPoolExecutor(1, initializer=_end_with_parent)
-                    )
+                    pool = idle.pop() if idle else new_pool()
                     with suppress(TerminatedWorkerError):  # It has died since its last job.
                         future = pool.submit(_call, function, shared, job, self.threads)
                 running[future] = number, pool

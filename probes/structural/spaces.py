@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import final
+from types import ModuleType
+from typing import ClassVar, cast, final
 
 from torch import Tensor
 
@@ -34,47 +35,43 @@ class Space(ABC):
         return pairs
 
 
-@final
 @dataclass(frozen=True)
-class Ball(Space):
-    """The Poincaré ball of curvature -c, with fused kernels. At c = 0, d is 2|x - y|."""
+class FusedSpace(Space):
+    """A space of curvature -c that has fused kernels. `ops` is the module that holds its ops."""
 
     c: float
+    ops: ClassVar[ModuleType]
 
     def squared_distances(self, x: Tensor, y: Tensor) -> Tensor:
-        return hyperbolic.cdist(x, y, c=self.c, squared=True)
+        return cast(Tensor, self.ops.cdist(x, y, c=self.c, squared=True))
 
     def squared_norms(self, x: Tensor) -> Tensor:
-        return hyperbolic.dist0(x, c=self.c).square()
+        return cast(Tensor, self.ops.dist0(x, c=self.c)).square()
 
     def all_pairs(self, x: Tensor) -> Tensor:
-        return hyperbolic.cdist(x, c=self.c, squared=True)
+        return cast(Tensor, self.ops.cdist(x, c=self.c, squared=True))
 
     def tree_loss(self, x: Tensor, trees: hyperbolic.Trees) -> Tensor:
-        return hyperbolic.tree_loss(x, trees, c=self.c)
+        """Return the L1 loss of the packed points `x` (words, rank) against their path lengths."""
+        return cast(Tensor, self.ops.tree_loss(x, trees, c=self.c))
 
     def in_ball(self, x: Tensor) -> Tensor:
+        """Return the points `x` (..., rank) in the coordinates of the Poincaré ball."""
         return x
 
 
 @final
-@dataclass(frozen=True)
-class Hyperboloid(Space):
+class Ball(FusedSpace):
+    """The Poincaré ball of curvature -c, with fused kernels. At c = 0, d is 2|x - y|."""
+
+    ops: ClassVar[ModuleType] = hyperbolic
+
+
+@final
+class Hyperboloid(FusedSpace):
     """The space coordinates of the hyperboloid of curvature -c, with fused kernels."""
 
-    c: float
-
-    def squared_distances(self, x: Tensor, y: Tensor) -> Tensor:
-        return lorentz.cdist(x, y, c=self.c, squared=True)
-
-    def squared_norms(self, x: Tensor) -> Tensor:
-        return lorentz.dist0(x, c=self.c).square()
-
-    def all_pairs(self, x: Tensor) -> Tensor:
-        return lorentz.cdist(x, c=self.c, squared=True)
-
-    def tree_loss(self, x: Tensor, trees: hyperbolic.Trees) -> Tensor:
-        return lorentz.tree_loss(x, trees, c=self.c)
+    ops: ClassVar[ModuleType] = lorentz
 
     def in_ball(self, x: Tensor) -> Tensor:
         return lorentz.to_ball(x.double(), c=self.c)

@@ -8,13 +8,8 @@ import numpy as np
 
 from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.scoring.intervals import (
-    Row,
-    estimate,
-    mean_scores,
-    resampled_with,
-    spread_over,
-)
+from hyperbolic.probes.structural.scoring import intervals
+from hyperbolic.probes.structural.scoring.intervals import Row, estimate
 from hyperbolic.probes.structural.scoring.scores import Scores, score_chain
 from hyperbolic.probes.structural.tasks import find_task
 from hyperbolic.probes.sweeps import clip
@@ -40,14 +35,15 @@ class Analysis:
             if point.task == task:
                 self._runs[point][seed] = result
         self._runs[None] = {0: Result({}, {split: score_chain(sentences, task)})}
-        self._resampled = {p: resampled_with(self._seeds(p), _name(p)) for p in self._runs}
+        resample = intervals.resampled_with
+        self._resampled = {p: resample(self._seeds(p), _name(p)) for p in self._runs}
 
     def summary(self) -> Iterator[Row]:
         """A row per point, and one for the chain."""
         for point in (point for point in self._runs if not (point and point.control)):
             row = self._row(setting=_name(point)) | (point.row() if point else {})
             row["seeds"] = list(self._runs[point]) if point else []
-            for k, spread in enumerate(spread_over(self._seeds(point)).tolist()):
+            for k, spread in enumerate(intervals.spread_over(self._seeds(point)).tolist()):
                 row |= estimate(self.metrics[k], self._resampled[point][:, k])
                 row[f"{self.metrics[k]}_sd"] = None if np.isnan(spread) else spread
             yield row | {"is_sound": self._are_sound(point), "warnings": self._warnings(point)}
@@ -84,9 +80,8 @@ class Analysis:
             if (control := point._replace(control=CONTROL_TASK)) in self._runs:
                 real, rote = self._resampled[point][:, 0], self._resampled[control][:, 0]
                 row = self._row(setting=point.name) | {"is_sound": self._are_sound(point, control)}
-                yield (
-                    row | estimate("control_accuracy", rote) | estimate("selectivity", real - rote)
-                )
+                row |= estimate("control_accuracy", rote)
+                yield row | estimate("selectivity", real - rote)
 
     def codelength(self, points: Sequence[GridPoint]) -> Iterator[Row]:
         """Of the training sentences, and so alike for each split: the means over seeds."""
@@ -112,7 +107,7 @@ class Analysis:
             "edge length": [(name, counts & mask) for name, mask in _bins(spans, _EDGE_LENGTHS)],
         }
         for point in [*points, None]:
-            scores, row = mean_scores(self._seeds(point)), self._row(setting=_name(point))
+            scores, row = intervals.mean_scores(self._seeds(point)), self._row(setting=_name(point))
             for by, groups in by_word.items():
                 for value, mask in groups:
                     if n := int(mask.sum()):
@@ -121,12 +116,8 @@ class Analysis:
             for value, mask in _bins(scores.lengths, _SENTENCE_LENGTHS):
                 if n := int(scores.wanted[mask].sum()):
                     accuracy = scores.metrics(mask)[self.metrics[0]]
-                    yield row | {
-                        "by": "sentence length",
-                        "value": value,
-                        "n": n,
-                        "accuracy": accuracy,
-                    }
+                    found = {"by": "sentence length", "value": value, "n": n, "accuracy": accuracy}
+                    yield row | found
 
     def _difference(self, a: GridPoint, b: GridPoint | None) -> Row:
         row = self._row(a=a.name, b=_name(b)) | {"is_sound": self._are_sound(a, b)}

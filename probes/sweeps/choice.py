@@ -19,19 +19,14 @@ def with_best_starts(grid: Grid, done: Mapping[Trial, Result]) -> dict[Trial, Re
     best: dict[GridPoint, float] = {}
     for point in _ranked(grid, done):
         best.setdefault(point.from_any_start, point.initial_scale)
-    return {
-        trial: result
-        for trial, result in done.items()
-        if best.get(trial.point.from_any_start) == trial.point.initial_scale
-    }
+    kept = (t for t in done if best.get(t.point.from_any_start) == t.point.initial_scale)
+    return {trial: done[trial] for trial in kept}
 
 
 def choose(grid: Grid, done: Mapping[Trial, Result], task: str) -> dict[GridPoint, str]:
     """The points to compare, each with the reason: model by model, with the best of all first."""
-    in_grid = set(grid.settings())
-    ranked = [
-        p for p in _ranked(grid, with_best_starts(grid, done)) if p in in_grid and p.task == task
-    ]
+    in_grid = {point for point in grid.settings() if point.task == task}
+    ranked = [point for point in _ranked(grid, with_best_starts(grid, done)) if point in in_grid]
     best: dict[str, dict[str, GridPoint]] = {}  # by model and probe
     for point in sorted(ranked, key=lambda point: point.probe not in grid.probes):
         best.setdefault(point.model, {}).setdefault(point.probe, point)

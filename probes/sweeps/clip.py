@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from hyperbolic.probes.report.numbers import with_interval
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.structural.probes.classic import CLIPPED, EUCLIDEAN, POINCARE
 from hyperbolic.probes.structural.scoring.intervals import Row, estimate
@@ -47,8 +48,6 @@ def shares(
 
 
 def in_words(row: Row, metric: str, title: str) -> str:
-    from hyperbolic.probes.report.page import with_interval
-
     gain = f"gain in {title} over the Euclidean probe"
     if not row["is_sound"]:
         return f"Nothing can be said of the Poincaré probe's {gain}, since a run is unsound."

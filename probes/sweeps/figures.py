@@ -51,9 +51,8 @@ def along(axis: str, view: View) -> Figure:
 def by_length(view: View) -> Figure:
     """Only each probe's best, and the chain: breakdown.csv has the controls too."""
     breakdown, figure = view.rows("breakdown"), _figure(view)
-    kinds = [
-        by for by in ("edge length", "sentence length") if any(r["by"] == by for r in breakdown)
-    ]
+    present = {row["by"] for row in breakdown}
+    kinds = [by for by in ("edge length", "sentence length") if by in present]
     for axes, by, best in _panels(figure, view, kinds, "all"):
         lines = [(row["setting"], row["probe"], *_style(view, row["probe"]), "-") for row in best]
         for setting, label, colour, marker, line in [*lines, (CHAIN, CHAIN, _GREY, "", ":")]:
@@ -68,9 +67,8 @@ def by_length(view: View) -> Figure:
 
 
 def _figure(view: View) -> Figure:
-    return Figure(
-        (9, 0.5 + 3.1 * len({row["model"] for row in view.compared})), layout="constrained"
-    )
+    rows = len({row["model"] for row in view.compared})
+    return Figure((9, 0.5 + 3.1 * rows), layout="constrained")
 
 
 def _panels(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hyperbolic.probes.report.page import with_interval
+from hyperbolic.probes.report.numbers import with_interval
 from hyperbolic.probes.structural.scoring.intervals import Row
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.analysis import CHAIN
@@ -21,7 +21,8 @@ def findings(results: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def of_view(view: View) -> Iterator[str]:
-    bests = [next(r for r in view.compared if r["model"] == m) for m in _models_in_order(view)]
+    models = dict.fromkeys(row["model"] for row in view.compared)
+    bests = [next(row for row in view.compared if row["model"] == model) for model in models]
     for best in bests:
         yield from _of_model(view, best)
     for other in bests[1:]:
@@ -29,10 +30,6 @@ def of_view(view: View) -> Iterator[str]:
         yield _comparison(view, bests[0], other["setting"], f"At its best, {a}", f"{b} at its own")
     if all(len(view.summary[row["setting"]]["seeds"]) == 1 for row in view.compared):
         yield "Each probe has one seed, so no interval shows how much another would change."
-
-
-def _models_in_order(view: View) -> list[str | None]:
-    return list(dict.fromkeys(row["model"] for row in view.compared))
 
 
 def _of_model(view: View, best: Row) -> Iterator[str]:
@@ -60,13 +57,11 @@ def _of_model(view: View, best: Row) -> Iterator[str]:
             yield _comparison(view, best, row["setting"], "It", _CONTROLS[row["role"]])
         elif row["role"] == BEST:
             other = view.labels[row["setting"]].partition(f"{row['probe']}, ")[2]
-            yield _comparison(
-                view, best, row["setting"], "It", f"the best {row['probe']} probe ({other})"
-            )
+            other = f"the best {row['probe']} probe ({other})"
+            yield _comparison(view, best, row["setting"], "It", other)
     settings = {row["setting"] for row in own}
-    yield from (
-        clip.in_words(r, metric, title) for r in view.rows("clip_share") if r["setting"] in settings
-    )
+    shares = (row for row in view.rows("clip_share") if row["setting"] in settings)
+    yield from (clip.in_words(row, metric, title) for row in shares)
     yield from _by_rank(view, best["model"])
     yield from _of_likelihood(view, best["setting"])
 
@@ -94,9 +89,8 @@ def _by_rank(view: View, model: str | None) -> Iterator[str]:
     for probe in dict.fromkeys(row["b_probe"] for row in rows):
         parts = []
         for sign, verdict in (1, "ahead"), (-1, "behind"), (0, "not clearly different"):
-            if ranks := [
-                str(r["rank"]) for r in rows if (r["b_probe"], _sign(r, metric)) == (probe, sign)
-            ]:
+            alike = (r for r in rows if (r["b_probe"], _sign(r, metric)) == (probe, sign))
+            if ranks := [str(row["rank"]) for row in alike]:
                 parts.append(f"{verdict} at rank{'s' * (len(ranks) > 1)} {listed(ranks)}")
         yield f"Against the {probe} probe, the Poincaré probe is {'; '.join(parts)}."
 

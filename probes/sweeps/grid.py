@@ -12,20 +12,13 @@ from hyperbolic.probes.structural.probes.classic import EUCLIDEAN
 from hyperbolic.probes.structural.runs.input_options import InputOptions
 from hyperbolic.probes.structural.runs.settings import RunSettings
 from hyperbolic.probes.structural.tasks import find_task
-from hyperbolic.probes.structural.training import Overrides
+from hyperbolic.probes.structural.training.schedule import Overrides
 from hyperbolic.probes.structural.user_classes import name_of
-from hyperbolic.probes.sweeps import clip
-from hyperbolic.probes.sweeps.points import (
-    CODELENGTH,
-    CONTROL_TASK,
-    FIRST_MODEL,
-    GridPoint,
-    Trial,
-    short_file_name,
-)
+from hyperbolic.probes.sweeps import clip, points
+from hyperbolic.probes.sweeps.points import FIRST_MODEL, GridPoint, Trial
 
 CONTROLS = (clip.CONTROL, "layer0", "untrained")
-LIKELIHOOD_CONTROLS = (CONTROL_TASK, CODELENGTH)
+LIKELIHOOD_CONTROLS = (points.CONTROL_TASK, points.CODELENGTH)
 MOST_RUNS = 10_000
 COMPARED_SEEDS = 3  # With fewer, an interval cannot say how much a seed matters.
 
@@ -82,7 +75,7 @@ class Grid(InputOptions, Overrides):
             return
         if not (names := tuple(dict.fromkeys(map(str, self.model)))):
             raise InputError("model is empty")
-        if len(set(map(short_file_name, names))) < len(names) or not all(names):
+        if len(set(map(points.short_file_name, names))) < len(names) or not all(names):
             raise InputError(f"these models' names are too alike to name folders: {list(names)}")
         object.__setattr__(self, "model", names if len(names) > 1 else names[0])
 
@@ -110,12 +103,12 @@ class Grid(InputOptions, Overrides):
 
     def settings(self) -> list[GridPoint]:
         axes = self.tasks, self.all_probes, self.layers or (), self.ranks, self.curvatures
-        points = (
+        found = (
             GridPoint(task, probe, layer, rank, float(c), model=model, normalize=normalize)
             for task, probe, layer, rank, c in product(*axes)
             for model, normalize in product(self.models, self.normalize)
         )
-        return list(dict.fromkeys(start for point in points for start in self.starts_of(point)))
+        return list(dict.fromkeys(start for point in found for start in self.starts_of(point)))
 
     def starts_of(self, point: GridPoint) -> list[GridPoint]:
         starts = (point._replace(initial_scale=float(scale)) for scale in self.initial_scales)

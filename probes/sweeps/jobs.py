@@ -63,9 +63,7 @@ def work(shared: Shared, trials: list[Trial]) -> list[Finished | str]:
     known_classes.update(shared.classes)
     device, first, gold = probe_device(shared.device), trials[0].point, shared.gold
     entries = shared.entries[first.layer_key]
-    vectors = {
-        split: gold[split].with_added_roots(entry.read()) for split, entry in entries.items()
-    }
+    vectors = {split: gold[split].with_added_roots(entries[split].read()) for split in entries}
     settings = list(map(shared.grid.settings_of, trials))
     data, more = TrainingData(settings, gold, vectors, device), {}
     if first.control == CODELENGTH:

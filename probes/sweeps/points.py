@@ -83,10 +83,8 @@ class GridPoint(NamedTuple):
 
     def as_started_in(self, points: Iterable["GridPoint | None"]) -> "GridPoint | None":
         """The one of those points that is this setting, from whichever start."""
-        alike = (
-            p for p in points if p and not p.control and p.from_any_start == self.from_any_start
-        )
-        return next(alike, None)
+        wanted = self.from_any_start
+        return next((p for p in points if p and not p.control and p.from_any_start == wanted), None)
 
 
 class Trial(NamedTuple):

@@ -15,7 +15,7 @@ from hyperbolic.probes.store.output_folder import OutputFolder
 from hyperbolic.probes.structural.runs.folder import load_run
 from hyperbolic.probes.structural.runs.pictures import example
 from hyperbolic.probes.structural.scoring.intervals import RESAMPLES, Row
-from hyperbolic.probes.structural.training import Overrides
+from hyperbolic.probes.structural.training.schedule import Overrides
 from hyperbolic.probes.structural.user_classes import as_file_name, is_user_class
 from hyperbolic.probes.sweeps import figures, findings
 from hyperbolic.probes.sweeps.choice import BEST
@@ -23,6 +23,7 @@ from hyperbolic.probes.sweeps.glossary import glossary
 from hyperbolic.probes.sweeps.tables import View, listed, model_names, treebank_name, views
 
 _EXAMPLE_LENGTHS = 10, 20
+_USUAL_START = "as its tokenizer has it"
 
 Vectors = Callable[[Row, str], Tensor]  # of a setting, on a split
 
@@ -53,9 +54,8 @@ def write_sweep_report(
             for view in others:
                 parts = [Bullets(list(findings.of_view(view))), *_comparison(view)]
                 sections.append(Section(f"{name}: {view.split_name}", parts))
-    title = (
-        f"Structural probes of {listed(model_names(config).values())} on {treebank_name(config)}"
-    )
+    models = listed(model_names(config).values())
+    title = f"Structural probes of {models} on {treebank_name(config)}"
     OutputFolder(folder).write(report_files(title, [*sections, _method(results)], formats))
 
 
@@ -68,21 +68,17 @@ def _findings(results: dict[str, Any]) -> Iterator[Part]:
         if len(results["findings"]) > 1:
             yield f"The {task} task:"
         yield Bullets(sentences)
-    rows = [
-        dict(zip(("run", "fault"), w.split(" is unsound: "), strict=True))
-        for w in results["warnings"]
-    ]
-    count = len({row["run"] for row in rows})
-    caption = f"Unsound runs: {count} of {results['runs']}."
+    faults = (warning.split(" is unsound: ") for warning in results["warnings"])
+    rows = [{"run": run, "fault": fault} for run, fault in faults]
+    caption = f"Unsound runs: {len({row['run'] for row in rows})} of {results['runs']}."
     yield Table(caption, rows, is_folded=True)
 
 
 def _comparison(view: View) -> list[Part]:
+    paired = "Each probe's score less that of the other, with paired intervals."
     return [
         Table(f"Scores on {view.split_name}, as means over seeds.", view.comparison()),
-        Table(
-            "Each probe's score less that of the other, with paired intervals.", view.differences()
-        ),
+        Table(paired, view.differences()),
         Table("The Poincaré probe at each rank, beside the others at its setting.", view.by_rank()),
         Table("The control task.", view.selectivity()),
         Table("The online code of the training trees.", view.codelength()),
@@ -121,8 +117,7 @@ def _examples(
     yield (
         f"The first {view.split} trees that are nearest to {listed(map(str, _EXAMPLE_LENGTHS))} "
         f"words, however well they went. The probe is {view.labels[best['setting']]}."
-        + f" Only the first {MOST_WORDS_SHOWN} words are drawn."
-        * is_cut
+        + (f" Only the first {MOST_WORDS_SHOWN} words are drawn." if is_cut else "")
     )
     probes = [load_run(folder / r["run"], probe=r["probe"], task=view.task).probe for r in rows]
     task = probes[0].get_task()
@@ -162,11 +157,7 @@ def _method(results: dict[str, Any]) -> Section:
     models = [
         {"model": own["model"], "revision": own["model_revision"][:16]}
         | {"dtype": own["encoding"].get("dtype", "float32")}
-        | {
-            "start token": "added"
-            if "start_token" in own["encoding"]
-            else "as its tokenizer has it"
-        }
+        | {"start token": "added" if "start_token" in own["encoding"] else _USUAL_START}
         for own in config["models"]
         if own["model"]
     ]
@@ -181,9 +172,5 @@ def _method(results: dict[str, Any]) -> Section:
         "probe. With several seeds, each resample also has an error for their mean, from Student's "
         "t. Nothing is corrected for the number of comparisons. results.csv has every run."
     )
-    tables = (
-        Table("Models.", models),
-        Table("Treebanks.", files),
-        Table("Settings.", settings, True),
-    )
-    return Section("Method", [method, *results["notes"], *tables])
+    parts = [method, *results["notes"], Table("Models.", models), Table("Treebanks.", files)]
+    return Section("Method", [*parts, Table("Settings.", settings, is_folded=True)])

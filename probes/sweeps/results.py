@@ -30,15 +30,9 @@ def of_sweep(
     tables: dict[str, list[Row]] = defaultdict(list, {name: [] for name in (*_TABLES, "breakdown")})
     for task in grid.tasks:
         rivals, checks = list(compared[task]), list(controls[task])
-        tables["compared"] += [
-            {
-                "setting": point.name,
-                **point.row(),
-                "role": role,
-                "run": f"runs/{first_runs[point].name}",
-            }
-            for point, role in (*compared[task].items(), *controls[task].items())
-        ]
+        for point, role in *compared[task].items(), *controls[task].items():
+            where = {"role": role, "run": f"runs/{first_runs[point].name}"}
+            tables["compared"].append({"setting": point.name} | point.row() | where)
         by_rank = best_by_rank(grid, done, rivals)
         for split in list(sentences)[1:]:
             analysis = Analysis(done, task, split, sentences[split])

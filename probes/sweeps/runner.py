@@ -52,18 +52,13 @@ class Runner:
             layer_keys |= {
                 s for s in soon_needed if any(s[:2] == other[:2] for other in layer_keys)
             }
-        shown = {
-            "total": len(trials),
-            "initial": len(trials) - len(waiting),
-            "disable": not waiting,
-        }
-        with tqdm(desc=stage, unit="run", **shown) as bar:  # type: ignore[call-overload]
+        done = len(trials) - len(waiting)
+        with tqdm(None, stage, len(trials), initial=done, disable=not waiting, unit="run") as bar:
             for entries in self.vector_cache.passes(layer_keys):
                 self._train([t for t in waiting if t.point.layer_key in entries], entries, bar)
         if not self.done:
-            raise InputError(
-                f"every run failed, the first with: {next(iter(self.failed.values()))}"
-            )
+            first = next(iter(self.failed.values()))
+            raise InputError(f"every run failed, the first with: {first}")
 
     def _train(self, trials: Sequence[Trial], entries: Entries, bar: Any) -> None:
         grid, groups = self.grid, jobs.group(trials, self.workers.processes)

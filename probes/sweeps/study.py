@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from hyperbolic.probes.structural import recipe
 from hyperbolic.probes.structural.runs.experiment import open_model
 from hyperbolic.probes.structural.runs.inputs import Inputs, check_splits
 from hyperbolic.probes.structural.tasks import find_task
+from hyperbolic.probes.structural.training.schedule import Overrides
 from hyperbolic.probes.sweeps import results as tables
 from hyperbolic.probes.sweeps.choice import best_by_rank, choose, with_best_starts
 from hyperbolic.probes.sweeps.findings import findings
@@ -69,9 +70,8 @@ def sweep(
     files = {split: splits[split] for split in ("train", "dev", "test") if split in splits}
     files |= {f"transfer{number}": file for number, file in enumerate(transfer, 1)}
     encoders = {key: open_model(name, device, grid) for key, name in grid.models.items()}
-    study = _Study(
-        grid, Inputs(files, encoders[FIRST_MODEL], features, skip_invalid, grid), encoders
-    )
+    inputs = Inputs(files, encoders[FIRST_MODEL], features, skip_invalid, grid)
+    study = _Study(grid, inputs, encoders)
     study.plan(folder.path, cache_limit)
     workers = workers or default_workers(chosen)
     # A cluster's workers may have other devices, so there each chooses for itself.
@@ -104,9 +104,7 @@ class _Study:
         self.names = {key: own["model"] for key, own in self.provenance.items()}
         layers = {k: grid.layers or _layers_of(own.sources["train"]) for k, own in trained.items()}
         self.grid = replace(grid, layers=max(layers.values(), key=len))
-        self.points = [
-            point for point in self.grid.settings() if point.layer in layers[point.model]
-        ]
+        self.points = [p for p in self.grid.settings() if p.layer in layers[p.model]]
 
         sources = {(key, False): own for key, own in trained.items()}
         self.has_untrained = "untrained" in wanted and inputs.encoder is not None
@@ -158,9 +156,7 @@ class _Study:
         """Contents, not paths: a sweep may move. A choice of later releases is there if used."""
         grid, first = self.grid, self.provenance[FIRST_MODEL]
         files = first["inputs"]
-        basis = {
-            name: getattr(grid, name) for name in ("epochs", "batch_size", "learning_rate")
-        } | {
+        basis = {field.name: getattr(grid, field.name) for field in fields(Overrides)} | {
             "recipe": recipe.VERSION,
             "encoder": first["encoder_version"],
             "model_weights": first["model_revision"],
@@ -181,9 +177,8 @@ class _Study:
 
     def run(self, runner: Runner) -> dict[str, Any]:
         grid = self.grid
-        runner.run(
-            "grid", [Trial(p, seed) for p in self.points for seed in grid.seeds], self.layer0
-        )
+        trials = [Trial(point, seed) for point in self.points for seed in grid.seeds]
+        runner.run("grid", trials, self.layer0)
         compared = {task: choose(grid, runner.done, task) for task in grid.tasks}
         controls = {task: self._controls_for(list(compared[task])) for task in grid.tasks}
         starts = [s for own in controls.values() for point in own for s in grid.starts_of(point)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.report.page import number, with_interval
+from hyperbolic.probes.report.numbers import number, with_interval
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.probes.registry import has_curvature
 from hyperbolic.probes.structural.scoring.intervals import Row
@@ -76,10 +76,8 @@ class View:
     def codelength(self) -> list[Row]:
         return [
             {"probe": _marked(self.labels[row["setting"]], row)}
-            | {
-                "kbit": f"{row['bits'] / 1e3:,.1f}",
-                "uniform kbit": f"{row['uniform_bits'] / 1e3:,.1f}",
-            }
+            | {"kbit": f"{row['bits'] / 1e3:,.1f}"}
+            | {"uniform kbit": f"{row['uniform_bits'] / 1e3:,.1f}"}
             | {"compression": f"{row['compression']:.2f}{_spread(row['compression_sd'])}"}
             for row in self.rows("codelength")
         ]
@@ -88,9 +86,8 @@ class View:
         table: dict[str, Row] = {}
         for row in self.rows("breakdown"):
             if row["by"] == "relation":
-                cells = table.setdefault(
-                    row["value"], {"relation": row["value"], "edges": row["n"]}
-                )
+                name = row["value"]
+                cells = table.setdefault(name, {"relation": name, "edges": row["n"]})
                 label = _marked(self.labels[row["setting"]], self.summary[row["setting"]])
                 cells[label] = number(row["accuracy"])
         return list(table.values())
@@ -121,9 +118,7 @@ def model_names(config: dict[str, Any]) -> dict[str | None, str]:
 def treebank_name(config: dict[str, Any]) -> str:
     """That of a Universal Dependencies folder, or else of the file that is scored."""
     files = config["inputs"]
-    train, scored = (
-        Path(files[s]["path"]) for s in ("train", "test" if "test" in files else "dev")
-    )
+    train, scored = Path(files["train"]["path"]), Path(files.get("test", files["dev"])["path"])
     is_whole = train.parent == scored.parent and train.parent.name.startswith("UD_")
     return train.parent.name if is_whole else scored.name
 

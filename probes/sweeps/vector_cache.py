@@ -39,9 +39,8 @@ class VectorCache:
         self._look_at([*(sure := list(sure)), *later])
         for entry in (entry for own in self._entries.values() for entry in own.values()):
             cache.evict(entry.folder, entry.is_debris)
-        whole = sum(map(self._size, sure)) + sum(
-            sorted(map(self._size, later), reverse=True)[:count]
-        )
+        largest_later = sorted(map(self._size, later), reverse=True)[:count]
+        whole = sum(map(self._size, sure)) + sum(largest_later)
         held = sum(map(self._held, self._entries))
         room = int(_SHARE_OF_FREE * free_space(cache_folder())) + held
         if whole <= (limit := room if most is None else min(most, room)):

@@ -47,14 +47,8 @@ def balanced_accuracy(is_wrong: Array, truth: Array) -> float:
 
 
 def errors_by_value(is_wrong: Array, values: Array) -> list[dict[str, float]]:
-    return [
-        {
-            "value": int(value),
-            "n": int((values == value).sum()),
-            "error": float(is_wrong[values == value].mean()),
-        }
-        for value in np.unique(values)
-    ]
+    groups = {int(value): is_wrong[values == value] for value in np.unique(values)}
+    return [{"value": v, "n": len(rows), "error": float(rows.mean())} for v, rows in groups.items()]
 
 
 def length_correlation(is_wrong: Array, lengths: Array) -> dict[str, float] | None:

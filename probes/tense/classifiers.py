@@ -88,11 +88,8 @@ def _is_past_the_best(losses: list[float]) -> bool:
 def _l1_regression(strength: float, seed: int) -> Any:
     is_recent = tuple(map(int, version("scikit-learn").split(".")[:2])) >= (1, 8)
     l1: dict[str, Any] = {"l1_ratio": 1} if is_recent else {"penalty": "l1"}
-    return OneVsRestClassifier(
-        LogisticRegression(
-            C=strength, solver="liblinear", tol=1e-3, random_state=seed % 2**32, **l1
-        )
-    )
+    model = LogisticRegression(C=strength, solver="liblinear", tol=1e-3, **l1)
+    return OneVsRestClassifier(model.set_params(random_state=seed % 2**32))
 
 
 def _held_out_loss(model: Any, vectors: Array, classes: Array, fit: Array, rest: Array) -> float:
@@ -122,9 +119,8 @@ def _poincare(
     """
     x, y = torch.from_numpy(vectors), torch.from_numpy(classes)
     candidates = _folds(groups, classes, 5, seed)
-    fit, held_out = map(
-        torch.from_numpy, min(candidates, key=lambda f: abs(len(f[1]) - len(x) / 5))
-    )
+    nearest = min(candidates, key=lambda fold: abs(len(fold[1]) - len(x) / 5))
+    fit, held_out = map(torch.from_numpy, nearest)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         head = PrototypeClassifier(_RANK, int(y.max()) + 1)

@@ -25,10 +25,5 @@ def demo(
     corpus = files["text"].with_suffix(".txt")
     lines = (" ".join(s.forms) + "\n" for s in read_treebank(files["text"]).sentences)
     OutputFolder(corpus.parent).write({corpus.name: text_bytes("".join(lines))})
-    options: dict[str, Any] = {
-        "corpus": corpus,
-        "device": device,
-        "overwrite": overwrite,
-        "note": NOTE,
-    }
-    return folder, run(files["probing"], "en", folder, SETTINGS, **options)
+    options: dict[str, Any] = {"device": device, "overwrite": overwrite, "note": NOTE}
+    return folder, run(files["probing"], "en", folder, SETTINGS, corpus=corpus, **options)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from hyperbolic.probes.store import Array
+from hyperbolic.probes.tense.splits import Split
 
 _ONE_CLASS = "gives one class to every test sentence"
 _NO_GAIN = "does not beat the majority"
@@ -18,9 +19,9 @@ _LEVEL = 0.05
 Entry = dict[str, Any]
 
 
-def warnings_of(predicted: Array, truth: Array, is_majority: Array, details: Entry) -> list[str]:
+def warnings_of(predicted: Array, split: Split, details: Entry) -> list[str]:
     """The gain is judged by a sign test, on the sentences where one of the two alone is right."""
-    is_right = predicted == truth
+    is_right, is_majority = predicted == split.truth, split.is_majority
     won, lost = int((is_right & ~is_majority).sum()), int((~is_right & is_majority).sum())
     found = [_ONE_CLASS] if len(np.unique(predicted)) == 1 else []
     if won <= lost:

@@ -1,5 +1,6 @@
 """The rise in error with a distractor: the paper's Figure 1, and the same by layer and pooling."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.errors import InputError, check_among
 from hyperbolic.probes.report.files import COLOURS
 from hyperbolic.probes.tense.analysis import BINS
 from hyperbolic.probes.tense.settings import GOLD_POOLINGS, POOLINGS
@@ -84,9 +85,8 @@ def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figu
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
     grid[0, 0].set_ylabel("balanced accuracy (%)")
-    grid[1, 0].set_ylabel(
-        f"rise in error (points)\n{_in_words(distractor)}: {_ranges(distractor)[0]}"
-    )
+    first_bin = f"{_in_words(distractor)}: {_ranges(distractor)[0]}"
+    grid[1, 0].set_ylabel(f"rise in error (points)\n{first_bin}")
     figure.supxlabel("layer", fontsize=11)
     keys = [Line2D([], [], label=_with_bound(name), **_style(name)) for name in poolings]
     _add_legend(figure, keys, drawn)
@@ -113,17 +113,14 @@ def _with_bound(pooling: str) -> str:
 
 def _chosen(studies: Sequence[Entry], distractor: str | None) -> str:
     shared = [d for d in BINS if all(d in s["summary"][0]["distractors"] for s in studies)]
-    if distractor and distractor not in shared:
-        raise InputError(f"the distractor must be one of {', '.join(shared)}, got {distractor!r}")
+    check_among("the distractor", [distractor] if distractor else [], shared)
     return distractor or shared[0]
 
 
 def _last_layers(summary: list[Entry]) -> list[Entry]:
     last = max(entry.get("layer") or 0 for entry in summary)
-    layers = {entry["name"]: set[int | None]() for entry in summary}
-    for entry in summary:
-        layers[entry["name"]].add(entry.get("layer"))
-    return [e for e in summary if len(layers[e["name"]]) == 1 or e["layer"] == last]
+    layers = Counter(name for name, _ in {(entry["name"], entry.get("layer")) for entry in summary})
+    return [e for e in summary if layers[e["name"]] == 1 or e["layer"] == last]
 
 
 def _figure(rows: int, columns: int) -> Figure:

@@ -66,9 +66,8 @@ class Probing:
         tables = [(job.size, job.training_seed) for job in bags if isinstance(job.size, int)]
         if corpus and tables and workers.scheduler is None and workers.processes == 1:
             train_skipgrams(corpus, tables)  # side by side, as jobs are not
-        outcomes = dict(
-            tqdm(workers.run(Probing._work, self, jobs), "probing", len(jobs), unit="job")
-        )
+        finished = workers.run(Probing._work, self, jobs)
+        outcomes = dict(tqdm(finished, "probing", len(jobs), unit="job"))
         found: list[_Run] = []
         failed = {}
         for number, job in enumerate(jobs):
@@ -98,7 +97,7 @@ class Probing:
         data = encoded.vectors, self.classes, self.groups, split.is_train
         found = classifiers.predict(probe, *data, split.seed, self.encoders.settings.standardise)
         predicted = found["predicted"]
-        is_wrong = predicted != split.truth
+        is_wrong, lengths = predicted != split.truth, split.distractors["length"]
         entry = {
             "name": encoded.name,
             "dim": encoded.vectors.shape[1],
@@ -111,12 +110,8 @@ class Probing:
             "accuracy": float(1 - is_wrong.mean()),
             "balanced_accuracy": analysis.balanced_accuracy(is_wrong, split.truth),
             "majority": float(split.is_majority.mean()),
-            "warnings": diagnostics.warnings_of(
-                predicted, split.truth, split.is_majority, encoded.details
-            ),
-            "length_correlation": analysis.length_correlation(
-                is_wrong, split.distractors["length"]
-            ),
+            "warnings": diagnostics.warnings_of(predicted, split, encoded.details),
+            "length_correlation": analysis.length_correlation(is_wrong, lengths),
             "distractors": {
                 name: analysis.errors_by_value(is_wrong, values)
                 for name, values in split.distractors.items()

@@ -3,14 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hyperbolic.probes.report.page import (
-    Picture,
-    Section,
-    Table,
-    number,
-    report_files,
-    with_interval,
-)
+from hyperbolic.probes.report.numbers import number, with_interval
+from hyperbolic.probes.report.page import Part, Picture, Section, Table, report_files
 from hyperbolic.probes.tense.figure import draw_figure, draw_layers, label_of, title_of
 
 UNSOUND = "unsound: no conclusion"
@@ -30,7 +24,7 @@ def tense_report(results: dict[str, Any], formats: Sequence[str]) -> dict[str, b
     return report_files(f"{subject}: {title_of(results)}", sections, formats)
 
 
-def _accuracy(results: dict[str, Any]) -> list[str | Table | Picture]:
+def _accuracy(results: dict[str, Any]) -> list[Part]:
     data, entries = results["data"], results["encoders"]
     summary = [
         {"encoder": label_of(entry), "probe": entry["probe"]}
@@ -82,7 +76,7 @@ def warnings(results: dict[str, Any]) -> list[str]:
     return [sentence(entry) for entry in results["summary"] if entry["warnings"]]
 
 
-def _layers(results: dict[str, Any]) -> list[str | Table | Picture]:
+def _layers(results: dict[str, Any]) -> list[Part]:
     if len({entry["layer"] for entry in results["summary"] if entry["pooling"]}) < 2:
         return []
     caption = (
@@ -96,17 +90,14 @@ def _errors(results: dict[str, Any], distractor: str) -> Table:
     summary = results["summary"]
     tables = [{row["value"]: row for row in entry["distractors"][distractor]} for entry in summary]
     counts = {value: row["n"] for table in reversed(tables) for value, row in table.items()}
-    rows = [
-        {"encoder": label_of(entry), "probe": entry["probe"]}
-        | {
-            f"from {value} (n = {n})": with_interval(own[value], "error", ".2f")
-            if value in own
-            else ""
-            for value, n in sorted(counts.items())
-        }
-        | {"warnings": "; ".join(entry["warnings"]) if entry["is_sound"] else UNSOUND}
-        for entry, own in zip(summary, tables, strict=True)
-    ]
+    rows = []
+    for entry, table in zip(summary, tables, strict=True):
+        row = {"encoder": label_of(entry), "probe": entry["probe"]}
+        for value, n in sorted(counts.items()):
+            error = with_interval(table[value], "error", ".2f") if value in table else ""
+            row[f"from {value} (n = {n})"] = error
+        row["warnings"] = "; ".join(entry["warnings"]) if entry["is_sound"] else UNSOUND
+        rows.append(row)
     return Table(f"The error by {distractor.replace('_', ' ')}.", rows, is_folded=True)
 
 
@@ -117,7 +108,6 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> list[dict[str, objec
         if isinstance(value, dict):
             rows += _flattened(value, f"{name}: ")
         elif value is not None:
-            rows.append(
-                {"what": name, "value": number(value) if isinstance(value, float) else value}
-            )
+            shown = number(value) if isinstance(value, float) else value
+            rows.append({"what": name, "value": shown})
     return rows

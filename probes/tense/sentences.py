@@ -1,7 +1,7 @@
 """The labelled sentences that are probed: from treebanks, or from a table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hyperbolic.probes.data.sentences import Sentence
@@ -18,9 +18,9 @@ class Record:
     group: str
     distractors: dict[str, int]
     carrier: str | None = None
-    is_train: bool | None = None  # None leaves it to the study
     carrier_index: int | None = None
     tree: Sentence | None = None
+    is_train: bool | None = None  # None leaves it to the study
 
     @property
     def root_index(self) -> int | None:
@@ -37,16 +37,8 @@ class TakesRecords:
         return self._encoder(records)
 
 
-def from_labels(sentences: Sequence[Labelled]) -> list[Record]:
-    return [
-        Record(
-            tuple(s.sentence.forms),
-            s.tense,
-            s.responsible.lower().replace("\u2019", "'"),
-            s.distractors,
-            s.carrier,
-            carrier_index=s.carrier_index,
-            tree=s.sentence,
-        )
-        for s in sentences
-    ]
+def from_labelled(labelled: Labelled) -> Record:
+    """Return a treebank sentence's record. Its group is the word that shows its tense."""
+    tree, group = labelled.sentence, labelled.responsible.lower().replace("\u2019", "'")
+    record = Record(tuple(tree.forms), labelled.tense, group, labelled.distractors, tree=tree)
+    return replace(record, carrier=labelled.carrier, carrier_index=labelled.carrier_index)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.errors import InputError, check_count, check_seed, option
+from hyperbolic.probes.errors import InputError, check_among, check_count, check_seed, option
 
 # From sentences, each a list of words, to an array or tensor (sentences, width).
 CustomEncoder = Callable[[list[list[str]]], Any]
@@ -67,8 +67,7 @@ class TenseSettings:
             check_count(name, getattr(self, name))
         for size in *self.dims, *(self.recurrent_dims or ()):
             check_count("a size", size, _LARGEST_SIZE)
-        if unknown := set(self.probes) - set(PROBES):
-            raise InputError(f"a probe must be one of {', '.join(PROBES)}, got {min(unknown)!r}")
+        check_among("a probe", self.probes, PROBES)
         if self.known_words not in {"carrier", "all"}:
             raise InputError(f"known_words must be carrier or all, got {self.known_words!r}")
         if self.minutes is not None and not 0 < self.minutes < math.inf:
@@ -94,9 +93,7 @@ class TenseSettings:
     def _check_pooling(self) -> None:
         if self.layers and self.layer is not None:
             raise InputError(f"give either {option('layer')} or {option('layers')}")
-        if unknown := set(self.pooling) - set(POOLINGS):
-            choices = ", ".join(POOLINGS)
-            raise InputError(f"a pooling must be one of {choices}, got {min(unknown)!r}")
+        check_among("a pooling", self.pooling, POOLINGS)
         if "predicted-root" in self.pooling and self.depth is None:
             raise InputError(f"predicted-root needs {option('depth')}, the folder of a depth probe")
 

@@ -32,7 +32,7 @@ from hyperbolic.probes.tense.encoders.jobs import Encoders, open_models
 from hyperbolic.probes.tense.labels.languages import Lang, Language, Perfect, language
 from hyperbolic.probes.tense.labels.main_clause import label
 from hyperbolic.probes.tense.probing import Probing
-from hyperbolic.probes.tense.sentences import Record, TakesRecords, from_labels
+from hyperbolic.probes.tense.sentences import Record, TakesRecords, from_labelled
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, TenseSettings
 from hyperbolic.probes.tense.splits import Split, split_by_group, split_of
 from hyperbolic.probes.tense.table import read_table
@@ -66,13 +66,9 @@ def run(
     study = _Study(settings or TenseSettings(), language(lang), listed(corpus), *where)
     labels = label(listed(files), study.language, perfect=perfect, skip_invalid=skip_invalid)
     study.left_out.update(labels.left_out)
-    config = {
-        "perfect": perfect or study.language.perfect,
-        "skip_invalid": skip_invalid,
-        "note": note,
-    }
+    config = {"perfect": perfect or study.language.perfect, "skip_invalid": skip_invalid}
     sources = [(path, labels.sha256[path]) for path in listed(files)]
-    return study.run(from_labels(labels.sentences), sources, config)
+    return study.run(list(map(from_labelled, labels.sentences)), sources, config | {"note": note})
 
 
 def probe_table(
@@ -131,19 +127,11 @@ class _Study:
         corpus, items, numbers, data = self._read_corpus(self._distinct(items))
         names, classes = np.unique([item.label for item in items], return_inverse=True)
         groups = np.unique([item.group for item in items], return_inverse=True)[1]
-        distractors = {
-            name: np.array([item.distractors[name] for item in items])
-            for name in items[0].distractors
-        }
-        splits = {
-            seed: split_of(
-                seed,
-                self._choose_training_set(items, groups, classes, names, seed),
-                classes,
-                distractors,
-            )
-            for seed in settings.all_seeds
-        }
+        distractors = {d: np.array([i.distractors[d] for i in items]) for d in items[0].distractors}
+        splits = {}
+        for seed in settings.all_seeds:
+            is_train = self._choose_training_set(items, groups, classes, names, seed)
+            splits[seed] = split_of(seed, is_train, classes, distractors)
         data |= self._describe(classes, names, list(splits.values()))
 
         words = [list(item.words) for item in items]
@@ -196,23 +184,16 @@ class _Study:
             "probing_token_coverage": float(np.mean(np.concatenate(numbers) != 0)),
             "probing_sentence_coverage": float(np.mean(list(map(all, numbers)))),
         }
-        return (
-            corpus,
-            [items[at] for at in kept],
-            [numbers[at] for at in kept],
-            {"corpus": description},
-        )
+        items, numbers = [items[at] for at in kept], [numbers[at] for at in kept]
+        return corpus, items, numbers, {"corpus": description}
 
     def _choose_training_set(
         self, items: list[Record], groups: Array, classes: Array, names: Array, seed: int
     ) -> Array:
         if len(names) < 2:
-            reasons = "".join(
-                f"; {count} left out as {why}" for why, count in self.left_out.items()
-            )
-            raise InputError(
-                f"a probe needs two labels, but {len(items)} sentences have {len(names)}{reasons}"
-            )
+            fault = f"a probe needs two labels, but {len(items)} sentences have {len(names)}"
+            reasons = (f"{count} left out as {why}" for why, count in self.left_out.items())
+            raise InputError("; ".join([fault, *reasons]))
         is_train: Array = np.array([item.is_train for item in items])
         if items[0].is_train is None:
             is_train = split_by_group(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], seed) == 0
@@ -224,10 +205,8 @@ class _Study:
 
     def _describe(self, classes: Array, names: Array, splits: list[Split]) -> dict[str, Any]:
         """Counts are of the first split, and baselines are means over all."""
-        data: dict[str, Any] = {
-            "sentences": len(classes),
-            "left_out": dict(self.left_out.most_common()),
-        }
+        data: dict[str, Any] = {"sentences": len(classes)}
+        data["left_out"] = dict(self.left_out.most_common())
         data["labels"] = dict(zip(names.tolist(), np.bincount(classes).tolist(), strict=True))
         for side, among in ("train", splits[0].is_train), ("test", ~splits[0].is_train):
             data[side] = int(among.sum())
@@ -250,9 +229,8 @@ class _Study:
         inputs = {"sentences": sentences}
         inputs |= {name: [(p, file_hash(own)) for p, own in found[name]] for name in found}
         if (depth := self.settings.depth) and "predicted-root" in self.settings.pooling:
-            inputs["depth"] = [
-                (Path(depth), file_hash([load_for(depth, ["depth"]).folder / WEIGHTS]))
-            ]
+            weights = load_for(depth, ["depth"]).folder / WEIGHTS
+            inputs["depth"] = [(Path(depth), file_hash([weights]))]
         if source := self.language.source:
             inputs["language"] = [(Path(source[0]), source[1])]
         return {

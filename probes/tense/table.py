@@ -7,15 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperbolic.probes.data.tables import (
-    ID_WORDS,
-    LIMIT,
-    Row,
-    check_row_count,
-    heading_words,
-    plain_spelling,
-    read_rows,
-)
+from hyperbolic.probes.data import tables
+from hyperbolic.probes.data.tables import Row
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.tense.sentences import Record
@@ -47,8 +40,8 @@ def read_table(path: str | Path) -> tuple[list[Record], str]:
     the sentence.
     """
     items: dict[int, Record] = {}  # by line
-    with open_input(path, LIMIT) as file:
-        rows = read_rows(file)
+    with open_input(path, tables.LIMIT) as file:
+        rows = tables.read_rows(file)
         layout = _layout(sample := list(islice(rows, _SAMPLE_ROWS)), path)
         for line, cells, _ in sample[: layout.first - bool(layout.header)]:
             title = " ".join(cells).strip()
@@ -56,7 +49,7 @@ def read_table(path: str | Path) -> tuple[list[Record], str]:
         for line, cells, _ in chain(sample[layout.first :], rows):
             if cells != layout.header:  # Joined files repeat it.
                 items[line] = _item(cells, layout, f"{path}:{line}")
-                check_row_count(path, len(items))
+                tables.check_row_count(path, len(items))
         if not items:
             raise InputError(f"{path}:1: the file has no sentences")
         _check_not_ids(items, path, layout)
@@ -128,10 +121,10 @@ def _item(cells: list[str], layout: _Layout, place: str) -> Record:
 
 def _check_not_ids(items: dict[int, Record], path: str | Path, layout: _Layout) -> None:
     """Unless a header calls it the label, the column beside the sentences may only number them."""
-    words = heading_words(layout.header[layout.columns["label"]]) if layout.header else set()
+    words = tables.heading_words(layout.header[layout.columns["label"]]) if layout.header else set()
     counts = Counter(item.label for item in items.values())
     are_distinct = sum(count == 1 for count in counts.values()) > max(2, len(items) / 2)
-    if not words & set(_HEADINGS["label"]) and (are_distinct or words & ID_WORDS):
+    if not words & set(_HEADINGS["label"]) and (are_distinct or words & tables.ID_WORDS):
         raise InputError(
             f"{path}:{min(items)}: the column beside the sentences seems to hold ids, such as "
             f"{items[min(items)].label[:40]!r}. Add a column of labels, or if these are the "
@@ -144,16 +137,16 @@ def _check_labels(items: dict[int, Record], path: str | Path, has_header: bool) 
     counts, spellings = Counter(item.label for item in items.values()), dict[str, str]()
     is_rare_odd = sum(count > 1 for count in counts.values()) >= max(2, len(counts) - 3)
     for line, item in items.items():
-        if (first := spellings.setdefault(plain_spelling(item.label), item.label)) != item.label:
+        first = spellings.setdefault(tables.plain_spelling(item.label), item.label)
+        if first != item.label:
             raise InputError(
                 f"{path}:{line}: the label {item.label!r} was {first!r} before: write it in one way"
             )
     for number, (line, item) in enumerate(items.items()):
         if is_rare_odd and counts[item.label] == 1:
-            may_be_a_header = number == 0 and not has_header
+            hint = "; or if it is a header, call its columns label and sentence"
             raise InputError(
                 f"{path}:{line}: no other row has the label {item.label!r}, so it cannot be both "
                 "learnt and tested. Mend the label, or remove the row"
-                + "; or if it is a header, call its columns label and sentence"
-                * may_be_a_header
+                + (hint if number == 0 and not has_header else "")
             )

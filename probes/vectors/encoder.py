@@ -10,13 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from hyperbolic.probes.errors import InputError, cause_of, option
-from hyperbolic.probes.vectors.batching import (
-    TRIAL_PIECES,
-    Batching,
-    batch_pieces,
-    find_batching,
-    is_near,
-)
+from hyperbolic.probes.vectors import batching
+from hyperbolic.probes.vectors.batching import Batching
 from hyperbolic.probes.vectors.conventions import Convention
 from hyperbolic.probes.vectors.layers import Call, Layers, find_layers, left_unchanged
 from hyperbolic.probes.vectors.model import Model, quietly
@@ -69,8 +64,9 @@ class Encoder(Model):
                 inputs.append(before + ids[seen.start : seen.stop] + after)
 
         states: dict[int, list[Tensor]] = {}
-        batching = self._batching(max(layers)) if len(inputs) > 1 else Batching()
-        for batch in batching.batches(list(map(len, inputs)), batch_pieces(self._input_device)):
+        plan = self._batching(max(layers)) if len(inputs) > 1 else Batching()
+        batch_size = batching.batch_pieces(self._input_device)
+        for batch in plan.batches(list(map(len, inputs)), batch_size):
             hidden = self._states([inputs[i] for i in batch], layers)
             states |= {i: [layer[at] for layer in hidden] for at, i in enumerate(batch)}
         return [
@@ -95,11 +91,7 @@ class Encoder(Model):
     @cached_property
     def variant(self) -> dict[str, Any]:
         """All beside the weights that changes the vectors. It needs no weights."""
-        found: dict[str, Any] = {
-            "dtype": self.dtype,
-            "start_token": self._spare_start,
-            "code": self.code_hash,
-        }
+        found = {"dtype": self.dtype, "start_token": self._spare_start, "code": self.code_hash}
         found = {name: value for name, value in found.items() if value not in {None, "float32"}}
         return found | self.convention.changes()
 
@@ -138,12 +130,13 @@ class Encoder(Model):
         first, *rest = self._trial_pieces
         one, other = (self._states([[first, *own]], [1])[0][0, 0] for own in (rest[:4], rest[-4:]))
         # Not bit for bit: a mixture of experts rounds differently when later pieces go elsewhere.
-        return is_near(one, other, self.tolerance / 4)
+        return batching.is_near(one, other, self.tolerance / 4)
 
     @cached_property
     def _trial_pieces(self) -> list[int]:
         """Made up, and the same each time."""
-        count, generator = min(TRIAL_PIECES, self._positions), torch.Generator().manual_seed(0)
+        count = min(batching.TRIAL_PIECES, self._positions)
+        generator = torch.Generator().manual_seed(0)
         return torch.randint(len(self._tokenizer) // 2, (count,), generator=generator).tolist()
 
     @cached_property
@@ -158,7 +151,7 @@ class Encoder(Model):
 
     def _batching(self, layer: int) -> Batching:
         if layer not in self._batchings:
-            self._batchings[layer] = find_batching(
+            self._batchings[layer] = batching.find_batching(
                 lambda inputs: self._states(inputs, [layer])[0], self._trial_pieces, self.tolerance
             )
         return self._batchings[layer]
@@ -169,19 +162,19 @@ class Encoder(Model):
         if self.version < 2:
             reader = reader._replace(ends_with_output=False)
         states = [own.to("cpu", torch.float32) for own in reader.states(self._call(inputs), layers)]
-        pieces = max(map(len, inputs))
+        length = max(map(len, inputs))
         for layer, own in zip(layers, states, strict=True):
-            if own.ndim != 3 or own.shape[1] < pieces:
+            if own.ndim != 3 or own.shape[1] < length:
                 raise InputError(
                     f"layer {layer} of {self.name} has no vector for each piece, as when a model "
-                    f"pools its positions: {pieces} pieces gave the shape {tuple(own.shape)}"
+                    f"pools its positions: {length} pieces gave the shape {tuple(own.shape)}"
                 )
             if self.dtype == "float16" and not own.isfinite().all():
                 raise InputError(
                     f"layer {layer} of {self.name} overflows in float16: "
                     f"pass {option('dtype', 'bfloat16')}"
                 )
-        return [own[:, :pieces] for own in states]
+        return [own[:, :length] for own in states]
 
     def _call(self, inputs: Sequence[Sequence[int]]) -> Call:
         model, rows = self._model, list(map(torch.tensor, inputs))

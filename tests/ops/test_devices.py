@@ -10,8 +10,8 @@ import torch
 
 import hyperbolic
 from hyperbolic.probes import Examples, StructuralProbe
-from hyperbolic.probes.structural import training
-from hyperbolic.probes.structural.training import Overrides, Schedule
+from hyperbolic.probes.structural.training import loop as training
+from hyperbolic.probes.structural.training.schedule import Overrides, Schedule
 from tests.gpu.graphs import assert_replays
 from tests.ops.conftest import GPU_KERNELS, HAS_GPU
 from tests.ops.samples import OPS, assert_near, both_passes, make_op, points, random_parents

@@ -9,12 +9,6 @@ from hyperbolic.__main__ import main
 from hyperbolic.probes import read_treebank, write_synthetic_treebank
 
 POSITIONS = 24
-FLAT = (
-    "--probes",
-    "euclidean",
-    "--controls",
-    "none",
-)  # A sweep with these flags has one run a layer.
 
 
 @pytest.fixture(autouse=True)
@@ -40,10 +34,8 @@ def tokenizer_like(family, text):
         )
     else:
         core = Tokenizer(models.WordPiece(unk_token="<unk>"))
-        core.normalizer, core.pre_tokenizer = (
-            normalizers.BertNormalizer(),
-            pre_tokenizers.Whitespace(),
-        )
+        core.normalizer = normalizers.BertNormalizer()
+        core.pre_tokenizer = pre_tokenizers.Whitespace()
         trainer = trainers.WordPieceTrainer(vocab_size=600, special_tokens=specials)
     core.train_from_iterator(text, trainer)
     if family != "gpt2":
@@ -57,22 +49,17 @@ def tokenizer_like(family, text):
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory, splits):
     """Makes the folder of an untrained three-layer model of a family."""
-    text = [" ".join(s.forms) for s in read_treebank(splits["train"]).sentences] + [
-        "a b the cat"
-    ] * 50
+    text = [" ".join(s.forms) for s in read_treebank(splits["train"]).sentences]
+    text += ["a b the cat"] * 50
     root = tmp_path_factory.mktemp("models")
 
     def make(family="bert"):
         if not (root / family).exists():
             sizes = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 2}
+            sizes |= {"vocab_size": 600, "max_position_embeddings": POSITIONS}
             extra = {"t5": {"d_ff": 32}, "gpt2": {"bos_token_id": 0, "eos_token_id": 2}}
-            config = transformers.AutoConfig.for_model(
-                family,
-                vocab_size=600,
-                max_position_embeddings=POSITIONS,
-                **sizes,
-                **extra.get(family, {"intermediate_size": 32}),
-            )
+            sizes |= extra.get(family, {"intermediate_size": 32})
+            config = transformers.AutoConfig.for_model(family, **sizes)
             torch.manual_seed(0)
             transformers.AutoModel.from_config(config).save_pretrained(root / family)
             tokenizer_like(family, text).save_pretrained(root / family)

@@ -9,6 +9,7 @@ import torch
 from hyperbolic import probes
 from hyperbolic.probes.tense import stages
 from hyperbolic.probes.vectors import features
+from tests.probes.support import ONE_RUN
 
 SENTENCES = [["the", "cat"] * n for n in (3, 1, 5, 2)]
 
@@ -44,10 +45,10 @@ def test_a_resumed_entry_is_checked(vectors, cache, capsys, caplog, monkeypatch,
     """With layer 2, which starts later, the sentences that layer 1 has are written again."""
     write = features.Entry.write
 
-    def write_until_killed(entry, rows, done, remarks):
+    def write_until_killed(entry, rows, done, is_temporary):
         if done == 3:
             raise KeyboardInterrupt
-        write(entry, rows, done, remarks)
+        write(entry, rows, done, is_temporary)
 
     monkeypatch.setattr(features, "_WORDS_PER_STEP", 1)
     with monkeypatch.context() as patch:
@@ -81,13 +82,11 @@ def test_damaged_weights_are_named(train, cli, splits, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["probe.safetensors", "scores.safetensors"])
-def test_a_sweep_trains_a_damaged_run_again(small_sweep, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
-    flags = "--layers", 1, "--probes", "euclidean", "--controls", "none"
-    expected = small_sweep(*flags)
+def test_a_sweep_trains_a_damaged_run_again(sweep, tmp_path, name):
+    expected = sweep(*ONE_RUN)
     whole = (file := next(tmp_path.glob(f"out/runs/*/{name}"))).read_bytes()
     zero(file, -len(whole) // 2, 256)
-    assert small_sweep(*flags) == expected
+    assert sweep(*ONE_RUN) == expected
     assert file.read_bytes() == whole
 
 

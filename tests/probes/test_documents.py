@@ -1,7 +1,5 @@
 """Sentences within their documents, and documents as trees."""
 
-import json
-
 import pytest
 import torch
 
@@ -9,7 +7,7 @@ from hyperbolic import probes
 from hyperbolic.probes.data import documents
 from hyperbolic.probes.structural.runs.input_options import InputOptions
 from hyperbolic.probes.structural.runs.inputs import Inputs
-from tests.probes.test_treebank import row
+from tests.probes.support import row
 
 TEXT = (
     f"# newdoc id = first\n{row(1, 'the', 2)}{row(2, 'cat')}\n{row(1, 'a')}{row(2, 'b', 1)}\n"
@@ -33,9 +31,8 @@ def test_a_document_survives_the_loss_of_its_first_sentence(tmp_path):
 @pytest.mark.parametrize("joins", [False, True])
 def test_trees_and_vectors(file, tiny_model, context, joins):
     encoder = probes.Encoder(tiny_model())
-    inputs = Inputs(
-        {"dev": [file, file]}, encoder, options=InputOptions(context=context, join_documents=joins)
-    )
+    options = InputOptions(context=context, join_documents=joins)
+    inputs = Inputs({"dev": [file, file]}, encoder, options=options)
     text = [["the", "cat", "a", "b"]] if context == "document" else [["the", "cat"], ["a", "b"]]
     expected = torch.cat(encoder.encode([*text, ["cat"]], [2]), 1)[0]
     parents = [[1, -1], [-1, 0], [-1]]
@@ -59,11 +56,10 @@ def test_a_run_on_long_documents(train, evaluate, splits, tmp_path, task):
 
 def test_parse_reads_each_sentence_within_its_document(train, cli, splits, tmp_path):
     (path := tmp_path / "t.conllu").write_text("# newdoc\n" + splits["dev"].read_text())
-    train("--train", path, "--dev", path, "--context", "document", "--task", "head")
+    results = train("--train", path, "--dev", path, "--context", "document", "--task", "head")
     found = probes.parse(tmp_path / "run", sentences := probes.read_treebank(path).sentences)
     pairs = zip(*([w for s in own for w in s.words] for own in (found, sentences)), strict=True)
     is_right = [a.parent == b.parent for a, b in pairs]
-    results = json.loads((tmp_path / "run/results.json").read_text())
     assert sum(is_right) / len(is_right) == results["dev"]["uas"]
 
 
@@ -75,9 +71,8 @@ def test_a_sweep_of_joined_documents_has_a_report(small_sweep, file, tmp_path):
 
 
 def test_mistakes(train, file, tmp_path):
-    assert "no `# newdoc` comments, which --context document" in train(
-        "--context", "document", fails=True
-    )
+    message = train("--context", "document", fails=True)
+    assert "no `# newdoc` comments, which --context document" in message
     assert "which --join-documents needs" in train("--join-documents", fails=True)
     assert "must be one of sentence, document" in train("--context", "page", fails=True)
     data = "--train", file, "--dev", file, "--join-documents"

@@ -1,6 +1,5 @@
 """Starts, soundness, seeds, and several models in little room."""
 
-import csv
 import json
 import shutil
 from dataclasses import replace
@@ -14,8 +13,7 @@ from hyperbolic import probes
 from hyperbolic.probes.store.output_folder import OutputFolder
 from hyperbolic.probes.structural.scoring import intervals
 from hyperbolic.probes.sweeps import analysis, jobs
-from hyperbolic.probes.sweeps.folder import Result
-from hyperbolic.probes.sweeps.points import GridPoint, Trial
+from tests.probes.support import ONE_RUN, modification_times, read_csv
 
 
 def test_the_lorentz_probe_is_the_poincare_probe_without_its_clip():
@@ -40,8 +38,7 @@ def test_the_initial_scale_is_of_p_alone_and_rms_is_part_of_the_probe(train, tmp
 
 def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
     results = small_sweep("--initial-scales", "1,0.01", "--extra-seeds", 1, "--layers", 1)
-    with (tmp_path / "out/results.csv").open() as file:
-        runs = list(csv.DictReader(file))
+    runs = read_csv(tmp_path / "out/results.csv")
     assert len(results["compared"]) == 5
     for row in results["compared"]:
         keys = "probe", "layer", "untrained"
@@ -49,9 +46,8 @@ def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
         first = {float(r["initial_scale"]): float(r["dev_uuas"]) for r in own if r["seed"] == "0"}
         assert first.keys() == {1, 0.01}
         assert first[row["initial_scale"]] == max(first.values())
-        assert [float(r["initial_scale"]) for r in own if r["seed"] == "1"] == [
-            row["initial_scale"]
-        ]
+        second = [float(r["initial_scale"]) for r in own if r["seed"] == "1"]
+        assert second == [row["initial_scale"]]
 
     # After two epochs nothing has settled.
     assert any("still fell" in warning for warning in results["warnings"])
@@ -60,23 +56,6 @@ def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "(unsound)" in page
     assert "The clip alone" not in page
-
-
-def test_no_share_rests_on_a_probe_that_failed_to_train(splits):
-    sentences = probes.read_treebank(splits["dev"]).sentences
-    chain, best = (
-        probes.score_chain(sentences, "distance"),
-        GridPoint("distance", "poincare", 1, 2, 1),
-    )
-    done = {
-        Trial(best.with_probe(probe), 0): Result(
-            {"warnings": ["below the chain"] * (gain < 0)},
-            {"dev": replace(chain, found=chain.found + gain)},
-        )
-        for probe, gain in {"euclidean": -1, "euclidean-clipped": 3, "poincare": 3}.items()
-    }
-    (share,) = analysis.Analysis(done, "distance", "dev", sentences).clip_share([best])
-    assert (share["is_sound"], share["uuas"]) == (False, None)
 
 
 def test_with_equal_sentences_the_interval_is_students_over_seeds():
@@ -94,7 +73,7 @@ def test_a_sweep_gains_a_model_and_compares_them(small_sweep, cli, splits, tiny_
     flags = "--probes", "euclidean", "--controls", "layer0", "--layers", 1
     flags += "--normalize", "none,rms", "--model", tiny_model()
     small_sweep(*flags)
-    first = {path: path.stat().st_mtime_ns for path in tmp_path.glob("out/runs/*/results.json")}
+    first = modification_times(tmp_path / "out")
     results = small_sweep(*flags, "--model", tiny_model("gpt2"))
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in first.items())
     bests = [row for row in results["compared"] if row["role"] == "best on dev"]
@@ -198,17 +177,16 @@ def test_a_control_below_the_chain_is_compared(sweep, monkeypatch):
 
 @pytest.mark.parametrize("key", ["recipe", "encoder"])
 def test_a_sweep_of_another_recipe_is_not_resumed(sweep, tmp_path, key):
-    flags = "--layers", 1, "--probes", "euclidean", "--controls", "none"
-    sweep(*flags)
+    sweep(*ONE_RUN)
     manifest = json.loads((tmp_path / "out/sweep.json").read_text())
     del manifest["basis"][key]
     OutputFolder(tmp_path / "out").write({"sweep.json": json.dumps(manifest).encode()})
     stored = {path: path.read_bytes() for path in tmp_path.glob("out/**/*.*")}
-    message = sweep(*flags, fails=True)
+    message = sweep(*ONE_RUN, fails=True)
     assert f"{key} of another release" in message
     assert "--overwrite" in message
     assert all(path.read_bytes() == content for path, content in stored.items())
-    assert sweep(*flags, "--overwrite")["runs"] == 1
+    assert sweep(*ONE_RUN, "--overwrite")["runs"] == 1
 
 
 def test_an_untrained_model_has_another_cache_key_under_another_transformers(

@@ -22,13 +22,11 @@ def test_a_word_is_the_mean_of_its_pieces_alone_or_in_a_batch(tiny_model, family
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModel.from_pretrained(folder)
     model = model.get_encoder() if family == "t5" else model
-    for words, found in zip(
-        [SHORT, LONG], Encoder(folder).encode([SHORT, LONG], [layer]), strict=True
-    ):
+    batch = Encoder(folder).encode([SHORT, LONG], [layer])
+    for words, found in zip([SHORT, LONG], batch, strict=True):
         encoded = tokenizer(" ".join(words), return_tensors="pt")
-        states = model(input_ids=encoded["input_ids"], output_hidden_states=True).hidden_states[
-            layer
-        ][0]
+        output = model(input_ids=encoded["input_ids"], output_hidden_states=True)
+        states = output.hidden_states[layer][0]
         owners = torch.tensor([-1 if word is None else word for word in encoded.word_ids()])
         expected = torch.stack([states[owners == word].mean(0) for word in range(len(words))])
         torch.testing.assert_close(found[0], expected, rtol=1e-4, atol=1e-5)

@@ -13,6 +13,7 @@ import pytest
 from hyperbolic import probes
 from hyperbolic.__main__ import main
 from hyperbolic.probes import tense
+from tests.probes.support import FLAT
 from tests.support import ROOT, needs_gensim
 
 
@@ -68,7 +69,7 @@ def test_a_piped_treebank_is_read_once_and_hashed(train, splits, pipe):
 
 
 def test_a_sweeps_workers_get_every_file_and_pipe(small_sweep, splits, halves, pipe, tmp_path):
-    flags = "--dev", splits["dev"], "--probes", "euclidean", "--controls", "none"
+    flags = "--dev", splits["dev"], *FLAT
     expected = small_sweep("--train", splits["train"], *flags, "--out", tmp_path / "whole")
     found = small_sweep("--train", halves[0], pipe(halves[1].read_bytes()), *flags, "--workers", 2)
     assert (found["failed"], found["summary"]) == ([], expected["summary"])

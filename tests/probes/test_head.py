@@ -1,6 +1,5 @@
 """Directed, labelled trees, with their control task and their code length."""
 
-import csv
 import json
 import math
 from types import SimpleNamespace
@@ -18,14 +17,7 @@ from hyperbolic.probes.structural.probes.registry import BUILTIN_PROBES
 from hyperbolic.probes.structural.runs.codelength import online_code
 from hyperbolic.probes.structural.tasks import ControlTask
 from tests.ops.samples import random_parents
-
-
-def sentence(parents, relations="abc"):
-    words = (
-        probes.Word(f"w{at}", "_", "X", "_", {}, head, relations[at % 3] if head >= 0 else "root")
-        for at, head in enumerate(parents)
-    )
-    return probes.Sentence("1", tuple(words))
+from tests.probes.support import modification_times, read_csv, sentence
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 9, 20])
@@ -85,8 +77,7 @@ def test_scores_are_those_of_conll_2018_on_what_parse_writes(
 
     table = "--predictions", tmp_path / "words.csv"
     assert evaluate(tmp_path / "run", gold, *table) == results["test"]
-    with table[1].open() as file:
-        rows = [list(row.values())[3:] for row in csv.DictReader(file)]
+    rows = [list(row.values())[3:] for row in read_csv(table[1])]
     assert rows == [
         [str(a.parent + 1), a.relation, str(b.parent + 1), b.relation]
         for a, b in zip(right, found, strict=True)
@@ -100,8 +91,7 @@ def test_scores_are_those_of_conll_2018_on_what_parse_writes(
 def test_a_distance_probes_predictions_give_its_uuas(train, cli, splits, tmp_path):
     results, table = train(), ("--predictions", tmp_path / "words.csv")
     cli("evaluate", tmp_path / "run", splits["test"], *table)
-    with table[1].open() as file:
-        rows = [row for row in csv.DictReader(file) if row["gold_relation"] != "punct"]
+    rows = [row for row in read_csv(table[1]) if row["gold_relation"] != "punct"]
     gold, found = (
         {(r["sent_id"], frozenset((r["id"], r[head]))) for r in rows if r[head] != "0"}
         for head in ("gold_head", "predicted_head")
@@ -132,12 +122,9 @@ def test_each_seed_draws_its_own_control_heads():
         assert 250 < (heads(one) == heads(other)).sum() < 350  # A third agree by chance.
 
 
-def test_a_control_run_is_scored_on_the_draw_that_it_records(
-    small_sweep, evaluate, splits, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
+def test_a_control_run_is_scored_on_the_draw_that_it_records(sweep, evaluate, splits, tmp_path):
     flags = "--tasks", "head", "--probes", "euclidean", "--layers", 1, "--seeds", 4
-    small_sweep(*flags, "--controls", "control-task")
+    sweep(*flags, "--controls", "control-task")
     (run,) = tmp_path.glob("out/runs/*control-task*")
     results = json.loads((run / "results.json").read_text())
     assert evaluate(run, splits["test"]) == results["test"]
@@ -146,6 +133,14 @@ def test_a_control_run_is_scored_on_the_draw_that_it_records(
     labels = torch.tensor([[[0, 0, form_hash] for form_hash in (3, 2**32 - 2, 7, 8, 9)]])
     task = probes.load_run(run).probe.get_task()
     assert task.parents(labels, torch.tensor(5)).tolist() == [[-1, 4, 0, 4, -1]]
+
+
+def test_a_run_on_the_control_task_has_its_picture_and_its_baseline(train, cli, splits, tmp_path):
+    results = train("--task", "head-control")
+    assert (tmp_path / "run/tree.png").read_bytes().startswith(b"\x89PNG")
+    command = "evaluate", tmp_path / "run", splits["test"]
+    assert cli(*command, "--json")["chain_accuracy"] == results["chain"]["test"]["accuracy"]
+    assert "has no trees" in cli(*command, "--predictions", tmp_path / "a.csv", fails=True)
 
 
 def test_the_online_code_of_a_probe_that_knows_nothing_is_the_uniform_one():
@@ -168,13 +163,11 @@ def test_a_sweep_has_the_control_task_and_the_code_length(small_sweep, splits, t
     flags = "--tasks", "head", "--probes", "euclidean", "--layers", 0
     flags += "--train", splits["dev"], "--dev", splits["test"]
     results = small_sweep(*flags, "--controls", "control-task,codelength")
-    (summary, _), (control,), (code,) = (
-        results[n] for n in ("summary", "selectivity", "codelength")
-    )
+    (summary, _), (control,), (code,) = map(results.get, ("summary", "selectivity", "codelength"))
     assert control["selectivity"] == pytest.approx(summary["uas"] - control["control_accuracy"])
     assert code["compression"] == code["uniform_bits"] / code["bits"] > 1
     assert all(word in (tmp_path / "out/report.html").read_text() for word in ("kbit", "Voita"))
-    stamps = [path.stat().st_mtime_ns for path in tmp_path.glob("out/runs/*/results.json")]
+    stamps = modification_times(tmp_path / "out")
     assert small_sweep(*flags, "--controls", "control-task,codelength") == results
-    assert [path.stat().st_mtime_ns for path in tmp_path.glob("out/runs/*/results.json")] == stamps
+    assert modification_times(tmp_path / "out") == stamps
     assert probes.Grid("m", tasks=["head"]).controls[-2:] == ("control-task", "codelength")

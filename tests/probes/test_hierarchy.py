@@ -94,11 +94,8 @@ def test_columns_override_a_header(read):
 @pytest.mark.parametrize("header", ["parent,child", "parent,name"])
 def test_a_headers_word_may_be_a_node(read, header):
     found = read(f"{header}\nperson,child\nperson,parent\nword,name\n")
-    assert {name: own for name, own in found.items() if own} == {
-        "child": ["person"],
-        "parent": ["person"],
-        "name": ["word"],
-    }
+    expected = {"child": ["person"], "parent": ["person"], "name": ["word"]}
+    assert {name: own for name, own in found.items() if own} == expected
 
 
 @pytest.mark.parametrize("edge", [("cat", "animal"), ("child.n.01", "parent.n.01")])

@@ -9,7 +9,7 @@ from hyperbolic import probes
 from hyperbolic.probes.structural.runs.experiment import encoder_of
 from hyperbolic.probes.structural.runs.input_options import stored_input_options
 from hyperbolic.probes.vectors.user_features import UserSource
-from tests.probes.test_treebank import row
+from tests.probes.support import row
 
 SENTENCES = [["the", "cat", "can't", "sleep"], ["gardens"], ["a", "U.S.", "bookkeeper"]]
 
@@ -55,9 +55,8 @@ def test_a_file_of_pieces_is_pooled_and_starts_at_layer_1(
         read(path, treebank, 1)
     arrays[2] = arrays[2][:, 1:]
     wanted = sum(counts[2]) + 2
-    with pytest.raises(
-        probes.InputError, match=f"sentence 2 .* {wanted - 1} vectors, but {wanted}"
-    ):
+    message = f"sentence 2 .* {wanted - 1} vectors, but {wanted}"
+    with pytest.raises(probes.InputError, match=message):
         read(hdf5(tmp_path / "g.h5", arrays), treebank, 1, encoder)
 
 
@@ -99,12 +98,6 @@ def test_own_features_need_no_model(cli, evaluate, treebank, tmp_path):
     assert "no untrained control" in results["notes"][0]
 
 
-def save_as_from_a_gpu(weights, path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
-        torch.save(weights, path, _use_new_zipfile_serialization=False)
-
-
 @pytest.mark.parametrize(("size", "k"), [(6, -1.0), (3, -0.5), (9, -1.0)])
 @pytest.mark.parametrize("task", ["distance", "depth"])
 def test_a_poincare_checkpoint_predicts_as_geoopt_does(
@@ -112,9 +105,10 @@ def test_a_poincare_checkpoint_predicts_as_geoopt_does(
 ):
     ball = geoopt.Stereographic(k).double()
     proj, trans = torch.randn(48, 6).double() / 20, torch.randn(size, 6).double() / 6
-    save_as_from_a_gpu(
-        {"proj": proj, "trans": trans, "ball.k": ball.k}, tmp_path / "p", monkeypatch
-    )
+    with monkeypatch.context() as patch:  # The checkpoint claims to come from a GPU.
+        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
+        weights = {"proj": proj, "trans": trans, "ball.k": ball.k}
+        torch.save(weights, tmp_path / "p", _use_new_zipfile_serialization=False)
     flags = "--model", tiny_model(), "--layer", 2, "--task", task, "--out", tmp_path / "run"
     cli("import", tmp_path / "p", *flags)
     h = torch.randn(5, 48).double() * torch.logspace(0, 2, 5)[:, None]  # some are clipped

@@ -17,11 +17,9 @@ class OnAGpu:
 
     def __init__(self, vectors):
         self.real = probes.Examples(vectors, [random_parents(6) for _ in range(10)])
-        self.batches, self.lengths, self.sample = (
-            self.real.batches,
-            self.real.lengths,
-            self.real.sample,
-        )
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
 
     def __len__(self):
         return len(self.real)

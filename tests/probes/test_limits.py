@@ -14,7 +14,7 @@ from hyperbolic.probes.data import textfile
 from hyperbolic.probes.data.word2vec import read_word_vectors
 from hyperbolic.probes.tense.encoders.corpus import read_corpus
 from hyperbolic.probes.tense.table import read_table
-from tests.probes.test_treebank import row
+from tests.probes.support import row
 
 READERS = {
     "treebank": (probes.read_treebank, row(1) + "\n"),

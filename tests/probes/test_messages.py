@@ -24,16 +24,15 @@ def test_an_option_is_named_as_the_caller_writes_it(cli, tmp_path):
     assert "--model or --all" in cli("cache", "clear", fails=True)
 
 
-def test_a_folder_of_another_kind(cli, small_sweep, train, splits, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
-    small_sweep("--controls", "none", "--layers", 1)
+def test_a_folder_of_another_kind(cli, sweep, train, splits, tmp_path):
+    sweep("--controls", "none", "--layers", 1)
     train()
-    sweep, figure = tmp_path / "out", ("--out", tmp_path / "f.png")
-    assert "holds a sweep, not a run: its runs" in cli("evaluate", sweep, splits["dev"], fails=True)
-    assert "holds a sweep, not a tense study" in cli("tense", "figure", sweep, *figure, fails=True)
+    out, figure = tmp_path / "out", ("--out", tmp_path / "f.png")
+    assert "holds a sweep, not a run: its runs" in cli("evaluate", out, splits["dev"], fails=True)
+    assert "holds a sweep, not a tense study" in cli("tense", "figure", out, *figure, fails=True)
     assert "holds a run, not a" in cli("tense", "figure", tmp_path / "run", *figure, fails=True)
-    (sweep / "results.json").unlink()
-    assert "an unfinished sweep" in cli("parse", sweep, "a", fails=True)
+    (out / "results.json").unlink()
+    assert "an unfinished sweep" in cli("parse", out, "a", fails=True)
 
 
 def test_results_that_lack_a_key(cli, train, splits, tmp_path):

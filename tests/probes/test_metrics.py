@@ -4,28 +4,22 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.stats import spearmanr
 
 from hyperbolic import Trees
-from hyperbolic.probes import InputError, Sentence, Word, read_treebank, score_chain
+from hyperbolic.probes import InputError, read_treebank, score_chain
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.data.spanning import spanning_trees
 from hyperbolic.probes.structural.scoring.scores import score
 from hyperbolic.probes.structural.tasks import SINGLE_MAP_TASKS
 from tests.ops.samples import random_parents
-
-
-def sentence(parents, punctuation=()):
-    tags = ["PUNCT" if i in punctuation else "X" for i in range(len(parents))]
-    words = (Word("w", "w", tag, "_", {}, p, "dep") for tag, p in zip(tags, parents, strict=True))
-    return Sentence("s", tuple(words))
+from tests.probes.support import sentence
 
 
 def scored(sentences, task, predictions):
     by_start = dict(zip(np.cumsum([0, *map(len, sentences)]), predictions, strict=False))
-    return score(
-        Gold(sentences),
-        task,
-        SINGLE_MAP_TASKS[task],
-        lambda at: np.array([by_start[i] for i in at[:, 0]]),
-    ).metrics()
+
+    def predict(words):
+        return np.array([by_start[start] for start in words[:, 0]])
+
+    return score(Gold(sentences), task, SINGLE_MAP_TASKS[task], predict).metrics()
 
 
 def test_uuas_pools_edges_and_drops_punctuation():
@@ -48,9 +42,8 @@ def test_spanning_trees_are_kruskals_with_ties_to_the_earlier_pair(values):
     for roots in None, last:
         found = spanning_trees(upper + upper.swapaxes(1, 2), counts, roots)
         for parents, weights, kept in zip(found, upper, counts, strict=True):
-            untied = (weights * 100 + np.arange(81).reshape(9, 9)) * np.triu(
-                np.outer(kept, kept), 1
-            )
+            is_pair = np.triu(np.outer(kept, kept), 1)
+            untied = (weights * 100 + np.arange(81).reshape(9, 9)) * is_pair
             expected = set(zip(*minimum_spanning_tree(untied).nonzero(), strict=True))
             assert {(min(e), max(e)) for e in enumerate(parents) if e[1] >= 0} == expected
 

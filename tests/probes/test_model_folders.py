@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from hyperbolic.probes import Encoder, Encoding, InputError, word_vectors
 from hyperbolic.probes.vectors.pieces import pool, split_words
+from tests.probes.support import edit_json
 from tests.probes.test_models import ATTENTION, CONFIGS, EYES, LONG, SHORT
 
 AS_GIVEN = Encoding(start_token="none")
@@ -28,10 +29,6 @@ def saved(tiny_model, tmp_path):
         return model, tmp_path / "m"
 
     return save
-
-
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @torch.no_grad()
@@ -88,7 +85,7 @@ def test_a_stored_run_keeps_the_last_layer_that_it_was_trained_on(
 @pytest.mark.parametrize("family", ["bert", "gpt2", "t5"])
 def test_a_config_that_asks_for_tuples_changes_nothing(tiny_model, tmp_path, family):
     folder = shutil.copytree(tiny_model(family), tmp_path / "model")
-    edit(folder / "config.json", return_dict=False)
+    edit_json(folder / "config.json", return_dict=False)
     found, expected = (Encoder(own).encode([SHORT], [1, 3]) for own in (folder, tiny_model(family)))
     torch.testing.assert_close(found, expected)
 
@@ -102,7 +99,7 @@ def test_an_adapters_folder_is_named_as_the_cause(tmp_path):
 def test_a_model_without_positions_reads_as_much_as_its_tokenizer_allows(saved):
     model, folder = saved("bloom", vocab_size=600, hidden_size=16, n_layer=1, n_head=2)
     assert Encoder(folder)._positions == 512
-    edit(folder / "tokenizer_config.json", model_max_length=2048)
+    edit_json(folder / "tokenizer_config.json", model_max_length=2048)
     encoder, words = Encoder(folder, encoding=AS_GIVEN), LONG * 12
     assert encoder._positions == 2048
     torch.testing.assert_close(encoder.encode([words], [1])[0][0], output_of(model, encoder, words))

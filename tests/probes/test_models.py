@@ -1,6 +1,5 @@
 """A layer means the same in every architecture, and vectors never depend on their batch."""
 
-import json
 import shutil
 from importlib.util import find_spec
 
@@ -12,6 +11,7 @@ from hyperbolic import probes
 from hyperbolic.probes import Encoder, Encoding, InputError, word_vectors
 from hyperbolic.probes.vectors.batching import Batching
 from hyperbolic.probes.vectors.pieces import split_words
+from tests.probes.support import edit_json
 
 SHORT, LONG = ["the", "cat"], ["the", "clever", "painters", "repaired", "a", "bridge"] * 8
 SIZES = {"vocab_size": 600, "hidden_size": 32, "num_hidden_layers": 3}
@@ -162,7 +162,7 @@ def test_a_revision_is_pinned_to_its_commit():
 
 
 def test_a_models_own_code_runs_only_if_each_command_trusts_it(
-    train, cli, evaluate, splits, tiny_model, tmp_path, monkeypatch
+    train, cli, evaluate, tense_run, splits, tiny_model, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
     monkeypatch.setattr("builtins.input", lambda *_: pytest.fail("it asked"))
@@ -172,18 +172,16 @@ def test_a_models_own_code_runs_only_if_each_command_trusts_it(
         "class Config(BertConfig):\n    model_type = 'own'\n"
         "class Model(BertModel):\n    config_class = Config\n"
     )
-    config = json.loads((folder / "config.json").read_text()) | {"model_type": "own"}
-    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
-    (folder / "config.json").write_text(json.dumps(config))
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    edit_json(folder / "config.json", model_type="own", auto_map=classes)
     assert train("--model", folder, fails=True).endswith("pass --trust-remote-code")
     results = train("--model", folder, "--trust-remote-code")
     arguments = tmp_path / "run", splits["test"]
     assert evaluate(*arguments, "--trust-remote-code") == results["test"]
     assert cli("evaluate", *arguments, fails=True).endswith("pass --trust-remote-code")
-    study = "tense", "run", splits["train"], "--lang", "en", "--encoders", folder
-    study += "--probes", "logistic", "--out", tmp_path / "tense"
-    assert cli(*study, fails=True).endswith("pass --trust-remote-code")
-    assert cli(*study, "--trust-remote-code", "--json")["encoders"][0]["layer"] == 3
+    assert tense_run("--encoders", folder, fails=True).endswith("pass --trust-remote-code")
+    study = tense_run("--encoders", folder, "--trust-remote-code", "--json")
+    assert study["encoders"][0]["layer"] == 3
 
 
 def test_each_choice_that_changes_the_vectors_has_its_own_entry(made, cache):
@@ -228,7 +226,7 @@ def test_an_earlier_releases_run_keeps_its_layer_and_its_lack_of_a_start_token(
 ):
     results = train("--model", made("mamba"), "--layer", 2, "--start-token", "none")
     released = "model model_revision layer probe task rank curvature".split()  # noqa: SIM905
-    results["config"] = {key: results["config"][key] for key in released} | {"layer": 1}
-    (tmp_path / "run/results.json").write_text(json.dumps(results))
+    config = {key: results["config"][key] for key in released} | {"layer": 1}
+    edit_json(tmp_path / "run/results.json", config=config)
     train("--model", made("mamba"), "--layer", 1, "--start-token", "none", out="in the same cache")
     assert evaluate(tmp_path / "run", splits["test"]) == results["test"]

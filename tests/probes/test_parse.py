@@ -41,10 +41,8 @@ def test_text_tokens_and_treebanks_become_valid_conllu(cli, runs, splits, tmp_pa
         (tmp_path / "out").write_text(cli("parse", runs[0], *arguments))
         return probes.read_treebank(tmp_path / "out").sentences
 
-    assert [s.forms for s in parse("The cat didn't sleep. Why?")] == [
-        ["The", "cat", "did", "n't", "sleep", "."],
-        ["Why", "?"],
-    ]
+    found = [s.forms for s in parse("The cat didn't sleep. Why?")]
+    assert found == [["The", "cat", "did", "n't", "sleep", "."], ["Why", "?"]]
     assert len(parse("a " * 300)[0]) == 300
     (tmp_path / "tokens.txt").write_text("e-mail # _ 猫\r\n\r\n.\r\n", "utf-16")
     assert [s.forms for s in parse(tmp_path / "tokens.txt")] == [["e-mail", "#", "_", "猫"], ["."]]

@@ -16,8 +16,9 @@ from hyperbolic import probes
 from hyperbolic.probes.structural.probes.classic import CLIP_RADIUS
 from hyperbolic.probes.structural.probes.registry import BUILTIN_PROBES
 from hyperbolic.probes.structural.scoring.diagnostics import baseline_warnings, training_warnings
-from hyperbolic.probes.structural.training import Overrides, Schedule, Training, mean_losses
 from hyperbolic.probes.structural.training.examples import sizes_by_words
+from hyperbolic.probes.structural.training.loop import Training, mean_losses
+from hyperbolic.probes.structural.training.schedule import Overrides, Schedule
 from tests.ops.samples import random_parents
 
 WIDTH = 24
@@ -157,6 +158,20 @@ def test_fit_goes_on_from_weights_that_were_trained_or_loaded():
     for probe in pickle.loads(pickle.dumps(fitted)), loaded, old_pickle:
         probes.fit(probe, examples(scale=100), train, epochs=1, learning_rate=1e-12)
         torch.testing.assert_close(probe.projection, fitted.projection)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "module"),
+    [("poincare", "depth", ""), ("euclidean", "head", ".classic"), ("lorentz", "head", ".classic")],
+)
+def test_a_probe_that_a_release_pickled_still_loads(kind, task, module):
+    probe = probes.RunSettings(None, 0, kind, task, normalize="rms").new_probe(WIDTH)
+    stored, vectors = pickle.dumps(probe, protocol=2), torch.randn(3, WIDTH)
+    released = {"classic": module, "lorentz": ".lorentz", "head": ".head_probe", "base": ".probe"}
+    for name, path in released.items():
+        stored = stored.replace(f"structural.probes.{name}".encode(), f"structural{path}".encode())
+    assert b"structural.probes" not in stored
+    assert torch.equal(pickle.loads(stored).answer(vectors), probe.answer(vectors))
 
 
 def test_a_probe_states_its_own_start_and_rates():

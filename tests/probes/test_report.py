@@ -1,4 +1,3 @@
-import csv
 from itertools import combinations, starmap
 from xml.etree import ElementTree
 
@@ -10,8 +9,9 @@ import hyperbolic
 from hyperbolic import probes
 from hyperbolic.probes import tense
 from hyperbolic.probes.report import disc, files
+from hyperbolic.probes.structural.runs.parsing import untagged
 from hyperbolic.probes.tense.table import read_table
-from tests.probes.test_treebank import row
+from tests.probes.support import read_csv, row
 from tests.support import need_program
 
 WORDS = ["<script>alert(1)</script>", "$x$", "=1+1", "猫", "كتاب", "a&b", "]]>", "$\\frac$"]
@@ -60,8 +60,7 @@ def test_a_sweeps_report_keeps_words_as_text(cli, splits, tiny_model, tmp_path):
         name = name.format("sentence1")
         saved = ElementTree.parse(out / "figures" / f"{name}.svg").getroot().itertext()
         assert {*WORDS[1:], WORDS[0][:23] + "…"} <= set(figures[name]) & set(saved)
-    with (out / "breakdown.csv").open() as file:
-        values = {line["value"] for line in csv.DictReader(file)}
+    values = {line["value"] for line in read_csv(out / "breakdown.csv")}
     assert {"'=1+1", "猫", "$x$"} <= values
 
 
@@ -85,10 +84,7 @@ def test_the_tense_study_has_the_same_report(tmp_path):
 def test_a_missing_font_is_one_message(monkeypatch, caplog, recwarn, tmp_path):
     monkeypatch.setattr(files, "_family_with", lambda _: None)
     files._say_that_a_font_is_missing.cache_clear()
-    words = (
-        probes.Word(form, "_", "X", "_", {}, at, "dep") for at, form in enumerate("그는간", -1)
-    )
-    sentences = [probes.Sentence("1", tuple(words))]
+    sentences = [untagged("1", "그는간").with_tree([-1, 0, 1], ["dep"] * 3)]
     probes.save_trees(sentences, tmp_path / "a.svg")
     assert not caplog.text
     for name in "a.png", "a.pdf":

@@ -11,6 +11,7 @@ import pytest
 from hyperbolic import probes
 from hyperbolic.probes.store import locks
 from hyperbolic.probes.sweeps import jobs
+from tests.probes.support import FLAT
 
 LAYER_BYTES_PER_WORD = 48 * 4
 
@@ -21,7 +22,7 @@ def sweep(small_sweep, splits, monkeypatch):
     monkeypatch.setattr("hyperbolic.probes.sweeps.report.report_files", lambda *_: {"a.html": b"a"})
     files = splits["dev"], splits["test"]
     words = sum(len(s) for file in files for s in probes.read_treebank(file).sentences)
-    flags = "--train", files[0], "--dev", files[1], "--probes", "euclidean", "--controls", "none"
+    flags = "--train", files[0], "--dev", files[1], *FLAT
     limit = "--cache-limit", int(1.5 * words * LAYER_BYTES_PER_WORD)
     return lambda *more, **options: small_sweep(*flags, *limit, *more, **options)
 

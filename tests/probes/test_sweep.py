@@ -1,4 +1,3 @@
-import csv
 import errno
 import json
 import os
@@ -19,12 +18,11 @@ from hyperbolic.probes.sweeps import analysis, choice, jobs
 from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import GridPoint, Trial
 from hyperbolic.probes.vectors import features
-from tests.probes.test_treebank import row
+from tests.probes.support import read_csv, row
 
 
 def table(folder):
-    with (folder / "results.csv").open() as file:
-        return {line["run"]: line for line in csv.DictReader(file)}
+    return {line["run"]: line for line in read_csv(folder / "results.csv")}
 
 
 @pytest.fixture
@@ -45,9 +43,9 @@ def test_a_sweep_has_its_grid_its_controls_and_one_pass_of_the_encoder(
 ):
     passes, extract = [], features.Features._extract
 
-    def spy(self, entries, remarks):
+    def spy(self, entries, is_temporary):
         passes.append(list(entries))
-        extract(self, entries, remarks)
+        extract(self, entries, is_temporary)
 
     monkeypatch.setattr(features.Features, "_extract", spy)
     other = probes.write_synthetic_treebank(tmp_path, {"other": 12}, seed=5)["other"]
@@ -65,19 +63,12 @@ def test_a_sweep_has_its_grid_its_controls_and_one_pass_of_the_encoder(
             scores = [float(run[f"{split}_uuas"]) for run in own]
             alone = cli("evaluate", tmp_path / "out" / compared["run"], file, "--json")
             assert alone["uuas"] == scores[0]
-            (summary,) = (
-                s
-                for s in results["summary"]
-                if (s["setting"], s["split"]) == (compared["setting"], split)
-            )
+            where = {"setting": compared["setting"], "split": split}.items()
+            (summary,) = (line for line in results["summary"] if where <= line.items())
             assert summary["uuas"] == pytest.approx(np.mean(scores))
             assert summary["uuas_sd"] == pytest.approx(np.std(scores, ddof=1))
             for by in "relation", "edge length", "sentence length":
-                rows = [
-                    r
-                    for r in results["breakdown"]
-                    if (r["setting"], r["split"], r["by"]) == (compared["setting"], split, by)
-                ]
+                rows = [r for r in results["breakdown"] if where <= r.items() and r["by"] == by]
                 pooled = np.average([r["accuracy"] for r in rows], weights=[r["n"] for r in rows])
                 assert pooled == pytest.approx(summary["uuas"])
 
@@ -122,24 +113,22 @@ def test_intervals_are_paired_and_as_wide_as_theory_says():
     alone = intervals.estimate("x", first[:, 0])
     half = 1.96 * found.std() / 10 / count**0.5
     assert (alone["x_high"] - alone["x_low"]) / 2 == pytest.approx(half, rel=0.1)
-    assert list(intervals.estimate("x", (second - first)[:, 0]).values()) == pytest.approx(
-        [0.1] * 3
-    )
+    difference = intervals.estimate("x", (second - first)[:, 0])
+    assert list(difference.values()) == pytest.approx([0.1] * 3)
 
 
-def test_the_clips_share_is_stated_only_for_a_clear_gain(splits):
+@pytest.mark.parametrize(("flat_gain", "expected"), [(0, 0.75), (-1, None)])
+def test_the_clips_share_needs_a_clear_gain_and_sound_runs(splits, flat_gain, expected):
     sentences = probes.read_treebank(splits["dev"]).sentences
-    chain, best = (
-        probes.score_chain(sentences, "distance"),
-        GridPoint("distance", "poincare", 1, 2, 1),
-    )
-    gains = {"euclidean": 0, "euclidean-clipped": 3, "poincare": 4}
-    done = {
-        Trial(best.with_probe(p), 0): Result({}, {"dev": replace(chain, found=chain.found + gain)})
-        for p, gain in gains.items()
-    }
+    chain = probes.score_chain(sentences, "distance")
+    best, done = GridPoint("distance", "poincare", 1, 2, 1), {}
+    for probe, gain in {"euclidean": flat_gain, "euclidean-clipped": 3, "poincare": 4}.items():
+        results = {"warnings": ["below the chain"] if gain < 0 else []}
+        scores = {"dev": replace(chain, found=chain.found + gain)}
+        done[Trial(best.with_probe(probe), 0)] = Result(results, scores)
     (share,) = analysis.Analysis(done, "distance", "dev", sentences).clip_share([best])
-    assert (share["uuas"], share["dspr"]) == (pytest.approx(0.75), None)
+    assert (share["uuas"], share["dspr"]) == (pytest.approx(expected), None)
+    assert share["is_sound"] == (flat_gain == 0)
 
 
 def test_a_killed_sweep_resumes_and_a_wider_one_extends_it(sweep, trained, tmp_path, monkeypatch):
@@ -289,10 +278,8 @@ def test_the_cache_lists_and_clears_only_its_own(cli, cache, tiny_model):
         probes.word_vectors([["a", "cat"]], probes.Encoder(tiny_model(family)), [0, 1])
     (cache / "features/mine").mkdir()
     entries = cli("cache", "--json")
-    assert [e["content"].split("/")[-1][:14] for e in entries[:2]] == [
-        "bert, layer  0",
-        "bert, layer  1",
-    ]
+    contents = [entry["content"].split("/")[-1][:14] for entry in entries[:2]]
+    assert contents == ["bert, layer  0", "bert, layer  1"]
     assert "say what to clear" in cli("cache", "clear", fails=True)
     assert "no entry .." in cli("cache", "clear", entries[0]["id"], "..", fails=True)
     with FileLock(entries[3]["path"] + "/lock"):

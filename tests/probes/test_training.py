@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pytest
@@ -6,10 +5,11 @@ import torch
 
 import hyperbolic
 from hyperbolic import probes
+from hyperbolic.probes.data import synthetic
 from hyperbolic.probes.structural.probes.classic import CLASSIC_PROBES, CLIP_RADIUS
 from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, SINGLE_MAP_TASKS
 from tests.ops.samples import random_parents
-from tests.probes.test_treebank import row
+from tests.probes.support import edit_json, row
 
 
 @pytest.mark.parametrize("kind", CLASSIC_PROBES)
@@ -104,27 +104,24 @@ def test_evaluate_refuses_what_it_cannot_trust(train, cli, splits, tiny_model, t
         return cli("evaluate", run, splits["dev"], fails=True)
 
     assert "not a run folder" in message()
-    results = train("--model", model)
+    train("--model", model)
     (model / "config.json").write_text((model / "config.json").read_text() + " ")
     assert "have changed" in message()
     (run / "probe.safetensors").write_bytes(b"half")
     assert "damaged" in message()
-    (run / "results.json").write_text(json.dumps(results | {"format": 2}))
+    edit_json(run / "results.json", format=2)
     assert "format 2" in message()
 
 
 def test_the_demo_runs_from_any_folder(cli, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("hyperbolic.probes.structural.runs.demonstration.MODEL", str(tiny_model()))
-    monkeypatch.setattr(
-        "hyperbolic.probes.data.synthetic.SIZES", {"train": 64, "dev": 20, "test": 20}
-    )
+    monkeypatch.setattr(synthetic, "SIZES", {"train": 64, "dev": 20, "test": 20})
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     printed = cli("demo")
     assert all(text in printed for text in ("synthetic", "left-to-right chain", "plain PyTorch"))
-    assert (
-        cli("evaluate", "runs/demo-2", "runs/demo-2/en_synthetic-test.conllu", "--json")["uuas"] > 0
-    )
+    found = cli("evaluate", "runs/demo-2", "runs/demo-2/en_synthetic-test.conllu", "--json")
+    assert found["uuas"] > 0
 
 
 def test_info_checks_each_back_end(cli):
@@ -137,9 +134,8 @@ def test_info_checks_each_back_end(cli):
 
 def test_a_probe_trains_and_is_scored_on_a_tree_of_2500_words(tmp_path):
     parents = random_parents(2500)
-    (tmp_path / "t.conllu").write_text(
-        "".join(row(i, "w", p + 1) for i, p in enumerate(parents, 1))
-    )
+    rows = (row(number, "w", parent + 1) for number, parent in enumerate(parents, 1))
+    (tmp_path / "t.conllu").write_text("".join(rows))
     # A coordinate per edge, which is 1 below that edge: squared distances are path lengths.
     vectors = torch.eye(len(parents))
     for word in hyperbolic.Trees(parents).order[1:].tolist():

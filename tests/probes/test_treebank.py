@@ -13,11 +13,7 @@ import pytest
 
 from hyperbolic import Trees
 from hyperbolic.probes import InputError, as_conllu, read_treebank
-
-
-def row(id, form="w", head=0, upos="X", xpos="_"):
-    return f"{id}\t{form}\t_\t{upos}\t{xpos}\t_\t{head}\tdep\t_\t_\n"
-
+from tests.probes.support import row
 
 CLEAN = (
     "# sent_id = first\n"

@@ -13,6 +13,7 @@ from examples.radial_basis import RadialBasisProbe
 from hyperbolic import probes
 from hyperbolic.probes.structural import spaces, user_classes
 from tests.ops.samples import random_parents
+from tests.probes.support import ONE_RUN, modification_times
 
 RADIAL = "examples.radial_basis:RadialBasisProbe"
 LINEAR = """
@@ -92,18 +93,16 @@ def test_the_example_trains_evaluates_and_parses(train, cli, evaluate, splits, t
     assert results["epochs"][1]["dev_loss"] < results["epochs"][0]["dev_loss"]
     assert evaluate(run, splits["test"], "--probe", RADIAL) == results["test"]
     train("--task", "depth", out="depth")
-    assert "\troot\t" in cli(
-        "parse", run, "a cat", "--probe", RADIAL, "--depth", tmp_path / "depth"
-    )
+    parsed = cli("parse", run, "a cat", "--probe", RADIAL, "--depth", tmp_path / "depth")
+    assert "\troot\t" in parsed
 
 
 def test_a_sweep_compares_and_reports_them(small_sweep, tmp_path):
     ends, grid = f"{__name__}:Ends", ("--layers", 1, "--curvatures", "1,2", "--controls", "layer0")
     results = small_sweep("--probes", f"{RADIAL},poincare", "--tasks", f"distance,{ends}", *grid)
     assert (results["failed"], results["runs"]) == ([], 2 * (3 + 1))
-    assert (
-        tmp_path / "out/runs/distance-examples.radial_basis.RadialBasisProbe-layer1-rank4-seed0"
-    ).is_dir()
+    name = "distance-examples.radial_basis.RadialBasisProbe-layer1-rank4-seed0"
+    assert (tmp_path / "out/runs" / name).is_dir()
     chain = next(r for r in results["summary"] if r["task"] == ends and not r["seeds"])
     assert (chain["first"], chain["last"]) == (1, 1)
     page = (tmp_path / "out/report.html").read_text()
@@ -127,14 +126,11 @@ def test_dropout_repeats_with_the_seed(module, train):
     assert a == b
 
 
-def test_a_sweep_trains_an_edited_class_again(module, small_sweep, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
+def test_a_sweep_trains_an_edited_class_again(module, sweep, tmp_path):
 
     def stamps():
-        small_sweep("--probes", "mine:Linear,euclidean", "--layers", 1, "--controls", "none")
-        return [
-            path.stat().st_mtime_ns for path in sorted(tmp_path.glob("out/runs/*/results.json"))
-        ]
+        sweep("--probes", "mine:Linear,euclidean", "--layers", 1, "--controls", "none")
+        return list(modification_times(tmp_path / "out").values())
 
     first = stamps()
     assert stamps() == first
@@ -142,15 +138,14 @@ def test_a_sweep_trains_an_edited_class_again(module, small_sweep, tmp_path, mon
     forget()
     assert [a == b for a, b in zip(stamps(), first, strict=True)] == [True, False]
     forget()
-    small_sweep("--probes", "euclidean", "--layers", 1, "--controls", "none", "--overwrite")
+    sweep(*ONE_RUN, "--overwrite")
     assert len(list(tmp_path.glob("out/runs/*"))) == 1
     assert "mine" not in sys.modules
 
 
 def test_a_class_that_cannot_be_imported_reaches_the_workers(
-    splits, tiny_model, tmp_path, monkeypatch
+    splits, tiny_model, tmp_path, no_report
 ):
-    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
 
     class Local(RadialBasisProbe):
         pass
@@ -159,9 +154,8 @@ def test_a_class_that_cannot_be_imported_reaches_the_workers(
         def forward(self, vectors):
             raise RuntimeError("my own bug")
 
-    grid = probes.Grid(
-        str(tiny_model()), [1], [Local, Broken, "euclidean"], ranks=[4], controls=[], epochs=1
-    )
+    kinds = [Local, Broken, "euclidean"]
+    grid = probes.Grid(str(tiny_model()), [1], kinds, ranks=[4], controls=[], epochs=1)
     results = probes.sweep(grid, splits, tmp_path / "out", workers=probes.Workers(processes=2))
     assert [run["error"] for run in results["failed"]] == ["RuntimeError: my own bug"]
     (run,) = tmp_path.glob("out/runs/*Local*seed0")
@@ -173,26 +167,14 @@ def test_a_class_that_cannot_be_imported_reaches_the_workers(
 @pytest.mark.parametrize(
     ("code", "name", "message"),
     [
-        (
-            "",
-            "round",
-            "must be one of poincare, euclidean, euclidean-clipped, lorentz, or your own",
-        ),
+        ("", "round", "must be one of poincare, euclidean, euclidean-clipped, lorentz, or your"),
         ("", "mine.py:Linear", "as package.module:Class"),
         ("", "absent:Linear", "No module named 'absent'"),
         ("", "mine:Other", "has no attribute 'Other'"),
         ("def (", "mine:Linear", "SyntaxError"),
-        (
-            "Linear = torch.nn.Linear",
-            "mine:Linear",
-            "must be a subclass of hyperbolic.probes.Probe",
-        ),
+        ("Linear = torch.nn.Linear", "mine:Linear", "be a subclass of hyperbolic.probes.Probe"),
         ("class Linear(probes.Probe): pass", "mine:Linear", "lacks forward"),
-        (
-            "Linear.__init__ = lambda self, *_: probes.Probe.__init__(self)",
-            "mine:Linear",
-            "`space`",
-        ),
+        ("Linear.__init__ = lambda s, *_: probes.Probe.__init__(s)", "mine:Linear", "`space`"),
     ],
 )
 def test_a_class_that_will_not_do(module, train, code, name, message):

@@ -11,7 +11,7 @@ from hyperbolic import probes
 from hyperbolic.probes.data.synthetic import cached_synthetic_treebank
 from hyperbolic.probes.store.output_folder import LEDGER
 from hyperbolic.probes.tense import stages
-from tests.probes.conftest import FLAT
+from tests.probes.support import FLAT
 
 
 def contents(folder):

@@ -11,7 +11,6 @@ from distributed import Client, LocalCluster
 from hyperbolic import probes
 from hyperbolic.probes import tense
 from hyperbolic.probes.store import workers
-from hyperbolic.probes.sweeps import study
 from tests.support import needs_gensim
 
 
@@ -26,9 +25,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def sweep(splits, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(study, "write_sweep_report", lambda *_: None)
-
+def sweep(splits, tiny_model, tmp_path, no_report):
     def sweep(name, workers):
         grid = probes.Grid(str(tiny_model()), [1, 2], ranks=[4], seeds=[0, 1, 2], epochs=3)
         grid = replace(grid, extra_seeds=[])
@@ -65,13 +62,11 @@ def test_results_are_the_same_in_processes_and_on_a_cluster_that_loses_a_worker(
 
 @pytest.mark.full
 @needs_gensim
-def test_a_tense_study_is_the_same_on_a_cluster(cluster, splits, tiny_model, tmp_path):
-    sentences = probes.read_treebank(splits["train"]).sentences
-    (tmp_path / "corpus").write_text("".join(" ".join(s.forms) + "\n" for s in sentences))
+def test_a_tense_study_is_the_same_on_a_cluster(cluster, splits, corpus, tiny_model, tmp_path):
     settings = tense.TenseSettings(["sum", "lstm", str(tiny_model())], [6], epochs=1)
 
     def run(name, workers):
-        options = {"corpus": tmp_path / "corpus", "workers": workers}
+        options = {"corpus": corpus, "workers": workers}
         return tense.run(splits["train"], "en", tmp_path / name, settings, **options)["summary"]
 
     assert run("dask", probes.Workers(cluster.scheduler_address)) == run("here", probes.Workers())

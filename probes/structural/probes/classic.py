@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import hyperbolic
-from hyperbolic.probes.errors import InputError, check_count
+from hyperbolic.probes.errors import InputError, check_among, check_count
 from hyperbolic.probes.structural import defaults, recipe
 from hyperbolic.probes.structural.probes.base import Probe
 from hyperbolic.probes.structural.recipe import MapRecipe, Rate, typical_length
@@ -98,8 +98,7 @@ class StructuralProbe(ProjectionProbe):
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
-        if kind not in CLASSIC_PROBES:
-            raise InputError(f"the probe must be one of {', '.join(CLASSIC_PROBES)}, got {kind!r}")
+        check_among("the probe", [kind], CLASSIC_PROBES)
         if isinstance(find_task(task), Head):
             raise InputError("a head probe has two maps: `train` and `sweep` make one")
         self.kind, self.task = kind, task

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.structural.training import Examples
+from hyperbolic.probes.structural.training.examples import Examples
 from hyperbolic.probes.structural.tasks import Head
-from hyperbolic.probes.structural.training import Schedule
+from hyperbolic.probes.structural.training.schedule import Schedule
 from hyperbolic.probes.structural.runs.settings import RunSettings
-from hyperbolic.probes.structural.training import Training
-from hyperbolic.probes.structural.training import mean_losses
+from hyperbolic.probes.structural.training.loop import Training
+from hyperbolic.probes.structural.training.loop import mean_losses
 
 PERCENTS = 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100
 

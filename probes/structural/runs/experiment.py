@@ -20,7 +20,7 @@ from hyperbolic.probes.store.output_folder import OutputFolder, check_output_fil
 from hyperbolic.probes.store.paths import Paths
 from hyperbolic.probes.store.provenance import machine, versions
 from hyperbolic.probes.structural import recipe
-from hyperbolic.probes.structural.training import Examples
+from hyperbolic.probes.structural.training.examples import Examples
 from hyperbolic.probes.structural.runs.inputs import Inputs
 from hyperbolic.probes.structural.runs.inputs import check_splits
 from hyperbolic.probes.structural.scoring.intervals import with_intervals
@@ -40,8 +40,8 @@ from hyperbolic.probes.structural.runs.settings import RunSettings
 from hyperbolic.probes.structural.scoring.diagnostics import baseline_warnings
 from hyperbolic.probes.structural.scoring.diagnostics import training_warnings
 from hyperbolic.probes.structural.tasks import Task
-from hyperbolic.probes.structural.training import Training
-from hyperbolic.probes.structural.training import fit_together
+from hyperbolic.probes.structural.training.loop import Training
+from hyperbolic.probes.structural.training.loop import fit_together
 from hyperbolic.probes.vectors.conventions import Convention
 from hyperbolic.probes.vectors.encoder import Encoder
 

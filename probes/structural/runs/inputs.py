@@ -47,20 +47,13 @@ class Inputs:
         distinct = dict.fromkeys(path for paths in parts.values() for path in paths)
         read = {path: _read(path, skip_invalid) for path in distinct}  # A pipe reads only once.
         self.treebanks = {split: [read[path] for path in paths] for split, paths in parts.items()}
-        self._read = {
-            split: [sentence for part in treebanks for sentence in part.sentences]
-            for split, treebanks in self.treebanks.items()
-        }
-        self._documents = {
-            split: [found for part in treebanks for found in _documents(part, options)]
-            for split, treebanks in self.treebanks.items()
-        }
-        self.sentences = {
-            split: list(map(documents.joined, found))
-            if options.join_documents
-            else self._read[split]
-            for split, found in self._documents.items()
-        }
+        self._read, self._documents = {}, {}
+        for split, treebanks in self.treebanks.items():
+            self._read[split] = [sentence for part in treebanks for sentence in part.sentences]
+            self._documents[split] = [d for part in treebanks for d in _documents(part, options)]
+        self.sentences = dict(self._read)
+        for split, found in self._documents.items() if options.join_documents else ():
+            self.sentences[split] = list(map(documents.joined, found))
         self.gold = {s: Gold(trees, options.join_documents) for s, trees in self.sentences.items()}
         self.sources: dict[str, Source] = {}
         for split, sentences in self._read.items():

@@ -22,7 +22,7 @@ def scores_and_table(
     task, predict, trees = probe.get_task(), predictor(probe, vectors), list(sentences)
 
     def keeping_trees(words: Array) -> Array:
-        predicted, numbers = predict(words), np.searchsorted(gold.trees.offsets, words[:, 0])
+        predicted, numbers = predict(words), gold.trees.offsets.numpy().searchsorted(words[:, 0])
         for number, places, own in zip(numbers, words, predicted, strict=True):
             if np.isfinite(own).all():  # Scoring names any other.
                 trees[number] = task.tree(sentences[number], own, gold.counts[places])

@@ -21,7 +21,7 @@ from hyperbolic.probes.structural.user_classes import name_of
 from hyperbolic.probes.structural.probes.base import NORMALIZATIONS
 from hyperbolic.probes.structural.probes.base import Probe
 from hyperbolic.probes.structural.runs.input_options import InputOptions
-from hyperbolic.probes.structural.training import Overrides
+from hyperbolic.probes.structural.training.schedule import Overrides
 from hyperbolic.probes.structural.spaces import Space
 from hyperbolic.probes.structural.tasks import Depth
 
@@ -63,11 +63,8 @@ class RunSettings(InputOptions, Overrides):
         """On the CPU, with the first weights that the seed gives."""
         build, task = probe_class(self.probe), find_task(self.task)
         relations = tuple(relations) if task.has_likelihood else ()
-        offered: dict[str, Any] = {
-            "curvature": self.curvature,
-            "initial_scale": self.initial_scale,
-            "generator": torch.Generator().manual_seed(self.seed),
-        }
+        offered: dict[str, Any] = {"curvature": self.curvature, "initial_scale": self.initial_scale}
+        offered["generator"] = torch.Generator().manual_seed(self.seed)
         taken = {name: value for name, value in offered.items() if accepts_keyword(self.probe, name)}
 
         def new_map() -> Probe:

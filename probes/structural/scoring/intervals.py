@@ -47,9 +47,8 @@ def resampled_with(seeds: Sequence[Scores], name: str) -> Array:
     values, count = resampled(mean_scores(seeds)), len(seeds)
     if count > 1:
         random = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
-        errors = (
-            random.standard_t(count - 1, (RESAMPLES, 1)) * spread_over(seeds) / math.sqrt(count)
-        )
+        draws = random.standard_t(count - 1, (RESAMPLES, 1))
+        errors = draws * spread_over(seeds) / math.sqrt(count)
         is_accuracy = np.arange(values.shape[1]) < seeds[0].found[0].size
         values[1:] = (values[1:] + errors).clip(np.where(is_accuracy, 0, -1), 1)
     return values

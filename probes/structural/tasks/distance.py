@@ -11,7 +11,7 @@ from hyperbolic import Trees
 from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.data.spanning import spanning_trees
 from hyperbolic.probes.store import Array
-from hyperbolic.probes.structural.spaces import Ball, Hyperboloid, Space
+from hyperbolic.probes.structural.spaces import FusedSpace, Space
 from hyperbolic.probes.structural.tasks.base import Task, Verdict
 from hyperbolic.probes.structural.tasks.depth import Depth
 
@@ -41,7 +41,7 @@ class Distance(Task):
 
     def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
         # A subclass may have other targets.
-        if type(self) is Distance and isinstance(space, Ball | Hyperboloid):
+        if type(self) is Distance and isinstance(space, FusedSpace):
             return space.tree_loss(points, trees)
         return super().loss(space, points, trees)
 
@@ -75,7 +75,7 @@ class Distance(Task):
     def layout(self, sentence: Sentence, space: Space, points: Tensor) -> "Picture | None":
         from hyperbolic.probes.report import disc, page
 
-        if not (isinstance(space, Ball | Hyperboloid) and space.c):
+        if not (isinstance(space, FusedSpace) and space.c):
             return None
         caption = "The sentence in the Poincaré disc, with each edge as a geodesic."
         if points.shape[1] > 2:

@@ -35,9 +35,8 @@ class Examples:
         device: torch.device | str = "cpu",
     ) -> None:
         if not isinstance(parents, hyperbolic.Trees):
-            parents = hyperbolic.Trees(
-                [p for tree in parents for p in tree], list(map(len, parents))
-            )
+            packed = [parent for tree in parents for parent in tree]
+            parents = hyperbolic.Trees(packed, list(map(len, parents)))
         self.trees = parents
         if vectors.ndim != 2 or len(vectors) != sum(self.trees.lengths):
             raise InputError(
@@ -109,8 +108,3 @@ def sizes_by_words(lengths: Sequence[int], words: int) -> list[int]:
     cuts = np.searchsorted(ends, marks) + 1
     sizes: list[int] = np.diff(np.unique([0, *cuts, len(ends)])).tolist()
     return sizes
-
-
-def sizes_by_sentences(count: int, sentences: int) -> list[int]:
-    """Cut `count` sentences into batches of `sentences`, and count each one's."""
-    return [min(sentences, count - start) for start in range(0, count, sentences)]

@@ -59,12 +59,8 @@ class Training:
         self.fault: str | None = None
         self.kept_epoch = 0  # This counts from 1.
         self._best_weights: dict[str, Tensor] = {}
-        self._starts = [
-            (weight, weight.detach().to(torch.float64, copy=True))
-            for group in groups
-            if group["weight_decay"]
-            for weight in group["params"]
-        ]
+        decaying = [w for group in groups if group["weight_decay"] for w in group["params"]]
+        self._starts = [(w, w.detach().to(torch.float64, copy=True)) for w in decaying]
 
     def step(self, lr_multiplier: float) -> None:
         """Follow the gradients at that share of the peak rates, and clear them."""

@@ -11,11 +11,7 @@ from torch import Tensor
 from hyperbolic.probes.errors import InputError, check_count
 from hyperbolic.probes.structural import recipe
 from hyperbolic.probes.structural.probes.base import Probe
-from hyperbolic.probes.structural.training.examples import (
-    Examples,
-    sizes_by_sentences,
-    sizes_by_words,
-)
+from hyperbolic.probes.structural.training.examples import Examples, sizes_by_words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,5 +93,5 @@ class Schedule:
 
     def _sizes(self, order: Tensor) -> list[int]:
         if self._overrides.batch_size:
-            return sizes_by_sentences(len(order), self._overrides.batch_size)
+            return list(map(len, order.split(self._overrides.batch_size)))
         return sizes_by_words(self._train.lengths(order), recipe.BATCH_WORDS)

@@ -14,18 +14,11 @@ from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
+from hyperbolic.probes.tense import stages
 from hyperbolic.probes.tense.encoders.autoencoder import Autoencoder, length_buckets
 from hyperbolic.probes.tense.encoders.corpus import LONGEST, SHORTEST, Corpus
 from hyperbolic.probes.tense.encoders.neighbours import word_vectors
-from hyperbolic.probes.tense.stages import (
-    Arrays,
-    cached,
-    group,
-    named,
-    read_arrays,
-    stage_path,
-    write_arrays,
-)
+from hyperbolic.probes.tense.stages import Arrays, group, named
 
 _BATCH, _CLIP = 32, 1.0
 _RATES = {"srn": 0.017, "lstm": 0.05}  # over the root of the size
@@ -56,14 +49,14 @@ def trained(
     if len(corpus) < 20:
         raise InputError(f"an autoencoder needs 20 sentences or more; the corpus has {len(corpus)}")
     key = corpus.fingerprint, cell, size, seed, epochs, minutes
-    checkpoint = stage_path("checkpoint", key)
+    checkpoint = stages.stage_path("checkpoint", key)
 
     def train() -> Arrays:
         start = untrained(cell, corpus, size, seed).to(device)
         return _Training(start, cell, corpus, seed, epochs, minutes).run(checkpoint)
 
     with torch.random.fork_rng(devices=[]):  # A new module draws weights, which are replaced.
-        model, arrays = Autoencoder(cell, corpus, size), cached("autoencoder", key, train)
+        model, arrays = Autoencoder(cell, corpus, size), stages.cached("autoencoder", key, train)
     model.load_state_dict(group(arrays, "best"))
     checkpoint.unlink(missing_ok=True)
     report = {name: value.item() for name, value in group(arrays, "report").items()}
@@ -106,7 +99,7 @@ class _Training:
 
     def run(self, checkpoint: Path) -> Arrays:
         """A check without a gain halves the rate, and `_PATIENCE` in a row end the run."""
-        if (arrays := read_arrays(checkpoint)) is not None:
+        if (arrays := stages.read_arrays(checkpoint)) is not None:
             self._restore(arrays)
         progress = self.progress
         batches = islice(self._batches(), int(progress["steps"]), None)
@@ -120,7 +113,7 @@ class _Training:
                     if self.spent >= 1:
                         break
                 self._check()
-                write_arrays(checkpoint, self._state())
+                stages.write_arrays(checkpoint, self._state())
                 bar.set_postfix(held_out_loss=f"{progress['loss']:.3f}")
         self.model.load_state_dict(group(self.best, "best"))
         report = {"epochs": progress["steps"] / self.per_epoch, "seconds": progress["seconds"]}

@@ -99,9 +99,8 @@ def read_corpus(paths: Sequence[str | Path], lang: Lang, most: int) -> Corpus:
     files, table = corpus_files(paths), language(lang)
     key = _READER, file_hash(files), most, table.code, *table.spelling
     arrays = cached("corpus", key, lambda: _tokenise(files, table, most))
-    return Corpus(
-        arrays["words"].tobytes().decode().split("\n"), arrays["tokens"], arrays["offsets"]
-    )
+    words = arrays["words"].tobytes().decode().split("\n")
+    return Corpus(words, arrays["tokens"], arrays["offsets"])
 
 
 def _tokenise(files: list[Path], table: Language, most: int) -> Arrays:

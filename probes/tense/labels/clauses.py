@@ -115,6 +115,5 @@ def _kinds(sentence: Sentence, group: VerbGroup) -> set[str]:
         return {"infinitive"} if is_marked else {"infinitive", "bare infinitive"}
     if word.upos not in {"VERB", "AUX", "ADJ"}:
         return set()
-    return (
-        {"participle"} if group.governed == group.head else {"participle", "participle auxiliary"}
-    )
+    is_head = group.governed == group.head
+    return {"participle"} if is_head else {"participle", "participle auxiliary"}

@@ -45,16 +45,11 @@ class Labels:
 
     def rows(self) -> list[list[str]]:
         """A table with a header."""
-        return [["sent_id", "tense", "carrier", "rule", *DISTRACTORS]] + [
-            [
-                s.sentence.id,
-                s.tense,
-                s.carrier,
-                s.rule,
-                *(str(s.distractors[d]) for d in DISTRACTORS),
-            ]
-            for s in self.sentences
-        ]
+        rows = [["sent_id", "tense", "carrier", "rule", *DISTRACTORS]]
+        for s in self.sentences:
+            values = (str(s.distractors[name]) for name in DISTRACTORS)
+            rows.append([s.sentence.id, s.tense, s.carrier, s.rule, *values])
+        return rows
 
 
 def label(
@@ -109,14 +104,11 @@ def label_sentence(
         raise InputError(f"perfect must be past or auxiliary, got {perfect!r}")
     groups = list(verb_groups(sentence, table))
     readings = [read_tense(sentence, group, table, perfect or table.perfect) for group in groups]
-    main = next((r for g, r in zip(groups, readings, strict=True) if g.head == root), "verbless")
+    clauses = [(group.head, tense) for group, tense in zip(groups, readings, strict=True)]
+    main = next((tense for head, tense in clauses if head == root), "verbless")
     if isinstance(main, str):
         return main
-    rivals = [
-        g.head
-        for g, r in zip(groups, readings, strict=True)
-        if isinstance(r, Tensed) and r.tense != main.tense
-    ]
+    rivals = [head for head, r in clauses if isinstance(r, Tensed) and r.tense != main.tense]
     if objection := _objection(sentence, root, main.carrier, rivals):
         return objection
     if table.imperatives_look_present and _may_be_a_command(sentence, root):
@@ -145,9 +137,7 @@ def _objection(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -
     # Treebanks disagree on whether a quotation or the "she said" beside it is the root.
     for head in rivals:
         is_aside = words[head].parent == root and words[head].relation.startswith("parataxis")
-        has_object = any(
-            w.parent == head and w.relation in {"obj", "ccomp", "xcomp"} for w in words
-        )
+        has_object = {w.relation for w in words if w.parent == head} & {"obj", "ccomp", "xcomp"}
         if is_aside and words[head].upos == "VERB" and not has_object:
             return "reported speech"
     return None

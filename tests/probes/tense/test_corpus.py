@@ -76,9 +76,8 @@ def test_a_bad_corpus(tmp_path, content, message):
 @pytest.mark.parametrize("form", ['<doc id="1">\nA\n%s\n</doc>', '{"text": "%s"}', "%s"])
 def test_entities_are_their_characters(tmp_path, form):
     (tmp_path / "a").write_text(form % "Alder &amp; Birch &lt; Caf&#233; a&copy")
-    assert list(read_corpus([tmp_path / "a"], "en", 9)) == [
-        ["alder", "&", "birch", "<", "café", "a", "&", "copy"]
-    ]
+    expected = ["alder", "&", "birch", "<", "café", "a", "&", "copy"]
+    assert list(read_corpus([tmp_path / "a"], "en", 9)) == [expected]
 
 
 def test_a_comment_among_json_lines_is_no_sentence(tmp_path):

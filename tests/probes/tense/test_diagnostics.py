@@ -1,12 +1,11 @@
-import csv
-import json
-
 import numpy as np
 import pytest
 
 from hyperbolic.probes import tense
 from hyperbolic.probes.tense import classifiers, diagnostics
 from hyperbolic.probes.tense.encoders import bags
+from hyperbolic.probes.tense.splits import Split
+from tests.probes.support import edit_json, read_csv
 from tests.support import needs_gensim
 
 
@@ -50,7 +49,7 @@ def test_one_large_fold_does_not_choose_the_strength():
 def test_the_warnings(won, lost, expected):
     truth = np.repeat([0, 1], [60, 40])
     predicted = np.concatenate([np.arange(60) < lost, np.arange(40) < won]).astype(int)
-    assert diagnostics.warnings_of(predicted, truth, truth == 0, {}) == expected
+    assert diagnostics.warnings_of(predicted, Split(0, None, truth, truth == 0, {}), {}) == expected
 
 
 def test_a_probe_that_gives_one_class_is_marked_everywhere(splits, tmp_path):
@@ -62,8 +61,7 @@ def test_a_probe_that_gives_one_class_is_marked_everywhere(splits, tmp_path):
     assert (seeing["warnings"], seeing["pooling"]) == ([], None)
     assert [entry["is_sound"] for entry in results["summary"]] == [False, True]
     for name in "accuracy.csv", "distractors.csv":
-        with (tmp_path / name).open() as file:
-            marked = {(row["name"], bool(row["warnings"])) for row in csv.DictReader(file)}
+        marked = {(row["name"], bool(row["warnings"])) for row in read_csv(tmp_path / name)}
         assert marked == {("nothing", True), ("answers", False)}
     assert "It supports no conclusion" in (tmp_path / "report.html").read_text("utf-8")
     assert [bool(axes.patches) for axes in tense.draw_figure([results]).axes] == [False, True]
@@ -75,24 +73,23 @@ def test_an_earlier_releases_results_are_judged_too(splits, tmp_path):
     for entry in *results["encoders"], *results["summary"]:
         for key in "is_sound", "warnings", "pooling", "layer", "is_upper_bound", "seed":
             entry.pop(key, None)
-    (tmp_path / "results.json").write_text(json.dumps(results))
+    del results["config"]["language"]
+    edit_json(tmp_path / "results.json", **results)
     figure = tense.draw_figure([tense.load_results(tmp_path)])
     assert [bool(axes.patches) for axes in figure.axes] == [False, True]
 
 
-def test_the_command_prints_no_rise_of_an_unsound_probe(splits, corpus, tmp_path, cli):
-    flags = "--corpus", corpus, "--encoders", "untrained-lstm", "--dims", 1, "--probes", "logistic"
-    printed = cli("tense", "run", splits["train"], "--lang", "en", *flags, "--out", tmp_path / "o")
+def test_the_command_prints_no_rise_of_an_unsound_probe(tense_run, corpus):
+    printed = tense_run("--corpus", corpus, "--encoders", "untrained-lstm", "--dims", 1)
     assert printed.splitlines()[2].endswith("unsound: no conclusion")
     assert "does not beat the majority" in printed
 
 
 @needs_gensim
-def test_each_seed_repeats_the_split_and_the_training(splits, corpus, tmp_path, cli, monkeypatch):
+def test_each_seed_repeats_the_split_and_the_training(tense_run, corpus, tmp_path, monkeypatch):
     def run(*flags):
-        command = "tense", "run", splits["train"], "--lang", "en", "--corpus", corpus, "--dims", 8
-        command += "--encoders", "sif", "--probes", "logistic", "--out", tmp_path / "out"
-        return cli(*command, *flags, "--overwrite", "--json")
+        flags += "--corpus", corpus, "--dims", 8, "--encoders", "sif"
+        return tense_run(*flags, "--overwrite", "--json")
 
     alone = [run("--seed", seed)["encoders"][0] for seed in (3, 4)]
     results = run("--seeds", "3-4")
@@ -100,8 +97,8 @@ def test_each_seed_repeats_the_split_and_the_training(splits, corpus, tmp_path, 
     (summary,) = results["summary"]
     assert summary["accuracy"] == pytest.approx(np.mean([entry["accuracy"] for entry in alone]))
     assert summary["interval"] == "bootstrap and across seeds"
-    with (tmp_path / "out/sentences.tsv").open() as file:
-        assert any(row["split"] != row["seed 4"] for row in csv.DictReader(file, delimiter="\t"))
+    rows = read_csv(tmp_path / "out/sentences.tsv", delimiter="\t")
+    assert any(row["split"] != row["seed 4"] for row in rows)
 
     seeds, skipgram = set(), bags.skipgram
     monkeypatch.setattr(bags, "skipgram", lambda *given: seeds.add(given[2]) or skipgram(*given))

@@ -106,18 +106,16 @@ def write(path, *sentences):
         for number, word in enumerate(sentence.split(), 1):
             form, lemma, tag, head, relation = word.split("/")
             upos, features = TAGS[tag]
-            lines.append(
-                f"{number}\t{form}\t{lemma}\t{upos}\t_\t{features}\t{head}\t{relation}\t_\t_"
-            )
+            cells = str(number), form, lemma, upos, "_", features, head, relation, "_", "_"
+            lines.append("\t".join(cells))
         lines.append("")
     path.write_text("\n".join(lines), encoding="utf-8")
     return path
 
 
 def outcome(tmp_path, lang, sentence, **options):
-    labels = tense.label(
-        [write(tmp_path / "a.conllu", sentence, "Oh/_/Order/0/root")], lang, **options
-    )
+    file = write(tmp_path / "a.conllu", sentence, "Oh/_/Order/0/root")
+    labels = tense.label([file], lang, **options)
     labels.left_out["imperative"] -= 1
     found = [f"{s.tense} {s.carrier} {s.responsible} {s.rule}" for s in labels.sentences]
     return [*found, *labels.left_out.elements()]
@@ -136,10 +134,8 @@ def test_every_rule_has_a_case(lang):
 
 
 def test_the_option_for_perfects(tmp_path):
-    spanish, italian = (
-        "Ha/haber/APres/2/aux nevado/_/Part/0/root",
-        "È/essere/APres/2/aux caduto/_/Part/0/root",
-    )
+    spanish = "Ha/haber/APres/2/aux nevado/_/Part/0/root"
+    italian = "È/essere/APres/2/aux caduto/_/Part/0/root"
     assert outcome(tmp_path, "es", spanish, perfect="past") == ["past Ha nevado perfect"]
     assert outcome(tmp_path, "it", italian, perfect="auxiliary") == ["present È È perfect-essere"]
 
@@ -172,21 +168,11 @@ def test_the_table_and_its_distractors(tmp_path, cli):
         "are/be/APres/10/cop glad/_/J/5/conj"
     )
     printed = cli("tense", "label", write(tmp_path / "a.conllu", sentence), "--lang", "en")
-    header, row = (line.split("\t") for line in printed.splitlines())
-    assert dict(zip(header, row, strict=True)) == {
-        "sent_id": "1",
-        "tense": "present",
-        "carrier": "know",
-        "rule": "simple",
-        "conflicts": "2",
-        "agreeing": "1",
-        "first_conflicts": "1",
-        "last_conflicts": "0",
-        "length": "10",
-        "distance_from_end": "5",
-        "clause_depth": "2",
-        "subject_gap": "3",
-    }
+    header, values = (line.split("\t") for line in printed.splitlines())
+    expected = {"sent_id": "1", "tense": "present", "carrier": "know", "rule": "simple"}
+    expected |= {"conflicts": "2", "agreeing": "1", "first_conflicts": "1", "last_conflicts": "0"}
+    expected |= {"length": "10", "distance_from_end": "5", "clause_depth": "2", "subject_gap": "3"}
+    assert dict(zip(header, values, strict=True)) == expected
 
 
 def test_a_treebank_without_tense_features(tmp_path, cli):

@@ -32,11 +32,10 @@ def test_the_manuals_sixth_language(tmp_path, cli):
     assert [row.split("\t")[1:3] for row in rows] == [["past", "Heeft"], ["present", "Wordt"]]
 
 
-def test_a_study_names_its_language_and_needs_the_file_no_more(splits, corpus, tmp_path, cli):
+def test_a_study_names_its_language_and_needs_the_file_no_more(tense_run, corpus, tmp_path):
     (file := tmp_path / "xx.toml").write_text(SMALLEST)
-    flags = "--corpus", corpus, "--encoders", "untrained-lstm", "--dims", 4, "--probes", "logistic"
-    command = "tense", "run", splits["train"], "--lang", file, "--out", tmp_path / "out", "--json"
-    config = cli(*command, *flags)["config"]
+    flags = "--corpus", corpus, "--encoders", "untrained-lstm", "--dims", 4
+    config = tense_run("--lang", file, *flags, "--json")["config"]
     assert (config["lang"], config["language"]) == ("xx", "Mine")
     assert config["inputs"]["language"][0]["path"] == str(file)
     file.unlink()

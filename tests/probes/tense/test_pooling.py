@@ -8,21 +8,15 @@ from hyperbolic.probes.tense.settings import POOLINGS
 from hyperbolic.probes.vectors.encoder import Encoder
 
 
-@pytest.fixture
-def command(splits, tiny_model, tmp_path):
-    flags = "--encoders", tiny_model(), "--probes", "logistic", "--out", tmp_path / "out"
-    return "tense", "run", splits["train"], "--lang", "en", *flags
-
-
 def test_each_pooling_reads_its_word_at_each_layer(
-    command, splits, tiny_model, train, cli, tmp_path, monkeypatch
+    tense_run, splits, tiny_model, train, cli, tmp_path, monkeypatch
 ):
     train("--task", "depth", out="depth")
     train(out="distance")
     probed, predict = [], classifiers.predict
     monkeypatch.setattr(classifiers, "predict", lambda *a: probed.append(a[1]) or predict(*a))
     flags = "--layers", "1,3", "--pooling", ",".join(POOLINGS), "--depth", tmp_path / "depth"
-    results = cli(*command, *flags, "--json")
+    results = tense_run(*flags, "--json")
 
     labelled = tense.label([splits["train"]], "en").sentences
     text = [s.sentence.forms for s in labelled]
@@ -40,9 +34,8 @@ def test_each_pooling_reads_its_word_at_each_layer(
     places = [(entry["layer"], entry["pooling"]) for entry in results["encoders"]]
     assert places == [(layer, pooling) for layer in (1, 3) for pooling in POOLINGS]
     for (layer, pooling), found in zip(places, probed, strict=True):
-        rows = [
-            own[layer // 2, at].mean(0) for own, at in zip(vectors, words[pooling], strict=True)
-        ]
+        pairs = zip(vectors, words[pooling], strict=True)
+        rows = [own[layer // 2, at].mean(0) for own, at in pairs]
         torch.testing.assert_close(torch.from_numpy(found), torch.stack(rows))
 
     assert {e["pooling"] for e in results["summary"] if e["is_upper_bound"]} == {"carrier", "root"}
@@ -52,16 +45,16 @@ def test_each_pooling_reads_its_word_at_each_layer(
     assert sum(axes.axison for axes in tense.draw_figure([results]).axes) == len(POOLINGS)
 
 
-def test_all_layers_and_the_depth_probe_take_one_pass(command, cli, train, tmp_path, monkeypatch):
+def test_all_layers_and_the_depth_probe_take_one_pass(tense_run, train, tmp_path, monkeypatch):
     passes, encode = set(), Encoder.vectors_of
     monkeypatch.setattr(Encoder, "vectors_of", lambda *a: passes.add(tuple(a[3])) or encode(*a))
-    cli(*command, "--layers", "0-2")
+    tense_run("--layers", "0-2")
     assert passes == {(0, 1, 2)}
     train("--task", "depth", out="depth")
     passes.clear()
     monkeypatch.setenv("HYPERBOLIC_CACHE", str(tmp_path / "other cache"))
     rooted = "--pooling", "predicted-root", "--depth", tmp_path / "depth"
-    cli(*command, "--layers", "1,3", *rooted, "--overwrite")
+    tense_run("--layers", "1,3", *rooted, "--overwrite")
     assert passes == {(1, 2, 3)}
 
 
@@ -78,15 +71,15 @@ def test_all_layers_and_the_depth_probe_take_one_pass(command, cli, train, tmp_p
         ("--seeds 0-500", "at most 100"),
     ],
 )
-def test_a_bad_option(command, cli, tmp_path, flags, message):
-    assert message in cli(*command, *flags.split(), fails=True)
+def test_a_bad_option(tense_run, tmp_path, flags, message):
+    assert message in tense_run(*flags.split(), fails=True)
     assert not (tmp_path / "out").exists()
 
 
-def test_a_distance_probe_predicts_no_root(command, train, cli, tmp_path):
+def test_a_distance_probe_predicts_no_root(tense_run, train, tmp_path):
     train()
     flags = "--pooling", "predicted-root", "--depth", tmp_path / "run"
-    assert "a depth probe is needed" in cli(*command, *flags, fails=True)
+    assert "a depth probe is needed" in tense_run(*flags, fails=True)
 
 
 def test_a_table_has_no_carrier(tiny_model, tmp_path):
@@ -107,7 +100,6 @@ def test_an_own_encoder_may_take_records_in_another_process(splits, tmp_path):
 
     settings = tense.TenseSettings([carriers_tense, lengths], probes=["logistic"])
     workers = probes.Workers(processes=2)
-    first = tense.run(splits["train"], "en", tmp_path / "out", settings, workers=workers)[
-        "encoders"
-    ][0]
+    results = tense.run(splits["train"], "en", tmp_path / "out", settings, workers=workers)
+    first = results["encoders"][0]
     assert (first["name"], first["accuracy"]) == ("carriers_tense", 1)

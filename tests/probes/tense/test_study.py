@@ -1,5 +1,3 @@
-import csv
-
 import numpy as np
 import pytest
 
@@ -7,6 +5,7 @@ from hyperbolic.probes import InputError, tense
 from hyperbolic.probes.tense import classifiers, outputs
 from hyperbolic.probes.tense.encoders import bags
 from hyperbolic.probes.tense.table import read_table
+from tests.probes.support import read_csv
 from tests.support import needs_gensim
 
 
@@ -14,14 +13,8 @@ from tests.support import needs_gensim
 def test_a_whole_run(splits, corpus, tiny_model, cli, tmp_path):
     out, model = tmp_path / "out", str(tiny_model())
     command = "tense", "run", *splits.values(), splits["dev"], "--lang", "en", "--corpus", corpus
-    command += (
-        "--encoders",
-        f"sif,srn,untrained-lstm,{model}",
-        "--dims",
-        "8,12",
-        "--recurrent-dims",
-        "6",
-    )
+    command += "--encoders", f"sif,srn,untrained-lstm,{model}"
+    command += "--dims", "8,12", "--recurrent-dims", "6"
     results = cli(*command, "--epochs", 1, "--out", out, "--json")
     assert results == tense.load_results(out)
     assert [(e["name"], e["dim"], e["probe"]) for e in results["encoders"]] == [
@@ -40,10 +33,8 @@ def test_a_whole_run(splits, corpus, tiny_model, cli, tmp_path):
             assert errors / data["test"] == pytest.approx(1 - entry["accuracy"])
     items = read_table(out / "sentences.tsv")[0]
     assert not {i.group for i in items if i.is_train} & {i.group for i in items if not i.is_train}
-    with (out / "accuracy.csv").open() as file:
-        assert [float(r["accuracy"]) for r in csv.DictReader(file)] == [
-            e["accuracy"] for e in results["encoders"]
-        ]
+    accuracies = [float(line["accuracy"]) for line in read_csv(out / "accuracy.csv")]
+    assert accuracies == [entry["accuracy"] for entry in results["encoders"]]
     assert "--overwrite" in cli(*command, "--out", out, fails=True)
     cli("tense", "figure", out, out, "--out", tmp_path / "both.svg", "--distractor", "length")
     assert "<svg" in (tmp_path / "both.svg").read_text()
@@ -75,18 +66,19 @@ def test_the_papers_filter_drops_any_sentence_with_an_unknown_word(splits, corpu
 
     labelled = tense.label([splits["train"]], "en").sentences
     assert left_out("carrier") == {"unknown carrier": sum(s.carrier == "has" for s in labelled)}
-    assert left_out("all") == {
-        "unknown word": sum(
-            bool({"garden", "gardens", "has"} & {*s.sentence.forms}) for s in labelled
-        )
-    }
+    unknown = sum(bool({"garden", "gardens", "has"} & {*s.sentence.forms}) for s in labelled)
+    assert left_out("all") == {"unknown word": unknown}
 
 
 def count_colours(sentences):
     noise = np.random.default_rng(0).normal(size=(len(sentences), 5)) / 20
-    return noise + [
-        [word in words for word in ("red", "green", "blue", "", "")] for words in sentences
-    ]
+    return noise + [[c in words for c in ("red", "green", "blue", "", "")] for words in sentences]
+
+
+def probe_table(tmp_path, content):
+    (tmp_path / "a.tsv").write_text(content)
+    settings = tense.TenseSettings([count_colours])
+    return tense.probe_table(tmp_path / "a.tsv", tmp_path / "out", settings)
 
 
 @pytest.mark.parametrize(
@@ -100,16 +92,11 @@ def count_colours(sentences):
 )
 def test_both_probes_learn_a_table_through_an_own_encoder(tmp_path, header, line):
     rows = [
-        line.format(
-            label=colour[0], text=f'"a {colour} thing {n}', split=("tr", "tr", "va", "te")[n % 4]
-        )
-        for n in range(40)
+        line.format(label=colour[0], text=f'"a {colour} thing {n}', split=split)
+        for n, split in enumerate(["tr", "tr", "va", "te"] * 10)
         for colour in ("red", "green", "blue")
     ]
-    (tmp_path / "a.tsv").write_text(header + "\n".join(rows))
-    results = tense.probe_table(
-        tmp_path / "a.tsv", tmp_path / "out", tense.TenseSettings([count_colours])
-    )
+    results = probe_table(tmp_path, header + "\n".join(rows))
     assert [(e["name"], e["accuracy"]) for e in results["encoders"]] == [("count_colours", 1)] * 2
     assert results["data"]["test"] == (30 if "split" in line else 36)
 
@@ -130,11 +117,8 @@ def test_both_probes_learn_a_table_through_an_own_encoder(tmp_path, header, line
     ],
 )
 def test_a_bad_table(tmp_path, content, message):
-    (tmp_path / "a.tsv").write_text(content)
     with pytest.raises(InputError, match=message):
-        tense.probe_table(
-            tmp_path / "a.tsv", tmp_path / "out", tense.TenseSettings([count_colours])
-        )
+        probe_table(tmp_path, content)
 
 
 @pytest.mark.parametrize(

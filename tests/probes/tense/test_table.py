@@ -5,13 +5,11 @@ import pytest
 
 from hyperbolic.probes import InputError, tense
 from hyperbolic.probes.tense.table import read_table
+from tests.probes.support import read_csv
 
-ROWS = [
-    ("past", "She left , and he came"),
-    ("present", '" Go " , he says'),
-    ("past", "It was ; so"),
-]
-ROWS += [("present", "Rain falls"), ("past", "=1+1 held"), ("present", "Stop")]
+ROWS = [("past", "She left , and he came"), ("present", '" Go " , he says')]
+ROWS += [("past", "It was ; so"), ("present", "Rain falls")]
+ROWS += [("past", "=1+1 held"), ("present", "Stop")]
 
 
 def saved(rows, delimiter="\t", **options):
@@ -103,8 +101,8 @@ def test_csv_reads_every_row_of_a_studys_sentences(read, tmp_path):
     (tmp_path / "in").write_text(typed(rows))
     settings = tense.TenseSettings([lambda all: [[len(s)] for s in all]], probes=["logistic"])
     tense.probe_table(tmp_path / "in", tmp_path / "out", settings)
-    text = (tmp_path / "out/sentences.tsv").read_text()
-    found = list(csv.DictReader(io.StringIO(text), delimiter="\t"))
+    text = (file := tmp_path / "out/sentences.tsv").read_text()
+    found = read_csv(file, delimiter="\t")
     assert [(row["label"], row["sentence"].strip()) for row in found] == rows == read(text)
     assert not any(cell.startswith("=") for row in found for cell in row.values())
 
