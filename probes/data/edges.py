@@ -1,22 +1,18 @@
 """A hierarchy, as a table of children and their parents."""
 
-import sys
+import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, islice
 from pathlib import Path
 
+from hyperbolic.probes.data import tables
 from hyperbolic.probes.data.edge_columns import Columns, Layout, find_layout
-from hyperbolic.probes.data.tables import (
-    LIMIT,
-    Row,
-    check_row_count,
-    plain_spelling,
-    read_rows,
-    without_decimals,
-)
+from hyperbolic.probes.data.tables import Row
 from hyperbolic.probes.data.textfile import open_input
 from hyperbolic.probes.errors import InputError, option
+
+logger = logging.getLogger(__name__)
 
 _TOP_ROWS, _HEADER_ROWS, _CYCLE_SHOWN = 1000, 10, 6
 _NO_PARENT = {"-1", "NULL", "null", "\\N", "NA", "N/A", "None", "NaN", "nan"}
@@ -30,8 +26,8 @@ def read_hierarchy(path: str | Path, *, columns: Columns | None = None) -> dict[
     A header says which columns hold the child and its parent. `columns` overrides it, with their
     two headings, or their numbers from 0. With neither, a row is a child and then its parent.
     """
-    with open_input(path, LIMIT) as file:
-        rows = read_rows(file, is_edge_list=True)
+    with open_input(path, tables.LIMIT) as file:
+        rows = tables.read_rows(file, is_edge_list=True)
         top = list(islice(rows, _TOP_ROWS))
         full = [row for row in top if sum(map(bool, row.cells)) > 1]
         edges = [row for row in full if not row.is_comment][:_HEADER_ROWS]
@@ -64,7 +60,7 @@ def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> d
     has_other_columns = bool(header) or layout.is_directed
     kept = (row for row in rows if not row.is_comment and row.cells != header)
     for count, (line, cells, _) in enumerate(kept, 1):
-        check_row_count(path, count)
+        tables.check_row_count(path, count)
         child, parent = (cells[at] if at < len(cells) else "" for at in ends)
         filled = len(cells) - cells.count("")
         if any(cells[width:]) or (not has_other_columns and filled > bool(child) + bool(parent)):
@@ -84,7 +80,7 @@ def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> d
             alone.add(child)
     blanks = _NO_PARENT - found.keys()  # One that has a row of its own is a node.
     parents = {
-        child: [name for name in own if without_decimals(name) not in blanks]
+        child: [name for name in own if tables.without_decimals(name) not in blanks]
         for child, own in found.items()
     }
     above = dict.fromkeys(chain.from_iterable(parents.values()))
@@ -102,7 +98,7 @@ def _check_names(path: object, lines: Mapping[str, int], children: Container[str
     """A parent that has no row of its own becomes a root, and so would a slip in its name."""
     spellings: dict[str, str] = {}
     for name, line in lines.items():  # The children come first.
-        other = spellings.setdefault(plain_spelling(name), name)
+        other = spellings.setdefault(tables.plain_spelling(name), name)
         if name not in children and other != name:
             raise InputError(
                 f"{path}:{line}: is {name[:40]!r} the node {other[:40]!r} of line {lines[other]}? "
@@ -122,7 +118,7 @@ def _check_top(
     for line, cells, _ in (row for row in titles if not row.is_comment):
         if not any(name in parents for name in cells):
             title = " ".join(cells).strip()[:80]
-            print(f"{path}:{line}: {title!r} is taken for a title, and left out", file=sys.stderr)
+            logger.warning(f"{path}:{line}: {title!r} is taken for a title, and left out")
         elif sum(map(bool, cells)) > 1:
             raise InputError(
                 f"{path}:{line}: an edge is above the header: start the file with a header"
@@ -137,7 +133,7 @@ def _check_top(
     if layout.header is None:
         uses = sum(names[1] in own or names[0] in own for own in parents.values())
         if uses == 1 and len(parents.get(names[0], ())) == 1 and not parents.get(names[1]):
-            print(f"{path}:{start.line}: the row is read as an edge; {as_header}", file=sys.stderr)
+            logger.warning(f"{path}:{start.line}: the row is read as an edge; {as_header}")
 
 
 def _check_direction(path: object, parents: _Parents, layout: Layout) -> None:

@@ -1,8 +1,8 @@
 """Lists and clears what the cache holds."""
 
 import json
+import logging
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from hyperbolic.probes.store.atomic import PARTIAL
 from hyperbolic.probes.store.disk import cache_folder
 from hyperbolic.probes.store.locks import BusyError, locked
 from hyperbolic.probes.store.output_folder import OutputFolder
+
+logger = logging.getLogger(__name__)
 
 # An entry of vectors has two locks: one for its writer, and one that all who need it share.
 WRITER, USERS = "lock", "users"
@@ -69,23 +71,21 @@ def clear_cache(
             raise InputError(f"nothing was cleared: {entry.id} is being written or read") from None
     cleared = [entry for entry in chosen if _remove(entry.path)]
     for folder in (entry.path for entry in chosen if entry.path.exists()):
-        print(f"{folder} stays: nothing shows that hyperbolic wrote what is left", file=sys.stderr)
+        logger.warning(f"{folder} stays: nothing shows that hyperbolic wrote what is left")
     return cleared
 
 
 def evict(folder: Path, is_due: Callable[[], bool]) -> None:
     """Remove an entry of vectors if it `is_due`, unless some process is using it."""
     if is_due():
-        # An earlier release takes only the writer's lock.
-        users, writer = (locked(folder / name, wait=False) for name in (USERS, WRITER))
-        with suppress(BusyError), users, writer:
+        with suppress(BusyError), locked(folder / USERS, wait=False):
             if is_due():  # Another process may have finished it meanwhile.
                 _remove(folder)
 
 
 def _remove(folder: Path) -> bool:
     """Whether anything went. The users' lock goes last, since it keeps newcomers waiting."""
-    for path in sorted(own := _own_files(folder), key=lambda path: path.name == USERS):
+    for path in sorted(own := _written_files(folder), key=lambda path: path.name == USERS):
         path.unlink()
     OutputFolder(folder).remove_if_empty()
     return bool(own)
@@ -95,11 +95,10 @@ def _entries(root: Path) -> Iterator[CacheEntry]:
     """Only folders with files of ours: the cache may be one that holds other things too."""
 
     def folders(pattern: str) -> list[Path]:
-        return sorted(path for path in root.glob(pattern) if path.is_dir() and _own_files(path))
+        return sorted(path for path in root.glob(pattern) if path.is_dir() and _written_files(path))
 
-    yield from sorted(
-        map(_vectors, folders("features/" + "[0-9a-f]" * 32)), key=lambda entry: entry.content
-    )
+    vectors = map(_vectors, folders("features/" + "[0-9a-f]" * 32))
+    yield from sorted(vectors, key=lambda entry: entry.content)
     for stage in ("corpus", "skipgram", "autoencoder", "checkpoint", "probe"):
         for path in folders(f"tense/{stage}"):
             yield CacheEntry(f"tense/{stage}", path, _size(path), "a stage of tense studies")
@@ -110,9 +109,9 @@ def _entries(root: Path) -> Iterator[CacheEntry]:
         yield CacheEntry(path.name, path, _size(path), "the demos' sentences")
 
 
-def _own_files(folder: Path) -> list[Path]:
+def _written_files(folder: Path) -> list[Path]:
     if (pattern := _NAMED_BY_HASH.get(folder.parent.name)) is None or folder.name == "synthetic":
-        return OutputFolder(folder).own_files()
+        return OutputFolder(folder).unchanged_files()
     own = re.compile(f"({pattern})({PARTIAL})?")
     # Sorted, entry.json comes first. It must go first, since it vouches for the rest.
     return sorted(path for path in folder.iterdir() if own.fullmatch(path.name) and path.is_file())
@@ -132,4 +131,4 @@ def _vectors(path: Path) -> CacheEntry:
 
 
 def _size(folder: Path, files: Sequence[Path] = ()) -> int:
-    return sum(512 * path.lstat().st_blocks for path in files or _own_files(folder))
+    return sum(512 * path.lstat().st_blocks for path in files or _written_files(folder))

@@ -1,20 +1,23 @@
 """Runs jobs in this process, in several on this machine, or on a Dask cluster."""
 
+import logging
 import os
 import resource
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import torch
 
 from hyperbolic.probes.errors import InputError, check_count, option
+
+logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS, _MOST_CORES = 10, 4096
 _FILES_OF_A_POOL, _OTHER_FILES = 10, 1000
@@ -40,7 +43,7 @@ class Workers:
         if self.scheduler is not None:
             with _client(self.scheduler) as client:  # A wrong address fails before any long work.
                 if not client.nthreads():
-                    print(f"{self.scheduler} has no workers yet: jobs will wait", file=sys.stderr)
+                    logger.warning(f"{self.scheduler} has no workers yet: jobs will wait")
 
     def run(
         self, function: Callable[[_Shared, _Job], _Result], shared: _Shared, jobs: Sequence[_Job]
@@ -70,14 +73,13 @@ class Workers:
         running: dict[Future[Any], tuple[int, Any]] = {}
         idle: list[Any] = []
         waiting = enumerate(jobs)
+        new_pool = partial(ProcessPoolExecutor, 1, initializer=_end_with_parent)
 
         def start_jobs() -> None:
             for number, job in islice(waiting, self.processes - len(running)):
                 future = None
                 while future is None:
-                    pool = (
-                        idle.pop() if idle else ProcessPoolExecutor(1, initializer=_end_with_parent)
-                    )
+                    pool = idle.pop() if idle else new_pool()
                     with suppress(TerminatedWorkerError):  # It has died since its last job.
                         future = pool.submit(_call, function, shared, job, self.threads)
                 running[future] = number, pool

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperbolic.probes.report.files import COLOURS
-from hyperbolic.probes.structural.intervals import Row
-from hyperbolic.probes.structural.settings import OUR_PROBES
+from hyperbolic.probes.structural.probes.registry import BUILTIN_PROBES
+from hyperbolic.probes.structural.scoring.intervals import Row
 from hyperbolic.probes.sweeps.analysis import CHAIN
 from hyperbolic.probes.sweeps.choice import BEST
 from hyperbolic.probes.sweeps.tables import View
@@ -51,9 +51,8 @@ def along(axis: str, view: View) -> Figure:
 def by_length(view: View) -> Figure:
     """Only each probe's best, and the chain: breakdown.csv has the controls too."""
     breakdown, figure = view.rows("breakdown"), _figure(view)
-    kinds = [
-        by for by in ("edge length", "sentence length") if any(r["by"] == by for r in breakdown)
-    ]
+    present = {row["by"] for row in breakdown}
+    kinds = [by for by in ("edge length", "sentence length") if by in present]
     for axes, by, best in _panels(figure, view, kinds, "all"):
         lines = [(row["setting"], row["probe"], *_style(view, row["probe"]), "-") for row in best]
         for setting, label, colour, marker, line in [*lines, (CHAIN, CHAIN, _GREY, "", ":")]:
@@ -68,9 +67,8 @@ def by_length(view: View) -> Figure:
 
 
 def _figure(view: View) -> Figure:
-    return Figure(
-        (9, 0.5 + 3.1 * len({row["model"] for row in view.compared})), layout="constrained"
-    )
+    rows = len({row["model"] for row in view.compared})
+    return Figure((9, 0.5 + 3.1 * rows), layout="constrained")
 
 
 def _panels(
@@ -91,7 +89,7 @@ def _panels(
 
 def _style(view: View, probe: str) -> tuple[str, str]:
     """Our own probes look the same in every report."""
-    number = list(dict.fromkeys([*OUR_PROBES, *view.config["probes"]])).index(probe)
+    number = list(dict.fromkeys([*BUILTIN_PROBES, *view.config["probes"]])).index(probe)
     return COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hyperbolic.probes.data.sentences import Sentence
-from hyperbolic.probes.structural.intervals import Row
-from hyperbolic.probes.structural.names import find_task
+from hyperbolic.probes.structural.scoring.intervals import Row
+from hyperbolic.probes.structural.tasks import find_task
 from hyperbolic.probes.sweeps.analysis import Analysis
 from hyperbolic.probes.sweeps.choice import best_by_rank, with_best_starts
 from hyperbolic.probes.sweeps.points import CODELENGTH, GridPoint
@@ -30,15 +30,9 @@ def of_sweep(
     tables: dict[str, list[Row]] = defaultdict(list, {name: [] for name in (*_TABLES, "breakdown")})
     for task in grid.tasks:
         rivals, checks = list(compared[task]), list(controls[task])
-        tables["compared"] += [
-            {
-                "setting": point.name,
-                **point.row(),
-                "role": role,
-                "run": f"runs/{first_runs[point].name}",
-            }
-            for point, role in (*compared[task].items(), *controls[task].items())
-        ]
+        for point, role in *compared[task].items(), *controls[task].items():
+            where = {"role": role, "run": f"runs/{first_runs[point].name}"}
+            tables["compared"].append({"setting": point.name} | point.row() | where)
         by_rank = best_by_rank(grid, done, rivals)
         for split in list(sentences)[1:]:
             analysis = Analysis(done, task, split, sentences[split])
@@ -69,16 +63,12 @@ def rows(runner: Runner, names: Names) -> Iterator[Row]:
     counted = with_best_starts(runner.grid, runner.done)
     for trial in sorted([*runner.done, *runner.failed]):
         point = trial.point._asdict() | {"model": names[trial.point.model]}
-        # These come last, so that the other columns stay where scripts expect them.
-        last = {
-            name: point.pop(name) for name in ("model", "normalize", "initial_scale", "control")
-        }
         row = {"run": trial.name, **point, "seed": trial.seed, "error": runner.failed.get(trial)}
         if trial in runner.done:
             results, scores = runner.done[trial]
             row["epochs"] = len(results["epochs"])
             row["dev_loss"] = runner.done[trial].dev_loss
             row |= {f"{s}_{name}": v for s in scores for name, v in results[s].items()}
-            last |= {"is_best_start": trial in counted, "warnings": "; ".join(results["warnings"])}
-            last |= results.get(CODELENGTH, {})
-        yield row | last
+            row |= {"is_best_start": trial in counted, "warnings": "; ".join(results["warnings"])}
+            row |= results.get(CODELENGTH, {})
+        yield row

@@ -1,6 +1,6 @@
 """The cache of the study's stages. Each result is one file, which appears whole or not at all."""
 
-import sys
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from hyperbolic.probes.store.atomic import write_bytes
 from hyperbolic.probes.store.disk import cache_folder
 from hyperbolic.probes.store.hashes import array_hash, content_hash
 
-FORMAT = 1
+logger = logging.getLogger(__name__)
+
+FORMAT = 2  # This is part of every key, so an entry of another format is never read.
 Arrays = dict[str, Array]
 
 
@@ -28,15 +30,15 @@ def stage_path(stage: str, key: object) -> Path:
 
 
 def read_arrays(path: Path) -> Arrays | None:
-    """None if the file is missing or damaged. Those of earlier releases have no checksum."""
+    """None if the file is missing or damaged."""
     try:
         with safe_open(path, "numpy") as file:
             expected = (file.metadata() or {}).get("sha256")
         arrays = load_file(path)
     except (FileNotFoundError, SafetensorError):
         return None
-    if expected not in {None, _checksum(arrays)}:
-        print(f"{path} is damaged: it fails its checksum, and is made again", file=sys.stderr)
+    if expected != _checksum(arrays):
+        logger.warning(f"{path} is damaged: it fails its checksum, and is made again")
         return None
     return arrays
 

@@ -1,6 +1,6 @@
 """The whole study: from labelled sentences and a corpus to a folder of results."""
 
-import sys
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,11 +18,12 @@ from hyperbolic.probes.report.files import DEFAULT_FORMATS, check_formats
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.devices import AUTO, model_device
 from hyperbolic.probes.store.hashes import file_hash
+from hyperbolic.probes.store.output_folder import OutputFolder
 from hyperbolic.probes.store.paths import Paths, copies_of_pipes, full_name, listed
 from hyperbolic.probes.store.provenance import versions
 from hyperbolic.probes.store.workers import Workers
-from hyperbolic.probes.structural.parsing import load_for
-from hyperbolic.probes.structural.runs import WEIGHTS
+from hyperbolic.probes.structural.runs.folder import WEIGHTS
+from hyperbolic.probes.structural.runs.parsing import load_for
 from hyperbolic.probes.tense import analysis, outputs
 from hyperbolic.probes.tense.encoders import pooling
 from hyperbolic.probes.tense.encoders.bags import import_gensim
@@ -31,10 +32,12 @@ from hyperbolic.probes.tense.encoders.jobs import Encoders, open_models
 from hyperbolic.probes.tense.labels.languages import Lang, Language, Perfect, language
 from hyperbolic.probes.tense.labels.main_clause import label
 from hyperbolic.probes.tense.probing import Probing
-from hyperbolic.probes.tense.sentences import Record, TakesRecords, from_labels
+from hyperbolic.probes.tense.sentences import Record, TakesRecords, from_labelled
 from hyperbolic.probes.tense.settings import BAGS, RECURRENT, TenseSettings
-from hyperbolic.probes.tense.splits import Split, deal, split_of
+from hyperbolic.probes.tense.splits import Split, split_by_group, split_of
 from hyperbolic.probes.tense.table import read_table
+
+logger = logging.getLogger(__name__)
 
 Sources = Sequence[tuple[Path, str]]  # files, each with its SHA-256
 _TEST_SHARE = 0.3
@@ -63,13 +66,9 @@ def run(
     study = _Study(settings or TenseSettings(), language(lang), listed(corpus), *where)
     labels = label(listed(files), study.language, perfect=perfect, skip_invalid=skip_invalid)
     study.left_out.update(labels.left_out)
-    config = {
-        "perfect": perfect or study.language.perfect,
-        "skip_invalid": skip_invalid,
-        "note": note,
-    }
+    config = {"perfect": perfect or study.language.perfect, "skip_invalid": skip_invalid}
     sources = [(path, labels.sha256[path]) for path in listed(files)]
-    return study.run(from_labels(labels.sentences), sources, config)
+    return study.run(list(map(from_labelled, labels.sentences)), sources, config | {"note": note})
 
 
 def probe_table(
@@ -106,12 +105,15 @@ class _Study:
 
     def __post_init__(self) -> None:
         check_formats(self.figures)
-        outputs.check_folder(self.out, self.overwrite)
+        self._check_folder()
         learners = [name for name in self.settings.encoders if name in BAGS + RECURRENT]
         if learners and not self.corpus_paths:
             raise InputError(f"the encoder {learners[0]} needs a corpus: give {option('corpus')}")
         if not self.settings.vectors and (bags := [name for name in learners if name in BAGS]):
             import_gensim(f"the encoder {bags[0]}")
+
+    def _check_folder(self) -> None:
+        OutputFolder(self.out).check(self.overwrite, ["figures"])
 
     def run(self, items: list[Record], sources: Sources, config: dict[str, Any]) -> dict[str, Any]:
         paths = [*self.corpus_paths, *listed(self.settings.vectors)]
@@ -125,16 +127,11 @@ class _Study:
         corpus, items, numbers, data = self._read_corpus(self._distinct(items))
         names, classes = np.unique([item.label for item in items], return_inverse=True)
         groups = np.unique([item.group for item in items], return_inverse=True)[1]
-        distractors = {
-            name: np.array([item.distractors[name] for item in items])
-            for name in items[0].distractors
-        }
-        splits = {
-            seed: split_of(
-                seed, self._deal(items, groups, classes, names, seed), classes, distractors
-            )
-            for seed in settings.all_seeds
-        }
+        distractors = {d: np.array([i.distractors[d] for i in items]) for d in items[0].distractors}
+        splits = {}
+        for seed in settings.all_seeds:
+            is_train = self._choose_training_set(items, groups, classes, names, seed)
+            splits[seed] = split_of(seed, is_train, classes, distractors)
         data |= self._describe(classes, names, list(splits.values()))
 
         words = [list(item.words) for item in items]
@@ -144,7 +141,7 @@ class _Study:
         probing = Probing(Encoders(settings, models, *inputs, self.device), classes, groups)
         entries, summary = probing.run(self.workers)
         results = {"config": config, "data": data, "encoders": entries, "summary": summary}
-        outputs.check_folder(self.out, self.overwrite)  # Another run may have finished meanwhile.
+        self._check_folder()  # Another run may have finished meanwhile.
         return outputs.write(self.out, results, items, list(splits.values()), self.figures)
 
     def _distinct(self, items: list[Record]) -> list[Record]:
@@ -166,7 +163,7 @@ class _Study:
         paths = [self.places[path] for path in self.corpus_paths]
         corpus = read_corpus(paths, self.language, settings.corpus_sentences)
         if len(corpus) == settings.corpus_sentences:
-            print(f"only the corpus's first {len(corpus):,} sentences are used", file=sys.stderr)
+            logger.warning(f"only the corpus's first {len(corpus):,} sentences are used")
         corpus = corpus.limited(settings.vocabulary, {token for row in tokens for token in row})
         numbers = [corpus.encode(row) for row in tokens]
 
@@ -187,26 +184,19 @@ class _Study:
             "probing_token_coverage": float(np.mean(np.concatenate(numbers) != 0)),
             "probing_sentence_coverage": float(np.mean(list(map(all, numbers)))),
         }
-        return (
-            corpus,
-            [items[at] for at in kept],
-            [numbers[at] for at in kept],
-            {"corpus": description},
-        )
+        items, numbers = [items[at] for at in kept], [numbers[at] for at in kept]
+        return corpus, items, numbers, {"corpus": description}
 
-    def _deal(
+    def _choose_training_set(
         self, items: list[Record], groups: Array, classes: Array, names: Array, seed: int
     ) -> Array:
         if len(names) < 2:
-            reasons = "".join(
-                f"; {count} left out as {why}" for why, count in self.left_out.items()
-            )
-            raise InputError(
-                f"a probe needs two labels, but {len(items)} sentences have {len(names)}{reasons}"
-            )
+            fault = f"a probe needs two labels, but {len(items)} sentences have {len(names)}"
+            reasons = (f"{count} left out as {why}" for why, count in self.left_out.items())
+            raise InputError("; ".join([fault, *reasons]))
         is_train: Array = np.array([item.is_train for item in items])
         if items[0].is_train is None:
-            is_train = deal(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], seed) == 0
+            is_train = split_by_group(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], seed) == 0
         if missing := set(range(len(names))) - set(classes[is_train]):
             raise InputError(f"no training sentence has the label {names[min(missing)]}")
         if is_train.all():
@@ -215,10 +205,8 @@ class _Study:
 
     def _describe(self, classes: Array, names: Array, splits: list[Split]) -> dict[str, Any]:
         """Counts are of the first split, and baselines are means over all."""
-        data: dict[str, Any] = {
-            "sentences": len(classes),
-            "left_out": dict(self.left_out.most_common()),
-        }
+        data: dict[str, Any] = {"sentences": len(classes)}
+        data["left_out"] = dict(self.left_out.most_common())
         data["labels"] = dict(zip(names.tolist(), np.bincount(classes).tolist(), strict=True))
         for side, among in ("train", splits[0].is_train), ("test", ~splits[0].is_train):
             data[side] = int(among.sum())
@@ -241,9 +229,8 @@ class _Study:
         inputs = {"sentences": sentences}
         inputs |= {name: [(p, file_hash(own)) for p, own in found[name]] for name in found}
         if (depth := self.settings.depth) and "predicted-root" in self.settings.pooling:
-            inputs["depth"] = [
-                (Path(depth), file_hash([load_for(depth, ["depth"]).folder / WEIGHTS]))
-            ]
+            weights = load_for(depth, ["depth"]).folder / WEIGHTS
+            inputs["depth"] = [(Path(depth), file_hash([weights]))]
         if source := self.language.source:
             inputs["language"] = [(Path(source[0]), source[1])]
         return {

@@ -9,6 +9,7 @@ import torch
 from hyperbolic import probes
 from hyperbolic.probes.tense import stages
 from hyperbolic.probes.vectors import features
+from tests.probes.support import ONE_RUN
 
 SENTENCES = [["the", "cat"] * n for n in (3, 1, 5, 2)]
 
@@ -31,23 +32,23 @@ def vectors(tiny_model):
 
 
 @pytest.mark.parametrize("start", [0, 2000, -64])
-def test_damaged_vectors_are_encoded_again(vectors, cache, capsys, start):
+def test_damaged_vectors_are_encoded_again(vectors, cache, caplog, start):
     expected = vectors(1)
     zero(file := next(cache.rglob("vectors.f32")), start)
     assert torch.equal(vectors(1), expected)
-    assert capsys.readouterr().err.count(f"{file} is damaged") == 1
+    assert caplog.text.count(f"{file} is damaged") == 1
 
 
 @pytest.mark.parametrize("layers", [[1], [1, 2]])
 @pytest.mark.parametrize("damaged", [False, True])
-def test_a_resumed_entry_has_a_sound_checksum(vectors, cache, capsys, monkeypatch, damaged, layers):
+def test_a_resumed_entry_is_checked(vectors, cache, capsys, caplog, monkeypatch, damaged, layers):
     """With layer 2, which starts later, the sentences that layer 1 has are written again."""
     write = features.Entry.write
 
-    def write_until_killed(entry, rows, done, remarks):
+    def write_until_killed(entry, rows, done, is_temporary):
         if done == 3:
             raise KeyboardInterrupt
-        write(entry, rows, done, remarks)
+        write(entry, rows, done, is_temporary)
 
     monkeypatch.setattr(features, "_WORDS_PER_STEP", 1)
     with monkeypatch.context() as patch:
@@ -57,20 +58,21 @@ def test_a_resumed_entry_has_a_sound_checksum(vectors, cache, capsys, monkeypatc
     if damaged:
         zero(next(cache.rglob("vectors.f32")), 0)
     found = vectors(*layers)
-    assert ("is damaged" in capsys.readouterr().err) == damaged
+    assert ("is damaged" in caplog.text) == damaged
+    capsys.readouterr()
     assert found.ne(0).all()
     assert torch.equal(vectors(1), found)
     assert "encoding" not in capsys.readouterr().err
 
 
-def test_an_entry_without_a_checksum_still_opens(vectors, cache, capsys):
+def test_an_entry_without_a_checksum_is_encoded_again(vectors, cache, capsys):
     expected = vectors(1)
     state = json.loads((entry := next(cache.rglob("entry.json"))).read_text())
     del state["checksum"]
     entry.write_text(json.dumps(state))
     capsys.readouterr()
     assert torch.equal(vectors(1), expected)
-    assert capsys.readouterr().err == ""
+    assert capsys.readouterr().err.count("encoding")
 
 
 def test_damaged_weights_are_named(train, cli, splits, tmp_path):
@@ -80,13 +82,11 @@ def test_damaged_weights_are_named(train, cli, splits, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["probe.safetensors", "scores.safetensors"])
-def test_a_sweep_trains_a_damaged_run_again(small_sweep, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
-    flags = "--layers", 1, "--probes", "euclidean", "--controls", "none"
-    expected = small_sweep(*flags)
+def test_a_sweep_trains_a_damaged_run_again(sweep, tmp_path, name):
+    expected = sweep(*ONE_RUN)
     whole = (file := next(tmp_path.glob(f"out/runs/*/{name}"))).read_bytes()
     zero(file, -len(whole) // 2, 256)
-    assert small_sweep(*flags) == expected
+    assert sweep(*ONE_RUN) == expected
     assert file.read_bytes() == whole
 
 

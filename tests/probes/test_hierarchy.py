@@ -94,17 +94,14 @@ def test_columns_override_a_header(read):
 @pytest.mark.parametrize("header", ["parent,child", "parent,name"])
 def test_a_headers_word_may_be_a_node(read, header):
     found = read(f"{header}\nperson,child\nperson,parent\nword,name\n")
-    assert {name: own for name, own in found.items() if own} == {
-        "child": ["person"],
-        "parent": ["person"],
-        "name": ["word"],
-    }
+    expected = {"child": ["person"], "parent": ["person"], "name": ["word"]}
+    assert {name: own for name, own in found.items() if own} == expected
 
 
 @pytest.mark.parametrize("edge", [("cat", "animal"), ("child.n.01", "parent.n.01")])
-def test_a_first_edge_that_stands_apart_is_kept(read, capsys, edge):
+def test_a_first_edge_that_stands_apart_is_kept(read, caplog, edge):
     assert read(",".join(edge) + "\n" + CLEAN) == PLANTS | {edge[0]: [edge[1]], edge[1]: []}
-    assert ":1: the row is read as an edge" in capsys.readouterr().err
+    assert ":1: the row is read as an edge" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["{}", "node{}", "id {}"])

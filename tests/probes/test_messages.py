@@ -1,11 +1,13 @@
 """A message names the real cause, in the words of whoever called."""
 
 import json
+import logging
 import re
 
 import pytest
 
 from hyperbolic import probes
+from hyperbolic.__main__ import main
 from tests.support import ROOT
 
 
@@ -22,16 +24,15 @@ def test_an_option_is_named_as_the_caller_writes_it(cli, tmp_path):
     assert "--model or --all" in cli("cache", "clear", fails=True)
 
 
-def test_a_folder_of_another_kind(cli, small_sweep, train, splits, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
-    small_sweep("--controls", "none", "--layers", 1)
+def test_a_folder_of_another_kind(cli, sweep, train, splits, tmp_path):
+    sweep("--controls", "none", "--layers", 1)
     train()
-    sweep, figure = tmp_path / "out", ("--out", tmp_path / "f.png")
-    assert "holds a sweep, not a run: its runs" in cli("evaluate", sweep, splits["dev"], fails=True)
-    assert "holds a sweep, not a tense study" in cli("tense", "figure", sweep, *figure, fails=True)
+    out, figure = tmp_path / "out", ("--out", tmp_path / "f.png")
+    assert "holds a sweep, not a run: its runs" in cli("evaluate", out, splits["dev"], fails=True)
+    assert "holds a sweep, not a tense study" in cli("tense", "figure", out, *figure, fails=True)
     assert "holds a run, not a" in cli("tense", "figure", tmp_path / "run", *figure, fails=True)
-    (sweep / "results.json").unlink()
-    assert "an unfinished sweep" in cli("parse", sweep, "a", fails=True)
+    (out / "results.json").unlink()
+    assert "an unfinished sweep" in cli("parse", out, "a", fails=True)
 
 
 def test_results_that_lack_a_key(cli, train, splits, tmp_path):
@@ -64,3 +65,13 @@ def test_a_mistake_in_train(train, flags, message):
 def test_memory_that_runs_out(cli, monkeypatch):
     monkeypatch.setattr(probes, "inspect", lambda *_, **__: bytearray(1 << 60))
     assert "out of memory" in cli("inspect", "a", fails=True)
+
+
+def test_a_warning_is_printed_once_by_the_command_and_by_default_in_a_worker(tmp_path, capfd):
+    (tmp_path / "a").write_text("1\t_\t_\tX\t_\t_\t0\troot\t_\t_\n")
+    warning = f"{tmp_path / 'a'} has no text: every FORM is an underscore\n"
+    assert main(["inspect", str(tmp_path / "a")]) == 0
+    assert capfd.readouterr().err == warning
+    assert logging.getLogger("hyperbolic").handlers == []
+    list(probes.Workers(processes=2).run(lambda f, _: probes.inspect([f]), tmp_path / "a", [0, 1]))
+    assert capfd.readouterr().err.count(warning) == 2

@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pytest
@@ -6,14 +5,15 @@ import torch
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.structural.classic import CLIP_RADIUS, PROBES
-from hyperbolic.probes.structural.names import OUR_TASKS, TASKS
+from hyperbolic.probes.data import synthetic
+from hyperbolic.probes.structural.probes.classic import CLASSIC_PROBES, CLIP_RADIUS
+from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, SINGLE_MAP_TASKS
 from tests.ops.samples import random_parents
-from tests.probes.test_treebank import row
+from tests.probes.support import edit_json, row
 
 
-@pytest.mark.parametrize("kind", PROBES)
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", CLASSIC_PROBES)
+@pytest.mark.parametrize("task", SINGLE_MAP_TASKS)
 def test_predictions_and_loss_are_the_published_formulas(kind, task):
     probe = probes.StructuralProbe(10, 4, kind, task).double()
     h = torch.randn(7, 10, dtype=torch.float64) * torch.logspace(0, 3, 7)[:, None]
@@ -40,8 +40,8 @@ def test_predictions_and_loss_are_the_published_formulas(kind, task):
     torch.testing.assert_close(probe.loss(h, trees), sum(e.abs().mean() for e in errors) / 2)
 
 
-@pytest.mark.parametrize("kind", PROBES)
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", CLASSIC_PROBES)
+@pytest.mark.parametrize("task", SINGLE_MAP_TASKS)
 def test_a_run_folder_evaluates_to_its_own_results(train, evaluate, splits, tmp_path, kind, task):
     results = train("--probe", kind, "--task", task)
     assert results["format"] == 1
@@ -60,7 +60,7 @@ def test_a_seed_repeats_exactly(train, tmp_path):
     assert a == b != c
 
 
-@pytest.mark.parametrize("task", OUR_TASKS)
+@pytest.mark.parametrize("task", BUILTIN_TASKS)
 def test_one_word_and_all_punctuation(train, tmp_path, task):
     path = tmp_path / "odd.conllu"
     marks = row(1, "$", upos="PUNCT") + "".join(row(i, r"$\x$", 1, "PUNCT") for i in range(2, 7))
@@ -104,27 +104,24 @@ def test_evaluate_refuses_what_it_cannot_trust(train, cli, splits, tiny_model, t
         return cli("evaluate", run, splits["dev"], fails=True)
 
     assert "not a run folder" in message()
-    results = train("--model", model)
+    train("--model", model)
     (model / "config.json").write_text((model / "config.json").read_text() + " ")
     assert "have changed" in message()
     (run / "probe.safetensors").write_bytes(b"half")
     assert "damaged" in message()
-    (run / "results.json").write_text(json.dumps(results | {"format": 2}))
+    edit_json(run / "results.json", format=2)
     assert "format 2" in message()
 
 
 def test_the_demo_runs_from_any_folder(cli, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.structural.demonstration.MODEL", str(tiny_model()))
-    monkeypatch.setattr(
-        "hyperbolic.probes.data.synthetic.SIZES", {"train": 64, "dev": 20, "test": 20}
-    )
+    monkeypatch.setattr("hyperbolic.probes.structural.runs.demonstration.MODEL", str(tiny_model()))
+    monkeypatch.setattr(synthetic, "SIZES", {"train": 64, "dev": 20, "test": 20})
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     printed = cli("demo")
     assert all(text in printed for text in ("synthetic", "left-to-right chain", "plain PyTorch"))
-    assert (
-        cli("evaluate", "runs/demo-2", "runs/demo-2/en_synthetic-test.conllu", "--json")["uuas"] > 0
-    )
+    found = cli("evaluate", "runs/demo-2", "runs/demo-2/en_synthetic-test.conllu", "--json")
+    assert found["uuas"] > 0
 
 
 def test_info_checks_each_back_end(cli):
@@ -137,9 +134,8 @@ def test_info_checks_each_back_end(cli):
 
 def test_a_probe_trains_and_is_scored_on_a_tree_of_2500_words(tmp_path):
     parents = random_parents(2500)
-    (tmp_path / "t.conllu").write_text(
-        "".join(row(i, "w", p + 1) for i, p in enumerate(parents, 1))
-    )
+    rows = (row(number, "w", parent + 1) for number, parent in enumerate(parents, 1))
+    (tmp_path / "t.conllu").write_text("".join(rows))
     # A coordinate per edge, which is 1 below that edge: squared distances are path lengths.
     vectors = torch.eye(len(parents))
     for word in hyperbolic.Trees(parents).order[1:].tolist():
