@@ -179,27 +179,27 @@ def test_with_both_back_ends_there_is_no_warning(machine):
     assert (chosen(), chosen(large=True)) == (("CudaBackend", ""), ("GuardedTriton", ""))
 
 
-def test_a_t4_runs_the_cuda_kernels(machine, capsys):
+def test_a_t4_runs_the_cuda_kernels(machine, caplog):
     machine((7, 5), built=[(7, 5)])
     assert chosen() == ("CudaBackend", "")
     name, warning = chosen(large=True)
     assert name == "CudaBackend"
     assert "8.0 or later, not 7.5. Using the cuda back end instead" in warning
-    assert (devices.probe_device("auto").type, capsys.readouterr().err) == ("cuda", "")
+    assert (devices.probe_device("auto").type, caplog.text) == ("cuda", "")
 
 
 @pytest.mark.parametrize(("card", "hip"), [((7, 0), None), ((9, 4), "7.0")], ids=["V100", "ROCm"])
-def test_with_no_kernels_the_probe_trains_on_the_cpu(machine, capsys, card, hip):
+def test_with_no_kernels_the_probe_trains_on_the_cpu(machine, caplog, card, hip):
     machine(card, built=[card] if hip else [], hip=hip)
     assert devices.probe_device("auto") == torch.device("cpu")
-    assert "The probe runs on the CPU, since the GPU has no kernels" in capsys.readouterr().err
+    assert "The probe runs on the CPU, since the GPU has no kernels" in caplog.text
     assert devices.model_device("auto").type == devices.probe_device("cuda").type == "cuda"
     name, warning = chosen()
     assert name == "ReferenceBackend"
     assert "far slower reference" in warning
 
 
-def test_a_card_that_torch_cannot_use_is_left_alone(machine, monkeypatch, capsys):
+def test_a_card_that_torch_cannot_use_is_left_alone(machine, monkeypatch, caplog):
     def fail(*arguments, **options):
         raise RuntimeError(f"{NO_IMAGE}\nand advice on debugging")
 
@@ -208,7 +208,7 @@ def test_a_card_that_torch_cannot_use_is_left_alone(machine, monkeypatch, capsys
     monkeypatch.setattr(devices, "_torch_runs", real)
     monkeypatch.setattr(torch, "ones", fail)
     assert devices.model_device("auto") == devices.probe_device("auto") == torch.device("cpu")
-    assert capsys.readouterr().err.count(NO_IMAGE) == 1
+    assert caplog.text.count(NO_IMAGE) == 1
 
 
 def test_a_built_module_that_cannot_run_is_a_warning(machine):

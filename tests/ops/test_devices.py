@@ -164,7 +164,7 @@ def test_the_command_line(kernel, tmp_path):
     assert found["config"]["device"] == ("cuda" if HAS_GPU else "cpu")
     assert found["epochs"][1]["dev_loss"] == pytest.approx(on_cpu["epochs"][1]["dev_loss"], 1e-3)
     scores = command("evaluate", tmp_path / "run", file, "--features", tmp_path / "vectors.hdf5")
-    assert scores == found["dev"]
+    assert {metric: scores[metric] for metric in found["dev"]} == found["dev"]
     assert command("info", "--check")["backends"][kernel if HAS_GPU else "cpu"]["passed"]
 
 
