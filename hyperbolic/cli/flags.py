@@ -12,7 +12,7 @@ from hyperbolic import probes
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import AUTO
 from hyperbolic.probes.structural import recipe
-from hyperbolic.probes.structural.reading import CONTEXTS, Reading
+from hyperbolic.probes.structural.runs.input_options import CONTEXTS, InputOptions
 from hyperbolic.probes.vectors.encoding import CACHE_DTYPES, DTYPES, START_TOKENS
 
 _SPLITS = ("train", "dev", "test")
@@ -58,11 +58,8 @@ def numbers(text: str) -> list[float]:
 
 
 def size(text: str) -> int:
-    if not (
-        match := re.fullmatch(
-            r"(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([KMGT])(I?))?B?", text.strip().upper()
-        )
-    ):
+    pattern = r"(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([KMGT])(I?))?B?"
+    if not (match := re.fullmatch(pattern, text.strip().upper())):
         raise ArgumentTypeError(f"expected a size such as 500MB or 20GB, got {text!r}")
     unit: int = (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
     return int(float(match[1]) * unit)
@@ -84,13 +81,14 @@ _SHARED: dict[str, dict[str, Any]] = {
         "help": "drop and count sentences that are not trees",
     },
     "--overwrite": {"action": "store_true", "help": "replace existing results"},
+    "--trust-remote-code": {"action": "store_true", "help": "run the model's own code"},
     "--device": {"default": AUTO, "help": f"auto, cpu, cuda or cuda:N {default(AUTO)}"},
     "--model": {"metavar": "NAME_OR_DIR", "help": "a Hugging Face model, or NAME@REVISION"},
+    "--layer": {"required": True, "type": int, "help": "0 is the embeddings"},
     "--device-map": {
         "metavar": "MAP",
         "help": "spread the model as transformers does, such as auto",
     },
-    "--trust-remote-code": {"action": "store_true", "help": "run the model's own code"},
     "--first-layer": {"type": int, "help": "the number of the first layer in a features file"},
     "--scheduler": {"metavar": "ADDRESS", "help": "run the jobs on this Dask cluster"},
 }
@@ -112,9 +110,9 @@ def add_data_flags(parser: ArgumentParser) -> None:
     add_flags(parser, "--first-layer")
 
 
-def add_reading_flags(parser: ArgumentParser) -> None:
+def add_input_flags(parser: ArgumentParser) -> None:
     def add(name: str, choices: Sequence[str], meaning: str) -> None:
-        usual = default(getattr(Reading, name.replace("-", "_")))
+        usual = default(getattr(InputOptions, name.replace("-", "_")))
         parser.add_argument(f"--{name}", metavar="|".join(choices), help=f"{meaning} {usual}")
 
     add("dtype", DTYPES, "the model's")
@@ -160,10 +158,10 @@ def splits_from(args: Namespace) -> Mapping[str, Path | list[Path]]:
     return probes.find_splits(args.treebank) if args.treebank else files
 
 
-def features_from(args: Namespace) -> dict[str, "probes.OwnFeatures"]:
+def features_from(args: Namespace) -> dict[str, "probes.UserFeatures"]:
     files = {split: getattr(args, f"{split}_features") for split in _SPLITS}
     if not any(files.values()):
         note_unused(args, "without a features file", "first_layer")
     elif files["train"] and files["dev"] and not args.model:
         note_unused(args, "on your own vectors", "dtype", "device_map", "start_token", "context")
-    return {s: probes.OwnFeatures(file, args.first_layer) for s, file in files.items() if file}
+    return {s: probes.UserFeatures(file, args.first_layer) for s, file in files.items() if file}

@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from hyperbolic.probes.structural import control_task, defaults
-from hyperbolic.probes.structural.names import as_file_name
-from hyperbolic.probes.structural.settings import has_curvature, takes
+from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.probes.registry import accepts_keyword, has_curvature
+from hyperbolic.probes.structural.tasks import CONTROL_TASK_NAME
+from hyperbolic.probes.structural.user_classes import as_file_name
 
 CONTROL_TASK, CODELENGTH = "control-task", "codelength"
 FIRST_MODEL = ""  # Its runs keep their names when a sweep gains other models.
 _MOST_MODEL_LETTERS = 80
 
 
-class Shelf(NamedTuple):
+class LayerKey(NamedTuple):
     """The word vectors that a run reads."""
 
     model: str
@@ -39,11 +40,19 @@ class GridPoint(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.spelled(has_curvature(self.probe))
+        """The name of the point in results and run folders. It leaves out default choices."""
+        parts = [short_file_name(self.model), as_file_name(self.task), as_file_name(self.probe)]
+        parts += f"layer{self.layer}", f"rank{self.rank}"
+        parts.append(f"c{self.curvature!r}".removesuffix(".0") if has_curvature(self.probe) else "")
+        parts.append("untrained" if self.untrained else "")
+        parts.append("" if self.normalize == defaults.NORMALIZE else self.normalize)
+        if self.initial_scale != defaults.INITIAL_SCALE:
+            parts.append(f"scale{self.initial_scale!r}")
+        return "-".join(filter(None, [*parts, self.control]))
 
     @property
-    def shelf(self) -> Shelf:
-        return Shelf(self.model, self.untrained, self.layer)
+    def layer_key(self) -> LayerKey:
+        return LayerKey(self.model, self.untrained, self.layer)
 
     @property
     def is_control(self) -> bool:
@@ -52,7 +61,7 @@ class GridPoint(NamedTuple):
 
     @property
     def trained_task(self) -> str:
-        return control_task.NAME if self.control == CONTROL_TASK else self.task
+        return CONTROL_TASK_NAME if self.control == CONTROL_TASK else self.task
 
     @property
     def from_any_start(self) -> "GridPoint":
@@ -62,31 +71,20 @@ class GridPoint(NamedTuple):
     def row(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if name != "control"}
 
-    def spelled(self, with_curvature: bool) -> str:
-        parts = [short_file_name(self.model), as_file_name(self.task), as_file_name(self.probe)]
-        parts += f"layer{self.layer}", f"rank{self.rank}"
-        parts += (
-            f"c{self.curvature!r}".removesuffix(".0") * with_curvature,
-            "untrained" * self.untrained,
-        )
-        parts.append(self.normalize * (self.normalize != defaults.NORMALIZE))
-        parts.append(
-            f"scale{self.initial_scale!r}" * (self.initial_scale != defaults.INITIAL_SCALE)
-        )
-        return "-".join(filter(None, [*parts, self.control]))
-
     def with_probe(self, probe: str) -> "GridPoint":
         """Of a probe that has no curvature, or no initial scale, one run serves for all."""
         curvature = self.curvature if has_curvature(probe) else defaults.CURVATURE
-        scale = self.initial_scale if takes(probe, "initial_scale") else defaults.INITIAL_SCALE
+        scale = (
+            self.initial_scale
+            if accepts_keyword(probe, "initial_scale")
+            else defaults.INITIAL_SCALE
+        )
         return self._replace(probe=probe, curvature=curvature, initial_scale=scale)
 
     def as_started_in(self, points: Iterable["GridPoint | None"]) -> "GridPoint | None":
         """The one of those points that is this setting, from whichever start."""
-        alike = (
-            p for p in points if p and not p.control and p.from_any_start == self.from_any_start
-        )
-        return next(alike, None)
+        wanted = self.from_any_start
+        return next((p for p in points if p and not p.control and p.from_any_start == wanted), None)
 
 
 class Trial(NamedTuple):

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from hyperbolic.probes.errors import InputError, cause_of
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.workers import Workers
-from hyperbolic.probes.tense import analysis, classifiers, soundness
+from hyperbolic.probes.tense import analysis, classifiers, diagnostics
 from hyperbolic.probes.tense.encoders.bags import train_skipgrams
 from hyperbolic.probes.tense.encoders.jobs import Encoded, Encoders, Job, jobs_of
 from hyperbolic.probes.tense.settings import BAGS
@@ -49,7 +49,7 @@ class Probing:
         sound = [run for run in runs if not run.entry["warnings"]]
         return (
             analysis.accuracies(self._by_split(runs))
-            | soundness.verdict([run.entry["warnings"] for run in runs])
+            | diagnostics.verdict([run.entry["warnings"] for run in runs])
             | {"distractors": analysis.rises(self._by_split(sound or runs))}
         )
 
@@ -66,9 +66,8 @@ class Probing:
         tables = [(job.size, job.training_seed) for job in bags if isinstance(job.size, int)]
         if corpus and tables and workers.scheduler is None and workers.processes == 1:
             train_skipgrams(corpus, tables)  # side by side, as jobs are not
-        outcomes = dict(
-            tqdm(workers.run(Probing._work, self, jobs), "probing", len(jobs), unit="job")
-        )
+        finished = workers.run(Probing._work, self, jobs)
+        outcomes = dict(tqdm(finished, "probing", len(jobs), unit="job"))
         found: list[_Run] = []
         failed = {}
         for number, job in enumerate(jobs):
@@ -98,7 +97,7 @@ class Probing:
         data = encoded.vectors, self.classes, self.groups, split.is_train
         found = classifiers.predict(probe, *data, split.seed, self.encoders.settings.standardise)
         predicted = found["predicted"]
-        is_wrong = predicted != split.truth
+        is_wrong, lengths = predicted != split.truth, split.distractors["length"]
         entry = {
             "name": encoded.name,
             "dim": encoded.vectors.shape[1],
@@ -111,12 +110,8 @@ class Probing:
             "accuracy": float(1 - is_wrong.mean()),
             "balanced_accuracy": analysis.balanced_accuracy(is_wrong, split.truth),
             "majority": float(split.is_majority.mean()),
-            "warnings": soundness.warnings_of(
-                predicted, split.truth, split.is_majority, encoded.details
-            ),
-            "length_correlation": analysis.length_correlation(
-                is_wrong, split.distractors["length"]
-            ),
+            "warnings": diagnostics.warnings_of(predicted, split, encoded.details),
+            "length_correlation": analysis.length_correlation(is_wrong, lengths),
             "distractors": {
                 name: analysis.errors_by_value(is_wrong, values)
                 for name, values in split.distractors.items()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from hyperbolic.probes.errors import InputError, check_count, check_seed, option
+from hyperbolic.probes.errors import InputError, check_among, check_count, check_seed, option
 
 # From sentences, each a list of words, to an array or tensor (sentences, width).
 CustomEncoder = Callable[[list[list[str]]], Any]
@@ -37,7 +37,12 @@ class TenseSettings:
     recurrent_dims: Sequence[int] | None = None  # by default `dims`
     vectors: Sequence[str | Path] = ()  # word2vec files, for the bags in place of `dims`
     layer: int | None = None  # of a Hugging Face model; by default its last
+    layers: Sequence[int] | None = None  # in place of `layer`
+    pooling: Sequence[str] = ("mean",)  # of a Hugging Face model's words
+    depth: str | Path | None = None  # the run folder of the probe for "predicted-root"
+    trust_remote_code: bool = False  # This runs the code that a Hugging Face model brings.
     probes: Sequence[str] = PROBES
+    standardise: bool = True
     known_words: str = "carrier"  # or "all": the words of a sentence that the corpus must have
     corpus_sentences: int = 1_000_000
     vocabulary: int = 50_000
@@ -46,11 +51,6 @@ class TenseSettings:
     seed: int = 0
     seeds: Sequence[int] | None = None  # in place of `seed`: each has its own split and training
     encoder_seed: int | None = None  # trains each encoder once, for all seeds
-    layers: Sequence[int] | None = None  # in place of `layer`
-    pooling: Sequence[str] = ("mean",)  # of a Hugging Face model's words
-    depth: str | Path | None = None  # the run folder of the probe for "predicted-root"
-    standardise: bool = True
-    trust_remote_code: bool = False  # This runs the code that a Hugging Face model brings.
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -67,8 +67,7 @@ class TenseSettings:
             check_count(name, getattr(self, name))
         for size in *self.dims, *(self.recurrent_dims or ()):
             check_count("a size", size, _LARGEST_SIZE)
-        if unknown := set(self.probes) - set(PROBES):
-            raise InputError(f"a probe must be one of {', '.join(PROBES)}, got {min(unknown)!r}")
+        check_among("a probe", self.probes, PROBES)
         if self.known_words not in {"carrier", "all"}:
             raise InputError(f"known_words must be carrier or all, got {self.known_words!r}")
         if self.minutes is not None and not 0 < self.minutes < math.inf:
@@ -94,9 +93,7 @@ class TenseSettings:
     def _check_pooling(self) -> None:
         if self.layers and self.layer is not None:
             raise InputError(f"give either {option('layer')} or {option('layers')}")
-        if unknown := set(self.pooling) - set(POOLINGS):
-            choices = ", ".join(POOLINGS)
-            raise InputError(f"a pooling must be one of {choices}, got {min(unknown)!r}")
+        check_among("a pooling", self.pooling, POOLINGS)
         if "predicted-root" in self.pooling and self.depth is None:
             raise InputError(f"predicted-root needs {option('depth')}, the folder of a depth probe")
 
@@ -108,9 +105,6 @@ class TenseSettings:
             **{name: list(own) for name in ("seeds", "layers") if (own := getattr(self, name))},
         }
         return {field.name: getattr(self, field.name) for field in fields(self)} | named
-
-
-Settings = TenseSettings  # its name in earlier releases
 
 
 def name_of(value: object) -> str:

@@ -34,10 +34,8 @@ def tokenizer_like(family, text):
         )
     else:
         core = Tokenizer(models.WordPiece(unk_token="<unk>"))
-        core.normalizer, core.pre_tokenizer = (
-            normalizers.BertNormalizer(),
-            pre_tokenizers.Whitespace(),
-        )
+        core.normalizer = normalizers.BertNormalizer()
+        core.pre_tokenizer = pre_tokenizers.Whitespace()
         trainer = trainers.WordPieceTrainer(vocab_size=600, special_tokens=specials)
     core.train_from_iterator(text, trainer)
     if family != "gpt2":
@@ -51,22 +49,17 @@ def tokenizer_like(family, text):
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory, splits):
     """Makes the folder of an untrained three-layer model of a family."""
-    text = [" ".join(s.forms) for s in read_treebank(splits["train"]).sentences] + [
-        "a b the cat"
-    ] * 50
+    text = [" ".join(s.forms) for s in read_treebank(splits["train"]).sentences]
+    text += ["a b the cat"] * 50
     root = tmp_path_factory.mktemp("models")
 
     def make(family="bert"):
         if not (root / family).exists():
             sizes = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 2}
+            sizes |= {"vocab_size": 600, "max_position_embeddings": POSITIONS}
             extra = {"t5": {"d_ff": 32}, "gpt2": {"bos_token_id": 0, "eos_token_id": 2}}
-            config = transformers.AutoConfig.for_model(
-                family,
-                vocab_size=600,
-                max_position_embeddings=POSITIONS,
-                **sizes,
-                **extra.get(family, {"intermediate_size": 32}),
-            )
+            sizes |= extra.get(family, {"intermediate_size": 32})
+            config = transformers.AutoConfig.for_model(family, **sizes)
             torch.manual_seed(0)
             transformers.AutoModel.from_config(config).save_pretrained(root / family)
             tokenizer_like(family, text).save_pretrained(root / family)
@@ -123,7 +116,7 @@ def train(cli, splits, tiny_model, tmp_path):
 @pytest.fixture
 def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
     """In this process."""
-    monkeypatch.setattr("hyperbolic.probes.structural.intervals.RESAMPLES", 50)
+    monkeypatch.setattr("hyperbolic.probes.structural.scoring.intervals.RESAMPLES", 50)
 
     def sweep(*flags, fails=False):
         data = {} if "--train" in flags else {"treebank": splits["train"].parent}
@@ -133,6 +126,28 @@ def small_sweep(cli, splits, tiny_model, tmp_path, monkeypatch):
         return cli("sweep", *flags, "--json", fails=fails)
 
     return sweep
+
+
+@pytest.fixture
+def sweep(small_sweep, no_report):
+    """Runs `small_sweep` without its report, which is slow and has tests of its own."""
+    return small_sweep
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("hyperbolic.probes.sweeps.study.write_sweep_report", lambda *_: None)
+
+
+@pytest.fixture
+def tense_run(cli, splits, tiny_model, tmp_path):
+    """Runs a tense study with the logistic probe, by default on the tiny model."""
+
+    def run(*flags, fails=False):
+        flags = unless_given(flags, encoders=tiny_model(), probes="logistic", lang="en")
+        return cli("tense", "run", splits["train"], *flags, "--out", tmp_path / "out", fails=fails)
+
+    return run
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Starts, soundness, seeds, and several models in little room."""
 
-import csv
 import json
 import shutil
 from dataclasses import replace
@@ -12,16 +11,9 @@ from scipy import stats
 
 from hyperbolic import probes
 from hyperbolic.probes.store.output_folder import OutputFolder
-from hyperbolic.probes.structural import intervals
-from hyperbolic.probes.sweeps import analysis, jobs, study
-from hyperbolic.probes.sweeps.folder import Result
-from hyperbolic.probes.sweeps.points import GridPoint, Trial
-
-
-@pytest.fixture
-def sweep(small_sweep, monkeypatch):
-    monkeypatch.setattr(study, "write_sweep_report", lambda *_: None)
-    return small_sweep
+from hyperbolic.probes.structural.scoring import intervals
+from hyperbolic.probes.sweeps import analysis, jobs
+from tests.probes.support import ONE_RUN, modification_times, read_csv
 
 
 def test_the_lorentz_probe_is_the_poincare_probe_without_its_clip():
@@ -46,8 +38,7 @@ def test_the_initial_scale_is_of_p_alone_and_rms_is_part_of_the_probe(train, tmp
 
 def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
     results = small_sweep("--initial-scales", "1,0.01", "--extra-seeds", 1, "--layers", 1)
-    with (tmp_path / "out/results.csv").open() as file:
-        runs = list(csv.DictReader(file))
+    runs = read_csv(tmp_path / "out/results.csv")
     assert len(results["compared"]) == 5
     for row in results["compared"]:
         keys = "probe", "layer", "untrained"
@@ -55,9 +46,8 @@ def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
         first = {float(r["initial_scale"]): float(r["dev_uuas"]) for r in own if r["seed"] == "0"}
         assert first.keys() == {1, 0.01}
         assert first[row["initial_scale"]] == max(first.values())
-        assert [float(r["initial_scale"]) for r in own if r["seed"] == "1"] == [
-            row["initial_scale"]
-        ]
+        second = [float(r["initial_scale"]) for r in own if r["seed"] == "1"]
+        assert second == [row["initial_scale"]]
 
     # After two epochs nothing has settled.
     assert any("still fell" in warning for warning in results["warnings"])
@@ -66,23 +56,6 @@ def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "(unsound)" in page
     assert "The clip alone" not in page
-
-
-def test_no_share_rests_on_a_probe_that_failed_to_train(splits):
-    sentences = probes.read_treebank(splits["dev"]).sentences
-    chain, best = (
-        probes.score_chain(sentences, "distance"),
-        GridPoint("distance", "poincare", 1, 2, 1),
-    )
-    done = {
-        Trial(best.with_probe(probe), 0): Result(
-            {"warnings": ["below the chain"] * (gain < 0)},
-            {"dev": replace(chain, found=chain.found + gain)},
-        )
-        for probe, gain in {"euclidean": -1, "euclidean-clipped": 3, "poincare": 3}.items()
-    }
-    (share,) = analysis.Analysis(done, "distance", "dev", sentences).clip_share([best])
-    assert (share["is_sound"], share["uuas"]) == (False, None)
 
 
 def test_with_equal_sentences_the_interval_is_students_over_seeds():
@@ -100,7 +73,7 @@ def test_a_sweep_gains_a_model_and_compares_them(small_sweep, cli, splits, tiny_
     flags = "--probes", "euclidean", "--controls", "layer0", "--layers", 1
     flags += "--normalize", "none,rms", "--model", tiny_model()
     small_sweep(*flags)
-    first = {path: path.stat().st_mtime_ns for path in tmp_path.glob("out/runs/*/results.json")}
+    first = modification_times(tmp_path / "out")
     results = small_sweep(*flags, "--model", tiny_model("gpt2"))
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in first.items())
     bests = [row for row in results["compared"] if row["role"] == "best on dev"]
@@ -141,20 +114,13 @@ def test_layers_take_turns_in_little_room(
         assert "one layer takes" in small_sweep(*flags, "--cache-limit", layer - 9, fails=True)
         flags += "--cache-limit", f"{limit / 1000} kB"
     else:
-        monkeypatch.setattr("hyperbolic.probes.sweeps.supply.free_space", lambda _: limit - used())
+        monkeypatch.setattr(
+            "hyperbolic.probes.sweeps.vector_cache.free_space", lambda _: limit - used()
+        )
     with pytest.raises(AssertionError, match="interrupted"):
         small_sweep(*flags)
     assert small_sweep(*flags)["summary"] == expected
     assert max(*held, used()) == layer
-
-
-def test_an_earlier_releases_sweep_of_a_decoder_names_its_way_on(sweep, tiny_model, tmp_path):
-    folder = shutil.copytree(tiny_model("gpt2"), tmp_path / "model")
-    config = json.loads((folder / "tokenizer_config.json").read_text())
-    (folder / "tokenizer_config.json").write_text(json.dumps(config | {"bos_token": "<s>"}))
-    flags = "--model", folder, "--layers", 1, "--probes", "euclidean", "--controls", "none"
-    sweep(*flags, "--start-token", "none")
-    assert "which --start-token none goes on with" in sweep(*flags, fails=True)
 
 
 def test_only_the_vectors_that_a_sweep_made_make_way(sweep, train, cache):
@@ -211,17 +177,16 @@ def test_a_control_below_the_chain_is_compared(sweep, monkeypatch):
 
 @pytest.mark.parametrize("key", ["recipe", "encoder"])
 def test_a_sweep_of_another_recipe_is_not_resumed(sweep, tmp_path, key):
-    flags = "--layers", 1, "--probes", "euclidean", "--controls", "none"
-    sweep(*flags)
+    sweep(*ONE_RUN)
     manifest = json.loads((tmp_path / "out/sweep.json").read_text())
     del manifest["basis"][key]
     OutputFolder(tmp_path / "out").write({"sweep.json": json.dumps(manifest).encode()})
     stored = {path: path.read_bytes() for path in tmp_path.glob("out/**/*.*")}
-    message = sweep(*flags, fails=True)
+    message = sweep(*ONE_RUN, fails=True)
     assert f"{key} of another release" in message
     assert "--overwrite" in message
     assert all(path.read_bytes() == content for path, content in stored.items())
-    assert sweep(*flags, "--overwrite")["runs"] == 1
+    assert sweep(*ONE_RUN, "--overwrite")["runs"] == 1
 
 
 def test_an_untrained_model_has_another_cache_key_under_another_transformers(

@@ -1,6 +1,6 @@
 """Main-clause tense, and the eight distractors, for the sentences of treebanks."""
 
-import sys
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from hyperbolic.probes.data.treebank import read_reporting
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.tense.labels.clauses import Tensed, read_tense, verb_groups
 from hyperbolic.probes.tense.labels.languages import Lang, Language, Perfect, language
+
+logger = logging.getLogger(__name__)
 
 DISTRACTORS = (
     *("conflicts", "agreeing", "first_conflicts", "last_conflicts"),
@@ -43,16 +45,11 @@ class Labels:
 
     def rows(self) -> list[list[str]]:
         """A table with a header."""
-        return [["sent_id", "tense", "carrier", "rule", *DISTRACTORS]] + [
-            [
-                s.sentence.id,
-                s.tense,
-                s.carrier,
-                s.rule,
-                *(str(s.distractors[d]) for d in DISTRACTORS),
-            ]
-            for s in self.sentences
-        ]
+        rows = [["sent_id", "tense", "carrier", "rule", *DISTRACTORS]]
+        for s in self.sentences:
+            values = (str(s.distractors[name]) for name in DISTRACTORS)
+            rows.append([s.sentence.id, s.tense, s.carrier, s.rule, *values])
+        return rows
 
 
 def label(
@@ -92,10 +89,9 @@ def _warn_of_another_language(file: str | Path, words: list[Word], table: Langua
     known = sum(map(table.auxiliaries.__contains__, lemmas))
     is_telling = table.auxiliaries and len(lemmas) >= _LEAST_AUXILIARIES
     if is_telling and known < _LEAST_KNOWN_SHARE * len(lemmas):
-        print(
+        logger.warning(
             f"warning: few of the auxiliaries of {table.name} occur in {file}: {known} of its "
-            f"{len(lemmas)}. Is it in another language?",
-            file=sys.stderr,
+            f"{len(lemmas)}. Is it in another language?"
         )
 
 
@@ -108,16 +104,13 @@ def label_sentence(
         raise InputError(f"perfect must be past or auxiliary, got {perfect!r}")
     groups = list(verb_groups(sentence, table))
     readings = [read_tense(sentence, group, table, perfect or table.perfect) for group in groups]
-    main = next((r for g, r in zip(groups, readings, strict=True) if g.head == root), "verbless")
+    clauses = [(group.head, tense) for group, tense in zip(groups, readings, strict=True)]
+    main = next((tense for head, tense in clauses if head == root), "verbless")
     if isinstance(main, str):
         return main
-    rivals = [
-        g.head
-        for g, r in zip(groups, readings, strict=True)
-        if isinstance(r, Tensed) and r.tense != main.tense
-    ]
-    if doubt := _doubt(sentence, root, main.carrier, rivals):
-        return doubt
+    rivals = [head for head, r in clauses if isinstance(r, Tensed) and r.tense != main.tense]
+    if objection := _objection(sentence, root, main.carrier, rivals):
+        return objection
     if table.imperatives_look_present and _may_be_a_command(sentence, root):
         return "maybe imperative"
     tensed = sorted((r for r in readings if isinstance(r, Tensed)), key=lambda r: r.carrier)
@@ -134,7 +127,7 @@ def label_sentence(
     )
 
 
-def _doubt(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> str | None:
+def _objection(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> str | None:
     """Why the root's clause may not be a main one. `rivals` head the clauses of the other tense."""
     words = sentence.words
     if words[carrier].features.get("Mood") == "Sub":  # a wish or a polite command
@@ -144,9 +137,7 @@ def _doubt(sentence: Sentence, root: int, carrier: int, rivals: list[int]) -> st
     # Treebanks disagree on whether a quotation or the "she said" beside it is the root.
     for head in rivals:
         is_aside = words[head].parent == root and words[head].relation.startswith("parataxis")
-        has_object = any(
-            w.parent == head and w.relation in {"obj", "ccomp", "xcomp"} for w in words
-        )
+        has_object = {w.relation for w in words if w.parent == head} & {"obj", "ccomp", "xcomp"}
         if is_aside and words[head].upos == "VERB" and not has_object:
             return "reported speech"
     return None
