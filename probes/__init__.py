@@ -1,6 +1,7 @@
-"""Probes of what a language model knows. Everything that a command does is a function here.
+"""A toolkit for probing what a language model knows. Each command is also a function here.
 
-`__init__.pyi` lists the names. Each one's module loads on first use, since some are slow.
+`__init__.pyi` lists the public names. The module of each name is imported on first use, because
+some of those imports are slow.
 """
 
 import lazy_loader

@@ -1,3 +1,5 @@
+"""Lists the public names of `hyperbolic.probes`, for type checkers and for the lazy loader."""
+
 from .data.edges import read_hierarchy as read_hierarchy
 from .data.inspection import inspect as inspect
 from .data.sentences import Sentence as Sentence

@@ -1,7 +1,7 @@
 """Structural probes, which ask whether a simple map of word vectors recovers the syntax tree.
 
 Each folder imports only from those after it: `runs`, then `training` and `scoring`, then `probes`,
-then `tasks`. The files beside them hold what all of them share.
+then `tasks`. The modules beside those folders hold the code that all of them use.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""What a run takes unless it is told otherwise."""
+"""Holds the default settings of a run, for both the Python functions and the command line."""
 
 PROBE, TASK = "poincare", "distance"
 RANK, CURVATURE, SEED = 64, 1.0, 0

@@ -1,4 +1,4 @@
-"""The numbers of the one recipe by which every probe is trained. docs/training.md explains them.
+"""Holds the hyperparameters with which every probe is trained. See docs/guides/training.md.
 
 They were chosen on the dev sets of three models and treebanks. None depends on the length of the
 word vectors, since each probe divides by that length where it matters.
@@ -10,41 +10,44 @@ from typing import NamedTuple
 from torch import Tensor
 
 # Runs and sweeps record this, so that a sweep never mixes two recipes. Raise it with any change
-# that moves a score. Results that record none were trained by the first.
+# that moves a score. Results that record no version were trained by version 1.
 VERSION = 2
 
 BATCH_WORDS = 512
-LEAST_EPOCHS, LEAST_STEPS = 8, 500
-# A smaller training set is repeated within each epoch. Otherwise the weight decay, which is stated
-# for an epoch, would erase the weights within a few steps.
+LEAST_EPOCHS, LEAST_STEPS = 8, 500  # Training goes on until it has reached both minimums.
+# A training set with fewer batches than this is repeated within each epoch. Otherwise the weight
+# decay, which is stated per epoch, would erase the weights within a few steps.
 LEAST_STEPS_PER_EPOCH = 25
 # Some models give a few words vectors that are hundreds of times as long as the rest. Their squared
 # distances would swamp the loss, so training shortens any vector to this many times the median.
-MOST_TIMES_THE_MEDIAN = 4
-_WARM_UP = 0.05
-_HIGHEST_LOW_RANK = 8
+MAX_LENGTH_OVER_MEDIAN = 4
+_WARM_UP_FRACTION = 0.05
+_MAX_LOW_RANK = 8  # A probe of this rank or less uses `_LOW_RANK_MAP`.
 
 
 class Rate(NamedTuple):
-    """How AdamW trains one weight.
+    """The learning rate and the weight decay with which AdamW trains one parameter.
 
     Attributes:
         peak: The learning rate at the end of the warm-up.
-        decay: The weight decay, as the sum of its shrinkage over one epoch at the peak rate.
+        decay: The weight decay, stated as the sum over one epoch's steps of the fraction by which
+            each step shrinks the parameter at the peak learning rate.
     """
 
     peak: float
     decay: float = 0.0
 
 
-USUAL_RATE = Rate(3e-3)  # This is for every weight that its probe states no rate for.
+DEFAULT_RATE = Rate(3e-3)  # A parameter gets this if `Probe.learning_rates` does not name it.
 
 
 class TaskRecipe(NamedTuple):
-    """What a task changes in the training of the maps P and Q.
+    """The hyperparameters that depend on the task.
+
+    P is a probe's projection matrix, and Q is the square matrix that follows it.
 
     Attributes:
-        rate_factor: Multiplies P's learning rate.
+        rate_factor: A factor on P's learning rate.
         decay: P's weight decay, as in `Rate`.
         transform_rate: Q's learning rate.
     """
@@ -55,13 +58,13 @@ class TaskRecipe(NamedTuple):
 
 
 class MapRecipe(NamedTuple):
-    """How the maps of one of our probes start and learn, at a curvature of 1.
+    """The initialisation and learning rates of a built-in probe's P and Q, at a curvature of 1.
 
     Attributes:
-        length: The median length of `hP` at the start.
+        length: The median length of `hP` at initialisation, where `h` is a word vector.
         rate: P's learning rate, for word vectors of length 1.
         transform: Q starts as this multiple of the identity.
-        decay_factor: Multiplies P's weight decay.
+        decay_factor: A factor on P's weight decay.
         transform_rate: Q's learning rate, or None for the one that the task gives.
     """
 
@@ -73,20 +76,22 @@ class MapRecipe(NamedTuple):
 
 
 EUCLIDEAN_MAP = MapRecipe(length=1.5, rate=0.04, transform=1.0)
-# These start at the clip's radius with a small Q, and so end with nearly every word clipped.
+# The next two probes clip `hP` at a length of about 6. They start at that radius with a small Q,
+# and so they end their training with nearly every word clipped.
 CLIPPED_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.25)
 POINCARE_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.1)
-# With no clip to bound its points, this probe overfits sooner than the Poincaré probe.
+# With no clip to bound its points, the Lorentz probe overfits sooner than the Poincaré probe.
 # A task raises Q's rate only for the sake of clipped words, so here that rate is fixed.
 LORENTZ_MAP = MapRecipe(length=6.0, rate=0.12, transform=0.1, decay_factor=1.5, transform_rate=2e-4)
-# A clipped word loses one dimension, which a low rank cannot spare. This starts inside the clip.
+# A clipped word loses one dimension, which a low rank cannot spare. So a probe of low rank starts
+# well inside the clip radius.
 _LOW_RANK_MAP = MapRecipe(length=1.5, rate=0.15, transform=0.4, decay_factor=0.6)
 
 
-def at_rank(usual: MapRecipe, rank: int) -> MapRecipe:
+def at_rank(high_rank: MapRecipe, rank: int) -> MapRecipe:
     """Return the recipe for a probe of this rank, given the one that it has at high ranks."""
-    low = _LOW_RANK_MAP._replace(transform_rate=usual.transform_rate)
-    return low if rank <= _HIGHEST_LOW_RANK else usual
+    low_rank = _LOW_RANK_MAP._replace(transform_rate=high_rank.transform_rate)
+    return low_rank if rank <= _MAX_LOW_RANK else high_rank
 
 
 def typical_length(vectors: Tensor) -> float:
@@ -101,4 +106,4 @@ def typical_length(vectors: Tensor) -> float:
 
 def lr_multiplier(progress: float) -> float:
     """Return the learning rate over its peak, when `progress` (0 to 1) of the training is done."""
-    return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+    return min(progress / _WARM_UP_FRACTION, (1 - progress) / (1 - _WARM_UP_FRACTION))

@@ -1,4 +1,4 @@
-"""The protocol of a probe: a map from word vectors to points in a space."""
+"""Defines `Probe`, the base class of the maps from word vectors to points in a space."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,21 +18,46 @@ NORMALIZATIONS = "none", "rms"
 
 
 class Probe(nn.Module, ABC):
-    """A map from word vectors to points. Yours needs only `space` and `forward`.
+    """The base class of all probes, which map word vectors to points in a space.
 
-    It is built as `Class(width, rank)`, with the keywords `curvature`, `initial_scale` and
-    `generator` if it takes them, and is then given its `task` and `width`. To state how it trains,
-    override `scale_start` and `learning_rates`.
+    A subclass needs only to set `space` and to define `forward`. `train` and `sweep` build it as
+    `Class(width, rank)`, and add the keywords `curvature`, `initial_scale` and `generator` if its
+    constructor has them. They then set its `task` and `width`. To change how it is initialised and
+    trained, override `scale_start` and `learning_rates`.
+
+    Attributes:
+        space: The space in which the points lie.
+        task: The name of the task that gives the probe its loss and its predictions.
+        width: The width of the word vectors, or None if it is not known.
+        relations: The dependency relations that the probe was trained on, if its task has any.
+        control_seed: The seed that draws the heads, if the task is the control task.
+        start_multiplier: The run's `initial_scale`, which multiplies the initial weights.
+        is_trained: Whether the weights were trained or loaded. If so, `fit` does not rescale them.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import probes
+        >>> class Linear(probes.Probe):
+        ...     def __init__(self, width, rank):
+        ...         super().__init__()
+        ...         self.space = probes.Ball(0)
+        ...         self.map = torch.nn.Linear(width, rank)
+        ...
+        ...     def forward(self, vectors):
+        ...         return self.map(vectors)
+        >>> Linear(16, 4).answer(torch.ones(5, 16)).shape
+        torch.Size([5, 5])
     """
 
     space: Space
     task: str = defaults.TASK
     width: int | None = None
-    relations: Sequence[str] = ()  # those that it was trained on, if its task has any
-    control_seed: int | None = None  # This draws the heads, if its task is the control task.
-    start_multiplier: float = defaults.INITIAL_SCALE  # This is the run's `initial_scale`.
+    relations: Sequence[str] = ()
+    control_seed: int | None = None
+    start_multiplier: float = defaults.INITIAL_SCALE
     _has_unit_rms: bool = False
-    # Training rescales only a start. A pickle that lacks this attribute may hold trained weights.
+    # `__init__` sets this to False. A pickled probe that lacks the attribute may hold trained
+    # weights, so the class's default is True.
     is_trained: bool = True
 
     def __init__(self) -> None:
@@ -42,68 +67,128 @@ class Probe(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, vectors: Tensor) -> Tensor:
-        """(..., width) -> (..., rank)"""
+        """Map word vectors to points in `space`.
+
+        Args:
+            vectors: Word vectors of shape (..., width).
+
+        Returns:
+            Points of shape (..., rank).
+        """
 
     def scale_start(self, vectors: Tensor) -> None:
-        """Fit the first weights to a sample of the training vectors (words, width), in place.
+        """Scale the initial weights, in place, to suit the training vectors.
 
         By default, the first matrix that has a side of `width` is scaled until the points are as
-        far out as the Euclidean probe's. No gradient is recorded during this call.
+        far out as the Euclidean probe's. Training calls this under `torch.no_grad()`.
+
+        Args:
+            vectors: A sample of the training vectors, of shape (words, width).
         """
         if found := input_weight.find_input_weight(self, vectors.shape[-1]):
             input_weight.scale_to_move(found[1], lambda: self(vectors), input_weight.POINT_LENGTH)
             found[1].mul_(self.start_multiplier)
 
     def learning_rates(self, vectors: Tensor) -> Mapping[str, Rate]:
-        """Return rates by parameter name, from a sample of the training vectors (words, width).
+        """Choose the learning rates and weight decays of the parameters.
 
-        A parameter that is not named has a peak rate of 0.003 and no decay. By default, only the
-        matrix that `scale_start` scales is named, with a rate in proportion to its entries.
+        By default, only the matrix that `scale_start` scales is named, and its learning rate is
+        proportional to the root mean square of its entries.
+
+        Args:
+            vectors: A sample of the training vectors, of shape (words, width).
+
+        Returns:
+            A `Rate` for each of some names in `named_parameters()`. A parameter that is not named
+            has a peak learning rate of 0.003 and no decay.
         """
         if not (found := input_weight.find_input_weight(self, vectors.shape[-1])):
             return {}
         name, weight = found
-        spread = weight.double().square().mean().sqrt().item() / self.start_multiplier
+        rms = weight.double().square().mean().sqrt().item() / self.start_multiplier
         task = self.get_task().recipe
-        return {name: Rate(input_weight.RATE_OVER_SPREAD * spread * task.rate_factor, task.decay)}
+        return {name: Rate(input_weight.RATE_OVER_RMS * rms * task.rate_factor, task.decay)}
 
     def read_at_unit_rms(self) -> None:
-        """From now on, divide each word vector by its root mean square before `forward`."""
+        """Make the probe divide each word vector by its root mean square before `forward`."""
         self._has_unit_rms = True
         self.register_forward_pre_hook(at_unit_rms)
 
     def as_received(self, vectors: Tensor) -> Tensor:
-        """Return word vectors as `forward` will get them."""
+        """Apply the normalisation of `read_at_unit_rms`, if the probe has it.
+
+        Args:
+            vectors: Word vectors of shape (..., width).
+
+        Returns:
+            The vectors as `forward` receives them, of the same shape.
+        """
         return at_unit_rms(self, (vectors,)) if self._has_unit_rms else vectors
 
     def get_task(self) -> Task:
+        """Look up the task that the attribute `task` names.
+
+        Returns:
+            The task, with this probe's relations, and with its seed if it is the control task.
+        """
         task = find_task(self.task).with_relations(self.relations)
         return task.with_seed(self.control_seed) if isinstance(task, ControlTask) else task
 
     def check_width(self, width: int) -> None:
+        """Check that the probe can read word vectors of a given width.
+
+        Args:
+            width: The width of the vectors.
+
+        Raises:
+            InputError: If the probe was built for another width.
+        """
         if self.width not in {None, width}:
             raise InputError(
                 f"the probe reads vectors of width {self.width}, but these have {width}"
             )
 
     def predict(self, points: Tensor) -> Tensor:
-        """From a sentence's points (..., n, rank): its task's targets, such as path lengths."""
+        """Predict the task's targets from the points of a sentence.
+
+        Args:
+            points: The output of `forward` for a sentence, of shape (..., n, rank).
+
+        Returns:
+            The task's prediction, such as path lengths (..., n, n) or depths (..., n).
+        """
         return self.get_task().predict(self.space, points)
 
     @torch.no_grad()
     def answer(self, vectors: Tensor) -> Tensor:
-        """`predict` from word vectors of any type and device, to the CPU."""
+        """Predict the task's targets from the word vectors of a sentence, without gradients.
+
+        Args:
+            vectors: Word vectors of shape (..., n, width), in any dtype and on any device.
+
+        Returns:
+            The result of `predict`, on the CPU.
+        """
         return self.predict(self(vectors.to(next(self.parameters())))).cpu()
 
     def loss(self, vectors: Tensor, trees: Trees) -> Tensor:
-        """Its task's, for packed sentences."""
+        """Compute this probe's loss on a packed batch.
+
+        Args:
+            vectors: The word vectors of all sentences in a row, of shape (words, width).
+            trees: The trees of those sentences.
+
+        Returns:
+            The task's loss, as a scalar mean over the sentences.
+        """
         return self.get_task().loss(self.space, self(vectors), trees)
 
 
 def _mark_as_trained(probe: Probe, incompatible_keys: object) -> None:
+    """Keep training from rescaling loaded weights. This hook runs after `load_state_dict`."""
     probe.is_trained = True
 
 
 def at_unit_rms(probe: nn.Module, arguments: tuple[Tensor]) -> Tensor:
-    """As a hook, it goes before any probe's `forward`."""
+    """Divide each word vector by its root mean square. This hook runs before `forward`."""
     return nn.functional.rms_norm(arguments[0], arguments[0].shape[-1:], eps=1e-30)

@@ -1,4 +1,4 @@
-"""The structural probes of Hewitt and Manning (2019) and Chen et al. (2021)."""
+"""Defines the structural probes of Hewitt and Manning (2019) and Chen et al. (2021)."""
 
 import math
 from abc import abstractmethod
@@ -17,13 +17,15 @@ from hyperbolic.probes.structural.tasks import Head, find_task
 from hyperbolic.probes.vectors.products import project
 
 CLASSIC_PROBES = POINCARE, EUCLIDEAN, CLIPPED = "poincare", "euclidean", "euclidean-clipped"
-EPS = 1e-5
+EPS = 1e-5  # The Poincaré probe keeps its points within 1 - EPS of the ball's radius.
+# At a curvature of 1, `expmap0` takes a tangent vector of this length to that limit.
 CLIP_RADIUS = math.atanh(1 - EPS)
-_MOST_RANK = 16_384
+_MAX_RANK = 16_384
 
 
 def check_rank_and_curvature(rank: int, curvature: float) -> None:
-    check_count("the rank", rank, _MOST_RANK)
+    """Raise `InputError` unless the rank is in range and the curvature is positive and finite."""
+    check_count("the rank", rank, _MAX_RANK)
     if not 0 < curvature < math.inf:
         raise InputError(f"the curvature option is c in -c, and must be above 0, got {curvature}")
 
@@ -35,55 +37,96 @@ class ProjectionProbe(Probe):
     """
 
     curvature: float
-    projection: nn.Parameter  # P, which is (width, rank)
-    transform: nn.Parameter | None  # Q, which is (rank, rank)
+    projection: nn.Parameter  # This is P, of shape (width, rank).
+    transform: nn.Parameter | None  # This is Q, of shape (rank, rank).
 
     @abstractmethod
-    def usual_recipe(self) -> MapRecipe:
+    def high_rank_recipe(self) -> MapRecipe:
         """Return the recipe of this kind of probe at high ranks and a curvature of 1."""
 
     def _make_maps(
         self, width: int, rank: int, has_transform: bool, generator: torch.Generator | None
     ) -> None:
-        """Start the maps for vectors of unit variance, until training sees the real ones."""
+        """Create P and Q, sized for vectors of unit variance until `scale_start` sees real ones."""
         check_rank_and_curvature(rank, self.curvature)
         self.width, self.projection = width, nn.Parameter(torch.empty(width, rank))
         self.transform = nn.Parameter(torch.eye(rank)) if has_transform else None
         start = self._recipe()
-        spread = self.start_multiplier * start.length / math.sqrt(max(width, 1) * rank)
+        std = self.start_multiplier * start.length / math.sqrt(max(width, 1) * rank)
         with torch.no_grad():
-            self.projection.normal_(std=spread, generator=generator)
+            self.projection.normal_(std=std, generator=generator)
             if self.transform is not None:
                 self.transform.mul_(start.transform)
 
     def scale_start(self, vectors: Tensor) -> None:
+        """Scale P, in place, so that the median length of `hP` is the one that the recipe gives.
+
+        Args:
+            vectors: A sample of the training vectors `h`, of shape (words, width).
+        """
         length = typical_length(vectors.to(self.projection) @ self.projection)
         self.projection.mul_(self.start_multiplier * self._recipe().length / length)
 
     def learning_rates(self, vectors: Tensor) -> Mapping[str, Rate]:
-        own, task = self._recipe(), self.get_task().recipe
-        peak = task.rate_factor * own.rate / typical_length(vectors)
-        rates = {"projection": Rate(peak, task.decay * own.decay_factor)}
+        """Choose the learning rates and weight decays of P and Q by the recipe.
+
+        Args:
+            vectors: A sample of the training vectors, of shape (words, width).
+
+        Returns:
+            The `Rate` of `projection`, and that of `transform` if the probe has one.
+        """
+        maps, task = self._recipe(), self.get_task().recipe
+        peak = task.rate_factor * maps.rate / typical_length(vectors)
+        rates = {"projection": Rate(peak, task.decay * maps.decay_factor)}
         if self.transform is not None:
-            transform_rate = own.transform_rate or task.transform_rate
+            transform_rate = maps.transform_rate or task.transform_rate
             rates["transform"] = Rate(transform_rate * math.sqrt(self.curvature))
         return rates
 
     def _recipe(self) -> MapRecipe:
-        """The clip's radius falls as 1 / √c. P follows it, and Q makes up for that."""
-        own = recipe.at_rank(self.usual_recipe(), rank=self.projection.shape[1])
-        root = 1 if self.transform is None else math.sqrt(self.curvature)
-        return own._replace(
-            length=own.length / root, rate=own.rate / root, transform=own.transform * root
+        """Return the recipe for this probe's rank and curvature.
+
+        The clip radius is proportional to 1 / √c, so P's size and learning rate are divided by √c.
+        Q is multiplied by √c, which keeps the size of the product the same.
+        """
+        maps = recipe.at_rank(self.high_rank_recipe(), rank=self.projection.shape[1])
+        sqrt_c = 1 if self.transform is None else math.sqrt(self.curvature)
+        return maps._replace(
+            length=maps.length / sqrt_c, rate=maps.rate / sqrt_c, transform=maps.transform * sqrt_c
         )
 
 
 class StructuralProbe(ProjectionProbe):
-    """Maps word vectors to points whose squared distances are path lengths in the syntax tree
-    (task "distance"), or whose squared distances from the origin are depths (task "depth").
+    """The Euclidean, the clipped Euclidean or the Poincaré structural probe.
 
-    `curvature` is the Poincaré probe's c, and sets the clipped Euclidean probe's radius to match.
-    `initial_scale` multiplies the size at which P starts.
+    It maps word vectors to points whose squared distances are path lengths in the syntax tree, or
+    whose squared distances from the origin are depths in that tree.
+
+    Args:
+        width: The width of the word vectors.
+        rank: The number of dimensions of the points.
+        kind: "poincare", "euclidean" or "euclidean-clipped".
+        task: "distance", "depth", or the name of a custom task as `package.module:Class`.
+        curvature: The Poincaré probe's ball has the curvature minus this. The clipped Euclidean
+            probe takes the same clip radius as that probe, and the Euclidean probe ignores it.
+        initial_scale: A factor on the initial size of P.
+        generator: The source of P's initial values. By default it is torch's global one.
+
+    Attributes:
+        projection: The matrix P, of shape (width, rank).
+        transform: The matrix Q, of shape (rank, rank). The Euclidean probe has None.
+
+    Raises:
+        InputError: If an option is out of range, or the task is the head task.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import probes
+        >>> probe = probes.StructuralProbe(width=32, rank=8, kind="poincare")
+        >>> points = probe(torch.ones(5, 32))
+        >>> points.shape, probe.predict(points).shape
+        (torch.Size([5, 8]), torch.Size([5, 5]))
     """
 
     def __init__(
@@ -105,21 +148,31 @@ class StructuralProbe(ProjectionProbe):
         self.curvature, self.start_multiplier = curvature, initial_scale
         self._make_maps(width, rank, kind != EUCLIDEAN, generator)
 
-    def usual_recipe(self) -> MapRecipe:
+    def high_rank_recipe(self) -> MapRecipe:
         flat = recipe.CLIPPED_MAP if self.kind == CLIPPED else recipe.EUCLIDEAN_MAP
         return recipe.POINCARE_MAP if self.kind == POINCARE else flat
 
     @property
     def c(self) -> float:
-        """The `c` of the space that the points lie in."""
+        """The `c` of the points' space, which is `curvature` for the Poincaré probe and else 0."""
         return self.curvature if self.kind == POINCARE else 0.0
 
     @property
     def space(self) -> Ball:  # type: ignore[override]
+        """The space of the points, which is `Ball(c)`."""
         return Ball(self.c)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        """(..., width) -> (..., rank). Euclidean points are halved: at c = 0, d is 2|x - y|."""
+        """Map word vectors to points in `space`.
+
+        The Euclidean probes halve their points, because the distance in `Ball(0)` is 2|x - y|.
+
+        Args:
+            vectors: Word vectors of shape (..., width).
+
+        Returns:
+            Points of shape (..., rank).
+        """
         v = project(vectors, self.projection)
         if self.transform is None:
             return v / 2

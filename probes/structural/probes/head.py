@@ -1,4 +1,4 @@
-"""The probe of the head task, made of two maps of any probe's kind."""
+"""Defines the probe for the head task, which combines two probes of any one kind."""
 
 from collections.abc import Mapping
 
@@ -13,12 +13,22 @@ from hyperbolic.probes.vectors.products import project
 
 
 class HeadProbe(Probe):
-    """One map places each word as a dependent, and the other as a head."""
+    """A probe that places each word twice, once as a dependent and once as a head.
+
+    It also learns a point for the root, the softmax's temperature, and a linear classifier of the
+    relations.
+
+    Args:
+        as_dependent: The probe that places a word as a dependent.
+        as_head: The probe that places a word as a head.
+        width: The width of the word vectors.
+        relations: The number of relations that the classifier chooses among.
+    """
 
     def __init__(self, as_dependent: Probe, as_head: Probe, width: int, relations: int) -> None:
         super().__init__()
         self.as_dependent, self.as_head = as_dependent, as_head
-        # As a word vector that goes through the map, the root is a valid point in any space.
+        # The root is learned as a word vector for `as_head`, so its point is valid in any space.
         self.root = nn.Parameter(torch.zeros(1, width))
         self.log_temperature = nn.Parameter(torch.zeros(()))
         self.relation_weight = nn.Parameter(torch.zeros(relations, width))
@@ -47,6 +57,7 @@ class HeadProbe(Probe):
         }
 
     def forward(self, vectors: Tensor) -> Roles:  # type: ignore[override]
+        """Map word vectors (..., n, width) to the points and logits that the head task scores."""
         return Roles(
             self.as_dependent(vectors),
             self.as_head(vectors),

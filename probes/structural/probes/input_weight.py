@@ -1,6 +1,7 @@
-"""The default start and learning rate of a user's probe, whose layout is not known.
+"""Finds and scales the input weight of a custom probe, whose architecture is not known.
 
-Only the matrix that first meets the word vectors depends on their length, so only it is scaled.
+The input weight is the first one that multiplies the word vectors. Only its best size depends on
+their length, so `Probe`'s default initialisation and learning rates treat only it specially.
 """
 
 from collections.abc import Callable
@@ -10,31 +11,35 @@ from torch import Tensor, nn
 
 from hyperbolic.probes.structural import recipe
 
-_WIDEST_EXPONENT, _BISECTIONS = 32.0, 14
+# The scale is searched by bisection of its base-2 exponent, from -32 to 32.
+_MAX_EXPONENT, _BISECTIONS = 32.0, 14
 # The Euclidean probe's points start at this distance from the origin.
 POINT_LENGTH = recipe.EUCLIDEAN_MAP.length / 2
-# The learning rate over the spread of the weights. The Euclidean probe has this one at rank 64.
-RATE_OVER_SPREAD = 0.2
+# This is the ratio of the learning rate to the root mean square of the weight's entries. The
+# Euclidean probe has the same ratio at rank 64.
+RATE_OVER_RMS = 0.2
 
 
 def find_input_weight(probe: nn.Module, width: int) -> tuple[str, Tensor] | None:
-    """Return the first trainable matrix that has a side of `width` and is not all zeros.
+    """Return the name and value of the first non-zero trainable matrix with a side of `width`.
 
-    A probe that has none may have such a vector, as a diagonal probe does.
+    If there is no such matrix, return the first such vector, which a diagonal probe has. If there
+    is neither, return None.
     """
-    fitting = (
+    candidates = (
         (name, weight)
         for name, weight in probe.named_parameters()
         if width in weight.shape and weight.requires_grad and weight.any()
     )
-    return min(fitting, key=lambda found: found[1].ndim < 2, default=None)
+    return min(candidates, key=lambda found: found[1].ndim < 2, default=None)
 
 
 @torch.no_grad()
 def scale_to_move(weight: Tensor, points: Callable[[], Tensor], distance: float) -> None:
     """Scale `weight` so that the median point lies `distance` from where a weight of zero puts it.
 
-    A probe may normalise its points, so that no scale does that. Then the weight stays as it is.
+    `points` computes the probe's points with the current weight. If no scale reaches the distance,
+    as in a probe that normalises its points, the weight stays as it is.
     """
     start = weight.clone()
 
@@ -47,9 +52,9 @@ def scale_to_move(weight: Tensor, points: Callable[[], Tensor], distance: float)
     def is_too_near(exponent: float) -> bool:
         return bool((points_at(2**exponent) - origin).norm(dim=-1).median() < distance)
 
-    low, high = -_WIDEST_EXPONENT, _WIDEST_EXPONENT
+    low, high = -_MAX_EXPONENT, _MAX_EXPONENT
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         low, high = (middle, high) if is_too_near(middle) else (low, middle)
-    is_reached = low > -_WIDEST_EXPONENT and high < _WIDEST_EXPONENT
+    is_reached = low > -_MAX_EXPONENT and high < _MAX_EXPONENT
     weight.copy_(start * 2**high if is_reached else start)

@@ -1,1 +1,1 @@
-"""Whole runs: their settings, inputs and folders, and the functions behind the commands."""
+"""Holds the settings, inputs and folder of a run, and the functions behind the commands."""

@@ -1,4 +1,4 @@
-"""`hyperbolic demo`: a whole run that needs nothing from the user."""
+"""Implements `hyperbolic demo`, a whole run that needs no input from the user."""
 
 import timeit
 from collections.abc import Callable
@@ -19,12 +19,21 @@ from hyperbolic.probes.structural.runs.settings import RunSettings
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LAYER = 3
-SPEED_SHAPE = 4, 512, 64
+SPEED_SHAPE = 4, 512, 64  # The loss is timed on this shape: (sentences, words, rank).
 
 
 @dataclass(frozen=True)
 class Demo:
-    """The run, and the best times of the loss and its gradient at `SPEED_SHAPE` on the CPU."""
+    """The result of `demo`.
+
+    The times are the best of 20 for the loss and its gradient on the CPU, on 4 sentences of 512
+    words at rank 64.
+
+    Attributes:
+        run: The run that was trained.
+        kernel_seconds: The time with the fused kernel.
+        pytorch_seconds: The time with the same formula in plain PyTorch.
+    """
 
     run: Run
     kernel_seconds: float
@@ -32,7 +41,19 @@ class Demo:
 
 
 def demo(out: str | Path | None = None, *, device: str = AUTO, overwrite: bool = False) -> Demo:
-    """Train a Poincaré probe on the synthetic treebank; by default in a new folder under runs/."""
+    """Train a Poincaré probe on the synthetic treebank, and time the fused loss.
+
+    The word vectors are those of layer 3 of `sentence-transformers/all-MiniLM-L6-v2`, which is
+    downloaded on first use.
+
+    Args:
+        out: The run folder to write. By default it is a new folder under `runs/`.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        overwrite: Whether to replace the results that `out` already holds.
+
+    Returns:
+        The run and the two times.
+    """
     out = new_run_folder("demo") if out is None else Path(out)
     files = cached_synthetic_treebank()
     copies = {path.name: path.read_bytes() for path in files.values()}
@@ -42,6 +63,7 @@ def demo(out: str | Path | None = None, *, device: str = AUTO, overwrite: bool =
 
 
 def _time_losses() -> tuple[float, float]:
+    """Return the best times in seconds of the fused and the plain loss, with their gradients."""
     batch, words, width = SPEED_SHAPE
     generator = torch.Generator().manual_seed(0)
     x = hyperbolic.expmap0(torch.randn(SPEED_SHAPE, generator=generator) / width**0.5)

@@ -1,4 +1,4 @@
-"""How a treebank becomes trees and word vectors: choices that runs and sweeps share."""
+"""Defines the options by which runs and sweeps turn a treebank into trees and word vectors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,12 @@ CONTEXTS = "sentence", "document"
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions(Encoding):
-    """`context` is what the model sees at once. `join_documents` makes one tree of a document."""
+    """The options of `Encoding`, and those that say how documents are treated.
+
+    Attributes:
+        context: The text that the model sees at once, which is a "sentence" or a "document".
+        join_documents: Whether the sentences of each document are joined into one tree.
+    """
 
     context: str = "sentence"
     join_documents: bool = False
@@ -25,7 +30,11 @@ class InputOptions(Encoding):
 def stored_input_options(
     config: Mapping[str, Any], device_map: str | None = None, trust_remote_code: bool = False
 ) -> InputOptions:
-    """That of a stored run. A folder may come from anyone, so it has no say in what is trusted."""
+    """Return the input options that a stored run's `config` records.
+
+    `device_map` and `trust_remote_code` come from the caller, because a folder may come from anyone
+    and must not decide what is trusted.
+    """
     encoding = config["encoding"]
     return InputOptions(
         dtype=encoding.get("dtype", InputOptions.dtype),

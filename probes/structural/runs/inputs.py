@@ -1,4 +1,4 @@
-"""The treebanks of an experiment, each with the source of its word vectors."""
+"""Reads the treebanks of a run, and pairs each split with the source of its word vectors."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -22,30 +22,42 @@ from hyperbolic.probes.vectors.user_features import UserFeatures, UserSource
 
 
 class Inputs:
-    """`files` maps each split to its treebank files. A split in `own` does not need the model.
+    """The treebanks of a run, and the source of each split's word vectors.
 
-    `sentences` has each split's trees, which are whole documents if those are joined.
+    Args:
+        files: The treebank file, or several, of each split.
+        encoder: The model. It may be None if every split is in `user_features`.
+        user_features: The user's word vectors for some splits, which then do not need the model.
+        skip_invalid: Whether to skip malformed sentences, which are otherwise errors.
+        options: How the text is encoded, and whether documents are joined.
+
+    Attributes:
+        treebanks: The files of each split, as they were read.
+        sentences: The trees of each split, which are whole documents if those are joined.
+        gold: The same trees as arrays.
+        sources: The encoder or the user's vectors, for each split.
     """
 
     def __init__(
         self,
         files: Mapping[str, Paths],
         encoder: Encoder | None,
-        own: Mapping[str, Any] | None = None,
+        user_features: Mapping[str, Any] | None = None,
         skip_invalid: bool = False,
         options: InputOptions = InputOptions(),  # noqa: B008
     ) -> None:
-        own = own or {}
-        if unknown := own.keys() - files.keys():
+        user_features = user_features or {}
+        if unknown := user_features.keys() - files.keys():
             raise InputError(f"there are {min(unknown)} features, but no such treebank file")
-        if (bare := files.keys() - own.keys()) and encoder is None:
-            raise InputError(f"give {option('model')}, or features for the {min(bare)} file")
+        if (need_model := files.keys() - user_features.keys()) and encoder is None:
+            raise InputError(f"give {option('model')}, or features for the {min(need_model)} file")
         self.encoder, self.skip_invalid, self.options = encoder, skip_invalid, options
         parts = {split: listed(paths) for split, paths in files.items()}
         if empty := [split for split, paths in parts.items() if not paths]:
             raise InputError(f"the {empty[0]} split has no files")
         distinct = dict.fromkeys(path for paths in parts.values() for path in paths)
-        read = {path: _read(path, skip_invalid) for path in distinct}  # A pipe reads only once.
+        # A file that several splits name is read only once, since it may be a pipe.
+        read = {path: _read(path, skip_invalid) for path in distinct}
         self.treebanks = {split: [read[path] for path in paths] for split, paths in parts.items()}
         self._read, self._documents = {}, {}
         for split, treebanks in self.treebanks.items():
@@ -57,43 +69,46 @@ class Inputs:
         self.gold = {s: Gold(trees, options.join_documents) for s, trees in self.sentences.items()}
         self.sources: dict[str, Source] = {}
         for split, sentences in self._read.items():
-            if split in own:
-                given = own[split]
+            if split in user_features:
+                given = user_features[split]
                 features = given if isinstance(given, UserFeatures) else UserFeatures(given)
                 self.sources[split] = UserSource(features, sentences, encoder)
             elif encoder is not None:
                 for treebank in self.treebanks[split]:
                     treebank.check_text()
                 self.sources[split] = encoder
-        widths = {split: source.width for split, source in self.sources.items() if own}
+        widths = {split: source.width for split, source in self.sources.items() if user_features}
         if len(set(widths.values())) > 1:
             raise InputError(f"the splits' vectors differ in width: {widths}")
 
     def with_encoder(self, encoder: Encoder) -> "Inputs":
-        """The same treebanks, with all their vectors from another model."""
+        """Return a copy that has the same treebanks, and takes all its vectors from `encoder`."""
         other = copy.copy(self)
         other.encoder, other.sources = encoder, dict.fromkeys(self.sources, encoder)
         return other
 
     def features(self, layers: Sequence[int]) -> dict[str, Features]:
+        """Return each split's `Features`, which give its vectors at these layers."""
         return {
             split: Features(self._text(split), source, layers, self.options.cache_dtype)
             for split, source in self.sources.items()
         }
 
     def vectors(self, layer: int) -> dict[str, torch.Tensor]:
+        """Return each split's word vectors (words, width) at one layer, in the order of `gold`."""
         return {
             split: self.gold[split].with_added_roots(part.read()[layer])
             for split, part in self.features([layer]).items()
         }
 
     def _text(self, split: str) -> Text:
-        """Either way, the words come in the same order."""
+        """Return a split's words in order, grouped into the sentences or documents to encode."""
         if self.options.context == "document" and self.sources[split] is self.encoder:
             return list(map(documents.forms, self._documents[split]))
         return [sentence.forms for sentence in self._read[split]]
 
     def provenance(self) -> dict[str, Any]:
+        """Return the entries of a run's `config` that identify its model and its input files."""
         inputs: dict[str, dict[str, Any]] = {}
         for split, treebanks in self.treebanks.items():
             parts = [{"path": full_name(part.path), "sha256": part.sha256} for part in treebanks]
@@ -105,8 +120,8 @@ class Inputs:
             if self._documents[split]:
                 inputs[split]["documents"] = len(self._documents[split])
             inputs[split]["skipped"] = sum(len(part.skipped) for part in treebanks)
-            if isinstance(own := self.sources[split], UserSource):
-                described = own.name, own.revision, own.layers.start
+            if isinstance(source := self.sources[split], UserSource):
+                described = source.name, source.revision, source.layers.start
                 names = "name", "revision", "first_layer"
                 inputs[split]["features"] = dict(zip(names, described, strict=True))
         return {
@@ -120,6 +135,7 @@ class Inputs:
 
 
 def _read(path: Path, skip_invalid: bool) -> Treebank:
+    """Read a treebank file, and check that no sentence is too long to score."""
     treebank = read_reporting(path, skip_invalid)
     longest = max(treebank.sentences, key=len)
     check_length(len(longest), f"{path}: sentence {longest.id}")
@@ -127,7 +143,7 @@ def _read(path: Path, skip_invalid: bool) -> Treebank:
 
 
 def _documents(treebank: Treebank, options: InputOptions) -> list[documents.Document]:
-    """None unless they are needed."""
+    """Return a treebank's documents, or an empty list if the options do not use documents."""
     if not options.join_documents and options.context == "sentence":
         return []
     if all(sentence.new_document is None for sentence in treebank.sentences):
@@ -141,5 +157,6 @@ def _documents(treebank: Treebank, options: InputOptions) -> list[documents.Docu
 
 
 def check_splits(splits: Mapping[str, object]) -> None:
+    """Raise `InputError` unless the splits are "train", "dev" and optionally "test"."""
     if not {"train", "dev"} <= splits.keys() <= {"train", "dev", "test"}:
         raise InputError(f"the splits must be train, dev and perhaps test, got {', '.join(splits)}")

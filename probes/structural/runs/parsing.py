@@ -1,4 +1,4 @@
-"""From words to dependency trees, by a trained distance or head probe."""
+"""Parses sentences into dependency trees with a trained distance probe or head probe."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -14,22 +14,18 @@ from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.atomic import text_bytes, write_bytes
 from hyperbolic.probes.store.devices import AUTO, model_device
-from hyperbolic.probes.structural.runs.experiment import encoder_of
-from hyperbolic.probes.structural.tasks import BUILTIN_TASKS
-from hyperbolic.probes.structural.user_classes import names_of
-from hyperbolic.probes.structural.runs.input_options import InputOptions
-from hyperbolic.probes.structural.runs.input_options import stored_input_options
-from hyperbolic.probes.structural.user_classes import Allowed
-from hyperbolic.probes.structural.runs.folder import Run
-from hyperbolic.probes.structural.runs.folder import load_run
-from hyperbolic.probes.structural.scoring.scores import check_length
 from hyperbolic.probes.structural.probes.registry import BUILTIN_PROBES
-from hyperbolic.probes.structural.tasks import Depth
-from hyperbolic.probes.structural.tasks import Distance
+from hyperbolic.probes.structural.runs.experiment import encoder_of
+from hyperbolic.probes.structural.runs.folder import Run, load_run
+from hyperbolic.probes.structural.runs.input_options import InputOptions, stored_input_options
+from hyperbolic.probes.structural.scoring.scores import check_length
+from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, Depth, Distance
+from hyperbolic.probes.structural.user_classes import Allowed, names_of
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.features import word_vectors
 
-_UNITS_PER_STEP, _MOST_DRAWN = 128, 30
+# The model encodes this many sentences or documents per call, and a picture holds this many trees.
+_TEXTS_PER_BATCH, _MAX_DRAWN = 128, 30
 
 
 def parse(
@@ -43,9 +39,26 @@ def parse(
     device_map: str | None = None,
     trust_remote_code: bool = False,
 ) -> list[Sentence]:
-    """Each sentence's tree. A distance probe's has its root from the folder `depth`, if given.
+    """Predict the dependency tree of each sentence.
 
-    A `Sentence` keeps all but its heads and relations. `probe` and `task` are as for `load_run`.
+    Args:
+        run_folder: The run folder of a distance probe or a head probe.
+        sentences: The sentences, each as a list of words or as a `Sentence`. A `Sentence` keeps
+            everything except its heads and relations.
+        depth: The run folder of a depth probe, which chooses the roots of a distance probe's trees.
+            By default the root is the word that is nearest to all the others.
+        device: The device of the model: "auto", "cpu", "cuda" or "cuda:N".
+        probe: The custom probe classes that the runs may import, as for `load_run`.
+        task: The custom task classes that the runs may import, as for `load_run`.
+        device_map: How transformers spreads the model over devices, such as "auto".
+        trust_remote_code: Whether transformers may run code that comes with the model.
+
+    Returns:
+        The sentences with their predicted heads and relations.
+
+    Raises:
+        InputError: If a sentence is a string or is too long, or a run has the wrong task or names
+            no model.
     """
     for number, words in enumerate(sentences, 1):
         if isinstance(words, str):
@@ -61,22 +74,27 @@ def parse(
 
     run = load_for(run_folder, ["distance", "head"], probe, task)
     resolved_task = run.probe.get_task()
-    shown = tqdm(given, "parsing", unit="sentence", delay=2)
-    found = ((s, own, _counts(s.forms)) for s, own in zip(shown, predictions(run), strict=True))
+    progress = tqdm(given, "parsing", unit="sentence", delay=2)
+    found = (
+        (s, predicted, _non_punctuation_mask(s.forms))
+        for s, predicted in zip(progress, predictions(run), strict=True)
+    )
     if depth is None:
-        return [resolved_task.tree(*one) for one in found]
+        return [resolved_task.tree(*arguments) for arguments in found]
     if not isinstance(resolved_task, Distance):
         raise InputError(f"a head probe finds its own roots: leave {option('depth')} out")
     depths = predictions(load_for(depth, ["depth"], probe, task))
-    return [resolved_task.tree(*one, next(depths)) for one in found]
+    return [resolved_task.tree(*arguments, next(depths)) for arguments in found]
 
 
 def load_for(
     folder: str | Path, wanted: Sequence[str], probe: Allowed = (), task: Allowed = ()
 ) -> Run:
-    """A run whose probe must have one of the tasks `wanted`."""
+    """Load a run, and raise `InputError` unless its task is, or extends, one of `wanted`."""
     # `parse` may open two runs, and a class that the caller names may be meant for the other.
-    run = load_run(folder, probe=[*names_of(probe), *BUILTIN_PROBES], task=[*names_of(task), *BUILTIN_TASKS])
+    run = load_run(
+        folder, probe=[*names_of(probe), *BUILTIN_PROBES], task=[*names_of(task), *BUILTIN_TASKS]
+    )
     if not isinstance(run.probe.get_task(), tuple(type(BUILTIN_TASKS[name]) for name in wanted)):
         needed = f"a {wanted[0]} probe is needed" + "".join(f", or a {n} probe" for n in wanted[1:])
         raise InputError(f"{folder} holds a {run.probe.task} probe, where {needed}")
@@ -90,50 +108,61 @@ def predicted_roots(
     also_layers: Sequence[int] = (),
     trust_remote_code: bool = False,
 ) -> list[int]:
-    """Each sentence's shallowest word, by the probe in the folder `depth`.
+    """Return the index of each sentence's shallowest word, by the probe in the folder `depth`.
 
-    Its layer's vectors are cached, and in the same pass those of `also_layers`.
+    The vectors of the probe's layer are cached. Those of `also_layers` are cached in the same pass
+    of the model, for a caller that will need them.
     """
     run = load_for(depth, ["depth"])
     layer = run.results["config"]["layer"]
-    encoder = _encoder(run, device, stored_input_options(run.results["config"], None, trust_remote_code))
+    encoder = _encoder(
+        run, device, stored_input_options(run.results["config"], None, trust_remote_code)
+    )
     packed = word_vectors(sentences, encoder, sorted({layer, *also_layers}))[layer]
     return [
-        int(Depth().decode(run.probe.answer(own).numpy(), _counts(words)))
-        for words, own in zip(sentences, packed.split(list(map(len, sentences))), strict=True)
+        int(Depth().decode(run.probe.answer(vectors).numpy(), _non_punctuation_mask(words)))
+        for words, vectors in zip(sentences, packed.split(list(map(len, sentences))), strict=True)
     ]
 
 
 def untagged(name: str, forms: Sequence[str]) -> Sentence:
+    """Return a `Sentence` of these words with no tree, in which only punctuation is tagged."""
     words = (
-        Word(form, "_", "PUNCT" if _is_mark(form) else "X", "_", {}, -1, "_") for form in forms
+        Word(form, "_", "PUNCT" if _is_punctuation(form) else "X", "_", {}, -1, "_")
+        for form in forms
     )
     return Sentence(name, tuple(words))
 
 
 def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
-    """As a picture if the name ends in .svg, .pdf or .png, and otherwise as CoNLL-U."""
+    """Write trees to a file, as CoNLL-U or as a picture.
+
+    Args:
+        sentences: The trees, such as those that `parse` returns.
+        path: The file to write. It is a picture if its name ends in .svg, .pdf or .png.
+
+    Raises:
+        InputError: If a picture would have over 30 sentences, or a sentence of over 60 words.
+    """
     from hyperbolic.probes.report import arcs, files, words
 
     if Path(path).suffix.lower().lstrip(".") not in files.FORMATS:
         write_bytes(Path(path), text_bytes(as_conllu(sentences)))
-    elif len(sentences) > _MOST_DRAWN or max(map(len, sentences)) > words.MOST_WORDS_SHOWN:
+    elif len(sentences) > _MAX_DRAWN or max(map(len, sentences)) > words.MOST_WORDS_SHOWN:
         raise InputError(
-            f"a picture holds {_MOST_DRAWN} sentences of {words.MOST_WORDS_SHOWN} words at most; "
+            f"a picture holds {_MAX_DRAWN} sentences of {words.MOST_WORDS_SHOWN} words at most; "
             f"these are {len(sentences)}, of up to {max(map(len, sentences))}"
         )
     else:
         files.save_figure(arcs.parses(sentences), Path(path))
 
 
-def _counts(forms: Sequence[str]) -> Array:
-    return np.array([not _is_mark(form) for form in forms])
+def _non_punctuation_mask(forms: Sequence[str]) -> Array:
+    return np.array([not _is_punctuation(form) for form in forms])
 
 
-def _is_mark(form: str) -> bool:
+def _is_punctuation(form: str) -> bool:
     return all(unicodedata.category(character)[0] == "P" for character in form)
-
-
 
 
 def _encoder(run: Run, device: str, options: InputOptions) -> Encoder:
@@ -145,13 +174,15 @@ def _encoder(run: Run, device: str, options: InputOptions) -> Encoder:
 def _predictions(
     run: Run, sentences: Sequence[Sentence], device: str, options: InputOptions
 ) -> Iterator[Array]:
+    """Yield the probe's prediction for each sentence, encoding the text in batches."""
     encoder, layer = _encoder(run, device, options), run.results["config"]["layer"]
     is_by_document = options.context == "document"
-    units = documents.documents(sentences) if is_by_document else [[s] for s in sentences]
-    for start in range(0, len(units), _UNITS_PER_STEP):
-        step = units[start : start + _UNITS_PER_STEP]
-        encoded = encoder.encode(list(map(documents.forms, step)), [layer])
-        for unit, (vectors,) in zip(step, encoded, strict=True):
+    texts = documents.documents(sentences) if is_by_document else [[s] for s in sentences]
+    for start in range(0, len(texts), _TEXTS_PER_BATCH):
+        batch = texts[start : start + _TEXTS_PER_BATCH]
+        encoded = encoder.encode(list(map(documents.forms, batch)), [layer])
+        for text, (vectors,) in zip(batch, encoded, strict=True):
+            # The vectors are rounded as the cache rounded those that the probe was trained on.
             as_stored = vectors.to(getattr(torch, options.cache_dtype))
-            for own in as_stored.split(list(map(len, unit))):
-                yield run.probe.answer(own).numpy()
+            for rows in as_stored.split(list(map(len, text))):
+                yield run.probe.answer(rows).numpy()

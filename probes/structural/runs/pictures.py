@@ -1,4 +1,4 @@
-"""A run's pictures: the loss curves, and one prediction beside the treebank's answer."""
+"""Draws a run's pictures, which are the loss curves and one prediction beside the gold answer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,13 +17,14 @@ _EXAMPLE_LENGTH = 14
 
 
 def example(sentences: Sequence[Sentence], length: int) -> tuple[Sentence, slice]:
-    """The first sentence that is nearest to a length, and its words among all the sentences'."""
-    number = min(range(len(sentences)), key=lambda i: abs(len(sentences[i]) - length))
-    start = sum(map(len, sentences[:number]))
-    return sentences[number], slice(start, start + len(sentences[number]))
+    """Return the first sentence of the length nearest to `length`, and its words' slice."""
+    index = min(range(len(sentences)), key=lambda i: abs(len(sentences[i]) - length))
+    start = sum(map(len, sentences[:index]))
+    return sentences[index], slice(start, start + len(sentences[index]))
 
 
 def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> dict[str, bytes]:
+    """Return the contents of a run's PNG files by name, given the dev sentences and vectors."""
     config = run.results["config"]
     model = Path(config["model"] or "own features").name
     title = f"{config['probe']} probe, {model}, layer {config['layer']}"
@@ -38,6 +39,7 @@ def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> dict[s
 
 
 def loss_curves(epochs: Sequence[dict[str, Any]]) -> Figure:
+    """Plot the train and dev loss of each epoch."""
     figure = Figure((6, 3.6), layout="constrained")
     axes = figure.subplots()
     for split, colour in ("train", GOLD), ("dev", RIGHT):

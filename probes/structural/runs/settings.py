@@ -1,35 +1,61 @@
-"""The choices that define one run, and the probe that they describe."""
+"""Defines the settings of one run, and builds the probe that they describe."""
 
-from hyperbolic.probes.structural.probes.registry import probe_class
-from hyperbolic.probes.structural.probes.registry import accepts_keyword
-from hyperbolic.probes.structural.tasks import Head
-from hyperbolic.probes.structural.probes.head import HeadProbe
-import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 
 from hyperbolic.probes.errors import InputError, check_choice, check_seed, option
 from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural.probes.base import NORMALIZATIONS, Probe
 from hyperbolic.probes.structural.probes.classic import check_rank_and_curvature
-from hyperbolic.probes.structural.tasks import find_task
-from hyperbolic.probes.structural.user_classes import name_of
-from hyperbolic.probes.structural.probes.base import NORMALIZATIONS
-from hyperbolic.probes.structural.probes.base import Probe
+from hyperbolic.probes.structural.probes.head import HeadProbe
+from hyperbolic.probes.structural.probes.registry import accepts_keyword, probe_class
 from hyperbolic.probes.structural.runs.input_options import InputOptions
-from hyperbolic.probes.structural.training.schedule import Overrides
 from hyperbolic.probes.structural.spaces import Space
-from hyperbolic.probes.structural.tasks import Depth
+from hyperbolic.probes.structural.tasks import Depth, Head, find_task
+from hyperbolic.probes.structural.training.schedule import Overrides
+from hyperbolic.probes.structural.user_classes import name_of
+
 
 @dataclass(frozen=True)
 class RunSettings(InputOptions, Overrides):
-    """Own features need no `model`. A class given as `probe` or `task` becomes its name.
+    """The choices that define one run of `train`.
 
-    `epochs`, `batch_size` (in sentences) and `learning_rate` override the recipe, as for `fit`.
+    The attributes from `epochs` on can be given only by keyword.
+
+    Attributes:
+        model: The name or folder of a Hugging Face model, or None if `features` gives all vectors.
+        layer: The layer whose word vectors are probed. The embeddings are layer 0.
+        probe: "poincare", "euclidean", "euclidean-clipped", "lorentz", or a custom probe as
+            `package.module:Class`. If you give the class itself, its name is stored.
+        task: "distance", "depth", "head", "head-control", or a custom task in the same forms.
+        rank: The number of dimensions of the probe's points.
+        curvature: The probe's space has the curvature minus this. It also sets the clip radius.
+        normalize: "none", or "rms" to divide each word vector by its root mean square.
+        initial_scale: A factor on the initial size of the projection P.
+        seed: The seed of the initial weights, the shuffling and the control task.
+        epochs: The number of passes. By default there are 8, or enough for 500 steps.
+        batch_size: The number of sentences in a step. By default a step has about 512 words.
+        learning_rate: One peak rate for every weight. By default the probe states its rates.
+        dtype: The dtype in which the model runs, as in `Encoding`.
+        cache_dtype: The dtype in which the word vectors are stored, "float32" or "bfloat16".
+        start_token: "auto" to start a decoder's input with its BOS or EOS token, or "none".
+        device_map: How transformers spreads the model over devices, such as "auto".
+        trust_remote_code: Whether transformers may run code that comes with the model.
+        context: The text that the model sees at once, which is a "sentence" or a "document".
+        join_documents: Whether the sentences of each document are joined into one tree.
+
+    Raises:
+        InputError: If a setting is invalid.
+
+    Example:
+        >>> from hyperbolic import probes
+        >>> settings = probes.RunSettings("google-bert/bert-base-cased", layer=7, task="depth")
+        >>> settings.probe, settings.rank
+        ('poincare', 64)
     """
 
     model: str | None
@@ -60,21 +86,34 @@ class RunSettings(InputOptions, Overrides):
         Overrides.__post_init__(self)
 
     def new_probe(self, width: int, relations: Sequence[str] = ()) -> Probe:
-        """On the CPU, with the first weights that the seed gives."""
+        """Build the untrained probe that these settings describe.
+
+        Args:
+            width: The width of the word vectors.
+            relations: The relations that a head probe is to predict, with the root's first.
+
+        Returns:
+            The probe, on the CPU, with the initial weights that the seed gives.
+
+        Raises:
+            InputError: If a custom probe has no `space` or no parameters.
+        """
         build, task = probe_class(self.probe), find_task(self.task)
         relations = tuple(relations) if task.has_likelihood else ()
         offered: dict[str, Any] = {"curvature": self.curvature, "initial_scale": self.initial_scale}
         offered["generator"] = torch.Generator().manual_seed(self.seed)
-        taken = {name: value for name, value in offered.items() if accepts_keyword(self.probe, name)}
+        kwargs = {
+            name: value for name, value in offered.items() if accepts_keyword(self.probe, name)
+        }
 
         def new_map() -> Probe:
-            probe = build(width, self.rank, **taken)
+            probe = build(width, self.rank, **kwargs)
             if not isinstance(getattr(probe, "space", None), Space):
                 raise InputError(f"{self.probe} needs a `space`: an instance of a probes.Space")
             if not list(probe.parameters()):
                 raise InputError(f"{self.probe} has no parameters to train")
             probe.task = self.task
-            probe.start_multiplier = taken.get("initial_scale", defaults.INITIAL_SCALE)
+            probe.start_multiplier = kwargs.get("initial_scale", defaults.INITIAL_SCALE)
             return probe
 
         with torch.random.fork_rng(devices=[]):
@@ -87,5 +126,3 @@ class RunSettings(InputOptions, Overrides):
         if self.normalize == "rms":
             probe.read_at_unit_rms()
         return probe
-
-

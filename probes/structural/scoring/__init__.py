@@ -1,1 +1,1 @@
-"""Scoring: a task's metrics, their confidence intervals, and the signs that a run failed."""
+"""Computes a task's metrics and their confidence intervals, and detects failed training."""

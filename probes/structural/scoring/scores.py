@@ -1,4 +1,4 @@
-"""A task's scores for each sentence, and its metrics as Hewitt and Manning pool them."""
+"""Scores a probe on each sentence, and pools the scores into metrics as Hewitt and Manning do."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,12 +15,13 @@ from hyperbolic.probes.structural.probes.base import Probe
 from hyperbolic.probes.structural.tasks import Task, find_task
 from hyperbolic.probes.structural.user_classes import Named, name_of
 
-SPEARMAN_LENGTHS = range(5, 51)
-MOST_WORDS = 10_000  # A sentence is scored on a matrix of all its pairs.
-_GROUP_PAIRS = 1 << 22
+SPEARMAN_LENGTHS = range(5, 51)  # Spearman's correlation covers only these sentence lengths.
+MOST_WORDS = 10_000  # A sentence's length is limited, since scoring stores all its pairs.
+_MAX_PAIRS_PER_GROUP = 1 << 22
 _ALL = slice(None)
 
-# From the places (sentences, n) of some sentences' words among all words, to their predictions.
+# A predictor takes the indices (sentences, n) of some sentences' words among all the treebank's
+# words, and returns the predictions for those sentences.
 Predictor = Callable[[Array], Array]
 # None stands for a metric with nothing to measure, such as DSpr with no sentence of 5 to 50 words.
 Metrics = dict[str, float | None]
@@ -28,7 +29,19 @@ Metrics = dict[str, float | None]
 
 @dataclass(frozen=True)
 class Scores:
-    """One entry per sentence, but `edges` has one per word: see `Verdict`."""
+    """The scores of each sentence of a treebank, which `metrics` pools.
+
+    Attributes:
+        task: The name of the task.
+        lengths: The number of words in each sentence, of shape (sentences,).
+        found: The number of correct answers, of shape (sentences,), or (sentences, k) for a task
+            with k accuracies.
+        wanted: The number of possible correct answers, of shape (sentences,).
+        spearman: Spearman's correlation of predictions and targets, of shape (sentences,). It is 0
+            unless the task has that metric and the sentence has 5 to 50 words.
+        edges: An array of shape (words,). It is 1 if the edge from a word to its parent was
+            predicted, 0 if it was not, and NaN if the word has no edge that is scored.
+    """
 
     task: str
     lengths: Array
@@ -38,32 +51,41 @@ class Scores:
     edges: Array
 
     def metrics(self, sentences: Array | slice = _ALL) -> Metrics:
-        """Over the sentences of an index, which may repeat them, or of a mask."""
+        """Pool the scores of some sentences into the task's metrics.
+
+        Args:
+            sentences: A mask, a slice, or indices that may repeat. By default all sentences count.
+
+        Returns:
+            Each metric by its key, such as `uuas`. A metric that has nothing to measure is None.
+        """
         lengths, wanted = self.lengths[sentences], self.wanted[sentences].sum()
         counted = slice(SPEARMAN_LENGTHS.start, SPEARMAN_LENGTHS.stop)
         sums = np.bincount(lengths, self.spearman[sentences])[counted]
         counts = np.bincount(lengths)[counted]
         found = np.atleast_1d(self.found[sentences].sum(0))
-        accuracies = [float(own / wanted) if wanted else None for own in found]
+        accuracies = [float(correct / wanted) if wanted else None for correct in found]
         spearman = float(np.mean(sums[counts > 0] / counts[counts > 0])) if counts.any() else None
         return dict(zip(find_task(self.task).metrics, (*accuracies, spearman), strict=False))
 
 
 def check_length(words: int, sentence: str) -> None:
+    """Raise `InputError` if a sentence is too long to score. The message calls it `sentence`."""
     if words > MOST_WORDS:
         raise InputError(f"{sentence} has {words:,} words, and the limit is {MOST_WORDS:,}")
 
 
 def score(gold: Gold, task_name: str, task: Task, predict: Predictor) -> Scores:
+    """Score the predictions of `predict` against a treebank, in batches of equal length."""
     lengths = np.array(gold.trees.lengths, np.int64)
     truth = task.truth(gold)
     found, wanted, spearman = np.zeros((3, len(lengths)))
     edges = np.full(len(gold.parents), np.nan, np.float32)
-    for group in _equal_lengths(lengths):
-        trees, places = gold.trees.select(group.tolist())
-        words = places.numpy().reshape(len(group), -1)
+    for group in _equal_length_groups(lengths):
+        trees, word_indices = gold.trees.select(group.tolist())
+        words = word_indices.numpy().reshape(len(group), -1)
         predicted, counts = predict(words), gold.counts[words]
-        # NaN and infinity show in the extremes, which need no second array over pairs.
+        # Any NaN or infinity shows in the minimum or the maximum, so no mask of all pairs is made.
         axes = tuple(range(1, predicted.ndim))
         if not (is_finite := np.isfinite([predicted.min(axes), predicted.max(axes)]).all(0)).all():
             first = gold.ids[group[is_finite.argmin()]]
@@ -77,46 +99,80 @@ def score(gold: Gold, task_name: str, task: Task, predict: Predictor) -> Scores:
         if words.shape[1] in SPEARMAN_LENGTHS and len(task.metrics) > found[0].size:
             targets = np.stack([task.targets(tree).numpy() for tree in trees.split(1)])
             spearman[group] = _spearman(predicted, targets).reshape(len(group), -1).mean(-1)
-        del predicted  # before the next is made
+        del predicted  # This frees the memory before the next batch's is allocated.
     return Scores(task_name, lengths, found, wanted, spearman, edges)
 
 
 def score_probe(probe: Probe, vectors: Tensor, sentences: Sequence[Sentence] | Gold) -> Scores:
-    """`vectors` are those of all the sentences' words, packed."""
+    """Score a probe on sentences whose word vectors are in memory.
+
+    Args:
+        probe: The probe, on any device.
+        vectors: The word vectors of all sentences in a row, of shape (words, width).
+        sentences: The sentences, with their gold trees.
+
+    Returns:
+        The scores of each sentence on the probe's task.
+
+    Raises:
+        InputError: If the vectors have the wrong width, or a prediction is not finite.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import probes
+        >>> words = [probes.Word("a", "a", "X", "_", {}, parent, "dep") for parent in (1, -1)]
+        >>> sentence = probes.Sentence("1", tuple(words))
+        >>> probe = probes.StructuralProbe(width=8, rank=2)
+        >>> probes.score_probe(probe, torch.eye(2, 8), [sentence]).metrics()
+        {'uuas': 1.0, 'dspr': None}
+    """
     gold = sentences if isinstance(sentences, Gold) else Gold(sentences)
     return score(gold, probe.task, probe.get_task(), predictor(probe, vectors))
 
 
 def predictor(probe: Probe, vectors: Tensor) -> Predictor:
+    """Return a `Predictor` that applies the probe to rows of `vectors` (words, width)."""
     probe.check_width(vectors.shape[-1])
     return lambda words: probe.answer(vectors[torch.tensor(words)]).numpy()
 
 
 def score_chain(sentences: Sequence[Sentence] | Gold, task: Named | Probe) -> Scores:
-    """Score the baseline in which each word hangs from the word before it.
+    """Score the baseline that attaches each word to the word before it.
 
-    `task` may also be a probe, whose own task is then taken.
+    Args:
+        sentences: The sentences, with their gold trees.
+        task: A task's name or class, or a probe whose task is to be used.
+
+    Returns:
+        The baseline's scores for each sentence.
+
+    Example:
+        >>> from hyperbolic import probes
+        >>> words = [probes.Word("a", "a", "X", "_", {}, parent, "dep") for parent in (-1, 0, 0)]
+        >>> probes.score_chain([probes.Sentence("1", tuple(words))], "distance").metrics()
+        {'uuas': 0.5, 'dspr': None}
     """
     name = task.task if isinstance(task, Probe) else name_of(task)
     resolved_task = task.get_task() if isinstance(task, Probe) else find_task(name)
 
     def predict(words: Array) -> Array:
-        one = resolved_task.chain_prediction(words.shape[1])
-        return np.broadcast_to(one, (len(words), *one.shape))
+        prediction = resolved_task.chain_prediction(words.shape[1])
+        return np.broadcast_to(prediction, (len(words), *prediction.shape))
 
     gold = sentences if isinstance(sentences, Gold) else Gold(sentences)
     return score(gold, name, resolved_task, predict)
 
 
-def _equal_lengths(lengths: Array) -> Iterator[Array]:
+def _equal_length_groups(lengths: Array) -> Iterator[Array]:
+    """Yield the indices of sentences that have the same length, in groups of bounded memory."""
     for length in np.unique(lengths).tolist():
-        numbers = np.flatnonzero(lengths == length)
-        step = max(_GROUP_PAIRS // (length * max(length, 256)), 1)
-        yield from (numbers[start : start + step] for start in range(0, len(numbers), step))
+        indices = np.flatnonzero(lengths == length)
+        step = max(_MAX_PAIRS_PER_GROUP // (length * max(length, 256)), 1)
+        yield from (indices[start : start + step] for start in range(0, len(indices), step))
 
 
 def _spearman(a: Array, b: Array) -> Array:
-    """Along the last axis, with average ranks for ties. A constant prediction scores 0."""
+    """Return Spearman's correlation along the last axis. A constant input has the correlation 0."""
     a, b = _centred_ranks(a), _centred_ranks(b)
     scale = np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
     correlation: Array = (a * b).sum(-1) / np.where(scale == 0, 1, scale)
@@ -124,7 +180,10 @@ def _spearman(a: Array, b: Array) -> Array:
 
 
 def _centred_ranks(array: Array) -> Array:
-    """Importing SciPy's `rankdata` would take longer than scoring a test set does."""
+    """Return the ranks along the last axis, less their mean. Ties get their average rank.
+
+    SciPy's `rankdata` is not used, because importing it takes longer than scoring a test set.
+    """
     values = torch.from_numpy(np.array(array, np.float64, order="C"))
     ordered = values.sort().values
     below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))

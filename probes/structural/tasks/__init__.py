@@ -1,4 +1,4 @@
-"""The tasks: what a probe's points should show about a sentence's tree.
+"""Holds the tasks, which define what a probe's points should show about a sentence's tree.
 
 A task has targets, a loss, a decoder and metrics. It sees only points and their space, and never
 the probe that made them. `base.py` is the interface, and `registry.py` finds a task by its name.

@@ -1,4 +1,4 @@
-"""The protocol of a task: what a probe's points are to show of a sentence's tree."""
+"""Defines `Task`, the base class that says what a probe predicts and how that is scored."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -20,47 +20,114 @@ if TYPE_CHECKING:  # Training must not need matplotlib.
 
 
 class Verdict(NamedTuple):
-    """Each sentence has `found` of its `wanted`. For k accuracies, `found` is (sentences, k)."""
+    """The numbers of correct and possible answers in some sentences, as `Task.judge` returns them.
+
+    An accuracy is the sum of `found` divided by the sum of `wanted`.
+
+    Attributes:
+        found: The number of correct answers in each sentence, of shape (sentences,). For a task
+            with k accuracies, the shape is (sentences, k).
+        wanted: The number of correct answers that each sentence allows, of shape (sentences,).
+        edges: An optional array of shape (sentences, n). It is 1 if the edge from a word to its
+            parent was predicted, 0 if it was not, and NaN if the word has no edge that is scored.
+    """
 
     found: Array
     wanted: Array
-    edges: Array | None = None  # per word: 1 if its edge was found, 0 if not, NaN if none counts
+    edges: Array | None = None
 
 
 class Task(ABC):
-    """It is built with no arguments. Arrays are of sentences of one length n, the sentence first.
+    """The base class of all tasks, which define a probe's targets, loss, decoder and metrics.
 
-    `metrics` maps keys to titles: the verdict's accuracies, of which the first chooses the best
-    setting, and then perhaps Spearman's correlation of predictions and targets.
+    A subclass is built with no arguments, and defines `metrics`, `targets`, `predict`, `decode` and
+    `judge`. Scoring calls the last three in turn on a batch of sentences that all have n words, so
+    their arrays need no padding.
+
+    Attributes:
+        metrics: The title of each metric, by its key. The accuracies of `judge` come first, and a
+            sweep chooses its best setting by the first of them. One more entry may follow, which is
+            Spearman's correlation between predictions and targets.
+        has_likelihood: Whether the task learns the treebank's relations, and has a sentence's
+            negative log-likelihood as its loss.
+        relations: The names of the relations that such a task predicts. The root's is first.
+        recipe: The task's adjustments to the learning rates and the weight decay.
     """
 
     metrics: ClassVar[Mapping[str, str]]
-    # Such a task learns the treebank's `relations`, and its loss is a sentence's code length.
     has_likelihood: ClassVar[bool] = False
     relations: Sequence[str] = ()
     recipe: ClassVar[TaskRecipe] = TaskRecipe()
 
     @abstractmethod
     def targets(self, tree: Trees) -> Tensor:
-        """Of one sentence: (n, n) or (n,)."""
+        """Compute the values that the probe should predict for one sentence.
+
+        Args:
+            tree: The tree of one sentence of n words.
+
+        Returns:
+            The targets, of shape (n, n) for pairs of words or (n,) for single words.
+        """
 
     @abstractmethod
     def predict(self, space: Space, points: Tensor) -> Tensor:
-        """(..., n, rank) -> the targets' shape."""
+        """Predict the targets from a probe's points.
+
+        Args:
+            space: The space in which the points lie.
+            points: The points of sentences of n words, of shape (..., n, rank).
+
+        Returns:
+            The predictions, of shape (..., n, n) or (..., n), to match `targets`.
+        """
 
     @abstractmethod
     def decode(self, predicted: Array, counts: Array) -> Array:
-        """The answers that `judge` takes. All words count but punctuation."""
+        """Turn predictions into discrete answers, such as trees or roots.
+
+        Args:
+            predicted: The result of `predict`, of shape (sentences, n, n) or (sentences, n).
+            counts: A mask of shape (sentences, n) that is False for punctuation.
+
+        Returns:
+            The answers that `judge` takes, with the sentences along the first axis.
+        """
 
     @abstractmethod
     def judge(self, answers: Array, parents: Array, counts: Array) -> Verdict:
-        """Against the `truth`: the treebank's parents, in which the root has -1."""
+        """Count the correct answers in each sentence.
+
+        Args:
+            answers: The result of `decode`.
+            parents: The entries of `truth` for these sentences. By default that is the index of
+                each word's parent, or -1 for the root, in the shape (sentences, n).
+            counts: A mask of shape (sentences, n) that is False for punctuation.
+
+        Returns:
+            The numbers of correct and possible answers.
+        """
 
     def truth(self, gold: Gold) -> Array:
-        """With an entry for each word."""
+        """Select the gold annotation with which `judge` compares the answers.
+
+        Args:
+            gold: The annotation of a treebank, as arrays.
+
+        Returns:
+            An array of shape (words, ...). By default it holds the index of each word's parent.
+        """
         return gold.parents
 
     def with_relations(self, relations: Sequence[str]) -> "Task":
+        """Give the task its inventory of dependency relations.
+
+        Args:
+            relations: The names of the relations, with the root's first.
+
+        Returns:
+            A copy of the task with those relations, or the task itself if there are none.
+        """
         if not relations:
             return self
         task = copy.copy(self)
@@ -68,21 +135,58 @@ class Task(ABC):
         return task
 
     def tree(self, sentence: Sentence, predicted: Array, counts: Array) -> Sentence:
-        """The sentence with the heads and relations that a prediction gives it, if it does."""
+        """Decode the prediction for one sentence into a dependency tree.
+
+        Args:
+            sentence: A sentence of n words.
+            predicted: The result of `predict` for that sentence.
+            counts: A mask of shape (n,) that is False for punctuation.
+
+        Returns:
+            A copy of the sentence with the predicted heads and relations.
+
+        Raises:
+            NotImplementedError: If the task predicts no trees, which is the default.
+        """
         raise NotImplementedError
 
     def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
-        """Of packed sentences: the mean of each one's mean L1 error."""
+        """Compute the training loss on a packed batch.
+
+        Args:
+            space: The space in which the points lie.
+            points: The points of all sentences in a row, of shape (words, rank).
+            trees: The trees of those sentences.
+
+        Returns:
+            A scalar. By default it is the mean over the sentences of the mean absolute difference
+            between `predict` and `targets`.
+        """
         sentences = zip(points.split(trees.lengths), trees.split(1), strict=True)
-        errors = [self.predict(space, own) - self.targets(tree) for own, tree in sentences]
+        errors = [self.predict(space, x) - self.targets(tree) for x, tree in sentences]
         return torch.stack([error.abs().mean() for error in errors]).mean()
 
     def chain_prediction(self, words: int) -> Array:
-        """The baseline's prediction: the targets if each word hung from the one before it."""
+        """Predict as the chain baseline does, which attaches each word to the word before it.
+
+        Args:
+            words: The number of words in the sentence.
+
+        Returns:
+            The `targets` of that chain.
+        """
         return self.targets(Trees(list(range(-1, words - 1)))).numpy()
 
     def pictures(self, sentence: Sentence, predicted: Array) -> Iterator["Picture"]:
-        """A prediction beside the treebank's answer. Their names end those of their files."""
+        """Draw the prediction for one sentence beside the gold answer.
+
+        Args:
+            sentence: A sentence with its gold tree.
+            predicted: The result of `predict` for that sentence.
+
+        Yields:
+            At least one picture. Each picture's name becomes the suffix of its file's name.
+        """
         from hyperbolic.probes.report import page, trees
 
         draw = trees.profile if predicted.ndim == 1 else trees.heat_maps
@@ -91,5 +195,14 @@ class Task(ABC):
         yield page.Picture("", f"Sentence {sentence.id}.", figure)
 
     def layout(self, sentence: Sentence, space: Space, points: Tensor) -> "Picture | None":
-        """A picture of the points themselves, if there is one for this space."""
+        """Draw the points of one sentence in their space.
+
+        Args:
+            sentence: A sentence of n words, with its gold tree.
+            space: The space in which the points lie.
+            points: The sentence's points, of shape (n, rank).
+
+        Returns:
+            The picture, or None if the task cannot draw this space, which is the default.
+        """
         return None

@@ -1,4 +1,4 @@
-"""The distance task of Hewitt and Manning (2019), and its loss."""
+"""Defines the distance task of Hewitt and Manning (2019)."""
 
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar
@@ -20,52 +20,82 @@ if TYPE_CHECKING:
 
 
 class Distance(Task):
-    """Squared distances are path lengths. The answer is their minimum spanning tree."""
+    """The task in which the squared distance of two points predicts their words' path length.
+
+    Its metrics are `uuas`, the fraction of the gold edges that lie in the minimum spanning tree of
+    the predictions, and `dspr`, Spearman's correlation of the distances. `Task` describes the
+    arguments of the methods.
+
+    Example:
+        >>> from hyperbolic import Trees, probes
+        >>> probes.Distance().targets(Trees([1, -1, 1])).tolist()
+        [[0, 1, 2], [1, 0, 1], [2, 1, 0]]
+    """
 
     metrics: ClassVar[Mapping[str, str]] = {"uuas": "UUAS", "dspr": "DSpr"}
 
     def targets(self, tree: Trees) -> Tensor:
+        """Return the number of edges between each pair of words, of shape (n, n)."""
         return tree.path_lengths()
 
     def predict(self, space: Space, points: Tensor) -> Tensor:
+        """Return the squared distances (..., n, n) between the points (..., n, rank)."""
         return space.all_pairs(points)
 
     def decode(self, predicted: Array, counts: Array) -> Array:
+        """Return the parents (sentences, n) in the minimum spanning trees, without punctuation."""
         return spanning_trees(predicted, counts)
 
     def judge(self, answers: Array, parents: Array, counts: Array) -> Verdict:
+        """Count the gold edges that were predicted in either direction, without punctuation."""
         is_reversed = np.take_along_axis(answers, parents, -1) == np.arange(parents.shape[1])
         has_edge = counts & (parents >= 0) & np.take_along_axis(counts, parents, -1)
         is_found = has_edge & ((answers == parents) | is_reversed)
         return Verdict(is_found.sum(-1), has_edge.sum(-1), np.where(has_edge, is_found, np.nan))
 
     def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
+        """Compute the L1 loss of `Task.loss`, with the fused kernel if the space has one."""
         # A subclass may have other targets.
         if type(self) is Distance and isinstance(space, FusedSpace):
             return space.tree_loss(points, trees)
         return super().loss(space, points, trees)
 
     def chain_prediction(self, words: int) -> Array:
+        """Return the chain's path lengths |i - j|, of shape (words, words)."""
         if type(self) is not Distance:
             return super().chain_prediction(words)
-        return sliding_window_view(abs(np.arange(1 - words, words)), words)[::-1]  # in 2n numbers
+        # The matrix is a view of only 2n - 1 numbers, so a long sentence takes little memory.
+        return sliding_window_view(abs(np.arange(1 - words, words)), words)[::-1]
 
     def tree(
         self, sentence: Sentence, predicted: Array, counts: Array, depths: Array | None = None
     ) -> Sentence:
-        """The spanning tree that UUAS scores, from its shallowest word, or else from its centre.
+        """Decode the predicted distances of one sentence into a rooted tree.
 
-        Each punctuation mark hangs from its nearest word.
+        The tree is the minimum spanning tree that UUAS scores, with each punctuation mark attached
+        to its nearest word.
+
+        Args:
+            sentence: A sentence of n words.
+            predicted: The predicted path lengths, of shape (n, n).
+            counts: A mask of shape (n,) that is False for punctuation.
+            depths: Predicted depths of shape (n,), whose shallowest word becomes the root. By
+                default the root is the word with the smallest sum of distances to the others.
+
+        Returns:
+            A copy of the sentence with the predicted heads, and the relations `root`, `punct` and
+            `dep`.
         """
-        is_mark, counts = ~counts, counts | ~counts.any()
+        is_punctuation, counts = ~counts, counts | ~counts.any()
         root = Depth().decode(predicted.sum(1, where=counts) if depths is None else depths, counts)
         parents = spanning_trees(predicted[None], counts[None], root[None])[0]
-        for at in np.flatnonzero(~counts):
-            parents[at] = np.where(counts, predicted[at], np.inf).argmin()
-        relations = np.where(parents < 0, "root", np.where(is_mark, "punct", "dep"))
+        for index in np.flatnonzero(~counts):
+            parents[index] = np.where(counts, predicted[index], np.inf).argmin()
+        relations = np.where(parents < 0, "root", np.where(is_punctuation, "punct", "dep"))
         return sentence.with_tree(parents.tolist(), relations.tolist())
 
     def pictures(self, sentence: Sentence, predicted: Array) -> Iterator["Picture"]:
+        """Yield a picture of the gold and predicted edges, and then heat maps of the distances."""
         from hyperbolic.probes.report import arcs, page, trees
 
         yield page.Picture("", f"Sentence {sentence.id}.", arcs.unlabelled(sentence, predicted))
@@ -73,6 +103,7 @@ class Distance(Task):
         yield page.Picture("-distances", "Its path lengths.", maps)
 
     def layout(self, sentence: Sentence, space: Space, points: Tensor) -> "Picture | None":
+        """Draw the points in the Poincaré disc. Return None for a flat or a custom space."""
         from hyperbolic.probes.report import disc, page
 
         if not (isinstance(space, FusedSpace) and space.c):

@@ -1,1 +1,1 @@
-"""Training: the batches, the schedule of learning rates, and the loop that fits probes."""
+"""Holds the batches, the learning-rate schedule, and the loop that trains probes."""

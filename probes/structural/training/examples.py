@@ -1,4 +1,4 @@
-"""Word vectors with their trees, cut into batches."""
+"""Cuts word vectors and their trees into batches, and moves those to the training device."""
 
 import copy
 import math
@@ -10,23 +10,39 @@ from torch import Tensor
 
 import hyperbolic
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.structural.recipe import MOST_TIMES_THE_MEDIAN, typical_length
+from hyperbolic.probes.structural.recipe import MAX_LENGTH_OVER_MEDIAN, typical_length
 
-_GPU_SHARE = 0.5  # One split's vectors may take this share of a GPU's free memory.
+_GPU_SHARE = 0.5  # One split's vectors may take this fraction of a GPU's free memory.
 _SAMPLE_WORDS = 4096
 
 Batch = tuple[Tensor, hyperbolic.Trees]
 
 
 class Examples:
-    """Word vectors (words, width) with their trees, served in batches on a device.
+    """A data set of word vectors and their trees, which `fit` reads in batches.
 
-    On a GPU the vectors stay there if they fit, and are streamed if not. A vector that is far
-    longer than the median is served shortened. The tensor that is given never changes.
+    On a GPU, the vectors are kept in its memory if they fit, and are otherwise copied there batch
+    by batch. In a batch, each vector is clipped to 4 times the median length. The tensor that you
+    pass is never changed.
+
+    Args:
+        vectors: The word vectors of all sentences in a row, of shape (words, width).
+        parents: For each sentence, the index of each word's parent, or -1 for the root. It may also
+            be a `hyperbolic.Trees`.
+        device: The device on which the batches are needed.
+
+    Raises:
+        InputError: If there is not exactly one vector for each word.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import probes
+        >>> len(probes.Examples(torch.ones(5, 32), [[1, -1, 1], [-1, 0]]))
+        2
     """
 
-    _served: Tensor | None = None
-    _longest: float | None = None  # Vectors are shortened to this, if any are longer.
+    _subset: Tensor | None = None  # `only` sets this to the indices of the trees that it keeps.
+    _max_length: float | None = None  # This is None if no vector needs to be clipped.
 
     def __init__(
         self,
@@ -50,35 +66,60 @@ class Examples:
         self.vectors = vectors.detach().to(self.device) if fits else vectors.detach()
         parts = self.vectors.split(_SAMPLE_WORDS)
         lengths = torch.cat([part.float().norm(dim=1, keepdim=True) for part in parts])
-        if (lengths > (longest := MOST_TIMES_THE_MEDIAN * typical_length(lengths))).any():
-            self._longest = longest
+        if (lengths > (limit := MAX_LENGTH_OVER_MEDIAN * typical_length(lengths))).any():
+            self._max_length = limit
 
     def __len__(self) -> int:
-        return len(self.trees if self._served is None else self._served)
+        return len(self.trees if self._subset is None else self._subset)
 
     def only(self, sentences: Tensor) -> "Examples":
-        """Return examples that serve just those sentences. No vector is copied."""
-        part = copy.copy(self)
-        part._served = self._numbers(sentences)
-        return part
+        """Select some of the sentences, without copying any vector.
+
+        Args:
+            sentences: The indices of the sentences, of shape (count,). They may repeat.
+
+        Returns:
+            Examples that hold only those sentences, in that order.
+        """
+        subset = copy.copy(self)
+        subset._subset = self._tree_indices(sentences)
+        return subset
 
     def lengths(self, order: Tensor) -> list[int]:
-        """Return the number of words in each of these sentences."""
-        return [self.trees.lengths[number] for number in self._numbers(order).tolist()]
+        """Look up the lengths of some sentences.
+
+        Args:
+            order: The indices of the sentences, of shape (count,).
+
+        Returns:
+            The number of words in each of them.
+        """
+        return [self.trees.lengths[index] for index in self._tree_indices(order).tolist()]
 
     def sample(self) -> Batch:
-        """Return a few thousand words in whole sentences, taken evenly from all that are served."""
+        """Take evenly spaced sentences that have up to about 4,096 words in all.
+
+        Returns:
+            One batch, as its word vectors (words, width) and its trees.
+        """
         order = torch.arange(len(self))
         step = math.ceil(sum(self.lengths(order)) / _SAMPLE_WORDS)
         order = order[::step]
         return next(self.batches(order, [len(order)]))
 
     def batches(self, order: Tensor, sizes: Sequence[int]) -> Iterator[Batch]:
-        """Serve the sentences in `order`, as many to a batch as `sizes` says.
+        """Cut sentences into batches on the device.
 
-        All indices go to the device first, so that no step waits for a copy.
+        The trees of all batches are copied to the device first, so that no step waits for them.
+
+        Args:
+            order: The indices of the sentences, of shape (count,).
+            sizes: The number of sentences in each batch. They must add up to `count`.
+
+        Yields:
+            Each batch, as its word vectors (words, width) in float32 and its trees.
         """
-        trees, words = self.trees.select(self._numbers(order))
+        trees, words = self.trees.select(self._tree_indices(order))
         batches = trees.to(self.device).split(sizes)
         words = words.to(self.vectors.device, non_blocking=True)
         is_streamed = self.vectors.is_cpu and self.device.type == "cuda"
@@ -87,24 +128,29 @@ class Examples:
             if is_streamed:
                 vectors = vectors.pin_memory()
             vectors = vectors.to(self.device, non_blocking=True)
-            yield (vectors if self._longest is None else _shortened(vectors, self._longest)), batch
+            yield (
+                (vectors if self._max_length is None else _clip_lengths(vectors, self._max_length)),
+                batch,
+            )
 
-    def _numbers(self, order: Tensor) -> Tensor:
-        return order if self._served is None else self._served[order]
+    def _tree_indices(self, order: Tensor) -> Tensor:
+        """Convert indices among these examples to indices among all of `trees`."""
+        return order if self._subset is None else self._subset[order]
 
 
-def _shortened(vectors: Tensor, longest: float) -> Tensor:
+def _clip_lengths(vectors: Tensor, max_length: float) -> Tensor:
     lengths: Tensor = vectors.norm(dim=1, keepdim=True)
-    return vectors * (longest / lengths).clamp(max=1)
+    return vectors * (max_length / lengths).clamp(max=1)
 
 
 def sizes_by_words(lengths: Sequence[int], words: int) -> list[int]:
-    """Cut sentences of these lengths into batches of about `words` words, and count each one's.
+    """Return the number of sentences in each batch, so that a batch has about `words` words.
 
-    The batches are as even as whole sentences allow, so that no small one is left at the end.
+    `lengths` are the sentences' lengths in order. The batches are as even as whole sentences allow,
+    so that no small one is left at the end.
     """
     ends = np.cumsum(lengths)
-    marks = np.linspace(0, ends[-1], math.ceil(ends[-1] / words) + 1)[1:-1]
-    cuts = np.searchsorted(ends, marks) + 1
+    ideal_cuts = np.linspace(0, ends[-1], math.ceil(ends[-1] / words) + 1)[1:-1]
+    cuts = np.searchsorted(ends, ideal_cuts) + 1
     sizes: list[int] = np.diff(np.unique([0, *cuts, len(ends)])).tolist()
     return sizes

@@ -1,4 +1,4 @@
-"""Holds a device's kernels to the reference, on the very batch with which training starts."""
+"""Checks a GPU's kernels against the reference back end on the first batch of a training run."""
 
 import torch
 from torch import Tensor
@@ -6,17 +6,21 @@ from torch import Tensor
 import hyperbolic
 from hyperbolic.probes.structural.probes.base import Probe
 
-# Far above the kernels' own error, since torch's products in the probe may be in TF32.
+# This is far above the kernels' error, because torch may compute the probe's products in TF32.
 TOLERANCE = 1e-3
-# The L1 loss has a kink where a prediction meets its target, and there rounding alone can turn a
-# pair's gradient round. Slightly longer vectors move every pair off its kink, but mend no kernel.
-_STRETCHES = 1.0, 1.01
+# The L1 loss has a kink where a prediction meets its target, and there rounding alone can flip the
+# sign of a pair's gradient. So a failed check is repeated with slightly longer vectors. That moves
+# every pair off its kink, while a wrong kernel still fails.
+_INPUT_SCALES = 1.0, 1.01
 
 
 def check_kernels(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> None:
-    """Raises `BackendUnavailableError` if the loss or a gradient differs. Changes no weight."""
-    for stretch in _STRETCHES:
-        errors = _errors(probe, vectors * stretch, trees)
+    """Raise `BackendUnavailableError` if the loss or a gradient differs from the reference's.
+
+    The probe's weights and their stored gradients do not change.
+    """
+    for scale in _INPUT_SCALES:
+        errors = _relative_errors(probe, vectors * scale, trees)
         if not (wrong := {name: e for name, e in errors.items() if not e <= TOLERANCE}):
             return
     found = ", and ".join(f"{name} is off by {error:.2g}" for name, error in wrong.items())
@@ -27,7 +31,8 @@ def check_kernels(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> Non
     )
 
 
-def _errors(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> dict[str, float]:
+def _relative_errors(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> dict[str, float]:
+    """Return the relative error of the loss and of each gradient that is not exactly right."""
     weights = {name: value for name, value in probe.named_parameters() if value.requires_grad}
     names = "the loss", *(f"the gradient of {name}" for name in weights)
 
@@ -35,12 +40,12 @@ def _errors(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> dict[str,
         loss = probe.loss(vectors, trees)
         return [loss.detach(), *torch.autograd.grad(loss, list(weights.values()))]
 
-    found = results()
+    actual = results()
     with hyperbolic.use_backend("reference"):
         expected = results()
     return {
-        name: ((own - right).norm() / right.norm()).item()
-        for name, own, right in zip(names, found, expected, strict=True)
-        # Vectors that hold NaN are no fault of a kernel, and training names them.
-        if right.isfinite().all() and not torch.equal(own, right)
+        name: ((value - reference).norm() / reference.norm()).item()
+        for name, value, reference in zip(names, actual, expected, strict=True)
+        # A reference that is not finite points to bad input, which the training loop reports.
+        if reference.isfinite().all() and not torch.equal(value, reference)
     }

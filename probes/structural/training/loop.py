@@ -1,4 +1,4 @@
-"""Fits structural probes to packed sentences."""
+"""Runs the training loop, for one probe or for several that share their batches."""
 
 import copy
 import math
@@ -19,18 +19,22 @@ from hyperbolic.probes.structural.training.schedule import EpochPlan, Overrides,
 from hyperbolic.probes.vectors.products import fast_projections
 
 _EVALUATION_WORDS = 4096
-# A probe keeps its last weights unless an earlier epoch's dev loss was lower by this share. The
-# epochs before the last are noisy, so a smaller lead is luck, and those weights score worse.
-_OVERFITTING = 0.05
+# A probe keeps its last weights unless an earlier epoch's dev loss was lower by this fraction.
+# The epochs before the last are noisy, so a smaller gain is luck, and those weights score worse.
+_OVERFITTING_THRESHOLD = 0.05
 _ADAM_EPS = 1e-12  # torch's 1e-8 would slow the training on very short word vectors.
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """One epoch of one probe.
+    """The record of one probe's training in one epoch.
 
-    `train_seconds` is the probe's share of the pass, without the dev loss. `lr` is the mean
-    learning rate of its first weight, which is P.
+    Attributes:
+        train_seconds: The time of the epoch's steps, without computing the dev loss. Probes that
+            are trained together divide that time equally.
+        train_loss: The mean loss per training sentence during the epoch.
+        dev_loss: The mean loss per dev sentence after the epoch.
+        lr: The mean learning rate of the first parameter group, which is P's in a built-in probe.
     """
 
     train_seconds: float
@@ -40,10 +44,20 @@ class Epoch:
 
 
 class Training:
-    """One probe with its optimiser and its history. `fault` says why it has no result."""
+    """The state of one probe's training.
+
+    Attributes:
+        probe: The probe, which is trained in place.
+        optimizer: Its AdamW. Each parameter group also holds its `peak` learning rate.
+        history: The epochs so far.
+        fault: The message that says why the training failed, or None.
+        kept_epoch: The epoch with the lowest dev loss so far, counted from 1. After `finish`, it is
+            the epoch whose weights the probe holds.
+        blind_loss: The initial loss on all-zero vectors, which is a baseline for divergence.
+    """
 
     def __init__(self, probe: Probe, sample: Batch, schedule: Schedule) -> None:
-        """Scale the probe's start and its rates to a sample of the training set."""
+        """Scale the probe's initial weights and learning rates to a sample of the training set."""
         vectors, trees = sample
         probe.check_width(vectors.shape[-1])
         with torch.no_grad():
@@ -51,19 +65,19 @@ class Training:
             if not probe.is_trained:
                 probe.scale_start(vectors)
             groups = schedule.parameter_groups(probe, vectors)
-            # This is the loss of a probe that sees nothing. Far above it, training has blown up.
+            # A training loss far above this loss on all-zero vectors means that training diverged.
             self.blind_loss = probe.loss(torch.zeros_like(vectors), trees).item()
         self.probe = probe
         self.optimizer = torch.optim.AdamW(groups, eps=_ADAM_EPS, fused=True)
         self.history: list[Epoch] = []
         self.fault: str | None = None
-        self.kept_epoch = 0  # This counts from 1.
+        self.kept_epoch = 0
         self._best_weights: dict[str, Tensor] = {}
         decaying = [w for group in groups if group["weight_decay"] for w in group["params"]]
         self._starts = [(w, w.detach().to(torch.float64, copy=True)) for w in decaying]
 
     def step(self, lr_multiplier: float) -> None:
-        """Follow the gradients at that share of the peak rates, and clear them."""
+        """Take an optimiser step at this fraction of the peak rates, and clear the gradients."""
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * lr_multiplier
         self.optimizer.step()
@@ -72,6 +86,7 @@ class Training:
                 weight.grad = None
 
     def record(self, epoch: Epoch) -> None:
+        """Add an epoch to the history, and copy the weights if its dev loss is the lowest yet."""
         is_best = all(epoch.dev_loss < earlier.dev_loss for earlier in self.history)
         self.history.append(epoch)
         if not math.isfinite(epoch.train_loss + epoch.dev_loss):
@@ -89,14 +104,14 @@ class Training:
         if not self.kept_epoch:
             return
         best = self.history[self.kept_epoch - 1].dev_loss
-        if self.fault or self.history[-1].dev_loss - best > _OVERFITTING * abs(best):
+        if self.fault or self.history[-1].dev_loss - best > _OVERFITTING_THRESHOLD * abs(best):
             self.probe.load_state_dict(self._best_weights)
         else:
             self.kept_epoch = len(self.history)
 
     @torch.no_grad()
     def start_similarity(self) -> float | None:
-        """Return the largest cosine between a weight that has decay and its random start."""
+        """Return the largest cosine between a weight that has decay and its initial value."""
         cosines = (
             torch.cosine_similarity(weight.double().flatten(), start.flatten(), 0, eps=0).item()
             for weight, start in self._starts
@@ -113,26 +128,32 @@ def mean_losses(probes: Sequence[Probe], examples: Examples) -> list[float]:
         losses = [
             probe.loss(*batch) for batch in examples.batches(order, sizes) for probe in probes
         ]
-    return _per_sentence(losses, sizes)
+    return _mean_per_sentence(losses, sizes)
 
 
 def train_epoch(trainings: Sequence[Training], examples: Examples, plan: EpochPlan) -> list[float]:
-    """Take one epoch's steps. Each probe's mean loss is all that is read back from the device."""
+    """Take one epoch's steps for all the probes, and return each probe's mean loss.
+
+    The losses stay on the device until the epoch ends, so that no step waits for a copy.
+    """
     losses, batches = [], examples.batches(plan.order, plan.sizes)
     with fast_projections():
         for batch, lr_multiplier in zip(batches, plan.lr_multipliers, strict=True):
-            step = [training.probe.loss(*batch) for training in trainings]
-            torch.autograd.backward(step)
+            step_losses = [training.probe.loss(*batch) for training in trainings]
+            torch.autograd.backward(step_losses)
             for training in trainings:
                 training.step(lr_multiplier)
-            losses += [loss.detach() for loss in step]
-    return _per_sentence(losses, plan.sizes)
+            losses += [loss.detach() for loss in step_losses]
+    return _mean_per_sentence(losses, plan.sizes)
 
 
-def _per_sentence(losses: list[Tensor], sizes: list[int]) -> list[float]:
-    """Turn the losses of all probes, batch after batch, into each probe's mean."""
+def _mean_per_sentence(losses: list[Tensor], sizes: list[int]) -> list[float]:
+    """Average each probe's losses over the batches, weighted by their numbers of sentences.
+
+    `losses` holds every probe's loss on the first batch, then on the second batch, and so on.
+    """
     by_probe = torch.stack(losses).view(len(sizes), -1).T.tolist()
-    return [math.fsum(map(operator.mul, own, sizes)) / sum(sizes) for own in by_probe]
+    return [math.fsum(map(operator.mul, row, sizes)) / sum(sizes) for row in by_probe]
 
 
 def fit_together(
@@ -143,15 +164,18 @@ def fit_together(
     generator: torch.Generator | None,
     quiet: bool = False,
 ) -> list[Training]:
-    """Train several probes with one pass over the vectors. Each ends as it would alone."""
+    """Train several probes on the same batches. Each gets the weights that it would get alone.
+
+    A probe whose loss is not finite stops with its `Training.fault` set, and the others go on.
+    """
     for name, examples in ("train", train), ("dev", dev):
         if not any(examples.lengths(torch.arange(len(examples)))):
             raise InputError(f"the {name} examples have no words")
     schedule, sample = Schedule(train, overrides), train.sample()
     trainings = [Training(probe, sample, schedule) for probe in probes]
     plans = schedule.plans(generator)
-    with tqdm(plans, "training", schedule.epochs, unit="epoch", disable=quiet) as bar:
-        for number, plan in enumerate(bar):
+    with tqdm(plans, "training", schedule.epochs, unit="epoch", disable=quiet) as progress:
+        for number, plan in enumerate(progress):
             if not (running := [training for training in trainings if not training.fault]):
                 break
             if number == 0 and train.device.type != "cpu":
@@ -159,7 +183,7 @@ def fit_together(
                 for probe in probes:
                     check_kernels(probe, *first_batch)
             _run_epoch(running, train, dev, plan)
-            bar.set_postfix(dev_loss=f"{running[0].history[-1].dev_loss:.4f}", refresh=False)
+            progress.set_postfix(dev_loss=f"{running[0].history[-1].dev_loss:.4f}", refresh=False)
     for training in trainings:
         training.finish()
     return trainings
@@ -168,15 +192,16 @@ def fit_together(
 def _run_epoch(
     trainings: Sequence[Training], train: Examples, dev: Examples, plan: EpochPlan
 ) -> None:
+    """Train the probes for one epoch, compute their dev losses, and record the epoch."""
     for training in trainings:
         training.probe.train()
     start = time.perf_counter()
     train_losses = train_epoch(trainings, train, plan)
     seconds = (time.perf_counter() - start) / len(trainings)
     dev_losses = mean_losses([training.probe.eval() for training in trainings], dev)
-    mean_share = sum(plan.lr_multipliers) / len(plan.lr_multipliers)
+    mean_multiplier = sum(plan.lr_multipliers) / len(plan.lr_multipliers)
     for training, train_loss, dev_loss in zip(trainings, train_losses, dev_losses, strict=True):
-        rate = training.optimizer.param_groups[0]["peak"] * mean_share
+        rate = training.optimizer.param_groups[0]["peak"] * mean_multiplier
         training.record(Epoch(seconds, train_loss, dev_loss, rate))
 
 
@@ -192,8 +217,9 @@ def fit(
 ) -> list[Epoch]:
     """Train a probe in place, by the recipe that `train` uses.
 
-    The start of a new probe is first scaled to the training vectors. One that was fitted before, or
-    has loaded weights, goes on from those. On a GPU, the first batch is checked by the reference.
+    A new probe's initial weights are first scaled to the training vectors. A probe that was fitted
+    before, or that has loaded weights, continues from its weights. On a GPU, the kernels are
+    checked against the reference back end on the first batch.
 
     Args:
         probe: The probe, on the device of the examples.
@@ -206,6 +232,17 @@ def fit(
 
     Returns:
         The losses of each epoch.
+
+    Raises:
+        InputError: If an option or the examples are invalid, or the loss is not finite.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import probes
+        >>> examples = probes.Examples(torch.eye(5, 32), [[1, -1, 1], [-1, 0]])
+        >>> probe = probes.StructuralProbe(width=32, rank=8)
+        >>> len(probes.fit(probe, train=examples, dev=examples, epochs=3))
+        3
     """
     overrides = Overrides(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     (training,) = fit_together([probe], train, dev, overrides, generator)

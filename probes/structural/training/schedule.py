@@ -1,4 +1,4 @@
-"""The epochs, batches and learning rates of one training, which are fixed before it starts."""
+"""Plans the epochs, batches and learning rates of a training run before it starts."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from hyperbolic.probes.structural.training.examples import Examples, sizes_by_wo
 
 @dataclass(frozen=True, kw_only=True)
 class Overrides:
-    """What a user sets in place of the recipe. None leaves a choice to the recipe.
+    """The options with which a user overrides the recipe. None leaves a choice to the recipe.
 
     Attributes:
         epochs: The number of passes over the training set.
@@ -37,7 +37,13 @@ class Overrides:
 
 
 class EpochPlan(NamedTuple):
-    """The sentences in their order, and each step's number of them and share of the peak rate."""
+    """The steps of one epoch.
+
+    Attributes:
+        order: The indices of the sentences, shuffled. A small training set occurs several times.
+        sizes: The number of sentences in each step.
+        lr_multipliers: Each step's learning rate, as a fraction of the peak.
+    """
 
     order: Tensor
     sizes: list[int]
@@ -45,26 +51,32 @@ class EpochPlan(NamedTuple):
 
 
 class Schedule:
-    """The recipe's schedule for one training set."""
+    """The recipe's schedule for one training set.
+
+    Attributes:
+        epochs: The number of epochs.
+        min_passes_per_epoch: The number of passes over the training set that give an epoch the
+            recipe's minimum number of steps.
+    """
 
     def __init__(self, train: Examples, overrides: Overrides) -> None:
         self._train, self._overrides = train, overrides
-        steps = len(self._sizes(torch.arange(len(train))))
-        self._steps_of_decay = max(steps, recipe.LEAST_STEPS_PER_EPOCH)
-        self.enough_passes = math.ceil(recipe.LEAST_STEPS_PER_EPOCH / steps)  # for one epoch
-        self._passes = 1 if overrides.epochs else self.enough_passes
-        enough = math.ceil(recipe.LEAST_STEPS / (steps * self._passes))
-        self.epochs = overrides.epochs or max(recipe.LEAST_EPOCHS, enough)
+        steps = len(self._batch_sizes(torch.arange(len(train))))
+        self._decay_steps = max(steps, recipe.LEAST_STEPS_PER_EPOCH)
+        self.min_passes_per_epoch = math.ceil(recipe.LEAST_STEPS_PER_EPOCH / steps)
+        self._passes = 1 if overrides.epochs else self.min_passes_per_epoch
+        min_epochs = math.ceil(recipe.LEAST_STEPS / (steps * self._passes))
+        self.epochs = overrides.epochs or max(recipe.LEAST_EPOCHS, min_epochs)
 
     def plans(self, generator: torch.Generator | None) -> Iterator[EpochPlan]:
-        """Shuffle the sentences for each epoch in turn."""
+        """Yield the plan of each epoch, with the sentences shuffled anew."""
         count = len(self._train)
         for epoch in range(self.epochs):
             orders = [torch.randperm(count, generator=generator) for _ in range(self._passes)]
-            sizes = [size for order in orders for size in self._sizes(order)]
-            middles = (epoch + (step + 0.5) / len(sizes) for step in range(len(sizes)))
-            shares = [recipe.lr_multiplier(middle / self.epochs) for middle in middles]
-            yield EpochPlan(torch.cat(orders), sizes, shares)
+            sizes = [size for order in orders for size in self._batch_sizes(order)]
+            midpoints = (epoch + (step + 0.5) / len(sizes) for step in range(len(sizes)))
+            multipliers = [recipe.lr_multiplier(midpoint / self.epochs) for midpoint in midpoints]
+            yield EpochPlan(torch.cat(orders), sizes, multipliers)
 
     def parameter_groups(self, probe: Probe, vectors: Tensor) -> list[dict[str, Any]]:
         """Return AdamW's groups for a probe, each with its `peak` rate, from a sample of words."""
@@ -74,24 +86,26 @@ class Schedule:
                 f"{type(probe).__name__}.learning_rates names {min(unknown)!r}, "
                 f"but its parameters are {', '.join(weights)}"
             )
-        alike: dict[recipe.Rate, list[Tensor]] = {}
+        by_rate: dict[recipe.Rate, list[Tensor]] = {}
         for name in dict.fromkeys([*rates, *weights]):
-            rate = rates.get(name, recipe.USUAL_RATE)
+            rate = rates.get(name, recipe.DEFAULT_RATE)
             if not (isinstance(rate, recipe.Rate) and 0 < rate.peak < math.inf and rate.decay >= 0):
                 raise InputError(
                     f"the rate of {name} must be a probes.Rate with a peak above 0 and no negative "
                     f"decay, got {rate!r}"
                 )
-            alike.setdefault(rate, []).append(weights[name])
-        return [self._group(rate, members) for rate, members in alike.items()]
+            by_rate.setdefault(rate, []).append(weights[name])
+        return [self._group(rate, members) for rate, members in by_rate.items()]
 
     def _group(self, rate: recipe.Rate, weights: Sequence[Tensor]) -> dict[str, Any]:
+        """Return an AdamW parameter group, with the decay per epoch converted to AdamW's unit."""
         peak = self._overrides.learning_rate or rate.peak
         # AdamW multiplies the decay by the rate. A user's higher rate must not strengthen it.
-        decay = rate.decay / self._steps_of_decay / max(peak, rate.peak)
+        decay = rate.decay / self._decay_steps / max(peak, rate.peak)
         return {"params": weights, "peak": peak, "weight_decay": decay}
 
-    def _sizes(self, order: Tensor) -> list[int]:
+    def _batch_sizes(self, order: Tensor) -> list[int]:
+        """Return the number of sentences in each batch of one pass in this order."""
         if self._overrides.batch_size:
             return list(map(len, order.split(self._overrides.batch_size)))
         return sizes_by_words(self._train.lengths(order), recipe.BATCH_WORDS)
