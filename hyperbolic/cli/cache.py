@@ -1,4 +1,4 @@
-"""`hyperbolic cache`."""
+"""Implements `hyperbolic cache`, which lists or clears the cache's entries."""
 
 import json
 from argparse import Namespace

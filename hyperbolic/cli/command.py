@@ -1,4 +1,4 @@
-"""The parser of one command."""
+"""Defines the argument parser of one command, which loads its flags only when it is chosen."""
 
 import pkgutil
 from argparse import Action, ArgumentError, ArgumentParser, Namespace
@@ -9,9 +9,10 @@ Handler = Callable[[Namespace], None]
 
 
 class Command(ArgumentParser):
-    """`declared_by` names the function that adds its flags and returns its handler.
+    """An argument parser that declares its flags lazily.
 
-    That is imported only if the command is chosen, so `hyperbolic info` needs only torch.
+    `declared_by` names the function that adds the flags and returns the command's handler. Its
+    module is imported only if the command is chosen, so `hyperbolic info` needs only torch.
     """
 
     def __init__(self, declared_by: str | None = None, **options: Any) -> None:
@@ -28,7 +29,10 @@ class Command(ArgumentParser):
         return action
 
     def add_commands(self, commands: Mapping[str, tuple[str, str]]) -> None:
-        """By name: the function that declares each, within `hyperbolic.cli`, and its summary."""
+        """Add subcommands, given the declaring function and the summary of each by its name.
+
+        A function is written as `module:function`, relative to `hyperbolic.cli`.
+        """
         choices = self.add_subparsers(dest="command", required=True, metavar="COMMAND")
         for name, (function, summary) in commands.items():
             choices.add_parser(name, help=summary, description=summary, declared_by=function)
@@ -42,7 +46,7 @@ class Command(ArgumentParser):
 
 
 class _StoreOnce(Action):
-    """Where a flag comes twice with different values, argparse would keep the last in silence."""
+    """Refuses a flag that is given twice with different values, where argparse keeps the last."""
 
     def __call__(
         self, parser: ArgumentParser, args: Namespace, value: Any, flag: str | None = None

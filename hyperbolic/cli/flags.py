@@ -1,4 +1,4 @@
-"""The flags that several commands share, and how their values are read."""
+"""Declares the flags that several commands share, and parses their values."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def names(text: str) -> list[str]:
 
 
 def class_name(text: str) -> str:
-    """A user's module may lie in the working folder, as it could for `python -m`."""
+    """Return a class's name, and let a user's module be imported from the working folder."""
     if ":" in text and (folder := os.fspath(Path.cwd())) not in sys.path:
         sys.path.append(folder)
     return text
@@ -35,6 +35,7 @@ def class_names(text: str) -> list[str]:
 
 
 def integers(text: str) -> list[int]:
+    """Parse whole numbers and inclusive ranges, such as `2,64` or `0-12`."""
     found: list[int] = []
     for part in names(text):
         if not (match := re.fullmatch(r"(\d{1,19})(?: *[-–] *(\d{1,19}))?", part)):
@@ -58,6 +59,7 @@ def numbers(text: str) -> list[float]:
 
 
 def size(text: str) -> int:
+    """Parse a size such as `500MB` or `2GiB` into bytes."""
     pattern = r"(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([KMGT])(I?))?B?"
     if not (match := re.fullmatch(pattern, text.strip().upper())):
         raise ArgumentTypeError(f"expected a size such as 500MB or 20GB, got {text!r}")
@@ -65,11 +67,12 @@ def size(text: str) -> int:
     return int(float(match[1]) * unit)
 
 
+# A flag with one of these types takes a list in an options file.
 LISTS = names, class_names, integers, integers_or_none, numbers
 
 
 def default(value: object) -> str:
-    """For a flag's help."""
+    """Format a default value for a flag's help."""
     parts = value if isinstance(value, tuple) else [value]
     return f"(default: {','.join(str(part).removesuffix('.0') for part in parts)})"
 
@@ -80,14 +83,14 @@ _SHARED: dict[str, dict[str, Any]] = {
         "action": "store_true",
         "help": "drop and count sentences that are not trees",
     },
-    "--overwrite": {"action": "store_true", "help": "replace existing results"},
-    "--trust-remote-code": {"action": "store_true", "help": "run the model's own code"},
+    "--overwrite": {"action": "store_true", "help": "replace earlier results in the output"},
+    "--trust-remote-code": {"action": "store_true", "help": "run the code that a model includes"},
     "--device": {"default": AUTO, "help": f"auto, cpu, cuda or cuda:N {default(AUTO)}"},
     "--model": {"metavar": "NAME_OR_DIR", "help": "a Hugging Face model, or NAME@REVISION"},
-    "--layer": {"required": True, "type": int, "help": "0 is the embeddings"},
+    "--layer": {"required": True, "type": int, "help": "the model's layer; 0 is the embeddings"},
     "--device-map": {
         "metavar": "MAP",
-        "help": "spread the model as transformers does, such as auto",
+        "help": "transformers' device_map, such as auto, to spread the model over devices",
     },
     "--first-layer": {"type": int, "help": "the number of the first layer in a features file"},
     "--scheduler": {"metavar": "ADDRESS", "help": "run the jobs on this Dask cluster"},
@@ -104,9 +107,9 @@ def add_data_flags(parser: ArgumentParser) -> None:
     add("--treebank", metavar="DIR_OR_UD_NAME", help="a folder, or a name such as UD_English-EWT")
     for split in _SPLITS:
         several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "type": Path}
-        add(f"--{split}", metavar="FILE", help="one or more, in place of --treebank", **several)
+        add(f"--{split}", metavar="FILE", help=f"{split} set, in place of --treebank", **several)
     for split in _SPLITS:
-        add(f"--{split}-features", metavar="FILE", help="HDF5 vectors, in place of the model's")
+        add(f"--{split}-features", metavar="FILE", help=f"HDF5 word vectors of the {split} set")
     add_flags(parser, "--first-layer")
 
 
@@ -115,10 +118,10 @@ def add_input_flags(parser: ArgumentParser) -> None:
         usual = default(getattr(InputOptions, name.replace("-", "_")))
         parser.add_argument(f"--{name}", metavar="|".join(choices), help=f"{meaning} {usual}")
 
-    add("dtype", DTYPES, "the model's")
-    add("cache-dtype", CACHE_DTYPES, "that of the stored vectors")
+    add("dtype", DTYPES, "the dtype in which the model runs")
+    add("cache-dtype", CACHE_DTYPES, "the dtype of the cached word vectors")
     add_flags(parser, "--device-map", "--trust-remote-code")
-    add("start-token", START_TOKENS, "put one before a decoder's input")
+    add("start-token", START_TOKENS, "whether to put a start token before a decoder's input")
     add("context", CONTEXTS, "what the model sees at once")
     parser.add_argument("--join-documents", action="store_true", help="make each document one tree")
 
@@ -126,30 +129,32 @@ def add_input_flags(parser: ArgumentParser) -> None:
 def add_training_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     epochs = f"(default: {recipe.LEAST_EPOCHS}, or enough for {recipe.LEAST_STEPS} steps)"
-    add("--epochs", type=int, help=epochs)
+    add("--epochs", type=int, help=f"passes over the training set {epochs}")
     words = f"(default: about {recipe.BATCH_WORDS} words)"
     add("--batch-size", type=int, help=f"sentences per step {words}")
-    add("--learning-rate", type=float, help="every weight's peak (default: scaled to the vectors)")
+    add("--learning-rate", type=float, help="the peak rate (default: scaled to the vectors)")
 
 
 def add_figures_flag(parser: ArgumentParser) -> None:
     from hyperbolic.probes.report.files import DEFAULT_FORMATS, FORMATS
 
-    choices = f"formats, of {', '.join(FORMATS)} {default(DEFAULT_FORMATS)}"
+    choices = f"the figures' formats: any of {', '.join(FORMATS)} {default(DEFAULT_FORMATS)}"
     parser.add_argument("--figures", type=names, help=choices)
 
 
 def given(args: Namespace, options: Iterable[str]) -> dict[str, Any]:
+    """Return the values of those options that are not None, by name."""
     return {name: value for name in options if (value := getattr(args, name)) is not None}
 
 
 def note_unused(args: Namespace, reason: str, *options: str) -> None:
-    """Say which of these options were given, although for this reason they change nothing."""
+    """Tell the user that these options have no effect, and why, if they were given."""
     for name in given(args, options):
         print(f"--{name.replace('_', '-')} has no effect {reason}", file=sys.stderr)
 
 
 def splits_from(args: Namespace) -> Mapping[str, Path | list[Path]]:
+    """Return the treebank files by split, from `--treebank` or from the splits' flags."""
     files = {split: paths for split in _SPLITS if (paths := getattr(args, split))}
     if args.treebank and files:
         raise InputError("give either --treebank, or --train and --dev, but not both")
@@ -159,6 +164,7 @@ def splits_from(args: Namespace) -> Mapping[str, Path | list[Path]]:
 
 
 def features_from(args: Namespace) -> dict[str, "probes.UserFeatures"]:
+    """Return the user's word vectors by split, and name the flags that then have no effect."""
     files = {split: getattr(args, f"{split}_features") for split in _SPLITS}
     if not any(files.values()):
         note_unused(args, "without a features file", "first_layer")

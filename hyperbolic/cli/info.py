@@ -1,4 +1,4 @@
-"""`hyperbolic info`."""
+"""Implements `hyperbolic info`, which shows the versions and the back ends."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from hyperbolic.info import describe
 
 
 def info(command: Command) -> Handler:
-    command.add_argument("--check", action="store_true", help="test each against the reference")
+    command.add_argument("--check", action="store_true", help="test that each back end is correct")
     command.add_argument("--json", action="store_true", help="print the result as JSON")
     return _info
 

@@ -1,4 +1,4 @@
-"""The list of commands, and how their mistakes are shown."""
+"""Lists the commands, runs the chosen one, and turns its errors into messages."""
 
 import io
 import os
@@ -24,11 +24,12 @@ _COMMANDS = {
     "cache": ("cache:cache", "list or clear cached vectors, stages and treebanks"),
     "tense": ("tense:tense", "the main-clause tense study"),
 }
-# The arguments of functions that have other names here.
+# These arguments of the library's functions have flags with other names.
 _FLAGS = {"everything": "--all", "kind": "--input", "splits": "--train, --dev and --test"}
 
 
 def parser() -> Command:
+    """Return the parser of the whole command line."""
     description = "Probe language models in hyperbolic space."
     top = Command(prog="hyperbolic", description=description, allow_abbrev=True)
     top.add_argument("--version", action="version", version=hyperbolic.__version__)
@@ -37,35 +38,36 @@ def parser() -> Command:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. The default arguments are the program's."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A narrow locale must not lose the results.
         sys.stdout.reconfigure(errors="backslashreplace")
     with redirect_stdout(MayClose(sys.stdout)), redirect_stderr(MayClose(sys.stderr)):
         try:
-            fault = copy_context().run(_run, arguments)
+            message = copy_context().run(_run, arguments)
         except ModuleNotFoundError as error:
-            fault = (
+            message = (
                 f"this command needs the package {error.name}, which is missing: "
                 "`pip install .` in the clone installs all that the probes need"
             )
         except (hyperbolic.BackendUnavailableError, OSError) as error:
-            fault = str(error)
+            message = str(error)
         except MemoryError as error:
-            fault = f"out of memory. {error}".strip()
+            message = f"out of memory. {error}".strip()
         except KeyboardInterrupt:
             print("hyperbolic: interrupted", file=sys.stderr)
             return 130
         finally:
             sys.stdout.flush()
-        if fault is not None:
-            print(f"hyperbolic: error: {fault}", file=sys.stderr)
-    return 0 if fault is None else 2
+        if message is not None:
+            print(f"hyperbolic: error: {message}", file=sys.stderr)
+    return 0 if message is None else 2
 
 
 def _run(arguments: Sequence[str] | None) -> str | None:
-    """The user's mistake, if there is one."""
+    """Parse the arguments and run the command. Return the message of an `InputError`, or None."""
     given = sys.argv[1:] if arguments is None else arguments
-    args = parser().parse_args(list(map(_with_home, given)))
-    if args.command == "info":  # which must work where the probes' packages are missing
+    args = parser().parse_args(list(map(_expand_tilde, given)))
+    if args.command == "info":  # It must work even if the probes' packages are missing.
         args.handler(args)
         return None
     from hyperbolic.cli.messages import printing_messages
@@ -80,12 +82,13 @@ def _run(arguments: Sequence[str] | None) -> str | None:
     return None
 
 
-def _with_home(argument: str) -> str:
-    """A shell expands the tilde in `--out ~/a`, but not the one in `--out=~/a`."""
-    flag, joint, value = argument.partition("=")
-    return flag + joint + os.path.expanduser(value) if flag.startswith("--") else argument  # noqa: PTH111
+def _expand_tilde(argument: str) -> str:
+    """Expand the tilde in `--out=~/a`, which a shell does only in `--out ~/a`."""
+    flag, equals, value = argument.partition("=")
+    return flag + equals + os.path.expanduser(value) if flag.startswith("--") else argument  # noqa: PTH111
 
 
 def _as_flag(name: str, value: object) -> str:
+    """Spell an argument of the library as its flag, for use in an error message."""
     flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
     return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"

@@ -1,4 +1,4 @@
-"""A command's options from a TOML file."""
+"""Reads a command's options from a TOML file, as `sweep --config` does."""
 
 import os
 from argparse import Action, ArgumentTypeError, Namespace
@@ -40,6 +40,7 @@ def fill_from_file(args: Namespace, command: Command, path: Path) -> None:
 
 
 def _convert(action: Action, value: Any) -> Any:
+    """Convert a TOML value to what the flag would have given on the command line."""
     if action.nargs == 0:
         if not isinstance(value, bool):
             raise ValueError(f"expected true or false, got {value!r}")
@@ -47,10 +48,11 @@ def _convert(action: Action, value: Any) -> Any:
     values = value if isinstance(value, list) else [value]
     if any(isinstance(one, bool | dict | list) for one in values):
         raise ValueError(f"expected text or numbers, got {value!r}")
-    # No shell has seen these. Unlike pathlib's, this function leaves a name such as ~x.txt alone.
+    # No shell has expanded the tildes here. Unlike pathlib's `expanduser`, this one leaves a name
+    # such as ~x.txt alone.
     values = [os.path.expanduser(str(one)) for one in values]  # noqa: PTH111
     convert = action.type if callable(action.type) else str
-    if action.default == []:  # a flag that may repeat
+    if action.default == []:  # This flag may be repeated.
         return list(map(convert, values))
     if isinstance(value, list) and action.type not in flags.LISTS:
         raise ValueError(f"expected one value, got {value!r}")

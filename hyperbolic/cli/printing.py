@@ -1,4 +1,4 @@
-"""What the commands write to standard output."""
+"""Prints tables and UTF-8 text for the commands, and survives a closed pipe."""
 
 import io
 import os
@@ -10,25 +10,25 @@ from typing import Any, TextIO
 
 
 class MayClose:
-    """A stream whose reader, such as `head`, may leave early. The command still does its work."""
+    """Wraps a stream whose reader, such as `head`, may exit early. Later output is discarded."""
 
     def __init__(self, stream: TextIO | None) -> None:
-        self._stream = stream or io.StringIO()  # None if it was closed from the start
+        self._stream = stream or io.StringIO()  # A stream that is closed at startup is None.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._surviving():
+        with self._ignoring_broken_pipe():
             self._stream.write(text)
         return len(text)
 
     def flush(self) -> None:
-        with self._surviving():
+        with self._ignoring_broken_pipe():
             self._stream.flush()
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _ignoring_broken_pipe(self) -> Iterator[None]:
         try:
             yield
         except BrokenPipeError:
@@ -37,7 +37,7 @@ class MayClose:
 
 
 def print_utf8(text: str) -> None:
-    """As treebanks are, whatever the locale."""
+    """Write text as UTF-8 whatever the locale, because treebanks are in UTF-8."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
     sys.stdout.write(text)

@@ -1,4 +1,4 @@
-"""The commands for one structural probe: their flags, and how their results are printed."""
+"""Implements the commands for one structural probe, from `demo` to `import`."""
 
 import json
 import os
@@ -24,8 +24,8 @@ from hyperbolic.probes.structural.probes.registry import (
 from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, SINGLE_MAP_TASKS
 from hyperbolic.probes.vectors.conventions import CONVENTIONS
 
-_OWN = "or your own as package.module:Class"
-_OF_A_RUN = "probe", "task", "device", "device_map", "trust_remote_code"
+_USER_CLASS = "or your own as package.module:Class"
+_RUN_OPTIONS = "probe", "task", "device", "device_map", "trust_remote_code"
 
 
 def demo(command: Command) -> Handler:
@@ -36,7 +36,7 @@ def demo(command: Command) -> Handler:
 
 
 def inspect(command: Command) -> Handler:
-    command.add_argument("files", nargs="+", metavar="FILE")
+    command.add_argument("files", nargs="+", metavar="FILE", help="treebank files")
     add_flags(command, "--json", "--skip-invalid")
     return _inspect
 
@@ -49,21 +49,21 @@ def train(command: Command) -> Handler:
     add("--out", required=True, metavar="DIR", help="the run folder")
     for role, builtin in ("probe", BUILTIN_PROBES), ("task", BUILTIN_TASKS):
         usual = default(getattr(probes.RunSettings, role))
-        add(f"--{role}", type=class_name, help=f"{', '.join(builtin)}, {_OWN} {usual}")
-    add("--rank", type=int, help=default(defaults.RANK))
+        add(f"--{role}", type=class_name, help=f"{', '.join(builtin)}, {_USER_CLASS} {usual}")
+    add("--rank", type=int, help=f"the dimension of the probe's space {default(defaults.RANK)}")
     add("--curvature", type=float, metavar="C", help=f"the ball's c {default(defaults.CURVATURE)}")
-    add("--normalize", metavar="none|rms", help=f"each vector first {default(defaults.NORMALIZE)}")
-    scale = f"multiplies the size of the recipe's start {default(defaults.INITIAL_SCALE)}"
+    add("--normalize", metavar="none|rms", help=f"input scaling {default(defaults.NORMALIZE)}")
+    scale = f"a multiplier of the initial weights' size {default(defaults.INITIAL_SCALE)}"
     add("--initial-scale", type=float, help=scale)
-    add("--seed", type=int, help=default(defaults.SEED))
+    add("--seed", type=int, help=f"the random seed {default(defaults.SEED)}")
     flags.add_training_flags(command)
     add_flags(command, "--device", "--skip-invalid", "--overwrite", "--json")
     return _train
 
 
 def evaluate(command: Command) -> Handler:
-    _add_run(command)
-    command.add_argument("file", metavar="FILE")
+    _add_run_flags(command)
+    command.add_argument("file", metavar="FILE", help="the treebank file to score on")
     command.add_argument("--features", metavar="FILE", help="HDF5 vectors, in place of the model's")
     table = "write each word's gold and predicted head and relation as CSV"
     command.add_argument("--predictions", type=Path, metavar="FILE", help=table)
@@ -73,31 +73,31 @@ def evaluate(command: Command) -> Handler:
 
 def parse(command: Command) -> Handler:
     add = command.add_argument
-    _add_run(command)
-    add("text", metavar="TEXT_OR_FILE")
-    add("--depth", metavar="RUN_DIR", help="a depth probe, to root a distance probe's trees")
-    usually = "default: text; for a file, tokens with a sentence a line, or by its name a treebank"
+    _add_run_flags(command)
+    add("text", metavar="TEXT_OR_FILE", help="the text to parse, or a file that holds it")
+    add("--depth", metavar="RUN_DIR", help="a depth probe's run, which picks the trees' roots")
+    usually = "the kind of input (default: text, but a file is tokens or, by its name, a treebank)"
     add("--input", choices=words.KINDS, help=usually)
-    add("--lang", help=f"of text {default(DEFAULT_LANGUAGE)}")
-    add("--out", type=Path, metavar="FILE", help="CoNLL-U, or .svg, .pdf or .png")
+    add("--lang", help=f"the language in which to tokenise text {default(DEFAULT_LANGUAGE)}")
+    add("--out", type=Path, metavar="FILE", help="write CoNLL-U, or draw an .svg, .pdf or .png")
     add_flags(command, "--device", "--overwrite")
     return _parse
 
 
 def import_(command: Command) -> Handler:
-    command.add_argument("checkpoint", metavar="FILE")
+    command.add_argument("checkpoint", metavar="FILE", help="the published probe's weights")
     command.add_argument("--task", choices=SINGLE_MAP_TASKS, help=default(defaults.TASK))
     command.add_argument("--out", required=True, metavar="DIR", help="the run folder")
-    whose = "whose way to encode text (default: chen for a Poincaré probe, or else hewitt-manning)"
-    command.add_argument("--trained-by", choices=CONVENTIONS, help=whose)
+    code = "encode text as this code did (default: chen for a Poincaré probe, or hewitt-manning)"
+    command.add_argument("--trained-by", choices=CONVENTIONS, help=code)
     add_flags(command, "--model", "--layer", "--trust-remote-code", "--overwrite")
     return _import
 
 
-def _add_run(command: Command) -> None:
-    command.add_argument("run", metavar="RUN_DIR")
+def _add_run_flags(command: Command) -> None:
+    command.add_argument("run", metavar="RUN_DIR", help="the folder of a trained probe")
     for role in "probe", "task":
-        allowing = f"allow the import of the run's own {role}, as package.module:Class"
+        allowing = f"allow the import of the run's custom {role}, as package.module:Class"
         command.add_argument(f"--{role}", action="append", type=class_name, help=allowing)
     add_flags(command, "--device-map", "--trust-remote-code")
 
@@ -141,7 +141,7 @@ def _evaluate(args: Namespace) -> None:
     features = probes.UserFeatures(args.features, args.first_layer) if args.features else None
     if not features:
         flags.note_unused(args, "without a features file", "first_layer")
-    options = flags.given(args, [*_OF_A_RUN, "skip_invalid", "predictions", "overwrite"])
+    options = flags.given(args, [*_RUN_OPTIONS, "skip_invalid", "predictions", "overwrite"])
     metrics = probes.evaluate(args.run, args.file, features=features, **options)
     if args.json:
         print(json.dumps(metrics))
@@ -159,7 +159,7 @@ def _parse(args: Namespace) -> None:
     if args.input != "text" and (args.input or os.path.exists(args.text)):  # noqa: PTH110
         flags.note_unused(args, "on words that are already split; see --input", "lang")
     given = words.read_sentences(args.text, args.input, **flags.given(args, ["lang"]))
-    sentences = probes.parse(args.run, given, **flags.given(args, [*_OF_A_RUN, "depth"]))
+    sentences = probes.parse(args.run, given, **flags.given(args, [*_RUN_OPTIONS, "depth"]))
     if args.out:
         probes.save_trees(sentences, args.out)
     else:

@@ -1,4 +1,4 @@
-"""`hyperbolic sweep`."""
+"""Implements `hyperbolic sweep`, which compares many probes."""
 
 import json
 import sys
@@ -31,28 +31,28 @@ def sweep(command: Command) -> Handler:
     models = "a Hugging Face model, or NAME@REVISION; repeat it to compare several"
     add("--model", action="append", default=[], metavar="NAME_OR_DIR", help=models)
     flags.add_input_flags(command)
-    limit = "such as 20GB: layers take turns in the cache within it (default: the free space)"
+    limit = "the most disk space for cached vectors, such as 20GB (default: the free space)"
     add("--cache-limit", type=flags.size, metavar="SIZE", help=limit)
-    add("--out", metavar="DIR", help="the folder; the same command resumes there")
-    add("--layers", type=flags.integers, help="such as 0-12 or 4,8 (default: all)")
-    add("--probes", type=flags.class_names, help=f"as for train {default(Grid.probes)}")
-    add("--tasks", type=flags.class_names, help=f"as for train {default(Grid.tasks)}")
-    add("--ranks", type=flags.integers, help=default(Grid.ranks))
+    add("--out", metavar="DIR", help="the folder for the results, where the same command resumes")
+    add("--layers", type=flags.integers, help="the layers, such as 0-12 or 4,8 (default: all)")
+    add("--probes", type=flags.class_names, help=f"probes, as in train {default(Grid.probes)}")
+    add("--tasks", type=flags.class_names, help=f"tasks, as in train {default(Grid.tasks)}")
+    add("--ranks", type=flags.integers, help=f"the probes' dimensions {default(Grid.ranks)}")
     add("--curvatures", type=flags.numbers, help=f"the ball's c {default(Grid.curvatures)}")
-    add("--normalize", type=flags.names, help=f"none, rms or both {default(Grid.normalize)}")
-    starts = f"times the recipe's start; the best on dev counts {default(Grid.initial_scales)}"
-    add("--initial-scales", "--initial-scale", type=flags.numbers, help=starts)
-    add("--seeds", type=flags.integers, help=f"for every setting {default(Grid.seeds)}")
-    extra = f"for the compared settings, or none (default: {COMPARED_SEEDS} seeds in all)"
+    add("--normalize", type=flags.names, help=f"none, rms or none,rms {default(Grid.normalize)}")
+    scales = f"multipliers of the initial weights' size {default(Grid.initial_scales)}"
+    add("--initial-scales", "--initial-scale", type=flags.numbers, help=scales)
+    add("--seeds", type=flags.integers, help=f"the seeds of every setting {default(Grid.seeds)}")
+    extra = f"more seeds for the compared settings, or none (default: {COMPARED_SEEDS} in all)"
     add("--extra-seeds", type=flags.integers_or_none, help=extra)
-    controls = f"or none {default(Grid.controls)}; the head task adds "
+    controls = f"the controls to run, or none {default(Grid.controls)}; the head task adds "
     controls += ",".join(LIKELIHOOD_CONTROLS)
     add("--controls", type=flags.names, help=controls)
     another = "another treebank to score on, in any language; may repeat"
     add("--transfer", action="append", default=[], metavar="FILE", help=another)
     flags.add_training_flags(command)
     add("--workers", type=int, metavar="N", help="processes on this machine (default: one a core)")
-    add("--threads", type=int, metavar="N", help=f"for each job {default(Workers.threads)}")
+    add("--threads", type=int, metavar="N", help=f"threads for each job {default(Workers.threads)}")
     flags.add_figures_flag(command)
     flags.add_flags(command, "--scheduler", "--device", "--skip-invalid", "--overwrite", "--json")
     return partial(_sweep, command)

@@ -1,4 +1,4 @@
-"""The `hyperbolic tense` commands: their flags, and how their results are printed."""
+"""Implements the `hyperbolic tense` commands: their flags, and how their results are printed."""
 
 import json
 import sys
@@ -23,9 +23,9 @@ from hyperbolic.probes.tense.labels.languages import LANGUAGES
 from hyperbolic.probes.tense.settings import BAGS, POOLINGS, PRESETS, RECURRENT, TenseSettings
 
 _LANGUAGES = f"{', '.join(LANGUAGES)}, or a language's TOML file"
-_OF_MODELS = "layer", "layers", "pooling"
+_MODEL_OPTIONS = "layer", "layers", "pooling"
 _COMMANDS = {
-    "demo": ("tense:demo", "run the study in small, on synthetic sentences"),
+    "demo": ("tense:demo", "run a small study on synthetic sentences"),
     "label": ("tense:label", "print each sentence's main-clause tense as TSV"),
     "run": ("tense:run", "probe sentence vectors for main-clause tense"),
     "probe": ("tense:probe", "probe sentence vectors for the labels in a table"),
@@ -55,16 +55,16 @@ def run(command: Command) -> Handler:
 
 
 def probe(command: Command) -> Handler:
-    command.add_argument("file", metavar="FILE")
-    command.add_argument("--lang", help=f"to tokenise: {_LANGUAGES} {default(DEFAULT_LANGUAGE)}")
+    command.add_argument("file", metavar="FILE", help="a TSV or CSV table of labels and sentences")
+    command.add_argument("--lang", help=f"the language: {_LANGUAGES} {default(DEFAULT_LANGUAGE)}")
     _add_study_flags(command)
     return _probe
 
 
 def figure(command: Command) -> Handler:
-    command.add_argument("folders", nargs="+", metavar="DIR")
+    command.add_argument("folders", nargs="+", metavar="DIR", help="the studies' folders")
     command.add_argument("--out", required=True, type=Path, metavar="FILE", help="PNG, SVG or PDF")
-    command.add_argument("--distractor", help="default: conflicts")
+    command.add_argument("--distractor", help="the distractor to draw (default: conflicts)")
     layers = "draw a language model's layers and poolings"
     command.add_argument("--by-layer", action="store_true", help=layers)
     add_flags(command, "--overwrite")
@@ -82,34 +82,34 @@ def _add_treebank_flags(command: Command) -> None:
 def _add_study_flags(command: Command) -> None:
     add, usual = command.add_argument, TenseSettings()
     add("--out", required=True, metavar="DIR", help="the folder for the results")
-    corpus = "text to learn from; may repeat"
+    corpus = "a file or folder of text from which the encoders learn; may repeat"
     add("--corpus", action="append", default=[], metavar="PATH", help=corpus)
     add("--preset", choices=PRESETS, help="the paper's choices, which other flags override")
-    encoders = f"of {','.join(BAGS + RECURRENT)} and Hugging Face models {default(usual.encoders)}"
+    encoders = f"{', '.join(BAGS + RECURRENT)} or Hugging Face models {default(usual.encoders)}"
     add("--encoders", type=flags.names, help=encoders)
     add("--dims", type=flags.integers, help=f"sizes of the vectors {default(usual.dims)}")
     add("--recurrent-dims", type=flags.integers, help="other sizes for the recurrent encoders")
     add("--vectors", action="append", metavar="FILE", help="word2vec or GloVe vectors; may repeat")
-    add("--layer", type=int, help="of a Hugging Face model (default: its last)")
-    add("--layers", type=flags.integers, help="several, such as 0-12, in place of --layer")
-    pooling = f"of its words, of {','.join(POOLINGS)} {default(usual.pooling)}"
+    add("--layer", type=int, help="the layer of a Hugging Face model (default: its last)")
+    add("--layers", type=flags.integers, help="several layers, such as 0-12, in place of --layer")
+    pooling = f"how to pool a model's words: any of {', '.join(POOLINGS)} {default(usual.pooling)}"
     add("--pooling", type=flags.names, help=pooling)
-    add("--depth", metavar="RUN_DIR", help="the depth probe for predicted-root")
-    unscaled = "probe the vectors as they are, without scaling each coordinate"
+    add("--depth", metavar="RUN_DIR", help="a depth probe's run, for --pooling predicted-root")
+    unscaled = "scale all coordinates by one factor, in place of standardising each"
     add("--no-standardise", dest="standardise", action="store_false", default=None, help=unscaled)
-    add("--probes", type=flags.names, help=default(usual.probes))
-    known = f"which the corpus must have {default(usual.known_words)}"
+    add("--probes", type=flags.names, help=f"the classifiers to train {default(usual.probes)}")
+    known = f"the words of a sentence that the corpus must have {default(usual.known_words)}"
     add("--known-words", choices=("carrier", "all"), help=known)
-    most = f"at most {default(usual.corpus_sentences)}"
+    most = f"the most sentences to read from the corpus {default(usual.corpus_sentences)}"
     add("--corpus-sentences", type=int, metavar="N", help=most)
-    add("--vocabulary", type=int, metavar="N", help=f"words to keep {default(usual.vocabulary)}")
-    add("--epochs", type=int, help=f"at most, for each autoencoder {default(usual.epochs)}")
-    add("--minutes", type=float, help="at most, for each autoencoder")
-    add("--seed", type=int, help=default(usual.seed))
-    add("--seeds", type=flags.integers, help="several, such as 0-2: each splits and trains anew")
-    add("--encoder-seed", type=int, metavar="N", help="train each encoder once, for all seeds")
-    add("--workers", type=int, metavar="N", help=f"processes here {default(Workers.processes)}")
-    add("--threads", type=int, metavar="N", help="for each job (default: this machine's share)")
+    add("--vocabulary", type=int, metavar="N", help=f"vocabulary size {default(usual.vocabulary)}")
+    add("--epochs", type=int, help=f"the most epochs for an autoencoder {default(usual.epochs)}")
+    add("--minutes", type=float, help="the most minutes of training for an autoencoder")
+    add("--seed", type=int, help=f"the seed of the split and the training {default(usual.seed)}")
+    add("--seeds", type=flags.integers, help="several seeds, such as 0-2, in place of --seed")
+    add("--encoder-seed", type=int, metavar="N", help="train each encoder once, with this seed")
+    add("--workers", type=int, metavar="N", help=f"local processes {default(Workers.processes)}")
+    add("--threads", type=int, metavar="N", help="threads per job (default: cores / workers)")
     flags.add_figures_flag(command)
     add_flags(command, "--trust-remote-code", "--scheduler", "--device", "--overwrite", "--json")
 
@@ -124,6 +124,7 @@ def _settings(args: Namespace) -> TenseSettings:
 
 
 def _note_unused(args: Namespace, settings: TenseSettings) -> None:
+    """Name each flag that was given but has no effect with these encoders and options."""
     encoders = set(settings.encoders)
     has_bags, has_recurrent = (not encoders.isdisjoint(kinds) for kinds in (BAGS, RECURRENT))
     uses_dims = (has_bags and not settings.vectors) or (has_recurrent and not args.recurrent_dims)
@@ -133,7 +134,7 @@ def _note_unused(args: Namespace, settings: TenseSettings) -> None:
         (has_recurrent, "without a recurrent encoder", "recurrent_dims"),
         (encoders & {"srn", "lstm"}, "without an autoencoder to train", "epochs", "minutes"),
         (uses_dims, "where no encoder takes its size from it", "dims"),
-        (encoders - {*BAGS, *RECURRENT}, "without a Hugging Face model", *_OF_MODELS),
+        (encoders - {*BAGS, *RECURRENT}, "without a Hugging Face model", *_MODEL_OPTIONS),
         ("predicted-root" in settings.pooling, "without --pooling predicted-root", "depth"),
         (is_trained, "without an encoder to train", "encoder_seed"),
         (args.corpus, "without a corpus", "known_words", "corpus_sentences", "vocabulary"),
@@ -144,9 +145,10 @@ def _note_unused(args: Namespace, settings: TenseSettings) -> None:
 
 
 def _options(args: Namespace, *more: str) -> dict[str, Any]:
+    """Return the keyword arguments that `run` and `probe_table` share, and those in `more`."""
     processes = Workers.processes if args.workers is None else args.workers
-    share = max(torch.get_num_threads() // max(processes, 1), 1)
-    threads = share if args.threads is None else args.threads
+    per_worker = max(torch.get_num_threads() // max(processes, 1), 1)
+    threads = per_worker if args.threads is None else args.threads
     options = flags.given(args, ["corpus", "device", "figures", "overwrite", *more])
     return options | {"workers": Workers(args.scheduler, processes, threads)}
 

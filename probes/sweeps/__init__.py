@@ -1,1 +1,1 @@
-"""Many structural probes at once, with controls, intervals and a report."""
+"""Trains and compares many structural probes, with controls, intervals and a report."""

@@ -1,4 +1,4 @@
-"""The tables of a task's scores and differences. Each row says whether its runs are sound."""
+"""Computes the tables of a task's scores and differences, and marks their unsound rows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,13 +17,17 @@ from hyperbolic.probes.sweeps.folder import Result
 from hyperbolic.probes.sweeps.points import CODELENGTH, CONTROL_TASK, GridPoint, Trial
 
 CHAIN = "left-to-right chain"
-_MOST_RELATIONS = 200
-_EDGE_LENGTHS = 1, 2, 3, 4, 5, 7, 11  # the lowest of each bin
+_MAX_RELATIONS = 200
+# These are the lowest values of the bins by length.
+_EDGE_LENGTHS = 1, 2, 3, 4, 5, 7, 11
 _SENTENCE_LENGTHS = 1, 6, 11, 21, 31, 41, 61, 101, 501, 1001
 
 
 class Analysis:
-    """Of one task on one split. The point None is the chain."""
+    """The statistics of one task on one split.
+
+    In place of a grid point, None stands for the baseline, which is the left-to-right chain.
+    """
 
     def __init__(
         self, done: Mapping[Trial, Result], task: str, split: str, sentences: Sequence[Sentence]
@@ -39,7 +43,7 @@ class Analysis:
         self._resampled = {p: resample(self._seeds(p), _name(p)) for p in self._runs}
 
     def summary(self) -> Iterator[Row]:
-        """A row per point, and one for the chain."""
+        """Yield a row of scores for each grid point, and one for the chain."""
         for point in (point for point in self._runs if not (point and point.control)):
             row = self._row(setting=_name(point)) | (point.row() if point else {})
             row["seeds"] = list(self._runs[point]) if point else []
@@ -51,19 +55,23 @@ class Analysis:
     def differences(
         self, compared: Sequence[GridPoint], controls: Sequence[GridPoint]
     ) -> Iterator[Row]:
-        """Within each model, from its best to its controls and the chain, and between the bests."""
+        """Yield the paired differences that the report shows.
+
+        Within a model, every two compared points are paired, and the best is also paired with its
+        controls and the chain. Then the models' best points are paired with one another.
+        """
         bests = list({point.model: point for point in reversed(compared)}.values())
         bests.sort(key=compared.index)
         for best in bests:
-            own, checks = ([p for p in of if p.model == best.model] for of in (compared, controls))
-            yield from (self._difference(a, b) for a, b in combinations(own, 2))
+            main, checks = ([p for p in ps if p.model == best.model] for ps in (compared, controls))
+            yield from (self._difference(a, b) for a, b in combinations(main, 2))
             yield from (self._difference(best, other) for other in (*checks, None))
         yield from (self._difference(a, b) for a, b in combinations(bests, 2))
 
     def against_other_probes(
         self, points: Sequence[GridPoint], probes: Sequence[str]
     ) -> Iterator[Row]:
-        """From each point to the other probes at the same setting."""
+        """Yield the difference between each point and each other probe at the same setting."""
         for point in points:
             for probe in (probe for probe in probes if probe != point.probe):
                 if other := point.with_probe(probe).as_started_in(self._runs):
@@ -71,20 +79,24 @@ class Analysis:
                     yield self._difference(point, other) | where | {"b_probe": probe}
 
     def clip_share(self, compared: Sequence[GridPoint]) -> Iterator[Row]:
+        """Yield the fraction of each compared Poincaré probe's gain that clipping alone gives."""
         shares = clip.shares(compared, self._resampled, self.metrics, self._are_sound)
         return (self._row() | row for row in shares)
 
     def selectivity(self, points: Sequence[GridPoint]) -> Iterator[Row]:
-        """The first metric, less the accuracy of the same probe on the control task."""
+        """Yield each point's first metric minus the same probe's accuracy on the control task."""
         for point in points:
             if (control := point._replace(control=CONTROL_TASK)) in self._runs:
-                real, rote = self._resampled[point][:, 0], self._resampled[control][:, 0]
+                real, memorised = self._resampled[point][:, 0], self._resampled[control][:, 0]
                 row = self._row(setting=point.name) | {"is_sound": self._are_sound(point, control)}
-                row |= estimate("control_accuracy", rote)
-                yield row | estimate("selectivity", real - rote)
+                row |= estimate("control_accuracy", memorised)
+                yield row | estimate("selectivity", real - memorised)
 
     def codelength(self, points: Sequence[GridPoint]) -> Iterator[Row]:
-        """Of the training sentences, and so alike for each split: the means over seeds."""
+        """Yield each point's online code length, as a mean over seeds.
+
+        The code is that of the training sentences, so it does not depend on the split.
+        """
         for point in points:
             if (control := point._replace(control=CODELENGTH)) in self._runs:
                 codes = [run.results[CODELENGTH] for run in self._runs[control].values()]
@@ -94,17 +106,17 @@ class Analysis:
                 yield row | {"compression_sd": spread, "is_sound": self._are_sound(control)}
 
     def breakdown(self, points: Sequence[GridPoint]) -> Iterator[Row]:
-        """The first metric by sentence length, and any edges by relation and by length."""
+        """Yield the first metric by sentence length, and edge accuracy by relation and length."""
         words = [(at, w) for sentence in self.sentences for at, w in enumerate(sentence.words)]
-        counts = np.isfinite(self._seeds(None)[0].edges)
+        scored = np.isfinite(self._seeds(None)[0].edges)
         relations = np.array([word.relation for _, word in words], object)
         spans = np.array([abs(at - word.parent) * (word.parent >= 0) for at, word in words])
         by_word = {
             "relation": [
-                (name, counts & (relations == name))
-                for name, _ in Counter(relations[counts]).most_common(_MOST_RELATIONS)
+                (name, scored & (relations == name))
+                for name, _ in Counter(relations[scored]).most_common(_MAX_RELATIONS)
             ],
-            "edge length": [(name, counts & mask) for name, mask in _bins(spans, _EDGE_LENGTHS)],
+            "edge length": [(name, scored & mask) for name, mask in _bins(spans, _EDGE_LENGTHS)],
         }
         for point in [*points, None]:
             scores, row = intervals.mean_scores(self._seeds(point)), self._row(setting=_name(point))
@@ -126,6 +138,7 @@ class Analysis:
         return row
 
     def _seeds(self, point: GridPoint | None) -> list[Scores]:
+        """Return the scores of each of the point's seeds on this split."""
         return [run.scores[self.split] for run in self._runs[point].values()]
 
     def _warnings(self, point: GridPoint | None) -> list[str]:
@@ -144,6 +157,7 @@ def _name(point: GridPoint | None) -> str:
 
 
 def _bins(values: Array, lowest: Sequence[int]) -> Iterator[tuple[str, Array]]:
+    """Yield the name and the mask of each bin, given the bins' lowest values."""
     for low, end in pairwise(lowest):
         yield str(low) if end == low + 1 else f"{low}–{end - 1}", (low <= values) & (values < end)
     yield f"{lowest[-1]}+", values >= lowest[-1]

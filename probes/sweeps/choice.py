@@ -1,4 +1,7 @@
-"""Which starts and which settings are best. Only dev counts, and only the grid's own seeds."""
+"""Chooses the best initial scale of each setting, and the settings to compare.
+
+Only the dev scores of the grid's `seeds` count. Test scores and extra seeds never affect a choice.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -15,7 +18,7 @@ BEST = "best on dev"
 
 
 def with_best_starts(grid: Grid, done: Mapping[Trial, Result]) -> dict[Trial, Result]:
-    """Of each setting, only the runs from one start."""
+    """Keep, for each setting, only the runs with the initial scale that is best on dev."""
     best: dict[GridPoint, float] = {}
     for point in _ranked(grid, done):
         best.setdefault(point.from_any_start, point.initial_scale)
@@ -24,23 +27,26 @@ def with_best_starts(grid: Grid, done: Mapping[Trial, Result]) -> dict[Trial, Re
 
 
 def choose(grid: Grid, done: Mapping[Trial, Result], task: str) -> dict[GridPoint, str]:
-    """The points to compare, each with the reason: model by model, with the best of all first."""
+    """Return the points to compare, each with the reason why it is shown.
+
+    They are ordered model by model, and the best point of all comes first.
+    """
     in_grid = {point for point in grid.settings() if point.task == task}
     ranked = [point for point in _ranked(grid, with_best_starts(grid, done)) if point in in_grid]
     best: dict[str, dict[str, GridPoint]] = {}  # by model and probe
     for point in sorted(ranked, key=lambda point: point.probe not in grid.probes):
         best.setdefault(point.model, {}).setdefault(point.probe, point)
     chosen: dict[GridPoint, str] = {}
-    for own in best.values():
-        chosen |= dict.fromkeys(own.values(), BEST)
-        chosen |= {p: why for p, why in clip.rivals(own, ranked).items() if p not in chosen}
+    for by_probe in best.values():
+        chosen |= dict.fromkeys(by_probe.values(), BEST)
+        chosen |= {p: why for p, why in clip.rivals(by_probe, ranked).items() if p not in chosen}
     return chosen
 
 
 def best_by_rank(
     grid: Grid, done: Mapping[Trial, Result], compared: Iterable[GridPoint]
 ) -> list[GridPoint]:
-    """For each Poincaré probe that is compared, its best setting at each of several ranks."""
+    """Return each compared Poincaré probe's best setting at every rank, if there are several."""
     in_grid = set(grid.settings())
     ranked = [point for point in _ranked(grid, done) if point in in_grid]
     found: list[GridPoint] = []
@@ -53,9 +59,9 @@ def best_by_rank(
 
 
 def _ranked(grid: Grid, done: Mapping[Trial, Result]) -> list[GridPoint]:
-    """By their task's first metric, and then by loss."""
+    """Sort the points best first: by their task's first metric on dev, and then by dev loss."""
 
-    def merit(point: GridPoint) -> tuple[float, float]:
+    def sort_key(point: GridPoint) -> tuple[float, float]:
         metric = next(iter(find_task(point.task).metrics))
         runs = [done[t] for seed in grid.seeds if (t := Trial(point, seed)) in done]
         accuracy = np.mean([run.results["dev"][metric] or 0 for run in runs])
@@ -63,4 +69,4 @@ def _ranked(grid: Grid, done: Mapping[Trial, Result]) -> list[GridPoint]:
         return -float(accuracy), float(loss)
 
     tried = {point for point, seed in done if seed in grid.seeds and not point.control}
-    return sorted(sorted(tried), key=merit)
+    return sorted(sorted(tried), key=sort_key)

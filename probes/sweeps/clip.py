@@ -1,4 +1,8 @@
-"""An analysis for sweeps that have the Poincaré probe: how much of its gain is only its clip?"""
+"""Measures how much of the Poincaré probe's gain over the Euclidean probe is due to clipping.
+
+The Poincaré probe shortens long vectors before it maps them into the ball. The clipped Euclidean
+probe does the same in flat space, so it separates the effect of that clip from the curvature's.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -14,12 +18,15 @@ CONTROL = "clipped"
 
 
 def controls(probes: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """The probes that it adds to the grid."""
+    """Return the clipped Euclidean probe, if the grid needs it as a control, or else nothing."""
     return [CLIPPED] if POINCARE in probes and CONTROL in wanted else []
 
 
 def rivals(best: Mapping[str, GridPoint], points: Sequence[GridPoint]) -> dict[GridPoint, str]:
-    """Those of the points that it adds to the comparison of each probe's best, with the reason."""
+    """Return the points of the other probes at the Poincaré probe's best setting.
+
+    `best` holds each probe's best point. Each result comes with the reason why it is shown.
+    """
     alike = map(best[POINCARE].with_probe, best) if POINCARE in best else ()
     found = (point.as_started_in(points) for point in alike)
     return dict.fromkeys(filter(None, found), "at the Poincaré probe's best")
@@ -31,9 +38,10 @@ def shares(
     metrics: Sequence[str],
     are_sound: Callable[..., bool],
 ) -> Iterator[Row]:
-    """The share of the Poincaré probe's gain over the Euclidean that the clip alone gives.
+    """Yield the clipped probe's gain over the Euclidean, as a fraction of the Poincaré probe's.
 
-    There is none unless all three are sound, and the gain's interval lies above zero.
+    The fraction is missing unless all three probes are sound, and the interval of the Poincaré
+    probe's gain lies above zero.
     """
     for best in (point for point in compared if point.probe == POINCARE):
         trio = [best.with_probe(p).as_started_in(resampled) for p in (POINCARE, CLIPPED, EUCLIDEAN)]
@@ -42,12 +50,13 @@ def shares(
             gain, row = curved - flat, {"setting": best.name, "is_sound": are_sound(*trio)}
             for k, metric in enumerate(metrics):
                 is_gain = row["is_sound"] and (estimate("gain", gain[:, k])["gain_low"] or 0) > 0
-                whole = np.where(is_gain & (gain[:, k] != 0), gain[:, k], np.nan)
-                row |= estimate(metric, (clipped - flat)[:, k] / whole)
+                divisor = np.where(is_gain & (gain[:, k] != 0), gain[:, k], np.nan)
+                row |= estimate(metric, (clipped - flat)[:, k] / divisor)
             yield row
 
 
 def in_words(row: Row, metric: str, title: str) -> str:
+    """Return the report's sentence about one row of `shares`."""
     gain = f"gain in {title} over the Euclidean probe"
     if not row["is_sound"]:
         return f"Nothing can be said of the Poincaré probe's {gain}, since a run is unsound."

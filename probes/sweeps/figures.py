@@ -1,4 +1,4 @@
-"""A sweep's charts, drawn from the tables of its `results.json`. Each model has a row of panels."""
+"""Draws a sweep's charts from its `results.json`, with a row of panels for each model."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,23 +20,23 @@ _CHOICES = "probe", "model", "layer", "rank", "curvature", "normalize"
 
 
 def along(axis: str, view: View) -> Figure:
-    """Each metric by layer, rank or curvature, with a probe's other choices at their best."""
+    """Plot each metric by layer, rank or curvature, with a probe's other choices at their best."""
     metrics = {k: t for k, t in view.metrics.items() if view.summary[CHAIN][k] is not None}
     runs = [row for row in view.summary.values() if row["seeds"]]
     figure, fixed = _figure(view), [name for name in _CHOICES if name != axis]
     for axes, metric, best in _panels(figure, view, list(metrics or view.metrics), "col"):
-        own = [row for row in runs if row["model"] == best[0]["model"]]
+        rows = [row for row in runs if row["model"] == best[0]["model"]]
         for one in best:
-            line = [r for r in own if not r["untrained"] and all(r[n] == one[n] for n in fixed)]
-            # No line leads to the layer 0 control, over layers that were not run.
+            line = [r for r in rows if not r["untrained"] and all(r[n] == one[n] for n in fixed)]
+            # The layer 0 control is drawn apart, so that no line spans layers that were not run.
             for is_in_grid in True, False:
                 part = [r for r in line if (r["layer"] in view.config["layers"]) == is_in_grid]
                 _draw_line(axes, part, axis, metric, one["probe"], *_style(view, one["probe"]))
-        untrained = [row for row in own if row["untrained"]]
+        untrained = [row for row in rows if row["untrained"]]
         _draw_line(axes, untrained, axis, metric, "untrained model", _GREY, "P")
         if (chain := view.summary[CHAIN][metric]) is not None:
             axes.axhline(chain, color=_GREY, linestyle=":", label=CHAIN)
-        ticks = sorted({row[axis] for row in own})
+        ticks = sorted({row[axis] for row in rows})
         ticks = ticks[:: -(-len(ticks) // 16)]
         scale = "linear" if axis == "layer" else "log"
         axes.set(xlabel=axis, ylabel=view.metrics[metric], xscale=scale)
@@ -49,7 +49,10 @@ def along(axis: str, view: View) -> Figure:
 
 
 def by_length(view: View) -> Figure:
-    """Only each probe's best, and the chain: breakdown.csv has the controls too."""
+    """Plot the first metric by edge and sentence length, for each probe's best and the chain.
+
+    The controls are left out here, but `breakdown.csv` has them.
+    """
     breakdown, figure = view.rows("breakdown"), _figure(view)
     present = {row["by"] for row in breakdown}
     kinds = [by for by in ("edge length", "sentence length") if by in present]
@@ -74,7 +77,7 @@ def _figure(view: View) -> Figure:
 def _panels(
     figure: Figure, view: View, columns: Sequence[str], shared: str
 ) -> Iterator[tuple[Axes, str, list[Row]]]:
-    """Each with its column's name, and its model's best setting of each probe."""
+    """Yield each panel with its column's name, and each probe's best setting on its model."""
     models = [m for m in view.models if any(row["model"] == m for row in view.compared)]
     grid = figure.subplots(len(models), len(columns), sharey=shared, squeeze=False)  # type: ignore[call-overload]
     for model, panels in zip(models, grid, strict=True):
@@ -88,7 +91,7 @@ def _panels(
 
 
 def _style(view: View, probe: str) -> tuple[str, str]:
-    """Our own probes look the same in every report."""
+    """Return a probe's colour and marker. A built-in probe looks the same in every report."""
     number = list(dict.fromkeys([*BUILTIN_PROBES, *view.config["probes"]])).index(probe)
     return COLOURS[number % len(COLOURS)], _MARKERS[number % len(_MARKERS)]
 
@@ -96,13 +99,14 @@ def _style(view: View, probe: str) -> tuple[str, str]:
 def _draw_line(
     axes: Axes, rows: Sequence[Row], axis: str, metric: str, label: str, colour: str, marker: str
 ) -> None:
+    """Draw a line with its intervals, and with hollow markers at the unsound settings."""
     if not rows:
         return
     keys = axis, metric, f"{metric}_low", f"{metric}_high", "is_sound"
     ordered = sorted(rows, key=lambda row: row[axis])
     x, y, low, high, is_sound = np.array([[row[key] for key in keys] for row in ordered], float).T
     axes.vlines(x, low, high, color=colour, linewidth=1)
-    axes.plot(x, y, "-" * (len(x) > 1), marker=marker, color=colour, label=label, markersize=4)
+    axes.plot(x, y, "-" if len(x) > 1 else "", marker=marker, color=colour, label=label, ms=4)
     hollow = x[is_sound == 0], y[is_sound == 0]
     axes.plot(*hollow, marker, color=colour, markerfacecolor="white", markersize=5)
 

@@ -1,4 +1,4 @@
-"""What a sweep shows, in plain sentences. None of them rests on an unsound run."""
+"""States what a sweep shows in plain sentences, none of which rests on an unsound run."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,16 +15,17 @@ _CONTROLS["untrained model"] = "the same probe on the model with random weights"
 
 
 def findings(results: dict[str, Any]) -> dict[str, list[str]]:
-    """By task, on the main split."""
+    """Return each task's findings on the test set, or on dev if there is no test set."""
     tasks = results["config"]["tasks"]
     return {task: list(of_view(view)) for task in tasks for view in views(results, task)[:1]}
 
 
 def of_view(view: View) -> Iterator[str]:
+    """Yield the findings of one task on one split: for each model, and then between models."""
     models = dict.fromkeys(row["model"] for row in view.compared)
     bests = [next(row for row in view.compared if row["model"] == model) for model in models]
     for best in bests:
-        yield from _of_model(view, best)
+        yield from _model_findings(view, best)
     for other in bests[1:]:
         a, b = (view.models[row["model"]] for row in (bests[0], other))
         yield _comparison(view, bests[0], other["setting"], f"At its best, {a}", f"{b} at its own")
@@ -32,9 +33,10 @@ def of_view(view: View) -> Iterator[str]:
         yield "Each probe has one seed, so no interval shows how much another would change."
 
 
-def _of_model(view: View, best: Row) -> Iterator[str]:
+def _model_findings(view: View, best: Row) -> Iterator[str]:
+    """Yield the findings that compare a model's best probe with its other probes and controls."""
     (metric, title), *_ = view.metrics.items()
-    own = [row for row in view.compared if row["model"] == best["model"]]
+    model_rows = [row for row in view.compared if row["model"] == best["model"]]
     scores, model = view.summary[best["setting"]], view.models[best["model"]]
     data = view.split_name
     if not view.split.startswith("transfer"):
@@ -52,21 +54,22 @@ def _of_model(view: View, best: Row) -> Iterator[str]:
     reached = listed([*known] or ["no score"])
     yield f"On {data}, the best probe of {model} ({name}) reaches {reached}."
     yield _comparison(view, best, CHAIN, "It", f"the {CHAIN}")
-    for row in own[1:]:
+    for row in model_rows[1:]:
         if row["role"] in _CONTROLS:
             yield _comparison(view, best, row["setting"], "It", _CONTROLS[row["role"]])
         elif row["role"] == BEST:
             other = view.labels[row["setting"]].partition(f"{row['probe']}, ")[2]
             other = f"the best {row['probe']} probe ({other})"
             yield _comparison(view, best, row["setting"], "It", other)
-    settings = {row["setting"] for row in own}
+    settings = {row["setting"] for row in model_rows}
     shares = (row for row in view.rows("clip_share") if row["setting"] in settings)
     yield from (clip.in_words(row, metric, title) for row in shares)
     yield from _by_rank(view, best["model"])
-    yield from _of_likelihood(view, best["setting"])
+    yield from _likelihood_findings(view, best["setting"])
 
 
 def _comparison(view: View, a: Row, b: str, subject: str, other: str) -> str:
+    """Return the sentence that compares setting `a`, called `subject`, with `b`, called `other`."""
     (metric, title), *_ = view.metrics.items()
     row = next(r for r in view.rows("differences") if (r["a"], r["b"]) == (a["setting"], b))
     if not row["is_sound"] or row[metric] is None:
@@ -79,11 +82,12 @@ def _comparison(view: View, a: Row, b: str, subject: str, other: str) -> str:
 
 
 def _sign(row: Row, metric: str) -> int:
-    """0 if the interval holds zero."""
+    """Return 1 or -1 if the interval lies above or below zero, and 0 if it contains zero."""
     return int(row[f"{metric}_low"] > 0) - int(row[f"{metric}_high"] < 0)
 
 
 def _by_rank(view: View, model: str | None) -> Iterator[str]:
+    """Yield the ranks at which the Poincaré probe is ahead of or behind each other probe."""
     metric = next(iter(view.metrics))
     rows = [r for r in view.rows("by_rank") if r["model"] == model and r["is_sound"] and r[metric]]
     for probe in dict.fromkeys(row["b_probe"] for row in rows):
@@ -91,11 +95,12 @@ def _by_rank(view: View, model: str | None) -> Iterator[str]:
         for sign, verdict in (1, "ahead"), (-1, "behind"), (0, "not clearly different"):
             alike = (r for r in rows if (r["b_probe"], _sign(r, metric)) == (probe, sign))
             if ranks := [str(row["rank"]) for row in alike]:
-                parts.append(f"{verdict} at rank{'s' * (len(ranks) > 1)} {listed(ranks)}")
+                parts.append(f"{verdict} at rank{'s' if len(ranks) > 1 else ''} {listed(ranks)}")
         yield f"Against the {probe} probe, the Poincaré probe is {'; '.join(parts)}."
 
 
-def _of_likelihood(view: View, setting: str) -> Iterator[str]:
+def _likelihood_findings(view: View, setting: str) -> Iterator[str]:
+    """Yield the findings on a setting's selectivity and code length."""
     for row in (row for row in view.rows("selectivity") if row["setting"] == setting):
         yield (
             f"The best probe gets {row['control_accuracy']:.1%} of the control task's heads, "

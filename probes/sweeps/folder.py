@@ -1,4 +1,8 @@
-"""A sweep's folder. `sweep.json` says what it is for, and `runs/` holds a run folder per run."""
+"""Reads and writes a sweep's folder.
+
+`sweep.json` records the sweep's options, so that it can be resumed, and `runs/` has a folder for
+each run.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -26,7 +30,8 @@ from hyperbolic.probes.sweeps.points import Trial
 FORMAT = 1
 _SCORES = "scores.safetensors"
 _ARRAYS = "lengths", "found", "wanted", "spearman", "edges"
-_OF_THE_RELEASE = {"recipe": "the training recipe", "encoder": "the layers of the encoder"}
+# These entries of a sweep's basis are versions of this package's code, and not a user's choices.
+_VERSIONED = {"recipe": "the training recipe", "encoder": "the layers of the encoder"}
 
 
 class Result(NamedTuple):
@@ -42,8 +47,11 @@ class Result(NamedTuple):
 
 
 class Folder:
+    """A sweep's output folder, in which runs are saved and from which they are resumed."""
+
     def __init__(self, path: Path, overwrite: bool, probes_and_tasks: Iterable[str]) -> None:
-        self._hashes = source_hashes(*probes_and_tasks)  # before anyone edits them
+        # A user's classes are hashed first, since their files may be edited during the sweep.
+        self._hashes = source_hashes(*probes_and_tasks)
         self.path, self._overwrite, self._fingerprint = path, overwrite, ""
         self._files = OutputFolder(path)
         is_a_sweep = (path / MANIFEST).exists() and MANIFEST in self._files.written()
@@ -51,9 +59,11 @@ class Folder:
 
     @contextmanager
     def claimed(self, basis: dict[str, Any], axes: dict[str, list[Any]]) -> Iterator[None]:
-        """`basis` is all that a run depends on beside its place on the `axes`.
+        """Lock the folder and write its manifest, for the length of the `with` block.
 
-        An earlier sweep here goes on if its basis is the same and its axes are all still there.
+        `axes` has the values that the grid tries, and `basis` everything else that a run depends
+        on. A sweep that is already here is resumed if it has the same basis, and `axes` includes
+        all its values. Otherwise it is cleared under `overwrite`, or else refused.
         """
         with ExitStack() as claim:
             try:
@@ -64,12 +74,12 @@ class Folder:
                 raise InputError(f"another sweep is running in {self.path}") from None
             for folder in self.path, *filter(Path.is_dir, self.path.glob("runs/*")):
                 OutputFolder(folder).remove_partials()
-            if (self.path / MANIFEST).exists() and (change := self._change(basis, axes)):
+            if (self.path / MANIFEST).exists() and (change := self._conflict(basis, axes)):
                 if not self._overwrite:
                     raise InputError(
                         f"{self.path} holds a sweep with {change}: {other_or_overwrite()}"
                     )
-                for run in filter(_is_in_its_place, self.path.glob("runs/*")):
+                for run in filter(_has_original_name, self.path.glob("runs/*")):
                     OutputFolder(run).clear()
                 self._files.clear()
             manifest = {"format": FORMAT, "basis": basis, "axes": axes}
@@ -93,7 +103,11 @@ class Folder:
         self._files.write(tables | {RESULTS: json_bytes(results)})
 
     def load(self, trial: Trial) -> Result | None:
-        """None if the run is missing, damaged, of another sweep, or of code that may differ."""
+        """Return a stored run, or None if it has to be trained again.
+
+        That is so if it is missing, damaged or from another sweep, or if the code of a user's class
+        may have changed.
+        """
         point, sources = trial.point, self._sources(trial)
         try:
             run = load_run(self.run_folder(trial), probe=point.probe, task=point.trained_task)
@@ -113,28 +127,30 @@ class Folder:
         return Result(results, scores)
 
     def _sources(self, trial: Trial) -> dict[str, str | None]:
+        """Return the hashes of the source of the trial's task and probe, if they are a user's."""
         return {name: self._hashes[name] for name in trial.point[:2] if name in self._hashes}
 
-    def _change(self, basis: dict[str, Any], axes: dict[str, list[Any]]) -> str | None:
+    def _conflict(self, basis: dict[str, Any], axes: dict[str, list[Any]]) -> str | None:
+        """Describe why the stored sweep cannot be resumed, or return None if it can."""
         try:
             old = json.loads((self.path / MANIFEST).read_bytes())
             if old["format"] != FORMAT:
                 return f"format {old['format']}, which needs a newer hyperbolic"
-            before, had = old["basis"], old["axes"]
-            for name, meaning in _OF_THE_RELEASE.items():
+            before, old_axes = old["basis"], old["axes"]
+            for name, meaning in _VERSIONED.items():
                 if before.get(name) != basis[name]:
                     return f"{meaning} of another release, whose runs new ones cannot join"
             changed = [name for name in basis | before if before.get(name) != basis.get(name)]
             changes = [f"other {name.replace('_', ' ')}" for name in changed]
-            lost = [axis for axis in axes if not set(had[axis]) <= set(axes[axis])]
+            lost = [axis for axis in axes if not set(old_axes[axis]) <= set(axes[axis])]
             changes += [f"more {axis}" if axis != "models" else "other models" for axis in lost]
         except (ValueError, KeyError, TypeError):
             return f"a damaged {MANIFEST}"
         return ", ".join(changes).replace("initial_scales", "initial scales") or None
 
 
-def _is_in_its_place(run: Path) -> bool:
-    """Whether a sweep put this run here. A copy under another name is the user's."""
+def _has_original_name(run: Path) -> bool:
+    """Return whether a run's folder has the name that a sweep gave it. A copy is the user's."""
     try:
         return bool(json.loads((run / RESULTS).read_bytes())["run"] == run.name)
     except (OSError, ValueError, KeyError, TypeError):

@@ -1,4 +1,4 @@
-"""What a report's terms mean, for a reader who has nothing but the report."""
+"""Explains a report's terms, for a reader who has nothing but the report."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -44,8 +44,8 @@ _ALWAYS = (
 
 
 def glossary(results: dict[str, Any]) -> Iterator[str]:
-    """Only the terms that these results use. A user's own are theirs to explain."""
-    metrics = {key for task, own in results["metrics"].items() for key in own if ":" not in task}
+    """Yield the definitions of the built-in terms that these results use."""
+    metrics = {m for task, names in results["metrics"].items() for m in names if ":" not in task}
     probes = {row["probe"] for row in results["compared"]}
     tables = {name for name in _TABLES if results[name]}
     for meanings, used in (_METRICS, metrics), (_PROBES, probes), (_TABLES, tables):

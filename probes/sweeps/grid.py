@@ -1,4 +1,4 @@
-"""The grid of choices that a sweep tries."""
+"""Defines `Grid`, the choices that a sweep tries, and expands it into the settings of runs."""
 
 import math
 from collections.abc import Sequence
@@ -25,15 +25,52 @@ COMPARED_SEEDS = 3  # With fewer, an interval cannot say how much a seed matters
 
 @dataclass(frozen=True)
 class Grid(InputOptions, Overrides):
-    """Every combination is run. `extra_seeds` are only for the points that are compared.
+    """The values that a sweep tries. It trains a probe for every combination of them.
 
-    `model` may be several. `probes` and `tasks` may be given as classes, and become names. Given
-    several `initial_scales`, the start that is best on dev stands for each setting.
-    Unless `controls` is given, the head task has "control-task" and "codelength" too.
+    A setting is one combination, apart from its seed. The options from `dtype` onwards are
+    keyword-only, and are the same for every run.
+
+    Attributes:
+        model: The name or folder of a Hugging Face model, or a list of several to compare. It may
+            be None if the sweep is given `features`.
+        layers: The layers, where 0 is the embeddings. None means all.
+        probes: The probes, as names or as subclasses of `Probe`. Classes are stored as their names.
+        tasks: The tasks, as names or as subclasses of `Task`.
+        ranks: The dimensions of the probes' spaces.
+        curvatures: The values of `c`, for the probes that have a curvature.
+        normalize: How each word vector is normalised first: `"none"`, `"rms"` or both.
+        initial_scales: Multipliers of the size of the initial weights. Each setting is reported
+            with the one that is best on dev.
+        seeds: The seeds with which every setting is trained.
+        extra_seeds: More seeds for the compared settings and their controls. None means enough for
+            three seeds in all.
+        controls: Any of `"clipped"`, `"layer0"`, `"untrained"`, `"control-task"` and
+            `"codelength"`. The default has the first three, and with the head task all five.
+        dtype: The dtype in which the model runs.
+        cache_dtype: The dtype of the cached word vectors: `"float32"` or `"bfloat16"`.
+        device_map: How transformers spreads the model over devices, such as `"auto"`, or None.
+        trust_remote_code: Whether to run the code that comes with the model.
+        start_token: `"auto"` puts a start token before a decoder's input, and `"none"` adds none.
+        context: What the model reads at once: a `"sentence"` or a `"document"`.
+        join_documents: Whether to join each document's sentences into one tree.
+        epochs: The number of passes over the training set. None leaves it to the training recipe.
+        batch_size: The number of sentences in a step. None leaves it to the recipe.
+        learning_rate: The peak learning rate of every weight. None leaves it to the recipe.
+
+    Raises:
+        InputError: A list is empty, a value is invalid, or there are over 10,000 runs.
+
+    Example:
+        >>> from hyperbolic import probes
+        >>> grid = probes.Grid("google-bert/bert-base-cased", layers=[4, 8], ranks=[2, 64])
+        >>> grid.all_probes
+        ['poincare', 'euclidean', 'euclidean-clipped']
+        >>> len(grid.settings()), grid.all_seeds
+        (12, [0, 1, 2])
     """
 
     model: str | Sequence[str] | None
-    layers: Sequence[int] | None = None  # by default all
+    layers: Sequence[int] | None = None
     probes: Sequence[str] = (defaults.PROBE, EUCLIDEAN)
     tasks: Sequence[str] = (defaults.TASK,)
     ranks: Sequence[int] = (defaults.RANK,)
@@ -41,12 +78,12 @@ class Grid(InputOptions, Overrides):
     normalize: Sequence[str] = (defaults.NORMALIZE,)
     initial_scales: Sequence[float] = (defaults.INITIAL_SCALE,)
     seeds: Sequence[int] = (defaults.SEED,)
-    extra_seeds: Sequence[int] | None = None  # by default enough for three seeds in all
+    extra_seeds: Sequence[int] | None = None
     controls: Sequence[str] = CONTROLS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        has_all_controls = self.controls is CONTROLS
+        has_default_controls = self.controls is CONTROLS
         for axis in AXES:
             if (values := getattr(self, axis)) is None:
                 continue
@@ -56,7 +93,7 @@ class Grid(InputOptions, Overrides):
                 raise InputError(f"{axis} is empty")
             object.__setattr__(self, axis, tuple(dict.fromkeys(map(name_of, values))))
         self._check_models()
-        if has_all_controls and self.has_likelihood:
+        if has_default_controls and self.has_likelihood:
             object.__setattr__(self, "controls", CONTROLS + LIKELIHOOD_CONTROLS)
         if unknown := set(self.controls) - set(known := CONTROLS + LIKELIHOOD_CONTROLS):
             raise InputError(f"a control is one of {', '.join(known)}, got {min(unknown)!r}")
@@ -64,6 +101,7 @@ class Grid(InputOptions, Overrides):
         others = self.initial_scales, self.seeds, self.layers or [0], self.models
         if (runs := math.prod(map(len, axes + others)) + len(self.extra_seeds or ())) > MOST_RUNS:
             raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
+        # Building the settings checks their values, so a mistake shows before anything runs.
         for task, probe, rank, c, normalize, scale in product(*axes, self.initial_scales):
             point = GridPoint(task, probe, 0, rank, c, normalize=normalize, initial_scale=scale)
             self.settings_of(Trial(point, 0))
@@ -81,27 +119,36 @@ class Grid(InputOptions, Overrides):
 
     @property
     def models(self) -> dict[str, str | None]:
-        """Their names, by those that the points have for them."""
+        """The models' names, by the key that grid points use. The first model's key is `""`."""
         if self.model is None or isinstance(self.model, str | Path):
             return {FIRST_MODEL: self.model}
         return dict(zip((FIRST_MODEL, *self.model[1:]), self.model, strict=True))
 
     @property
     def has_likelihood(self) -> bool:
+        """Whether any task gives probabilities, as the control task and the code length need."""
         return any(find_task(task).has_likelihood for task in self.tasks)
 
     @property
     def all_probes(self) -> list[str]:
+        """The names in `probes`, and the clipped Euclidean probe if it is needed as a control."""
         return list(dict.fromkeys([*self.probes, *clip.controls(self.probes, self.controls)]))
 
     @property
     def all_seeds(self) -> list[int]:
+        """The seeds of a compared setting: `seeds`, followed by the extra seeds."""
         if self.extra_seeds is not None:
             return list(dict.fromkeys([*self.seeds, *self.extra_seeds]))
         seeds = list(dict.fromkeys([*self.seeds, *range(COMPARED_SEEDS)]))
         return seeds[: max(len(self.seeds), COMPARED_SEEDS)]
 
     def settings(self) -> list[GridPoint]:
+        """List every combination of the grid's values, apart from the seed.
+
+        Returns:
+            The distinct grid points. The list is empty while `layers` is None, because only the
+            sweep knows the model's layers.
+        """
         axes = self.tasks, self.all_probes, self.layers or (), self.ranks, self.curvatures
         found = (
             GridPoint(task, probe, layer, rank, float(c), model=model, normalize=normalize)
@@ -111,11 +158,26 @@ class Grid(InputOptions, Overrides):
         return list(dict.fromkeys(start for point in found for start in self.starts_of(point)))
 
     def starts_of(self, point: GridPoint) -> list[GridPoint]:
+        """Repeat a grid point at each of the `initial_scales`.
+
+        Args:
+            point: A grid point, as from `settings`.
+
+        Returns:
+            A point for each scale, or a single point if the probe takes no initial scale.
+        """
         starts = (point._replace(initial_scale=float(scale)) for scale in self.initial_scales)
         return list(dict.fromkeys(start.with_probe(point.probe) for start in starts))
 
     def settings_of(self, trial: Trial) -> RunSettings:
-        """The arguments with which `train` repeats a run."""
+        """Build the settings with which `train` repeats one run of the sweep.
+
+        Args:
+            trial: The run's grid point and seed.
+
+        Returns:
+            The run's settings, including the options that all runs share.
+        """
         point = trial.point
         options = {f.name: getattr(self, f.name) for f in fields(self) if f.kw_only}
         options |= {name: v for name, v in point.row().items() if name != "untrained"}

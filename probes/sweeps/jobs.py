@@ -1,4 +1,4 @@
-"""What a worker does: train the runs that share a layer and a seed, and hand them back."""
+"""Groups a sweep's runs into jobs, and trains one job's runs in a worker process."""
 
 import math
 from collections import defaultdict
@@ -23,26 +23,33 @@ from hyperbolic.probes.sweeps.grid import Grid
 from hyperbolic.probes.sweeps.points import CODELENGTH, Trial
 from hyperbolic.probes.sweeps.vector_cache import Entries
 
-_MOST_TOGETHER = 6  # More would share little more, and a kill would lose more.
+_MAX_RUNS_PER_JOB = 6  # A larger job would save little time, and lose more work if killed.
 
 
 class Shared(NamedTuple):
+    """The inputs that are sent to each worker once, and that all its jobs use."""
+
     grid: Grid
-    classes: Mapping[str, type]  # the users' own in the grid
-    provenance: dict[str, Any]  # of the model whose `entries` these are
+    classes: Mapping[str, type]  # the user's probe and task classes, by name
+    provenance: dict[str, Any]  # the description of the model that made `entries`
     device: str
     gold: Mapping[str, Gold]  # by split
     entries: Entries
 
 
 class Finished(NamedTuple):
+    """A trained probe, with its `results.json` and its scores by split."""
+
     probe: Probe
     results: dict[str, Any]
     scores: dict[str, Scores]
 
 
 def group(trials: Sequence[Trial], workers: int) -> list[list[Trial]]:
-    """A user's class runs alone, so that an error in it costs no other run."""
+    """Group the trials into jobs, each of which shares its word vectors and its seed.
+
+    A user's class gets a job to itself, so that an error in it costs no other run.
+    """
     groups = defaultdict(list)
     for trial in trials:
         point = trial.point
@@ -50,7 +57,7 @@ def group(trials: Sequence[Trial], workers: int) -> list[list[Trial]]:
             is_user_class(point.probe) or is_user_class(point.task) or point.control == CODELENGTH
         )
         groups[point.layer_key, trial.seed, point if is_alone else None].append(trial)
-    size = min(math.ceil(len(trials) / workers), _MOST_TOGETHER)
+    size = min(math.ceil(len(trials) / workers), _MAX_RUNS_PER_JOB)
     return [
         alike[start : start + size]
         for alike in groups.values()
@@ -59,7 +66,7 @@ def group(trials: Sequence[Trial], workers: int) -> list[list[Trial]]:
 
 
 def work(shared: Shared, trials: list[Trial]) -> list[Finished | str]:
-    """Each run, or why it failed."""
+    """Train one job's trials, and return each one's result, or the reason why it failed."""
     known_classes.update(shared.classes)
     device, first, gold = probe_device(shared.device), trials[0].point, shared.gold
     entries = shared.entries[first.layer_key]
@@ -75,11 +82,11 @@ def work(shared: Shared, trials: list[Trial]) -> list[Finished | str]:
         trainings = train_probes(settings, data, quiet=True)
     common = shared.provenance | machine(device) | {"untrained": first.untrained}
     outcomes: list[Finished | str] = []
-    for own, training in zip(settings, trainings, strict=True):
+    for run_settings, training in zip(settings, trainings, strict=True):
         if training.fault:
             outcomes.append(training.fault)
         else:
             scores = score_splits(training, gold, vectors)
-            results = describe(training, asdict(own) | common, scores) | more
+            results = describe(training, asdict(run_settings) | common, scores) | more
             outcomes.append(Finished(training.probe.cpu(), results, scores))
     return outcomes

@@ -1,4 +1,4 @@
-"""A point of a sweep's grid, and a run there."""
+"""Defines the points of a sweep's grid and its trials, and gives them their names."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,12 +9,13 @@ from hyperbolic.probes.structural.tasks import CONTROL_TASK_NAME
 from hyperbolic.probes.structural.user_classes import as_file_name
 
 CONTROL_TASK, CODELENGTH = "control-task", "codelength"
-FIRST_MODEL = ""  # Its runs keep their names when a sweep gains other models.
-_MOST_MODEL_LETTERS = 80
+# The first model's key is empty, so that its runs keep their names when more models are added.
+FIRST_MODEL = ""
+_MAX_MODEL_LETTERS = 80
 
 
 class LayerKey(NamedTuple):
-    """The word vectors that a run reads."""
+    """Identifies the word vectors that a run reads."""
 
     model: str
     untrained: bool
@@ -22,9 +23,10 @@ class LayerKey(NamedTuple):
 
 
 class GridPoint(NamedTuple):
-    """What the runs of several seeds have in common.
+    """One combination of a grid's values, which the runs of several seeds have in common.
 
-    Results and reports call it a setting, and show each only from the start that was best on dev.
+    Results and reports call it a setting, and show it only at the initial scale (its "start") that
+    was best on dev.
     """
 
     task: str
@@ -56,23 +58,29 @@ class GridPoint(NamedTuple):
 
     @property
     def is_control(self) -> bool:
-        """Whether its runs are meant to be weak, so that a low score is no sign of a fault."""
+        """Whether the point's runs are meant to be weak, so that a low score is not a fault."""
         return self.untrained or self.layer == 0 or bool(self.control)
 
     @property
     def trained_task(self) -> str:
+        """The task that the probe is trained on, which is not `task` in a control-task run."""
         return CONTROL_TASK_NAME if self.control == CONTROL_TASK else self.task
 
     @property
     def from_any_start(self) -> "GridPoint":
-        """The same for points that differ only in their start, and for their controls."""
+        """A key that is equal for points that differ only in `initial_scale` or `control`."""
         return self._replace(initial_scale=defaults.INITIAL_SCALE, control="")
 
     def row(self) -> dict[str, Any]:
+        """Return the fields that identify the point in the tables of results."""
         return {name: value for name, value in self._asdict().items() if name != "control"}
 
     def with_probe(self, probe: str) -> "GridPoint":
-        """Of a probe that has no curvature, or no initial scale, one run serves for all."""
+        """Return the same setting for another probe.
+
+        A curvature or an initial scale that the probe does not take is reset to its default, so
+        that one run serves for all values.
+        """
         curvature = self.curvature if has_curvature(probe) else defaults.CURVATURE
         scale = (
             self.initial_scale
@@ -82,13 +90,13 @@ class GridPoint(NamedTuple):
         return self._replace(probe=probe, curvature=curvature, initial_scale=scale)
 
     def as_started_in(self, points: Iterable["GridPoint | None"]) -> "GridPoint | None":
-        """The one of those points that is this setting, from whichever start."""
+        """Find this setting among `points`, at whatever initial scale, or return None."""
         wanted = self.from_any_start
         return next((p for p in points if p and not p.control and p.from_any_start == wanted), None)
 
 
 class Trial(NamedTuple):
-    """One run."""
+    """One run of a sweep: a grid point with a seed."""
 
     point: GridPoint
     seed: int
@@ -99,4 +107,5 @@ class Trial(NamedTuple):
 
 
 def short_file_name(model: str) -> str:
-    return as_file_name(model)[-_MOST_MODEL_LETTERS:].lstrip(".-")
+    """Return the end of a model's name, in a form that can be part of a folder's name."""
+    return as_file_name(model)[-_MAX_MODEL_LETTERS:].lstrip(".-")

@@ -1,4 +1,4 @@
-"""What a sweep's report shows."""
+"""Builds the sections, tables and pictures of a sweep's HTML report."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
@@ -25,7 +25,8 @@ from hyperbolic.probes.sweeps.tables import View, listed, model_names, treebank_
 _EXAMPLE_LENGTHS = 10, 20
 _USUAL_START = "as its tokenizer has it"
 
-Vectors = Callable[[Row, str], Tensor]  # of a setting, on a split
+# Such a function returns the word vectors (words, width) that a setting reads on a split.
+Vectors = Callable[[Row, str], Tensor]
 
 
 def write_sweep_report(
@@ -35,6 +36,7 @@ def write_sweep_report(
     vectors: Vectors,
     formats: Sequence[str],
 ) -> None:
+    """Write `report.html` into the folder, and each of its figures in the given formats."""
     config = results["config"]
     failed = Table("These runs failed. The same command tries them again.", results["failed"])
     sections = [
@@ -110,6 +112,7 @@ def _errors(view: View) -> list[Part]:
 def _examples(
     view: View, folder: Path, sentences: Sequence[Sentence], vectors: Vectors
 ) -> Iterator[Part]:
+    """Yield pictures of the best probe's output on example sentences, chosen by length alone."""
     best = view.compared[0]
     rows = [row for row in view.compared if (row["model"], row["role"]) == (best["model"], BEST)]
     found = {w.start: (s, w) for s, w in (example(sentences, n) for n in _EXAMPLE_LENGTHS)}
@@ -123,11 +126,11 @@ def _examples(
     task = probes[0].get_task()
 
     def pictures(sentence: Sentence, words: slice) -> Iterator[Picture]:
-        own = vectors(best, view.split)[words].float()
-        yield from task.pictures(sentence, probes[0].answer(own).numpy())
+        inputs = vectors(best, view.split)[words].float()
+        yield from task.pictures(sentence, probes[0].answer(inputs).numpy())
         for row, probe in zip(rows, probes, strict=True):
-            is_beside = row["layer"] == best["layer"]
-            points = probe(own if is_beside else vectors(row, view.split)[words].float())
+            is_same_layer = row["layer"] == best["layer"]
+            points = probe(inputs if is_same_layer else vectors(row, view.split)[words].float())
             if layout := task.layout(sentence, probe.space, points):
                 whose = f" The probe is {view.labels[row['setting']]}."
                 yield replace(layout, caption=layout.caption + whose)
@@ -139,6 +142,7 @@ def _examples(
 
 
 def _left_to_the_recipe(config: Mapping[str, Any]) -> dict[str, str]:
+    """Return the text to show for each training option that the user did not set."""
     return {field.name: "the recipe's" for field in fields(Overrides) if not config[field.name]}
 
 
@@ -155,11 +159,11 @@ def _method(results: dict[str, Any]) -> Section:
         for split, file in config["inputs"].items()
     ]
     models = [
-        {"model": own["model"], "revision": own["model_revision"][:16]}
-        | {"dtype": own["encoding"].get("dtype", "float32")}
-        | {"start token": "added" if "start_token" in own["encoding"] else _USUAL_START}
-        for own in config["models"]
-        if own["model"]
+        {"model": about["model"], "revision": about["model_revision"][:16]}
+        | {"dtype": about["encoding"].get("dtype", "float32")}
+        | {"start token": "added" if "start_token" in about["encoding"] else _USUAL_START}
+        for about in config["models"]
+        if about["model"]
     ]
     settings = [
         {"setting": name, "value": ", ".join(map(str, v)) if isinstance(v, list) else v}

@@ -1,4 +1,4 @@
-"""The tables of a sweep's `results.json` and `results.csv`."""
+"""Assembles the tables of a sweep's `results.json` and `results.csv`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from hyperbolic.probes.sweeps.runner import Runner
 
 _TABLES = "compared", "summary", "differences", "by_rank", "clip_share", "selectivity", "codelength"
 
-Names = Mapping[str, str | None]  # the models', by those that the points have for them
+Names = Mapping[str, str | None]  # each model's name, by the key that grid points use
 Roles = Mapping[str, Mapping[GridPoint, str]]  # why each point is shown, by task
 
 
@@ -25,24 +25,25 @@ def of_sweep(
     compared: Roles,
     controls: Roles,
 ) -> dict[str, Any]:
+    """Return the tables of `results.json`, for each task on every split but the training set."""
     grid, done = runner.grid, with_best_starts(runner.grid, runner.done)
     first_runs = {trial.point: trial for trial in sorted(done, reverse=True)}
     tables: dict[str, list[Row]] = defaultdict(list, {name: [] for name in (*_TABLES, "breakdown")})
     for task in grid.tasks:
-        rivals, checks = list(compared[task]), list(controls[task])
+        points, checks = list(compared[task]), list(controls[task])
         for point, role in *compared[task].items(), *controls[task].items():
             where = {"role": role, "run": f"runs/{first_runs[point].name}"}
             tables["compared"].append({"setting": point.name} | point.row() | where)
-        by_rank = best_by_rank(grid, done, rivals)
+        by_rank = best_by_rank(grid, done, points)
         for split in list(sentences)[1:]:
             analysis = Analysis(done, task, split, sentences[split])
             tables["summary"] += analysis.summary()
-            tables["differences"] += analysis.differences(rivals, checks)
+            tables["differences"] += analysis.differences(points, checks)
             tables["by_rank"] += analysis.against_other_probes(by_rank, grid.all_probes)
-            tables["clip_share"] += analysis.clip_share(rivals)
-            tables["selectivity"] += analysis.selectivity([*rivals, *checks])
-            tables["breakdown"] += analysis.breakdown([*rivals, *checks])
-        tables["codelength"] += analysis.codelength([*rivals, *checks])
+            tables["clip_share"] += analysis.clip_share(points)
+            tables["selectivity"] += analysis.selectivity([*points, *checks])
+            tables["breakdown"] += analysis.breakdown([*points, *checks])
+        tables["codelength"] += analysis.codelength([*points, *checks])
     for row in (row for table in tables.values() for row in table if "model" in row):
         row["model"] = names[row["model"]]
     return {
@@ -59,7 +60,7 @@ def of_sweep(
 
 
 def rows(runner: Runner, names: Names) -> Iterator[Row]:
-    """One per run."""
+    """Yield the rows of `results.csv`: one for each run, including those that failed."""
     counted = with_best_starts(runner.grid, runner.done)
     for trial in sorted([*runner.done, *runner.failed]):
         point = trial.point._asdict() | {"model": names[trial.point.model]}

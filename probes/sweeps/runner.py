@@ -1,4 +1,4 @@
-"""Runs a sweep's trials that its folder lacks, and keeps what comes of each."""
+"""Trains the trials that a sweep's folder lacks, and records each result or failure."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Runner:
+    """Runs trials on the workers. `done` collects their results, and `failed` their errors."""
+
     grid: Grid
     gold: Mapping[str, Gold]
     provenance: Mapping[str, dict[str, Any]]  # by model
@@ -41,10 +43,14 @@ class Runner:
     def run(
         self, stage: str, trials: Sequence[Trial], soon_needed: Iterable[LayerKey] = ()
     ) -> None:
-        """The layers that are `soon_needed` share a pass of their model, if there is one."""
+        """Load the trials that are stored, and train the others. `stage` names the progress bar.
+
+        If a model has to run anyway and the cache has no limit, the same pass also encodes its
+        layers in `soon_needed`.
+        """
         for trial in trials:
             if trial not in self.done and (result := self.folder.load(trial)):
-                self._judge(trial, result)
+                self._record_warnings(trial, result)
                 self.done[trial] = result
         waiting = [t for t in dict.fromkeys(trials) if t not in self.done and t not in self.failed]
         layer_keys = {trial.point.layer_key for trial in waiting}
@@ -72,11 +78,12 @@ class Runner:
                     self.failed[trial] = found
                     logger.warning(f"{trial.name} failed: {found}")
                 else:
-                    self._judge(trial, found)
+                    self._record_warnings(trial, found)
                     self.done[trial] = self.folder.save(trial, found)
                 bar.update()
 
-    def _judge(self, trial: Trial, run: Result | jobs.Finished) -> None:
+    def _record_warnings(self, trial: Trial, run: Result | jobs.Finished) -> None:
+        """Check a run for signs of failed training, and store and log its warnings."""
         warnings = run.results["warnings"] = list(training_warnings(run.results))
         if not trial.point.is_control:
             warnings += baseline_warnings(run.scores["dev"], self._chain(trial.point.task))

@@ -1,4 +1,4 @@
-"""A whole sweep: run the grid, then the controls and the extra seeds, and report."""
+"""Runs a whole sweep: first the grid, then the controls and extra seeds, then the report."""
 
 import json
 import logging
@@ -54,11 +54,52 @@ def sweep(
     overwrite: bool = False,
     cache_limit: int | None = None,
 ) -> dict[str, Any]:
-    """Returns what `results.json` holds, where `failed` lists the runs that did not finish.
+    """Train a probe for every setting of a grid, run the controls, and write a report.
 
-    `splits` and `features` are as for `train`. Every run is also scored on the treebank files in
-    `transfer`. The same call resumes a sweep, and one with more values on an axis extends it.
-    If its vectors need over `cache_limit` bytes, or more than the disk has, layers take turns.
+    The same call resumes a sweep that was stopped, and a call with more values on an axis extends
+    it. A run that fails does not stop the others.
+
+    Args:
+        grid: The models, layers, probes and other values to try.
+        splits: The treebank files of `"train"`, `"dev"` and optionally `"test"`, as `find_splits`
+            returns them.
+        out: The folder for the runs, the tables and `report.html`.
+        transfer: Other treebank files, in any language, on which every run is scored too.
+        features: Your word vectors by split, in place of the model's, as for `train`.
+        workers: The processes or the cluster that train the probes. The default is one process for
+            each core on the CPU, and one process on a GPU.
+        device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+        figures: The formats of the separate figures: any of `"svg"`, `"pdf"` and `"png"`.
+        skip_invalid: Whether to drop and count the sentences that are not trees, in place of
+            failing.
+        overwrite: Whether to replace results in `out` that this call cannot resume.
+        cache_limit: The most bytes that the word vectors may add to the cache. If they need more
+            than this, or than the disk has, a few layers are encoded at a time.
+
+    Returns:
+        The contents of `results.json`. `findings` has the conclusions as sentences, `summary` each
+        setting's scores with intervals, and `failed` the runs that did not finish.
+
+    Raises:
+        InputError: An input is invalid, `out` holds other results, or every run failed.
+
+    Example:
+        This compares two ranks on random vectors, which stand in for a model's.
+
+        >>> import tempfile
+        >>> import torch
+        >>> from hyperbolic import probes
+        >>> grid = probes.Grid(None, [0], ["euclidean"], ranks=[2, 4], extra_seeds=[], epochs=1)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     splits = probes.write_synthetic_treebank(folder, {"train": 20, "dev": 10})
+        ...     features = {
+        ...         split: [torch.randn(len(s), 8) for s in probes.read_treebank(file).sentences]
+        ...         for split, file in splits.items()
+        ...     }
+        ...     out, workers = f"{folder}/sweep", probes.Workers()
+        ...     results = probes.sweep(grid, splits, out, features=features, workers=workers)
+        >>> results["runs"], results["failed"]
+        (2, [])
     """
     folder, chosen = Folder(Path(out), overwrite, [*grid.probes, *grid.tasks]), probe_device(device)
     check_splits(splits)
@@ -87,7 +128,10 @@ def sweep(
 
 
 def default_workers(device: torch.device) -> Workers:
-    """A process a core: a step is too short for threads to pay as well."""
+    """Return one process for each core on the CPU, and one process on a GPU.
+
+    A training step is so short that processes use the cores better than threads do.
+    """
     return Workers(processes=torch.get_num_threads() if device.type == "cpu" else 1)
 
 
@@ -97,24 +141,26 @@ def _layers_of(source: Source) -> range:
 
 
 class _Study:
+    """Decides which runs a sweep needs, and has a `Runner` train them stage by stage."""
+
     def __init__(self, grid: Grid, inputs: Inputs, encoders: Mapping[str, Encoder | None]) -> None:
         self.inputs, wanted = inputs, grid.controls
         trained = {k: inputs.with_encoder(e) if k and e else inputs for k, e in encoders.items()}
-        self.provenance = {key: own.provenance() for key, own in trained.items()}
-        self.names = {key: own["model"] for key, own in self.provenance.items()}
-        layers = {k: grid.layers or _layers_of(own.sources["train"]) for k, own in trained.items()}
+        self.provenance = {key: data.provenance() for key, data in trained.items()}
+        self.names = {key: about["model"] for key, about in self.provenance.items()}
+        layers = {k: grid.layers or _layers_of(v.sources["train"]) for k, v in trained.items()}
         self.grid = replace(grid, layers=max(layers.values(), key=len))
         self.points = [p for p in self.grid.settings() if p.layer in layers[p.model]]
 
-        sources = {(key, False): own for key, own in trained.items()}
+        sources = {(key, False): data for key, data in trained.items()}
         self.has_untrained = "untrained" in wanted and inputs.encoder is not None
         for key, encoder in encoders.items():
             if self.has_untrained and encoder:
                 sources[key, True] = inputs.with_encoder(encoder.untrained())
         self.vector_cache = VectorCache(sources)
-        is_there = all(0 in _layers_of(source) for source in inputs.sources.values())
+        has_layer0 = all(0 in _layers_of(source) for source in inputs.sources.values())
         self.layer0 = [
-            LayerKey(key, False, 0) for key in encoders if "layer0" in wanted and is_there
+            LayerKey(key, False, 0) for key in encoders if "layer0" in wanted and has_layer0
         ]
         self.notes = []
         if "untrained" in wanted and not self.has_untrained:
@@ -125,7 +171,7 @@ class _Study:
             self.notes.append("There is no control task or code length, without the head task.")
 
     def plan(self, out: Path, cache_limit: int | None) -> None:
-        """Say how much disk space the sweep needs, and stop unless it is there."""
+        """Log how much disk space the sweep needs, and raise an error if the disk lacks it."""
         grid, inputs, layer_keys = (
             self.grid,
             self.inputs,
@@ -135,14 +181,16 @@ class _Study:
         later = [
             layer_key._replace(untrained=True) for layer_key in layer_keys if self.has_untrained
         ]
-        contests = len(grid.tasks) * len(grid.models)
-        cache = self.vector_cache.plan(layer_keys.union(self.layer0), later, contests, cache_limit)
+        bests = len(grid.tasks) * len(grid.models)
+        cache = self.vector_cache.plan(layer_keys.union(self.layer0), later, bests, cache_limit)
 
+        # This is a generous estimate of the output in bytes: each run's float32 weights, scores
+        # and JSON, for the grid and then for the controls and the extra seeds.
         width, held_out = inputs.sources["train"].width, list(inputs.sentences.values())[1:]
         scores = sum(40 + 4 * len(sentence) for split in held_out for sentence in split)
         maps = 1 + grid.has_likelihood
         runs = [4 * maps * (p.rank + 32) * (width + p.rank) + scores + 20_000 for p in self.points]
-        compared = contests * ((1 + len(grid.ranks)) * len(grid.all_probes) + 4)
+        compared = bests * ((1 + len(grid.ranks)) * len(grid.all_probes) + 4)
         extra = compared * len(grid.all_seeds) * (2 * maps - 1)
         output = sum(runs) * len(grid.seeds) + max(runs) * extra + _REPORT_BYTES
         needs = f"The sweep needs up to {size_text(cache)} of disk space in {cache_folder()}, "
@@ -153,7 +201,11 @@ class _Study:
         check_space(out, output)
 
     def basis(self) -> dict[str, Any]:
-        """Contents, not paths: a sweep may move. A choice of later releases is there if used."""
+        """Return everything that the runs depend on, apart from the values on the grid's axes.
+
+        Files are identified by their hashes, so they may move. An input option is included only if
+        it differs from its default, so that adding an option leaves stored sweeps valid.
+        """
         grid, first = self.grid, self.provenance[FIRST_MODEL]
         files = first["inputs"]
         basis = {field.name: getattr(grid, field.name) for field in fields(Overrides)} | {
@@ -163,31 +215,34 @@ class _Study:
             "treebanks": {split: file["sha256"] for split, file in files.items()},
             "features": {s: f["features"]["revision"] for s, f in files.items() if "features" in f},
         }
-        own = {name: getattr(grid, name) for name in ("cache_dtype", "context", "join_documents")}
-        own = {name: value for name, value in own.items() if value != getattr(Grid, name)}
-        return {**basis, **first["encoding"], **own}
+        options = {key: getattr(grid, key) for key in ("cache_dtype", "context", "join_documents")}
+        options = {name: value for name, value in options.items() if value != getattr(Grid, name)}
+        return {**basis, **first["encoding"], **options}
 
     def axes(self) -> dict[str, list[Any]]:
+        """Return the values on each axis, with a hash for every model after the first."""
         models = [
-            f"{key} {content_hash([own['model_revision'], own['encoding']])[:16]}"
-            for key, own in self.provenance.items()
+            f"{key} {content_hash([about['model_revision'], about['encoding']])[:16]}"
+            for key, about in self.provenance.items()
             if key != FIRST_MODEL
         ]
         return {axis: list(getattr(self.grid, axis) or ()) for axis in AXES} | {"models": models}
 
     def run(self, runner: Runner) -> dict[str, Any]:
+        """Train the grid, the controls and the extra seeds, and return the sweep's results."""
         grid = self.grid
         trials = [Trial(point, seed) for point in self.points for seed in grid.seeds]
         runner.run("grid", trials, self.layer0)
         compared = {task: choose(grid, runner.done, task) for task in grid.tasks}
         controls = {task: self._controls_for(list(compared[task])) for task in grid.tasks}
-        starts = [s for own in controls.values() for point in own for s in grid.starts_of(point)]
+        starts = [s for roles in controls.values() for p in roles for s in grid.starts_of(p)]
         runner.run("controls", [Trial(point, seed) for point in starts for seed in grid.seeds])
 
         started_runs = with_best_starts(grid, runner.done)
         started = {trial.point for trial in started_runs}
-        for task, own in controls.items():
-            controls[task] = {s: why for p, why in own.items() if (s := p.as_started_in(started))}
+        for task, roles in controls.items():
+            controls[task] = {s: why for p, why in roles.items() if (s := p.as_started_in(started))}
+        # The finalists are the points that the report compares. They are run with all seeds.
         finalists = [point for task in grid.tasks for point in (*compared[task], *controls[task])]
         finalists += [
             point._replace(control=control)
@@ -206,7 +261,7 @@ class _Study:
         runner.run("finalists", [Trial(p, seed) for p in finalists for seed in grid.all_seeds])
 
         described = "model", "model_revision", "encoding"
-        models = [{name: own[name] for name in described} for own in self.provenance.values()]
+        models = [{name: about[name] for name in described} for about in self.provenance.values()]
         config = asdict(grid) | self.provenance[FIRST_MODEL] | {"models": models}
         config |= {"extra_seeds": grid.all_seeds[len(grid.seeds) :], "recipe": recipe.VERSION}
         results = {"format": FORMAT, "config": config, "notes": self.notes}
@@ -215,16 +270,16 @@ class _Study:
         return as_stored | {"findings": findings(as_stored)}
 
     def vectors(self, row: Mapping[str, Any], split: str) -> Tensor:
-        """Those of one of the results' settings."""
+        """Return the word vectors (words, width) that a setting of the results reads on a split."""
         model = next(key for key, name in self.names.items() if name == row["model"])
         layer_key = LayerKey(model, row["untrained"], row["layer"])
         (packed,) = (
-            own[layer_key][split].read() for own in self.vector_cache.passes([layer_key], [split])
+            step[layer_key][split].read() for step in self.vector_cache.passes([layer_key], [split])
         )
         return self.inputs.gold[split].with_added_roots(packed)
 
     def _controls_for(self, compared: Sequence[GridPoint]) -> dict[GridPoint, str]:
-        """Of each model's best."""
+        """Return the layer 0 and untrained controls of each model's best point, with roles."""
         controls = {}
         for best in {point.model: point for point in reversed(compared)}.values():
             if self.layer0 and not best._replace(layer=0).as_started_in(compared):

@@ -1,4 +1,4 @@
-"""A sweep's results as tables for people, in the terminal and in the report."""
+"""Formats a sweep's results as tables, for the terminal and for the report."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +14,10 @@ UNSOUND = " (unsound)"
 
 
 class View:
-    """One task on one split; by default on test, or on dev if there is no test file."""
+    """The results of one task on one split, whose methods return tables of formatted cells.
+
+    The default split is test, or dev if there is no test file.
+    """
 
     def __init__(self, results: dict[str, Any], task: str, split: str | None = None) -> None:
         self.results, self.task, self.config = results, task, results["config"]
@@ -30,6 +33,7 @@ class View:
         return Path(self.config["inputs"][self.split]["path"]).name if is_transfer else self.split
 
     def rows(self, table: str) -> list[Row]:
+        """Return the unformatted rows of a table of the results that are of this task and split."""
         rows = (row for row in self.results[table] if row["task"] == self.task)
         return [row for row in rows if row.get("split", self.split) == self.split]
 
@@ -54,13 +58,13 @@ class View:
         ]
 
     def by_rank(self) -> list[Row]:
-        """The Poincaré probe's first metric, and its gain over each other probe."""
+        """Tabulate the Poincaré probe's first metric by rank, and its gain over the others."""
         (metric, title), *_ = self.metrics.items()
         table: dict[str, Row] = {}
         others = {f"gain over {row['b_probe']}": "" for row in self.rows("by_rank")}
         for row in self.rows("by_rank"):
-            own = self.summary[row["a"]]
-            cells = {"probe": _marked(self._label(own), own), title: with_interval(own, metric)}
+            a = self.summary[row["a"]]
+            cells = {"probe": _marked(self._label(a), a), title: with_interval(a, metric)}
             table.setdefault(row["a"], cells | others)
             table[row["a"]][f"gain over {row['b_probe']}"] = _gain(row, metric)
         return list(table.values())
@@ -93,30 +97,32 @@ class View:
         return list(table.values())
 
     def _label(self, row: Row) -> str:
-        parts = [self.models[row["model"]]] * (len(self.models) > 1)
-        parts += row["probe"], *["untrained model"] * row["untrained"], f"layer {row['layer']}"
+        """Return a setting's name for readers. It has a model, rank or c only if those vary."""
+        parts = [self.models[row["model"]]] if len(self.models) > 1 else []
+        parts += row["probe"], *(["untrained model"] if row["untrained"] else [])
+        parts.append(f"layer {row['layer']}")
         if len(self.config["ranks"]) > 1:
             parts.append(f"rank {row['rank']}")
         if len(self.config["curvatures"]) > 1 and has_curvature(row["probe"]):
             parts.append(f"c = {row['curvature']:g}")
-        return ", ".join(parts + ["RMS-normalised"] * (row["normalize"] == "rms"))
+        return ", ".join([*parts, "RMS-normalised"] if row["normalize"] == "rms" else parts)
 
 
 def views(results: dict[str, Any], task: str) -> list[View]:
-    """The main split and then each other treebank; none if all runs of the task failed."""
+    """Return a view of the main split and of each transfer treebank, or none if all runs failed."""
     others = [split for split in results["config"]["inputs"] if split.startswith("transfer")]
     return [view for split in [None, *others] if (view := View(results, task, split)).compared]
 
 
 def model_names(config: dict[str, Any]) -> dict[str | None, str]:
-    """As short as tells them apart."""
-    names = [own["model"] for own in config["models"]]
+    """Return each model's name without its folder, or the full names if short ones would clash."""
+    names = [about["model"] for about in config["models"]]
     short = [Path(name or "your own vectors").name for name in names]
     return dict(zip(names, short if len(set(short)) == len(short) else names, strict=True))
 
 
 def treebank_name(config: dict[str, Any]) -> str:
-    """That of a Universal Dependencies folder, or else of the file that is scored."""
+    """Return the name of the Universal Dependencies folder, or else of the file that is scored."""
     files = config["inputs"]
     train, scored = Path(files["train"]["path"]), Path(files.get("test", files["dev"])["path"])
     is_whole = train.parent == scored.parent and train.parent.name.startswith("UD_")
@@ -124,12 +130,13 @@ def treebank_name(config: dict[str, Any]) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join names as in "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def _marked(text: str, row: Row) -> str:
-    return text + UNSOUND * (not row["is_sound"])
+    return text if row["is_sound"] else text + UNSOUND
 
 
 def _gain(row: Row, metric: str) -> str:

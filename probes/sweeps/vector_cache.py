@@ -1,4 +1,4 @@
-"""Puts a sweep's word vectors in the cache: all at once, or a few layers at a time."""
+"""Puts a sweep's word vectors in the cache, either all at once or a few layers at a time."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -11,20 +11,21 @@ from hyperbolic.probes.structural.runs.inputs import Inputs
 from hyperbolic.probes.sweeps.points import LayerKey
 from hyperbolic.probes.vectors.entry import Entry
 
-_SHARE_OF_FREE = 0.9
+_FRACTION_OF_FREE_SPACE = 0.9
 
-Entries = Mapping[LayerKey, Mapping[str, Entry]]  # and then by split
+Entries = Mapping[LayerKey, Mapping[str, Entry]]  # by layer, and then by split
 
 
 class VectorCache:
-    """Under a `limit`, what it encodes is marked as temporary, and makes way for later layers.
+    """Encodes the layers that a sweep needs, within a limit on disk space.
 
-    Vectors that were in the cache for good stay there, and do not count. Nor is an entry
-    evicted while another process uses it.
+    Under a `limit`, new entries are marked as temporary, and are evicted to make room for later
+    layers. Permanent entries stay, and do not count towards the limit. An entry is never evicted
+    while another process uses it.
     """
 
     def __init__(self, inputs: Mapping[tuple[str, bool], Inputs]) -> None:
-        """`inputs` are by model, and by whether it is untrained."""
+        """Take the inputs by the model's key, and by whether the model is untrained."""
         self._inputs = inputs
         self._entries: dict[LayerKey, dict[str, Entry]] = {}
         self.limit: int | None = None
@@ -32,19 +33,20 @@ class VectorCache:
     def plan(
         self, sure: Iterable[LayerKey], later: Collection[LayerKey], count: int, most: int | None
     ) -> int:
-        """Sets the limit, if one is needed, and returns the bytes that the cache may grow by.
+        """Set `limit` if the vectors do not all fit, and return the bytes that the cache may gain.
 
-        Some `count` of the `later` layers will be needed too. `most` is the user's own limit.
+        All layers in `sure` will be needed, and `count` of those in `later`, though it is not yet
+        known which. `most` is the user's limit in bytes.
         """
-        self._look_at([*(sure := list(sure)), *later])
-        for entry in (entry for own in self._entries.values() for entry in own.values()):
+        self._find_entries([*(sure := list(sure)), *later])
+        for entry in (entry for splits in self._entries.values() for entry in splits.values()):
             cache.evict(entry.folder, entry.is_debris)
         largest_later = sorted(map(self._size, later), reverse=True)[:count]
-        whole = sum(map(self._size, sure)) + sum(largest_later)
+        total = sum(map(self._size, sure)) + sum(largest_later)
         held = sum(map(self._held, self._entries))
-        room = int(_SHARE_OF_FREE * free_space(cache_folder())) + held
-        if whole <= (limit := room if most is None else min(most, room)):
-            return max(whole - held, 0)
+        room = int(_FRACTION_OF_FREE_SPACE * free_space(cache_folder())) + held
+        if total <= (limit := room if most is None else min(most, room)):
+            return max(total - held, 0)
         if (largest := max(map(self._size, self._entries))) > limit:
             check_space(cache_folder(), largest - held)
             if most is not None and largest > most:
@@ -58,13 +60,16 @@ class VectorCache:
     def passes(
         self, layer_keys: Iterable[LayerKey], splits: Collection[str] = ()
     ) -> Iterator[Entries]:
-        """Each takes one pass of one model. Its entries may be gone when the next is asked for."""
-        for source, own in groupby(sorted(set(layer_keys)), lambda layer_key: layer_key[:2]):
-            inputs, waiting = self._inputs[source], sorted(own, key=self._held, reverse=True)
+        """Encode the layers, and yield the entries that each pass of a model has filled.
+
+        The entries of one pass may be evicted when the next is requested.
+        """
+        for source, keys in groupby(sorted(set(layer_keys)), lambda layer_key: layer_key[:2]):
+            inputs, waiting = self._inputs[source], sorted(keys, key=self._held, reverse=True)
             while waiting:
-                step = waiting[: self._how_many(waiting)]
+                step = waiting[: self._layers_that_fit(waiting)]
                 del waiting[: len(step)]
-                self._free_space(step)
+                self._make_room(step)
                 with ExitStack() as holds:
                     for split, part in inputs.features(
                         [layer_key.layer for layer_key in step]
@@ -77,10 +82,11 @@ class VectorCache:
                         inputs.encoder.release()
                     yield {layer_key: self._entries[layer_key] for layer_key in step}
 
-    def _look_at(self, layer_keys: Iterable[LayerKey]) -> None:
-        for source, own in groupby(sorted(layer_keys), lambda layer_key: layer_key[:2]):
+    def _find_entries(self, layer_keys: Iterable[LayerKey]) -> None:
+        """Look up the cache entries of these layers, without encoding anything."""
+        for source, keys in groupby(sorted(layer_keys), lambda layer_key: layer_key[:2]):
             inputs = self._inputs[source]
-            for split, part in inputs.features([layer_key.layer for layer_key in own]).items():
+            for split, part in inputs.features([layer_key.layer for layer_key in keys]).items():
                 for layer, entry in part.entries.items():
                     self._entries.setdefault(LayerKey(source[0], source[1], layer), {})[split] = (
                         entry
@@ -89,6 +95,7 @@ class VectorCache:
                 inputs.encoder.release()
 
     def _size(self, layer_key: LayerKey) -> int:
+        """Return the bytes that a layer counts towards the limit. Permanent entries count none."""
         sources = self._inputs[layer_key[:2]].sources
         return sum(
             entry.bytes_at(sources[split].width)
@@ -97,17 +104,20 @@ class VectorCache:
         )
 
     def _held(self, layer_key: LayerKey) -> int:
+        """Return the bytes that a layer's temporary entries take up at present."""
         states = [(entry, entry.state()) for entry in self._entries[layer_key].values()]
-        return sum(entry.bytes_at(own["width"]) for entry, own in states if own.get("is_temporary"))
+        return sum(e.bytes_at(state["width"]) for e, state in states if state.get("is_temporary"))
 
-    def _how_many(self, waiting: list[LayerKey]) -> int:
+    def _layers_that_fit(self, waiting: list[LayerKey]) -> int:
+        """Return how many of the waiting layers fit within the limit together, but at least one."""
         total = 0
         for count, layer_key in enumerate(waiting if self.limit is not None else ()):
             if (total := total + self._size(layer_key)) > (self.limit or 0):
                 return max(count, 1)
         return len(waiting)
 
-    def _free_space(self, step: list[LayerKey]) -> None:
+    def _make_room(self, step: list[LayerKey]) -> None:
+        """Evict other layers' temporary entries until the layers in `step` fit within the limit."""
         if self.limit is None:
             return
         others = [layer_key for layer_key in self._entries if layer_key not in step]

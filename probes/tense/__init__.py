@@ -1,4 +1,7 @@
-"""Does a sentence vector know the tense of the main clause? After Bacon and Regier (2018)."""
+"""Tests whether a sentence vector encodes the main clause's tense (Bacon and Regier, 2018).
+
+`__init__.pyi` lists the public names. Each name's module is imported on first use.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""How a probe's errors depend on the distractors."""
+"""Computes a probe's accuracy and its error by distractor, with 95% intervals."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -35,24 +35,28 @@ class Estimate(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """Of one encoder and probe on one split: `is_wrong` is (sizes, test sentences)."""
+    """The test errors of one encoder and probe on one split.
+
+    `is_wrong` has the shape (vector sizes, test sentences).
+    """
 
     split: Split
     is_wrong: Array
 
 
 def balanced_accuracy(is_wrong: Array, truth: Array) -> float:
-    """The mean of the classes' accuracies, which is a half for any constant answer of two."""
+    """Return the mean of the classes' accuracies. With two classes, a constant answer gets 0.5."""
     return 1 - float(np.mean([is_wrong[truth == value].mean() for value in np.unique(truth)]))
 
 
 def errors_by_value(is_wrong: Array, values: Array) -> list[dict[str, float]]:
+    """Return the number of sentences and the error rate at each value of a distractor."""
     groups = {int(value): is_wrong[values == value] for value in np.unique(values)}
     return [{"value": v, "n": len(rows), "error": float(rows.mean())} for v, rows in groups.items()]
 
 
 def length_correlation(is_wrong: Array, lengths: Array) -> dict[str, float] | None:
-    """Pearson's r between being right and the length; None where either is constant."""
+    """Return Pearson's r between correctness and length, or None if either is constant."""
     if np.ptp(lengths) == 0 or is_wrong.all() or not is_wrong.any():
         return None
     result = stats.pearsonr(1.0 - is_wrong, lengths)
@@ -60,15 +64,19 @@ def length_correlation(is_wrong: Array, lengths: Array) -> dict[str, float] | No
 
 
 def commonest_tense_accuracy(distractors: Mapping[str, Array], is_majority: Array) -> float:
-    """Of answering with the sentence's commonest tense, and on a tie with the majority class."""
+    """Return the accuracy of the baseline that predicts the commonest tense in the sentence.
+
+    In a tie, the baseline predicts the majority class.
+    """
     lead = distractors["agreeing"] + 1 - distractors["conflicts"]
     return float(np.where(lead == 0, is_majority, lead > 0).mean())
 
 
 def accuracies(by_split: Sequence[Outcomes]) -> dict[str, Any]:
+    """Return the plain and the balanced accuracy over all splits, with their intervals."""
     plain, balanced = [], []
-    for own in by_split:
-        rates, truth = _Rates(own), own.split.truth
+    for outcomes in by_split:
+        rates, truth = _ErrorRates(outcomes), outcomes.split.truth
         plain.append(rates.estimate(1 - rates.among(np.ones(len(truth), bool))))
         by_class = [rates.among(truth == value) for value in np.unique(truth)]
         balanced.append(rates.estimate(1 - np.mean(by_class, 0)))
@@ -81,12 +89,13 @@ def accuracies(by_split: Sequence[Outcomes]) -> dict[str, Any]:
 
 
 def rises(by_split: Sequence[Outcomes]) -> dict[str, list[dict[str, float]]]:
-    """The error in each bin of each distractor, and how far that is above the lowest bin's."""
+    """Return the error in each bin of each distractor, and its rise over the lowest bin."""
 
     def rows(name: str) -> list[dict[str, float]]:
-        tables = [_bins(own, name) for own in by_split]
+        tables = [_bins(outcomes, name) for outcomes in by_split]
         lowest = min(map(min, tables))
-        tables = [table for table in tables if lowest in table]  # The others rise from elsewhere.
+        # A split that lacks the lowest bin measures its rises from another bin, so it is left out.
+        tables = [table for table in tables if lowest in table]
         found = []
         for value in sorted(set().union(*tables)):
             counts, errors, above = zip(*(t[value] for t in tables if value in t), strict=True)
@@ -100,14 +109,19 @@ def rises(by_split: Sequence[Outcomes]) -> dict[str, list[dict[str, float]]]:
     return {name: rows(name) for name in by_split[0].split.distractors}
 
 
-class _Rates:
-    """The error rate at each size; or the one rate, followed by its bootstrap resamples."""
+class _ErrorRates:
+    """Estimates error rates on subsets of one split's test sentences.
+
+    With several vector sizes, an interval is Student's across the sizes. With one size, it comes
+    from a bootstrap over the sentences.
+    """
 
     def __init__(self, outcomes: Outcomes) -> None:
         self._is_wrong = outcomes.is_wrong
         self._random = np.random.default_rng(outcomes.split.seed)
 
     def among(self, is_chosen: Array) -> Array:
+        """Return the error rate at each size, or the only rate followed by its resamples."""
         rates: Array = self._is_wrong[:, is_chosen].mean(1)
         if len(rates) > 1:
             return rates
@@ -115,6 +129,7 @@ class _Rates:
         return np.append(rates, self._random.binomial(count, rates[0], _RESAMPLES) / count)
 
     def estimate(self, values: Array) -> Estimate:
+        """Return the estimate and interval of values that are laid out as `among` returns them."""
         if len(self._is_wrong) > 1:
             mean, half = float(values.mean()), _students_half_width(values)
             return Estimate(mean, mean - half, mean + half)
@@ -122,19 +137,22 @@ class _Rates:
 
 
 def _bins(outcomes: Outcomes, name: str) -> dict[int, tuple[int, Estimate, Estimate]]:
-    """The count, the error and the rise of each bin that has a sentence."""
-    rates, edges = _Rates(outcomes), BINS[name]
+    """Return the count, the error and the rise of each bin that has a sentence."""
+    rates, edges = _ErrorRates(outcomes), BINS[name]
     lowest = np.array(edges)[np.digitize(outcomes.split.distractors[name], edges) - 1]
     errors = {value: rates.among(lowest == value) for value in np.unique(lowest).tolist()}
     base = errors[min(errors)]
     return {
-        value: (int((lowest == value).sum()), rates.estimate(own), rates.estimate(own - base))
-        for value, own in errors.items()
+        value: (int((lowest == value).sum()), rates.estimate(error), rates.estimate(error - base))
+        for value, error in errors.items()
     }
 
 
 def _across_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """The splits share their sentences, so more seeds do not narrow a split's own interval."""
+    """Average the seeds' estimates, and widen their intervals by the spread between them.
+
+    The splits share their sentences, so more seeds do not narrow the interval within a split.
+    """
     if len(estimates) == 1:
         return estimates[0]
     values, lows, highs = np.transpose(estimates)

@@ -1,4 +1,4 @@
-"""The two probes of a sentence vector. Each learns from the training set, and predicts."""
+"""Trains the two probes of a sentence vector: logistic regression and a Poincaré classifier."""
 
 import copy
 import math
@@ -25,8 +25,8 @@ from hyperbolic.probes.tense.stages import Arrays, cached
 
 _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)  # scikit-learn's C
 _FOLDS = 10
-_WORTH_PROCESSES = 500_000  # elements
-_RANK, _BATCH, _MOST_EPOCHS, _PATIENCE, _LEAST_STEPS = 64, 64, 40, 4, 50
+_PARALLEL_ABOVE = 500_000  # Vectors with fewer elements than this do not repay extra processes.
+_RANK, _BATCH, _MAX_EPOCHS, _PATIENCE, _MIN_STEPS = 64, 64, 40, 4, 50
 _STEPS_PER_CHECK = 10  # On unseen forms the best loss often comes within the first epoch.
 
 
@@ -39,12 +39,16 @@ def predict(
     seed: int,
     standardise: bool = True,
 ) -> Arrays:
-    """`predicted`, the class of each test sentence, and `choice`, the C or the epochs chosen."""
+    """Train a probe on the training sentences, and predict the classes of the test sentences.
+
+    `vectors` is (sentences, width), and the other arrays are (sentences,). The result is cached. It
+    holds `predicted`, and as `choice` the C or the number of epochs that validation chose.
+    """
 
     def fit() -> Arrays:
         if standardise:
             scaled = StandardScaler().fit(vectors[is_train]).transform(vectors).astype(np.float32)
-        else:  # One factor for all coordinates only moves the range of C to where it is of use.
+        else:  # One common factor keeps the geometry, and makes the grid of C fit the vectors.
             scaled = vectors / np.float32(vectors[is_train].std(dtype=np.float64) or 1)
         inputs = scaled[is_train], classes[is_train], groups[is_train], scaled[~is_train], seed
         predicted, choice = (_logistic if probe == "logistic" else _poincare)(*inputs)
@@ -63,9 +67,12 @@ def _folds(groups: Array, classes: Array, count: int, seed: int) -> list[tuple[A
 def _logistic(
     vectors: Array, classes: Array, groups: Array, test: Array, seed: int
 ) -> tuple[Array, float]:
-    """C has the least log loss, in which each fold has one vote however large it is."""
+    """Return the predictions of L1-regularised logistic regression, and its cross-validated C.
+
+    The chosen C has the lowest mean log loss. Each fold counts equally, however large it is.
+    """
     parts, losses = _folds(groups, classes, _FOLDS, seed), dict[float, float]()
-    with Parallel(torch.get_num_threads() if vectors.size > _WORTH_PROCESSES else 1) as parallel:
+    with Parallel(torch.get_num_threads() if vectors.size > _PARALLEL_ABOVE else 1) as parallel:
         for strength in _STRENGTHS:
             model = _l1_regression(strength, seed)
             by_fold = parallel(delayed(_held_out_loss)(model, vectors, classes, *p) for p in parts)
@@ -77,9 +84,11 @@ def _logistic(
 
 
 def _is_past_the_best(losses: list[float]) -> bool:
-    """Weaker penalties are then worse still, and each takes about three times as long.
+    """Return whether the search for C can stop, because the latest loss is above the lowest.
 
-    While the penalty allows no weights the loss only drifts, so a small rise counts after a fall.
+    Weaker penalties are then worse still, and each takes about three times as long. While the
+    penalty keeps all weights at zero the loss only drifts, so a small rise counts only after the
+    loss has fallen.
     """
     has_fallen = losses[0] > 1.02 * min(losses)
     return losses[-1] > (1 if has_fallen else 1.1) * min(losses)
@@ -93,12 +102,12 @@ def _l1_regression(strength: float, seed: int) -> Any:
 
 
 def _held_out_loss(model: Any, vectors: Array, classes: Array, fit: Array, rest: Array) -> float:
-    shares = model.fit(vectors[fit], classes[fit]).predict_proba(vectors[rest].astype(np.float64))
-    return float(log_loss(classes[rest], shares, labels=model.classes_))
+    probs = model.fit(vectors[fit], classes[fit]).predict_proba(vectors[rest].astype(np.float64))
+    return float(log_loss(classes[rest], probs, labels=model.classes_))
 
 
 class _IntoBall(nn.Module):
-    """The Poincaré probe's map, with the start of Chen et al. (2021), for standardised vectors."""
+    """Maps standardised vectors into the ball, with the initialisation of Chen et al. (2021)."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -113,9 +122,10 @@ class _IntoBall(nn.Module):
 def _poincare(
     vectors: Array, classes: Array, groups: Array, test: Array, seed: int
 ) -> tuple[Array, float]:
-    """Into the ball as the structural probe goes, then to the nearest of one point per class.
+    """Return the predictions of the Poincaré probe, and the number of epochs that it kept.
 
-    It is trained with Adam, and stopped by its loss on a fifth of the groups.
+    The probe maps a vector into the ball as the structural probe does, and picks the nearest class
+    prototype. Adam trains it, with early stopping on a fifth of the groups.
     """
     x, y = torch.from_numpy(vectors), torch.from_numpy(classes)
     candidates = _folds(groups, classes, 5, seed)
@@ -130,18 +140,18 @@ def _poincare(
         def loss(rows: Tensor) -> Tensor:
             return nn.functional.cross_entropy(model(x[rows]), y[rows])
 
-        size = min(_BATCH, -(-len(fit) // _LEAST_STEPS))
+        size = min(_BATCH, -(-len(fit) // _MIN_STEPS))
         steps_per_epoch = -(-len(fit) // size)
-        orders = (fit[torch.randperm(len(fit))] for _ in range(_MOST_EPOCHS))
-        least, best, best_step = math.inf, model.state_dict(), 0
+        orders = (fit[torch.randperm(len(fit))] for _ in range(_MAX_EPOCHS))
+        best_loss, best, best_step = math.inf, model.state_dict(), 0
         for step, rows in enumerate((rows for order in orders for rows in order.split(size)), 1):
             loss(rows).backward()
             optimizer.step()
             optimizer.zero_grad()
             if step % _STEPS_PER_CHECK:
                 continue
-            if (found := loss(held_out).item()) < least:
-                least, best, best_step = found, copy.deepcopy(model.state_dict()), step
+            if (held_out_loss := loss(held_out).item()) < best_loss:
+                best_loss, best, best_step = held_out_loss, copy.deepcopy(model.state_dict()), step
             elif step - best_step >= _PATIENCE * steps_per_epoch:
                 break
     model.load_state_dict(best)

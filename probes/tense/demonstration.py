@@ -1,4 +1,4 @@
-"""`hyperbolic tense demo`: the study in small, on sentences from the synthetic grammar."""
+"""Runs `hyperbolic tense demo`, a small study on sentences from the synthetic grammar."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,16 @@ SETTINGS = TenseSettings(
 def demo(
     out: str | Path | None = None, *, device: str = AUTO, overwrite: bool = False
 ) -> tuple[Path, dict[str, Any]]:
-    """The folder, by default a new one under runs/, and its results."""
+    """Run a small tense study on synthetic sentences, which needs no download.
+
+    Args:
+        out: The folder for the results. By default it is a new folder under `runs/`.
+        device: The device of the recurrent encoders: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+        overwrite: Whether to replace the results that are already in `out`.
+
+    Returns:
+        The folder, and the results as `run` returns them.
+    """
     folder = new_run_folder("tense-demo") if out is None else Path(out)
     files = cached_synthetic_treebank({"probing": 3000, "text": 6000})
     corpus = files["text"].with_suffix(".txt")

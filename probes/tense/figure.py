@@ -1,4 +1,4 @@
-"""The rise in error with a distractor: the paper's Figure 1, and the same by layer and pooling."""
+"""Draws the rise in error with a distractor: as in the paper's Figure 1, or by layer."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,41 +26,67 @@ _UNSOUND_KEY = "unsound probe: no conclusion"
 
 
 def draw_figure(studies: Sequence[Entry], distractor: str | None = None) -> Figure:
-    """One panel per encoder and probe, and one colour per study. By default it shows conflicts.
+    """Draw the rise in error with a distractor, in one panel for each encoder and probe.
 
-    Of a model with several layers it shows the last. `draw_layers` shows them all.
+    Each study has a colour. Of a model with several layers the figure shows the last, whereas
+    `draw_layers` shows them all.
+
+    Args:
+        studies: The results of one or more studies, from `run`, `probe_table` or `load_results`.
+        distractor: The distractor to show. By default it is `"conflicts"`, or `"length"` if a
+            study's sentences came from a table.
+
+    Returns:
+        A matplotlib figure, which `savefig` writes to a file.
+
+    Raises:
+        InputError: A study lacks the distractor.
     """
-    distractor = _chosen(studies, distractor)
+    distractor = _checked_distractor(studies, distractor)
     entries = [
         {(e["probe"], label_of(e, short=True)): e for e in _last_layers(study["summary"])}
         for study in studies
     ]
-    probes, names = (list(dict.fromkeys(key[at] for of in entries for key in of)) for at in (0, 1))
+    probes, names = (list(dict.fromkeys(key[i] for row in entries for key in row)) for i in (0, 1))
     rows = -(-len(names) // _MOST_COLUMNS)
     columns = -(-len(names) // rows)
     figure = _figure(rows * len(probes), columns)
     grid = figure.subplots(rows * len(probes), columns, sharey=True, squeeze=False)
     for probe, panels in zip(probes, grid.reshape(len(probes), -1), strict=True):
         for name, axes in zip(names, panels, strict=False):
-            _draw_bars(axes, [of.get((probe, name)) for of in entries], distractor)
+            _draw_bars(axes, [row.get((probe, name)) for row in entries], distractor)
             axes.set_title(f"{name}\n{probe}", fontsize=10, parse_math=False)
         for axes in panels[len(names) :]:
             axes.set_axis_off()
     figure.supxlabel(_in_words(distractor), fontsize=11)
     figure.supylabel("rise in error (points)", fontsize=11)
-    keys: list[Artist] = [
+    handles: list[Artist] = [
         Patch(color=_colour(at), label=title_of(study)) for at, study in enumerate(studies)
     ]
-    drawn = [entry for of in entries for entry in of.values()]
+    drawn = [entry for row in entries for entry in row.values()]
     if any(entry["is_sound"] and entry["warnings"] for entry in drawn):
-        keys.append(Patch(fill=False, hatch=_HATCH, label="unsound runs left out"))
-    _add_legend(figure, keys, drawn)
+        handles.append(Patch(fill=False, hatch=_HATCH, label="unsound runs left out"))
+    _add_legend(figure, handles, drawn)
     return figure
 
 
 def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figure:
-    """A column per study, model and probe: accuracy above, and the first bin's rise below."""
-    distractor = _chosen(studies, distractor)
+    """Draw a language model's results by layer, with one line for each pooling.
+
+    Each study, model and probe has a column. The upper panel shows the balanced accuracy. The lower
+    one shows the rise in error from the distractor's lowest bin to the next.
+
+    Args:
+        studies: The results of one or more studies, from `run`, `probe_table` or `load_results`.
+        distractor: The distractor to show, with the same default as in `draw_figure`.
+
+    Returns:
+        A matplotlib figure, which `savefig` writes to a file.
+
+    Raises:
+        InputError: No study used a Hugging Face model, or a study lacks the distractor.
+    """
+    distractor = _checked_distractor(studies, distractor)
     columns: dict[tuple[int, str, str], list[Entry]] = {}
     for at, study in enumerate(studies):
         for entry in study["summary"]:
@@ -68,7 +94,7 @@ def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figu
                 columns.setdefault((at, entry["name"], entry["probe"]), []).append(entry)
     if not columns:
         raise InputError("no study holds the layers of a Hugging Face model")
-    drawn = [entry for own in columns.values() for entry in own]
+    drawn = [entry for column in columns.values() for entry in column]
     poolings = [name for name in POOLINGS if any(entry["pooling"] == name for entry in drawn)]
     is_one_kind = len({key[1:] for key in columns}) == 1
 
@@ -78,18 +104,18 @@ def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figu
         kind = "" if is_one_kind else f"\n{Path(name).name}\n{probe}"
         above.set_title(title_of(studies[at]) + kind, fontsize=10, parse_math=False)
         for pooling in poolings:
-            own = sorted((e for e in entries if e["pooling"] == pooling), key=lambda e: e["layer"])
-            _draw_lines(above, below, own, distractor, pooling)
+            line = sorted((e for e in entries if e["pooling"] == pooling), key=lambda e: e["layer"])
+            _draw_lines(above, below, line, distractor, pooling)
         below.axhline(0, color=_INK, linewidth=0.6)
         below.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
     grid[0, 0].set_ylabel("balanced accuracy (%)")
-    first_bin = f"{_in_words(distractor)}: {_ranges(distractor)[0]}"
+    first_bin = f"{_in_words(distractor)}: {_bin_names(distractor)[0]}"
     grid[1, 0].set_ylabel(f"rise in error (points)\n{first_bin}")
     figure.supxlabel("layer", fontsize=11)
-    keys = [Line2D([], [], label=_with_bound(name), **_style(name)) for name in poolings]
-    _add_legend(figure, keys, drawn)
+    handles = [Line2D([], [], label=_with_bound(name), **_style(name)) for name in poolings]
+    _add_legend(figure, handles, drawn)
     return figure
 
 
@@ -99,7 +125,7 @@ def title_of(study: Entry) -> str:
 
 
 def label_of(entry: Entry, short: bool = False) -> str:
-    """An encoder's name, with where it was read. A short one fits over a panel."""
+    """Return an encoder's name with its layer and pooling. A short label fits over a panel."""
     name = Path(entry["name"]).name if short else str(entry["name"])
     if not entry.get("pooling"):
         return name
@@ -108,16 +134,19 @@ def label_of(entry: Entry, short: bool = False) -> str:
 
 
 def _with_bound(pooling: str) -> str:
+    """Return a pooling's name, marked as an upper bound if it reads the gold tree."""
     return f"{pooling} (upper bound)" if pooling in GOLD_POOLINGS else pooling
 
 
-def _chosen(studies: Sequence[Entry], distractor: str | None) -> str:
+def _checked_distractor(studies: Sequence[Entry], distractor: str | None) -> str:
+    """Check that every study has the distractor. The default is the first that they share."""
     shared = [d for d in BINS if all(d in s["summary"][0]["distractors"] for s in studies)]
     check_among("the distractor", [distractor] if distractor else [], shared)
     return distractor or shared[0]
 
 
 def _last_layers(summary: list[Entry]) -> list[Entry]:
+    """Keep only the last layer of each encoder that was probed at several layers."""
     last = max(entry.get("layer") or 0 for entry in summary)
     layers = Counter(name for name, _ in {(entry["name"], entry.get("layer")) for entry in summary})
     return [e for e in summary if layers[e["name"]] == 1 or e["layer"] == last]
@@ -128,12 +157,12 @@ def _figure(rows: int, columns: int) -> Figure:
     return Figure(size, layout="constrained")
 
 
-def _add_legend(figure: Figure, keys: Sequence[Artist], drawn: Sequence[Entry]) -> None:
+def _add_legend(figure: Figure, handles: Sequence[Artist], drawn: Sequence[Entry]) -> None:
     if not all(entry["is_sound"] for entry in drawn):
-        keys = [*keys, Line2D([], [], color=_INK, label=_UNSOUND_KEY, **_CROSS)]
-    longest = max(len(str(key.get_label())) for key in keys)
-    across = max(int(figure.get_figwidth() / (0.08 * longest + 0.6)), 1)
-    figure.legend(handles=keys, loc="outside upper center", ncols=across, frameon=False)
+        handles = [*handles, Line2D([], [], color=_INK, label=_UNSOUND_KEY, **_CROSS)]
+    longest = max(len(str(handle.get_label())) for handle in handles)
+    columns = max(int(figure.get_figwidth() / (0.08 * longest + 0.6)), 1)
+    figure.legend(handles=handles, loc="outside upper center", ncols=columns, frameon=False)
 
 
 def _colour(number: int) -> str:
@@ -149,14 +178,15 @@ def _in_words(distractor: str) -> str:
     return "conflicting tensed forms" if distractor == "conflicts" else distractor.replace("_", " ")
 
 
-def _ranges(distractor: str) -> list[str]:
-    """The names of its bins, but for the lowest."""
+def _bin_names(distractor: str) -> list[str]:
+    """Return the names of a distractor's bins, except for the lowest."""
     bins = BINS[distractor]
     closed = [str(a) if b == a + 1 else f"{a}–{b - 1}" for a, b in pairwise(bins[1:])]
     return [*closed, "1" if bins == (0, 1) else f"{bins[-1]}+"]
 
 
-def _in_points(row: Entry, name: str) -> list[float]:
+def _in_percent(row: Entry, name: str) -> list[float]:
+    """Return an estimate and the two ends of its interval, in percentage points."""
     return [100 * row[name + end] for end in ("", "_low", "_high")]
 
 
@@ -170,11 +200,11 @@ def _draw_bars(axes: Axes, entries: Sequence[Entry | None], distractor: str) -> 
             if not entry["is_sound"]:
                 axes.plot(x, 0, color=_colour(at), clip_on=False, zorder=3, **_CROSS)
                 continue
-            rise, low, high = _in_points(row, "rise")
+            rise, low, high = _in_percent(row, "rise")
             hatch = _HATCH if entry["warnings"] else None
             axes.bar(x, rise, width, color=_colour(at), hatch=hatch, edgecolor="white", linewidth=0)
             axes.vlines(x, low, high, color=_INK, linewidth=1)
-    axes.set_xticks(range(1, len(bins)), _ranges(distractor))
+    axes.set_xticks(range(1, len(bins)), _bin_names(distractor))
     axes.set_xlim(0.4, len(bins) - 0.4)
     axes.axhline(0, color=_INK, linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
@@ -183,17 +213,17 @@ def _draw_bars(axes: Axes, entries: Sequence[Entry | None], distractor: str) -> 
 def _draw_lines(
     above: Axes, below: Axes, entries: Sequence[Entry], distractor: str, pooling: str
 ) -> None:
-    """An unsound layer has a cross for its accuracy, and no rise."""
+    """Draw one pooling's lines. An unsound layer has a cross for its accuracy, and no rise."""
     layers, style, gap = [entry["layer"] for entry in entries], _style(pooling), [float("nan")] * 3
 
     def rise(entry: Entry) -> list[float]:
         rows = entry["distractors"][distractor][1:] if entry["is_sound"] else []
         first = [row for row in rows if row["value"] == BINS[distractor][1]]
-        return _in_points(first[0], "rise") if first else gap
+        return _in_percent(first[0], "rise") if first else gap
 
-    accuracies = [_in_points(entry, "balanced_accuracy") for entry in entries]
+    accuracies = [_in_percent(entry, "balanced_accuracy") for entry in entries]
     for axes, estimates in (above, accuracies), (below, list(map(rise, entries))):
-        values, lows, highs = ([own[at] for own in estimates] for at in range(3))
+        values, lows, highs = ([estimate[at] for estimate in estimates] for at in range(3))
         axes.plot(layers, values, marker=".", **style)
         axes.fill_between(layers, lows, highs, color=style["color"], alpha=0.12, linewidth=0)
     for entry, (accuracy, _, _) in zip(entries, accuracies, strict=True):

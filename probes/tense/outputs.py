@@ -1,4 +1,4 @@
-"""A study's folder: `results.json`, the same numbers as CSV, the split, and the report."""
+"""Writes a tense study's folder (JSON, CSV, the split and the report), and reads it back."""
 
 import json
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ def write(
     splits: Sequence[Split],
     formats: Sequence[str],
 ) -> dict[str, Any]:
-    results = dict(json.loads(json.dumps({"format": FORMAT} | results)))  # as it will be read
+    """Write all of a study's files, and return the results as `results.json` holds them."""
+    results = dict(json.loads(json.dumps({"format": FORMAT} | results)))  # Tuples become lists.
     accuracy = (
         _columns(entry, "dim", "seed", "accuracy", "balanced_accuracy", "majority")
         | {f"length_{name}": (entry["length_correlation"] or {}).get(name) for name in "rp"}
@@ -63,5 +64,16 @@ def _columns(entry: dict[str, Any], *more: str) -> dict[str, Any]:
 
 
 def load_results(folder: str | Path) -> dict[str, Any]:
+    """Read the results of a finished study, which any release may have written.
+
+    Args:
+        folder: The folder that `run`, `probe_table` or `demo` wrote.
+
+    Returns:
+        The contents of `results.json`, in the form that `run` returns.
+
+    Raises:
+        InputError: The folder holds no readable results of a tense study.
+    """
     needed = "encoders", "summary", "config.lang", "config.note"
     return upgrade_tense_study(read_results(Path(folder), TENSE_STUDY, FORMAT, needed))

@@ -19,7 +19,8 @@ from hyperbolic.probes.tense.settings import BAGS
 from hyperbolic.probes.tense.splits import Split
 
 Entry = dict[str, Any]
-_IDENTITY = "name", "layer", "pooling", "is_upper_bound", "probe"  # of a summary
+# The runs that agree in these fields share one summary.
+_IDENTITY = "name", "layer", "pooling", "is_upper_bound", "probe"
 
 
 class _Run(NamedTuple):
@@ -29,23 +30,31 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Probing:
+    """Probes each encoder's vectors. `classes` and `groups` have an integer for each sentence."""
+
     encoders: Encoders
     classes: Array
     groups: Array
 
     def run(self, workers: Workers | None) -> tuple[list[Entry], list[Entry]]:
-        """An entry per encoder, size, seed and probe, and a summary per encoder and probe."""
+        """Return an entry for each run, and a summary for each encoder and probe.
+
+        One run is one encoder at one size, with one seed and one probe.
+        """
         runs = self._run_jobs(workers or Workers(threads=torch.get_num_threads()))
-        alike = defaultdict(list)
+        groups = defaultdict(list)
         for run in runs:
-            alike[tuple(map(run.entry.get, _IDENTITY))].append(run)
+            groups[tuple(map(run.entry.get, _IDENTITY))].append(run)
         return [run.entry for run in runs], [
-            dict(zip(_IDENTITY, identity, strict=True)) | self._summary(own)
-            for identity, own in alike.items()
+            dict(zip(_IDENTITY, identity, strict=True)) | self._summary(group)
+            for identity, group in groups.items()
         ]
 
     def _summary(self, runs: list[_Run]) -> Entry:
-        """The accuracy is of all runs. The errors by distractor are of the sound ones, if any."""
+        """Summarise the accuracy of all runs, and the errors by distractor of the sound runs.
+
+        If no run is sound, the errors come from all of them.
+        """
         sound = [run for run in runs if not run.entry["warnings"]]
         return (
             analysis.accuracies(self._by_split(runs))
@@ -58,14 +67,15 @@ class Probing:
         for run in runs:
             by_seed[run.entry["seed"]].append(run.is_wrong)
         splits = self.encoders.splits
-        return [analysis.Outcomes(splits[seed], np.stack(own)) for seed, own in by_seed.items()]
+        return [analysis.Outcomes(splits[seed], np.stack(rows)) for seed, rows in by_seed.items()]
 
     def _run_jobs(self, workers: Workers) -> list[_Run]:
         jobs, corpus = jobs_of(self.encoders.settings), self.encoders.corpus
         bags = [job for job in jobs if job.encoders[0] in BAGS]
         tables = [(job.size, job.training_seed) for job in bags if isinstance(job.size, int)]
         if corpus and tables and workers.scheduler is None and workers.processes == 1:
-            train_skipgrams(corpus, tables)  # side by side, as jobs are not
+            # The jobs will run one by one, so their word vectors are trained in parallel first.
+            train_skipgrams(corpus, tables)
         finished = workers.run(Probing._work, self, jobs)
         outcomes = dict(tqdm(finished, "probing", len(jobs), unit="job"))
         found: list[_Run] = []

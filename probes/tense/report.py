@@ -1,4 +1,4 @@
-"""What a tense study's report shows."""
+"""Builds the sections and tables of a tense study's HTML report."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,7 @@ UNSOUND = "unsound: no conclusion"
 
 
 def tense_report(results: dict[str, Any], formats: Sequence[str]) -> dict[str, bytes]:
+    """Return the contents of the report and of its figures, by file name."""
     data, distractors = results["data"], list(results["summary"][0]["distractors"])
     rise = "The rise in error over the lowest value, with 95% intervals."
     first = Picture(distractors[0], rise, draw_figure([results]))
@@ -56,6 +57,7 @@ def _accuracy(results: dict[str, Any]) -> list[Part]:
 
 
 def reconstructions(results: dict[str, Any]) -> list[str]:
+    """Return a sentence for each autoencoder that says how well it reconstructs its input."""
     trained = (entry for entry in results["encoders"] if "reconstruction" in entry)
     reports = ((entry["name"], entry["dim"], entry["reconstruction"]) for entry in trained)
     lines = (
@@ -68,6 +70,8 @@ def reconstructions(results: dict[str, Any]) -> list[str]:
 
 
 def warnings(results: dict[str, Any]) -> list[str]:
+    """Return a sentence for each encoder and probe that has unsound runs."""
+
     def sentence(entry: dict[str, Any]) -> str:
         faults = ", and ".join(entry["warnings"])
         upshot = "Its rises leave those out" if entry["is_sound"] else "It supports no conclusion"
@@ -86,7 +90,10 @@ def _layers(results: dict[str, Any]) -> list[Part]:
 
 
 def _errors(results: dict[str, Any], distractor: str) -> Table:
-    """With several seeds, a bin may be empty in all the splits on which a probe is sound."""
+    """Tabulate the error in each bin of a distractor.
+
+    With several seeds, a bin may be empty in all the splits on which a probe is sound.
+    """
     summary = results["summary"]
     tables = [{row["value"]: row for row in entry["distractors"][distractor]} for entry in summary]
     counts = {value: row["n"] for table in reversed(tables) for value, row in table.items()}
@@ -102,6 +109,7 @@ def _errors(results: dict[str, Any], distractor: str) -> Table:
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> list[dict[str, object]]:
+    """Turn nested dictionaries into the rows of a table with two columns."""
     rows: list[dict[str, object]] = []
     for key, value in values.items():
         name = prefix + key.replace("_", " ")

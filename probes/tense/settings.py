@@ -1,4 +1,4 @@
-"""The choices that define a study."""
+"""Defines and checks `TenseSettings`, the choices that define a tense study."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from hyperbolic.probes.errors import InputError, check_among, check_count, check_seed, option
 
-# From sentences, each a list of words, to an array or tensor (sentences, width).
+# A custom encoder maps sentences, each a list of words, to an array or tensor (sentences, width).
 CustomEncoder = Callable[[list[list[str]]], Any]
 
 BAGS = ("sum", "mean", "sif")
@@ -26,31 +26,69 @@ PRESETS: dict[str, dict[str, Any]] = {
         "known_words": "all",
     }
 }
+"""Keyword arguments for `TenseSettings`, by preset. `"paper"` follows Bacon and Regier (2018)."""
 
 
 @dataclass(frozen=True)
 class TenseSettings:
-    """`TenseSettings(**PRESETS["paper"])` makes the paper's choices."""
+    """The choices that define a tense study.
 
-    encoders: Sequence[str | CustomEncoder] = BAGS  # also RECURRENT, or a Hugging Face model
+    Attributes:
+        encoders: The sentence encoders. Each is a bag of words (`"sum"`, `"mean"`, `"sif"`), a
+            recurrent encoder (`"srn"`, `"lstm"`, `"untrained-lstm"`), the name or folder of a
+            Hugging Face model, or a function from lists of words to an array (sentences, width).
+        dims: The vector sizes at which the bags of words and the recurrent encoders are trained.
+        recurrent_dims: Other sizes for the recurrent encoders. None means `dims`.
+        vectors: Files of word2vec or GloVe vectors, which the bags of words use in place of
+            training their vectors.
+        layer: The layer of a Hugging Face model. None means its last.
+        layers: Several layers, in place of `layer`.
+        pooling: The ways to make one vector from a Hugging Face model's word vectors: any of
+            `"mean"`, `"first"`, `"last"`, `"carrier"`, `"root"` and `"predicted-root"`.
+        depth: The run folder of the depth probe that `"predicted-root"` needs.
+        trust_remote_code: Whether to run the code that comes with a Hugging Face model.
+        probes: The classifiers to train: `"logistic"`, `"poincare"` or both.
+        standardise: Whether to standardise each coordinate. Otherwise one factor scales them all.
+        known_words: The words of a sentence that the corpus must have for it to be kept:
+            `"carrier"` (the main clause's finite word) or `"all"`.
+        corpus_sentences: The largest number of sentences to read from the corpus.
+        vocabulary: How many of the corpus's commonest words to keep, besides those of the probed
+            sentences.
+        epochs: The largest number of epochs for each autoencoder.
+        minutes: The longest training time for each autoencoder, or None for no limit.
+        seed: The seed of the split, the encoders and the probes.
+        seeds: Several seeds, in place of `seed`. Each one splits and trains anew.
+        encoder_seed: A seed with which each encoder is trained only once, for all `seeds`.
+
+    Raises:
+        InputError: A value is out of range, or two values conflict.
+
+    Example:
+        >>> from hyperbolic.probes import tense
+        >>> settings = tense.TenseSettings(**tense.PRESETS["paper"], seeds=[0, 1, 2])
+        >>> settings.encoders, settings.all_seeds
+        (('sum', 'mean', 'sif', 'srn', 'lstm'), [0, 1, 2])
+    """
+
+    encoders: Sequence[str | CustomEncoder] = BAGS
     dims: Sequence[int] = (100,)
-    recurrent_dims: Sequence[int] | None = None  # by default `dims`
-    vectors: Sequence[str | Path] = ()  # word2vec files, for the bags in place of `dims`
-    layer: int | None = None  # of a Hugging Face model; by default its last
-    layers: Sequence[int] | None = None  # in place of `layer`
-    pooling: Sequence[str] = ("mean",)  # of a Hugging Face model's words
-    depth: str | Path | None = None  # the run folder of the probe for "predicted-root"
-    trust_remote_code: bool = False  # This runs the code that a Hugging Face model brings.
+    recurrent_dims: Sequence[int] | None = None
+    vectors: Sequence[str | Path] = ()
+    layer: int | None = None
+    layers: Sequence[int] | None = None
+    pooling: Sequence[str] = ("mean",)
+    depth: str | Path | None = None
+    trust_remote_code: bool = False
     probes: Sequence[str] = PROBES
     standardise: bool = True
-    known_words: str = "carrier"  # or "all": the words of a sentence that the corpus must have
+    known_words: str = "carrier"
     corpus_sentences: int = 1_000_000
     vocabulary: int = 50_000
-    epochs: int = 10  # at most, for each autoencoder
-    minutes: float | None = None  # likewise
+    epochs: int = 10
+    minutes: float | None = None
     seed: int = 0
-    seeds: Sequence[int] | None = None  # in place of `seed`: each has its own split and training
-    encoder_seed: int | None = None  # trains each encoder once, for all seeds
+    seeds: Sequence[int] | None = None
+    encoder_seed: int | None = None
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -77,10 +115,12 @@ class TenseSettings:
 
     @property
     def all_seeds(self) -> list[int]:
+        """The seeds to run, from `seeds` or else from `seed`."""
         return list(self.seeds or [self.seed])
 
     @property
     def all_layers(self) -> list[int | None]:
+        """The layers to probe, from `layers` or else from `layer`. None stands for the last."""
         return [*self.layers] if self.layers else [self.layer]
 
     def _check_seeds(self) -> None:
@@ -98,14 +138,20 @@ class TenseSettings:
             raise InputError(f"predicted-root needs {option('depth')}, the folder of a depth probe")
 
     def as_json(self) -> dict[str, Any]:
+        """Convert the settings for `results.json`.
+
+        Returns:
+            Every field by name, with functions given as their names and paths as strings.
+        """
         named = {
             "encoders": list(map(name_of, self.encoders)),
             "vectors": list(map(str, self.vectors)),
             "depth": self.depth and str(self.depth),
-            **{name: list(own) for name in ("seeds", "layers") if (own := getattr(self, name))},
+            **{name: list(v) for name in ("seeds", "layers") if (v := getattr(self, name))},
         }
         return {field.name: getattr(self, field.name) for field in fields(self)} | named
 
 
 def name_of(value: object) -> str:
+    """Return the name under which an encoder, or another entry of a list, appears in results."""
     return getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)

@@ -1,4 +1,4 @@
-"""The cache of the study's stages. Each result is one file, which appears whole or not at all."""
+"""Caches the results of a study's stages. Each result is one file, written atomically."""
 
 import logging
 from collections.abc import Callable
@@ -23,14 +23,17 @@ Arrays = dict[str, Array]
 
 
 def stage_path(stage: str, key: object) -> Path:
-    """`key` is a JSON value that holds everything on which the stage's result depends."""
+    """Return the cache file of a stage's result.
+
+    `key` is a JSON value that holds everything on which the result depends.
+    """
     folder = cache_folder() / "tense" / stage
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{content_hash([FORMAT, key])[:32]}.safetensors"
 
 
 def read_arrays(path: Path) -> Arrays | None:
-    """None if the file is missing or damaged."""
+    """Return the arrays in a cache file, or None if the file is missing or damaged."""
     try:
         with safe_open(path, "numpy") as file:
             expected = (file.metadata() or {}).get("sha256")
@@ -44,8 +47,8 @@ def read_arrays(path: Path) -> Arrays | None:
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
-    whole = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_bytes(path, save(whole, {"hyperbolic_format": str(FORMAT), "sha256": _checksum(whole)}))
+    dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_bytes(path, save(dense, {"hyperbolic_format": str(FORMAT), "sha256": _checksum(dense)}))
 
 
 def _checksum(arrays: Arrays) -> str:
@@ -53,6 +56,7 @@ def _checksum(arrays: Arrays) -> str:
 
 
 def cached(stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
+    """Return a stage's arrays from the cache. If they are missing, compute and store them."""
     path = stage_path(stage, key)
     if (arrays := read_arrays(path)) is None:
         write_arrays(path, arrays := compute())
@@ -60,7 +64,7 @@ def cached(stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
 
 
 def named(prefix: str, values: dict[str, Any]) -> Arrays:
-    """Tensors and numbers as one group of a stage's arrays."""
+    """Convert tensors and numbers to arrays with the names `prefix/name`, ready to be stored."""
     return {
         f"{prefix}/{name}": np.array(v.numpy(force=True) if isinstance(v, Tensor) else v)
         for name, v in values.items()
@@ -68,6 +72,6 @@ def named(prefix: str, values: dict[str, Any]) -> Arrays:
 
 
 def group(arrays: Arrays, prefix: str) -> dict[str, Tensor]:
-    """The inverse of `named`."""
+    """Return the arrays under `prefix` as tensors, without the prefix. This undoes `named`."""
     names = (name for name in arrays if name.startswith(f"{prefix}/"))
     return {name.removeprefix(f"{prefix}/"): torch.tensor(arrays[name]) for name in names}

@@ -1,4 +1,4 @@
-"""The whole study: from labelled sentences and a corpus to a folder of results."""
+"""Runs a whole tense study, from labelled sentences and a corpus to a folder of results."""
 
 import logging
 from collections import Counter
@@ -40,7 +40,7 @@ from hyperbolic.probes.tense.table import read_table
 logger = logging.getLogger(__name__)
 
 Sources = Sequence[tuple[Path, str]]  # files, each with its SHA-256
-_TEST_SHARE = 0.3
+_TEST_SIZE = 0.3
 
 
 def run(
@@ -58,9 +58,45 @@ def run(
     overwrite: bool = False,
     note: str | None = None,
 ) -> dict[str, Any]:
-    """Probe the sentences of treebanks for main-clause tense. Returns what `results.json` holds.
+    """Probe sentence vectors for main-clause tense, on the sentences of treebanks.
 
-    Each stage is cached, so the same call resumes a run that was killed.
+    Each stage is cached, so the same call resumes a study that was killed.
+
+    Args:
+        files: One or more treebank files. The study pools their sentences and splits them anew.
+        lang: A code in `LANGUAGES`, the path of a language's TOML file, or a `Language`.
+        out: The folder for the results and the report.
+        settings: The encoders, probes and seeds. None means `TenseSettings()`.
+        corpus: Files or folders of text, which the bags of words and the recurrent encoders need.
+        perfect: Whether a perfect counts as `"past"`, or has the tense of its `"auxiliary"`. None
+            leaves that to the language.
+        workers: The processes or the cluster that run the jobs. By default this process runs them.
+        device: The device of the neural encoders: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+        figures: The formats of the separate figures: any of `"svg"`, `"pdf"` and `"png"`.
+        skip_invalid: Whether to drop and count the sentences that are not trees, in place of
+            failing.
+        overwrite: Whether to replace the results that are already in `out`.
+        note: A remark that is stored with the results and shown in their titles.
+
+    Returns:
+        The contents of `results.json`. `config` has the settings, `data` the counts and baselines,
+        `encoders` an entry for each run, and `summary` one for each encoder and probe.
+
+    Raises:
+        InputError: An input is invalid, `out` is not empty, or a job failed.
+
+    Example:
+        >>> import tempfile
+        >>> from hyperbolic import probes
+        >>> from hyperbolic.probes import tense
+        >>> def endings(sentences):
+        ...     return [[sum(word.endswith("ed") for word in words)] for words in sentences]
+        >>> settings = tense.TenseSettings(encoders=[endings], probes=["logistic"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     files = probes.write_synthetic_treebank(folder, {"all": 200})
+        ...     results = tense.run(files["all"], "en", f"{folder}/study", settings)
+        >>> [(entry["name"], entry["probe"]) for entry in results["summary"]]
+        [('endings', 'logistic')]
     """
     where = Path(out), workers, device, figures, overwrite
     study = _Study(settings or TenseSettings(), language(lang), listed(corpus), *where)
@@ -83,7 +119,26 @@ def probe_table(
     figures: Sequence[str] = DEFAULT_FORMATS,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """As `run`, for any labelled sentences: see `read_table`. `lang` only picks the tokenizer."""
+    """Probe sentence vectors for any labels, which are read from a table of sentences.
+
+    Args:
+        file: A TSV or CSV file with the columns `label` and `sentence`, and optionally `split` and
+            `group`. SentEval's layout is read too. Spaces separate a sentence's words.
+        out: The folder for the results and the report.
+        settings: The encoders, probes and seeds. None means `TenseSettings()`.
+        lang: The language, given as for `run`. Here it only chooses the tokenizer.
+        corpus: Files or folders of text, which the bags of words and the recurrent encoders need.
+        workers: The processes or the cluster that run the jobs. By default this process runs them.
+        device: The device of the neural encoders: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+        figures: The formats of the separate figures: any of `"svg"`, `"pdf"` and `"png"`.
+        overwrite: Whether to replace the results that are already in `out`.
+
+    Returns:
+        The contents of `results.json`, as from `run`. The only distractor is the sentence's length.
+
+    Raises:
+        InputError: An input is invalid, `out` is not empty, or a job failed.
+    """
     where = Path(out), workers, device, figures, overwrite
     study = _Study(settings or TenseSettings(), language(lang), listed(corpus), *where)
     items, sha256 = read_table(file)
@@ -92,6 +147,8 @@ def probe_table(
 
 @dataclass
 class _Study:
+    """The steps that `run` and `probe_table` share. Creating it checks the options."""
+
     settings: TenseSettings
     language: Language
     corpus_paths: list[Path]
@@ -101,7 +158,7 @@ class _Study:
     figures: Sequence[str]
     overwrite: bool
     left_out: Counter[str] = field(default_factory=Counter)
-    places: Mapping[Path, Path] = field(default_factory=dict)  # see `copies_of_pipes`
+    places: Mapping[Path, Path] = field(default_factory=dict)  # Each input's readable copy.
 
     def __post_init__(self) -> None:
         check_formats(self.figures)
@@ -124,7 +181,7 @@ class _Study:
     def _run(self, items: list[Record], config: dict[str, Any]) -> dict[str, Any]:
         settings = self.settings
         models = open_models(settings)
-        corpus, items, numbers, data = self._read_corpus(self._distinct(items))
+        corpus, items, word_ids, data = self._read_corpus(self._distinct(items))
         names, classes = np.unique([item.label for item in items], return_inverse=True)
         groups = np.unique([item.group for item in items], return_inverse=True)[1]
         distractors = {d: np.array([i.distractors[d] for i in items]) for d in items[0].distractors}
@@ -137,7 +194,7 @@ class _Study:
         words = [list(item.words) for item in items]
         positions = pooling.positions(items, settings, self.device) if models else {}
         records = items if any(isinstance(e, TakesRecords) for e in settings.encoders) else []
-        inputs = corpus, self.places, words, numbers, splits, positions, records
+        inputs = corpus, self.places, words, word_ids, splits, positions, records
         probing = Probing(Encoders(settings, models, *inputs, self.device), classes, groups)
         entries, summary = probing.run(self.workers)
         results = {"config": config, "data": data, "encoders": entries, "summary": summary}
@@ -145,7 +202,7 @@ class _Study:
         return outputs.write(self.out, results, items, list(splits.values()), self.figures)
 
     def _distinct(self, items: list[Record]) -> list[Record]:
-        """Treebanks share sentences. A table with its own split is taken as it is."""
+        """Drop duplicate sentences, which treebanks have, unless a table gives the split."""
         if not items or items[0].is_train is not None:
             return items
         distinct = list({(item.words, item.label): item for item in items}.values())
@@ -155,7 +212,7 @@ class _Study:
     def _read_corpus(
         self, items: list[Record]
     ) -> tuple[Corpus | None, list[Record], list[list[int]], dict[str, Any]]:
-        """The corpus, the sentences that it covers, their words' numbers, and its description."""
+        """Return the corpus, the sentences that it covers, their word ids, and its statistics."""
         if not self.corpus_paths or not items:
             return None, items, [], {"corpus": None}
         tokenizer, settings = Tokenizer(self.language.code, self.language.spelling), self.settings
@@ -165,15 +222,15 @@ class _Study:
         if len(corpus) == settings.corpus_sentences:
             logger.warning(f"only the corpus's first {len(corpus):,} sentences are used")
         corpus = corpus.limited(settings.vocabulary, {token for row in tokens for token in row})
-        numbers = [corpus.encode(row) for row in tokens]
+        word_ids = [corpus.encode(row) for row in tokens]
 
         def is_covered(item: Record, row: list[int]) -> bool:
             if settings.known_words == "all":
                 return all(row)
-            # After a word, because that is where a clitic such as 's is told from a quote.
+            # The dummy word "x" lets the tokenizer tell a clitic such as 's from a quotation mark.
             return not item.carrier or all(corpus.encode(tokenizer.words(["x", item.carrier])[1:]))
 
-        kept = [at for at, item in enumerate(items) if is_covered(item, numbers[at])]
+        kept = [at for at, item in enumerate(items) if is_covered(item, word_ids[at])]
         reason = "unknown word" if settings.known_words == "all" else "unknown carrier"
         self.left_out += Counter({reason: len(items) - len(kept)})
         description = {
@@ -181,11 +238,11 @@ class _Study:
             "tokens": len(corpus.tokens),
             "vocabulary": len(corpus.words) - 1,
             "unknown_token_share": float(corpus.counts[0] / len(corpus.tokens)),
-            "probing_token_coverage": float(np.mean(np.concatenate(numbers) != 0)),
-            "probing_sentence_coverage": float(np.mean(list(map(all, numbers)))),
+            "probing_token_coverage": float(np.mean(np.concatenate(word_ids) != 0)),
+            "probing_sentence_coverage": float(np.mean(list(map(all, word_ids)))),
         }
-        items, numbers = [items[at] for at in kept], [numbers[at] for at in kept]
-        return corpus, items, numbers, {"corpus": description}
+        items, word_ids = [items[at] for at in kept], [word_ids[at] for at in kept]
+        return corpus, items, word_ids, {"corpus": description}
 
     def _choose_training_set(
         self, items: list[Record], groups: Array, classes: Array, names: Array, seed: int
@@ -196,7 +253,7 @@ class _Study:
             raise InputError("; ".join([fault, *reasons]))
         is_train: Array = np.array([item.is_train for item in items])
         if items[0].is_train is None:
-            is_train = split_by_group(groups, classes, [1 - _TEST_SHARE, _TEST_SHARE], seed) == 0
+            is_train = split_by_group(groups, classes, [1 - _TEST_SIZE, _TEST_SIZE], seed) == 0
         if missing := set(range(len(names))) - set(classes[is_train]):
             raise InputError(f"no training sentence has the label {names[min(missing)]}")
         if is_train.all():
@@ -204,7 +261,7 @@ class _Study:
         return is_train
 
     def _describe(self, classes: Array, names: Array, splits: list[Split]) -> dict[str, Any]:
-        """Counts are of the first split, and baselines are means over all."""
+        """Return the counts of the first split, and the baselines as means over all splits."""
         data: dict[str, Any] = {"sentences": len(classes)}
         data["left_out"] = dict(self.left_out.most_common())
         data["labels"] = dict(zip(names.tolist(), np.bincount(classes).tolist(), strict=True))
@@ -221,13 +278,15 @@ class _Study:
         return data
 
     def _provenance(self, sentences: Sources) -> dict[str, Any]:
+        """Return the language, the path and hash of every input, and the packages' versions."""
+
         def files(paths: Paths, limit: Limit) -> list[tuple[Path, list[Path]]]:
             return [(path, corpus_files([self.places[path]], limit)) for path in listed(paths)]
 
         found = {"corpus": files(self.corpus_paths, LIMIT)}  # All sizes are checked before a hash.
         found["vectors"] = files(self.settings.vectors, word2vec.LIMIT)
         inputs = {"sentences": sentences}
-        inputs |= {name: [(p, file_hash(own)) for p, own in found[name]] for name in found}
+        inputs |= {name: [(p, file_hash(parts)) for p, parts in found[name]] for name in found}
         if (depth := self.settings.depth) and "predicted-root" in self.settings.pooling:
             weights = load_for(depth, ["depth"]).folder / WEIGHTS
             inputs["depth"] = [(Path(depth), file_hash([weights]))]

@@ -1,4 +1,4 @@
-"""Labelled sentences from a user's table."""
+"""Reads labelled sentences from a user's table, and works out which column holds what."""
 
 import logging
 from collections import Counter
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 _IS_TRAIN = {"tr": True, "train": True, "va": True, "dev": True, "te": False, "test": False}
 _SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 10
-_HEADINGS = {  # the likeliest first
+_HEADINGS = {  # Each role's headings are listed with the likeliest first.
     "label": ("label", "labels", "class", "tense", "category", "tag", "target"),
     "sentence": ("sentence", "text", "sentences", "utterance"),
     "split": ("split",),
@@ -33,11 +33,11 @@ class _Layout(NamedTuple):
 
 
 def read_table(path: str | Path) -> tuple[list[Record], str]:
-    """The sentences, whose words have spaces between them, and the file's SHA-256.
+    """Return a table's sentences, split into words at spaces, and the file's SHA-256.
 
-    A header names the columns `label` and `sentence`, and perhaps `split` and `group`. Without one,
-    a row is a label and a sentence in either order, or SentEval's: the split, the label, and last
-    the sentence.
+    A header names the columns `label` and `sentence`, and perhaps `split` and `group`. Without a
+    header, a row has a label and a sentence in either order. It may also have SentEval's layout:
+    the split first, the label second, and the sentence last.
     """
     items: dict[int, Record] = {}  # by line
     with open_input(path, tables.LIMIT) as file:
@@ -58,11 +58,12 @@ def read_table(path: str | Path) -> tuple[list[Record], str]:
 
 
 def _layout(rows: Sequence[Row], path: str | Path) -> _Layout:
+    """Work out from the first rows where the sentences start, and which column has which role."""
     for above, (_, cells, _) in enumerate(rows[:_MOST_TITLE_ROWS]):
         if columns := _named_columns(cells, rows[above + 1 :]):
             return _Layout(columns, len(cells), above + 1, cells)
     filled = [[at for at, cell in enumerate(cells) if cell] for _, cells, _ in rows]
-    first = next((above for above, own in enumerate(filled[:_MOST_TITLE_ROWS]) if len(own) > 1), 0)
+    first = next((above for above, row in enumerate(filled[:_MOST_TITLE_ROWS]) if len(row) > 1), 0)
     used, cells = (filled[first], rows[first].cells) if rows else ([0, 1], [])
     if len(used) == 2:
         whole = [row for row in rows[first:] if len(row.cells) > used[-1]]
@@ -79,14 +80,14 @@ def _layout(rows: Sequence[Row], path: str | Path) -> _Layout:
 
 
 def _named_columns(cells: list[str], below: Sequence[Row]) -> dict[str, int] | None:
-    """None unless the row is a header."""
+    """Return the column of each role if the row is a header, and otherwise None."""
     places = {cell.lower().strip('# "'): at for at, cell in enumerate(cells) if cell}
     columns = {
         role: found[0]
         for role, names in _HEADINGS.items()
         if (found := [places[name] for name in names if name in places])
     }
-    if len(places) == 2 and list(columns) == ["sentence"]:  # The other heading says what is asked.
+    if len(places) == 2 and list(columns) == ["sentence"]:  # The other column may be the label.
         (at,) = set(places.values()) - {columns["sentence"]}
         if cells[at] not in _column([row for row in below if row.cells != cells], at):
             columns["label"] = at
@@ -98,9 +99,9 @@ def _column(rows: Sequence[Row], at: int) -> list[str]:
 
 
 def _looks_like_sentences(rows: Sequence[Row], at: int, used: list[int]) -> bool:
-    """More varied than the other column, and with no fewer words."""
-    own, other = _column(rows, at), _column(rows, sum(used) - at)
-    return len(set(own)) > len(set(other)) and "".join(own).count(" ") >= "".join(other).count(" ")
+    """Return whether a column is more varied than the other one, and has no fewer words."""
+    one, other = _column(rows, at), _column(rows, sum(used) - at)
+    return len(set(one)) > len(set(other)) and "".join(one).count(" ") >= "".join(other).count(" ")
 
 
 def _item(cells: list[str], layout: _Layout, place: str) -> Record:
@@ -111,7 +112,7 @@ def _item(cells: list[str], layout: _Layout, place: str) -> Record:
         )
     row = {name: cells[at] if at < len(cells) else "" for name, at in layout.columns.items()}
     if empty := [name for name, cell in row.items() if not cell and name != "group"]:
-        cause = "; does the cell above hold a line break?" * (len(cells) == 1)
+        cause = "; does the cell above hold a line break?" if len(cells) == 1 else ""
         raise InputError(f"{place}: the {empty[0]} is empty{cause}")
     if (split := row.get("split", "").lower()) and split not in _IS_TRAIN:
         raise InputError(f"{place}: the split {row['split']!r} is none of {', '.join(_IS_TRAIN)}")
@@ -120,7 +121,7 @@ def _item(cells: list[str], layout: _Layout, place: str) -> Record:
 
 
 def _check_not_ids(items: dict[int, Record], path: str | Path, layout: _Layout) -> None:
-    """Unless a header calls it the label, the column beside the sentences may only number them."""
+    """Refuse a column of labels that seems to hold ids, unless its heading calls it a label."""
     words = tables.heading_words(layout.header[layout.columns["label"]]) if layout.header else set()
     counts = Counter(item.label for item in items.values())
     are_distinct = sum(count == 1 for count in counts.values()) > max(2, len(items) / 2)
@@ -133,9 +134,12 @@ def _check_not_ids(items: dict[int, Record], path: str | Path, layout: _Layout) 
 
 
 def _check_labels(items: dict[int, Record], path: str | Path, has_header: bool) -> None:
-    """A label that stands alone among common ones is a slip, or its row is no sentence."""
+    """Refuse a label that is spelt in two ways, or that occurs once among common labels.
+
+    Such a label is usually a typing error, or its row is not a sentence.
+    """
     counts, spellings = Counter(item.label for item in items.values()), dict[str, str]()
-    is_rare_odd = sum(count > 1 for count in counts.values()) >= max(2, len(counts) - 3)
+    are_labels_common = sum(count > 1 for count in counts.values()) >= max(2, len(counts) - 3)
     for line, item in items.items():
         first = spellings.setdefault(tables.plain_spelling(item.label), item.label)
         if first != item.label:
@@ -143,7 +147,7 @@ def _check_labels(items: dict[int, Record], path: str | Path, has_header: bool) 
                 f"{path}:{line}: the label {item.label!r} was {first!r} before: write it in one way"
             )
     for number, (line, item) in enumerate(items.items()):
-        if is_rare_odd and counts[item.label] == 1:
+        if are_labels_common and counts[item.label] == 1:
             hint = "; or if it is a header, call its columns label and sentence"
             raise InputError(
                 f"{path}:{line}: no other row has the label {item.label!r}, so it cannot be both "

@@ -1,1 +1,1 @@
-"""Sentence vectors, and the corpus from which the study's own encoders learn."""
+"""Makes sentence vectors, and reads the corpus from which the built-in encoders learn."""

@@ -1,4 +1,4 @@
-"""Trains an autoencoder on a corpus, in stretches that are checkpointed and resume exactly."""
+"""Trains an autoencoder on a corpus, with checkpoints from which it resumes exactly."""
 
 import math
 import time
@@ -21,14 +21,16 @@ from hyperbolic.probes.tense.encoders.neighbours import word_vectors
 from hyperbolic.probes.tense.stages import Arrays, group, named
 
 _BATCH, _CLIP = 32, 1.0
-_RATES = {"srn": 0.017, "lstm": 0.05}  # over the root of the size
+_RATES = {"srn": 0.017, "lstm": 0.05}  # These are divided by the square root of the size.
 _WORD_RATE = 0.01
-_WARM_STEPS, _SHORT_STEPS = 20, 2000
-_STEPS_PER_CHECK, _PATIENCE, _MOST_HELD_OUT = 1000, 3, 1000
-_CLEAR_GAIN = 0.02  # in accuracy over shuffled vectors
+# The learning rate warms up, and the sentences grow to full length, over these numbers of steps.
+_WARMUP, _CURRICULUM_STEPS = 20, 2000
+_STEPS_PER_CHECK, _PATIENCE, _MAX_HELD_OUT = 1000, 3, 1000
+_CLEAR_GAIN = 0.02  # True vectors must beat shuffled ones by this much in accuracy.
 
 
 def untrained(cell: str, corpus: Corpus, size: int, seed: int) -> Autoencoder:
+    """Return an initialised autoencoder, without touching the global random state."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = Autoencoder(cell, corpus, size)
@@ -45,7 +47,10 @@ def trained(
     minutes: float | None,
     device: torch.device,
 ) -> tuple[Autoencoder, dict[str, Any]]:
-    """The weights that were best on held-out sentences, and a report of their reconstruction."""
+    """Return the autoencoder that was best on held-out sentences, and its reconstruction scores.
+
+    The result is cached, and an interrupted training resumes from its checkpoint.
+    """
     if len(corpus) < 20:
         raise InputError(f"an autoencoder needs 20 sentences or more; the corpus has {len(corpus)}")
     key = corpus.fingerprint, cell, size, seed, epochs, minutes
@@ -65,6 +70,8 @@ def trained(
 
 
 class _Training:
+    """The state of one autoencoder's training, all of which a checkpoint restores."""
+
     def __init__(
         self,
         model: Autoencoder,
@@ -85,25 +92,31 @@ class _Training:
         )
         self.lengths = np.diff(corpus.offsets)
         order = np.random.default_rng(seed).permutation(len(corpus))
-        self.held_out, self.train = np.split(order, [min(len(corpus) // 10, _MOST_HELD_OUT)])
+        self.held_out, self.train = np.split(order, [min(len(corpus) // 10, _MAX_HELD_OUT)])
         self.per_epoch = sum(1 for _ in length_buckets(self.lengths[self.train], _BATCH))
-        self.most_steps, self.most_seconds = epochs * self.per_epoch, 60 * (minutes or math.inf)
+        self.max_steps, self.max_seconds = epochs * self.per_epoch, 60 * (minutes or math.inf)
+        # "loss" is the best held-out loss, "misses" counts the validations since then, and
+        # "halvings" counts how often the learning rate was halved.
         self.progress = {"steps": 0, "seconds": 0.0, "loss": math.inf, "misses": 0, "halvings": 0}
         self.best: Arrays = {}
 
     @property
     def spent(self) -> float:
-        """The share that is gone of the steps or of the time, whichever runs out first."""
+        """The fraction of the steps or of the time that has been used, whichever is larger."""
         progress = self.progress
-        return max(progress["steps"] / self.most_steps, progress["seconds"] / self.most_seconds)
+        return max(progress["steps"] / self.max_steps, progress["seconds"] / self.max_seconds)
 
     def run(self, checkpoint: Path) -> Arrays:
-        """A check without a gain halves the rate, and `_PATIENCE` in a row end the run."""
+        """Train to the end, and return the best weights with a report.
+
+        A validation without a gain halves the learning rate, and `_PATIENCE` of them in a row end
+        the training.
+        """
         if (arrays := stages.read_arrays(checkpoint)) is not None:
             self._restore(arrays)
         progress = self.progress
         batches = islice(self._batches(), int(progress["steps"]), None)
-        with tqdm(None, self.name, self.most_steps, initial=progress["steps"], unit="step") as bar:
+        with tqdm(None, self.name, self.max_steps, initial=progress["steps"], unit="step") as bar:
             start = time.monotonic() - progress["seconds"]
             while self.spent < 1 and progress["misses"] < _PATIENCE:
                 for batch in islice(batches, min(_STEPS_PER_CHECK, self.per_epoch)):
@@ -112,7 +125,7 @@ class _Training:
                     progress["seconds"] = time.monotonic() - start
                     if self.spent >= 1:
                         break
-                self._check()
+                self._validate()
                 stages.write_arrays(checkpoint, self._state())
                 bar.set_postfix(held_out_loss=f"{progress['loss']:.3f}")
         self.model.load_state_dict(group(self.best, "best"))
@@ -127,6 +140,7 @@ class _Training:
             yield from (batches[at] for at in random.permutation(len(batches)))
 
     def _words(self, sentences: Array) -> Tensor:
+        """Return the word ids (batch, length) of the sentences with these indices."""
         positions = self.corpus.offsets[sentences, None] + np.arange(self.lengths[sentences[0]])
         words = torch.from_numpy(self.corpus.tokens[positions])
         return words.long().to(self.model.embedding.weight.device)
@@ -136,10 +150,14 @@ class _Training:
         return [self._words(self.held_out[batch]) for batch in batches]
 
     def _step(self, batch: Array) -> None:
-        """Sentences are cut short at first, and in the second half the rates fall to zero."""
+        """Take one optimiser step.
+
+        Early steps truncate the sentences. The learning rates warm up, and fall to zero over the
+        second half of the training.
+        """
         steps, spent = self.progress["steps"], self.spent
-        longest = SHORTEST + int(LONGEST * max(steps / _SHORT_STEPS, 2 * spent))
-        factor = min((steps + 1) / _WARM_STEPS, 1, 2 * (1 - spent)) / 2 ** self.progress["halvings"]
+        longest = SHORTEST + int(LONGEST * max(steps / _CURRICULUM_STEPS, 2 * spent))
+        factor = min((steps + 1) / _WARMUP, 1, 2 * (1 - spent)) / 2 ** self.progress["halvings"]
         self.model(self._words(batch)[:, :longest]).backward()
         torch.nn.utils.clip_grad_norm_(self.matrices, _CLIP)
         for optimizer, rate in zip(self.optimizers, self.rates, strict=True):
@@ -149,7 +167,7 @@ class _Training:
         self.progress["steps"] += 1
 
     @torch.no_grad()
-    def _check(self) -> None:
+    def _validate(self) -> None:
         batches = self._held_out()
         sizes = [words.numel() + len(words) for words in batches]
         loss = float(np.average([self.model(words).item() for words in batches], weights=sizes))

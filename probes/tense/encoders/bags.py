@@ -1,4 +1,4 @@
-"""Word vectors for a corpus's vocabulary, and the three ways to make a sentence's from them."""
+"""Trains or loads word vectors, and combines them into bag-of-words sentence vectors."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,11 +22,11 @@ _EPOCHS, _WINDOW, _SIF_A = 5, 5, 1e-3
 
 
 class _AbandonedError(Exception):
-    """Ends a size's training after its epoch, once the caller has stopped waiting."""
+    """Stops a training thread at the end of its epoch, once the caller has stopped waiting."""
 
 
 def import_gensim(user: str = "this") -> Any:
-    """`gensim.models`, which only the training of word vectors needs."""
+    """Import `gensim.models`. If it is missing, the error says that `user` needs it."""
     try:
         return import_module("gensim.models")
     except ImportError as error:
@@ -37,7 +37,7 @@ def import_gensim(user: str = "this") -> Any:
 
 
 class _Progress:
-    """A callback for gensim."""
+    """A callback for gensim, which advances the progress bar and can cancel the training."""
 
     def __init__(self, bar: "tqdm[NoReturn]") -> None:
         self.bar, self.abandoned = bar, Event()
@@ -54,7 +54,10 @@ class _Progress:
 
 
 def train_skipgrams(corpus: Corpus, tables: Sequence[tuple[int, int]]) -> None:
-    """Fill the cache, for sizes with their seeds. Each has one thread: more would not repeat."""
+    """Train and cache word vectors for several (size, seed) pairs in parallel.
+
+    Each training has one thread, because gensim's results are not reproducible with more.
+    """
     with (
         tqdm(desc="word vectors", total=_EPOCHS * len(tables), unit="epoch") as bar,
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
@@ -68,11 +71,11 @@ def train_skipgrams(corpus: Corpus, tables: Sequence[tuple[int, int]]) -> None:
             list(pool.map(train, sorted(tables, reverse=True)))
         finally:
             progress.abandoned.set()
-        bar.update(_EPOCHS * len(tables) - bar.n)  # those that were cached
+        bar.update(_EPOCHS * len(tables) - bar.n)  # Cached tables ran no epochs.
 
 
 def skipgram(corpus: Corpus, size: int, seed: int, callbacks: Sequence[_Progress] = ()) -> Array:
-    """(words, size), by skip-gram with hierarchical softmax."""
+    """Return word vectors (words, size), trained by skip-gram with hierarchical softmax."""
 
     def train() -> Arrays:
         if np.count_nonzero(corpus.counts) < 2:
@@ -88,7 +91,7 @@ def skipgram(corpus: Corpus, size: int, seed: int, callbacks: Sequence[_Progress
 
 
 def load_word2vec(path: Path, corpus: Corpus) -> Array:
-    """(words, size) from a file; zeros for a word that it lacks."""
+    """Return word vectors (words, size) from a file, with zeros for a word that it lacks."""
     known = read_word_vectors(path, {*corpus.words, *map(str.capitalize, corpus.words)})
     if not (table := _table(known, corpus.words, len(next(iter(known.values()), ())))).any():
         raise InputError(f"{path} has none of the corpus's words")
@@ -96,6 +99,7 @@ def load_word2vec(path: Path, corpus: Corpus) -> Array:
 
 
 def _table(known: Any, words: list[str], size: int) -> Array:
+    """Stack the vectors of `words`, trying each word as it is and then capitalised."""
     table = np.zeros((len(words), size), np.float32)
     for number, word in enumerate(words[1:], 1):  # The unknown word stays zero.
         if found := [form for form in (word, word.capitalize()) if form in known]:
@@ -106,14 +110,14 @@ def _table(known: Any, words: list[str], size: int) -> Array:
 def bag_of_vectors(
     kind: str, sentences: Sequence[Sequence[int]], table: Array, counts: Array, is_train: Array
 ) -> Array:
-    """Sum, mean or SIF (Arora et al., 2017) over the words that have a vector."""
+    """Return each sentence's sum, mean or SIF (Arora et al., 2017) of its known words' vectors."""
     words = np.concatenate(sentences).astype(np.int64)
     weights = np.asarray(table.any(1), np.float32)
     offsets = np.cumsum([0, *map(len, sentences)])
     bags = csr_array((weights[words], words, offsets), (len(sentences), len(table)))
     if kind == "sif":
-        shares = np.reshape(counts / counts.sum(), (-1, 1))
-        table = (table * _SIF_A / (_SIF_A + shares)).astype(np.float32)
+        unigram = np.reshape(counts / counts.sum(), (-1, 1))
+        table = (table * _SIF_A / (_SIF_A + unigram)).astype(np.float32)
     vectors: Array = bags @ table
     if kind != "sum":
         vectors /= np.reshape(bags.sum(1), (-1, 1)).clip(min=1)

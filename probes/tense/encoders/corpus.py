@@ -1,4 +1,4 @@
-"""The text that word vectors and autoencoders learn from, streamed into word numbers."""
+"""Reads the text that word vectors and autoencoders learn from, and stores it as word ids."""
 
 import html
 import json
@@ -25,19 +25,22 @@ from hyperbolic.probes.tense.stages import Arrays, cached
 
 LIMIT = Limit("a file of a corpus", 64 * GB)
 SHORTEST, LONGEST = 5, 70
-UNKNOWN = "<unk>"  # which the tokenizer would have cut up
+UNKNOWN = "<unk>"  # No real token equals this, because the tokenizer would split it.
 _SAMPLE_LINES = 5
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)  # as WikiExtractor writes
 _ONE_JSON_VALUE = re.compile(r'\[\s*([\[{]\s*"|"([^"\\]|\\.)*"\s*(,|\]\s*$))|\{\s*\n\s*"')
 _MARKUP = re.compile(r"<(\?xml|!doctype|html|mediawiki|page>)", re.IGNORECASE)
 _ENTITY = re.compile(r"&#?\w{1,32};")
 _IDS = re.compile(r"^(\S+\t){1,2}(?=\S[^\t]*$)")  # Leipzig's lines have one, and Tatoeba's two.
-_READER = 3  # It changes whenever the same files would give other words.
+_READER_VERSION = 3  # It changes whenever the same files would give other words.
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Sentence i is `tokens[offsets[i]:offsets[i + 1]]`. Words go by frequency, UNKNOWN first."""
+    """Tokenised text, in which sentence i has the word ids `tokens[offsets[i]:offsets[i + 1]]`.
+
+    An id is an index into `words`, which starts with `UNKNOWN` and then descends by frequency.
+    """
 
     words: list[str]
     tokens: Array
@@ -66,7 +69,7 @@ class Corpus:
         return [self.numbers.get(token, 0) for token in tokens]
 
     def limited(self, size: int, also: Iterable[str]) -> "Corpus":
-        """With only the `size` commonest words, and those of `also` that it has."""
+        """Return the corpus with only its `size` commonest words and those of `also` as known."""
         kept = np.union1d(np.arange(min(size + 1, len(self.words))), [0, *self.encode(also)])
         renumber = np.zeros(len(self.words), np.int32)
         renumber[kept] = np.arange(len(kept))
@@ -74,9 +77,9 @@ class Corpus:
 
 
 def corpus_files(paths: Sequence[str | Path], limit: Limit = LIMIT) -> list[Path]:
-    """A folder stands for the files in it and below it, but for hidden files and folders.
+    """Return the files in `paths`, with each folder replaced by the visible files below it.
 
-    A file past the limit is refused by its size, before anything reads or hashes it.
+    A file over the size limit is refused before anything reads or hashes it.
     """
     files = []
     for path in map(Path, paths):
@@ -95,30 +98,30 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 
 def read_corpus(paths: Sequence[str | Path], lang: Lang, most: int) -> Corpus:
-    """The first `most` sentences of 5 to 70 tokens in plain text or WikiExtractor's output."""
-    files, table = corpus_files(paths), language(lang)
-    key = _READER, file_hash(files), most, table.code, *table.spelling
-    arrays = cached("corpus", key, lambda: _tokenise(files, table, most))
+    """Read the first `most` sentences of 5 to 70 tokens from plain text or WikiExtractor files."""
+    files, definition = corpus_files(paths), language(lang)
+    key = _READER_VERSION, file_hash(files), most, definition.code, *definition.spelling
+    arrays = cached("corpus", key, lambda: _tokenise(files, definition, most))
     words = arrays["words"].tobytes().decode().split("\n")
     return Corpus(words, arrays["tokens"], arrays["offsets"])
 
 
-def _tokenise(files: list[Path], table: Language, most: int) -> Arrays:
-    tokenizer = Tokenizer(table.code, table.spelling)
-    numbers = defaultdict[str, int](count().__next__)
+def _tokenise(files: list[Path], definition: Language, most: int) -> Arrays:
+    tokenizer = Tokenizer(definition.code, definition.spelling)
+    word_ids = defaultdict[str, int](count().__next__)
     tokens, offsets = array("i"), array("q", [0])
     paragraphs = (_unescaped(paragraph) for file in files for paragraph in _paragraphs(file))
     sentences = (
         s for p in paragraphs for s in tokenizer.sentences(p) if SHORTEST <= len(s) <= LONGEST
     )
     for sentence in tqdm(islice(sentences, most), "reading the corpus", unit="sentence"):
-        tokens.extend(map(numbers.__getitem__, sentence))
+        tokens.extend(map(word_ids.__getitem__, sentence))
         offsets.append(len(tokens))
     if not tokens:
         raise InputError(
             f"{files[0]}: the corpus has no sentence of {SHORTEST} to {LONGEST} tokens"
         )
-    seen, as_read = list(numbers), np.frombuffer(tokens, np.int32)
+    seen, as_read = list(word_ids), np.frombuffer(tokens, np.int32)
     by_count = np.argsort(-np.bincount(as_read), kind="stable")
     words = "\n".join([UNKNOWN, *(seen[number] for number in by_count)])
     return {
@@ -129,11 +132,12 @@ def _tokenise(files: list[Path], table: Language, most: int) -> Arrays:
 
 
 def _unescaped(text: str) -> str:
-    """Without its semicolon, as in a link's `&copy=1`, an entity is left alone."""
+    """Decode HTML entities, except those with no semicolon, as in a link's `&copy=1`."""
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 
 def _paragraphs(path: Path) -> Iterator[str]:
+    """Yield a file's text without WikiExtractor's tags and titles, and without leading ids."""
     is_title = False
     with open_input(path, LIMIT) as file:
         start = "\n".join(line for _, line in islice(file.lines(), _SAMPLE_LINES)).strip()

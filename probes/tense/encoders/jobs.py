@@ -1,4 +1,4 @@
-"""Sentence vectors from each encoder of a study, at each of its sizes."""
+"""Divides a study into jobs, and computes each job's sentence vectors."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,10 +31,12 @@ from hyperbolic.probes.vectors.features import Features
 
 
 class Encoded(NamedTuple):
+    """One encoder's vectors (sentences, width), with the details that its results will record."""
+
     name: str
     vectors: Array
     details: dict[str, Any]
-    seeds: Sequence[int]  # of the splits on which to probe them
+    seeds: Sequence[int]  # The vectors are probed on the splits of these seeds.
 
 
 class Job(NamedTuple):
@@ -42,7 +44,7 @@ class Job(NamedTuple):
 
     encoders: tuple[str | CustomEncoder, ...]
     seeds: Sequence[int]
-    size: int | str | Path | None = None  # or a word2vec file
+    size: int | str | Path | None = None  # a vector size, or a file of word vectors
     training_seed: int = 0
     layer: int | None = None
 
@@ -52,6 +54,7 @@ class Job(NamedTuple):
 
 
 def jobs_of(settings: TenseSettings) -> list[Job]:
+    """List the jobs that cover every encoder, size, layer and seed in the settings."""
     seeds = settings.all_seeds
 
     def trained(encoders: tuple[str | CustomEncoder, ...], sizes: Sequence[int]) -> list[Job]:
@@ -73,21 +76,23 @@ def jobs_of(settings: TenseSettings) -> list[Job]:
 
 
 def open_models(settings: TenseSettings) -> dict[str, Encoder]:
-    """The Hugging Face models among the encoders, so that a wrong name fails before long work."""
+    """Open the Hugging Face models among the encoders, so that a wrong name fails early."""
     models, encoding = {}, Encoding(trust_remote_code=settings.trust_remote_code)
     for name in settings.encoders:
         if isinstance(name, str) and name not in BAGS + RECURRENT:
             try:
                 models[name] = Encoder(name, encoding=encoding)
             except InputError as error:
-                own = ", ".join(BAGS + RECURRENT)
-                raise InputError(f"the encoder {name!r} is none of {own}; {error}") from error
+                builtin = ", ".join(BAGS + RECURRENT)
+                raise InputError(f"the encoder {name!r} is none of {builtin}; {error}") from error
             models[name].check_layers([layer or 0 for layer in settings.all_layers])
     return models
 
 
 @dataclass
 class Encoders:
+    """Everything that a worker needs in order to encode the study's sentences."""
+
     settings: TenseSettings
     models: dict[str, Encoder]
     corpus: Corpus | None
@@ -96,8 +101,8 @@ class Encoders:
     numbers: Sequence[list[int]]  # the same sentences, in the corpus's vocabulary
     splits: Mapping[int, Split]  # by seed
     positions: Mapping[str, Array | None]  # by pooling
-    records: Sequence[Record]  # only if an encoder takes them: trees are slow to send to a worker
-    device: str  # chosen where the job runs
+    records: Sequence[Record]  # Empty unless an encoder takes them, since trees are slow to send.
+    device: str  # The worker that runs the job resolves this name.
 
     def encode(self, job: Job) -> Iterator[Encoded]:
         name = job.encoders[0]
@@ -135,7 +140,8 @@ class Encoders:
         return model.to(device).sentence_vectors(self.numbers), details
 
     def _pooled(self, name: str, job: Job) -> Iterator[Encoded]:
-        model = copy.copy(self.models[name])  # whose weights go when the job ends
+        """Yield a Hugging Face model's sentence vectors at one layer, for each pooling."""
+        model = copy.copy(self.models[name])  # The copy's weights are freed when the job ends.
         model.device = model_device(self.device)
         layer = model.last_layer if job.layer is None else job.layer
         features = Features(self.words, model, [layer])
@@ -148,6 +154,7 @@ class Encoders:
             yield Encoded(name, pooling.pool(packed, lengths, position), details, job.seeds)
 
     def _custom(self, encoder: CustomEncoder) -> Array:
+        """Call a user's encoder on a copy of the sentences, and check the shape of its result."""
         if isinstance(encoder, TakesRecords):
             found = encoder([replace(r, distractors=dict(r.distractors)) for r in self.records])
         else:

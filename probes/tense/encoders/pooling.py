@@ -1,4 +1,4 @@
-"""Where in a sentence a language model's vector is read."""
+"""Pools a language model's word vectors into one vector for each sentence."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,7 +23,7 @@ _WORD: dict[str, Callable[[Record], int | None]] = {
 def positions(
     records: Sequence[Record], settings: TenseSettings, device: str
 ) -> dict[str, Array | None]:
-    """For each pooling, the word that it takes of each sentence; None for the mean."""
+    """Return the index of the word that each pooling takes per sentence, or None for the mean."""
 
     def of(pooling: str) -> list[int | None]:
         if pooling in GOLD_POOLINGS and records[0].tree is None:
@@ -36,7 +36,10 @@ def positions(
 
 
 def _predicted_roots(records: Sequence[Record], settings: TenseSettings, device: str) -> list[int]:
-    """If the depth probe reads a model of the study, one pass of it serves both."""
+    """Return the root that the depth probe predicts for each sentence.
+
+    If that probe reads one of the study's models, one pass of the model serves both.
+    """
     assert settings.depth is not None
     model = load_for(settings.depth, ["depth"]).results["config"]["model"]
     layers = [layer for layer in settings.all_layers if layer is not None]
@@ -46,7 +49,7 @@ def _predicted_roots(records: Sequence[Record], settings: TenseSettings, device:
 
 
 def pool(packed: Tensor, lengths: list[int], position: Array | None) -> Array:
-    """(words, width) -> (sentences, width)."""
+    """Pool (words, width) into (sentences, width), by the word at `position` or by the mean."""
     if position is None:
         return torch.stack([rows.mean(0) for rows in packed.split(lengths)]).numpy()
     return packed[torch.from_numpy(np.cumsum([0, *lengths[:-1]]) + position)].numpy()

@@ -1,1 +1,1 @@
-"""Each sentence's main-clause tense, from its tree and the rules of its language."""
+"""Labels each sentence with its main clause's tense, from its tree and its language's rules."""

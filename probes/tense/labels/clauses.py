@@ -12,7 +12,7 @@ _MOODS = {"Cnd": "conditional", "Imp": "imperative"}
 
 
 class VerbGroup(NamedTuple):
-    """Indices of words: the finite one, the one that it governs, and its clause's head."""
+    """The indices of a finite word (the carrier), the word it governs, and its clause's head."""
 
     carrier: int
     governed: int | None
@@ -20,7 +20,11 @@ class VerbGroup(NamedTuple):
 
 
 class Tensed(NamedTuple):
-    """`responsible` is the word that shows the tense: the carrier, or a compound's participle."""
+    """A verb group's tense, with the name of the rule that gave it.
+
+    `responsible` is the index of the word that shows the tense. That is the carrier, or the
+    participle of a perfect that counts as past.
+    """
 
     tense: str
     carrier: int
@@ -33,31 +37,34 @@ def is_finite(word: Word) -> bool:
 
 
 def verb_groups(sentence: Sentence, language: Language) -> Iterator[VerbGroup]:
-    """Of one head's groups, the outermost comes first, as "is" in "the point is that he left"."""
-    words, helpers = sentence.words, defaultdict(list)
+    """Yield a group for each finite word that heads a clause or is an auxiliary or copula.
+
+    Of one head's groups the outermost comes first, as "is" does in "the point is that he left".
+    """
+    words, auxiliaries = sentence.words, defaultdict(list)
     for at, word in enumerate(words):
         if word.relation.partition(":")[0] in {"aux", "cop"} and word.parent >= 0:
-            helpers[word.parent].append(at)
-    attached = {at for group in helpers.values() for at in group}
+            auxiliaries[word.parent].append(at)
+    attached = {at for group in auxiliaries.values() for at in group}
     for head in (at for at in range(len(words)) if at not in attached):
-        chain = helpers[head]
+        chain = auxiliaries[head]
         if language.auxiliaries_follow:  # In "ist verkauft worden", "ist" governs "worden".
             chain = sorted(chain, key=lambda at: (0, at) if is_finite(words[at]) else (1, -at))
-        # Below a finite auxiliary, a head that is marked finite is a participle that looks it.
+        # Below a finite auxiliary, a head that is marked finite is really a participle.
         is_governed = any(is_finite(words[at]) and words[at].relation != "cop" for at in chain)
-        is_own_group = is_finite(words[head]) and not is_governed
+        has_head_group = is_finite(words[head]) and not is_governed
         for at, following in zip(chain, [*chain[1:], head], strict=False):
             if is_finite(words[at]):
-                is_apart = is_own_group if following == head else is_finite(words[following])
+                is_apart = has_head_group if following == head else is_finite(words[following])
                 yield VerbGroup(at, None if is_apart else following, head)
-        if is_own_group:
+        if has_head_group:
             yield VerbGroup(head, None, head)
 
 
 def read_tense(
     sentence: Sentence, group: VerbGroup, language: Language, perfect: Perfect
 ) -> Tensed | str:
-    """The group's tense, or the reason why it has none."""
+    """Return the group's tense, or the reason why it has none."""
     carrier = sentence.words[group.carrier]
     features = carrier.features
     is_modal = carrier.upos == "AUX" and carrier.lemma.lower() in language.modals.split()
@@ -84,6 +91,7 @@ def read_tense(
 
 
 def _fits(rule: Rule, sentence: Sentence, group: VerbGroup) -> bool:
+    """Return whether the group has the relation, lemma and governed word that the rule asks for."""
     carrier = sentence.words[group.carrier]
     relation = "head" if group.carrier == group.head else carrier.relation
     if relation not in {"aux:pass", "aux:tense", "aux:caus"}:
@@ -92,16 +100,19 @@ def _fits(rule: Rule, sentence: Sentence, group: VerbGroup) -> bool:
     if relation == "aux:pass" and "aux:reflexive" in rule.relations and any(clitics):
         relation = "aux:reflexive"
     # Where a treebank has no lemmas, the relation must tell a perfect from a passive.
-    could_be = carrier.lemma == "_" and relation != "aux:pass"
+    is_any_lemma = carrier.lemma == "_" and relation != "aux:pass"
     return (
         relation in rule.relations.split()
-        and (not rule.lemmas or could_be or carrier.lemma.lower() in rule.lemmas.split())
+        and (not rule.lemmas or is_any_lemma or carrier.lemma.lower() in rule.lemmas.split())
         and (not rule.governs or rule.governs in _kinds(sentence, group))
     )
 
 
 def _kinds(sentence: Sentence, group: VerbGroup) -> set[str]:
-    """What the governed word is. Participles are told by elimination: their features vary most."""
+    """Return the values of `Rule.governs` that describe the governed word.
+
+    Participles are recognised by elimination, because their features vary most among treebanks.
+    """
     if group.governed is None:
         return set()
     word = sentence.words[group.governed]

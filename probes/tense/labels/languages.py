@@ -1,4 +1,4 @@
-"""What the study knows of a language. Each is a TOML file: see docs/languages.md."""
+"""Reads a language's rules for tense labels from its TOML file: see docs/guides/languages.md."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -17,45 +17,77 @@ _GOVERNED = "participle", "participle auxiliary", "gerund", "infinitive", "bare 
 
 @dataclass(frozen=True)
 class Rule:
-    """A kind of verb group, by its finite word. The first rule that fits is the clause's.
+    """One kind of verb group, recognised by its finite word. The first rule that fits applies.
 
-    The clause has that word's tense, unless it is a future, or a perfect that counts as past.
+    The clause has the finite word's tense, unless it is a future or a perfect that counts as past.
+
+    Attributes:
+        name: The name that the labels record.
+        example: An example, for the reader only.
+        relations: The relations that the finite word may have to its clause's head, separated by
+            spaces. `head` means the head itself. `aux:reflexive` means a passive auxiliary beside a
+            clitic such as "si", which is how treebanks mark some perfects.
+        lemmas: The lemmas that the finite word may have, separated by spaces. Empty allows any.
+        governs: What the next verb of the group must be: `"participle"`, `"participle auxiliary"`,
+            `"gerund"`, `"infinitive"` or `"bare infinitive"`. Empty allows anything.
+        is_perfect: Whether the group is a perfect.
+        is_future: Whether the group is a future, which gets no label.
     """
 
     name: str
     example: str
-    # Of the finite word to its clause's head, or "head" for the head itself. "aux:reflexive" is a
-    # passive's auxiliary beside a clitic such as "si": treebanks mark some perfects so.
     relations: str
-    lemmas: str = ""  # any, if empty
-    governs: str = ""  # what the next verb of the group must be
+    lemmas: str = ""
+    governs: str = ""
     is_perfect: bool = False
     is_future: bool = False
 
 
 @dataclass(frozen=True)
 class Language:
+    """The rules by which one language's sentences are labelled and its text is tokenised.
+
+    Attributes:
+        name: The name that reports show.
+        perfect: Whether a perfect counts as `"past"`, or has the tense of its `"auxiliary"`.
+        rules: The kinds of verb group, in the order in which they are tried.
+        modals: The lemmas of the auxiliaries that have no tense, separated by spaces.
+        imperatives_look_present: Whether an imperative looks like a present. If so, a second person
+            present with no subject gets no label, unless it is in a question.
+        before_moses: Pairs of a regular expression and its replacement, which are applied to the
+            text before the Moses tokenizer.
+        after_moses: Such pairs that are applied after it.
+        contractions: The words that each contraction stands for, separated by spaces.
+        code: The language's code, which chooses the abbreviations that Moses knows.
+        present_forms: The present forms of a perfect's auxiliary that some treebanks mark as past,
+            separated by spaces.
+        auxiliaries_follow: Whether a non-finite auxiliary follows the verb that it governs.
+        subjunctive_has_tense: Whether a subjunctive counts as a tensed form.
+        source: The path and SHA-256 of a user's language file, or None.
+    """
+
     name: str
     perfect: Perfect
     rules: tuple[Rule, ...]
-    modals: str = ""  # auxiliaries that have no tense
-    imperatives_look_present: bool = False  # and have no subject to tell them apart
+    modals: str = ""
+    imperatives_look_present: bool = False
     before_moses: tuple[tuple[str, str], ...] = ()
     after_moses: tuple[tuple[str, str], ...] = ()
     contractions: dict[str, str] = field(default_factory=dict)
-    code: str = ""  # picks the abbreviations that Moses knows
-    present_forms: str = ""  # of a perfect's auxiliary, which some treebanks mark as past
-    auxiliaries_follow: bool = False  # the verbs that they govern, unless they are finite
+    code: str = ""
+    present_forms: str = ""
+    auxiliaries_follow: bool = False
     subjunctive_has_tense: bool = True
-    source: tuple[str, str] | None = field(default=None, compare=False)  # a path and its SHA-256
+    source: tuple[str, str] | None = field(default=None, compare=False)
 
     @property
     def spelling(self) -> Spelling:
-        """What makes running text and a treebank's words come out alike."""
+        """The substitutions that make running text and a treebank's words tokenise alike."""
         return Spelling(self.before_moses, self.after_moses, self.contractions)
 
     @property
     def auxiliaries(self) -> set[str]:
+        """All lemmas that the rules and `modals` name."""
         return set(" ".join([self.modals, *(rule.lemmas for rule in self.rules)]).split())
 
 
@@ -105,11 +137,13 @@ def _rule(keys: Keys) -> Rule:
     return rule
 
 
-# The package's version stands for its own files, so only a user's is among a study's inputs.
+# The package's version identifies the built-in files, so a study does not list them as inputs.
 LANGUAGES = {code: replace(_read(path), source=None) for code, path in SHIPPED.items()}
+"""The built-in languages, by their codes: `en`, `es`, `fr`, `it` and `de`."""
 
 
 def language(lang: Lang) -> Language:
+    """Return the `Language` that a code or the path of a TOML file stands for."""
     if isinstance(lang, Language):
         return lang
     if isinstance(lang, str) and lang in LANGUAGES:
