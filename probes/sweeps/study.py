@@ -172,11 +172,8 @@ class _Study:
 
     def plan(self, out: Path, cache_limit: int | None) -> None:
         """Log how much disk space the sweep needs, and raise an error if the disk lacks it."""
-        grid, inputs, layer_keys = (
-            self.grid,
-            self.inputs,
-            {point.layer_key for point in self.points},
-        )
+        grid, inputs = self.grid, self.inputs
+        layer_keys = {point.layer_key for point in self.points}
         # The untrained model is read at each task's best layer, which is not known yet.
         later = [
             layer_key._replace(untrained=True) for layer_key in layer_keys if self.has_untrained

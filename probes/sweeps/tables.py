@@ -99,7 +99,7 @@ class View:
     def _label(self, row: Row) -> str:
         """Return a setting's name for readers. It has a model, rank or c only if those vary."""
         parts = [self.models[row["model"]]] if len(self.models) > 1 else []
-        parts += row["probe"], *(["untrained model"] if row["untrained"] else [])
+        parts += [row["probe"], "untrained model"] if row["untrained"] else [row["probe"]]
         parts.append(f"layer {row['layer']}")
         if len(self.config["ranks"]) > 1:
             parts.append(f"rank {row['rank']}")
