@@ -1,1 +1,1 @@
-"""Reads users' files: text, tables, treebanks and word vectors. Downloads and makes treebanks."""
+"""Reads text, tables, treebanks and word vectors, and downloads or generates treebanks."""

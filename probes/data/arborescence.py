@@ -1,7 +1,8 @@
-"""The best directed tree with one root, by Tarjan's form of Chu-Liu-Edmonds for dense scores.
+"""Finds the maximum spanning arborescence: the best-scoring directed tree with a single root.
 
-It takes time in proportion to the pairs, so it serves whole documents. NetworkX's is a thousand
-times slower at 120 words.
+The head probe decodes its trees with this. The algorithm is Tarjan's form of Chu-Liu-Edmonds for
+dense graphs. Its time is quadratic in the number of words, so it can handle whole documents.
+NetworkX's implementation is a thousand times slower at 120 words.
 """
 
 import numpy as np
@@ -10,20 +11,26 @@ from hyperbolic.probes.store import Array
 
 
 def best_tree(scores: Array) -> Array:
-    """Each word's parent, or -1. `scores[i, j]` is for i to hang from j, and `[i, i]` as the root.
+    """Return each word's parent in the best-scoring tree, or -1 for the root.
 
-    A group of words follows its best edge from another word, and the groups of a cycle merge. The
-    root's edge is held back until one group has all words, and so only one is ever taken.
+    Each word starts as a group of one. A group follows its best incoming edge from a word outside
+    it, and groups that form a cycle are contracted into one. An edge from the root is considered
+    only once a single group holds all words, so the tree has exactly one root.
+
+    Args:
+        scores: An array (n, n). `scores[i, j]` is the score of j as the parent of i, and
+            `scores[i, i]` is the score of i as the root.
     """
     size = len(scores)
-    heads, group_of = np.arange(size + 1), np.arange(size)  # The last head is the root.
+    heads, group_of = np.arange(size + 1), np.arange(size)  # Head `size` stands for the root.
 
-    def alone(word: int) -> tuple[Array, Array]:
+    def incoming(word: int) -> tuple[Array, Array]:
         gains = np.append(scores[word], scores[word, word]).astype(float)
         return gains, np.full(size + 1, word)
 
-    # For each group on the path and each head: the best edge's gain, and the word that it enters.
-    path, edges = [0], [alone(0)]
+    # For each group on the path, `edges` holds two arrays that are indexed by head: the gain of the
+    # best edge from that head into the group, and the word that this edge enters.
+    path, edges = [0], [incoming(0)]
     chosen: dict[int, tuple[int, int]] = {}
     merged_into: dict[int, int] = {}
     newest = size - 1
@@ -34,10 +41,10 @@ def best_tree(scores: Array) -> Array:
             break
         head = int(np.where(is_outside, gains[:size], -np.inf).argmax())
         chosen[path[-1]] = words[head], head
-        gains -= gains[head]  # Another edge into this group would take that one's place.
+        gains -= gains[head]  # Any other edge into this group would replace the chosen one.
         if (group := int(group_of[head])) not in chosen:
             path.append(group)
-            edges.append(alone(group))
+            edges.append(incoming(group))
             continue
         start, newest = path.index(group), newest + 1
         for group in path[start:]:
@@ -51,7 +58,8 @@ def best_tree(scores: Array) -> Array:
         if group in chosen:
             word, head = chosen[group]
             parents[word] = head
-            while word != group:  # The groups that this edge enters give up their own.
+            # This edge replaces the chosen edge of each subgroup that it enters.
+            while word != group:
                 del chosen[word]
                 word = merged_into[word]
     return parents

@@ -1,4 +1,4 @@
-"""A treebank's documents, as its `# newdoc` comments mark them."""
+"""Groups a treebank's sentences into the documents that its `# newdoc` comments mark."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ _ADDED_ROOT = Word("[root]", "_", "X", "_", {}, -1, "root")
 
 
 def documents(sentences: Sequence[Sentence]) -> list[Document]:
+    """Split the sentences into documents. The first sentence always starts one."""
     found: list[Document] = []
     for sentence in sentences:
         if sentence.new_document is not None or not found:
@@ -18,11 +19,12 @@ def documents(sentences: Sequence[Sentence]) -> list[Document]:
 
 
 def forms(document: Document) -> list[str]:
+    """Return the forms of all words in a document, in order."""
     return [form for sentence in document for form in sentence.forms]
 
 
 def joined(document: Document) -> Sentence:
-    """One tree: the sentences' roots hang from an added one, which comes after the last word."""
+    """Join a document into one tree, under an added root that comes after the last word."""
     words: list[Word] = []
     root = sum(map(len, document))
     for sentence in document:

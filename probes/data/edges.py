@@ -1,4 +1,4 @@
-"""A hierarchy, as a table of children and their parents."""
+"""Reads a hierarchy from a table of children and their parents, and checks it for mistakes."""
 
 import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -21,10 +21,31 @@ _Parents = Mapping[str, Sequence[str]]
 
 
 def read_hierarchy(path: str | Path, *, columns: Columns | None = None) -> dict[str, list[str]]:
-    """Each node's parents, with every parent before its children.
+    r"""Read a tree or another acyclic hierarchy from a table that has one edge in each row.
 
-    A header says which columns hold the child and its parent. `columns` overrides it, with their
-    two headings, or their numbers from 0. With neither, a row is a child and then its parent.
+    A header such as `child,parent` says which columns hold the child and its parent. If there is
+    neither a header nor `columns`, each row is a child followed by its parent.
+
+    Args:
+        path: A text file, which may be compressed. Tabs, commas, semicolons, vertical bars or
+            spaces separate its cells.
+        columns: The child's and the parent's column, each by its heading or by its number from 0.
+            This overrides the header.
+
+    Returns:
+        A dict from each node to the list of its parents, which is empty for a root. Every parent
+        comes before its children.
+
+    Raises:
+        InputError: If the columns are ambiguous, a row is malformed, the edges form a cycle, or the
+            hierarchy seems to be upside down.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from hyperbolic import probes
+        >>> _ = Path("animals.csv").write_text("child,parent\ndog,mammal\nmammal,animal\n")
+        >>> probes.read_hierarchy("animals.csv")
+        {'animal': [], 'mammal': ['animal'], 'dog': ['mammal']}
     """
     with open_input(path, tables.LIMIT) as file:
         rows = tables.read_rows(file, is_edge_list=True)
@@ -46,16 +67,16 @@ def read_hierarchy(path: str | Path, *, columns: Columns | None = None) -> dict[
         return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
     except CycleError as error:
         cycle = [name[:40] for name in reversed(error.args[1])]
-        more = f" → … ({len(cycle) - 1:,} nodes)" * (len(cycle) > _CYCLE_SHOWN)
+        more = f" → … ({len(cycle) - 1:,} nodes)" if len(cycle) > _CYCLE_SHOWN else ""
         shown = " → ".join(cycle[:_CYCLE_SHOWN]) + more
         raise InputError(f"{path}: the parents go round in a circle: {shown}") from None
 
 
 def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> dict[str, list[str]]:
-    """Of every node, whether or not it has a row of its own."""
+    """Return the parents of every node, including the nodes that occur only as parents."""
     found: dict[str, dict[str, None]] = {}
-    lines: dict[str, int] = {}  # where each name is first seen
-    alone: set[str] = set()  # the names whose line has no separator
+    lines: dict[str, int] = {}  # This maps each name to the line where it first occurs.
+    alone: set[str] = set()  # These names are on a line that has no separator.
     header, ends = layout.header.cells if layout.header else [], (layout.child, layout.parent)
     has_other_columns = bool(header) or layout.is_directed
     kept = (row for row in rows if not row.is_comment and row.cells != header)
@@ -78,10 +99,11 @@ def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> d
         lines.setdefault(parent, line)
         if len(cells) == 1:
             alone.add(child)
-    blanks = _NO_PARENT - found.keys()  # One that has a row of its own is a node.
+    # A name such as NA is a real node if it is some row's child.
+    blanks = _NO_PARENT - found.keys()
     parents = {
-        child: [name for name in own if tables.without_decimals(name) not in blanks]
-        for child, own in found.items()
+        child: [name for name in names if tables.without_decimals(name) not in blanks]
+        for child, names in found.items()
     }
     above = dict.fromkeys(chain.from_iterable(parents.values()))
     for name in (name for name in lines if name in alone and name not in above):
@@ -95,9 +117,12 @@ def _parents(path: object, rows: Iterable[Row], layout: Layout, width: int) -> d
 
 
 def _check_names(path: object, lines: Mapping[str, int], children: Container[str]) -> None:
-    """A parent that has no row of its own becomes a root, and so would a slip in its name."""
+    """Refuse a root whose name looks like a misspelling of another node's, or like a comment.
+
+    A parent that is no row's child becomes a root, so a typo would silently split the hierarchy.
+    """
     spellings: dict[str, str] = {}
-    for name, line in lines.items():  # The children come first.
+    for name, line in lines.items():  # `lines` lists the children first.
         other = spellings.setdefault(tables.plain_spelling(name), name)
         if name not in children and other != name:
             raise InputError(
@@ -114,7 +139,10 @@ def _check_names(path: object, lines: Mapping[str, int], children: Container[str
 def _check_top(
     path: object, titles: Sequence[Row], start: Row, layout: Layout, parents: _Parents
 ) -> None:
-    """No edge may be lost as a title or a header, and none of those may pass for an edge unseen."""
+    """Check that no edge was skipped as a title or a header, and warn of the opposite mistake.
+
+    `titles` are the rows above `start`, which is the header, or else the first edge.
+    """
     for line, cells, _ in (row for row in titles if not row.is_comment):
         if not any(name in parents for name in cells):
             title = " ".join(cells).strip()[:80]
@@ -131,16 +159,16 @@ def _check_top(
             "if it is an edge, put the header child and parent above it"
         )
     if layout.header is None:
-        uses = sum(names[1] in own or names[0] in own for own in parents.values())
+        uses = sum(names[1] in listed or names[0] in listed for listed in parents.values())
         if uses == 1 and len(parents.get(names[0], ())) == 1 and not parents.get(names[1]):
             logger.warning(f"{path}:{start.line}: the row is read as an edge; {as_header}")
 
 
 def _check_direction(path: object, parents: _Parents, layout: Layout) -> None:
-    """A hierarchy widens downwards, so one with more roots than leaves is likely upside down."""
+    """Refuse a hierarchy with more roots than leaves, since its columns are probably swapped."""
     above = set(chain.from_iterable(parents.values()))
     roots = sum(not parents[name] for name in above)
-    leaves = sum(bool(own) and name not in above for name, own in parents.items())
+    leaves = sum(bool(names) and name not in above for name, names in parents.items())
     if roots > max(leaves, 2):
         ends = layout.child, layout.parent
         raise InputError(

@@ -1,4 +1,7 @@
-"""What training and scoring need of a treebank, as arrays, which are quick to send to a worker."""
+"""Holds a treebank's gold annotations as arrays, which are quick to send to a worker process.
+
+Training and scoring read the trees and their labels from here.
+"""
 
 import zlib
 from collections import Counter
@@ -12,12 +15,12 @@ import hyperbolic
 from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.store import Array
 
-PARENT, RELATION, TYPE = range(3)  # the columns of the labels
-UNKNOWN = -100  # a relation that a probe was not trained on
+PARENT, RELATION, TYPE = range(3)  # These index the columns of `Gold.labels`.
+UNKNOWN = -100  # This is the label of a relation that a probe was not trained on.
 
 
 class LabelledTrees(hyperbolic.Trees):
-    """With the `labels` of their words, which follow them into each batch."""
+    """Trees with a row of `labels` for each word. Every batch of them keeps its words' labels."""
 
     def __init__(self, trees: hyperbolic.Trees, labels: Tensor) -> None:
         vars(self).update(vars(trees))
@@ -37,9 +40,14 @@ class LabelledTrees(hyperbolic.Trees):
 
 
 class Gold:
-    """`parents` and `counts` have an entry per word. All words count but punctuation.
+    """The gold trees of one split, with the words of all sentences concatenated.
 
-    If the trees `are_joined` documents, the last word of each is an added root.
+    Attributes:
+        ids: The id of each sentence.
+        parents: The index of each word's parent within its sentence, or -1 for a root: (words,).
+        counts: Whether each word is scored, which all words but punctuation are: (words,).
+        trees: The same trees in the form that the ops take.
+        are_joined: Whether each tree is a joined document, whose last word is an added root.
     """
 
     def __init__(self, sentences: Sequence[Sentence], are_joined: bool = False) -> None:
@@ -48,7 +56,7 @@ class Gold:
         self.parents = np.array([word.parent for word in words], np.int64)
         self.counts = np.array([not word.is_punctuation for word in words], bool)
         self.trees = hyperbolic.Trees(self.parents.tolist(), list(map(len, sentences)))
-        numbers: dict[tuple[bool, str], int] = {}  # by whether it is a root's, and by name
+        numbers: dict[tuple[bool, str], int] = {}  # The key is (is the word a root, its relation).
         kinds = ((word.parent < 0, word.relation.partition(":")[0]) for word in words)
         self._kinds = np.array([numbers.setdefault(kind, len(numbers)) for kind in kinds], np.int32)
         self._names = list(numbers)
@@ -56,24 +64,25 @@ class Gold:
         self._types = np.array(list(map(zlib.crc32, forms)), np.uint32)
 
     def relations(self) -> list[str]:
-        """Without subtypes: the commonest of the roots, and then all those of other words."""
+        """List the roots' commonest relation, then the other words' ones, without subtypes."""
         ((commonest, _),) = Counter(self._kinds[self.parents < 0].tolist()).most_common(1)
         others = sorted(name for is_root, name in self._names if not is_root)
         return [self._names[commonest][1], *others]
 
     def labels(self, relations: Sequence[str]) -> Array:
-        """(words, 3): the parent, the relation's place in that list, and a hash of the form."""
+        """Return each word's parent, index in `relations` and hashed form, as (words, 3)."""
         places = {(at == 0, name): at for at, name in enumerate(relations)}
         known = np.array([places.get(kind, UNKNOWN) for kind in self._names])
         return np.stack([self.parents, known[self._kinds], self._types], 1)
 
     def trees_for(self, relations: Sequence[str]) -> hyperbolic.Trees:
+        """Return the trees, with labels if the probe predicts any `relations`."""
         if not relations:
             return self.trees
         return LabelledTrees(self.trees, torch.from_numpy(self.labels(relations)))
 
     def with_added_roots(self, vectors: Tensor) -> Tensor:
-        """The vectors of the text's words, with zeros for the roots that are no part of it."""
+        """Insert a zero vector for the added root of each joined document."""
         if not self.are_joined:
             return vectors
         whole = vectors.new_zeros(len(self.parents), vectors.shape[1])

@@ -1,4 +1,4 @@
-"""Counts what treebanks hold."""
+"""Counts the sentences and words of treebanks, for the command `hyperbolic inspect`."""
 
 import logging
 from collections.abc import Sequence
@@ -10,7 +10,20 @@ logger = logging.getLogger(__name__)
 
 
 def inspect(files: Sequence[str | Path], *, skip_invalid: bool = False) -> dict[str, int]:
-    """Count what the files hold together; with `skip_invalid`, also the sentences `skipped`."""
+    """Check treebank files, and count what they hold together.
+
+    Args:
+        files: The paths of CoNLL-U, CoNLL-U Plus or CoNLL-X files.
+        skip_invalid: Whether to drop the sentences that are not valid trees, instead of raising.
+
+    Returns:
+        The numbers of `sentences` and `words`, the length of the `longest` sentence, and
+        `edge_length_sum`, which adds up how many positions each word is from its parent. With
+        `skip_invalid`, `skipped` is the number of dropped sentences.
+
+    Raises:
+        InputError: If a file cannot be read or is invalid.
+    """
     treebanks = [read_reporting(file, skip_invalid) for file in files]
     for treebank in treebanks:
         if not treebank.has_text():

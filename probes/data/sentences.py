@@ -1,4 +1,4 @@
-"""Words and their dependency trees, and how they are written as CoNLL-U."""
+"""Defines words and sentences with their dependency trees, and writes them as CoNLL-U."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,10 @@ _PENN_PUNCTUATION = frozenset({"''", "``", '"', ",", ".", ":", "-LRB-", "-RRB-",
 
 
 class _Features(dict[str, str]):
-    """Read-only, since words with equal features share one. A mapping proxy cannot be pickled."""
+    """A word's morphological features, read-only because words with equal features share them.
+
+    This is a subclass of dict because a `MappingProxyType` cannot be pickled.
+    """
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError("a word's features are read-only")
@@ -24,7 +27,17 @@ class _Features(dict[str, str]):
 
 
 class Word(NamedTuple):
-    """A syntactic word. `parent` is an index into its sentence, -1 for the root."""
+    """A syntactic word, which is one row of a CoNLL-U file.
+
+    Attributes:
+        form: The word as it is written.
+        lemma: Its dictionary form.
+        upos: Its universal part-of-speech tag.
+        xpos: Its language-specific part-of-speech tag.
+        features: Its morphological features, such as `{"Tense": "Past"}`.
+        parent: The index of its head in the sentence, counted from 0, or -1 for the root.
+        relation: Its dependency relation to its head, such as `nsubj`.
+    """
 
     form: str
     lemma: str
@@ -36,13 +49,14 @@ class Word(NamedTuple):
 
     @property
     def is_punctuation(self) -> bool:
+        """Whether the word is punctuation, by its universal tag or else by its Penn tag."""
         if self.upos in _UNIVERSAL_TAGS:
             return self.upos == "PUNCT"
         return self.upos in _PENN_PUNCTUATION or self.xpos in _PENN_PUNCTUATION
 
 
 class Source(NamedTuple):
-    """A sentence's lines in its file, with the comments, and the names of the columns."""
+    """A sentence's original lines, including its comments, and the names of the file's columns."""
 
     lines: Sequence[str]
     columns: Sequence[str]
@@ -50,10 +64,14 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Sentence:
-    """The words of one tree. `id` is its `sent_id`, or else its number in the file.
+    """The words of one dependency tree. `len(sentence)` is their number.
 
-    `new_document` is the name of the document that starts with it, if one does. `other_rows` counts
-    its multiword tokens and empty nodes.
+    Attributes:
+        id: The sentence's `sent_id`, or else its number in the file, counted from 1.
+        words: Its syntactic words, in order.
+        source: Its original lines, if it was read with `to_parse=True`.
+        new_document: The name of the document that starts with this sentence, if one does.
+        other_rows: The number of its multiword tokens and empty nodes, which are not words.
     """
 
     id: str
@@ -67,10 +85,12 @@ class Sentence:
 
     @property
     def forms(self) -> list[str]:
+        """The words as they are written."""
         return [word.form for word in self.words]
 
     @property
     def parents(self) -> list[int]:
+        """The index of each word's parent, or -1 for the root."""
         return [word.parent for word in self.words]
 
     def with_tree(self, parents: Sequence[int], relations: Sequence[str]) -> "Sentence":
@@ -79,17 +99,29 @@ class Sentence:
         Args:
             parents: The index of each word's parent, or -1 for the root.
             relations: Each word's relation to its parent.
+
+        Returns:
+            A sentence that differs from this one only in its words' parents and relations.
         """
         links = zip(self.words, parents, relations, strict=True)
         return replace(self, words=tuple(w._replace(parent=p, relation=r) for w, p, r in links))
 
 
 def as_conllu(sentences: Iterable[Sentence]) -> str:
-    """A sentence that has its `source` is written as it came, but for its heads and relations."""
+    """Format sentences as CoNLL-U.
+
+    Args:
+        sentences: The sentences to write. One that has a `source` keeps its original lines, in
+            which only the columns HEAD and DEPREL are replaced.
+
+    Returns:
+        The text of a CoNLL-U file, with a blank line after each sentence.
+    """
     return "".join(_rewritten(s.words, s.source) if s.source else _written(s) for s in sentences)
 
 
 def _written(sentence: Sentence) -> str:
+    """Format a sentence from its words alone."""
     from conllu import Metadata, Token, TokenList  # Training must work without this package.
 
     def token(number: int, word: Word) -> Token:
@@ -103,6 +135,8 @@ def _written(sentence: Sentence) -> str:
 
 
 def _rewritten(words: Sequence[Word], source: Source) -> str:
+    """Return the original lines, with the heads and relations of `words` filled in."""
+
     def rewritten(line: str) -> str:
         cells = dict(zip(source.columns, line.split("\t"), strict=False))
         if line.startswith("#") or not cells["ID"].isdecimal():

@@ -1,4 +1,7 @@
-"""A synthetic English treebank from a seeded grammar, with nested clauses and tense features."""
+"""Generates a synthetic English treebank, with nested clauses and tense features, from a grammar.
+
+The demos use it so that they need no download of a treebank.
+"""
 
 import random
 from collections.abc import Iterator
@@ -22,7 +25,7 @@ _ADJECTIVES = "old young quiet famous small strange clever tired careful bright 
 _ADVERBS = "often quietly rarely suddenly still finally slowly"
 _PREPOSITIONS = "near in behind beside outside"
 _CONJUNCTIONS = "because while although before after"
-# The plain form, the past, and the participle where it differs.
+# Each verb lists its base form, its past tense and, if that differs, its past participle.
 _TRANSITIVE = (
     "see/saw/seen find/found write/wrote/written paint/painted hide/hid/hidden buy/bought "
     "take/took/taken sell/sold open/opened bring/brought repair/repaired keep/kept lose/lost "
@@ -40,6 +43,8 @@ _REPORTING = (
 
 @dataclass(eq=False)
 class _Node:
+    """A word with the dependents that come to its left and to its right."""
+
     form: str
     lemma: str
     upos: str
@@ -49,6 +54,7 @@ class _Node:
     right: list["_Node"] = field(default_factory=list)
 
     def in_order(self, parent: "_Node | None" = None) -> Iterator[tuple["_Node", "_Node | None"]]:
+        """Yield each word of this subtree with its parent, in the order of the sentence."""
         for child in self.left:
             yield from child.in_order(self)
         yield self, parent
@@ -61,6 +67,8 @@ def _leaf(form: str, upos: str, relation: str) -> _Node:
 
 
 class _Grammar:
+    """Draws random sentences. `nesting` is how many more levels of clauses a phrase may hold."""
+
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
 
@@ -137,6 +145,7 @@ class _Grammar:
 
 
 def _tokens(root: _Node) -> list[Token]:
+    """Flatten a tree into the rows of a CoNLL-U sentence."""
     words = list(root.in_order())
     ids = {node: number for number, (node, _) in enumerate(words, 1)}
     tokens = []
@@ -151,7 +160,25 @@ def _tokens(root: _Node) -> list[Token]:
 def write_synthetic_treebank(
     folder: str | Path, sizes: dict[str, int] | None = None, seed: int = 0
 ) -> dict[str, Path]:
-    """Write one CoNLL-U file per split, with no sentence twice, and return their paths."""
+    """Generate an English treebank from a small grammar, and write it as CoNLL-U files.
+
+    No sentence occurs twice, whether within a split or across splits.
+
+    Args:
+        folder: The folder for the files, which is created if necessary.
+        sizes: The number of sentences in each split. The default is 2,400 for `train`, and 300 each
+            for `dev` and `test`.
+        seed: The random seed. The same seed and sizes give the same files.
+
+    Returns:
+        The path of each split's file, by the name of the split.
+
+    Example:
+        >>> from hyperbolic import probes
+        >>> paths = probes.write_synthetic_treebank("toy", {"train": 20, "dev": 5})
+        >>> paths["dev"].name
+        'en_synthetic-dev.conllu'
+    """
     grammar, seen, files, paths = _Grammar(seed), set(), {}, {}
     for split, size in (sizes or SIZES).items():
         blocks: list[str] = []
@@ -169,4 +196,5 @@ def write_synthetic_treebank(
 
 
 def cached_synthetic_treebank(sizes: dict[str, int] | None = None) -> dict[str, Path]:
+    """Write the synthetic treebank into the cache, and return the path of each split."""
     return write_synthetic_treebank(cache_folder() / "synthetic", sizes)

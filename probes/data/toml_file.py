@@ -1,4 +1,4 @@
-"""Reads a user's TOML file."""
+"""Reads a user's TOML file, and suggests corrections for misspelt keys."""
 
 import difflib
 import sys
@@ -23,5 +23,5 @@ def read_toml(file: InputFile) -> dict[str, Any]:
 
 
 def suggestion(key: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown key."""
+    """Return "; did you mean ...?" with the closest known key, or "" if none is close."""
     return "".join(f"; did you mean {k}?" for k in difflib.get_close_matches(key, list(known), 1))

@@ -29,17 +29,34 @@ _HEAD = re.compile(r"-?[0-9]{1,9}")
 
 @dataclass(frozen=True)
 class Treebank:
-    """A file's sentences, and the error of each sentence that was skipped."""
+    """The sentences of one treebank file, as `read_treebank` returns them.
+
+    Attributes:
+        path: The file's path.
+        sentences: Its valid sentences, in order.
+        skipped: An error message for each invalid sentence that was dropped.
+        sha256: The SHA-256 of the file's bytes.
+    """
 
     path: Path
     sentences: list[Sentence]
     skipped: list[str]
-    sha256: str = ""  # of the bytes that were read
+    sha256: str = ""
 
     def has_text(self) -> bool:
+        """Check for text, which some treebanks replace by underscores because of their licence.
+
+        Returns:
+            Whether any word's form is more than underscores.
+        """
         return any(word.form.strip("_") for sentence in self.sentences for word in sentence.words)
 
     def check_text(self) -> None:
+        """Refuse a treebank that has no text.
+
+        Raises:
+            InputError: If every word's form consists of underscores.
+        """
         if not self.has_text():
             raise InputError(
                 f"{self.path} has no text: every FORM is an underscore. A treebank whose licence "
@@ -55,11 +72,27 @@ class _InvalidSentenceError(Exception):
 def read_treebank(
     path: str | Path, *, skip_invalid: bool = False, to_parse: bool = False
 ) -> Treebank:
-    """Read a treebank file.
+    """Read a CoNLL-U, CoNLL-U Plus or CoNLL-X file, and check that each sentence is a tree.
 
-    Raises `InputError`, with file, line and cause, if there is no sentence, or at the first
-    sentence that is not a tree unless `skip_invalid` is set. Sentences that are read `to_parse`
-    keep their `source`, and need no heads.
+    Args:
+        path: The file, which may be compressed or be a pipe.
+        skip_invalid: Whether to drop invalid sentences, and list their errors in `skipped`.
+        to_parse: Whether the sentences are input for a parser. Their heads are then ignored, so
+            every `parent` is -1, and each sentence keeps its original lines in `source`.
+
+    Returns:
+        The file's sentences, with its path and its hash.
+
+    Raises:
+        InputError: If the file has no valid sentence, or has an invalid one and `skip_invalid` is
+            false. The message gives the file, the line and the cause.
+
+    Example:
+        >>> from hyperbolic import probes
+        >>> path = probes.write_synthetic_treebank("toy", {"train": 5})["train"]
+        >>> treebank = probes.read_treebank(path)
+        >>> len(treebank.sentences), treebank.sentences[0].id
+        (5, 'synthetic-train-1')
     """
     sentences: list[Sentence] = []
     skipped: list[str] = []
@@ -75,7 +108,7 @@ def read_treebank(
             except _InvalidSentenceError as error:
                 if not skip_invalid:
                     hint = f" ({option('skip_invalid', True)} drops such sentences)"
-                    raise InputError(f"{path}:{error}{hint * (not to_parse)}") from None
+                    raise InputError(f"{path}:{error}{'' if to_parse else hint}") from None
                 skipped.append(f"{path}:{error}")
         if not sentences:
             detail = f" that are valid; the first fault is {skipped[0]}" if skipped else ""
@@ -97,7 +130,11 @@ def _is_blank(line: str) -> bool:
 
 
 def _is_from_a_spreadsheet(file: InputFile) -> bool:
-    """Then every cell with a quotation mark is quoted, and some cell is no word in quotes."""
+    """Return whether a spreadsheet has added quotes to the file's cells.
+
+    That is so if every cell with a quotation mark is quoted as a whole. A few quoted words prove
+    nothing, since a form may itself be a word in quotes.
+    """
     is_certain = False
     for _, line in file.lines(keep_faulty=True):
         if '"' in line:
@@ -109,16 +146,20 @@ def _is_from_a_spreadsheet(file: InputFile) -> bool:
 
 
 class _Reader:
-    """Of one file's sentences, in their order."""
+    """Parses the sentences of one file in order, and tracks its columns and documents."""
 
     def __init__(self, file: InputFile, to_parse: bool) -> None:
         self._path, self._to_parse = file.path, to_parse
         self._is_quoted = _is_from_a_spreadsheet(file)
-        self._kept: list[str] = []
-        self._new_document: str | None = None  # It waits for a sentence that is valid.
+        self._source_lines: list[str] = []
+        self._new_document: str | None = None  # The next valid sentence starts this document.
         self._set_columns(_COLUMNS, 1)
 
     def sentence(self, block: Iterable[tuple[int, str]], position: int) -> Sentence | None:
+        """Parse a block of numbered lines, or return None if it has no words.
+
+        `position` is the sentence's number in the file, which is its id if it has no `sent_id`.
+        """
         name, other_rows = str(position), 0
         words: list[Word] = []
         numbers: list[int] = []
@@ -143,19 +184,19 @@ class _Reader:
                 other_rows += 1
             if self._to_parse:
                 blanks = [] if comment.startswith("#") else ["_"] * len(self._added)
-                self._kept.append("\t".join(cells + blanks))
+                self._source_lines.append("\t".join(cells + blanks))
         if not words:
             return None
         source = None
         if self._to_parse:
-            source, self._kept = Source(self._kept, self._columns + self._added), []
+            source, self._source_lines = Source(self._source_lines, self._columns + self._added), []
         else:
             _check_tree([word.parent for word in words], numbers)
         new_document, self._new_document = self._new_document, None
         return Sentence(name, tuple(words), source, new_document, other_rows)
 
     def _set_columns(self, names: tuple[str, ...], number: int) -> None:
-        # A parse needs no tree to start from, but it needs the columns to write its own in.
+        # A file to parse may lack HEAD and DEPREL. They are then added, to hold the predicted tree.
         self._added = tuple(n for n in ("HEAD", "DEPREL") if self._to_parse and n not in names)
         if missing := [name for name in ("ID", "FORM", "HEAD") if name not in names + self._added]:
             raise InputError(f"{self._path}:{number}: global.columns has no {missing[0]}")
@@ -164,7 +205,7 @@ class _Reader:
         self._pick = itemgetter(*(names.index(n) if n in names else -1 for n in _COLUMNS[:8]))
 
     def _cells(self, line: str, number: int) -> list[str]:
-        # conllu's own line parser also splits at runs of spaces. A FORM may hold some, or be one.
+        # conllu's line parser also splits at runs of spaces. A FORM may hold spaces, or be one.
         cells, width = [cell.strip(" ") or cell for cell in line.split("\t")], len(self._columns)
         if len(cells) < width or not _is_blank("".join(cells[width:])):
             raise _InvalidSentenceError(
@@ -173,10 +214,10 @@ class _Reader:
         return cells[:width]
 
     def _word(self, cells: list[str], number: int, expected_id: int) -> Word | None:
-        """A multiword token or an empty node gives None."""
+        """Parse a row into a word, or return None for a multiword token or an empty node."""
         raw_id, form, lemma, upos, xpos, features, head, relation = self._pick([*cells, "_"])
         if raw_id != str(expected_id):
-            if _is_no_word(raw_id):
+            if _is_range_or_decimal(raw_id):
                 return None
             hint = "; is a blank line missing?" if raw_id == "1" else ""
             raise _InvalidSentenceError(
@@ -191,7 +232,8 @@ class _Reader:
         return Word(form, lemma, upos, xpos, _parse_features(features), parent, relation)
 
 
-def _is_no_word(raw_id: str) -> bool:
+def _is_range_or_decimal(raw_id: str) -> bool:
+    """Return whether an ID is that of a multiword token (`1-2`) or an empty node (`1.1`)."""
     try:
         return isinstance(parse_id_value(raw_id), tuple)
     except (ParseException, ValueError):
@@ -205,6 +247,7 @@ def _parse_features(column: str) -> Mapping[str, str]:
 
 
 def _check_tree(parents: list[int], lines: list[int]) -> None:
+    """Raise an error unless the parents form one tree. `lines` has each word's line number."""
     for parent, line in zip(parents, lines, strict=True):
         if not -1 <= parent < len(parents):
             raise _InvalidSentenceError(
@@ -217,12 +260,13 @@ def _check_tree(parents: list[int], lines: list[int]) -> None:
         raise _InvalidSentenceError(
             lines[roots[1]], f"two roots: words {roots[0] + 1} and {roots[1] + 1} both have HEAD 0"
         )
-    # Climb from each word until a word that some climb has passed: if this one, it is a cycle.
-    climbed_from: dict[int, int] = {-1: -1}
+    # Walk up from each word until the walk reaches a word that has been visited. If the same walk
+    # visited it, there is a cycle.
+    visited_from: dict[int, int] = {-1: -1}
     for start in range(len(parents)):
         word = start
-        while word not in climbed_from:
-            climbed_from[word] = start
+        while word not in visited_from:
+            visited_from[word] = start
             word = parents[word]
-        if climbed_from[word] == start:
+        if visited_from[word] == start:
             raise _InvalidSentenceError(lines[word], f"a cycle runs through word {word + 1}")

@@ -18,18 +18,24 @@ from hyperbolic.probes.store import Array
 logger = logging.getLogger(__name__)
 
 LIMIT = Limit("word vectors", 32 * GB)
-_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,12})\s+(\d{1,6})\s*")  # rows, and their width
+# A header gives the number of rows and their width.
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,12})\s+(\d{1,6})\s*")
 _NUMBER = re.compile(rb"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _SAMPLE_ROWS, _LONGEST_WORD = 20, 10_000
 
-_LATIN_1 = re.compile(rb"[\0-\x7f]{1,30}[\xe0-\xff]")  # as in "café", and too short to be cut
+# This matches a Latin-1 word such as "café", which is too short for word2vec to have truncated it.
+_LATIN_1 = re.compile(rb"[\0-\x7f]{1,30}[\xe0-\xff]")
 
-# Each has its place, for messages, and its word, which is None if it was cut inside a character.
+# A row is its location for messages, its word and its vector. The word is None if it was truncated
+# inside a character.
 Rows = Iterator[tuple[str, str | None, Array]]
 
 
 def read_word_vectors(path: Path, wanted: Container[str]) -> dict[str, Array]:
-    """Of the words that are wanted. Every row is checked, and a word's first one counts."""
+    """Return the vector of each wanted word that the file has.
+
+    The format of every row is checked. If a word has several rows, the first one is used.
+    """
     found: dict[str, Array] = {}
     cut, first_cut = 0, ""
     with open_input(path, LIMIT) as file:
@@ -48,7 +54,10 @@ def read_word_vectors(path: Path, wanted: Container[str]) -> dict[str, Array]:
 
 
 def _is_cut(word: bytes) -> bool:
-    """word2vec's own program cuts a long word at a number of bytes, even inside a character."""
+    """Return whether a word ends inside a UTF-8 character.
+
+    The word2vec program truncates long words at a fixed number of bytes, which can cause this.
+    """
     try:
         _, whole = codecs.utf_8_decode(word, "strict", False)
     except UnicodeError:
@@ -57,7 +66,7 @@ def _is_cut(word: bytes) -> bool:
 
 
 def _is_binary(file: InputFile) -> bool:
-    """It has a header, and then few lines that end in a number."""
+    """Return whether the file is binary: it has a header, but few of its lines end in a number."""
     with file.unpacked() as stream:
         header, *lines = stream.read(1 << 22).splitlines()[:_SAMPLE_ROWS] or [b""]
     rows = [fields for line in lines if (fields := line.split())]
@@ -101,7 +110,7 @@ def _text_rows(file: InputFile) -> Rows:
         word, numbers = fields[:-width], fields[-width:]
         # A word may have spaces, as "ice cream" and "route 66" do, or be one.
         has_word = bool(word) or (line[:1].isspace() and len(numbers) == width)
-        if not has_word or (len(word) > 1 and _is_one_of(numbers, word[-1])):
+        if not has_word or (len(word) > 1 and _is_extra_number(numbers, word[-1])):
             raise InputError(f"{place}: expected {width} numbers, found {_numbers_at_end(line)}")
         try:
             vector = np.array(list(map(float, numbers)), np.float32)
@@ -113,7 +122,10 @@ def _text_rows(file: InputFile) -> Rows:
 
 
 def _byte_lines(file: InputFile) -> Iterator[tuple[int, bytes]]:
-    """As bytes, a line splits only at ASCII's spaces: a word may be one of Unicode's."""
+    """Yield the non-blank lines as bytes, with their numbers.
+
+    Bytes split only at ASCII whitespace, which matters because a word may be a Unicode space.
+    """
     for number, text in file.lines(keep_faulty=True):
         if (line := text.encode(errors="surrogateescape")).strip():
             if fault := encoding_fault(text):
@@ -127,6 +139,10 @@ def _numbers_at_end(line: bytes) -> int:
     return len(list(takewhile(_NUMBER.fullmatch, reversed(line.split()[1:]))))
 
 
-def _is_one_of(numbers: list[bytes], field: bytes) -> bool:
+def _is_extra_number(numbers: list[bytes], field: bytes) -> bool:
+    """Return whether the field before a row's vector is a surplus coordinate.
+
+    An integer before fractions is taken for the end of the word instead, as in "route 66".
+    """
     is_whole_among_fractions = field.isdigit() and any(b"." in number for number in numbers)
     return bool(_NUMBER.fullmatch(field)) and not is_whole_among_fractions

@@ -1,4 +1,4 @@
-"""The sentences to parse: from running text, a file of tokens, or a treebank."""
+"""Reads the sentences to parse from running text, a file of tokens or a treebank."""
 
 import os
 import re
@@ -21,10 +21,26 @@ _FILE_NAME = re.compile(r"\S+\.(txt|tok|conll[uxp]*|gz|xz|bz2|zst)|\.{0,2}/\S+",
 def read_words(
     text_or_file: str, kind: str | None = None, lang: str = DEFAULT_LANGUAGE
 ) -> list[list[str]]:
-    """Sentences of words. `kind` is "text", "tokens" (a sentence a line) or "treebank".
+    """Read text, tokens or a treebank as sentences of words.
 
-    By default a file holds tokens, or a treebank if its name says so, and anything else is text.
-    A file that does not look like tokens is refused until `kind` says what it is.
+    Args:
+        text_or_file: The path of a file, or else the text itself.
+        kind: "text" for running text, "tokens" for one sentence of space-separated tokens on each
+            line, or "treebank". By default a file is a treebank if its name contains `.conll`, any
+            other file holds tokens, and a string that names no file is text.
+        lang: The code of the language whose rules tokenise running text.
+
+    Returns:
+        The words of each sentence.
+
+    Raises:
+        InputError: If there are no words, a file is missing, or `kind` is not given and a file of
+            tokens looks like running text or a treebank.
+
+    Example:
+        >>> from hyperbolic import probes
+        >>> probes.read_words("The dog barked. It ran away.")
+        [['The', 'dog', 'barked', '.'], ['It', 'ran', 'away', '.']]
     """
     found = read_sentences(text_or_file, kind, lang)
     return [words.forms if isinstance(words, Sentence) else words for words in found]
@@ -33,7 +49,20 @@ def read_words(
 def read_sentences(
     text_or_file: str, kind: str | None = None, lang: str = DEFAULT_LANGUAGE
 ) -> Sequence[Sentence | list[str]]:
-    """As `read_words`, but a treebank's sentences come whole, with their other columns."""
+    """Read sentences as `read_words` does, but keep all the columns of a treebank.
+
+    Args:
+        text_or_file: The path of a file, or else the text itself.
+        kind: "text", "tokens" or "treebank", with the same default as in `read_words`.
+        lang: The code of the language whose rules tokenise running text.
+
+    Returns:
+        For a treebank, a `Sentence` with its `source` for each sentence. For other input, the list
+        of each sentence's words.
+
+    Raises:
+        InputError: In the same cases as `read_words`.
+    """
     if kind not in {None, *KINDS}:
         raise InputError(f"{option('kind')} must be one of {', '.join(KINDS)}, got {kind!r}")
     if is_file := os.path.exists(text_or_file):  # noqa: PTH110 (Path would raise on a long text)
@@ -75,7 +104,7 @@ def _lines_of_file(path: str) -> list[str]:
 
 
 def _without_spreadsheet_quotes(lines: list[str]) -> list[str]:
-    """It has quoted each line that holds a comma or a quotation mark, which is a token there."""
+    """Remove the quotes that a spreadsheet puts around lines with commas or quotation marks."""
     marked = [line for line in lines if '"' in line]
     if all(map(QUOTED.fullmatch, marked)) and any(re.search(' [,;.]|""', line) for line in marked):
         return list(map(unquoted, lines))
@@ -83,7 +112,10 @@ def _without_spreadsheet_quotes(lines: list[str]) -> list[str]:
 
 
 def _other_kind(sentences: Sequence[Sequence[str]]) -> str | None:
-    """What else a file of tokens looks like. A pipe has no name that would tell."""
+    """Describe what a supposed file of tokens looks like instead, or return None if it looks right.
+
+    This goes by the content, since a pipe has no file name that would show its kind.
+    """
     if any(len(row) == 10 and row[0] == "1" and row[6].isdecimal() for row in sentences):
         return f"a treebank, which needs {option('kind', 'treebank')}"
     if any(re.fullmatch(r"\w{4,}[.!?]", words[-1]) for words in sentences):

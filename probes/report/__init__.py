@@ -1,1 +1,1 @@
-"""Figures for papers, and the one-page HTML report that sweeps and the tense study share."""
+"""Draws figures, and builds the one-page HTML report that sweeps and tense studies share."""

@@ -15,24 +15,27 @@ _RELATION_WIDTH = 0.62
 
 
 def unlabelled(sentence: Sentence, distances: Array) -> Figure:
-    """The treebank's tree above the words, and below them that of predicted path lengths."""
-    (gold, found), x = words.edges(sentence, distances), words.positions(sentence)
+    """Draw the gold tree above the words, and the spanning tree of `distances` (n, n) below."""
+    (gold, predicted), x = words.edges(sentence, distances), words.positions(sentence)
     figure, axes = _two_sided(sentence, x, 3.4)
     _draw_arcs(axes, x, gold, 0.12, GOLD)
-    _draw_arcs(axes, x, found & gold, -0.12, RIGHT)
-    _draw_arcs(axes, x, found - gold, -0.12, WRONG)
-    right = f"predicted, right ({len(found & gold)} of {len(gold)})"
+    _draw_arcs(axes, x, predicted & gold, -0.12, RIGHT)
+    _draw_arcs(axes, x, predicted - gold, -0.12, WRONG)
+    right = f"predicted, right ({len(predicted & gold)} of {len(gold)})"
     words.add_key(figure, {GOLD: "treebank", RIGHT: right, WRONG: "predicted, wrong"})
     return figure
 
 
-def labelled(sentence: Sentence, found: Sentence, source: str = "treebank") -> Figure:
-    """The same for directed trees, with each word's relation where its arc ends."""
+def labelled(sentence: Sentence, predicted: Sentence, source: str = "treebank") -> Figure:
+    """Draw a directed gold tree above the words and a predicted one below, with their relations.
+
+    `source` names the upper tree in the legend.
+    """
     x = words.positions(sentence, _RELATION_WIDTH)
     figure, axes = _two_sided(sentence, x, 4)
-    colours = list(map(_colour, sentence.words, found.words))
+    colours = list(map(_colour, sentence.words, predicted.words))
     _draw_tree(axes, x, sentence, 1, [GOLD] * len(sentence))
-    _draw_tree(axes, x, found, -1, colours)
+    _draw_tree(axes, x, predicted, -1, colours)
     right = f"predicted, right ({colours.count(RIGHT)} of {len(sentence)})"
     wrong = {MISLABELLED: "wrong relation", WRONG: "wrong head"}
     words.add_key(figure, {GOLD: source, RIGHT: right} | wrong)
@@ -40,6 +43,7 @@ def labelled(sentence: Sentence, found: Sentence, source: str = "treebank") -> F
 
 
 def parses(sentences: Sequence[Sentence]) -> Figure:
+    """Draw each sentence's tree, with its relations, in a separate panel."""
     places = [words.positions(sentence, _RELATION_WIDTH) for sentence in sentences]
     width = max(x[-1] for x in places) + 0.8
     figure = Figure((max(width, 2), 2.1 * len(sentences)), layout="constrained")
@@ -51,13 +55,15 @@ def parses(sentences: Sequence[Sentence]) -> Figure:
     return figure
 
 
-def _colour(gold: Word, found: Word) -> str:
-    if gold.parent != found.parent:
+def _colour(gold: Word, predicted: Word) -> str:
+    """Return the colour that shows whether a word's predicted head and relation are right."""
+    if gold.parent != predicted.parent:
         return WRONG
-    return RIGHT if gold.relation.partition(":")[0] == found.relation else MISLABELLED
+    return RIGHT if gold.relation.partition(":")[0] == predicted.relation else MISLABELLED
 
 
 def _two_sided(sentence: Sentence, x: Array, height: float) -> tuple[Figure, Axes]:
+    """Make a figure with the words along its middle, and room for arcs above and below."""
     figure = Figure((max(x[-1] + 0.8, 7), height), layout="constrained")
     axes = figure.subplots()
     _draw_words(axes, sentence, x)
@@ -72,7 +78,10 @@ def _draw_words(axes: Axes, sentence: Sentence, x: Array) -> None:
 
 
 def _draw_tree(axes: Axes, x: Array, tree: Sentence, side: int, colours: Sequence[str]) -> None:
-    """An arc points at its dependent, and a straight line at the root."""
+    """Draw a tree above the words if `side` is 1, or below them if it is -1.
+
+    Each arc points at its dependent, and a vertical line points at the root.
+    """
     base = 0.27 * side
     for at, (word, colour) in enumerate(zip(tree.words[: len(x)], colours, strict=False)):
         if word.parent < 0:
@@ -87,6 +96,7 @@ def _draw_tree(axes: Axes, x: Array, tree: Sentence, side: int, colours: Sequenc
 def _draw_arcs(
     axes: Axes, x: Array, edges: Iterable[tuple[int, int]], base: float, colour: str
 ) -> None:
+    """Draw an arc for each edge, with its ends at height `base`. A negative base flips the arcs."""
     for i, j in sorted(edge for edge in edges if max(edge) < len(x)):
         middle, height = ((x[i] + x[j]) / 2, base), 1.8 * (abs(j - i) / len(x)) ** 0.6
         arc = Arc(middle, abs(x[j] - x[i]), height, angle=180 * (base < 0), theta2=180)

@@ -17,12 +17,13 @@ from hyperbolic.probes.report.words import GOLD, MISSED, RIGHT, WRONG
 from hyperbolic.probes.store import Array
 
 _LAYOUT_STEPS = 300
-_INCHES, _EXTENT = 6.4, 1.3  # the picture's side, and half of it in radii of the disc
+# The picture's side is `_INCHES` long, and its axes reach `_EXTENT` radii from the centre.
+_INCHES, _EXTENT = 6.4, 1.3
 _LINE_INCHES = 0.16
 
 
 def draw(sentence: Sentence, points: Tensor, c: float) -> Figure:
-    """Points of the ball, joined by geodesics."""
+    """Draw the words' points (n, dim) in the ball of curvature `-c`, with edges as geodesics."""
     gold, found = words.edges(sentence, hyperbolic.cdist(points, c=c, squared=True).numpy())
     flat = flatten(points[: words.MOST_WORDS_SHOWN].double() * math.sqrt(c))
     figure = Figure((_INCHES, _INCHES + 0.3), layout="constrained")
@@ -34,7 +35,7 @@ def draw(sentence: Sentence, points: Tensor, c: float) -> Figure:
             axes.plot(*line, words.line_style(colour), color=colour, linewidth=1.3)
     axes.plot(*flat.T.tolist(), "o", color=GOLD, markersize=3)
     labels, leader = words.labels(sentence), {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0}
-    places = _places(labels, flat.numpy())
+    places = _label_positions(labels, flat.numpy())
     for label, point, place in zip(labels, flat.tolist(), places, strict=True):
         axes.annotate(label, point, place, ha="center", va="center", fontsize=8, arrowprops=leader)
     axes.set(xlim=(-_EXTENT, _EXTENT), ylim=(-_EXTENT, _EXTENT), aspect="equal")
@@ -43,32 +44,34 @@ def draw(sentence: Sentence, points: Tensor, c: float) -> Figure:
     return figure
 
 
-def _places(labels: Sequence[str], points: Array) -> Iterator[tuple[float, float]]:
-    """For each label's middle, the nearest place where it covers no other label and no point."""
+def _label_positions(labels: Sequence[str], points: Array) -> Iterator[tuple[float, float]]:
+    """Yield each label's centre: the nearest position where it covers no other label or point."""
     per_inch = 2 * _EXTENT / _INCHES
-    middles, halves = points, np.full(points.shape, 0.02 * per_inch)
+    centres, half_sizes = points, np.full(points.shape, 0.02 * per_inch)
     turns = np.array(sorted(np.linspace(-math.pi, math.pi, 16, endpoint=False), key=abs))
     gaps, turns = np.array(list(product(np.arange(0.03, 2 * _EXTENT, 0.04), turns))).T
     for label, point in zip(labels, points, strict=True):
         half = np.array([words.inches(label) + 0.08, _LINE_INCHES]) * per_inch / 2
-        angles = turns + math.atan2(point[1], point[0])  # outward first
+        angles = turns + math.atan2(point[1], point[0])  # The outward direction is tried first.
         places = point + np.stack([np.cos(angles), np.sin(angles)], 1) * (gaps[:, None] + half)
-        clashes = (abs(places[:, None] - middles) < half + halves).all(-1).sum(-1)
-        place = places[(clashes + len(middles) * (abs(places) + half > _EXTENT).any(-1)).argmin()]
-        middles, halves = np.vstack([middles, place]), np.vstack([halves, half])
+        clashes = (abs(places[:, None] - centres) < half + half_sizes).all(-1).sum(-1)
+        place = places[(clashes + len(centres) * (abs(places) + half > _EXTENT).any(-1)).argmin()]
+        centres, half_sizes = np.vstack([centres, place]), np.vstack([half_sizes, half])
         yield tuple(place)
 
 
 def geodesic(x: Tensor, y: Tensor) -> Tensor:
+    """Return evenly spaced points on the geodesic from x to y in the unit ball: (24, dim)."""
     steps = torch.linspace(0, 1, 24, dtype=x.dtype)[:, None]
     return hyperbolic.expmap(x, steps * hyperbolic.logmap(x, y), eps=0)
 
 
 @torch.enable_grad()
 def flatten(points: Tensor) -> Tensor:
-    """From the unit ball to the disc, with the most central point in the middle.
+    """Map points (n, dim) of the unit ball to the disc, with the most central one at the origin.
 
-    Up to two dimensions, that keeps every distance. Beyond, distances are fitted by least squares.
+    Up to two dimensions, this preserves every distance. With more, the distances are fitted by
+    least squares, starting from the two leading singular directions in the tangent space.
     """
     distances = hyperbolic.cdist(points)
     centre = distances.square().sum(1).argmin()

@@ -1,4 +1,4 @@
-"""Turns figures into files in which users' words stay text, whatever their script."""
+"""Renders figures as SVG, PDF or PNG, with fonts that cover the scripts of the user's words."""
 
 import io
 import logging
@@ -30,6 +30,7 @@ def check_formats(formats: Sequence[str]) -> None:
 
 
 def format_of(path: Path) -> str:
+    """Return the format that a file's suffix names."""
     if (kind := path.suffix.lower().lstrip(".")) not in FORMATS:
         raise InputError(f"{path} must end in .svg, .pdf or .png")
     return kind
@@ -40,13 +41,18 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def render(figure: Figure, kind: str) -> bytes:
+    """Return a figure as the bytes of a file in the format `kind`.
+
+    Text is never parsed as mathematics, and stays text in SVG and PDF. The file has no date, so the
+    same figure gives the same bytes.
+    """
     for text in figure.findobj(Text):
         text.set_parse_math(False)
         if not (words := text.get_text()).isascii():
             found = [_family_with(character) for character in words if character.isprintable()]
             families = dict.fromkeys(["DejaVu Sans", *filter(None, found), "sans-serif"])
             text.set_fontfamily(list(families))
-            if None in found and kind != "svg":  # Its viewer brings the fonts.
+            if None in found and kind != "svg":  # An SVG uses its viewer's fonts.
                 _say_that_a_font_is_missing()
     settings = {"svg.fonttype": "none", "svg.hashsalt": "hyperbolic", "pdf.fonttype": 42}
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
@@ -59,6 +65,7 @@ def render(figure: Figure, kind: str) -> bytes:
 
 @cache
 def _say_that_a_font_is_missing() -> None:
+    """Warn that a font is missing. The cache makes this happen once in each process."""
     logger.warning(
         "No installed font has some of the words' characters, so PNG and PDF show boxes for them. "
         f"Install one, such as Noto Sans, and delete {matplotlib.get_cachedir()}; or use SVG"
@@ -67,7 +74,7 @@ def _say_that_a_font_is_missing() -> None:
 
 @cache
 def _family_with(character: str) -> str | None:
-    """An installed font that has the character."""
+    """Return the name of an installed regular font that has the character, or None."""
     fonts = font_manager.fontManager.ttflist
     for font in sorted(fonts, key=lambda font: (font.name != "DejaVu Sans", font.name)):
         is_plain = font.style == "normal" and font.weight in {400, 500}

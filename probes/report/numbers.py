@@ -9,6 +9,6 @@ def number(value: float | None, spec: str = ".3f") -> str:
 
 
 def with_interval(row: Mapping[str, Any], name: str, spec: str = ".3f") -> str:
-    """From the keys `name`, `name_low` and `name_high`."""
+    """Format a score as "value [low, high]", from the keys `name`, `name_low` and `name_high`."""
     value, low, high = (number(row[name + end], spec) for end in ("", "_low", "_high"))
     return value if row[name] is None else f"{value} [{low}, {high}]"

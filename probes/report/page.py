@@ -1,4 +1,4 @@
-"""A report: sections of text, tables and figures, in one HTML file that needs nothing else."""
+"""Builds a report from sections of text, tables and figures, as one self-contained HTML file."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ REPORT = "report.html"
 
 @dataclass(frozen=True)
 class Table:
-    """The first row's keys are the headings. A folded table opens on a click."""
+    """A table whose headings are the first row's keys. A folded table opens on a click."""
 
     caption: str
     rows: Sequence[Mapping[str, object]]
@@ -25,7 +25,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """It is also saved under `name` in the folder `figures`."""
+    """A figure in the report. It is also saved under `name` in the folder `figures`."""
 
     name: str
     caption: str
@@ -34,6 +34,8 @@ class Picture:
 
 @dataclass(frozen=True)
 class Bullets:
+    """A bulleted list."""
+
     sentences: Sequence[str]
 
 
@@ -42,6 +44,8 @@ Part = str | Table | Picture | Bullets
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of the report. A section that has no parts is left out."""
+
     title: str
     parts: Sequence[Part] = field(default_factory=list)
 
@@ -49,7 +53,7 @@ class Section:
 def report_files(
     title: str, sections: Iterable[Section], formats: Sequence[str]
 ) -> dict[str, bytes]:
-    """The page and its separate figures, by their names in the folder of the results."""
+    """Return the page, and each figure in each of `formats`, by path within the results' folder."""
     figures: dict[str, bytes] = {}
 
     def inline(picture: Picture) -> str:

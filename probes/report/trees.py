@@ -1,4 +1,4 @@
-"""Draws a prediction for one sentence beside the treebank's: as a profile, or as heat maps."""
+"""Draws a prediction for one sentence beside the gold values, as a line plot or as heat maps."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,7 +10,7 @@ from hyperbolic.probes.store import Array
 
 
 def profile(sentence: Sentence, gold: Array, predicted: Array, what: str) -> Figure:
-    """For a number per word, such as its depth."""
+    """Plot a gold and a predicted number for each word, such as its depth. `what` labels them."""
     x = words.positions(sentence)
     figure = Figure((max(x[-1] + 1.3, 6), 3.2), layout="constrained")
     axes = figure.subplots()
@@ -25,16 +25,20 @@ def profile(sentence: Sentence, gold: Array, predicted: Array, what: str) -> Fig
 
 
 def path_lengths(sentence: Sentence) -> Array:
-    """Between the words that are shown: those of all a long sentence's would take gigabytes."""
-    parents, lines = sentence.parents, []
+    """Return the tree distances between the words that are shown.
+
+    The other words are left out, since all pairs of a very long sentence would take gigabytes.
+    """
+    parents, paths = sentence.parents, []
     for word in range(len(words.labels(sentence))):
-        lines.append(line := {word})
+        paths.append(path := {word})
         while (word := parents[word]) >= 0:
-            line.add(word)
-    return np.array([[len(one ^ other) for other in lines] for one in lines])
+            path.add(word)
+    return np.array([[len(one ^ other) for other in paths] for one in paths])
 
 
 def heat_maps(sentence: Sentence, gold: Array, predicted: Array, what: str) -> Figure:
+    """Draw the gold and the predicted matrix (n, n) side by side. `what` labels the colour bar."""
     labels = words.labels(sentence)
     side = max(0.17 * len(labels) + 1.3, 3)
     figure = Figure((2 * side, side), layout="constrained")

@@ -1,4 +1,4 @@
-"""Where things are kept and where they run: files, hashes, the cache, devices and workers."""
+"""Manages files, hashes, locks and the cache, and chooses the devices and workers for a job."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Writes a file so that no reader sees half of it."""
+"""Writes files atomically, so that no reader ever sees a half-written one."""
 
 import json
 import os
@@ -10,12 +10,15 @@ from pathlib import Path
 from hyperbolic.probes.store.disk import explaining_full_disk
 from hyperbolic.probes.store.paths import is_pipe
 
-PARTIAL = r"\.[0-9a-f]{8}\.partial"  # how the name ends of a file that a kill left half written
+PARTIAL = r"\.[0-9a-f]{8}\.partial"  # This matches the suffix of a temporary file from `staged`.
 
 
 @contextmanager
 def staged(path: Path, content: bytes) -> Iterator[Path]:
-    """A whole copy on disk beside `path`, ready to take its place. If it does not, it goes."""
+    """Write `content` to a synced temporary file beside `path`, and yield that file's path.
+
+    The caller renames it to `path`. If the caller does not, it is deleted when the block ends.
+    """
     partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with explaining_full_disk(path), partial.open("xb") as file:
@@ -28,7 +31,7 @@ def staged(path: Path, content: bytes) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Replace `path` in one step. A pipe is written to, and a link stays a link."""
+    """Replace `path` atomically. A pipe is written to directly, and a symlink is followed."""
     if is_pipe(path):
         with path.open("ab") as file:
             file.write(content)
@@ -38,15 +41,18 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_together(files: Mapping[Path, bytes]) -> None:
-    """All are on disk before any takes its name, so a full disk leaves none of them."""
+    """Write all files before renaming any into place, so that a full disk changes none of them."""
     with ExitStack() as stack:
-        ready = {path: stack.enter_context(staged(path, own)) for path, own in files.items()}
+        ready = {path: stack.enter_context(staged(path, data)) for path, data in files.items()}
         for path, partial in ready.items():
             partial.replace(path)
 
 
 def remove_partials(paths: Iterable[Path]) -> None:
-    """Delete what kills left of writing these files. The caller must keep other writers out."""
+    """Delete the temporary files that killed processes left while writing these paths.
+
+    The caller must keep other writers out, since their temporary files look the same.
+    """
     for path in paths:
         for partial in path.parent.glob("*.partial"):
             if re.fullmatch(re.escape(path.name) + PARTIAL, partial.name):
@@ -54,7 +60,7 @@ def remove_partials(paths: Iterable[Path]) -> None:
 
 
 def text_bytes(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # A path may not be Unicode.
+    return text.encode(errors="backslashreplace")  # A path in the text may be invalid Unicode.
 
 
 def json_bytes(value: object) -> bytes:

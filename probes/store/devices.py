@@ -1,4 +1,7 @@
-"""Where models and probes run. A model needs only torch there; a probe needs our kernels too."""
+"""Chooses the devices for models and probes.
+
+A model needs only torch to work on its device, whereas a probe also needs this package's kernels.
+"""
 
 import logging
 from functools import cache
@@ -14,7 +17,7 @@ AUTO = "auto"
 
 
 def model_device(name: str) -> torch.device:
-    """`AUTO` stands for a GPU that torch can use, and without one for the CPU."""
+    """Return the named device. `AUTO` gives a GPU if torch can use one, and otherwise the CPU."""
     if name == AUTO:
         return torch.device("cuda" if torch.cuda.is_available() and _torch_runs() else "cpu")
     kind, _, index = name.partition(":")
@@ -26,7 +29,11 @@ def model_device(name: str) -> torch.device:
 
 
 def probe_device(name: str) -> torch.device:
-    """As `model_device`, but `AUTO` takes the CPU's kernels over the reference on a GPU."""
+    """Return the named device, as `model_device` does, but for a probe.
+
+    If the GPU has no kernels, `AUTO` prefers the CPU's kernels to the reference back end on the
+    GPU.
+    """
     device = model_device(name)
     if name == AUTO and device.type == "cuda" and not _kernels_run():
         return torch.device("cpu")
@@ -35,7 +42,7 @@ def probe_device(name: str) -> torch.device:
 
 @cache
 def _torch_runs() -> bool:
-    """torch also reports a GPU that is too old or too new for its build."""
+    """Try an op on the GPU, since torch also reports GPUs that its build does not support."""
     try:
         torch.ones(1, device="cuda").item()
     except RuntimeError as error:
@@ -47,6 +54,7 @@ def _torch_runs() -> bool:
 
 @cache
 def _kernels_run() -> bool:
+    """Return whether the GPU has kernels, and warn once if it does not."""
     if reason := why_no_kernels("cuda"):
         logger.warning(f"The probe runs on the CPU, since the GPU has no kernels: {reason}")
     return reason is None

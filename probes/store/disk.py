@@ -1,4 +1,4 @@
-"""Where the cache lies, and whether there is room."""
+"""Locates the cache, checks for free disk space, and explains a full disk."""
 
 import errno
 import os
@@ -15,12 +15,13 @@ _SPACE_HINT = "`hyperbolic cache` lists what can be cleared, and HYPERBOLIC_CACH
 
 
 def cache_folder() -> Path:
-    """`HYPERBOLIC_CACHE`, or else the user's cache folder."""
+    """Return the folder that `HYPERBOLIC_CACHE` names, or else the user's cache folder."""
     chosen = os.environ.get("HYPERBOLIC_CACHE")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("hyperbolic")
 
 
 def nearest_existing(path: Path) -> Path:
+    """Return the path if it exists, and otherwise its nearest ancestor that does."""
     return next(folder for folder in (path, *path.absolute().parents) if folder.exists())
 
 
@@ -42,6 +43,7 @@ def check_space(folder: Path, needed: int) -> None:
 
 @contextmanager
 def explaining_full_disk(path: Path) -> Iterator[None]:
+    """Turn the error of a full disk or an exceeded quota into an `InputError` with advice."""
     try:
         yield
     except OSError as error:

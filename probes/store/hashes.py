@@ -1,4 +1,4 @@
-"""SHA-256 of values, arrays and files."""
+"""Computes the SHA-256 of values, arrays and files, for cache keys and checksums."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from hyperbolic.probes.store import Array
 
 
 def content_hash(value: object) -> str:
-    """SHA-256 of a JSON value."""
+    """Return the SHA-256 of a JSON value, regardless of the order of its keys."""
     return bytes_hash(json.dumps(value, sort_keys=True).encode())
 
 
@@ -21,6 +21,7 @@ def bytes_hash(content: bytes) -> str:
 
 
 def array_hash(*arrays: Array) -> str:
+    """Return one SHA-256 over the dtypes, shapes and contents of the arrays."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(f"{array.dtype}{array.shape}".encode())
@@ -29,6 +30,7 @@ def array_hash(*arrays: Array) -> str:
 
 
 def file_hash(paths: Iterable[Path]) -> str:
+    """Return the SHA-256 of the files' concatenated contents."""
     digest = hashlib.sha256()
     for path in paths:
         try:

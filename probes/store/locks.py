@@ -1,4 +1,4 @@
-"""Locks between processes. The system lets go of one when its holder dies."""
+"""Provides file locks between processes. The system releases a lock when its holder dies."""
 
 import errno
 import fcntl
@@ -16,16 +16,21 @@ _UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, err
 
 
 class BusyError(Exception):
-    """Another holder has the lock."""
+    """Another process or thread holds the lock."""
 
 
 @contextmanager
 def locked(
     path: Path, *, shared: bool = False, wait: bool = True, chosen_by: str = "HYPERBOLIC_CACHE"
 ) -> Iterator[None]:
-    """Makes the file and its folder if they are missing. A sole holder may delete them.
+    """Hold a lock on a file for the duration of a `with` block.
 
-    Without `wait`, it raises `BusyError`. `chosen_by` is the setting that moves the folder.
+    Args:
+        path: The lock file. It and its folder are created if they are missing, and the holder of an
+            exclusive lock may delete them.
+        shared: Whether others may hold a shared lock at the same time.
+        wait: Whether to wait for the lock. If false, a busy lock raises `BusyError`.
+        chosen_by: The setting that moves the folder, for the message if it cannot hold locks.
     """
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +67,7 @@ def _lock(descriptor: int, path: Path, kind: int, wait: bool, chosen_by: str) ->
 
 
 def _is_still_at(descriptor: int, path: Path) -> bool:
+    """Return whether `path` still names the open file, which its last holder may have deleted."""
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(descriptor), path.stat())
     return False

@@ -1,7 +1,8 @@
-"""A folder for results, in which nothing is removed or replaced unless it is provably ours.
+"""Writes results into a folder, and removes or replaces only files that hyperbolic wrote.
 
-The proof is a ledger with the SHA-256 of each file that was written there. Any other file that
-has the name of a result is renamed to `NAME.kept-1`, so that nothing is lost.
+The only proof of that is the ledger, `.written.json`, which lists the SHA-256 of each file that was
+written to the folder. Any other file that has the name of a result is renamed to `NAME.kept-1`, so
+that nothing is lost.
 """
 
 import json
@@ -24,11 +25,14 @@ logger = logging.getLogger(__name__)
 FORMAT = 1
 LEDGER, LOCK, RESULTS = ".written.json", ".lock", "results.json"
 
-# By name within the folder. A file that is being replaced has its old hash and its new one.
+# This maps a file's path within the folder to its valid hashes. A file that is being replaced has
+# both its old hash and its new one.
 Hashes = dict[str, list[str]]
 
 
 class OutputFolder:
+    """A folder of results with its ledger. The folder need not exist yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -52,17 +56,18 @@ class OutputFolder:
             raise InputError(f"cannot write {self.path}: {nearest} is not a writable folder")
 
     def written(self) -> Hashes:
-        """What we wrote here, whether or not it has changed since."""
+        """Return the files that the ledger lists, whether or not they have changed since."""
         return self._ledger() or {}
 
     def unchanged_files(self) -> list[Path]:
-        """Those that are still as we wrote them."""
+        """Return the files that still match their hashes in the ledger."""
         return [self.path / n for n, hashes in self.written().items() if self._hash(n) in hashes]
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        """All are on disk before any replaces its forerunner, so a full disk changes nothing.
+        """Write files, which are given by their paths within the folder, and record their hashes.
 
-        `results.json` goes last: a folder that has it holds the files that it describes.
+        All are on disk before any replaces an older file, so a full disk leaves the old results
+        intact. `results.json` comes last, so a folder that has it also has the files it describes.
         """
         written, found = self.written(), {name: self._hash(name) for name in files}
         ours = {name: [h for h in written.get(name, ()) if h == found[name]] for name in files}
@@ -82,7 +87,7 @@ class OutputFolder:
                 partial.replace(self.path / name)
 
     def clear(self) -> None:
-        """Remove our own files, and the folders that this leaves empty."""
+        """Remove the unchanged files that hyperbolic wrote, and the folders that become empty."""
         for path in sorted(self.unchanged_files(), key=lambda path: path.name != RESULTS):
             path.unlink()
             if path.parent != self.path:
@@ -90,17 +95,24 @@ class OutputFolder:
         self.remove_if_empty()
 
     def remove_partials(self) -> None:
-        """A file is in the ledger before it is begun, so that shows its halves to be ours too."""
+        """Delete the temporary files that a killed `write` left behind.
+
+        A file enters the ledger before it is written, so the ledger names all that may have one.
+        """
         remove_partials(self.path / name for name in (LEDGER, *self.written()))
 
     def remove_if_empty(self) -> None:
-        """A ledger alone does not keep it."""
+        """Remove the ledger if none of its files is left, and then the folder if it is empty."""
         if (ledger := self._ledger()) is not None and not any(map(self._has_content, ledger)):
             (self.path / LEDGER).unlink()
         with suppress(OSError):
             self.path.rmdir()
 
     def _ledger(self) -> Hashes | None:
+        """Read the ledger, or return None if it is missing or invalid.
+
+        Paths that lead out of the folder are dropped, so that nothing outside it can be deleted.
+        """
         try:
             ledger = json.loads((self.path / LEDGER).read_bytes())
             found, hashes = ledger["hyperbolic_format"], dict(ledger["files"])
@@ -108,9 +120,10 @@ class OutputFolder:
             return None
         if found != FORMAT:
             raise InputError(f"{self.path / LEDGER} has format {found}: upgrade hyperbolic")
-        return {n: own for n, own in hashes.items() if not re.search(r"^/|\.\./", n)}
+        return {n: h for n, h in hashes.items() if not re.search(r"^/|\.\./", n)}
 
     def _record(self, hashes: Hashes) -> None:
+        """Write the ledger. A file that has its name but is no ledger is set aside first."""
         if self._has_content(LEDGER) and self._ledger() is None:
             self._set_aside(LEDGER)
         write_bytes(self.path / LEDGER, json_bytes({"hyperbolic_format": FORMAT, "files": hashes}))
@@ -119,19 +132,21 @@ class OutputFolder:
         return file_hash([self.path / name]) if (self.path / name).is_file() else None
 
     def _has_content(self, name: str) -> bool:
+        """Return whether something has this name, not counting an empty lock file."""
         path = self.path / name
         is_plain_lock = name == LOCK and path.is_file() and path.stat().st_size == 0
         return os.path.lexists(path) and not is_plain_lock
 
     def _is_empty(self) -> bool:
-        """What a command leaves when it stops before its first result does not count."""
+        """Return whether the folder holds at most what a command leaves before its first result."""
         ledger = self._ledger()
-        traces = {LEDGER, *(Path(name).parent.name for name in ledger)} if ledger else set()
+        leftovers = {LEDGER, *(Path(name).parent.name for name in ledger)} if ledger else set()
         names = (str(path.relative_to(self.path)) for path in self.path.rglob("*"))
-        others = (name for name in names if name not in traces)
+        others = (name for name in names if name not in leftovers)
         return not any(self._has_content(n) and not re.search(f"{PARTIAL}$", n) for n in others)
 
     def _set_aside(self, name: str) -> None:
+        """Rename a file to the first free name of the form `NAME.kept-N`, with a warning."""
         path = self.path / name
         places = (path.with_name(f"{path.name}.kept-{n}") for n in count(1))
         path.rename(place := next(place for place in places if not os.path.lexists(place)))
@@ -139,16 +154,18 @@ class OutputFolder:
 
 
 def other_or_overwrite() -> str:
+    """Return the advice that ends a message about an output that already exists."""
     return f"choose another, or pass {option('overwrite', True)}"
 
 
 def new_run_folder(name: str) -> Path:
+    """Return the first of `runs/NAME`, `runs/NAME-2` and so on that does not exist."""
     folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
     return next(folder for folder in folders if not folder.exists())
 
 
 def check_output_file(path: Path, overwrite: bool) -> None:
-    """For a single file that the user names."""
+    """Fail before any long work if a single output file could not or must not be written."""
     if path.exists() and not overwrite and not is_pipe(path):
         raise InputError(f"{path} exists: {other_or_overwrite()}")
     if path.is_dir() or not path.parent.is_dir():

@@ -1,4 +1,7 @@
-"""The paths of inputs. A pipe, such as /dev/stdin or the shell's `<(...)`, reads only once."""
+"""Handles the paths of inputs, including pipes, which can be read only once.
+
+Examples of pipes are /dev/stdin and the shell's `<(...)`.
+"""
 
 import os
 import re
@@ -14,39 +17,44 @@ _DESCRIPTOR = re.compile(r"/dev/(stdin|stdout|stderr|fd/\d+)|/proc/[^/]+/fd/\d+"
 
 
 def listed(paths: Paths) -> list[Path]:
+    """Return one path or several as a list."""
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
 
 
 def is_pipe(path: Path) -> bool:
-    """A file behind one of this process's descriptors counts too: no worker could open it so."""
+    """Return whether a path is a pipe, a device or a file descriptor such as /dev/fd/3.
+
+    A descriptor counts even if a regular file is behind it, since no worker could open that path.
+    """
     is_special = path.exists() and not (path.is_file() or path.is_dir())
     return is_special or _DESCRIPTOR.fullmatch(os.fspath(path)) is not None
 
 
 def full_name(path: Path) -> str:
-    """How results name an input."""
+    """Return the name that results record for an input: its absolute path, unless it is a pipe."""
     return str(path if is_pipe(path) else path.resolve())
 
 
 def require_file(path: Path) -> None:
-    """For formats in which a reader jumps about."""
+    """Refuse anything but a regular file, for formats that need random access."""
     if not path.is_file():
         fault = "this format cannot be read from a pipe" if is_pipe(path) else "no such file"
         raise InputError(f"{path}: {fault}")
 
 
 @contextmanager
-def copies_of_pipes(paths: Iterable[Path], most: int) -> Iterator[dict[Path, Path]]:
-    """Where each path's content lies during the block, for as many passes as a reader needs.
+def copies_of_pipes(paths: Iterable[Path], limit: int) -> Iterator[dict[Path, Path]]:
+    """Copy each pipe to a temporary file, and yield a dict from each path to a rereadable one.
 
-    A copy ends just past `most` bytes, which is enough for its reader to refuse it.
+    A copy stops just past `limit` bytes, which is enough for its reader to refuse it. In the
+    message of an `InputError` from the block, the copies' names are replaced by the original ones.
     """
     places = {path: path for path in paths}
     with tempfile.TemporaryDirectory(prefix="hyperbolic-") as folder:
         for number, pipe in enumerate(filter(is_pipe, list(places))):
             places[pipe] = Path(folder, f"{number}-{pipe.name}")
             with pipe.open("rb") as source, places[pipe].open("wb") as copy:
-                while copy.tell() <= most and (chunk := source.read(1 << 20)):
+                while copy.tell() <= limit and (chunk := source.read(1 << 20)):
                     copy.write(chunk)
         try:
             yield places

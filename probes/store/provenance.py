@@ -1,4 +1,4 @@
-"""What results record of the software and the machine that made them."""
+"""Describes the software and the machine, for the record that is stored with each result."""
 
 import platform
 from contextlib import suppress
@@ -12,7 +12,7 @@ from hyperbolic.info import instruction_set
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those that are installed."""
+    """Return the installed versions of hyperbolic, Python, torch, transformers and `packages`."""
     found = {"hyperbolic": hyperbolic.__version__, "python": platform.python_version()}
     for package in ("torch", "transformers", *packages):
         with suppress(PackageNotFoundError):

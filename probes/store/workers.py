@@ -19,8 +19,8 @@ from hyperbolic.probes.errors import InputError, check_count, option
 
 logger = logging.getLogger(__name__)
 
-_CONNECT_SECONDS, _MOST_CORES = 10, 4096
-_FILES_OF_A_POOL, _OTHER_FILES = 10, 1000
+_CONNECT_SECONDS, _MAX_CORES = 10, 4096
+_FILES_PER_POOL, _OTHER_FILES = 10, 1000
 _Shared = TypeVar("_Shared")
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -28,9 +28,22 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Workers:
-    """A Dask `scheduler`'s workers, or else `processes` on this machine.
+    """Where the jobs of a sweep or a tense study run: on this machine, or on a Dask cluster.
 
-    A job has `threads` threads wherever it runs, so its result does not depend on the place.
+    Attributes:
+        scheduler: The address of a Dask scheduler, or None to run on this machine.
+        processes: The number of jobs that run at once on this machine. With 1, they run in the
+            calling process. It has no effect if there is a scheduler.
+        threads: The number of torch threads for each job. It is the same wherever the job runs, so
+            that the result does not depend on the place.
+
+    Raises:
+        InputError: If a count is out of range, or the scheduler cannot be reached.
+
+    Example:
+        >>> from hyperbolic import probes
+        >>> list(probes.Workers().run(pow, 2, [3, 4]))
+        [(0, 8), (1, 16)]
     """
 
     scheduler: str | None = None
@@ -38,8 +51,8 @@ class Workers:
     threads: int = 1
 
     def __post_init__(self) -> None:
-        check_count("workers", self.processes, _MOST_CORES)
-        check_count("threads", self.threads, _MOST_CORES)
+        check_count("workers", self.processes, _MAX_CORES)
+        check_count("threads", self.threads, _MAX_CORES)
         if self.scheduler is not None:
             with _client(self.scheduler) as client:  # A wrong address fails before any long work.
                 if not client.nthreads():
@@ -48,7 +61,16 @@ class Workers:
     def run(
         self, function: Callable[[_Shared, _Job], _Result], shared: _Shared, jobs: Sequence[_Job]
     ) -> Iterator[tuple[int, _Result | Exception]]:
-        """Each job's number with its result or its error, as they finish."""
+        """Call `function(shared, job)` for each job. A job that fails does not stop the others.
+
+        Args:
+            function: The function to call. Other processes must be able to unpickle it.
+            shared: The first argument, which is the same for all jobs.
+            jobs: The second argument of each call.
+
+        Yields:
+            Each job's index with its result or its exception, in the order in which they finish.
+        """
         if self.scheduler is not None:
             yield from self._on_cluster(self.scheduler, function, shared, jobs)
         elif min(self.processes, len(jobs)) > 1:
@@ -68,19 +90,19 @@ class Workers:
         from joblib.externals.loky import ProcessPoolExecutor
         from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-        # A pool fails all its jobs when one of its processes dies, so each has a pool of its own.
-        _allow_open_files(_FILES_OF_A_POOL * self.processes + _OTHER_FILES)
+        # A pool fails all its jobs when one of its processes dies, so each pool has one process.
+        _allow_open_files(_FILES_PER_POOL * self.processes + _OTHER_FILES)
         running: dict[Future[Any], tuple[int, Any]] = {}
         idle: list[Any] = []
         waiting = enumerate(jobs)
-        new_pool = partial(ProcessPoolExecutor, 1, initializer=_end_with_parent)
+        new_pool = partial(ProcessPoolExecutor, 1, initializer=_exit_with_parent)
 
         def start_jobs() -> None:
             for number, job in islice(waiting, self.processes - len(running)):
                 future = None
                 while future is None:
                     pool = idle.pop() if idle else new_pool()
-                    with suppress(TerminatedWorkerError):  # It has died since its last job.
+                    with suppress(TerminatedWorkerError):  # An idle process may have died.
                         future = pool.submit(_call, function, shared, job, self.threads)
                 running[future] = number, pool
 
@@ -111,7 +133,8 @@ class Workers:
         with _client(address) as client:
             import distributed
 
-            # As a task's result it is sent once, and made again if the worker that has it dies.
+            # The shared value is submitted as a task, so that Dask sends it only once, and
+            # recomputes it if the worker that holds it dies.
             held = client.submit(lambda: shared, pure=False)
             numbers = {
                 client.submit(_call, function, held, job, self.threads, pure=False): number
@@ -126,6 +149,7 @@ class Workers:
 
 
 def _call(function: Callable[..., Any], shared: object, job: object, threads: int) -> Any:
+    """Run one job with the given number of torch threads, and then restore that setting."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -135,14 +159,14 @@ def _call(function: Callable[..., Any], shared: object, job: object, threads: in
 
 
 def _allow_open_files(count: int) -> None:
-    """The usual limit of 1,024 would not hold the pipes of a large machine's workers."""
+    """Raise the limit on open files, since the usual 1,024 is too few for many workers' pipes."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < count:  # A negative limit is none.
+    if 0 <= soft < count:  # A negative limit means unlimited.
         resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
-def _end_with_parent() -> None:
-    """A sweep that is killed must not leave its workers computing."""
+def _exit_with_parent() -> None:
+    """Make this worker exit when its parent dies, so that a killed sweep leaves nothing running."""
     parent = os.getppid()
 
     def watch() -> None:
@@ -155,6 +179,7 @@ def _end_with_parent() -> None:
 
 @contextmanager
 def _client(address: str) -> Iterator[Any]:
+    """Connect to a Dask scheduler for the duration of a `with` block."""
     try:
         from distributed import Client
     except ImportError:

@@ -1,1 +1,1 @@
-"""Word vectors: from a model or from the user, and their cache."""
+"""Makes word vectors with a model or reads them from the user's files, and caches them."""

@@ -1,4 +1,4 @@
-"""How other people's code gave words to BERT. A probe that it trained needs the same vectors."""
+"""Describes how other people's code fed words to BERT, since its probes need the same vectors."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ class Convention(NamedTuple):
     """A way to give a sentence's words to a model.
 
     Attributes:
-        wordpiece_alone: Whether WordPiece gets each word whole, with no mark split off first.
+        wordpiece_alone: Whether WordPiece gets each word whole, with its punctuation attached.
             Then "n't" becomes `n ##' ##t`, where running text gives `n ' t`.
         segment_id: The token type of every piece.
     """
@@ -23,7 +23,8 @@ class Convention(NamedTuple):
 HEWITT_MANNING = "hewitt-manning"
 CONVENTIONS = {
     HEWITT_MANNING: Convention(wordpiece_alone=True, segment_id=1),
-    # Their script also makes segment ids of 1, but the model takes those for its attention mask.
+    # Chen et al.'s script also makes segment ids of 1, but the model takes those for its attention
+    # mask.
     "chen": Convention(wordpiece_alone=True),
     "hyperbolic": Convention(),
 }

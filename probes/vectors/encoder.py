@@ -1,4 +1,7 @@
-"""Word vectors from the hidden states of a Hugging Face model."""
+"""Computes word vectors from the hidden states of a Hugging Face model.
+
+`model.py` loads the model, and `features.py` caches the vectors that are made here.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -26,18 +29,43 @@ from hyperbolic.probes.vectors.products import fast_products
 
 logger = logging.getLogger(__name__)
 
-Text = Sequence[Sequence[str]]  # sentences of words
+Text = Sequence[Sequence[str]]  # A text is a sequence of sentences, each a sequence of words.
 
 
 class Encoder(Model):
-    """A model by hub name or folder. Its weights are loaded only when something is encoded."""
+    """A Hugging Face model that turns sentences into one vector for each word and layer.
 
-    convention = Convention()  # Only a probe that other people's code trained has another.
+    The weights are loaded only when something is encoded. Layer 0 is the embeddings, and layer k is
+    the output of k blocks. To cache the vectors, pass the encoder to `word_vectors`.
+
+    Args:
+        model: A model's folder, or its name on the hub. A name may end in `@REVISION`, which is a
+            branch, a tag or a commit.
+        device: The device on which the model runs.
+        revision: The `revision` of an earlier encoder, to get exactly the same weights again.
+        encoding: The options for loading the model and making its vectors.
+
+    Raises:
+        InputError: If the model cannot be found, or a folder's files do not match `revision`.
+    """
+
+    convention = Convention()  # Only an imported checkpoint sets a different convention.
 
     def encode(self, sentences: Text, layers: Sequence[int]) -> list[Tensor]:
-        """For each sentence, the mean of each word's pieces: (layers, words, width) on the CPU."""
+        """Encode sentences without the cache. A word's vector is the mean over its subword pieces.
+
+        Args:
+            sentences: The words of each sentence.
+            layers: The layers to return, which must have the same width.
+
+        Returns:
+            A float32 tensor (layers, words, width) on the CPU for each sentence.
+
+        Raises:
+            InputError: If a layer does not exist, or a sentence has no words.
+        """
         found = self.vectors_of(sentences, range(len(sentences)), layers)
-        if len(widths := {rows.shape[1] for own in found[:1] for rows in own}) > 1:
+        if len(widths := {rows.shape[1] for first in found[:1] for rows in first}) > 1:
             raise InputError(f"these layers differ in width, {sorted(widths)}: ask for them apart")
         return list(map(torch.stack, found))
 
@@ -46,6 +74,16 @@ class Encoder(Model):
     def vectors_of(
         self, text: Text, numbers: Sequence[int], layers: Sequence[int]
     ) -> list[list[Tensor]]:
+        """Encode some sentences of a text. The cache calls this for the sentences that it lacks.
+
+        Args:
+            text: The words of each sentence.
+            numbers: The indices of the sentences to encode.
+            layers: The layers to return, which may differ in width.
+
+        Returns:
+            For each of these sentences, a list with a float32 tensor (words, width) for each layer.
+        """
         self.check_layers(layers)
         if not all(text[number] for number in numbers):
             raise InputError("a sentence has no words")
@@ -55,12 +93,13 @@ class Encoder(Model):
         split = [pieces_of(self._tokenizer, text[number]) for number in numbers]
 
         inputs: list[list[int]] = []
-        kept: list[list[tuple[int, slice]]] = [[] for _ in split]  # of which input, which pieces
-        for words, own in zip(split, kept, strict=True):
+        # For each sentence, `kept` lists the inputs that cover it, and the slice to keep of each.
+        kept: list[list[tuple[int, slice]]] = [[] for _ in split]
+        for words, spans in zip(split, kept, strict=True):
             ids = list(chain.from_iterable(words))
             for seen, keep in windows(len(ids), size):
                 shift = len(before) - seen.start
-                own.append((len(inputs), slice(keep.start + shift, keep.stop + shift)))
+                spans.append((len(inputs), slice(keep.start + shift, keep.stop + shift)))
                 inputs.append(before + ids[seen.start : seen.stop] + after)
 
         states: dict[int, list[Tensor]] = {}
@@ -71,43 +110,63 @@ class Encoder(Model):
             states |= {i: [layer[at] for layer in hidden] for at, i in enumerate(batch)}
         return [
             [
-                pool(torch.cat([states[i][k][span] for i, span in own]), list(map(len, words)))
+                pool(torch.cat([states[i][k][span] for i, span in spans]), list(map(len, words)))
                 for k in range(len(layers))
             ]
-            for words, own in zip(split, kept, strict=True)
+            for words, spans in zip(split, kept, strict=True)
         ]
 
     def piece_counts(self, words: Sequence[str], is_running_text: bool) -> list[int]:
-        """Per word. Hewitt and Manning's words are not running text: no mark is split off first."""
+        """Count the subword pieces of each word in a sentence.
+
+        Args:
+            words: The sentence's words.
+            is_running_text: Whether to tokenise them as running text. If false, WordPiece gets each
+                word whole, with its punctuation attached, as in Hewitt and Manning's code.
+
+        Returns:
+            The number of pieces of each word.
+        """
         pieces_of = split_words if is_running_text else split_by_wordpiece
         return list(map(len, pieces_of(self._tokenizer, words)))
 
     def can_follow(self, convention: Convention) -> bool:
-        """Whether the model has the WordPiece tokenizer and the segments that it asks for."""
+        """Check whether this model can be fed words in the way that other people's code fed them.
+
+        Args:
+            convention: How that code tokenised words, and which segment id it gave them.
+
+        Returns:
+            Whether the model has the tokenizer and the segment embedding that this needs.
+        """
         is_wordpiece = type(self._tokenizer.backend_tokenizer.model).__name__ == "WordPiece"
         segments = getattr(self._text_config, "type_vocab_size", None) or 1
         return (is_wordpiece or not convention.wordpiece_alone) and convention.segment_id < segments
 
     @cached_property
     def variant(self) -> dict[str, Any]:
-        """All beside the weights that changes the vectors. It needs no weights."""
-        found = {"dtype": self.dtype, "start_token": self._spare_start, "code": self.code_hash}
+        """The settings besides the weights that change the vectors, for the cache's key.
+
+        Settings at their defaults are left out. Computing this does not load the weights.
+        """
+        found = {"dtype": self.dtype, "start_token": self._start_token, "code": self.code_hash}
         found = {name: value for name, value in found.items() if value not in {None, "float32"}}
         return found | self.convention.changes()
 
     @property
     def tolerance(self) -> float:
-        """How far rounding alone may move a vector, with room to spare."""
+        """A generous bound on the relative error that rounding alone causes in a vector."""
         return 1e-3 if self.dtype == "float32" else 4e-2
 
     def release(self) -> None:
+        """Free the weights. They are loaded again when they are next needed."""
         super().release()
         for name in "_layers", "_batchings":
             vars(self).pop(name, None)
 
     @cached_property
-    def _spare_start(self) -> int | None:
-        """The token that goes first if the model turns out to be a decoder."""
+    def _start_token(self) -> int | None:
+        """The id of the token to put first if the model turns out to be a decoder, or None."""
         if self.encoding.start_token == "none" or self._config.is_encoder_decoder:
             return None
         if special_pieces(self._tokenizer)[0]:
@@ -117,24 +176,29 @@ class Encoder(Model):
 
     @cached_property
     def _special_pieces(self) -> tuple[list[int], list[int]]:
-        """A decoder parks a huge activation at its first position, where no word should be."""
+        """The ids that go before and after each input.
+
+        A decoder has a huge activation at its first position, so a start token keeps words off it.
+        """
         before, after = special_pieces(self._tokenizer)
         if before or self.encoding.start_token == "none" or not self._is_causal():
             return before, after
-        if self._spare_start is None:
+        if self._start_token is None:
             logger.warning(f"{self.name} has no BOS or EOS token to start with")
             return before, after
-        return [self._spare_start], after
+        return [self._start_token], after
 
     def _is_causal(self) -> bool:
+        """Return whether the state at the first position is independent of the later pieces."""
         first, *rest = self._trial_pieces
-        one, other = (self._states([[first, *own]], [1])[0][0, 0] for own in (rest[:4], rest[-4:]))
-        # Not bit for bit: a mixture of experts rounds differently when later pieces go elsewhere.
+        one, other = (self._states([[first, *end]], [1])[0][0, 0] for end in (rest[:4], rest[-4:]))
+        # The two need not be equal bit for bit, because a mixture of experts rounds differently
+        # when later pieces are routed to other experts.
         return batching.is_near(one, other, self.tolerance / 4)
 
     @cached_property
     def _trial_pieces(self) -> list[int]:
-        """Made up, and the same each time."""
+        """Random piece ids for testing how the model behaves. They are the same each time."""
         count = min(batching.TRIAL_PIECES, self._positions)
         generator = torch.Generator().manual_seed(0)
         return torch.randint(len(self._tokenizer) // 2, (count,), generator=generator).tolist()
@@ -150,6 +214,7 @@ class Encoder(Model):
         return {}
 
     def _batching(self, layer: int) -> Batching:
+        """Return the batching that leaves this layer's vectors unchanged, testing it once."""
         if layer not in self._batchings:
             self._batchings[layer] = batching.find_batching(
                 lambda inputs: self._states(inputs, [layer])[0], self._trial_pieces, self.tolerance
@@ -157,28 +222,30 @@ class Encoder(Model):
         return self._batchings[layer]
 
     def _states(self, inputs: Sequence[Sequence[int]], layers: Sequence[int]) -> list[Tensor]:
-        """For each layer (inputs, pieces, width), in float32 on the CPU."""
+        """Run one batch, and return each layer as a float32 CPU tensor (inputs, pieces, width)."""
         reader = Layers() if self.version == 0 and self._layers.is_shifted else self._layers
         if self.version < 2:
             reader = reader._replace(ends_with_output=False)
-        states = [own.to("cpu", torch.float32) for own in reader.states(self._call(inputs), layers)]
+        states = [h.to("cpu", torch.float32) for h in reader.states(self._call(inputs), layers)]
         length = max(map(len, inputs))
-        for layer, own in zip(layers, states, strict=True):
-            if own.ndim != 3 or own.shape[1] < length:
+        for layer, state in zip(layers, states, strict=True):
+            if state.ndim != 3 or state.shape[1] < length:
                 raise InputError(
                     f"layer {layer} of {self.name} has no vector for each piece, as when a model "
-                    f"pools its positions: {length} pieces gave the shape {tuple(own.shape)}"
+                    f"pools its positions: {length} pieces gave the shape {tuple(state.shape)}"
                 )
-            if self.dtype == "float16" and not own.isfinite().all():
+            if self.dtype == "float16" and not state.isfinite().all():
                 raise InputError(
                     f"layer {layer} of {self.name} overflows in float16: "
                     f"pass {option('dtype', 'bfloat16')}"
                 )
-        return [own[:, :length] for own in states]
+        return [state[:, :length] for state in states]
 
     def _call(self, inputs: Sequence[Sequence[int]]) -> Call:
+        """Pad the inputs into a batch, and return a function that runs the model on it."""
         model, rows = self._model, list(map(torch.tensor, inputs))
-        ids = nn.utils.rnn.pad_sequence(rows, True)  # A tokenizer's own pad may have no embedding.
+        # The padding is id 0, because the tokenizer's padding token may have no embedding.
+        ids = nn.utils.rnn.pad_sequence(rows, True)
         mask = nn.utils.rnn.pad_sequence(list(map(torch.ones_like, rows)), True)
         ids, mask = ids.to(self._input_device), mask.to(self._input_device)
 
@@ -190,7 +257,7 @@ class Encoder(Model):
             try:
                 with left_unchanged(model), fast_products():
                     return model(**tensors, **options)
-            except Exception as error:  # Each architecture has its own.
+            except Exception as error:  # Each architecture raises different types.
                 fault = f"{self.name} fails on {len(ids)} × {ids.shape[1]} pieces of text"
                 raise InputError(f"{fault}: {cause_of(error)}") from error
 

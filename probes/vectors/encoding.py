@@ -1,4 +1,4 @@
-"""The choices in how a model is loaded, and its vectors are made and stored."""
+"""Defines the options for loading a model, and for making and storing its vectors."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,17 @@ START_TOKENS = "auto", "none"
 
 @dataclass(frozen=True, kw_only=True)
 class Encoding:
-    """`dtype` is the model's; "auto" takes the one that it was saved in.
+    """The options for loading a model, and for making and storing its vectors.
 
-    With `start_token="auto"`, a decoder's input starts with its BOS, or else its EOS, token.
-    `device_map` and `trust_remote_code` go to transformers.
+    Attributes:
+        dtype: The dtype in which the model runs: "float32", "bfloat16", "float16", or "auto" for
+            the dtype in which it was saved.
+        cache_dtype: The dtype of the cached vectors: "float32", or "bfloat16" for half the size.
+        start_token: With "auto", a decoder whose tokenizer puts nothing before a sentence gets its
+            BOS token there, or else its EOS token. With "none", nothing is added.
+        device_map: The device map for transformers. "auto" spreads the model over the GPUs and the
+            CPU.
+        trust_remote_code: Whether the code that comes with a model may run.
     """
 
     dtype: str = "float32"

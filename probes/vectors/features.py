@@ -1,4 +1,4 @@
-"""Word vectors through a memory-mapped cache."""
+"""Serves word vectors from a memory-mapped cache, and computes those that the cache lacks."""
 
 import os
 from bisect import bisect_left
@@ -19,18 +19,19 @@ from hyperbolic.probes.store.locks import locked
 from hyperbolic.probes.vectors.encoder import Encoder, Text
 from hyperbolic.probes.vectors.entry import Entry
 
-# A long step finds sentences of like lengths for its batches, but is held in memory.
+# Vectors are encoded and written in steps. A larger step has more sentences of similar length to
+# batch together, but all its vectors are held in memory.
 _WORDS_PER_STEP, _NUMBERS_PER_STEP = 16_384, 1 << 26
 
 
 class Source(Protocol):
-    """What gives word vectors: a model, a file or arrays."""
+    """A source of word vectors: a model, a file or arrays."""
 
     name: str
 
     @property
     def revision(self) -> str:
-        """Changes whenever the vectors would."""
+        """A string that changes whenever the vectors would change."""
 
     @property
     def width(self) -> int: ...
@@ -40,11 +41,11 @@ class Source(Protocol):
     def vectors_of(
         self, text: Text, numbers: Sequence[int], layers: Sequence[int]
     ) -> Sequence[Tensor | Sequence[Tensor]]:
-        """For each sentence `text[number]`, and in it for each layer: (words, width)."""
+        """Return the vectors (words, width) of each sentence `text[number]`, at each layer."""
 
 
 class Features:
-    """The entries for some layers of a text. `cache_dtype` is by default an encoder's own."""
+    """The cache entries for some layers of a text. `cache_dtype` defaults to the encoder's."""
 
     def __init__(
         self, text: Text, source: Source, layers: Sequence[int], cache_dtype: str | None = None
@@ -65,10 +66,11 @@ class Features:
             for layer in sorted(layers)
         }
         self._words_before = [0, *accumulate(len(text[i]) for i in self._queue)]
-        if missing := self._missing():  # What is cached needs no look at the source.
+        if missing := self._missing():  # If all layers are cached, the source is never loaded.
             source.check_layers(list(missing))
 
     def bytes_needed(self) -> int:
+        """Return the disk space that the vectors which are still missing will take."""
         words = self._words_before
         return sum(
             (words[-1] - words[entry.sentences_done()]) * self.source.width * entry.dtype.itemsize
@@ -76,25 +78,31 @@ class Features:
         )
 
     def read(self) -> dict[int, Tensor]:
-        """Each layer's vectors. They are mapped into memory, and so outlast an eviction."""
+        """Return each layer's vectors. They are memory-mapped, so they survive an eviction."""
         with self.filled() as entries:
             return {layer: entry.read() for layer, entry in entries.items()}
 
     @contextmanager
     def filled(self, is_temporary: bool = False) -> Iterator[dict[int, Entry]]:
-        """Extract what the cache lacks, all layers in one pass. None is evicted in the block."""
-        with ExitStack() as all_holds:
-            holds = {entry: all_holds.enter_context(ExitStack()) for entry in self.entries.values()}
+        """Compute the missing layers in one pass, and yield the entries by layer.
+
+        No process can evict them during the `with` block. If `is_temporary` is true, a sweep that
+        is short of disk space may evict the new entries afterwards.
+        """
+        with ExitStack() as stack:
+            locks = {entry: stack.enter_context(ExitStack()) for entry in self.entries.values()}
             with explaining_full_disk(cache_folder()):
-                for entry in filter(_may_be_evicted, holds):
-                    holds[entry].enter_context(locked(entry.folder / USERS, shared=True))
+                for entry in filter(_may_be_evicted, locks):
+                    locks[entry].enter_context(locked(entry.folder / USERS, shared=True))
                 self._fill(is_temporary)
-            for entry, hold in holds.items():
-                if not entry.is_temporary():  # Each lock takes one of a limited number of files.
-                    hold.close()
+            for entry, lock in locks.items():
+                # Release needless locks, as each uses a file descriptor.
+                if not entry.is_temporary():
+                    lock.close()
             yield self.entries
 
     def _fill(self, is_temporary: bool) -> None:
+        """Take the write lock of each incomplete entry, and complete those entries."""
         check_space(cache_folder(), self.bytes_needed())
         with ExitStack() as locks:
             for entry in self._missing().values():
@@ -108,10 +116,11 @@ class Features:
         return {layer: entry for layer, entry in self.entries.items() if not entry.is_complete()}
 
     def _extract(self, entries: dict[int, Entry], is_temporary: bool) -> None:
+        """Encode the remaining sentences, longest first, and write them after each step."""
         queue, words, source = self._queue, self._words_before, self.source
         done = min(entry.sentences_done() for entry in entries.values())
         size = min(_WORDS_PER_STEP, _NUMBERS_PER_STEP // (len(entries) * source.width) + 1)
-        with tqdm(desc="encoding", unit="word", total=words[-1], initial=words[done]) as bar:
+        with tqdm(desc="encoding", unit="word", total=words[-1], initial=words[done]) as progress:
             while done < len(queue):
                 stop = min(bisect_left(words, words[done] + size), len(queue))
                 step = queue[done:stop]
@@ -119,12 +128,15 @@ class Features:
                 for k, entry in enumerate(entries.values()):
                     vectors = {i: layers[k] for i, layers in zip(step, found, strict=True)}
                     entry.write(vectors, stop, is_temporary)
-                bar.update(words[stop] - words[done])
+                progress.update(words[stop] - words[done])
                 done = stop
 
 
 def _may_be_evicted(entry: Entry) -> bool:
-    """One that is complete for good is not, and nor is one in a cache that is read-only."""
+    """Return whether an entry needs a lock against eviction.
+
+    A complete entry needs none if it is permanent, or if the cache is read-only.
+    """
     state = entry.state()
     if state.get("sentences_done") != len(entry.queue):
         return True
@@ -133,5 +145,18 @@ def _may_be_evicted(entry: Entry) -> bool:
 
 
 def word_vectors(sentences: Text, encoder: Source, layers: Sequence[int]) -> dict[int, Tensor]:
-    """Map each layer to the packed (words, width) vectors, encoding only what the cache lacks."""
+    """Return the vectors of all words in a text, and encode only what the cache lacks.
+
+    Args:
+        sentences: The words of each sentence.
+        encoder: The `Encoder` that computes the vectors.
+        layers: The layers to return, where 0 is the embeddings. All are computed in one pass.
+
+    Returns:
+        A dict from each layer to a CPU tensor (words, width), in which the words of all sentences
+        are concatenated. The tensor is memory-mapped, and has the encoder's `cache_dtype`.
+
+    Raises:
+        InputError: If there are no sentences, a layer does not exist, or the disk is too full.
+    """
     return Features(sentences, encoder, layers).read()

@@ -1,6 +1,6 @@
-"""Finds a model's layers by trial, and runs it only as far as the last that is wanted.
+"""Finds a model's blocks by running it, and stops each forward pass at the last layer needed.
 
-Layer 0 is what goes into the first block, layer k what comes out of k blocks, and the last layer
+Layer 0 is the input of the first block, layer k is the output of k blocks, and the last layer is
 the model's output.
 """
 
@@ -12,27 +12,32 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-_TABLES = frozenset({dict, OrderedDict})
+_DICT_TYPES = frozenset({dict, OrderedDict})
 
-Call = Callable[..., Any]  # the model, on some input
+Call = Callable[..., Any]  # A `Call` runs the model on a fixed input, with the given options.
 
 
 class _EnoughLayersError(BaseException):
-    """Ends a forward pass, past all that handles a model's errors."""
+    """Ends a forward pass early. It is no `Exception`, so no handler of model errors catches it."""
 
 
 class Layers(NamedTuple):
-    """The inputs of `blocks` are the layers. There are none if the model is built otherwise.
+    """How to read the layers of one model.
 
-    If it `is_shifted`, the model's own list of hidden states lacks the embeddings.
+    Attributes:
+        blocks: The model's blocks, where the input of block k is layer k. This is empty if no such
+            list was found, and the layers then come from the model's `hidden_states`.
+        is_shifted: Whether the model's `hidden_states` lack the embeddings.
+        ends_with_output: Whether to take the model's output as the last layer. Some models, such as
+            CLIP, list their last hidden state before the final norm.
     """
 
     blocks: Sequence[nn.Module] = ()
     is_shifted: bool = False
-    # Some models, such as CLIP, list their last state before the final norm. The output has it.
     ends_with_output: bool = False
 
     def states(self, call: Call, layers: Sequence[int]) -> list[Tensor]:
+        """Run the model as far as necessary, and return the hidden states of these layers."""
         if max(layers) < len(self.blocks):
             states = _block_inputs(call, self.blocks[: max(layers) + 1])
         else:
@@ -45,6 +50,7 @@ class Layers(NamedTuple):
 
 
 def find_layers(model: nn.Module, call: Call, count: int) -> Layers:
+    """Find the list of `count` blocks whose inputs equal the hidden states that the model lists."""
     output = call(output_hidden_states=True)
     listed = output.hidden_states
     has_output = getattr(output, "last_hidden_state", None) is not None
@@ -59,22 +65,26 @@ def find_layers(model: nn.Module, call: Call, count: int) -> Layers:
 
 @contextmanager
 def left_unchanged(model: nn.Module) -> Iterator[None]:
-    """Some models adapt themselves to an input for good, as BigBird does to a short one."""
-    tables = [vars(module) for module in model.modules()]
-    tables += [value for table in tables for value in table.values() if type(value) in _TABLES]
-    # Most tables are empty. Copies of them all would keep the garbage collector busy.
-    filled = list(filter(None, tables))
+    """Restore the attributes of all the model's modules when the `with` block ends.
+
+    Some models reconfigure themselves permanently for an input, as BigBird does for a short one.
+    """
+    dicts = [vars(module) for module in model.modules()]
+    dicts += [value for d in dicts for value in d.values() if type(value) in _DICT_TYPES]
+    # Most of the dicts are empty. Copying them all would keep the garbage collector busy.
+    filled = list(filter(None, dicts))
     copies = list(map(dict, filled))
     try:
         yield
     finally:
-        for table in filter(None, tables):
-            table.clear()
-        for table, before in zip(filled, copies, strict=True):
-            table.update(before)
+        for d in filter(None, dicts):
+            d.clear()
+        for d, before in zip(filled, copies, strict=True):
+            d.update(before)
 
 
 def _block_inputs(call: Call, blocks: Sequence[nn.Module]) -> list[Tensor]:
+    """Run the model up to the start of the last of these blocks, and return each one's input."""
     with _recording(blocks, stops=True) as inputs, suppress(_EnoughLayersError):
         call()
     return inputs
@@ -82,6 +92,7 @@ def _block_inputs(call: Call, blocks: Sequence[nn.Module]) -> list[Tensor]:
 
 @contextmanager
 def _recording(blocks: Sequence[nn.Module], stops: bool = False) -> Iterator[list[Tensor]]:
+    """Collect the blocks' inputs with hooks. With `stops`, abort the pass at the last block."""
     inputs: list[Tensor] = []
 
     def record(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

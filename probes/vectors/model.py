@@ -1,4 +1,7 @@
-"""A Hugging Face model: its name, its revision, and its parts, which load when they are needed."""
+"""Identifies a Hugging Face model, and loads its config, tokenizer and weights on first use.
+
+`Encoder` in `encoder.py` extends this with the code that runs the model.
+"""
 
 import copy
 import inspect
@@ -33,10 +36,10 @@ _Self = TypeVar("_Self", bound="Model")
 
 
 class Model:
-    """By folder, or by hub name, perhaps with a branch, tag or commit: `NAME@REVISION`."""
+    """A model that is given by its folder, or by its hub name with an optional `@REVISION`."""
 
     encoding = Encoding()
-    version = ENCODER_VERSION  # A stored run sets the one that it was trained with.
+    version = ENCODER_VERSION  # A stored run sets the version that it was trained with.
 
     def __init__(
         self,
@@ -45,27 +48,33 @@ class Model:
         revision: str | None = None,
         encoding: Encoding = encoding,
     ) -> None:
-        """`revision` is that of an earlier model, whose very weights are wanted again."""
+        """Identify the model without loading its weights. `Encoder` describes the arguments."""
         self.is_local = Path(model).is_dir()
         self.name = str(Path(model).resolve()) if self.is_local else str(model)
         self.device, self.encoding = torch.device(device), encoding
         self._hub_revision = None if self.is_local else revision
         self._is_untrained = False
         if revision is None:
-            self.check_layers([0])  # A wrong name fails now. A known one may never need loading.
+            # This loads the config, so that a wrong name fails at once. With a known revision, the
+            # cache may make loading unnecessary.
+            self.check_layers([0])
         elif self.is_local and revision != self.revision:
             raise InputError(f"the files in {self.name} have changed since the probe was trained")
 
     def untrained(self: _Self) -> _Self:
-        """The same model and tokenizer with random weights, which are the same each time.
+        """Make a control with the same architecture and tokenizer, but seeded random weights.
 
-        Other versions of transformers and torch may draw others, so the revision names both.
+        Other versions of transformers and torch may draw other weights, so the control's `revision`
+        names both versions.
+
+        Returns:
+            An untrained copy. This model is unchanged.
         """
-        makers = " and ".join(f"{name} {version(name)}" for name in ("transformers", "torch"))
+        libraries = " and ".join(f"{name} {version(name)}" for name in ("transformers", "torch"))
         control = copy.copy(self)
         control.release()
         control._is_untrained, control._pinned = True, self._pinned
-        control.revision = f"{self.revision}, untrained by {makers}"
+        control.revision = f"{self.revision}, untrained by {libraries}"
         return control
 
     def release(self) -> None:
@@ -88,12 +97,16 @@ class Model:
 
     @cached_property
     def code_hash(self) -> str | None:
-        """Of a folder's own code, if that may run. On the hub the commit covers it."""
+        """The hash of the Python files in a model's folder if they may run, and otherwise None.
+
+        A model on the hub needs no such hash, since its commit covers its code.
+        """
         files = sorted(Path(self.name).glob("*.py")) if self.is_local else []
         return file_hash(files) if files and self.encoding.trust_remote_code else None
 
     @cached_property
     def dtype(self) -> str:
+        """The name of the dtype in which the model runs, with "auto" resolved."""
         if self.encoding.dtype != "auto":
             return self.encoding.dtype
         saved = str(self._config.dtype or self._text_config.dtype).removeprefix("torch.")
@@ -101,13 +114,23 @@ class Model:
 
     @property
     def last_layer(self) -> int:
+        """The number of the last layer, which equals the number of blocks."""
         return self._size("num_hidden_layers")
 
     @property
     def width(self) -> int:
+        """The size of a hidden state."""
         return self._size("hidden_size")
 
     def check_layers(self, layers: Sequence[int]) -> None:
+        """Check that the model has these layers.
+
+        Args:
+            layers: The numbers of the layers, where 0 is the embeddings.
+
+        Raises:
+            InputError: If a layer is not between 0 and `last_layer`.
+        """
         for layer in layers:
             if not 0 <= layer <= self.last_layer:
                 raise InputError(
@@ -122,6 +145,7 @@ class Model:
 
     @property
     def _on_hub(self) -> tuple[str, str | None]:
+        """The model's name, and the revision that follows its `@`, if there is one."""
         name, mark, wanted = self.name.partition("@")
         if self.is_local or not mark:
             return self.name, None
@@ -136,13 +160,14 @@ class Model:
 
     @cached_property
     def _text_config(self) -> Any:
-        """That of the part that reads text: a model may have a decoder too, or see pictures."""
+        """The text encoder's config, since a model may also have a decoder or a vision tower."""
         config = self._config
         if hasattr(encoder := getattr(config, "encoder", None), "get_text_config"):
             config = encoder
         return getattr(config, "text_config", None) or config
 
     def _load(self, auto_class: str, **options: Any) -> Any:
+        """Call `from_pretrained` on one of transformers' Auto classes, and explain any failure."""
         import transformers
 
         name = self._on_hub[0]
@@ -154,15 +179,16 @@ class Model:
                 f"cannot load the model {self.name}: it is a PEFT adapter, such as LoRA. Merge it "
                 "into its base model with `merge_and_unload()`, and give the folder of that"
             )
-        # Left unsaid, transformers would ask at the terminal.
+        # Without this option, transformers would prompt at the terminal.
         options["trust_remote_code"] = self.encoding.trust_remote_code
         try:
             return getattr(transformers, auto_class).from_pretrained(name, **options)
-        except Exception as error:  # The hub, the tokenizers and safetensors each have their own.
+        except Exception as error:  # The hub, tokenizers and safetensors raise different types.
             raise InputError(f"cannot load the model {self.name}: {_explained(error)}") from error
 
     @cached_property
     def _pinned(self) -> dict[str, str]:
+        """The options that make the tokenizer and the weights load from the config's commit."""
         return {} if self.is_local else {"revision": self.revision}
 
     @cached_property
@@ -185,7 +211,7 @@ class Model:
 
     @property
     def _input_device(self) -> torch.device:
-        """A model that is spread over devices, or partly on disk, moves its input on itself."""
+        """The device for the inputs. A model that is sharded or offloaded moves them on itself."""
         device: torch.device = next(self._model.parameters()).device
         return torch.device("cpu") if device.type == "meta" else device
 
@@ -195,7 +221,7 @@ class Model:
             model, report = self._load(
                 "AutoModel", output_loading_info=True, **options, **self._pinned
             )
-        if missing := _needed(model, report["missing_keys"]):
+        if missing := _needed_keys(model, report["missing_keys"]):
             fault = f"{self.name} lacks {len(missing)} weights, such as {missing[0]}"
             alike = (key for key in sorted(report["unexpected_keys"]) if key.endswith(missing[0]))
             if other := next(alike, None):
@@ -217,6 +243,7 @@ class Model:
 
     @cached_property
     def _positions(self) -> int:
+        """The largest number of pieces in one input, including the special tokens."""
         limits = (getattr(self._text_config, name, None) or 0 for name in _POSITIONS)
         stated = self._tokenizer.model_max_length
         otherwise = stated if stated < _NO_LIMIT and self.version > 1 else _DEFAULT_POSITIONS
@@ -235,35 +262,39 @@ def _text_side(model: Any) -> Any:
     return getattr(model, "text_model", model)
 
 
-def _needed(model: Any, keys: Iterable[str]) -> list[str]:
+def _needed_keys(model: Any, keys: Iterable[str]) -> list[str]:
     """Return the keys of the weights that the hidden states depend on.
 
     Checkpoints often lack the pooler, or the decoder of an encoder-decoder. A weight counts if the
     text side holds it under any name, since embeddings are shared.
     """
     weights = model.state_dict(keep_vars=True)
-    own = _text_side(model).state_dict(keep_vars=True)
-    used = {id(weight) for name, weight in own.items() if not name.startswith("pooler.")}
+    text_side = _text_side(model).state_dict(keep_vars=True)
+    used = {id(weight) for name, weight in text_side.items() if not name.startswith("pooler.")}
     return sorted(key for key in keys if key not in weights or id(weights[key]) in used)
 
 
 def _is_unusable_adapter(folder: Path) -> bool:
-    """Without peft, transformers would load the base model beside an adapter and ignore that."""
-    is_whole = (folder / "config.json").exists() and find_spec("peft") is not None
-    return (folder / _ADAPTER).exists() and not is_whole
+    """Return whether the folder holds a PEFT adapter that transformers cannot apply.
+
+    Without peft, transformers would load a base model in the same folder and ignore the adapter.
+    """
+    can_load = (folder / "config.json").exists() and find_spec("peft") is not None
+    return (folder / _ADAPTER).exists() and not can_load
 
 
 def _is_a_path(name: str) -> bool:
-    """A name on the hub has one slash at most, and starts with none of these."""
+    """Return whether a name must be a path, because no model on the hub could have it."""
     return name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
 def _explained(error: Exception) -> str:
+    """Return an error's message on one line, or advice if the cause is a known one."""
     cause = " ".join(str(error).split())
     if "trust_remote_code=True" in cause:
         trust = option("trust_remote_code", True)
         return f"it brings code of its own. If you trust that code to run here, pass {trust}"
-    # Without that package, transformers takes such a tokenizer for one of tiktoken's.
+    # Without sentencepiece, transformers mistakes a SentencePiece file for a tiktoken file.
     if "tiktoken" in cause and not find_spec("sentencepiece"):
         return (
             "its tokenizer seems to be only a SentencePiece file, which needs "
@@ -273,18 +304,18 @@ def _explained(error: Exception) -> str:
 
 
 def _placed(model: Any, device_map: str) -> Any:
-    """What `from_pretrained` does with a device map, for a model that has no stored weights."""
+    """Apply a device map as `from_pretrained` does, to a model that has no stored weights."""
     if device_map not in {"auto", "balanced", "balanced_low_0", "sequential"}:
         return model.to(device_map)
     from accelerate import dispatch_model, infer_auto_device_map
 
-    whole = list(model._no_split_modules or ())
-    return dispatch_model(model, infer_auto_device_map(model, no_split_module_classes=whole))
+    unsplit = list(model._no_split_modules or ())
+    return dispatch_model(model, infer_auto_device_map(model, no_split_module_classes=unsplit))
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Hide what is said of every checkpoint or batch, such as the table of unused task heads."""
+    """Hide transformers' routine warnings, such as its table of a checkpoint's unused weights."""
     from transformers.utils import logging
 
     verbosity = logging.get_verbosity()

@@ -1,4 +1,7 @@
-"""From words to a tokenizer's pieces and back, and long sentences in overlapping windows."""
+"""Splits words into subword pieces, and pools the pieces' vectors back into word vectors.
+
+It also cuts a text that is too long for the model into overlapping windows.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from hyperbolic.probes.errors import InputError
 
 
 class Window(NamedTuple):
-    """Pieces `seen` go through the model together; the vectors of `kept` are used."""
+    """The pieces `seen` go through the model together, and the vectors of `kept` are used."""
 
     seen: range
     kept: range
@@ -51,7 +54,7 @@ def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
 def _special_tokens(tokenizer: Any) -> dict[int, str]:
     """Return the special tokens by id. One of a single character is also ordinary text."""
     added = tokenizer.added_tokens_decoder.items()
-    return {number: own.content for number, own in added if own.special and own.content[1:]}
+    return {number: t.content for number, t in added if t.special and t.content[1:]}
 
 
 def _as_text(tokenizer: Any, token: str) -> list[int]:
@@ -61,7 +64,7 @@ def _as_text(tokenizer: Any, token: str) -> list[int]:
 
 
 def split_by_wordpiece(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
-    """Give each word its piece ids from the tokenizer's vocabulary alone, with no other step."""
+    """Give each word its piece ids from the vocabulary, without normalising or pre-tokenising."""
     split = tokenizer.backend_tokenizer.model.tokenize
     return [
         [piece.id for part in word.split() for piece in split(part)] or [tokenizer.unk_token_id]
@@ -70,7 +73,7 @@ def split_by_wordpiece(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
 
 
 def special_pieces(tokenizer: Any) -> tuple[list[int], list[int]]:
-    """The ids that the tokenizer puts before and after a sentence, such as [CLS] and [SEP]."""
+    """Return the ids that the tokenizer puts before and after a sentence, like [CLS] and [SEP]."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
     ids, is_special = encoded["input_ids"], encoded["special_tokens_mask"]
     return ids[: is_special.index(0)], ids[len(ids) - is_special[::-1].index(0) :]
@@ -89,7 +92,7 @@ def windows(pieces: int, size: int) -> list[Window]:
 
 
 def pool(states: Tensor, pieces_per_word: Sequence[int]) -> Tensor:
-    """(..., pieces, width) -> (..., words, width), by the mean."""
+    """Average the pieces of each word, from (..., pieces, width) to (..., words, width)."""
     counts = torch.tensor(pieces_per_word)
     sums = states.new_zeros(*states.shape[:-2], len(counts), states.shape[-1])
     return sums.index_add_(-2, torch.repeat_interleave(counts), states) / counts[:, None]

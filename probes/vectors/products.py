@@ -1,4 +1,4 @@
-"""Float32 matrix products on the CPU, through the faster of torch's two libraries.
+"""Sends float32 matrix products on the CPU to the faster of torch's two libraries.
 
 torch sends these products to MKL, which uses its best kernels on Intel's processors alone. On
 other x86 processors oneDNN is up to twice as fast, and as exact. The choice follows from the
@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 
 def prefers_onednn() -> bool:
-    """Whether oneDNN is the faster library here, and the user has not switched it off in torch."""
+    """Return whether oneDNN is the faster library here, and is enabled in torch."""
     return bool(torch.backends.mkldnn.enabled) and _has_slow_mkl()
 
 
@@ -42,7 +42,7 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 
 def suits_onednn(x: object, weight: object, bias: object = None) -> bool:
-    """Whether these are the plain float32 CPU tensors of a well-formed `linear`."""
+    """Return whether these are plain float32 CPU tensors that form a valid call of `linear`."""
     if not (isinstance(x, Tensor) and isinstance(weight, Tensor)):
         return False
     return (
@@ -56,6 +56,7 @@ def suits_onednn(x: object, weight: object, bias: object = None) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
+    """Return whether a value is a dense, non-empty float32 CPU tensor of no special subclass."""
     return (
         type(value) in {Tensor, nn.Parameter}
         and value.is_cpu
@@ -110,6 +111,8 @@ def project(vectors: Tensor, matrix: Tensor) -> Tensor:
 
 
 class _OneDnnProjection(torch.autograd.Function):
+    """Computes `vectors @ matrix` with oneDNN, with a gradient for the matrix only."""
+
     @staticmethod
     def forward(ctx: Any, vectors: Tensor, matrix: Tensor) -> Tensor:
         ctx.save_for_backward(vectors := vectors.contiguous())

@@ -1,4 +1,4 @@
-"""Word vectors that the user already has: Hewitt and Manning's HDF5 files, and plain arrays."""
+"""Reads word vectors that the user already has, from Hewitt and Manning's HDF5 files or arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,11 +22,18 @@ from hyperbolic.probes.vectors.pieces import pool
 
 @dataclass(frozen=True)
 class UserFeatures:
-    """`vectors` is an HDF5 file, one array for each sentence, or one array of all words in a row.
+    """Word vectors that you have computed yourself, to be used in place of a model's.
 
-    An array is (tokens, width) or (layers, tokens, width). The tokens are words; or, given the
-    model, its pieces with one special token at each end. `first_layer` is the number of the first
-    layer: 1 by default if the model has one layer more than the arrays, and otherwise 0.
+    Each array has the shape (tokens, width) or (layers, tokens, width). The tokens are the
+    treebank's words. If you also give the model, a sentence's tokens may instead be its subword
+    pieces with one special token at each end, and the pieces of each word are then averaged.
+
+    Attributes:
+        vectors: The path of an HDF5 file with a dataset for each sentence, named "0", "1" and so
+            on; or a sequence with an array for each sentence; or one array in which the words of
+            all sentences are concatenated. Tensors count as arrays.
+        first_layer: The number of the arrays' first layer. The default is 1 if a model is given and
+            the arrays have one layer for each of its blocks, and otherwise 0.
     """
 
     vectors: Any
@@ -34,7 +41,7 @@ class UserFeatures:
 
 
 class UserSource:
-    """`UserFeatures`, checked against their sentences."""
+    """Checks `UserFeatures` against their sentences, and serves them to the cache as a `Source`."""
 
     def __init__(
         self, features: UserFeatures, sentences: Sequence[Sentence], encoder: Encoder | None
@@ -44,16 +51,16 @@ class UserSource:
         self.name = str(self._path.resolve()) if self._path else "arrays"
         self._arrays = _datasets(self._path) if self._path else _arrays(given, sentences)
         if len(self._arrays) != len(sentences):
-            fault = f"{len(self._arrays)} sentences, but the treebank has {len(sentences)}"
-            raise InputError(f"{self.name}: {fault}")
+            problem = f"{len(self._arrays)} sentences, but the treebank has {len(sentences)}"
+            raise InputError(f"{self.name}: {problem}")
         shapes = [
             self._shape(array, number, sentences) for number, array in enumerate(self._arrays)
         ]
         layers, _, self.width = shapes[0]
-        for number, (own_layers, _, width) in enumerate(shapes):
-            if (own_layers, width) != (layers, self.width):
+        for number, (depth, _, width) in enumerate(shapes):
+            if (depth, width) != (layers, self.width):
                 raise InputError(
-                    f"{self._where(number, sentences)} has {own_layers} layers of width {width}, "
+                    f"{self._where(number, sentences)} has {depth} layers of width {width}, "
                     f"but the first has {layers} of width {self.width}"
                 )
         self._pieces = self._align([shape[1] for shape in shapes], sentences, encoder)
@@ -86,9 +93,11 @@ class UserSource:
         return found
 
     def _where(self, number: int, sentences: Sequence[Sentence]) -> str:
+        """Name a sentence for a message."""
         return f"{self.name}: sentence {number} (sent_id {sentences[number].id})"
 
     def _shape(self, array: Any, number: int, sentences: Sequence[Sentence]) -> tuple[int, ...]:
+        """Check one sentence's array, and return its shape as (layers, tokens, width)."""
         shape = getattr(array, "shape", None) or ()
         if len(shape) not in {2, 3} or 0 in shape or array.dtype.kind not in "fiub":
             raise InputError(
@@ -100,9 +109,13 @@ class UserSource:
     def _align(
         self, tokens: list[int], sentences: Sequence[Sentence], encoder: Encoder | None
     ) -> list[list[int]] | None:
-        """The pieces of each word, or None if the tokens are words. One reading must fit all."""
-        readings = {"words": [len(sentence) for sentence in sentences]}
-        if tokens == readings["words"]:
+        """Return the number of pieces of each word, or None if the tokens are already words.
+
+        One tokenisation must explain the number of tokens in every sentence. If none does, the
+        error describes the first mismatch of the tokenisation that comes closest.
+        """
+        expected = {"words": [len(sentence) for sentence in sentences]}
+        if tokens == expected["words"]:
             return None
         for what, is_running_text in ("pieces", False), ("pieces as running text", True):
             if encoder is not None:
@@ -110,12 +123,12 @@ class UserSource:
                 counts = [sum(words) + 2 for words in pieces]
                 if counts == tokens:
                     return pieces
-                readings[f"{what}, with [CLS] and [SEP]"] = counts
-        misses = {what: np.flatnonzero(np.not_equal(tokens, n)) for what, n in readings.items()}
+                expected[f"{what}, with [CLS] and [SEP]"] = counts
+        misses = {what: np.flatnonzero(np.not_equal(tokens, n)) for what, n in expected.items()}
         what = min(misses, key=lambda what: len(misses[what]))
         number = int(misses[what][0])
         hint = "" if encoder else f"; a file of pieces needs its tokenizer: give {option('model')}"
-        if (others := sentences[number].other_rows) and tokens[number] > readings[what][number]:
+        if (others := sentences[number].other_rows) and tokens[number] > expected[what][number]:
             hint = (
                 f". It also has {others} row(s) for multiword tokens or empty nodes, which are no "
                 "words, though Hewitt and Manning's scripts take them for such: make the vectors "
@@ -123,11 +136,12 @@ class UserSource:
             )
         raise InputError(
             f"{self._where(number, sentences)} has {tokens[number]} vectors, "
-            f"but {readings[what][number]} {what}{hint}"
+            f"but {expected[what][number]} {what}{hint}"
         )
 
 
 def _datasets(path: Path) -> list[Any]:
+    """Open an HDF5 file, and return the dataset of each sentence without reading it."""
     import h5py
 
     require_file(path)
@@ -143,6 +157,8 @@ def _datasets(path: Path) -> list[Any]:
 
 
 def _arrays(given: Any, sentences: Sequence[Sentence]) -> list[Array]:
+    """Return one NumPy array for each sentence, splitting a concatenated array if necessary."""
+
     def array(values: Any) -> Array:
         return np.asarray(values.detach().float().cpu() if torch.is_tensor(values) else values)
 
