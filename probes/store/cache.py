@@ -157,7 +157,7 @@ def _vector_entry(path: Path) -> CacheEntry:
     """Describe an entry of word vectors from its `entry.json`."""
     try:
         state = json.loads((path / "entry.json").read_bytes())
-        control = " (untrained)" if state["revision"].endswith("untrained") else ""
+        control = " (untrained)" if ", untrained" in state["revision"] else ""
         content = "{model}{0}, layer {layer:2}, {words} words".format(control, **state)
         content += "".join(
             f", {phrase}".format(**state) for key, phrase in _PHRASES.items() if key in state

@@ -273,6 +273,14 @@ def test_a_tilde_that_no_shell_has_seen_is_the_home_folder(tmp_path, monkeypatch
     assert splits == {"train": [tmp_path / "a", Path("b~")], "dev": [tmp_path / "c"]}
 
 
+def test_the_cache_marks_the_vectors_of_an_untrained_model(cli, cache, tiny_model):
+    encoder = probes.Encoder(tiny_model("bert"))
+    for source in encoder, encoder.untrained():
+        probes.word_vectors([["a", "cat"]], source, [1])
+    marks = ["(untrained)" in entry["content"] for entry in cli("cache", "--json")]
+    assert sorted(marks) == [False, True]
+
+
 def test_the_cache_lists_and_clears_only_its_own(cli, cache, tiny_model):
     for family in "bert", "gpt2":
         probes.word_vectors([["a", "cat"]], probes.Encoder(tiny_model(family)), [0, 1])
