@@ -25,6 +25,7 @@ from hyperbolic._ops.pairwise_loss import padded_loss
 from hyperbolic._ops.ranks import rank_pairs
 from hyperbolic._ops.rows import angle_beyond_cone, apply, measure
 from hyperbolic._ops.sentence_loss import Penalty
+from hyperbolic._ops.tree_cross_entropy import softmax_over_trees
 from hyperbolic._ops.tree_loss import packed_loss
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import BackendUnavailableError
@@ -56,6 +57,7 @@ __all__ = [
     "project",
     "ranks",
     "strict",
+    "tree_cross_entropy",
     "tree_loss",
     "use_backend",
 ]
@@ -225,6 +227,51 @@ def tree_loss(
         tensor(0.8889)
     """
     return packed_loss(x, trees, c, squared, penalty, reduction, "ball")
+
+
+def tree_cross_entropy(
+    x: Tensor,
+    trees: Trees,
+    *,
+    c: CurvatureLike = 1.0,
+    temperature: Temperature = 1.0,
+    sharpness: float = 2.0,
+    squared: bool = True,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """Return how badly a softmax over each word's distances picks out its neighbours in the tree.
+
+    For each word, this is the cross-entropy between `q ∝ exp(-sharpness t)`, where `t` is the path
+    length, and `p ∝ exp(-d² / temperature)`, over the other words of its tree. A tree's loss is the
+    mean over its words. It attends to near pairs, so it works on long trees, where `tree_loss`
+    spends itself on far ones. The memory is linear in the words.
+
+    Args:
+        x: Points of the ball, `(words, D)`: the words of all `B` trees, one after another.
+        trees: The trees, on the same device as `x`.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor of one element or
+            of shape `(B,)`, which gives each tree its own.
+        temperature: A number above 0, or a tensor of one element, which may require a gradient.
+        sharpness: How fast the target falls with the path length, at least 0. With `math.inf`, it
+            is spread evenly over the word's neighbours alone.
+        squared: Whether the logits come from the squared distance, or from the distance itself.
+        reduction: `"mean"` or `"sum"` over the trees, or `"none"`. A tree of fewer than two words
+            has the loss 0, and does not count in the mean.
+
+    Returns:
+        The loss, which is 0-d, or `(B,)` for `reduction="none"`.
+
+    Raises:
+        ValueError: The temperature or the sharpness is out of range. A temperature on a GPU gives
+            NaN instead.
+
+    Example:
+        >>> import torch, hyperbolic
+        >>> trees = hyperbolic.Trees([-1, 0, 0, 1, 1])
+        >>> hyperbolic.tree_cross_entropy(torch.zeros(5, 8), trees)  # All guesses are equal: log 4.
+        tensor(1.3863)
+    """
+    return softmax_over_trees(x, trees, c, temperature, sharpness, squared, reduction, "ball")
 
 
 def logsumexp(

@@ -63,13 +63,17 @@ class SentenceLossOp(Op[Loss]):
         return grad_x, grad_c
 
     def prefers_triton(self, call: Loss, tuning: Tuning) -> bool:
-        """The lengths may be on the GPU, so every sentence is taken to have the mean length."""
-        words, width = call.x.shape[:-1].numel(), call.x.shape[-1]
-        length = words / max(call.sentences, 1)
-        return length >= tuning.least_points and tuning.pairs_favour_triton(words * length, width)
+        return sentences_favour_triton(call.x, call.sentences, tuning)
 
     def variant(self, call: Loss) -> Hashable:
         return call.divisor > 0
+
+
+def sentences_favour_triton(x: Tensor, sentences: int, tuning: Tuning) -> bool:
+    """Return whether Triton pays. The lengths may be on the GPU, so their mean stands for them."""
+    words, width = x.shape[:-1].numel(), x.shape[-1]
+    length = words / max(sentences, 1)
+    return length >= tuning.least_points and tuning.pairs_favour_triton(words * length, width)
 
 
 def check_options(penalty: str, reduction: str) -> None:

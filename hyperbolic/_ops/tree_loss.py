@@ -36,9 +36,16 @@ class TreeLoss(NamedTuple):
         return self.offsets.shape[0] - 1
 
 
-def _per_word(values: Tensor, offsets: Tensor, words: int) -> Tensor:
+def per_word(values: Tensor, offsets: Tensor, words: int) -> Tensor:
     """Repeat each sentence's value for each of its words."""
     return values.repeat_interleave(offsets.diff(), output_size=words)
+
+
+def small_tree(x: Tensor) -> dict[str, Any]:
+    """Return a small call's fields for one tree, where chains of five words hang from the root."""
+    words = torch.arange(len(x))
+    depth = ((words - 1) % 5 + 1) * words.sign()
+    return {"x": x, "order": words, "depth": depth, "offsets": torch.tensor([0, len(x)])}
 
 
 class TreeLossOp(SentenceLossOp[TreeLoss]):
@@ -48,7 +55,7 @@ class TreeLossOp(SentenceLossOp[TreeLoss]):
         return losses.tree_loss(*call)
 
     def per_word(self, call: TreeLoss, grad: Tensor) -> Tensor:
-        return _per_word(grad, call.offsets, len(call.x))[:, None]
+        return per_word(grad, call.offsets, len(call.x))[:, None]
 
     def forward(self, backend: Backend, call: TreeLoss, needs: Needs) -> Tensors:
         x, order, depth, offsets, c, geometry, squared, l2, divisor = call
@@ -61,10 +68,7 @@ class TreeLossOp(SentenceLossOp[TreeLoss]):
         return outputs
 
     def small_values(self, call: TreeLoss, x: Tensor, y: Tensor) -> dict[str, Any]:
-        """In this one tree, chains of five words hang from the root."""
-        words = torch.arange(len(y))
-        depth = ((words - 1) % 5 + 1) * words.sign()
-        return {"x": y, "order": words, "depth": depth, "offsets": torch.tensor([0, len(y)])}
+        return small_tree(y)
 
 
 _tree_loss = register(TreeLossOp())
@@ -88,7 +92,7 @@ def checked_curvature_of_trees(
     c = curvature.as_tensor(c, x, (trees.offsets.shape[0] - 1,))
     if not settings.strict:
         return c
-    return after_checking(c, geometry, _per_word(c, trees.offsets, len(x)) if c.ndim else c, x=x)
+    return after_checking(c, geometry, per_word(c, trees.offsets, len(x)) if c.ndim else c, x=x)
 
 
 def packed_loss(

@@ -1,5 +1,6 @@
 """The definitions of `pairwise_loss` and `tree_loss`, and of a tree's path lengths."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -59,12 +60,22 @@ def paths_to_later_words(depth: Tensor, rows: slice) -> Tensor:
     return torch.where(ahead > 0, paths, ahead.clamp(min=-1))
 
 
+def tree_blocks(offsets: Tensor, width: int) -> Iterator[tuple[slice, slice, slice]]:
+    """Cut packed trees into blocks, each given as its tree, that tree's words, and some of those.
+
+    Even no trees give one block.
+    """
+    bounds = [int(offset) for offset in offsets]
+    for tree, (start, end) in enumerate(pairwise(bounds if len(bounds) > 1 else [0, 0])):
+        for _, rows in pairs.blocks(1, end - start, end - start, width):
+            yield slice(tree, tree + 1), slice(start, end), rows
+
+
 def tree_loss(
     x: Tensor, order: Tensor, depth: Tensor, offsets: Tensor, c: Tensor,
     geometry: str, squared: bool, l2: bool, divisor: int,
 ) -> Computation:  # fmt: skip
-    bounds = [int(offset) for offset in offsets]
-    trees = len(bounds) - 1
+    trees = len(offsets) - 1
 
     def compute(tree: slice, words: slice, rows: slice, x: Tensor, c: Tensor) -> Tensor:
         x, c = x[order[words] - words.start], c[tree].sum() if c.ndim else c
@@ -72,9 +83,8 @@ def tree_loss(
         total = 2 * _penalty_sum(x[rows], x, paths, c, geometry, squared, l2) / max(len(x), 1) ** 2
         return total.expand(min(trees, 1))  # With no trees, the one part has no entry.
 
-    parts = []
-    for number, (start, end) in enumerate(pairwise(bounds if trees else [0, 0])):
-        tree, words = slice(number, number + 1), slice(start, end)
-        for _, rows in pairs.blocks(1, end - start, end - start, x.shape[1]):
-            parts.append(Part(partial(compute, tree, words, rows), words, tree))
+    parts = [
+        Part(partial(compute, tree, words, rows), words, tree)
+        for tree, words, rows in tree_blocks(offsets, x.shape[1])
+    ]
     return Computation((x, c), (trees,), working_dtype(x), parts).reduced(divisor)

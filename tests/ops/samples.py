@@ -1,5 +1,7 @@
 """Inputs for the ops, and comparisons under the accuracy contract."""
 
+from functools import partial
+
 import torch
 from torch.nn.functional import normalize
 
@@ -55,6 +57,10 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
             {"penalty": "l2", "squared": False} if name.endswith("l2") else {"reduction": "none"}
         )
         return lambda x, c: h.tree_loss(x, trees, c=c, **options), [x.flatten(0, 1)]
+    if name == "tree_cross_entropy":
+        trees = random_trees([n + n // 2, 0, 1, n - n // 2 - 1][: 4 if n else 0])
+        op = partial(h.tree_cross_entropy, trees=trees, reduction="none")
+        return lambda x, c: op(x, c=c, temperature=_warmed(c)), [x.flatten(0, 1)]
     return {
         "cdist": (lambda x, y, c: h.cdist(x, y, c=c), [x, y[:, : (n + 1) // 2].clone()]),
         "cdist_self": (lambda x, c: h.cdist(x, c=c, squared=True), [x]),
@@ -91,7 +97,7 @@ ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
 ROW_OPS += ["logmap0", "project", "logmap", "mobius_add", "dist"]
 ROW_OPS += ["cone_energy", "lorentz_cone_energy", "lorentz_expmap", "lorentz_logmap"]
 ROW_OPS += ["lorentz_expmap0", "lorentz_logmap0", "lorentz_dist0", "lorentz_dist"]
-PAIR_OPS += ["knn", "logsumexp", "cross_entropy"]
+PAIR_OPS += ["knn", "logsumexp", "cross_entropy", "tree_cross_entropy"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
 OPS = PAIR_OPS + ROW_OPS
 

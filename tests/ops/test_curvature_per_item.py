@@ -74,19 +74,18 @@ def test_each_item_has_its_curvature(backend, dtype, h, name, size):
 
 @each_geometry
 @pytest.mark.parametrize("reduction", ["none", "sum"])
-def test_each_tree_has_its_curvature(backend, dtype, h, reduction):
-    trees = random_trees(LENGTHS)
+@pytest.mark.parametrize("name", ["tree_loss", "tree_cross_entropy"])
+def test_each_tree_has_its_curvature(backend, dtype, h, reduction, name):
+    trees, loss = random_trees(LENGTHS), getattr(h, name)
 
     def one_by_one(x, c):
         with hyperbolic.use_backend("reference"):
             items = zip(x.split(LENGTHS), trees.split(1), c, strict=True)
-            losses = torch.stack([h.tree_loss(x, tree, c=c) for x, tree, c in items])
+            losses = torch.stack([loss(x, tree, c=c) for x, tree, c in items])
         return losses if reduction == "none" else losses.sum()
 
     tensors = [points(sum(LENGTHS), 3, dtype=dtype), torch.tensor(C, dtype=torch.float64)]
-    assert_same_passes(
-        lambda x, c: h.tree_loss(x, trees, c=c, reduction=reduction), one_by_one, tensors
-    )
+    assert_same_passes(lambda x, c: loss(x, trees, c=c, reduction=reduction), one_by_one, tensors)
 
 
 @each_geometry

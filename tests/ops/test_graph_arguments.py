@@ -50,7 +50,9 @@ def test_a_capture_takes_numbers_and_tensors_on_the_device(capturing):
     for c in 0.8, X.new_ones(()):
         assert all(call(c).is_meta for call in WITH_C.values())
         assert WITH_OTHERS["temperature"](c).is_meta
-    for name in (name for name in OPS if "loss" not in name):  # Losses have lengths or trees.
+    for name in (
+        name for name in OPS if "loss" not in name and "tree" not in name
+    ):  # Those have lengths.
         with torch.device("meta"):
             op, tensors = make_op(name)
         assert op(*tensors, 0.8).is_meta

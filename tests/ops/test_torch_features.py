@@ -129,7 +129,8 @@ def test_meta_tensors(name):
     if "tree" in name:
         ops = hyperbolic.lorentz if name.startswith("lorentz") else hyperbolic
         trees = random_trees([2, 3]).to("meta")
-        op, tensors = lambda x, c: ops.tree_loss(x, trees, c=c), [points(5, 3).to("meta")]
+        loss = ops.tree_loss if "loss" in name else ops.tree_cross_entropy
+        op, tensors = lambda x, c: loss(x, trees, c=c), [points(5, 3).to("meta")]
         shape = ()
     else:
         real_op, real = make_op(name)
