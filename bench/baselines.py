@@ -30,6 +30,13 @@ def weighted_gram_loss(x: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     return (weight * (gram_cdist(x, x).square() - target).abs()).sum()
 
 
+def gram_tree_cross_entropy(x: Tensor, q: Tensor, diagonal: Tensor) -> Tensor:
+    """The target probabilities q, and the mask of the diagonal, are made beforehand."""
+    squares = gram_cdist(x, x).square()
+    normalisers = (-squares).masked_fill(diagonal, -torch.inf).logsumexp(-1)
+    return ((q * squares).sum(-1) + normalisers).mean()
+
+
 def _norm(x: Tensor) -> Tensor:
     return x.norm(dim=-1, keepdim=True).clamp_min(TINY)
 

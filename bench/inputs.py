@@ -117,6 +117,20 @@ def loss(op: str, words: int, width: int, data: str, batch: int, device: str) ->
     )
 
 
+def tree_cross_entropy(words: int, has_baseline: bool, batch: int, device: str) -> Inputs:
+    trees = random_trees([words] * batch).to(device)
+    q = diagonal = torch.empty(0)
+    if has_baseline:  # Its matrices would not fit beside the longest tree.
+        paths = torch.stack([trees.path_lengths(i).float() for i in range(batch)])
+        diagonal = torch.eye(words, dtype=torch.bool, device=device)
+        q = (-2 * paths).masked_fill(diagonal, -torch.inf).softmax(-1)
+    return Inputs(
+        (points(batch * words, WIDTH, device=device),),
+        partial(hyperbolic.tree_cross_entropy, trees=trees),
+        lambda x: baselines.gram_tree_cross_entropy(x.view(batch, words, WIDTH), q, diagonal),
+    )
+
+
 def uneven_loss(longest: int, batch: int, device: str) -> Inputs:
     """The baseline weighs one matrix over all the words, which is far smaller than padding."""
     lengths = [longest, *torch.randint(1, 33, (batch - 1,)).tolist()]

@@ -42,6 +42,15 @@ def loss(op: str, batch: int, words: int, width: int = WIDTH, data: str = "float
     return Workload(op, f"{batch}x{words}x{width}", build, batch, peers, data, is_huge=is_huge)
 
 
+def tree_cross_entropy(batch: int, words: int, peers: tuple[str, ...] = PLAIN) -> Workload:
+    build, shape = (
+        partial(inputs.tree_cross_entropy, words, bool(peers)),
+        f"{batch}x{words}x{WIDTH}",
+    )
+    is_huge = batch * words**2 > HUGE_PAIRS
+    return Workload("tree_cross_entropy", shape, build, batch, peers, is_huge=is_huge)
+
+
 def uneven_loss(batch: int, longest: int) -> Workload:
     build = partial(inputs.uneven_loss, longest)
     return Workload("tree_loss", f"{batch}x{longest}x{WIDTH}", build, batch, PLAIN, "uneven")
@@ -82,6 +91,8 @@ def cpu_workloads() -> Iterator[Workload]:
     yield loss("tree_loss", 1, 8192).beside("mm", "onednn", "one thread")
     yield from (loss("tree_loss", PLOTTED_BATCH, n) for n in PLOTTED_LENGTHS if n != 512)
     yield loss("tree_loss", 4, 512, data="chains").beside("keops")
+    yield from (tree_cross_entropy(*shape) for shape in ((20, 32), (16, 128), (4, 512), (2, 2048)))
+    yield tree_cross_entropy(1, 16384, peers=())
     yield from (uneven_loss(32, 1024), trained_loss(4096))
     yield from (cdist(4, 512).beside("ten times"), cdist(4, 512, 768), cdist(32, 32, 768))
     for make in partial(loss, "tree_loss", 4, 512), partial(cdist, 4, 512):

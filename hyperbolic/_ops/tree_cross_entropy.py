@@ -69,7 +69,7 @@ class TreeCrossEntropyOp(Op[TreeCrossEntropy]):
             checks.temperature_value(call.temperature.item())
 
     def forward(self, backend: Backend, call: TreeCrossEntropy, needs: Needs) -> Tensors:
-        """The kernel fills (splits, 5, W). It may leave any split as it finds it, which is empty."""
+        """The kernel fills (splits, 5, W). A split that it leaves alone counts as empty."""
         x, temperature, lengths = call.x, call.temperature, call.offsets.diff()
         splits = backend.splits(x[None], x[None])
         parts = x.new_zeros(splits, 5, len(x), dtype=torch.float64)
