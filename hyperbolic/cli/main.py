@@ -16,6 +16,7 @@ _COMMANDS = {
     "info": ("info:info", "show versions, the instruction set and the back ends"),
     "demo": ("structural:demo", "train a probe on a synthetic treebank, and time the kernel"),
     "inspect": ("structural:inspect", "check treebank files, and count what they hold"),
+    "treebank": ("treebank:treebank", "turn source code into a treebank"),
     "train": ("structural:train", "train a structural probe"),
     "evaluate": ("structural:evaluate", "score a trained probe on a treebank file"),
     "parse": ("structural:parse", "turn text into trees with a trained probe"),
