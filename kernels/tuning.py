@@ -1,7 +1,8 @@
 """The choices that depend on the card: tiles, warps, splits, and the limits of "auto".
 
-`make gpu-tune` measures them, and writes the card's row of `tuning.json`. A card without a row
-gets `estimate`, whose numbers come from instruction counts and data sheets and were never timed.
+`make gpu-tune` measures those that matter most, and writes the card's row of `tuning.json`. A card
+without a row gets `estimate`, whose numbers come from instruction counts and data sheets and were
+never timed. Triton's tiles, chunks, loads and warps must be powers of two.
 """
 
 import json
@@ -29,9 +30,28 @@ class Tuning:
     pair_warps: int = 4
     # The columns are split until there are this many programs: two for each multiprocessor.
     pair_programs: int = 264
+    # A split has at least this many tiles, to pay for its start and its copy of the gradient.
+    pair_least_tiles: int = 4
+    pair_least_wide_tiles: int = 1  # A tile of points wider than 64 has more work.
+    pair_stages: int = 3  # The loads of this many tiles or chunks are in flight at once.
+    close_warps: int = 4  # These serve the pass over close pairs.
+    point_warps: int = 4  # These serve the passes over points, before and after the pairs.
+    # Triton's search for more than MOST_NEIGHBOURS sorts this many distances at a time.
+    sorted_distances: int = 1 << 22
+    # Triton's row ops keep up to this many coordinates of a row in registers. A thread takes this
+    # many vector loads of them, or half as many if there is a second input or a gradient.
+    row_chunk: int = 1024
+    row_loads: int = 8
+    row_warps: int = 4
+    # These mean the same for an optimiser's step.
+    step_chunk: int = 64
+    step_loads: int = 2
+    step_warps: int = 4
     # A program of Triton's fused matvec takes this many rows.
     matvec_rows: int = 32
     matvec_warps: int = 8  # With 4, the product spills.
+    matvec_chunk: int = 32  # One product takes up to this many coordinates.
+    matvec_stages: int = 2
     # The CUDA back end splits the columns of a search or a softmax until it has this many rows.
     cuda_parallel_rows: int = 16384
     # For its other ops, it splits them until it has this many blocks, of at least so many tiles.
@@ -39,7 +59,7 @@ class Tuning:
     cuda_least_tiles: int = 2
     # It takes a sentence of up to this many words in one launch.
     cuda_short_segment: int = 128
-    # It gives each row a block of its own if there are no more rows than this.
+    # It gives each row a whole block if there are no more rows than this.
     cuda_few_rows: int = 8
     # The CPU splits the columns until each of its threads has this many rows.
     cpu_rows_per_thread: int = 128
@@ -125,7 +145,7 @@ def for_device(device: torch.device) -> Tuning:
 
 @contextmanager
 def override(row: Tuning) -> Iterator[None]:
-    """Follow `row` on every device, and in every thread, since autograd has threads of its own."""
+    """Follow `row` on every device, and in every thread, since autograd runs in other threads."""
     _overrides.append(row)
     try:
         yield

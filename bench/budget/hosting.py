@@ -22,11 +22,11 @@ def using(backend_class: Any, *arguments: Any) -> AbstractContextManager[None]:
         def check(self, device: torch.device) -> None:
             pass
 
-        def nearest(self, call: Any) -> torch.Tensor:
+        def run(self, kernel: str, **arguments: Any) -> None:
             """The rows that no program visited have no neighbours, so all are made up."""
-            indices: torch.Tensor = super().nearest(call)
-            indices.numpy().fill(0)  # By torch, this would count as a launch.
-            return indices
+            super().run(kernel, **arguments)
+            if found := {"nearest": "indices", "nearest_heaps": "heaps"}.get(kernel):
+                arguments[found].numpy().fill(0)  # Done by torch, this would count as a launch.
 
     name = f"{backend_class.__name__}{arguments}"
     backends.LOADERS.setdefault(name, lambda: OnTheHost(*arguments))

@@ -1,6 +1,8 @@
-"""The scalar formulas of csrc/, where their derivations are.
+"""Scalar formulas that several kernels share: margins, distances and exact arithmetic.
 
-A float literal stays exact only inside an expression: given a name, it would become a float32.
+The symbols c, d, t, a and margin are defined in this package's `__init__.py`.
+
+A float literal stays exact only inside an expression. Given a name, it would become a float32.
 """
 
 from typing import NamedTuple
@@ -9,63 +11,66 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton import launch
-from hyperbolic.kernels.triton.space import INF, Space
+from hyperbolic.kernels.triton.scalars import INF, Space
 from hyperbolic.kernels.triton.types import Tile
 
-# From here on, t^2 stays a normal float32, and so does every product in `fast_distance`.
+# For a t of at least this, t² stays a normal float32, and so does every product in `fast_distance`.
 LEAST_T = tl.constexpr(2.0**-60)
 _IS_INTERPRETED = tl.constexpr(launch.IS_INTERPRETED)
 
 
 class Margin(NamedTuple):
     value: Tile  # 1 - c|x|² inside the ball, and the floor elsewhere
-    slope: Tile  # of the value in 1 - c|x|²
+    slope: Tile  # the value's derivative in 1 - c|x|²: 1 inside, and 0 elsewhere
     signed_value: Tile  # 1 - c|x|² everywhere, unless the floor is NaN
 
 
 class Curvature(NamedTuple):
-    """In float32."""
+    """The functions of c that `fast_distance` needs, in float32."""
 
     c: Tile
-    twice_root: Tile
+    twice_root: Tile  # 2 sqrt(c)
     per_log2: Tile  # the distance over which exp(d sqrt(c)) doubles
-    inverse: Tile
+    inverse: Tile  # 1 / c
 
 
 class Distance(NamedTuple):
     d: Tile
-    slope: Tile  # in t, and 0 where the points coincide
-    slope_in_c: Tile
+    slope: Tile  # d's derivative in t, or 0 where the points coincide
+    slope_in_c: Tile  # d's derivative in c, with t held fixed
 
 
-class Measured(NamedTuple):
-    """A close pair."""
+class ExactPair(NamedTuple):
+    """The distance of a close pair, measured from coordinate differences, and its derivatives."""
 
-    rank: Tile  # the root of t
+    root_t: Tile
     d: Tile
-    # d's gradient in the row's point is s times these two. As one, they overflow for a tiny gap.
-    lift: Tile
+    # The gradient of d in the row's point is prescale × s × per_gap, where s is the geometry's
+    # `difference`. As a single factor, the two would overflow for a tiny gap.
+    prescale: Tile
     per_gap: Tile
-    slope_in_log_a: Tile
+    slope_in_log_a: Tile  # d's derivative in the logarithm of either point's a
     slope_in_c: Tile
 
 
 @triton.jit
-def lift_of(gap: Tile) -> Tile:
+def prescale_of(gap: Tile) -> Tile:
+    """Return a power of two that makes a tiny gap large enough to divide by, or else 1."""
     return tl.where(gap * 2.0**500 < 1, tl.full(gap.shape, 2.0**500, tl.float64), 1.0)
 
 
 @triton.jit
 def _high_half(value: Tile) -> Tile:
+    """Return the leading 26 bits of a float64. A product of two such numbers is exact."""
     spread = value * 2.0**27 + value
     return spread - (spread - value)
 
 
 @triton.jit
 def exact_fma(a: Tile, b: Tile, c: Tile) -> Tile:
-    """a b + c in float64, without the rounding of the product."""
+    """Return a b + c in float64, without the rounding of the product."""
     total = c + a * b if _IS_INTERPRETED else tl.fma(a, b, c)
-    if _IS_INTERPRETED:  # Its own may round. Halves of 26 bits tell by how much (Dekker).
+    if _IS_INTERPRETED:  # The interpreter rounds a b, so the error is added back (Dekker).
         a_high, b_high = _high_half(a), _high_half(b)
         a_low, b_low = a - a_high, b - b_high
         error = (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low
@@ -80,7 +85,7 @@ def clamp(value: Tile, low: Tile, high: Tile) -> Tile:
 
 @triton.jit
 def sign(x: Tile) -> Tile:
-    """NaN for NaN. A float32 must be 0 or normal, and takes two instructions instead of four."""
+    """Return -1, 0, 1 or NaN. A float32 must be 0 or normal, and then takes two instructions."""
     if x.dtype == tl.float32:
         unit = tl.clamp(x * 2.0**126, -1.0, 1.0, propagate_nan=tl.PropagateNan.ALL)
     else:
@@ -89,15 +94,16 @@ def sign(x: Tile) -> Tile:
 
 
 @triton.jit
-def add_compensated(total: Tile, excess: Tile, term: Tile) -> tuple[Tile, Tile]:
-    """A running sum that carries its rounding error along (Kahan)."""
-    corrected = term - excess
+def add_compensated(total: Tile, compensation: Tile, term: Tile) -> tuple[Tile, Tile]:
+    """Add a term to a running sum, and return it with its new rounding error (Kahan)."""
+    corrected = term - compensation
     following = total + corrected
     return following, tl.where(tl.abs(following) < INF, (following - total) - corrected, 0.0)
 
 
 @triton.jit
 def floored(margin: Tile, floor: Tile) -> Margin:
+    """Put `floor` in the place of a margin that is not positive."""
     is_outside = margin <= 0
     return Margin(
         value=tl.where(is_outside, floor, margin),
@@ -108,19 +114,19 @@ def floored(margin: Tile, floor: Tile) -> Margin:
 
 @triton.jit
 def margin_of(space: Space, norm2: Tile) -> Margin:
-    return floored(1 - space.c * norm2, space.floor)
+    return floored(1 - space.c * norm2, space.margin_floor)
 
 
 @triton.jit
 def log1p(x: Tile) -> Tile:
-    """The second term restores what 1 + x rounded away. The interpreter has no libdevice."""
+    """Return log(1 + x). The interpreter lacks libdevice's, so this restores what 1 + x loses."""
     rounded = 1 + x
     return tl.log(rounded) + (x - (rounded - 1)) / rounded
 
 
 @triton.jit
 def _quick_log2(x: Tile) -> Tile:
-    """One instruction, which is off by up to 2⁻²² below 2, and by two roundings above."""
+    """Return log2(x) in one instruction. It is off by up to 2⁻²² below 2, and 2 ulps above."""
     return (
         tl.log2(x)
         if _IS_INTERPRETED
@@ -132,7 +138,7 @@ def _quick_log2(x: Tile) -> Tile:
 
 @triton.jit
 def _slope_in_c_series(u: Tile) -> Tile:
-    """dd/dc over t^1.5, for a small u = c t, where the closed form cancels."""
+    """Return dd/dc divided by t^1.5, for a small u = c t, where the closed form cancels."""
     series = -315 / 1408 + u * (693 / 3328 - u * (1001 / 5120))
     return -1 / 3 + u * (3 / 10 + u * (-15 / 56 + u * (35 / 144 + u * series)))
 
@@ -146,7 +152,10 @@ def fast_curvature(space: Space) -> Curvature:
 
 @triton.jit
 def fast_distance(t: Tile, curvature: Curvature) -> Distance:
-    """In float32. A series serves where the logarithm is too near 0 to be exact, as at c = 0."""
+    """Return d in float32, as log(1 + 2u + 2 sqrt(u + u²)) / sqrt(c) with u = c t.
+
+    A series takes over where the logarithm is too near 0 to be accurate, as it is at c = 0.
+    """
     u = curvature.c * t
     grown = t + t * u
     slope = tl.where(t > 0, tl.rsqrt(grown), 0.0)
@@ -162,7 +171,10 @@ def fast_distance(t: Tile, curvature: Curvature) -> Distance:
 
 @triton.jit
 def unit_distance(c: Tile) -> Distance:
-    """In float64, at t = 1. Below the root's floor the ball cannot be told from flat space."""
+    """Return the distance at t = 1, in float64. Any other follows: d(t, c) = sqrt(t) d(1, c t).
+
+    The 2⁻⁶⁰⁰ avoids a division by 0. At so small a c, the ball cannot be told from flat space.
+    """
     root, growth = tl.sqrt(c + 2.0**-600), 1 + c
     slope = 1 / tl.sqrt(growth)
     d = log1p(2 * root * (growth * slope + root)) / root

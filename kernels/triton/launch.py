@@ -1,10 +1,17 @@
-"""Launching. Block sizes follow from the width and the card, and nothing is tuned at run time."""
+"""Launches kernels with little time on the host, and keeps Triton's cache of binaries right.
 
+Block sizes follow from the width and from `kernels/tuning.py`. Nothing is tuned at run time.
+"""
+
+import importlib
+import inspect
 import os
+import pkgutil
 import shutil
-import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,20 +26,20 @@ def empty_kernel() -> None:
     pass
 
 
+_JITTED = type(empty_kernel)
 IS_INTERPRETED = not isinstance(empty_kernel, triton.JITFunction)
-WARPS = 4  # of a program, unless the tuning table says otherwise
 _COMPILERS = "gcc", "clang"
-# Triton takes longer to find a binary than to launch it, so a kind of call asks only once.
+# Triton takes longer to find a binary than to launch it, so each is kept here under `key_of`.
 binaries: dict[Hashable, Any] = {}
 
 
 def options(warps: int) -> dict[str, Any]:
-    """With more warps in a program, each of its threads needs fewer registers."""
+    """Return the compiler's options. With more warps, each thread needs fewer registers."""
     return {"num_warps": warps, "enable_fp_fusion": True}
 
 
 def kind_of(*arguments: Any) -> tuple[object, ...]:
-    """All that Triton specialises on, in arguments that are not `tl.constexpr`."""
+    """Return all that Triton specialises on, in arguments that are not `tl.constexpr`."""
     kinds: list[object] = []
     for argument in arguments:
         if argument is None:
@@ -51,7 +58,7 @@ def kind_of(*arguments: Any) -> tuple[object, ...]:
 def key_of(
     kernel: Any, device: torch.device, arguments: tuple[Any, ...], kind: Hashable, warps: int
 ) -> Hashable:
-    """Launches with equal keys take the same binary. Every kernel takes its constants last."""
+    """Return a key under which launches share a binary. Every kernel takes its constants last."""
     first_constant = kernel.constexprs[0]
     kind = kind or kind_of(*arguments[:first_constant])
     return kernel.fn, device, kind, warps, arguments[first_constant:]
@@ -59,9 +66,13 @@ def key_of(
 
 def run(
     kernel: Any, programs: int, device: torch.device, *arguments: Any,
-    kind: Hashable = None, warps: int = WARPS,
+    warps: int, kind: Hashable = None,
 ) -> None:  # fmt: skip
-    """Launches that share most of their arguments can save time by giving their `kind`."""
+    """Launch this many programs of a kernel, each with this many warps.
+
+    Launches that share most of their arguments can save time by giving `kind`, which then stands
+    for `kind_of` those that are not constants.
+    """
     if programs == 0:
         return
     if IS_INTERPRETED:
@@ -80,30 +91,45 @@ def run(
             binary[programs, 1, 1](*arguments)
 
 
-def hash_in_fixed_order() -> None:
+def import_modules() -> list[ModuleType]:
+    """Import every module of this back end, in the order of their names, and return them."""
+    found = pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}.")
+    return [importlib.import_module(module.name) for module in found]
+
+
+def jitted_in(namespace: object) -> Iterator[Any]:
+    """Yield the Triton functions of an object, or of a module and its classes, in order of name."""
+    for _, member in inspect.getmembers(namespace):
+        if isinstance(member, _JITTED):
+            yield member
+        elif inspect.isclass(member) and inspect.getmodule(member) is namespace:
+            yield from jitted_in(member)
+
+
+def hash_in_fixed_order(modules: list[ModuleType]) -> None:
     """Make the keys of Triton's cache the same in every process, whichever op it runs first.
 
     Triton 3.6 adds to a function's hash the constants of those callees that it has hashed before.
     """
-    package = __name__.rpartition(".")[0]
-    for name in sorted(name for name in list(sys.modules) if name.startswith(f"{package}.")):
-        for function in vars(sys.modules[name]).values():
+    for module in modules:
+        for function in jitted_in(module):
             if isinstance(function, triton.JITFunction):
                 _ = function.cache_key
 
 
 def try_out(device: torch.device) -> None:
     """Find a missing compiler, header or driver now, while another back end can still be chosen."""
-    # A cached trial would pass without a compiler, which Triton 3.6 needs for each new kernel.
+    # Triton 3.6 needs a compiler for each new kernel, even if the trial kernel is in its cache.
     if not (triton.knobs.build.impl or "CC" in os.environ or any(map(shutil.which, _COMPILERS))):
         raise BackendUnavailableError("Triton needs a C compiler: install gcc or clang, or set CC")
     try:
         with torch.cuda.device(device):
             empty_kernel[(1,)](enable_fp_fusion=True)
-    except Exception as error:  # Its builder, its compiler and its driver each have their own.
+    except Exception as error:  # Its builder, compiler and driver raise different types.
         cause = " ".join(str(error).split())
         raise BackendUnavailableError(f"Triton cannot launch a kernel: {cause}") from error
 
 
 def block_size(width: int, least: int, most: int) -> int:
+    """Return the first power of two that holds `width`, kept between `least` and `most`."""
     return min(max(1 << max(width - 1, 0).bit_length(), least), most)

@@ -1,8 +1,9 @@
-"""Conversions and sums of tiles, and a shape for rows that spares repeating their scalar work.
+"""Conversions and sums of tiles, and the folded shape in which kernels hold rows of coordinates.
 
-Triton spreads a row of a (rows, 64) tile over 16 lanes, each of which then repeats all that is
-computed per row. Folded to (8, rows, 8), a row has two lanes, and loads still take whole sectors.
-A (rows, 1) tile broadcasts against that shape as it does against the other.
+Triton spreads a row of a (rows, 64) tile over 16 lanes (the threads of a warp), and each lane then
+repeats all the scalar work of that row. So we fold the 64 columns into two axes, (8, rows, 8). A
+row then has only two lanes, and each load still takes whole 32-byte sectors of memory. A (rows, 1)
+tile broadcasts against the folded shape as it does against the plain one.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,11 @@ from hyperbolic.kernels.triton.types import Pointer, Tile
 
 
 class Squares(NamedTuple):
-    """Each row's sum of squares. For float64 points, also scaled up and down by 2¹²⁰⁰."""
+    """Each row's sum of squares.
+
+    Squares of float64 can leave its range, so for those the sum is also kept multiplied (`up`) and
+    divided (`down`) by 2¹²⁰⁰.
+    """
 
     plain: Tile
     up: Tile
@@ -23,7 +28,7 @@ class Squares(NamedTuple):
 
 @triton.jit
 def as_dtype(values: Tile, DTYPE: tl.constexpr) -> Tile:
-    """bfloat16 converts only to and from float32."""
+    """Convert the values. Triton converts bfloat16 only to and from float32."""
     if values.dtype == tl.bfloat16 or tl.bfloat16 == DTYPE:
         values = values.to(tl.float32)
     return values.to(DTYPE)
@@ -36,12 +41,13 @@ def widen(values: Tile) -> Tile:
 
 @triton.jit
 def folded(WIDTH: tl.constexpr, FOLD: tl.constexpr = 8) -> Tile:
-    """The columns 0 to WIDTH - 1."""
+    """Return the column numbers from 0 to WIDTH - 1, in the folded shape."""
     return tl.arange(0, WIDTH // FOLD)[:, None, None] * FOLD + tl.arange(0, FOLD)[None, None, :]
 
 
 @triton.jit
 def sum_folded(values: Tile) -> Tile:
+    """Return the sum of each row of a folded tile, as (rows, 1)."""
     return tl.sum(tl.sum(values, 0), 1, keep_dims=True)
 
 
@@ -67,6 +73,7 @@ def add_squares(a: Squares, b: Squares) -> Squares:
 
 @triton.jit
 def length_of(sums: Squares, IS_DOUBLE: tl.constexpr) -> Tile:
+    """Return each row's norm, from whichever of its sums is in range."""
     length = tl.sqrt(sums.plain)
     if IS_DOUBLE:
         length = tl.where(sums.plain * 2.0**900 < 1, tl.sqrt(sums.up) * 2.0**-600, length)
@@ -76,7 +83,7 @@ def length_of(sums: Squares, IS_DOUBLE: tl.constexpr) -> Tile:
 
 @triton.jit
 def sum_range(values: Pointer, begin: Tile, end: Tile) -> Tile:
-    """Of float64, in a fixed order."""
+    """Return the sum of the float64 array `values[begin:end]`, added in a fixed order."""
     sums = tl.zeros((512,), tl.float64)
     for start in range(begin, end, 512):
         at = start + tl.arange(0, 512)
@@ -84,8 +91,8 @@ def sum_range(values: Pointer, begin: Tile, end: Tile) -> Tile:
     return tl.sum(sums)
 
 
-# Of two axes that are not contiguous, Triton 3.6 spreads the first over lanes, and later ones the
-# second. With folds in place of rows there, each sum takes twenty times the shuffles.
+# Of two axes that are not contiguous, Triton 3.6 spreads the first over the threads, and later
+# releases the second. That axis must be the rows, or each sum takes twenty times the shuffles.
 _SPREADS_FIRST_AXIS = tl.constexpr(triton.__version__.startswith("3.6."))
 
 
@@ -96,6 +103,7 @@ def _rows_over_lanes(tile: Tile) -> Tile:
 
 @triton.jit
 def load_folded(at: Pointer, mask: Tile) -> Tile:
+    """Load a folded tile, with 0 where the mask is false."""
     mask = _rows_over_lanes(tl.broadcast(at, mask)[1])
     return _rows_over_lanes(tl.load(_rows_over_lanes(at), mask, 0.0))
 

@@ -14,7 +14,8 @@ from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
-from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points
+from tests.gpu.triton_cases import numbers_by_address
+from tests.ops.samples import OPS, PAIR_OPS, ROW_OPS, both_passes, leaves, make_op, points
 from tests.ops.test_kernels import LAYOUTS
 from tests.ops.test_steps import GROUP, HOMES, METHODS
 
@@ -26,7 +27,7 @@ def holds_a_one(argument):
 
 
 def would_lose_a_one(argument):
-    """Under Triton 3.6: see kernels/triton/space.py."""
+    """Under Triton 3.6: see kernels/triton/scalars.py."""
     if not isinstance(argument, tuple):
         return False
     for at, member in enumerate(argument):
@@ -53,7 +54,7 @@ class Recorder(TritonBackend):
         backends.LOADERS["recorder"] = lambda: self
         run = launch.run
 
-        def checked_run(kernel, programs, device, *arguments, kind=None, warps=launch.WARPS):
+        def checked_run(kernel, programs, device, *arguments, warps, kind=None):
             before, seen = driver.launches.value, driver.last_launch
             run(kernel, programs, device, *arguments, kind=kind, warps=warps)
             assert driver.launches.value == before + (programs > 0)
@@ -71,9 +72,10 @@ class Recorder(TritonBackend):
     def accepts(self, device):
         return True
 
-    def nearest(self, call):
-        """Nothing runs, so the indices are made up."""
-        return torch.zeros_like(super().nearest(call))
+    def run(self, kernel, **arguments):
+        super().run(kernel, **arguments)
+        if kernel == "nearest":  # Nothing runs, so the indices are made up.
+            arguments["indices"].zero_()
 
     def _describe(self, name, width, dtype, learns_c=False):
         self._label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
@@ -92,6 +94,15 @@ class Recorder(TritonBackend):
         with hyperbolic.use_backend("recorder"):
             ops.ranks(x, x, pairs, exclude=pairs)
 
+    def record_by_address(self, name, width):
+        """Pass c and eps as tensors, as a GPU does: first one c for all items, then one for each."""
+        self._describe(name, width, torch.float32, learns_c=True)
+        op, tensors = make_op(name, 40, width)
+        shapes = [()] if name in ROW_OPS else [(), (3 if "tree" in name else 2,)]
+        with numbers_by_address(), hyperbolic.use_backend("recorder"):
+            for shape in shapes:
+                both_passes(op, [*tensors, torch.ones(shape)])
+
     def record_step(self, home, method, width, dtype=torch.float32, sparse=False):
         self._describe("step", width, dtype)
         x, (step, options) = points(40, width, dtype=dtype), METHODS[method]
@@ -105,13 +116,12 @@ class Recorder(TritonBackend):
         Nothing is compiled, so this can try many more calls. It must come before any is.
         """
         tritons_keys, asked = {}, []
-
-        launched = defaultdict(set)  # Triton's keys, by thread
+        launched = defaultdict(set)  # Each thread's launches are listed by Triton's keys.
 
         def skip_compiling(kernel, key, *_):
             asked.append(key)
 
-        def compare(kernel, programs, device, *arguments, kind=None, warps=launch.WARPS):
+        def compare(kernel, programs, device, *arguments, warps, kind=None):
             kernel.warmup(*arguments, grid=(programs,), **launch.options(warps))
             assert kernel.constexprs == [*range(kernel.constexprs[0], len(arguments))]
             assert not any(map(would_lose_a_one, arguments[: kernel.constexprs[0]])), self._label
@@ -131,6 +141,8 @@ class Recorder(TritonBackend):
         ):
             for call in calls:
                 self.record(*call)
+            for name in {*OPS} - {"logsumexp", "lorentz_logsumexp"}:
+                self.record_by_address(name, 16)
             for ops, width in product((hyperbolic, hyperbolic.lorentz), widths):
                 self.record_ranks(ops, width)
             for home, method, width, sparse in product(HOMES, METHODS, (1, 2, 16), (False, True)):
@@ -142,7 +154,7 @@ class Recorder(TritonBackend):
 
         Nothing runs, so every result is taken to be right.
         """
-        guarded = guard.GuardedTriton(self, CpuBackend, lambda: None, None)
+        guarded = guard.GuardedTriton(self, CpuBackend, lambda: None)
         backends.LOADERS["guarded"] = lambda: guarded
         layouts = [torch.clone, off_alignment, *(LAYOUTS.values() if everything else ())]
         launched.clear()

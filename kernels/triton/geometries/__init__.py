@@ -1,11 +1,15 @@
-"""A geometry gives each point x a stand-in p and a scale a, such that t = |p_x - p_y|² a_x a_y.
+"""A geometry gives each point x an image p in the ball and a scale a, so that t = gap² a_x a_y.
 
-before(space, norm2)                    a point's Scales, in float64
-point(x, scales)                        some coordinates of p
-after(space, norm2, along, grad_log_a)  how the gradients of p and log a make those of x and c
-pair(space, xx, yy)                     what is known of a close pair from its squared norms
-difference(pair, x, y)                  some coordinates of the vector s that measures it
-exact(space, pair, s_length, ys)        its `Measured`, and the pair whose s gives its gradient
-STRETCHES    whether p is not x. Then p is rounded, so a fast pair's squared gap must reach the sum
-             of the points' floors, and a close pair's gradient, which is of x, is summed apart.
+The pair engine knows distances only through that formula. A geometry is a module with these names:
+
+    P_IS_X           whether p is x itself; `pairs/plan.py` says what follows if it is not
+    scales_of        a point's a, and whether the fast pass can take it, from its squared norm
+    point            some coordinates of p
+    point_gradients  how the gradients of p and log a make those of x and c
+
+The close pass measures a pair by a vector s, which is short when the two points are close:
+
+    pair             what is known of the pair from its two squared norms
+    difference       some coordinates of s
+    exact            the `ExactPair` from |s| and y · s, and the pair whose s gives the gradient
 """

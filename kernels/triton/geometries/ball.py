@@ -1,15 +1,18 @@
-"""The Poincaré ball: p is the point itself, and a = 1 / (1 - c|x|²)."""
+"""The Poincaré ball: p is the point itself, a = 1 / (1 - c|x|²), and s = x - y.
+
+This folder's `__init__.py` says what each function is for.
+"""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import Measured, lift_of, margin_of, unit_distance
-from hyperbolic.kernels.triton.space import Space
+from hyperbolic.kernels.triton.formulas import ExactPair, margin_of, prescale_of, unit_distance
+from hyperbolic.kernels.triton.scalars import Space
 from hyperbolic.kernels.triton.types import Tile
 
-STRETCHES = False
+P_IS_X = True
 
 
 class Scales(NamedTuple):
@@ -23,7 +26,7 @@ class Pair(NamedTuple):
 
 
 @triton.jit
-def before(space: Space, norm2: Tile) -> Scales:
+def scales_of(space: Space, norm2: Tile) -> Scales:
     margin = margin_of(space, norm2)
     a = 1 / margin.value
     return Scales(a, (a <= 2.0**24) & (tl.maximum(norm2 * a * a, space.c) <= 2.0**70))
@@ -45,16 +48,16 @@ def difference(pair: Pair, x: Tile, y: Tile) -> Tile:
 
 
 @triton.jit
-def exact(space: Space, pair: Pair, gap: Tile, ys: Tile) -> tuple[Measured, Pair]:
-    """With r the root of t, d(t, c) = r d(1, c r²), so no square of a tiny gap is ever needed."""
-    stretch = tl.sqrt(before(space, pair.xx).a * before(space, pair.yy).a)
-    r, lift = gap * stretch, lift_of(gap)
+def exact(space: Space, pair: Pair, gap: Tile, ys: Tile) -> tuple[ExactPair, Pair]:
+    """With r = sqrt(t), d(t, c) = r d(1, c r²), so the square of a tiny gap is never needed."""
+    root_a = tl.sqrt(scales_of(space, pair.xx).a * scales_of(space, pair.yy).a)
+    r, prescale = gap * root_a, prescale_of(gap)
     unit = unit_distance(space.c * r * r)
-    measured = Measured(
-        rank=r,
+    measured = ExactPair(
+        root_t=r,
         d=r * unit.d,
-        lift=lift,
-        per_gap=tl.where(gap == 0, 0.0, 2 * unit.slope * stretch / (lift * gap)),
+        prescale=prescale,
+        per_gap=tl.where(gap == 0, 0.0, 2 * unit.slope * root_a / (prescale * gap)),
         slope_in_log_a=r * unit.slope,
         slope_in_c=r * r * r * unit.slope_in_c,
     )
@@ -62,8 +65,13 @@ def exact(space: Space, pair: Pair, gap: Tile, ys: Tile) -> tuple[Measured, Pair
 
 
 @triton.jit
-def after(space: Space, norm2: Tile, along: Tile, grad_log_a: Tile) -> tuple[Tile, Tile, Tile]:
-    """x's gradient as multiples of p's gradient and of x, and c's. `along` is x · grad p."""
+def point_gradients(
+    space: Space, norm2: Tile, along: Tile, grad_log_a: Tile
+) -> tuple[Tile, Tile, Tile]:
+    """Return x's gradient, as multiples of p's gradient and of x, and then c's gradient.
+
+    `along` is the dot product of x with p's gradient. `outward` is the gradient of c|x|².
+    """
     margin = margin_of(space, norm2)
     # A point whose pairs were all left out has the gradient 0, even outside the ball.
     is_used = grad_log_a != 0

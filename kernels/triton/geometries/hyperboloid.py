@@ -1,6 +1,14 @@
-"""The hyperboloid, as in csrc/geometries/hyperboloid.h and csrc/formulas/hyperboloid_pair.h.
+"""The hyperboloid, in space coordinates. This folder's `__init__.py` lists the functions.
 
 With the height g = sqrt(1 + c|x|²), p = x / (1 + g) and a = (1 + g) / 2.
+
+A close pair is measured by s = x + k y, with k = -g_x / g_y. For S = sinh(d sqrt(c)) / sqrt(c),
+
+    S² = |s|² + c (y · s)²,    dd/dx = (g_y / g_x) s / S.
+
+Far from the origin, the rounding of k alone can be most of s. But it moves s only along y. So each
+coordinate of s is rounded just once, which keeps its part across y exact, and `correct` finds its
+part along y again from the norms.
 """
 
 from typing import NamedTuple
@@ -8,22 +16,23 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import Measured, exact_fma, lift_of, log1p
-from hyperbolic.kernels.triton.space import INF, Space
+from hyperbolic.kernels.triton.formulas import ExactPair, exact_fma, log1p, prescale_of
+from hyperbolic.kernels.triton.scalars import INF, Space
 from hyperbolic.kernels.triton.types import Tile
 
-STRETCHES = True
+P_IS_X = False
 
 
 class Scales(NamedTuple):
     a: Tile
     is_fast: Tile  # whether t (1 + c t) stays within float32 for any two such points
-    stretch: Tile  # p over x
-    floor: Tile
+    p_per_x: Tile  # p = p_per_x x
+    # p is rounded, so a fast pair's squared gap must reach the sum of this for its two points.
+    least_gap2: Tile
 
 
 class Pair(NamedTuple):
-    """s = x + k y + shift y, where the shift mends the rounding of k = -g_x / g_y."""
+    """A close pair, whose s is x + k y + shift y. The shift makes up for the rounding of k."""
 
     xx: Tile
     yy: Tile
@@ -33,43 +42,48 @@ class Pair(NamedTuple):
     shift: Tile
 
 
-class Mended(NamedTuple):
-    """The true s, as two lengths at a right angle."""
+class Corrected(NamedTuple):
+    """The true s, as the lengths of its parts across y and along y."""
 
     across: Tile
     along: Tile
-    ys: Tile
-    shift: Tile
+    ys: Tile  # y · s
+    shift: Tile  # the multiple of y that was missing from s
     sinh: Tile  # S
 
 
 @triton.jit
-def before(space: Space, norm2: Tile) -> Scales:
+def scales_of(space: Space, norm2: Tile) -> Scales:
     a = 0.5 + 0.5 * tl.sqrt(1 + space.c * norm2)
-    stretch = 0.5 / a
+    p_per_x = 0.5 / a
     is_fast = (a <= 2.0**24) & (tl.maximum(0.25 * norm2, space.c) <= 2.0**70)
-    return Scales(a, is_fast, stretch, 2.0**-8 * stretch * stretch * norm2)
+    return Scales(a, is_fast, p_per_x, 2.0**-8 * p_per_x * p_per_x * norm2)
 
 
 @triton.jit
 def point(x: Tile, scales: Scales) -> Tile:
-    return x * scales.stretch
+    return x * scales.p_per_x
 
 
 @triton.jit
-def after(space: Space, norm2: Tile, along: Tile, grad_log_a: Tile) -> tuple[Tile, Tile, Tile]:
-    """x's gradient as multiples of p's gradient and of x, and c's. `along` is x · grad p."""
-    is_finite = norm2 < INF  # If not, it had no fast pair.
+def point_gradients(
+    space: Space, norm2: Tile, along: Tile, grad_log_a: Tile
+) -> tuple[Tile, Tile, Tile]:
+    """Return x's gradient, as multiples of p's gradient and of x, and then c's gradient.
+
+    `along` is the dot product of x with p's gradient. `outward` is the gradient of c|x|².
+    """
+    is_finite = norm2 < INF  # A point that is not finite had no fast pair.
     g = tl.sqrt(1 + space.c * norm2)
-    stretch = tl.where(is_finite, 1 / (1 + g), 0.0)
-    outward = tl.where(is_finite, (grad_log_a - stretch * along) * stretch / (2 * g), 0.0)
-    return stretch, 2 * space.c * outward, tl.where(is_finite, outward * norm2, 0.0)
+    p_per_x = tl.where(is_finite, 1 / (1 + g), 0.0)
+    outward = tl.where(is_finite, (grad_log_a - p_per_x * along) * p_per_x / (2 * g), 0.0)
+    return p_per_x, 2 * space.c * outward, tl.where(is_finite, outward * norm2, 0.0)
 
 
 @triton.jit
 def pair(space: Space, xx: Tile, yy: Tile) -> Pair:
     g_x, g_y = tl.sqrt(1 + space.c * xx), tl.sqrt(1 + space.c * yy)
-    k = tl.where(xx == yy, -1.0, -g_x / g_y)  # A compiler may fuse only one height.
+    k = tl.where(xx == yy, -1.0, -g_x / g_y)  # Equal norms may round to unequal heights.
     return Pair(xx, yy, g_x, g_y, k, tl.zeros_like(xx))
 
 
@@ -80,27 +94,32 @@ def difference(pair: Pair, x: Tile, y: Tile) -> Tile:
 
 @triton.jit
 def hypotenuse(a: Tile, b: Tile) -> Tile:
-    """Their squares may be out of range."""
+    """Return sqrt(a² + b²), even if the squares are out of range."""
     larger = tl.abs(a) + tl.abs(b)
-    per_larger = tl.where(larger == 0, 0.0, 1 / (larger * lift_of(larger)))
-    a, b = a * lift_of(larger) * per_larger, b * lift_of(larger) * per_larger
+    per_larger = tl.where(larger == 0, 0.0, 1 / (larger * prescale_of(larger)))
+    a, b = a * prescale_of(larger) * per_larger, b * prescale_of(larger) * per_larger
     return larger * tl.sqrt(a * a + b * b)
 
 
 @triton.jit
 def cosh_of(z: Tile) -> Tile:
-    """From the sinh."""
+    """Return the cosh whose sinh is z."""
     return tl.where(z > 2.0**100, z, tl.sqrt(1 + z * z))
 
 
 @triton.jit
 def asinh_ratio(z: Tile, cosh: Tile) -> Tile:
-    """asinh(z) / z."""
+    """Return asinh(z) / z, given `cosh_of(z)`."""
     return tl.where(z < 2.0**-30, 1.0, log1p(z + z * (z / (1 + cosh))) / z)
 
 
 @triton.jit
-def mend(space: Space, pair: Pair, s_length: Tile, ys: Tile) -> Mended:
+def correct(space: Space, pair: Pair, s_length: Tile, ys: Tile) -> Corrected:
+    """Return the true s, from the length of the computed one and its dot product with y.
+
+    `rough` is the computed part along y, and `radial` is g_y times the true one. A pair that is not
+    near needs no correction, and all of its s counts as across.
+    """
     c, k, root_c, y_length = space.c, pair.k, tl.sqrt(space.c), tl.sqrt(pair.yy)
     is_near = (s_length < -k * y_length) & (c * pair.yy * 2.0**65 * 2.0**65 > 1)
     rough = ys / y_length
@@ -114,27 +133,29 @@ def mend(space: Space, pair: Pair, s_length: Tile, ys: Tile) -> Mended:
     along = tl.where(is_near, radial / pair.g_y, 0.0)
     shift = tl.where(is_near, (along - rough) / y_length, 0.0)
     ys = tl.where(is_near, along * y_length, ys)
-    return Mended(
+    return Corrected(
         across, along, ys, shift, hypotenuse(across, tl.where(is_near, radial, root_c * ys))
     )
 
 
 @triton.jit
-def exact(space: Space, pair: Pair, s_length: Tile, rough_ys: Tile) -> tuple[Measured, Pair]:
-    across, along, ys, shift, sinh = mend(space, pair, s_length, rough_ys)
-    z, lift, ratio = tl.sqrt(space.c) * sinh, lift_of(sinh), pair.g_y / pair.g_x
+def exact(space: Space, pair: Pair, s_length: Tile, rough_ys: Tile) -> tuple[ExactPair, Pair]:
+    """Here z = sqrt(c) S, so that d = S asinh(z) / z. The gradient goes straight to x, not to a."""
+    across, along, ys, shift, sinh = correct(space, pair, s_length, rough_ys)
+    z, prescale, ratio = tl.sqrt(space.c) * sinh, prescale_of(sinh), pair.g_y / pair.g_x
     cosh, zz = cosh_of(z), z * z
-    d, per_sinh = sinh * asinh_ratio(z, cosh), tl.where(sinh == 0, 0.0, 1 / (lift * sinh))
+    d, per_sinh = sinh * asinh_ratio(z, cosh), tl.where(sinh == 0, 0.0, 1 / (prescale * sinh))
 
-    ss_per_sinh = lift * across * per_sinh * across + lift * along * per_sinh * along
+    ss_per_sinh = prescale * across * per_sinh * across + prescale * along * per_sinh * along
+    # The closed form of the derivative in c cancels for a small z, where `small` takes over.
     series = 5 / 112 + zz * (-35 / 1152 + zz * (63 / 2816 - zz * (231 / 13312)))
     bend = sinh * sinh * (1 / 6 + zz * (-3 / 40 + zz * series))
     climb = (pair.yy - pair.xx) / (pair.g_x * (pair.g_x + pair.g_y))
-    small = sinh * (climb + bend) - ratio * (lift * ys * per_sinh) * ys
-    measured = Measured(
-        rank=sinh / tl.sqrt(2 + 2 * cosh),
+    small = sinh * (climb + bend) - ratio * (prescale * ys * per_sinh) * ys
+    measured = ExactPair(
+        root_t=sinh / tl.sqrt(2 + 2 * cosh),
         d=d,
-        lift=lift,
+        prescale=prescale,
         per_gap=ratio * per_sinh,
         slope_in_log_a=tl.zeros_like(d),
         slope_in_c=0.5 * tl.where(z < 1 / 16, small, (ratio * ss_per_sinh - d) / space.c),

@@ -1,9 +1,12 @@
-"""The second pass over pairs: those that a Gram tile could not serve, from their differences.
+"""The close pass: the pairs that the fast pass left out, from the differences of their coordinates.
 
-It returns to the marked tiles. There every row takes its next such pair at once, in rounds: first
-in float32, and then in float64 for what is beyond float32's range. float64 points have only the
-latter, as has a geometry whose p is rounded, or a reduction with doubts. As part of the first pass,
-this would take registers from every tile.
+A program returns to the tiles that its mask names, and repeats their product to find the close
+pairs again. It then takes those in rounds, in each of which every row has its next pair. If
+`PLAN.close_in_float32` allows, the rounds are first in float32, and then in float64 for the pairs
+beyond float32's range. float64 points have no fast pass, so all of their pairs come here.
+
+This is a separate kernel because it would otherwise take registers from every fast tile.
+`__init__.py` defines the terms, and `geometries/__init__.py` the vector s.
 """
 
 from typing import NamedTuple
@@ -11,56 +14,39 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import (
-    LEAST_T,
-    Measured,
-    add_compensated,
-    fast_curvature,
-    fast_distance,
-)
-from hyperbolic.kernels.triton.pairs.gram import gram_tile, load_panel
-from hyperbolic.kernels.triton.pairs.places import (
+from hyperbolic.kernels.triton import formulas, tiles
+from hyperbolic.kernels.triton.formulas import LEAST_T, ExactPair
+from hyperbolic.kernels.triton.pairs import gram, indexing
+from hyperbolic.kernels.triton.pairs.indexing import attribute, padded_width
+from hyperbolic.kernels.triton.pairs.structs import (
     BLOCK,
     A,
-    Job,
+    PairIndices,
     Pairs,
-    Place,
     Points,
     Problem,
-    column_at,
-    job_of,
-    mark_of,
-    padded_width,
-    partial_at,
-    stat,
+    Work,
 )
-from hyperbolic.kernels.triton.space import Space, unseal_space
-from hyperbolic.kernels.triton.tiles import (
-    Squares,
-    add_squares,
-    as_dtype,
-    folded,
-    length_of,
-    load_folded,
-    squares,
-    store_folded,
-    sum_folded,
-)
-from hyperbolic.kernels.triton.types import Group, Pointer, Tile
+from hyperbolic.kernels.triton.scalars import Space, read_space
+from hyperbolic.kernels.triton.tiles import folded, load_folded, store_folded, sum_folded
+from hyperbolic.kernels.triton.types import Pointer, Struct, Tile
 
+# float64 takes the least chunk, which divides every padded width and spares registers.
 _EXACT_CHUNK = tl.constexpr(16)
 
 
 class _Round(NamedTuple):
-    """One pair for each row."""
+    """The points of one round, which has one pair for each row."""
 
     x_rows: Pointer
     y_rows: Pointer
-    pair: Group  # the geometry's
+    pair: Struct  # the geometry's
 
 
 class _Sums(NamedTuple):
-    state: Group  # the reduction's
+    """What each row has gathered so far."""
+
+    state: Struct  # the reduction's
     grad_log_a: Tile
     grad_c: Tile
 
@@ -70,139 +56,139 @@ def _coordinates(
     x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr
 ) -> tuple[Tile, Tile]:
     inside = mask & (column < x.width)
-    own, other = load_folded(of.x_rows + column, inside), load_folded(of.y_rows + column, inside)
-    return as_dtype(own, DTYPE), as_dtype(other, DTYPE)
+    x_i, y_j = load_folded(of.x_rows + column, inside), load_folded(of.y_rows + column, inside)
+    return tiles.as_dtype(x_i, DTYPE), tiles.as_dtype(y_j, DTYPE)
 
 
 @triton.jit
 def _differences(
     x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr, PLAN: tl.constexpr
 ) -> Tile:
-    own, other = _coordinates(x, of, mask, column, DTYPE)
-    return PLAN.geometry.difference(of.pair, own, other)
+    """Return these coordinates of each pair's s."""
+    x_i, y_j = _coordinates(x, of, mask, column, DTYPE)
+    return PLAN.geometry.difference(of.pair, x_i, y_j)
 
 
 @triton.jit
 def _in_float32(
-    x: Points, of: _Round, job: Job, place: Place, space: Space, PLAN: tl.constexpr
-) -> tuple[Measured, Tile]:
-    """And whether it can be trusted."""
+    x: Points, of: _Round, work: Work, at: PairIndices, space: Space, PLAN: tl.constexpr
+) -> tuple[ExactPair, Tile]:
+    """Measure the pairs of a round, and return which of them float32 could take."""
     gap2 = tl.zeros((BLOCK, 1), tl.float32)
-    for at in range(0, padded_width(x, PLAN), PLAN.chunk):
-        difference = _differences(x, of, place.is_pair, at + folded(PLAN.chunk), tl.float32, PLAN)
+    for offset in range(0, padded_width(x, PLAN), PLAN.chunk):
+        difference = _differences(x, of, at.is_pair, offset + folded(PLAN.chunk), tl.float32, PLAN)
         gap2 += sum_folded(difference * difference)
-    a_ij = stat(job.rows, place.i, A, PLAN) * stat(job.columns, place.j, A, PLAN)
+    a_ij = attribute(work.rows, at.i, A, PLAN) * attribute(work.columns, at.j, A, PLAN)
     t = gap2 * a_ij
-    distance = fast_distance(t, fast_curvature(space))
-    found = Measured(
-        rank=tl.sqrt(t.to(tl.float64)),
+    distance = formulas.fast_distance(t, formulas.fast_curvature(space))
+    found = ExactPair(
+        root_t=tl.sqrt(t.to(tl.float64)),
         d=distance.d,
-        lift=tl.full((BLOCK, 1), 1, tl.float32),
+        prescale=tl.full((BLOCK, 1), 1, tl.float32),
         per_gap=2 * distance.slope * a_ij,
         slope_in_log_a=distance.slope * t,
         slope_in_c=distance.slope_in_c,
     )
-    return found, place.is_pair & (t >= LEAST_T)
+    return found, at.is_pair & (t >= LEAST_T)
 
 
 @triton.jit
 def _in_float64(
-    x: Points, of: _Round, place: Place, space: Space, PLAN: tl.constexpr
-) -> tuple[Measured, _Round]:
+    x: Points, of: _Round, at: PairIndices, space: Space, PLAN: tl.constexpr
+) -> tuple[ExactPair, _Round]:
+    """Measure the pairs of a round, and return the round whose s gives their gradients."""
     IS_DOUBLE: tl.constexpr = x.rows.dtype.element_ty == tl.float64
-    ys = tl.zeros((BLOCK, 1), tl.float64)  # The compiler drops it if the geometry does not ask.
-    sums = Squares(ys, ys, ys)
-    for at in range(0, x.width, _EXACT_CHUNK):
-        own, other = _coordinates(x, of, place.is_pair, at + folded(_EXACT_CHUNK), tl.float64)
-        difference = PLAN.geometry.difference(of.pair, own, other)
-        sums = add_squares(sums, squares(difference, IS_DOUBLE))
-        ys += sum_folded(other * difference)
-    found, pair = PLAN.geometry.exact(space, of.pair, length_of(sums, IS_DOUBLE), ys)
+    ys = tl.zeros((BLOCK, 1), tl.float64)  # The compiler drops y · s if nothing reads it.
+    sums = tiles.Squares(ys, ys, ys)
+    for offset in range(0, x.width, _EXACT_CHUNK):
+        x_i, y_j = _coordinates(x, of, at.is_pair, offset + folded(_EXACT_CHUNK), tl.float64)
+        difference = PLAN.geometry.difference(of.pair, x_i, y_j)
+        sums = tiles.add_squares(sums, tiles.squares(difference, IS_DOUBLE))
+        ys += sum_folded(y_j * difference)
+    found, pair = PLAN.geometry.exact(space, of.pair, tiles.length_of(sums, IS_DOUBLE), ys)
     return found, _Round(of.x_rows, of.y_rows, pair)
 
 
 @triton.jit
 def _add_gradient(
-    problem: Problem,
-    of: _Round,
-    first: Tile,
-    mask: Tile,
-    lift: Tile,
-    per_gap: Tile,
+    problem: Problem, of: _Round, first: Tile, mask: Tile, prescale: Tile, per_gap: Tile,
     PLAN: tl.constexpr,
-) -> None:
-    """A sum may be far larger than the thousands of terms that join it, so it is compensated."""
+) -> None:  # fmt: skip
+    """Add prescale × s × per_gap to each row's partial gradient, which starts at `first`.
+
+    The sum may be far larger than the thousands of terms that join it, so it is compensated.
+    """
     CHUNK: tl.constexpr = PLAN.chunk if per_gap.dtype == tl.float32 else _EXACT_CHUNK
-    into = problem.partials.exact_grad if PLAN.geometry.STRETCHES else problem.partials.grad_p
+    HAS_GRAD_X: tl.constexpr = problem.partials.close_grad_x is not None
+    into = problem.partials.close_grad_x if HAS_GRAD_X else problem.partials.grad_p
     tl.debug_barrier()  # Another thread may have written these sums last.
-    for at in range(0, padded_width(problem.x, PLAN), CHUNK):
-        column = at + folded(CHUNK)
-        more = lift * _differences(problem.x, of, mask, column, per_gap.dtype, PLAN) * per_gap
-        sums, excesses = into + first + column, problem.partials.excess + first + column
-        total, excess = load_folded(sums, mask), load_folded(excesses, mask)
-        total, excess = add_compensated(total, excess, more.to(total.dtype))
+    for offset in range(0, padded_width(problem.x, PLAN), CHUNK):
+        column = offset + folded(CHUNK)
+        more = prescale * _differences(problem.x, of, mask, column, per_gap.dtype, PLAN) * per_gap
+        sums, errors = into + first + column, problem.partials.compensation + first + column
+        total, error = load_folded(sums, mask), load_folded(errors, mask)
+        total, error = formulas.add_compensated(total, error, more.to(total.dtype))
         store_folded(sums, total, mask)
-        store_folded(excesses, excess, mask)
+        store_folded(errors, error, mask)
 
 
 @triton.jit
-def _round(problem: Problem, job: Job, place: Place, space: Space, PLAN: tl.constexpr) -> _Round:
-    x_rows = (
-        problem.x.rows
-        + PLAN.layout.rows_of(problem.x.layout, job.rows, place.i)[0] * problem.x.width
-    )
-    y_rows = (
-        problem.y.rows
-        + PLAN.layout.rows_of(problem.y.layout, job.columns, place.j)[0] * problem.y.width
-    )
-    xx = tl.load(problem.x.norm2 + job.rows.position + place.i, place.is_pair, 0.0)
-    yy = tl.load(problem.y.norm2 + job.columns.position + place.j, place.is_pair, 0.0)
+def _round(
+    problem: Problem, work: Work, at: PairIndices, space: Space, PLAN: tl.constexpr
+) -> _Round:
+    x_rows = indexing.point_at(problem.x, work.rows, at.i, PLAN)
+    y_rows = indexing.point_at(problem.y, work.columns, at.j, PLAN)
+    xx = tl.load(problem.x.norm2 + work.rows.position + at.i, at.is_pair, 0.0)
+    yy = tl.load(problem.y.norm2 + work.columns.position + at.j, at.is_pair, 0.0)
     return _Round(x_rows, y_rows, PLAN.geometry.pair(space, xx, yy))
 
 
 @triton.jit
 def _rounds(
-    flags: Tile, sums: _Sums, problem: Problem, job: Job, first_column: Tile, space: Space,
+    pending: Tile, sums: _Sums, problem: Problem, work: Work, first_column: Tile, space: Space,
     DTYPE: tl.constexpr, PLAN: tl.constexpr,
 ) -> tuple[Tile, _Sums]:  # fmt: skip
-    """`flags` has a bit for each pair to visit. Returns those that DTYPE could not serve."""
-    i = job.first_row + tl.arange(0, BLOCK)[:, None]
-    cursor, unserved = PLAN.target.start(job, first_column, PLAN), tl.zeros_like(flags)
-    while tl.max((flags != 0).to(tl.int32)) > 0:
-        is_pair, bit = flags != 0, flags & -flags
-        flags ^= bit
+    """Visit a tile's pairs that have a bit in `pending`. Return those that DTYPE could not take."""
+    i = work.first_row + tl.arange(0, BLOCK)[:, None]
+    cursor, remaining = PLAN.target.start(work, first_column, PLAN), tl.zeros_like(pending)
+    while tiles.any_of(pending != 0):
+        is_pair, bit = pending != 0, pending & -pending  # This is each row's lowest bit.
+        pending ^= bit
         # The exponent of a power of two, as a float, is the number of its bit.
         exponent = bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255
         j = first_column + tl.where(is_pair, exponent - 127, 0)
-        place = Place(i, j, first_column, is_pair, PLAN.is_symmetric)
-        of = _round(problem, job, place, space, PLAN)
+        at = PairIndices(i, j, first_column, is_pair, PLAN.is_symmetric)
+        of = _round(problem, work, at, space, PLAN)
         if tl.float32 == DTYPE:
-            found, is_served = _in_float32(problem.x, of, job, place, space, PLAN)
+            found, is_computed = _in_float32(problem.x, of, work, at, space, PLAN)
         else:
-            found, of = _in_float64(problem.x, of, place, space, PLAN)
-            is_served = is_pair
-        unserved |= tl.where(is_served, 0, bit)
+            found, of = _in_float64(problem.x, of, at, space, PLAN)
+            is_computed = is_pair
+        remaining |= tl.where(is_computed, 0, bit)
 
-        own, mirrored = PLAN.target.read(problem.target, cursor, job, place, DTYPE, PLAN)
+        targets = PLAN.target.read(problem.target, cursor, work, at, DTYPE, PLAN)
         value = found.d * found.d if PLAN.squared else found.d
-        pairs = Pairs(i, j, is_pair, is_served, found.rank, value, own, mirrored)
-        state, weight = PLAN.reduction.add(problem.reduction, sums.state, job, pairs, PLAN)
+        pairs = Pairs(i, j, is_pair, is_computed, found.root_t, value, *targets)
+        state, weight = PLAN.reduction.add(problem.reduction, sums.state, work, pairs, PLAN)
 
         grad_log_a, grad_c = sums.grad_log_a, sums.grad_c
         if problem.partials.grad_p is not None:
-            counts = weight != 0 if PLAN.reduction.LEAVES_OUT else is_served
+            has_gradient = weight != 0 if PLAN.reduction.SKIPS_ZERO_WEIGHTS else is_computed
             grad_d = 2 * found.d * weight if PLAN.squared else weight
-            grad_log_a += tl.where(counts, grad_d * found.slope_in_log_a, 0.0)
-            grad_c += tl.where(counts, grad_d * found.slope_in_c, 0.0)
-            partial = partial_at(problem.partials, job.rows, i, job.split)
+            grad_log_a += tl.where(has_gradient, grad_d * found.slope_in_log_a, 0.0)
+            grad_c += tl.where(has_gradient, grad_d * found.slope_in_c, 0.0)
+            partial = indexing.partial_at(problem.partials, work.rows, i, work.split)
             first = partial * padded_width(problem.x, PLAN)
-            _add_gradient(problem, of, first, counts, found.lift, grad_d * found.per_gap, PLAN)
+            _add_gradient(
+                problem, of, first, has_gradient, found.prescale, grad_d * found.per_gap, PLAN
+            )
         sums = _Sums(state, grad_log_a, grad_c)
-    return unserved, sums
+    return remaining, sums
 
 
 @triton.jit
 def _as_bits(is_set: Tile, PLAN: tl.constexpr) -> Tile:
+    """Return an integer for each row, with a bit for each column of the tile."""
     bits = tl.full((1, PLAN.columns), 1, tl.int64) << tl.arange(0, PLAN.columns)[None, :]
     return tl.sum(tl.where(is_set, bits, 0), 1, keep_dims=True)
 
@@ -213,35 +199,38 @@ def _add_to(sums: Pointer, more: Tile, mask: Tile) -> None:
 
 
 @triton.jit
-def close_kernel(problem: Problem, all_marks: Pointer, PLAN: tl.constexpr) -> None:
-    HAS_GRAM: tl.constexpr = all_marks is not None
-    job, space = job_of(problem, PLAN), unseal_space(problem.space)
-    marks = tl.load(all_marks + tl.program_id(0)) if HAS_GRAM else tl.full((), -1, tl.int32)
-    i, zeros = job.first_row + tl.arange(0, BLOCK)[:, None], tl.zeros((BLOCK, 1), tl.float64)
+def close_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
+    HAS_FAST_PASS: tl.constexpr = masks is not None
+    work = indexing.work_of(problem, PLAN)
+    space = read_space(problem.space, work.rows.index)
+    revisit = tl.load(masks + tl.program_id(0)) if HAS_FAST_PASS else tl.full((), -1, tl.int32)
+    i, zeros = work.first_row + tl.arange(0, BLOCK)[:, None], tl.zeros((BLOCK, 1), tl.float64)
     sums = _Sums(PLAN.reduction.start(problem.reduction, tl.float64, PLAN), zeros, zeros)
-    partial = partial_at(problem.partials, job.rows, i, job.split)
-    has_more = i < tl.where(marks != 0, job.rows.count, 0)
-    if problem.partials.excess is not None:
-        excesses = problem.partials.excess + partial * padded_width(problem.x, PLAN)
-        for at in range(0, padded_width(problem.x, PLAN), PLAN.chunk):
-            cleared = excesses + at + folded(PLAN.chunk)
+    partial = indexing.partial_at(problem.partials, work.rows, i, work.split)
+    has_more = i < tl.where(revisit != 0, work.rows.count, 0)
+    if problem.partials.compensation is not None:
+        errors = problem.partials.compensation + partial * padded_width(problem.x, PLAN)
+        for offset in range(0, padded_width(problem.x, PLAN), PLAN.chunk):
+            cleared = errors + offset + folded(PLAN.chunk)
             store_folded(cleared, tl.full(cleared.shape, 0.0, tl.float32), has_more)
-    for tile in range(job.first_tile, tl.where(marks != 0, job.end_tile, job.first_tile)):
-        if (marks & mark_of(job, tile)) != 0:
-            first = column_at(job, tile, PLAN)
-            if HAS_GRAM:
-                rows = load_panel(problem.x, job.rows, job.first_row, 0, PLAN)
-                columns = load_panel(problem.y, job.columns, first, 1, PLAN)
-                _, slack = gram_tile(problem, job, rows, columns, PLAN.is_symmetric, PLAN)
-                flags = _as_bits(slack < LEAST_T, PLAN)
-                if not (PLAN.geometry.STRETCHES or PLAN.has_doubts):
-                    flags, sums = _rounds(flags, sums, problem, job, first, space, tl.float32, PLAN)
+    for tile in range(work.first_tile, tl.where(revisit != 0, work.end_tile, work.first_tile)):
+        if (revisit & indexing.tile_bit(work, tile)) != 0:
+            first = indexing.column_at(work, tile, PLAN)
+            if HAS_FAST_PASS:
+                rows = gram.load_panel(problem.x, work.rows, work.first_row, 0, PLAN)
+                columns = gram.load_panel(problem.y, work.columns, first, 1, PLAN)
+                _, slack = gram.gram_tile(problem, work, rows, columns, PLAN.is_symmetric, PLAN)
+                pending = _as_bits(slack < LEAST_T, PLAN)
+                if PLAN.close_in_float32:
+                    pending, sums = _rounds(
+                        pending, sums, problem, work, first, space, tl.float32, PLAN
+                    )
             else:
                 j = first + tl.arange(0, PLAN.columns)[None, :]
-                flags = _as_bits((i < job.rows.count) & (j < job.columns.count), PLAN)
-            _, sums = _rounds(flags, sums, problem, job, first, space, tl.float64, PLAN)
+                pending = _as_bits((i < work.rows.count) & (j < work.columns.count), PLAN)
+            _, sums = _rounds(pending, sums, problem, work, first, space, tl.float64, PLAN)
 
-    PLAN.reduction.finish(problem.reduction, sums.state, job, 1, PLAN)
+    PLAN.reduction.store(problem.reduction, sums.state, work, 1, PLAN)
     if problem.partials.grad_log_a is not None:
         _add_to(problem.partials.grad_log_a + partial, sums.grad_log_a, has_more)
     if problem.partials.grad_c is not None:

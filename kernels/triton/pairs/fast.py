@@ -1,6 +1,11 @@
-"""The first pass over pairs: whole tiles on tensor cores, in float32 alone.
+"""The fast pass: whole tiles of pairs on tensor cores, in float32. `__init__.py` has the terms.
 
-It leaves out the pairs that are too close for that, and marks where they were.
+For each tile, a program computes t (`gram.py`), turns it into distances, and hands those to the
+reduction. It leaves out the close pairs, and notes in a bit mask which tiles had any.
+
+If a gradient is wanted, the reduction's weights go back through the distance to t. With w_ij = a_i
+a_j times the gradient of t_ij, the gradient of p_i is 2 (p_i Σ_j w_ij - Σ_j w_ij p_j). The last sum
+is a second matrix product.
 """
 
 from typing import NamedTuple
@@ -9,46 +14,28 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import LEAST_T, Curvature, fast_curvature, fast_distance
-from hyperbolic.kernels.triton.pairs.gram import (
-    Panel,
-    gram_tile,
-    load_halves,
-    load_panel,
-    product,
-    split_in_halves,
-    unit_of,
-)
-from hyperbolic.kernels.triton.pairs.places import (
-    BLOCK,
-    Job,
-    Pairs,
-    Place,
-    Problem,
-    column_at,
-    job_of,
-    mark_of,
-    padded_width,
-    partial_at,
-)
-from hyperbolic.kernels.triton.space import unseal_space
-from hyperbolic.kernels.triton.types import Group, Pointer, Tile
+from hyperbolic.kernels.triton.pairs import gram, indexing
+from hyperbolic.kernels.triton.pairs.gram import Panel, load_halves
+from hyperbolic.kernels.triton.pairs.structs import BLOCK, PairIndices, Pairs, Problem, Work
+from hyperbolic.kernels.triton.scalars import read_space
+from hyperbolic.kernels.triton.types import Pointer, Struct, Tile
 
 
 class _Gradient(NamedTuple):
-    """Sums for each row, with w_ij = a_i a_j times the gradient of t_ij."""
+    """The running sums of each row's gradient."""
 
     grad_log_a: Tile
     grad_c: Tile
-    weight_sum: Tile  # of w_ij
-    pulled: Tile  # the sum of w_ij p_j
+    weight_sum: Tile  # the sum of w_ij
+    weighted_p: Tile  # the sum of w_ij p_j
 
 
 class _Carried(NamedTuple):
-    """From one tile to the next."""
+    """What a program carries from one tile to the next."""
 
-    cursor: Group  # the target's
-    state: Group  # the reduction's
-    marks: Tile
+    cursor: Struct  # the target's
+    state: Struct  # the reduction's
+    revisit: Tile  # for each row, the `tile_bit` of every tile in which it has a close pair
     gradient: _Gradient
 
 
@@ -58,120 +45,123 @@ def _row_sums(values: Tile) -> Tile:
 
 
 @triton.jit
-def _grad_p_at(problem: Problem, job: Job, rows: Panel, at: Tile, PLAN: tl.constexpr) -> Pointer:
-    partial = partial_at(problem.partials, job.rows, rows.index, job.split)
-    column = at + tl.arange(0, PLAN.chunk)[None, :]
-    return problem.partials.grad_p + partial * padded_width(problem.x, PLAN) + column
+def _grad_p_at(
+    problem: Problem, work: Work, rows: Panel, offset: Tile, PLAN: tl.constexpr
+) -> Pointer:
+    partial = indexing.partial_at(problem.partials, work.rows, rows.index, work.split)
+    column = offset + tl.arange(0, PLAN.chunk)[None, :]
+    return problem.partials.grad_p + partial * indexing.padded_width(problem.x, PLAN) + column
 
 
 @triton.jit
-def _pull(
-    pulled: Tile,
-    weights: Tile,
-    problem: Problem,
-    job: Job,
-    tile: Tile,
-    rows: Panel,
-    columns: Panel,
-    PLAN: tl.constexpr,
-) -> Tile:
-    """Adds the columns' points, as their halves hold them, times these weights."""
-    unit, per_unit = unit_of(tl.max(tl.abs(weights), 1, keep_dims=True))
-    halves = split_in_halves(weights * per_unit)
-    if PLAN.is_wide:  # These sums do not fit the registers, and wait in their gradient's place.
-        has_sums = rows.index < tl.where(tile == job.first_tile, 0, job.rows.count)
+def _add_weighted_points(
+    weighted_p: Tile, weights: Tile, problem: Problem, work: Work, tile: Tile,
+    rows: Panel, columns: Panel, PLAN: tl.constexpr,
+) -> Tile:  # fmt: skip
+    """Add the product of the weights with the columns' halves to `weighted_p`."""
+    unit, per_unit = gram.unit_of(tl.max(tl.abs(weights), 1, keep_dims=True))
+    halves = gram.split_in_halves(weights * per_unit)
+    if PLAN.is_wide:  # These sums do not fit the registers, so they are kept in `grad_p`.
+        padded = indexing.padded_width(problem.x, PLAN)
+        has_sums = rows.index < tl.where(tile == work.first_tile, 0, work.rows.count)
         tl.debug_barrier()  # Another thread may have written them last.
-        for at in tl.range(0, padded_width(problem.x, PLAN), PLAN.chunk, num_stages=3):
-            points = load_halves(problem.y, job.columns, columns.first, at, PLAN.columns, PLAN)
-            sums = _grad_p_at(problem, job, rows, at, PLAN)
-            total = tl.load(sums, has_sums, 0.0) + unit * product(halves, points)
-            tl.store(sums, total, rows.index < job.rows.count)
+        for offset in tl.range(0, padded, PLAN.chunk, num_stages=PLAN.stages):
+            p = load_halves(problem.y, work.columns, columns.first, offset, PLAN.columns, PLAN)
+            sums = _grad_p_at(problem, work, rows, offset, PLAN)
+            total = tl.load(sums, has_sums, 0.0) + unit * gram.product(halves, p)
+            tl.store(sums, total, rows.index < work.rows.count)
     # The branch also makes the compiler end the other sums first, which frees their registers.
-    elif columns.first < job.columns.count:
-        pulled += unit * product(halves, columns.halves)
-    return pulled
+    elif columns.first < work.columns.count:
+        weighted_p += unit * gram.product(halves, columns.halves)
+    return weighted_p
 
 
 @triton.jit
 def _visit_tile(
-    carried: _Carried, problem: Problem, job: Job, tile: Tile, rows: Panel, curvature: Curvature,
+    carried: _Carried, problem: Problem, work: Work, tile: Tile, rows: Panel, curvature: Curvature,
     MAY_BE_DIAGONAL: tl.constexpr, PLAN: tl.constexpr,
 ) -> _Carried:  # fmt: skip
-    columns = load_panel(problem.y, job.columns, column_at(job, tile, PLAN), 1, PLAN)
-    t, slack = gram_tile(problem, job, rows, columns, MAY_BE_DIAGONAL, PLAN)
+    columns = gram.load_panel(
+        problem.y, work.columns, indexing.column_at(work, tile, PLAN), 1, PLAN
+    )
+    t, slack = gram.gram_tile(problem, work, rows, columns, MAY_BE_DIAGONAL, PLAN)
     is_fast, has_close = slack >= LEAST_T, tl.min(slack, 1, keep_dims=True) < LEAST_T
-    marks = carried.marks | tl.where(has_close, mark_of(job, tile), 0)
+    revisit = carried.revisit | tl.where(has_close, indexing.tile_bit(work, tile), 0)
     t = tl.where(is_fast, t, 0.0)
     distance = fast_distance(t, curvature)
     value = distance.d * distance.d if PLAN.squared else distance.d
 
-    is_pair = (rows.index < job.rows.count) & (columns.index < job.columns.count)
-    place = Place(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
-    targets = PLAN.target.read(problem.target, carried.cursor, job, place, tl.float32, PLAN)
-    pairs = Pairs(place.i, place.j, is_pair, is_fast, t, value, *targets)
-    state, weight = PLAN.reduction.add(problem.reduction, carried.state, job, pairs, PLAN)
+    is_pair = (rows.index < work.rows.count) & (columns.index < work.columns.count)
+    at = PairIndices(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
+    targets = PLAN.target.read(problem.target, carried.cursor, work, at, tl.float32, PLAN)
+    pairs = Pairs(at.i, at.j, is_pair, is_fast, t, value, *targets)
+    state, weight = PLAN.reduction.add(problem.reduction, carried.state, work, pairs, PLAN)
 
     sums = carried.gradient
     if problem.partials.grad_p is not None:
         grad_d = 2 * distance.d * weight if PLAN.squared else weight
-        # Near the boundary the slope is tiny and each a is huge, so those meet first.
+        # Near the boundary the slope is tiny and each a is huge, so those are multiplied first.
         w = grad_d * (distance.slope * rows.a * columns.a)
-        sums = _Gradient(  # The compiler drops c's unless it is stored.
+        sums = _Gradient(  # The compiler drops `grad_c` unless it is stored.
             grad_log_a=sums.grad_log_a + _row_sums(grad_d * (distance.slope * t)),
             grad_c=sums.grad_c + _row_sums(grad_d * distance.slope_in_c),
             weight_sum=sums.weight_sum + _row_sums(w),
-            pulled=_pull(sums.pulled, w * columns.unit, problem, job, tile, rows, columns, PLAN),
+            weighted_p=_add_weighted_points(
+                sums.weighted_p, w * columns.unit, problem, work, tile, rows, columns, PLAN
+            ),
         )
-    cursor = PLAN.target.advance(carried.cursor, job, columns.first, PLAN)
-    return _Carried(cursor, state, marks, sums)
+    cursor = PLAN.target.advance(carried.cursor, work, columns.first, PLAN)
+    return _Carried(cursor, state, revisit, sums)
 
 
 @triton.jit
 def _store_gradient(
-    sums: _Gradient, problem: Problem, job: Job, rows: Panel, PLAN: tl.constexpr
+    sums: _Gradient, problem: Problem, work: Work, rows: Panel, PLAN: tl.constexpr
 ) -> None:
-    """That of p_i is the sum of 2 w_ij (p_i - p_j)."""
-    is_row = rows.index < tl.where(job.first_tile < job.end_tile, job.rows.count, 0)
-    partial = partial_at(problem.partials, job.rows, rows.index, job.split)
+    """Store the program's partial gradients of p, of log a and of c."""
+    is_row = rows.index < tl.where(work.first_tile < work.end_tile, work.rows.count, 0)
+    partial = indexing.partial_at(problem.partials, work.rows, rows.index, work.split)
     tl.store(problem.partials.grad_log_a + partial, sums.grad_log_a, is_row)
     if problem.partials.grad_c is not None:
         tl.store(problem.partials.grad_c + partial, sums.grad_c, is_row)
-    tl.debug_barrier()  # for the sums of wide points
-    for at in range(0, padded_width(problem.x, PLAN), PLAN.chunk):
-        own = load_halves(problem.x, job.rows, rows.first, at, BLOCK, PLAN)
-        to = _grad_p_at(problem, job, rows, at, PLAN)
-        pulled = tl.load(to, is_row, 0.0) if PLAN.is_wide else sums.pulled
-        p = (own.high.to(tl.float32) + own.low.to(tl.float32)) * rows.unit
-        tl.store(to, 2 * (sums.weight_sum * p - pulled), is_row)
+    tl.debug_barrier()  # Another thread may have written the sums of wide points.
+    for offset in range(0, indexing.padded_width(problem.x, PLAN), PLAN.chunk):
+        halves = load_halves(problem.x, work.rows, rows.first, offset, BLOCK, PLAN)
+        to = _grad_p_at(problem, work, rows, offset, PLAN)
+        weighted_p = tl.load(to, is_row, 0.0) if PLAN.is_wide else sums.weighted_p
+        p = (halves.high.to(tl.float32) + halves.low.to(tl.float32)) * rows.unit
+        tl.store(to, 2 * (sums.weight_sum * p - weighted_p), is_row)
 
 
 @triton.jit
-def _any_of(marks: Tile) -> Tile:
+def _union(revisit: Tile) -> Tile:
+    """Return the bitwise OR of all rows' masks."""
     bit = tl.arange(0, 32)
-    return tl.sum(tl.max(marks >> bit[None, :] & 1, 0) << bit)
+    return tl.sum(tl.max(revisit >> bit[None, :] & 1, 0) << bit)
 
 
 @triton.jit
-def fast_kernel(problem: Problem, all_marks: Pointer, PLAN: tl.constexpr) -> None:
-    job, curvature = job_of(problem, PLAN), fast_curvature(unseal_space(problem.space))
-    rows = load_panel(problem.x, job.rows, job.first_row, 0, PLAN)
+def fast_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
+    work = indexing.work_of(problem, PLAN)
+    curvature = fast_curvature(read_space(problem.space, work.rows.index))
+    rows = gram.load_panel(problem.x, work.rows, work.first_row, 0, PLAN)
     zeros = tl.zeros((BLOCK, 1), tl.float32)
     carried = _Carried(
-        cursor=PLAN.target.start(job, column_at(job, job.first_tile, PLAN), PLAN),
+        cursor=PLAN.target.start(work, indexing.column_at(work, work.first_tile, PLAN), PLAN),
         state=PLAN.reduction.start(problem.reduction, tl.float32, PLAN),
-        marks=tl.zeros((BLOCK, 1), tl.int32),
+        revisit=tl.zeros((BLOCK, 1), tl.int32),
         gradient=_Gradient(zeros, zeros, zeros, tl.zeros(rows.halves.high.shape, tl.float32)),
     )
-    # Tiles on the diagonal need more registers, so they get a loop of their own.
-    away = job.first_tile
+    # Tiles on the diagonal need more registers, so they get a separate loop.
+    off_diagonal = work.first_tile
     if PLAN.is_symmetric:
-        away = tl.maximum(tl.minimum(job.end_tile, PLAN.tiles_per_block), job.first_tile)
-        for tile in tl.range(job.first_tile, away, num_stages=1):
-            carried = _visit_tile(carried, problem, job, tile, rows, curvature, True, PLAN)
-    for tile in tl.range(away, job.end_tile, num_stages=3):
-        carried = _visit_tile(carried, problem, job, tile, rows, curvature, False, PLAN)
+        off_diagonal = tl.maximum(tl.minimum(work.end_tile, PLAN.tiles_per_block), off_diagonal)
+        for tile in tl.range(work.first_tile, off_diagonal, num_stages=1):
+            carried = _visit_tile(carried, problem, work, tile, rows, curvature, True, PLAN)
+    for tile in tl.range(off_diagonal, work.end_tile, num_stages=PLAN.stages):
+        carried = _visit_tile(carried, problem, work, tile, rows, curvature, False, PLAN)
 
-    tl.store(all_marks + tl.program_id(0), _any_of(carried.marks))
-    PLAN.reduction.finish(problem.reduction, carried.state, job, 0, PLAN)
+    tl.store(masks + tl.program_id(0), _union(carried.revisit))
+    PLAN.reduction.store(problem.reduction, carried.state, work, 0, PLAN)
     if problem.partials.grad_p is not None:
-        _store_gradient(carried.gradient, problem, job, rows, PLAN)
+        _store_gradient(carried.gradient, problem, work, rows, PLAN)

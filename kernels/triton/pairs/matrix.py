@@ -1,4 +1,4 @@
-"""An array (segments, rows, columns) of the caller's, with any strides."""
+"""Lets a target or a reduction address an array (segments, rows, columns) with any strides."""
 
 from typing import NamedTuple
 
@@ -6,17 +6,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hyperbolic.kernels.triton.space import seal, unseal
-from hyperbolic.kernels.triton.types import Pointer, Sealed, Tile
+from hyperbolic.kernels.triton.scalars import decode, encode
+from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
 
 
 class Matrix(NamedTuple):
-    """A stride of None is 1. Triton needs to know that, to put neighbouring lanes along it."""
+    """A stride of None is 1. Triton needs to know that, to give adjacent threads adjacent data."""
 
     first: Pointer
-    segment_stride: Sealed
-    row_stride: Sealed
-    column_stride: Sealed
+    segment_stride: Encoded
+    row_stride: Encoded
+    column_stride: Encoded
 
 
 def matrix(values: Tensor, *, transposed: bool = False) -> Matrix:
@@ -24,15 +24,15 @@ def matrix(values: Tensor, *, transposed: bool = False) -> Matrix:
     of_row, of_column = reversed(others) if transposed else others
     # With one row or column both strides may be 1, which must not ask for another binary.
     if of_row == 1 and (transposed or of_column != 1):
-        return Matrix(values, seal(of_segment), None, seal(of_column))
+        return Matrix(values, encode(of_segment), None, encode(of_column))
     return Matrix(
-        values, seal(of_segment), seal(of_row), None if of_column == 1 else seal(of_column)
+        values, encode(of_segment), encode(of_row), None if of_column == 1 else encode(of_column)
     )
 
 
 @triton.jit
 def element_at(of: Matrix, segment: Tile, i: Tile, j: Tile) -> Pointer:
     i, j = i.to(tl.int64), j.to(tl.int64)
-    down = i if of.row_stride is None else i * unseal(of.row_stride)
-    across = j if of.column_stride is None else j * unseal(of.column_stride)
-    return of.first + segment * unseal(of.segment_stride) + down + across
+    down = i if of.row_stride is None else i * decode(of.row_stride)
+    across = j if of.column_stride is None else j * decode(of.column_stride)
+    return of.first + segment * decode(of.segment_stride) + down + across

@@ -1,104 +1,86 @@
-"""All that a pair kernel knows when it is compiled."""
+"""All that a pair kernel knows when it is compiled. The kernels call it PLAN."""
 
 import hashlib
+import inspect
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from types import ModuleType
-from typing import NamedTuple
 
-import triton
+from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton.pairs.choices import Reduction, Target
+from hyperbolic.kernels.triton.pairs.structs import BLOCK, FIRST_OF_TARGET
 
-from hyperbolic.kernels.triton.launch import block_size
-from hyperbolic.kernels.triton.pairs.places import BLOCK, FIRST_TARGET_STAT
-
+# Tensor cores truncate as they add, so a longer product would need a higher `closeness`.
 MOST_CHUNK = 64
 
 
 def closeness(width: int) -> float:
-    """The least squared gap, over the centred squared norms, that a Gram tile may serve.
+    """Return the threshold below which a pair is close.
 
-    The first term is for the sum over one chunk, the second for the sum of the chunks.
-    tests/gpu/test_tensor_cores.py holds the bit-level model that they come from.
+    It bounds the pair's squared gap, divided by the sum of the squared norms of its centred points.
+    The first term allows for the error of the sum within one chunk, and the second for the sum of
+    the chunks. tests/gpu/test_tensor_cores.py holds the bit-level model that they come from.
     """
     return 0.16 + width // (8 * MOST_CHUNK) / 50
 
 
-class Choices(NamedTuple):
-    """Each is a module of the folder that is named after it."""
-
-    geometry: ModuleType
-    layout: ModuleType
-    target: ModuleType
-    reduction: ModuleType
-
-
-class Options(NamedTuple):
-    squared: bool = False  # whether a pair's value is d², or d
-    l2: bool = False  # for a loss
-    kept: int = 0  # room for so many neighbours
-    is_double: bool = False  # for a softmax: whether the points are float64
-
-
-@dataclass(frozen=True, eq=False)  # `plan` makes each only once.
+@dataclass(frozen=True, eq=False)  # `plan` makes each only once, so identity is equality.
 class Plan:
     geometry: ModuleType
     layout: ModuleType
-    target: ModuleType
-    reduction: ModuleType
-    squared: bool
-    l2: bool
-    kept: int
-    is_double: bool
-    is_symmetric: bool  # x is paired with itself
-    chunk: int  # coordinates in a product
-    is_wide: bool  # whether points have more than that
+    target: Target
+    reduction: Reduction
+    squared: bool  # whether a pair's value is d², rather than d
+    is_symmetric: bool  # whether x is paired with itself
+    chunk: int  # the number of coordinates in one product
+    is_wide: bool  # whether the points have more coordinates than that
     closeness: float
-    columns: int  # of a tile
-
-    @cached_property
-    def tiles_per_block(self) -> int:
-        count: int = BLOCK.value // self.columns
-        return count
-
-    @cached_property
-    def stats(self) -> int:
-        count: int = FIRST_TARGET_STAT.value + self.target.STATS + self.geometry.STRETCHES
-        return count
-
-    @cached_property
-    def has_doubts(self) -> bool:
-        return hasattr(self.reduction, "doubts")
-
-    @cached_property
-    def least_tiles(self) -> int:
-        """In a split. Fewer tiles would not pay for its start and its copy of the gradient."""
-        return 1 if self.is_wide else 4
+    columns: int  # the number of columns in a tile
+    tiles_per_block: int  # how many tiles make BLOCK columns
+    least_tiles: int  # the fewest tiles in a split
+    stages: int  # the depth of the pipeline of loads
+    attributes: int  # how many each point has
+    has_least_gap: bool  # whether a fast pair must also reach the geometry's `least_gap2`
+    close_in_float32: bool  # whether the close pass tries float32 before float64
 
     @cached_property
     def cache_key(self) -> str:
-        """Triton's cache follows the functions that a kernel names, but not those of a choice."""
-        choices = self.geometry, self.layout, self.target, self.reduction
-        parts = [
-            value.cache_key if isinstance(value, triton.JITFunction) else f"{name}={value}"
-            for choice in choices
-            for name, value in vars(choice).items()
-            if isinstance(value, triton.JITFunction | int)
-        ]
-        return hashlib.sha256(f"{self!r}{self.least_tiles}{parts}".encode()).hexdigest()
+        """Triton's cache follows the functions that a kernel names, but not those in a plan."""
+        parts: list[object] = [self]
+        for choice in self.geometry, self.layout, self.target, self.reduction:
+            parts += [function.cache_key for function in launch.jitted_in(choice)]
+            parts += inspect.getmembers(choice, lambda member: isinstance(member, int))
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def __repr__(self) -> str:
-        """Triton puts this into the names of functions."""
-        values = (getattr(self, field.name) for field in fields(self))
-        names = (v.__name__.split(".")[-1] if isinstance(v, ModuleType) else str(v) for v in values)
-        return "_".join(names)
+        """Triton tells plans apart by this, and puts it into the names of functions."""
+        return "_".join(_name(getattr(self, field.name)) for field in fields(self))
+
+
+def _name(value: object) -> str:
+    if isinstance(value, Target | Reduction):
+        parts = inspect.getmodule(value), type(value).__name__, *vars(value).values()
+        return "_".join(map(_name, parts))
+    return value.__name__.rpartition(".")[2] if isinstance(value, ModuleType) else str(value)
 
 
 _shared = cache(Plan)
 
 
 @cache
-def plan(choices: Choices, options: Options, width: int, is_symmetric: bool, columns: int) -> Plan:
-    chunk = block_size(width, 16, MOST_CHUNK)
+def plan(
+    geometry: ModuleType, layout: ModuleType, target: Target, reduction: Reduction, squared: bool,
+    is_symmetric: bool, width: int, columns: int, least_tiles: int, stages: int,
+) -> Plan:  # fmt: skip
+    """Return the plan for these choices. Widths that need no different code share one."""
+    chunk = launch.block_size(width, 16, MOST_CHUNK)  # `tl.dot` needs at least 16.
+    # If p is not x, then it is rounded. That spoils the gap of two points that are very near each
+    # other, whatever the centre, and only float64 can measure it from the x themselves.
+    is_rounded = not geometry.P_IS_X
     return _shared(
-        *choices, *options, is_symmetric, chunk, width > chunk, closeness(width), columns
-    )
+        geometry, layout, target, reduction, squared, is_symmetric, chunk, is_wide=width > chunk,
+        closeness=closeness(width), columns=columns, tiles_per_block=BLOCK.value // columns,
+        least_tiles=least_tiles, stages=stages,
+        attributes=FIRST_OF_TARGET.value + target.ATTRIBUTES + int(is_rounded),
+        has_least_gap=is_rounded, close_in_float32=not (is_rounded or reduction.HAS_BORDERLINE),
+    )  # fmt: skip

@@ -1,7 +1,9 @@
-"""The pass over points that comes before the pairs. It does all float64 work of a fast pair.
+"""The pass over points that comes before the pairs. `__init__.py` defines the terms.
 
-It subtracts a centre, which leaves gaps as they are and keeps a cluster on the tensor cores, and
-splits what is left into float16 halves.
+A program takes a small block of points, and does all the float64 work that a fast pair needs: each
+point's squared norm and its scale a. It then subtracts a centre from p. That leaves the gaps as
+they are, and keeps the pairs of a tight cluster from counting as close. What is left is stored as
+float16 halves (`gram.py`), beside the point's attributes (`structs.py`).
 """
 
 from typing import NamedTuple
@@ -10,38 +12,27 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import add_compensated
-from hyperbolic.kernels.triton.pairs.gram import split_in_halves, unit_of
-from hyperbolic.kernels.triton.pairs.places import (
-    A_NORM2,
-    FEW,
-    UNIT,
-    A,
-    Points,
-    Segment,
-    has_stats,
-    locate,
-    padded_width,
-    segment_at,
-    stat_at,
-)
-from hyperbolic.kernels.triton.space import SealedSpace, Space, unseal, unseal_space
+from hyperbolic.kernels.triton.pairs import gram, indexing
+from hyperbolic.kernels.triton.pairs.indexing import attribute_at, padded_width
+from hyperbolic.kernels.triton.pairs.structs import A_NORM2, SMALL_BLOCK, UNIT, A, Points, Segment
+from hyperbolic.kernels.triton.scalars import Space, SpaceArgument, decode, read_space
 from hyperbolic.kernels.triton.tiles import widen
-from hyperbolic.kernels.triton.types import Group, Pointer, Sealed, Tile
+from hyperbolic.kernels.triton.types import Encoded, Pointer, Struct, Tile
 
 
 class _Rows(NamedTuple):
-    """FEW points, with what their geometry makes of them."""
+    """A small block of points, with what their geometry makes of them."""
 
-    starts: Pointer
+    starts: Pointer  # the address of each point
     width: Tile
     norm2: Tile
-    scales: Group
+    scales: Struct  # the geometry's
     is_fast: Tile
 
 
 @triton.jit
-def _chunk(starts: Pointer, width: Tile, mask: Tile, at: Tile, PLAN: tl.constexpr) -> Tile:
-    column = at + tl.arange(0, PLAN.chunk)[None, :]
+def _chunk(starts: Pointer, width: Tile, mask: Tile, offset: Tile, PLAN: tl.constexpr) -> Tile:
+    column = offset + tl.arange(0, PLAN.chunk)[None, :]
     values = tl.load(starts + column, mask & (column < width), 0.0)
     return values if values.dtype == tl.float64 else values.to(tl.float32)
 
@@ -50,76 +41,88 @@ def _chunk(starts: Pointer, width: Tile, mask: Tile, at: Tile, PLAN: tl.constexp
 def _measure(
     points: Points, segment: Segment, index: Tile, space: Space, PLAN: tl.constexpr
 ) -> _Rows:
-    row, is_stray = PLAN.layout.rows_of(points.layout, segment, index)
+    """Return these points of a segment. One whose index is out of range gets a NaN norm."""
+    row, is_out_of_range = PLAN.layout.rows_of(points.layout, segment, index)
     starts, is_point = points.rows + row * points.width, index < segment.count
-    norm2, excess = tl.zeros((FEW, 1), tl.float64), tl.zeros((FEW, 1), tl.float64)
-    for at in range(0, padded_width(points, PLAN), PLAN.chunk):
-        x = widen(_chunk(starts, points.width, is_point, at, PLAN))
+    norm2, error = tl.zeros((SMALL_BLOCK, 1), tl.float64), tl.zeros((SMALL_BLOCK, 1), tl.float64)
+    for offset in range(0, padded_width(points, PLAN), PLAN.chunk):
+        x = widen(_chunk(starts, points.width, is_point, offset, PLAN))
         # The margin is what the norm leaves of 1, so its error must not grow with the width.
-        norm2, excess = add_compensated(norm2, excess, tl.sum(x * x, 1, keep_dims=True))
-    norm2 = tl.where(is_stray, float("nan"), norm2)
-    scales = PLAN.geometry.before(space, norm2)
+        norm2, error = add_compensated(norm2, error, tl.sum(x * x, 1, keep_dims=True))
+    norm2 = tl.where(is_out_of_range, float("nan"), norm2)
+    scales = PLAN.geometry.scales_of(space, norm2)
     return _Rows(starts, tl.cast(points.width, tl.int32), norm2, scales, is_point & scales.is_fast)
 
 
 @triton.jit
-def _centred(own: _Rows, sample: _Rows, at: Tile, PLAN: tl.constexpr) -> Tile:
-    """0 for a point that is not fast, whose weights of 0 must not meet a NaN."""
-    p = PLAN.geometry.point(_chunk(own.starts, own.width, own.is_fast, at, PLAN), own.scales)
-    others = _chunk(sample.starts, sample.width, sample.is_fast, at, PLAN)
+def _centred(rows: _Rows, sample: _Rows, offset: Tile, PLAN: tl.constexpr) -> Tile:
+    """Return a chunk of p less the sample's mean.
+
+    A point that is not fast gets 0, since its weights of 0 must not be multiplied by a NaN.
+    """
+    p = PLAN.geometry.point(
+        _chunk(rows.starts, rows.width, rows.is_fast, offset, PLAN), rows.scales
+    )
+    others = _chunk(sample.starts, sample.width, sample.is_fast, offset, PLAN)
     others = tl.where(sample.is_fast, PLAN.geometry.point(others, sample.scales), 0.0)
-    share = 1 / tl.maximum(tl.sum(sample.is_fast.to(tl.float32)), 1.0)
+    per_count = 1 / tl.maximum(tl.sum(sample.is_fast.to(tl.float32)), 1.0)
     # All programs must find the same centre. In float64 the order of the sum does not show.
-    centre = (tl.sum(widen(others), 0, keep_dims=True) * share).to(tl.float32)
-    return tl.where(own.is_fast, p - centre, 0.0).to(tl.float32)
+    centre = (tl.sum(widen(others), 0, keep_dims=True) * per_count).to(tl.float32)
+    return tl.where(rows.is_fast, p - centre, 0.0).to(tl.float32)
 
 
 @triton.jit
 def _prepare(
-    points: Points, run: Tile, x: Points, space: Space, target: Group, PLAN: tl.constexpr
-) -> None:
-    segment, first = locate(points, run, FEW, PLAN)
-    index = first + tl.arange(0, FEW)[:, None]
+    points: Points, block: Tile, x: Points, given_space: SpaceArgument, target_source: Struct,
+    PLAN: tl.constexpr,
+) -> None:  # fmt: skip
+    segment, first = indexing.locate(points, block, SMALL_BLOCK, PLAN)
+    index = first + tl.arange(0, SMALL_BLOCK)[:, None]
+    space = read_space(given_space, segment.index)
     position, is_point = segment.position + index, index < segment.count
-    own = _measure(points, segment, index, space, PLAN)
-    tl.store(points.norm2 + position, own.norm2, is_point)
-    PLAN.target.prepare(target, segment, first, PLAN)
+    rows = _measure(points, segment, index, space, PLAN)
+    tl.store(points.norm2 + position, rows.norm2, is_point)
+    PLAN.target.prepare(target_source, segment, first, PLAN)
     if points.halves is not None:
-        # Both sides share the centre of a sample of x. Neighbours in a tree's order lie close
+        # Both sides per_count the centre of a sample of x. Neighbours in a tree's order lie close
         # together, so the sample is spread over the segment.
-        anchor = segment_at(x, segment.index, PLAN)
-        spread = tl.arange(0, FEW)[:, None] * tl.maximum(anchor.count // FEW, 1)
-        sample, padded = _measure(x, anchor, spread, space, PLAN), padded_width(points, PLAN)
-        largest = tl.zeros((FEW, 1), tl.float32)
-        for at in range(0, padded, PLAN.chunk):
-            size = tl.abs(_centred(own, sample, at, PLAN))
+        x_segment = indexing.segment_at(x, segment.index, PLAN)
+        spread = tl.arange(0, SMALL_BLOCK)[:, None] * tl.maximum(x_segment.count // SMALL_BLOCK, 1)
+        sample, padded = _measure(x, x_segment, spread, space, PLAN), padded_width(points, PLAN)
+        largest = tl.zeros((SMALL_BLOCK, 1), tl.float32)
+        for offset in range(0, padded, PLAN.chunk):
+            size = tl.abs(_centred(rows, sample, offset, PLAN))
             largest = tl.maximum(largest, tl.max(size, 1, keep_dims=True))
-        unit, per_unit = unit_of(largest)
-        centred_norm2 = tl.zeros((FEW, 1), tl.float64)
-        for at in range(0, padded, PLAN.chunk):
-            halves = split_in_halves(_centred(own, sample, at, PLAN) * per_unit)
-            to = points.halves + position * (2 * padded) + at + tl.arange(0, PLAN.chunk)[None, :]
+        unit, per_unit = gram.unit_of(largest)
+        centred_norm2 = tl.zeros((SMALL_BLOCK, 1), tl.float64)
+        for offset in range(0, padded, PLAN.chunk):
+            halves = gram.split_in_halves(_centred(rows, sample, offset, PLAN) * per_unit)
+            to = (
+                points.halves + position * (2 * padded) + offset + tl.arange(0, PLAN.chunk)[None, :]
+            )
             tl.store(to, halves.high, is_point)
             tl.store(to + padded, halves.low, is_point)
-            kept = widen(halves.high.to(tl.float32) + halves.low.to(tl.float32))
-            centred_norm2 += tl.sum(kept * kept, 1, keep_dims=True)
+            stored = widen(halves.high.to(tl.float32) + halves.low.to(tl.float32))
+            centred_norm2 += tl.sum(stored * stored, 1, keep_dims=True)
         # The three terms of t cancel, so all of them must have the same rounding of a.
-        a = tl.where(own.is_fast, own.scales.a, 0.0).to(tl.float32)
-        mask = has_stats(segment, index)
-        tl.store(stat_at(segment, index, A, PLAN), a, mask)
-        tl.store(stat_at(segment, index, A_NORM2, PLAN), centred_norm2 * unit * unit * a, mask)
-        tl.store(stat_at(segment, index, UNIT, PLAN), unit, mask)
-        if PLAN.geometry.STRETCHES:
-            a_floor = tl.where(own.is_fast, own.scales.a * own.scales.floor, 0.0)
-            tl.store(stat_at(segment, index, PLAN.stats - 1, PLAN), a_floor, mask)
+        a = tl.where(rows.is_fast, rows.scales.a, 0.0).to(tl.float32)
+        mask = indexing.has_attributes(segment, index)
+        tl.store(attribute_at(segment, index, A, PLAN), a, mask)
+        tl.store(attribute_at(segment, index, A_NORM2, PLAN), centred_norm2 * unit * unit * a, mask)
+        tl.store(attribute_at(segment, index, UNIT, PLAN), unit, mask)
+        if PLAN.has_least_gap:
+            a_least_gap2 = tl.where(rows.is_fast, rows.scales.a * rows.scales.least_gap2, 0.0)
+            tl.store(attribute_at(segment, index, PLAN.attributes - 1, PLAN), a_least_gap2, mask)
 
 
 @triton.jit
 def prepare_kernel(
-    x: Points, y: Points, x_runs: Sealed, space: SealedSpace, target: Group, PLAN: tl.constexpr
-) -> None:
-    run = tl.program_id(0) - unseal(x_runs).to(tl.int32)
-    if PLAN.is_symmetric or run < 0:
-        _prepare(x, tl.program_id(0), x, unseal_space(space), target, PLAN)
+    x: Points, y: Points, x_blocks: Encoded, space: SpaceArgument, target_source: Struct,
+    PLAN: tl.constexpr,
+) -> None:  # fmt: skip
+    """The first `x_blocks` programs take x, and any others take y."""
+    block = tl.program_id(0) - decode(x_blocks).to(tl.int32)
+    if PLAN.is_symmetric or block < 0:
+        _prepare(x, tl.program_id(0), x, space, target_source, PLAN)
     else:
-        _prepare(y, run, x, unseal_space(space), target, PLAN)
+        _prepare(y, block, x, space, target_source, PLAN)

@@ -1,4 +1,10 @@
-"""The energy of a child y in the cone of its parent x, as in csrc/formulas/cones.h."""
+"""The formulas of `cone_energy`: the angle by which a child y lies outside its parent x's cone.
+
+The cone's axis is the ray from the origin through x. The geodesic to y leaves x in the direction
+(outward, across), relative to that ray. `across` is y's part across the ray (`ray.py`), and each
+geometry has its formula for `outward`. The energy is the angle of that direction, less the cone's
+half aperture, and is never negative.
+"""
 
 from typing import NamedTuple
 
@@ -7,34 +13,40 @@ import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import margin_of
 from hyperbolic.kernels.triton.geometries.hyperboloid import cosh_of, hypotenuse, pair
+from hyperbolic.kernels.triton.rows import row_op
 from hyperbolic.kernels.triton.rows.radial import multiple
 from hyperbolic.kernels.triton.rows.ray import RayParts, ray_k, ray_parts
-from hyperbolic.kernels.triton.rows.shapes import (
+from hyperbolic.kernels.triton.rows.structs import (
     Ball,
     Coefficients,
     Combination,
     GradDots,
-    MixDots,
     Norms,
+    SDots,
 )
 from hyperbolic.kernels.triton.types import Tile
 
 
 class _Outward(NamedTuple):
+    """The outward part of the direction from x to y, and what its gradient needs."""
+
     value: Tile
-    in_along: Tile  # its derivatives in the child's part along, in |x|, and over |x| in c
-    in_length: Tile
-    in_c: Tile
-    in_across: Tile  # and over `across`, in that part and in the ray's direction
-    in_turn: Tile
-    reach: Tile  # |x| on the hyperboloid
-    log_reach_in_length: Tile
-    log_reach_in_c: Tile
+    in_along: Tile  # its derivative in y's part along the ray
+    in_length: Tile  # its derivative in |x|
+    in_c: Tile  # its derivative in c, divided by |x|
+    in_across: Tile  # its derivative in y's part across the ray, divided by that part
+    in_turn: Tile  # its derivative as the ray turns towards y, divided by the same part
+    reach: Tile  # the norm that the parent has on the hyperboloid
+    log_reach_in_length: Tile  # the derivative of log(reach) in |x|
+    log_reach_in_c: Tile  # the derivative of log(reach) in c
 
 
 @triton.jit
 def _angle_of(cosine: Tile, sine: Tile) -> Tile:
-    """The sine is not negative. Three halvings bring the angle in reach of the series."""
+    """Return the angle of a unit vector whose sine is not negative.
+
+    The half-angle formula, used three times, brings it within reach of the arctangent's series.
+    """
     t = sine / (1 + tl.abs(cosine))
     t = t / (1 + tl.sqrt(1 + t * t))
     t = t / (1 + tl.sqrt(1 + t * t))
@@ -46,11 +58,17 @@ def _angle_of(cosine: Tile, sine: Tile) -> Tile:
 
 @triton.jit
 def _if_outside(excess: Tile, value: Tile) -> Tile:
+    """Return the value for a child that is outside the cone, and otherwise 0."""
     return tl.where(excess <= 0, 0.0, value)
 
 
 @triton.jit
 def _energy(outward: _Outward, y: RayParts, ball: Ball, norms: Norms, grad: Tile) -> Coefficients:
+    """Return the energy, which is `excess` where that is positive, and its gradients.
+
+    `opening` is the sine of the half aperture, and `widening` is that angle's derivative in
+    -log(sqrt(c) reach). The cone of the origin holds every point.
+    """
     extent, radius = hypotenuse(outward.value, y.across), 2 * ball.min_radius
     cosine, sine, reach = outward.value / extent, y.across / extent, ball.root_c * outward.reach
     opening = tl.where(radius == 0, 0.0, tl.where(reach > radius, radius / reach, 1.0))
@@ -81,9 +99,9 @@ def _energy(outward: _Outward, y: RayParts, ball: Ball, norms: Norms, grad: Tile
     )
 
 
-@triton.jit
-def cone_energy(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
-    y, length = ray_parts(norms, mix, ray_k(ball, norms)), norms.x_length
+@row_op(gives="number", k=ray_k)
+def cone_energy(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+    y, length = ray_parts(norms, dots, ray_k(ball, norms)), norms.x_length
     a = 1 / (margin_of(ball, norms.xx).value + 0 * margin_of(ball, norms.yy).value)
     pull, growth = ball.c * length * a, (1 + ball.c * norms.xx) * a
     gap2, in_along = y.beyond * y.beyond + y.across * y.across, 1 - 2 * pull * y.beyond
@@ -101,9 +119,13 @@ def cone_energy(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coeffici
     return _energy(outward, y, ball, norms, g.x)
 
 
-@triton.jit
-def lorentz_cone_energy(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
-    y, length = ray_parts(norms, mix, ray_k(ball, norms)), norms.x_length
+@row_op(gives="number", k=ray_k)
+def lorentz_cone_energy(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+    """Here outward = along g_x - |x| g_y, with the heights g.
+
+    That cancels on the parent's side of the origin, where a factored form takes over.
+    """
+    y, length = ray_parts(norms, dots, ray_k(ball, norms)), norms.x_length
     heights, across2 = pair(ball, norms.xx, norms.yy), y.across * y.across
     forth, back = y.along * heights.g_x, length * heights.g_y
     per_sum = 1 / (forth + back)

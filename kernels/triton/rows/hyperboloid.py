@@ -1,37 +1,43 @@
-"""The row ops of csrc/formulas/hyperboloid_ops.h. Of the ball that they get, they read only c."""
+"""The formulas of the row ops on the hyperboloid. `structs.py` names their vectors.
+
+Of the `Ball` that they get, they read only c. Throughout, z is sqrt(c) times a length, and zz is
+its square. `geometries/hyperboloid.py` explains the s and the S of a pair of points.
+"""
 
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.geometries.hyperboloid import asinh_ratio, cosh_of, exact, mend, pair
+from hyperbolic.kernels.triton.geometries import hyperboloid
+from hyperbolic.kernels.triton.geometries.hyperboloid import asinh_ratio, cosh_of, pair
+from hyperbolic.kernels.triton.rows import row_op
 from hyperbolic.kernels.triton.rows.radial import Radial, multiple, radial_map, radial_of
 from hyperbolic.kernels.triton.rows.ray import ray_k, ray_parts
-from hyperbolic.kernels.triton.rows.shapes import (
+from hyperbolic.kernels.triton.rows.structs import (
     Ball,
     Coefficients,
     Combination,
     GradDots,
-    MixDots,
     Norms,
+    SDots,
 )
 from hyperbolic.kernels.triton.types import Tile
 
 
 @triton.jit
 def _capped(z: Tile) -> Tile:
-    """Beyond this a point is out of range, and an infinite scale would make NaN of each 0."""
+    """Cap z. Beyond this a point is out of range, and an infinite scale would turn 0 into NaN."""
     return tl.where(z > 350, 350.0, z)
 
 
 @triton.jit
 def _sinh_ratio_series(zz: Tile) -> Tile:
-    """sinh(z) / z, for a small z."""
+    """Return sinh(z) / z, for a small z."""
     return 1 + zz * (1 / 6 + zz * (1 / 120 + zz * (1 / 5040 + zz * (1 / 362880))))
 
 
 @triton.jit
 def _sinh_bend_series(zz: Tile) -> Tile:
-    """Its derivative in z²."""
+    """Return the derivative of sinh(z) / z in z², for a small z."""
     return 1 / 6 + zz * (1 / 60 + zz * (1 / 1680 + zz * (1 / 90720)))
 
 
@@ -52,20 +58,20 @@ def _asinh_scale(length: Tile, ball: Ball) -> Radial:
     return radial_of(asinh_ratio(z, cosh), 1 / cosh, zz < 2.0**-10, series, length, ball.c)
 
 
-@triton.jit
-def lorentz_expmap0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
+@row_op(gives="x")
+def lorentz_expmap0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
     radial = _sinh_scale(norms.x_length, ball)
     return radial_map(radial, radial.scale, g)
 
 
-@triton.jit
-def lorentz_logmap0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
+@row_op(gives="x")
+def lorentz_logmap0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
     radial = _asinh_scale(norms.x_length, ball)
     return radial_map(radial, radial.scale, g)
 
 
-@triton.jit
-def lorentz_dist0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
+@row_op(gives="number")
+def lorentz_dist0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
     length = norms.x_length
     log = _asinh_scale(length, ball)
     grad_x = multiple(tl.where(length == 0, 0.0, g.x * log.slope / length))
@@ -73,28 +79,34 @@ def lorentz_dist0(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coeffi
 
 
 @triton.jit
-def height_k(ball: Ball, norms: Norms) -> Tile:
+def _height_k(ball: Ball, norms: Norms) -> Tile:
     return pair(ball, norms.xx, norms.yy).k
 
 
-@triton.jit
-def lorentz_dist(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
-    found, mended = exact(ball, pair(ball, norms.xx, norms.yy), mix.s_length, mix.ys)
-    of_x, nothing = g.x * found.per_gap * found.lift, tl.zeros_like(found.d)
-    # x's gradient cannot name y, which is (s - x) / k.
-    of_y, shift = of_x * mended.k, mended.shift / mended.k
+@row_op(gives="number", k=_height_k)
+def lorentz_dist(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+    found, corrected = hyperboloid.exact(
+        ball, pair(ball, norms.xx, norms.yy), dots.s_length, dots.ys
+    )
+    of_x, nothing = g.x * found.per_gap * found.prescale, tl.zeros_like(found.d)
+    # The combination for x's gradient has no term in y, so y is written as (s - x) / k.
+    of_y, shift = of_x * corrected.k, corrected.shift / corrected.k
     return Coefficients(
         result=multiple(found.d),
         grad_x=Combination(nothing, -of_x * shift, of_x + of_x * shift),
-        grad_y=Combination(nothing, of_y * mended.shift, of_y),
+        grad_y=Combination(nothing, of_y * corrected.shift, of_y),
         grad_c=g.x * found.slope_in_c,
     )
 
 
-@triton.jit
-def lorentz_logmap(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
+@row_op(gives="x", k=_height_k)
+def lorentz_logmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+    """Return (y - cosh x) asinh(z) / z, where z = sqrt(c) S and cosh = sqrt(1 + z²).
+
+    In terms of the true s nothing cancels: y - cosh x = -(g_y / g_x) (s + c (x · s) x).
+    """
     heights = pair(ball, norms.xx, norms.yy)
-    true, c, k = mend(ball, heights, mix.s_length, mix.ys), ball.c, heights.k
+    true, c, k = hyperboloid.correct(ball, heights, dots.s_length, dots.ys), ball.c, heights.k
     z, ss = ball.root_c * true.sinh, true.across * true.across + true.along * true.along
     zz, cosh, ratio, shift = z * z, cosh_of(z), -1 / k, true.shift / k
     shortening = asinh_ratio(z, cosh)
@@ -118,25 +130,26 @@ def _is_far(ball: Ball, norms: Norms) -> Tile:
 
 
 @triton.jit
-def lorentz_expmap_k(ball: Ball, norms: Norms) -> Tile:
+def _expmap_k(ball: Ball, norms: Norms) -> Tile:
     return tl.where(_is_far(ball, norms), ray_k(ball, norms), 1.0)
 
 
 @triton.jit
 def _sinh(z: Tile) -> Tile:
-    """To an absolute error only, near 0."""
+    """Return sinh(z). Near 0, only its absolute error is small."""
     return 0.5 * (tl.exp(z) - tl.exp(-z))
 
 
-@triton.jit
-def lorentz_expmap(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coefficients:
-    c, is_far, k, length = (
-        ball.c,
-        _is_far(ball, norms),
-        lorentz_expmap_k(ball, norms),
-        norms.x_length,
-    )
-    u, height2 = ray_parts(norms, mix, k), 1 + c * norms.xx
+@row_op(gives="x", k=_expmap_k)
+def lorentz_expmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+    """Return cosh(z) x + y sinh(z) / z, where z is sqrt(c) times the length of the step y at x.
+
+    Far from the origin, a radial step has coordinates much larger than its length, beside which its
+    sideways part would be lost. There y is taken in its parts along the ray through x and across it
+    (`ray.py`). Elsewhere s is just x + y.
+    """
+    c, is_far, k, length = ball.c, _is_far(ball, norms), _expmap_k(ball, norms), norms.x_length
+    u, height2 = ray_parts(norms, dots, k), 1 + c * norms.xx
     height, lean = tl.sqrt(height2), c * norms.xy / height2
     radial, across2 = u.along / height, u.across * u.across
     step2 = tl.where(is_far, across2 + radial * radial, norms.yy - lean * norms.xy)
@@ -147,6 +160,7 @@ def lorentz_expmap(ball: Ball, norms: Norms, mix: MixDots, g: GradDots) -> Coeff
     growth = tl.where(zz < 2.0**-10, _sinh_ratio_series(zz), _sinh(capped) / z)
     bend = tl.where(zz < 2.0**-10, _sinh_bend_series(zz), 0.5 * (cosh - growth) / zz)
 
+    # On a long step inward the two terms cancel, so what is left along the ray is found directly.
     radius = ball.root_c * length * asinh_ratio(ball.root_c * length, height)
     sideways = across2 / (step - radial) * height * growth
     inward = _sinh(radius - capped) / ball.root_c + sideways

@@ -1,4 +1,7 @@
-"""Maps of the form v -> scale(|v|, c) v, as in csrc/formulas/radial.h."""
+"""Maps of the form v -> scale(|v|, c) v, which move a point along its ray from the origin.
+
+Throughout, `length` is |v|, z = sqrt(c) |v|, and zz is its square.
+"""
 
 from typing import NamedTuple
 
@@ -6,40 +9,46 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import log1p, margin_of
-from hyperbolic.kernels.triton.rows.shapes import Ball, Coefficients, Combination, GradDots
+from hyperbolic.kernels.triton.rows.structs import Ball, Coefficients, Combination, GradDots
 from hyperbolic.kernels.triton.types import Tile
 
 
 class Radial(NamedTuple):
     scale: Tile
-    slope: Tile  # of scale |v| in |v|
-    d_norm2: Tile  # of the scale in |v|²
-    d_c: Tile  # and in c
+    slope: Tile  # the derivative of scale × |v| in |v|
+    d_norm2: Tile  # the scale's derivative in |v|²
+    d_c: Tile  # the scale's derivative in c
 
 
 @triton.jit
 def radial_of(
     scale: Tile, slope: Tile, use_series: Tile, series: Tile, length: Tile, c: Tile
 ) -> Radial:
+    """Complete a `Radial`. Every scale depends on zz alone, so its slope gives its derivatives.
+
+    For a small zz that formula cancels, and `series` is the scale's derivative in zz.
+    """
     bend = 0.5 * (slope - scale)
     d_norm2 = tl.where(use_series, c * series, bend / (length * length))
     return Radial(scale, slope, d_norm2, tl.where(use_series, length * length * series, bend / c))
 
 
 @triton.jit
-def multiple(own: Tile) -> Combination:
-    return Combination(tl.zeros_like(own), own, tl.zeros_like(own))
+def multiple(base: Tile) -> Combination:
+    """Return the combination that has only the base vector."""
+    return Combination(tl.zeros_like(base), base, tl.zeros_like(base))
 
 
 @triton.jit
 def radial_map(radial: Radial, scale: Tile, g: GradDots) -> Coefficients:
-    """The result has this `scale`, which may stop at the ceiling. That has no derivative."""
+    """Return the coefficients of a map. Only the result takes `scale`, which obeys the ceiling."""
     grad_x = Combination(radial.scale, 2 * g.x * radial.d_norm2, tl.zeros_like(radial.scale))
     return Coefficients(multiple(scale), grad_x, grad_x, g.x * radial.d_c)
 
 
 @triton.jit
 def exp_scale(length: Tile, ball: Ball, clip: Tile) -> Radial:
+    """Return the scale of the ball's expmap0, tanh(z) / z, with tanh(z) capped at `clip`."""
     z = ball.root_c * length
     zz, left = z * z, tl.exp(-2 * z)
     series = -1 / 3 + zz * (4 / 15 + zz * (-17 / 105 + zz * (248 / 2835)))
@@ -54,6 +63,7 @@ def exp_scale(length: Tile, ball: Ball, clip: Tile) -> Radial:
 
 @triton.jit
 def log_scale(length: Tile, norm2: Tile, ball: Ball) -> Radial:
+    """Return the scale of the ball's logmap0, artanh(z) / z, as asinh(z / sqrt(margin)) / z."""
     margin, z = margin_of(ball, norm2), ball.root_c * length
     zz, a, root = z * z, 1 / margin.value, tl.where(margin.slope == 0, z, 1.0)
     scale = tl.where(z < 2.0**-30, 1.0, log1p(2 * z * (root + z) * a) / (2 * z))
@@ -64,6 +74,7 @@ def log_scale(length: Tile, norm2: Tile, ball: Ball) -> Radial:
 
 @triton.jit
 def cap_scale(length: Tile, ball: Ball, limit: Tile) -> Radial:
+    """Return the scale that caps z at `limit`."""
     z = ball.root_c * length
     within = z <= limit
     scale = tl.where(within, 1.0, limit / z)
@@ -72,6 +83,9 @@ def cap_scale(length: Tile, ball: Ball, limit: Tile) -> Radial:
 
 @triton.jit
 def keep_inside(length: Tile, ball: Ball) -> Tile:
-    """It mends rounding and is no part of the map, so it has no derivative."""
+    """Return the factor that keeps a point of this length inside the ball once it is rounded.
+
+    It is no part of any map, so it has no derivative.
+    """
     radius = ball.root_c * length
     return tl.where(radius > ball.ceiling, ball.ceiling / radius, 1.0)

@@ -1,24 +1,26 @@
-"""Each pair's target is in an array."""
+"""The target that reads each pair's number from an array: a loss's target, or a gradient."""
 
 import triton
 import triton.language as tl
 
+from hyperbolic.kernels.triton.pairs.choices import Target
 from hyperbolic.kernels.triton.pairs.matrix import Matrix, element_at
-from hyperbolic.kernels.triton.pairs.places import Job, Place
-from hyperbolic.kernels.triton.targets import no_target
+from hyperbolic.kernels.triton.pairs.structs import PairIndices, Work
 from hyperbolic.kernels.triton.tiles import as_dtype
 from hyperbolic.kernels.triton.types import Tile
 
-STATS, LEAVES_OUT = 0, True
-prepare, start, advance = no_target.prepare, no_target.start, no_target.advance
 
+class Stored(Target):
+    """Its argument is a `Matrix` of any dtype."""
 
-@triton.jit
-def read(
-    target: Matrix, cursor: Tile, job: Job, place: Place, DTYPE: tl.constexpr, PLAN: tl.constexpr
-) -> tuple[Tile, Tile]:
-    own = tl.load(element_at(target, job.rows.index, place.i, place.j), place.is_pair, 0)
-    mirrored = own
-    if PLAN.is_symmetric:
-        mirrored = tl.load(element_at(target, job.rows.index, place.j, place.i), place.is_pair, 0)
-    return as_dtype(own, DTYPE), as_dtype(mirrored, DTYPE)
+    @staticmethod
+    @triton.jit
+    def read(
+        target: Matrix, cursor: Tile, work: Work, at: PairIndices,
+        DTYPE: tl.constexpr, PLAN: tl.constexpr,
+    ) -> tuple[Tile, Tile]:  # fmt: skip
+        stored = tl.load(element_at(target, work.rows.index, at.i, at.j), at.is_pair, 0)
+        mirrored = stored
+        if PLAN.is_symmetric:
+            mirrored = tl.load(element_at(target, work.rows.index, at.j, at.i), at.is_pair, 0)
+        return as_dtype(stored, DTYPE), as_dtype(mirrored, DTYPE)

@@ -1,9 +1,15 @@
-"""Path lengths in a tree whose points are in preorder, from their depths alone.
+"""The target that is the length of the path between two words of a tree. It needs only their
+depths.
 
-For i < j the path is depth[i] + depth[j] + 2 - 2 min(depth[i+1 .. j]). We call 2 - 2 depth a word's
-height, so that the last two terms are the greatest height on the way. That is the greater of one
-number of i's and one of j's: cut the way where the roundest index lies (21 .. 37 is 21 .. 31 and
-32 .. 37), and each point can keep the greatest height up to each such cut.
+With the words in depth-first preorder, the path from i to j > i has the length
+
+    depth[i] + depth[j] + max(term[i+1 .. j]),   where term = 2 - 2 depth.
+
+That maximum over a range is the greater of a few stored numbers, as in a disjoint sparse table. If
+i and j lie in different blocks, these are the maximum after i in its block, that up to j in its
+block, and that of the blocks between, which the cursor carries. Within one block, the range is cut
+where the highest bit in which i and j differ turns to 1. For example, 21 .. 37 is 21 .. 31 and 32
+.. 37. Each word stores its maximum up to each such cut.
 """
 
 from typing import NamedTuple
@@ -12,95 +18,99 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import clamp
-from hyperbolic.kernels.triton.pairs.places import (
-    BLOCK,
-    FEW,
-    FIRST_TARGET_STAT,
-    Job,
-    Place,
-    Segment,
-    has_stats,
-    stat,
-    stat_at,
-)
-from hyperbolic.kernels.triton.space import INF
+from hyperbolic.kernels.triton.pairs import structs
+from hyperbolic.kernels.triton.pairs.choices import Target
+from hyperbolic.kernels.triton.pairs.indexing import attribute, attribute_at, has_attributes
+from hyperbolic.kernels.triton.pairs.structs import BLOCK, SMALL_BLOCK, PairIndices, Segment, Work
+from hyperbolic.kernels.triton.scalars import INF
 from hyperbolic.kernels.triton.types import Pointer, Tile
 
-# A point's depth; the greatest heights in its block, up to it and after it; and for each lower bit
-# of its index, the greatest height between it and the cut at which that bit turns from 0 to 1.
-DEPTH, UP_TO, AFTER, TO_CUT = (tl.constexpr(FIRST_TARGET_STAT.value + at) for at in range(4))
+# These number a word's attributes. After its depth come the greatest terms in its block, up to and
+# including the word, and after it. Then, for each of the LEVELS low bits of its index, comes the
+# greatest term between the word and the cut at which that bit turns from 0 to 1.
+DEPTH, UP_TO, AFTER, TO_CUT = (tl.constexpr(structs.FIRST_OF_TARGET.value + n) for n in range(4))
 LEVELS = tl.constexpr(BLOCK.value.bit_length() - 1)
-STATS, LEAVES_OUT = 3 + LEVELS.value, False
 
 
 class Cursor(NamedTuple):
-    depth: Tile  # these three are the rows'
+    depth: Tile  # The first three are the attributes of the rows.
     up_to: Tile
     after: Tile
-    between: Tile  # the greatest height in the blocks between the rows and the columns
+    between: Tile  # the greatest term in the blocks between the rows and the columns
 
 
 @triton.jit
-def _highest(heights: Tile, is_on_the_way: Tile) -> Tile:
-    return tl.max(tl.where(is_on_the_way, heights, -INF), 1, keep_dims=True)
+def _greatest(terms: Tile, is_on_the_way: Tile) -> Tile:
+    return tl.max(tl.where(is_on_the_way, terms, -INF), 1, keep_dims=True)
 
 
-@triton.jit
-def prepare(depths: Pointer, segment: Segment, first: Tile, PLAN: tl.constexpr) -> None:
-    i, k = first + tl.arange(0, FEW)[:, None], first // BLOCK * BLOCK + tl.arange(0, BLOCK)[None, :]
-    heights = 2 - 2 * tl.load(depths + segment.start + k, k < segment.count, 0).to(tl.float32)
-    mask = has_stats(segment, i)
-    depth = tl.load(depths + segment.start + i, i < segment.count, 0).to(tl.float32)
-    tl.store(stat_at(segment, i, DEPTH, PLAN), depth, mask)
-    tl.store(stat_at(segment, i, UP_TO, PLAN), _highest(heights, k <= i), mask)
-    tl.store(stat_at(segment, i, AFTER, PLAN), _highest(heights, k > i), mask)
-    for level in range(LEVELS):
-        is_towards = (k <= i) == (i >> level & 1 == 1)
-        height = _highest(heights, is_towards & (k >> level == i >> level))
-        tl.store(stat_at(segment, i, TO_CUT + level, PLAN), height, mask)
+class TreePaths(Target):
+    """It has no argument. Its `target_source` is the depth of each word, in preorder."""
 
+    ATTRIBUTES = 3 + LEVELS.value
 
-@triton.jit
-def start(job: Job, first_column: Tile, PLAN: tl.constexpr) -> Cursor:
-    between = tl.full((), -INF, tl.float32)
-    block = clamp(first_column, 0, job.rows.count) // BLOCK * BLOCK
-    end = tl.minimum(tl.maximum(job.first_row, block), job.rows.count)
-    for at in range(tl.minimum(job.first_row, block) + BLOCK, end, BLOCK * BLOCK):
-        last = at + tl.arange(0, BLOCK) * BLOCK + (BLOCK - 1)  # of each block
-        heights = tl.load(stat_at(job.rows, last, UP_TO, PLAN), last < end, -INF)
-        between = tl.maximum(between, tl.max(heights))
-    i = job.first_row + tl.arange(0, BLOCK)[:, None]
-    return Cursor(
-        depth=stat(job.rows, i, DEPTH, PLAN),
-        up_to=stat(job.rows, i, UP_TO, PLAN),
-        after=stat(job.rows, i, AFTER, PLAN),
-        between=between,
-    )
+    @staticmethod
+    @triton.jit
+    def prepare(depths: Pointer, segment: Segment, first: Tile, PLAN: tl.constexpr) -> None:
+        i = first + tl.arange(0, SMALL_BLOCK)[:, None]
+        k = first // BLOCK * BLOCK + tl.arange(0, BLOCK)[None, :]  # all the words of i's block
+        terms = 2 - 2 * tl.load(depths + segment.start + k, k < segment.count, 0).to(tl.float32)
+        mask = has_attributes(segment, i)
+        depth = tl.load(depths + segment.start + i, i < segment.count, 0).to(tl.float32)
+        tl.store(attribute_at(segment, i, DEPTH, PLAN), depth, mask)
+        tl.store(attribute_at(segment, i, UP_TO, PLAN), _greatest(terms, k <= i), mask)
+        tl.store(attribute_at(segment, i, AFTER, PLAN), _greatest(terms, k > i), mask)
+        for level in range(LEVELS):
+            is_towards = (k <= i) == (i >> level & 1 == 1)
+            term = _greatest(terms, is_towards & (k >> level == i >> level))
+            tl.store(attribute_at(segment, i, TO_CUT + level, PLAN), term, mask)
 
+    @staticmethod
+    @triton.jit
+    def start(work: Work, first_column: Tile, PLAN: tl.constexpr) -> Cursor:
+        between = tl.full((), -INF, tl.float32)
+        block = clamp(first_column, 0, work.rows.count) // BLOCK * BLOCK
+        end = tl.minimum(tl.maximum(work.first_row, block), work.rows.count)
+        for first in range(tl.minimum(work.first_row, block) + BLOCK, end, BLOCK * BLOCK):
+            last = first + tl.arange(0, BLOCK) * BLOCK + (BLOCK - 1)  # the last word of each block
+            terms = tl.load(attribute_at(work.rows, last, UP_TO, PLAN), last < end, -INF)
+            between = tl.maximum(between, tl.max(terms))
+        i = work.first_row + tl.arange(0, BLOCK)[:, None]
+        return Cursor(
+            depth=attribute(work.rows, i, DEPTH, PLAN),
+            up_to=attribute(work.rows, i, UP_TO, PLAN),
+            after=attribute(work.rows, i, AFTER, PLAN),
+            between=between,
+        )
 
-@triton.jit
-def read(
-    target: None, cursor: Cursor, job: Job, place: Place, DTYPE: tl.constexpr, PLAN: tl.constexpr
-) -> tuple[Tile, Tile]:
-    is_after = place.first_column > job.first_row
-    of_row = tl.maximum(tl.where(is_after, cursor.after, cursor.up_to), cursor.between)
-    of_column = stat(job.rows, place.j, tl.where(is_after, UP_TO, AFTER), PLAN)
-    height = tl.maximum(of_row, of_column)
-    if place.MAY_BE_DIAGONAL and place.first_column // BLOCK == job.first_row // BLOCK:
-        height = tl.broadcast_to(-2 * cursor.depth, height.shape)
-        for level in range(LEVELS):  # The highest bit in which i and j differ decides.
-            of_i = stat(job.rows, place.i, TO_CUT + level, PLAN)
-            of_j = stat(job.rows, place.j, TO_CUT + level, PLAN)
-            height = tl.where(place.i >> level != place.j >> level, tl.maximum(of_i, of_j), height)
-    path = (cursor.depth + stat(job.rows, place.j, DEPTH, PLAN) + height).to(DTYPE)
-    return path, path
+    @staticmethod
+    @triton.jit
+    def read(
+        target: None, cursor: Cursor, work: Work, at: PairIndices,
+        DTYPE: tl.constexpr, PLAN: tl.constexpr,
+    ) -> tuple[Tile, Tile]:  # fmt: skip
+        is_after = at.first_column > work.first_row
+        of_row = tl.maximum(tl.where(is_after, cursor.after, cursor.up_to), cursor.between)
+        of_column = attribute(work.rows, at.j, tl.where(is_after, UP_TO, AFTER), PLAN)
+        term = tl.maximum(of_row, of_column)
+        if at.MAY_BE_DIAGONAL and at.first_column // BLOCK == work.first_row // BLOCK:
+            term = tl.broadcast_to(-2 * cursor.depth, term.shape)
+            for level in range(LEVELS):  # The highest bit in which i and j differ decides.
+                of_i = attribute(work.rows, at.i, TO_CUT + level, PLAN)
+                of_j = attribute(work.rows, at.j, TO_CUT + level, PLAN)
+                term = tl.where(at.i >> level != at.j >> level, tl.maximum(of_i, of_j), term)
+        path = (cursor.depth + attribute(work.rows, at.j, DEPTH, PLAN) + term).to(DTYPE)
+        return path, path
 
+    @staticmethod
+    @triton.jit
+    def advance(cursor: Cursor, work: Work, first_column: Tile, PLAN: tl.constexpr) -> Cursor:
+        """Update `between` after a block's last tile.
 
-@triton.jit
-def advance(cursor: Cursor, job: Job, first_column: Tile, PLAN: tl.constexpr) -> Cursor:
-    """`between` changes with the last tile of a block."""
-    end = first_column + PLAN.columns
-    between = tl.maximum(cursor.between, stat(job.rows, end - 1, UP_TO, PLAN))
-    turns = (end == job.first_row + BLOCK) | (end >= job.rows.count)
-    between = tl.where(end % BLOCK != 0, cursor.between, tl.where(turns, -INF, between))
-    return Cursor(cursor.depth, cursor.up_to, cursor.after, between)
+        It restarts wherever the next block of columns is adjacent to the rows.
+        """
+        end = first_column + PLAN.columns
+        between = tl.maximum(cursor.between, attribute(work.rows, end - 1, UP_TO, PLAN))
+        restarts = (end == work.first_row + BLOCK) | (end >= work.rows.count)
+        between = tl.where(end % BLOCK != 0, cursor.between, tl.where(restarts, -INF, between))
+        return Cursor(cursor.depth, cursor.up_to, cursor.after, between)

@@ -1,53 +1,33 @@
-"""The skeleton of every row op: dot products, the op's coefficients, and linear combinations.
+"""The kernel of every row op. It takes dot products, calls a formula, and writes combinations.
 
-A row of up to CHUNK elements is read once and written once. Of a wider row, the first chunk stays
-in registers and the rest is read again for each pass.
+`structs.py` names the vectors g, x, y and s. A program has ROWS rows, as folded tiles (`tiles.py`).
+A row of up to CHUNK coordinates is read once and written once. Of a wider row, the first chunk
+stays in registers, and the rest is read again for each pass.
 """
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from hyperbolic.kernels.interface import Rows
-from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton import tiles
 from hyperbolic.kernels.triton.formulas import exact_fma
-from hyperbolic.kernels.triton.rows.ball import SealedBall, seal_ball, unseal_ball
-from hyperbolic.kernels.triton.rows.ops import ROW_OPS
-from hyperbolic.kernels.triton.rows.shapes import (
-    Coefficients,
-    Combination,
-    GradDots,
-    MixDots,
-    Norms,
-)
-from hyperbolic.kernels.triton.space import seal, unseal
-from hyperbolic.kernels.triton.tiles import (
-    Squares,
-    add_squares,
-    as_dtype,
-    folded,
-    length_of,
-    load_folded,
-    squares,
-    store_folded,
-    sum_folded,
-    widen,
-)
-from hyperbolic.kernels.triton.types import Pointer, Sealed, Tile
-
-_THREADS = 128
-_MOST_CHUNK = 1024
+from hyperbolic.kernels.triton.rows.clips import BallArgument, read_ball
+from hyperbolic.kernels.triton.rows.structs import Coefficients, Combination, GradDots, Norms, SDots
+from hyperbolic.kernels.triton.scalars import decode
+from hyperbolic.kernels.triton.tiles import add_squares, length_of, squares, sum_folded, widen
+from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
 
 
 class Inputs(NamedTuple):
+    """Contiguous matrices. `grad` is None in a forward pass, and y if the op has one input."""
+
     grad: Pointer
     x: Pointer
     y: Pointer
     x_width: Tile
     y_width: Tile
-    result_width: Tile  # and the incoming gradient's
+    result_width: Tile  # The incoming gradient has this width too.
 
 
 class Outputs(NamedTuple):
@@ -59,11 +39,11 @@ class Outputs(NamedTuple):
 
 class _Rows(NamedTuple):
     index: Tile
-    is_real: Tile
+    is_row: Tile
 
 
 class _Chunk(NamedTuple):
-    """In the inputs' dtypes. x stands in for a vector that the op does not have."""
+    """Some columns of the inputs, in their dtypes. x stands in for a vector that the op lacks."""
 
     column: Tile
     g: Tile
@@ -73,46 +53,46 @@ class _Chunk(NamedTuple):
 
 @triton.jit
 def _load(values: Pointer, width: Tile, rows: _Rows, column: Tile) -> Tile:
-    return load_folded(values + rows.index * width + column, rows.is_real & (column < width))
+    return tiles.load_folded(values + rows.index * width + column, rows.is_row & (column < width))
 
 
 @triton.jit
 def _store(to: Pointer, width: Tile, rows: _Rows, column: Tile, values: Tile) -> None:
-    values = as_dtype(values, to.dtype.element_ty)
-    store_folded(to + rows.index * width + column, values, rows.is_real & (column < width))
+    values = tiles.as_dtype(values, to.dtype.element_ty)
+    tiles.store_folded(to + rows.index * width + column, values, rows.is_row & (column < width))
 
 
 @triton.jit
 def _chunk(inputs: Inputs, rows: _Rows, column: Tile, HAS_G: tl.constexpr) -> _Chunk:
     x = _load(inputs.x, inputs.x_width, rows, column)
     g = _load(inputs.grad, inputs.result_width, rows, column) if HAS_G else x
-    return _Chunk(
-        column, g, x, x if inputs.y is None else _load(inputs.y, inputs.y_width, rows, column)
-    )
+    y = x if inputs.y is None else _load(inputs.y, inputs.y_width, rows, column)
+    return _Chunk(column, g, x, y)
 
 
 @triton.jit
 def _coarse(value: Tile, size: Tile) -> Tile:
-    """Rounded to a grid on which products are exact."""
+    """Round a value to about 2⁻²⁴ of `size`, so that products of such values are exact."""
     return (value + size * 2.0**28) - size * 2.0**28
 
 
 @triton.jit
 def _split_squares(v: Tile, length: Tile) -> tuple[Tile, Tile]:
-    """As SplitNorm2 in real.h: each row's exact high part, and its low part."""
+    """Return each row's squared norm as an exact high part and a small low part."""
     part = _coarse(v, length)
     return sum_folded(part * part), sum_folded((v - part) * (v + part))
 
 
 @triton.jit
 def _split_margin(c: Tile, high: Tile, low: Tile) -> Tile:
+    """Return 1 - c (high + low), with no rounding in the large terms that cancel."""
     c_part, part = _coarse(c, c), _coarse(high, high)
     return (1 - c_part * part) - (c_part * (high - part) + (c - c_part) * high + c * low)
 
 
 @triton.jit
-def _dots(chunk: _Chunk, k: Tile) -> tuple[Squares, Tile, Tile, GradDots]:
-    """s with itself, with x and with y, and g with each."""
+def _dots(chunk: _Chunk, k: Tile) -> tuple[tiles.Squares, Tile, Tile, GradDots]:
+    """Return the dot products of s with itself, with x and with y, and those of g."""
     g, x, y = widen(chunk.g), widen(chunk.x), widen(chunk.y)
     s = exact_fma(k, y, x)
     with_g = GradDots(sum_folded(g * x), sum_folded(g * y), sum_folded(g * s))
@@ -121,21 +101,22 @@ def _dots(chunk: _Chunk, k: Tile) -> tuple[Squares, Tile, Tile, GradDots]:
 
 @triton.jit
 def _combine(
-    of: Combination, own: Tile, chunk: _Chunk, k: Tile, HAS_G: tl.constexpr, HAS_S: tl.constexpr
+    of: Combination, base: Tile, chunk: _Chunk, k: Tile, HAS_G: tl.constexpr, HAS_S: tl.constexpr
 ) -> Tile:
-    if HAS_G or HAS_S or own.dtype == tl.float64:
-        total = of.own * widen(own)
+    """Return a chunk of a linear combination."""
+    if HAS_G or HAS_S or base.dtype == tl.float64:
+        total = of.base * widen(base)
         if HAS_G:
             total += of.g * widen(chunk.g)
         if HAS_S:
             total += of.s * exact_fma(k, widen(chunk.y), widen(chunk.x))
-    else:  # One term cannot cancel, so float32 serves, given a second factor for the range.
-        size = tl.abs(of.own)
+    else:  # One term cannot cancel, so float32 will do. `rest` keeps its factor in range.
+        size = tl.abs(of.base)
         rest = tl.where(size < 2.0**-100, 2.0**-64, tl.where(size > 2.0**100, 2.0**64, 1.0))
-        factor = (of.own * (1 / rest)).to(tl.float32)
+        factor = (of.base * (1 / rest)).to(tl.float32)
         # This point overflows anyway, but an infinite factor would make NaN of each 0.
         factor = tl.where(tl.abs(factor) > 2.0**127, tl.where(factor > 0, 1, -1) * 2.0**127, factor)
-        total = own.to(tl.float32) * factor * rest
+        total = base.to(tl.float32) * factor * rest
     return total
 
 
@@ -144,6 +125,7 @@ def _write(
     outputs: Outputs, inputs: Inputs, rows: _Rows, chunk: _Chunk, k: Tile, of: Coefficients,
     GIVES: tl.constexpr, HAS_S: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Store a chunk of each output that is wanted and is a vector."""
     if outputs.result is not None and GIVES != "number":
         result = _combine(of.result, chunk.y if GIVES == "y" else chunk.x, chunk, k, False, HAS_S)
         _store(outputs.result, inputs.result_width, rows, chunk.column, result)
@@ -157,18 +139,21 @@ def _write(
 
 @triton.jit
 def row_kernel(
-    inputs: Inputs, outputs: Outputs, count: Sealed, sealed_ball: SealedBall,
+    inputs: Inputs, outputs: Outputs, count: Encoded, given_ball: BallArgument,
     OP: tl.constexpr, GIVES: tl.constexpr, K: tl.constexpr,
     ROWS: tl.constexpr, FOLD: tl.constexpr, CHUNK: tl.constexpr, IS_WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
+    """OP, GIVES and K are the fields of a `RowOp`. IS_WIDE says if a row exceeds CHUNK."""
     IS_DOUBLE: tl.constexpr = inputs.x.dtype.element_ty == tl.float64
     HAS_S: tl.constexpr = K is not None
     HAS_G: tl.constexpr = inputs.grad is not None and GIVES != "number"
     index = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    rows, ball = _Rows(index, index < unseal(count)), unseal_ball(sealed_ball)
-    column, end = folded(CHUNK, FOLD), tl.maximum(inputs.x_width, inputs.y_width)
+    rows = _Rows(index, index < decode(count))
+    ball = read_ball(given_ball, tl.where(rows.is_row, index, 0))
+    column, end = tiles.folded(CHUNK, FOLD), tl.maximum(inputs.x_width, inputs.y_width)
     first = _chunk(inputs, rows, column, HAS_G)
 
+    # The first pass takes the dot products of x and y.
     of_x, of_y = squares(widen(first.x), IS_DOUBLE), squares(widen(first.y), IS_DOUBLE)
     xy = sum_folded(widen(first.x) * widen(first.y))
     if IS_WIDE:
@@ -178,7 +163,7 @@ def row_kernel(
             of_y = add_squares(of_y, squares(widen(chunk.y), IS_DOUBLE))
             xy += sum_folded(widen(chunk.x) * widen(chunk.y))
     x_length, x_margin = length_of(of_x, IS_DOUBLE), 1 - ball.c * of_x.plain
-    if IS_DOUBLE and HAS_S:
+    if IS_DOUBLE and HAS_S:  # The squares of float64 are rounded, which a margin cannot afford.
         high, low = _split_squares(first.x, x_length)
         if IS_WIDE:
             for at in range(CHUNK, end, CHUNK):
@@ -188,6 +173,7 @@ def row_kernel(
         x_margin = _split_margin(ball.c, high, low)
     norms = Norms(of_x.plain, x_length, of_y.plain, length_of(of_y, IS_DOUBLE), x_margin, xy)
 
+    # The second pass takes the dot products with s and g.
     k = K(ball, norms) if HAS_S else tl.zeros_like(x_length)
     of_s, xs, ys, g = _dots(first, k)
     if IS_WIDE:
@@ -196,35 +182,16 @@ def row_kernel(
             of_s, xs, ys = add_squares(of_s, more_s), xs + more_xs, ys + more_ys
             g = GradDots(g.x + more.x, g.y + more.y, g.s + more.s)
     if GIVES == "number" and inputs.grad is not None:
-        g = GradDots(widen(tl.load(inputs.grad + index, rows.is_real, 0.0)), g.y, g.s)
-    of = OP(ball, norms, MixDots(of_s.plain, xs, ys, length_of(of_s, IS_DOUBLE)), g)
+        g = GradDots(widen(tl.load(inputs.grad + index, rows.is_row, 0.0)), g.y, g.s)
+    of = OP(ball, norms, SDots(of_s.plain, xs, ys, length_of(of_s, IS_DOUBLE)), g)
 
+    # The last pass writes the combinations.
     if GIVES == "number" and outputs.result is not None:
-        tl.store(outputs.result + index, of.result.own, rows.is_real)
+        tl.store(outputs.result + index, of.result.base, rows.is_row)
     if outputs.grad_c is not None:
-        tl.store(outputs.grad_c + index, of.grad_c, rows.is_real)
+        tl.store(outputs.grad_c + index, of.grad_c, rows.is_row)
     _write(outputs, inputs, rows, first, k, of, GIVES, HAS_S)
     if IS_WIDE:
         for at in range(CHUNK, end, CHUNK):
             chunk = _chunk(inputs, rows, at + column, HAS_G)
             _write(outputs, inputs, rows, chunk, k, of, GIVES, HAS_S)
-
-
-def run_rows(call: Rows, grad: Tensor | None, outputs: Outputs) -> None:
-    """Forward without `grad`, and backward with it. The outputs are contiguous."""
-    op, x = ROW_OPS[call.kernel], call.x.contiguous()
-    y = None if call.y is None else call.y.contiguous()
-    (count, x_width), y_width = x.shape, (x if y is None else y).shape[1]
-    grad = None if grad is None else grad.contiguous()
-    inputs = Inputs(grad, x, y, x_width, y_width, y_width if op.gives == "y" else x_width)
-    # A row gets as few lanes as the registers allow, since each of them repeats its scalar work.
-    per_packet = 2 if x.element_size() == 8 else 4
-    per_lane = per_packet * (8 if y is None and grad is None else 4)
-    chunk = launch.block_size(max(x_width, y_width), per_packet, _MOST_CHUNK)
-    lanes = max(chunk // per_lane, min(chunk // per_packet, 2))
-    rows = _THREADS // lanes
-    ball = seal_ball(call.space, (x if outputs.result is None else outputs.result).dtype)
-    launch.run(
-        row_kernel, -(-count // rows), x.device, inputs, outputs, seal(count), ball,
-        *op, rows, lanes * per_packet, chunk, max(x_width, y_width) > chunk,
-    )  # fmt: skip

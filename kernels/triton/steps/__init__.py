@@ -1,1 +1,0 @@
-"""An optimiser's step."""
