@@ -1,4 +1,4 @@
-"""The host's side of a call: torch's own launches, and the time. No kernel of ours runs."""
+"""Measures the host's side of a call: torch's launches, and the time. No kernel of ours runs."""
 
 import os
 import time
@@ -11,20 +11,20 @@ from torch.autograd.profiler import profile
 
 from bench.budget.works import Call
 
-# With the views, these launch nothing.
+# Like views, these ops launch nothing.
 _ON_THE_HOST = "empty", "new_empty", "item", "_local_scalar_dense", "resize_", "result_type"
 _SECONDS = 0.5
 
 
 def torch_launches(call: Call) -> list[str]:
-    """Fills, copies, sums and matrix products. Each is taken to be one launch."""
+    """Return the names of torch's fills, copies, sums and products. Each counts as one launch."""
     with _profiler() as profiler:
         call()
     return [event.name.removeprefix("aten::") for event in _launching_ops(profiler)]
 
 
 def microseconds(call: Call) -> float:
-    """The least of many calls.
+    """Return the least time of many calls.
 
     On a GPU, torch's ops would only be queued, but here they compute. If that takes longer than
     profiling does, the call is profiled, and their time is taken off.

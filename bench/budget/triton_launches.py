@@ -1,4 +1,4 @@
-"""The binaries and grids that Triton hands to the driver. This process must not interpret."""
+"""Records the binaries and grids that Triton hands to the driver. The process must not interpret."""
 
 import ctypes
 import math
@@ -41,7 +41,7 @@ def recording() -> Iterator[list[Launch]]:
 
 
 def _elf_at(address: int) -> bytes:
-    """The driver is given no size. The file ends with one of its two tables."""
+    """Return the ELF file at this address. It ends with its table of segments or of sections."""
     segments_at, sections_at, segment_size, segments, section_size, sections = struct.unpack(
         "32xQQ6xHHHH", ctypes.string_at(address, 62)
     )

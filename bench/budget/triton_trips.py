@@ -1,6 +1,5 @@
-"""Runs programs under Triton's interpreter, and counts their statements and trips."""
+"""Runs programs under Triton's interpreter, and counts their statements and their loops' trips."""
 
-import ast
 import math
 import sys
 from collections.abc import Callable, Iterator, Set
@@ -17,16 +16,16 @@ from bench.budget.counting import Profile
 from bench.budget.machine_code import CannotCountError
 from bench.budget.sampling import Launch, Sampler
 from bench.budget.sites import Site, own_file, site_of
-from tests.gpu.interpreter import patch_once_per_launch
+from tests.gpu.interpreter import patch_once_per_launch, report_statements
 
 
 class _GaveUp(BaseException):
-    """Not an Exception, which the interpreter would take for the kernel's."""
+    """Stops a program. The interpreter would take an `Exception` for a fault of the kernel."""
 
 
 @dataclass
 class _Counter:
-    """Of the program that is running. All of its warps take the same path."""
+    """Counts for the program that is running. All of its warps take the same path."""
 
     profile: Profile = field(default_factory=Profile)
     stop: Set[Site] = frozenset()
@@ -46,47 +45,31 @@ class _Counter:
         if not own_file(frame.f_code.co_filename):
             return ()
         while frame.f_code is not _run.__code__:
-            if "budget_counter" in frame.f_globals:  # The interpreter lends kernels its globals.
+            if (
+                "statement_observer" in frame.f_globals
+            ):  # The interpreter lends kernels its globals.
                 frames.append((frame.f_code.co_filename, frame.f_lineno))
             frame = frame.f_back
         return site_of(reversed(frames))
-
-
-class _CountingTransformer(interpreter.ASTTransformer):
-    """Calls the counter before each statement, and at the start of each function and trip."""
-
-    def visit(self, node: ast.AST) -> Any:
-        def call(method: str) -> ast.stmt:
-            statement = ast.parse(f"budget_counter.{method}()").body[0]
-            for part in ast.walk(statement):
-                ast.copy_location(part, node).end_lineno = node.lineno
-                part.end_col_offset = node.col_offset
-            return statement
-
-        changed = super().visit(node)
-        if isinstance(node, ast.FunctionDef):
-            node.body.insert(0, call("visit"))
-            return changed
-        if isinstance(node, ast.For | ast.While):
-            node.body.insert(0, call("trip"))
-        return [call("visit"), changed] if isinstance(node, ast.stmt) else changed
 
 
 _counter = _Counter()
 
 
 def install() -> None:
-    """Changes the interpreter for good, and must come before it has run a kernel."""
+    """Change the interpreter for good. This must come before it has run a kernel."""
     patch_once_per_launch()
-    interpreter.budget_counter = _counter
-    interpreter.FunctionRewriter.ast_transformer = _CountingTransformer()
+    report_statements(_counter)
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)  # It doubles the time.
 
 
 @contextmanager
 def observing(launches: list[Launch], sampler: Sampler) -> Iterator[None]:
-    """In place of each launch, `sampler` runs what it wants. `launches` are the compiled ones."""
+    """Let `sampler` run the programs that it wants, in place of each launch.
+
+    `launches` are those that the driver saw for the same call, with their binaries.
+    """
     expected, execute = iter(launches), interpreter.GridExecutor.__call__
 
     def execute_sample(executor: Any, *arguments: Any, **options: Any) -> None:

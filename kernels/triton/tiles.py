@@ -11,6 +11,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from hyperbolic.kernels.triton.launch import block_size
 from hyperbolic.kernels.triton.types import Pointer, Tile
 
 
@@ -43,6 +44,17 @@ def widen(values: Tile) -> Tile:
 def folded(WIDTH: tl.constexpr, FOLD: tl.constexpr = 8) -> Tile:
     """Return the column numbers from 0 to WIDTH - 1, in the folded shape."""
     return tl.arange(0, WIDTH // FOLD)[:, None, None] * FOLD + tl.arange(0, FOLD)[None, None, :]
+
+
+def folded_shape(width: int, per_load: int, loads: int, most_chunk: int, warps: int) -> list[int]:
+    """Return the rows, the fold and the chunk of the tiles in which a program holds some rows.
+
+    A lane takes `loads` vector loads of `per_load` coordinates each. So a row gets as few lanes as
+    the registers allow, but it gets at least two, so that its loads take whole sectors.
+    """
+    chunk = block_size(width, per_load, most_chunk)
+    lanes = max(chunk // (loads * per_load), min(chunk // per_load, 2))
+    return [32 * warps // lanes, lanes * per_load, chunk]
 
 
 @triton.jit

@@ -59,10 +59,8 @@ def compiled_with_graphs():
     """The guard's check falls into the warm-up. Then comes the capture, and then a replay."""
     op, tensors = make_op("lorentz_cdist_self", 70, 64)
     tensors.append(torch.tensor(0.8))
-    grad, compiled = (
-        torch.rand(2, 70, 70),
-        torch.compile(op, mode="reduce-overhead", fullgraph=True),
-    )
+    grad = torch.rand(2, 70, 70)
+    compiled = torch.compile(op, mode="reduce-overhead", fullgraph=True)
     with _preferring_triton():
         for _ in range(3):
             torch.compiler.cudagraph_mark_step_begin()

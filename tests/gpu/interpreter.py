@@ -1,5 +1,6 @@
-"""Changes to Triton's interpreter: for speed, for a later NumPy, and to check every address."""
+"""Changes Triton's interpreter: for speed, for a later NumPy, and to check every address."""
 
+import ast
 from functools import cache
 
 import numpy as np
@@ -142,3 +143,32 @@ def check_addresses():
     InterpretedFunction.run = run
     InterpreterBuilder.create_masked_load = checked_load
     InterpreterBuilder.create_masked_store = checked_store
+
+
+def report_statements(observer):
+    """Make the kernels call `observer.visit` before each statement and on entering a function.
+
+    They also call `observer.trip` at the start of each trip of a loop. This lasts for the rest of
+    the process, and must come before the interpreter has run a kernel.
+    """
+    from triton.runtime import interpreter
+
+    def call(method, node):
+        statement = ast.parse(f"statement_observer.{method}()").body[0]
+        for part in ast.walk(statement):
+            ast.copy_location(part, node).end_lineno = node.lineno
+            part.end_col_offset = node.col_offset
+        return statement
+
+    class Transformer(interpreter.ASTTransformer):
+        def visit(self, node):
+            changed = super().visit(node)
+            if isinstance(node, ast.FunctionDef):
+                node.body.insert(0, call("visit", node))
+                return changed
+            if isinstance(node, ast.For | ast.While):
+                node.body.insert(0, call("trip", node))
+            return [call("visit", node), changed] if isinstance(node, ast.stmt) else changed
+
+    interpreter.statement_observer = observer  # The interpreter lends its globals to the kernels.
+    interpreter.FunctionRewriter.ast_transformer = Transformer()

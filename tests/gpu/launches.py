@@ -1,4 +1,4 @@
-"""The Triton back end on CPU tensors over the stand-in driver, with each launch checked there."""
+"""Runs the Triton back end on CPU tensors over the stand-in driver, and checks each launch."""
 
 import threading
 from collections import defaultdict
@@ -6,18 +6,21 @@ from itertools import product
 from unittest.mock import patch
 
 import torch
-import triton
 
 import hyperbolic
 from hyperbolic._core import backends, guard
+from hyperbolic._core.settings import settings
 from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
-from tests.gpu.triton_cases import numbers_by_address
-from tests.ops.samples import OPS, PAIR_OPS, ROW_OPS, both_passes, leaves, make_op, points
+from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points
 from tests.ops.test_kernels import LAYOUTS
 from tests.ops.test_steps import GROUP, HOMES, METHODS
+
+NUMBERS = "c", "eps", "temperature"
+# These ops take a c for each item of `make_op`'s batch. `knn` passes it on to the row op `dist`.
+PER_ITEM = {"knn": [1.0, 0.5], "tree_loss": [1.0, 0.5, 0.0], "lorentz_cdist": [1.0, 0.5]}
 
 
 def holds_a_one(argument):
@@ -27,7 +30,7 @@ def holds_a_one(argument):
 
 
 def would_lose_a_one(argument):
-    """Under Triton 3.6: see kernels/triton/scalars.py."""
+    """Return whether Triton 3.6 would read an integer as None. kernels/triton/scalars.py explains."""
     if not isinstance(argument, tuple):
         return False
     for at, member in enumerate(argument):
@@ -44,15 +47,15 @@ def off_alignment(tensor):
 
 
 class Recorder(TritonBackend):
-    """`binaries` maps each binary that was launched to the first call that asked for it."""
+    """Becomes the back end of every op. `binaries` maps each binary to its first call."""
 
     def __init__(self, driver):
         super().__init__()
-        self.binaries, self._label = {}, None
+        self.binaries, self._label, self._by_address = {}, None, ()
         self.check(torch.device("cpu"))
         assert driver.launches.value == 1
         backends.LOADERS["recorder"] = lambda: self
-        run = launch.run
+        settings.backend, run = "recorder", launch.run
 
         def checked_run(kernel, programs, device, *arguments, warps, kind=None):
             before, seen = driver.launches.value, driver.last_launch
@@ -73,53 +76,42 @@ class Recorder(TritonBackend):
         return True
 
     def run(self, kernel, **arguments):
+        for name in arguments.keys() & self._by_address:
+            arguments[name] = torch.as_tensor(arguments[name], dtype=torch.float64)
         super().run(kernel, **arguments)
         if kernel == "nearest":  # Nothing runs, so the indices are made up.
             arguments["indices"].zero_()
 
-    def _describe(self, name, width, dtype, learns_c=False):
+    def _describe(self, name, width, dtype, learns_c=False, by_address=()):
         self._label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
         self._label["is_default"] = (width, dtype, learns_c) == (64, torch.float32, False)
+        self._by_address = by_address
 
-    def record(self, name, n, width, dtype=torch.float32, learns_c=False, c=1.0):
-        self._describe(name, width, dtype, learns_c)
+    def record(self, name, n, width, dtype=torch.float32, learns_c=False, c=1.0, by_address=()):
+        """`by_address` names the numbers that reach the kernels in tensors, as a GPU's may."""
+        self._describe(name, width, dtype, learns_c, by_address)
         op, tensors = make_op(name, n, width, dtype)
-        inputs = [*leaves(tensors), torch.tensor(c, requires_grad=learns_c)]
-        with hyperbolic.use_backend("recorder"):
-            op(*inputs).sum().backward()
+        op(*leaves(tensors), torch.tensor(c, requires_grad=learns_c)).sum().backward()
 
     def record_ranks(self, ops, width, dtype=torch.float32):
         self._describe("ranks", width, dtype)
         x, pairs = points(40, width, dtype=dtype), torch.randint(40, (2, 50))
-        with hyperbolic.use_backend("recorder"):
-            ops.ranks(x, x, pairs, exclude=pairs)
+        ops.ranks(x, x, pairs, exclude=pairs)
 
-    def record_by_address(self, name, width):
-        """Pass c and eps as tensors, as a GPU does: first one c for all items, then one for each."""
-        self._describe(name, width, torch.float32, learns_c=True)
-        op, tensors = make_op(name, 40, width)
-        shapes = [()] if name in ROW_OPS else [(), (3 if "tree" in name else 2,)]
-        with numbers_by_address(), hyperbolic.use_backend("recorder"):
-            for shape in shapes:
-                both_passes(op, [*tensors, torch.ones(shape)])
-
-    def record_step(self, home, method, width, dtype=torch.float32, sparse=False):
+    def record_step(self, space, method, width, dtype=torch.float32, sparse=False):
         self._describe("step", width, dtype)
         x, (step, options) = points(40, width, dtype=dtype), METHODS[method]
         x.grad = x.to_sparse(1) if sparse else x.clone()
-        with hyperbolic.use_backend("recorder"):
-            step(x, HOMES[home], GROUP | options, {})
+        step(x, HOMES[space], GROUP | options, {})
 
     def compare_keys(self, everything):
-        """Our short cut to a binary must never join calls that Triton tells apart.
+        """Check that `launch.key_of` never gives one key to calls that Triton tells apart.
 
         Nothing is compiled, so this can try many more calls. It must come before any is.
         """
         tritons_keys, asked = {}, []
         launched = defaultdict(set)  # Each thread's launches are listed by Triton's keys.
-
-        def skip_compiling(kernel, key, *_):
-            asked.append(key)
+        no_builds = patch("triton.JITFunction._do_compile", lambda *given: asked.append(given[1]))
 
         def compare(kernel, programs, device, *arguments, warps, kind=None):
             kernel.warmup(*arguments, grid=(programs,), **launch.options(warps))
@@ -135,39 +127,38 @@ class Recorder(TritonBackend):
             dtypes = torch.bfloat16, torch.float32, torch.float64
             calls += product(OPS, [2], widths, dtypes, (False, True))
             calls += product(OPS, [300], (16, 64, 100))
-        with (
-            patch.object(launch, "run", compare),
-            patch.object(triton.JITFunction, "_do_compile", skip_compiling),
-        ):
+        with patch.object(launch, "run", compare), no_builds:
             for call in calls:
                 self.record(*call)
-            for name in {*OPS} - {"logsumexp", "lorentz_logsumexp"}:
-                self.record_by_address(name, 16)
+            for name, c in [*product(OPS, [1.0]), *PER_ITEM.items()]:
+                self.record(name, 16, 16, learns_c=True, c=c, by_address=NUMBERS)
             for ops, width in product((hyperbolic, hyperbolic.lorentz), widths):
                 self.record_ranks(ops, width)
-            for home, method, width, sparse in product(HOMES, METHODS, (1, 2, 16), (False, True)):
-                self.record_step(home, method, width, sparse=sparse)
+            for space, method, width, sparse in product(HOMES, METHODS, (1, 2, 16), (False, True)):
+                self.record_step(space, method, width, sparse=sparse)
             self._compare_small_calls(launched, everything)
 
     def _compare_small_calls(self, launched, everything):
-        """The guard of "auto", which has a thread of its own, must try each binary with a product.
+        """Check that the guard of "auto" tries every binary that has a matrix product.
 
-        Nothing runs, so every result is taken to be right.
+        The guard launches from a separate thread. Nothing runs, so every result is taken to be
+        right.
         """
         guarded = guard.GuardedTriton(self, CpuBackend, lambda: None)
         backends.LOADERS["guarded"] = lambda: guarded
         layouts = [torch.clone, off_alignment, *(LAYOUTS.values() if everything else ())]
         launched.clear()
-        with (
-            patch.object(guard, "_excess_error", return_value=None),
-            hyperbolic.use_backend("guarded"),
-        ):
+        all_right = patch.object(guard, "_excess_error", return_value=None)
+        with all_right, hyperbolic.use_backend("guarded"):
             for name, layout in product([*PAIR_OPS, "matvec"], layouts):
                 op, tensors = make_op(name, 40, 32)
                 tensors = [*map(layout, tensors), torch.tensor(0.8)]
                 out = op(*leaves(tensors[:-1]), 0.8)
                 out.sum().backward()
                 both_passes(op, tensors, layout(out.detach()) if out.ndim > 1 else None)
+            for name, c in PER_ITEM.items():
+                op, tensors = make_op(name, 40, 32)
+                both_passes(op, [*tensors, torch.tensor(c)])
             x, pairs = points(40, 32), torch.randint(40, (2, 50))
             for exclude in None, pairs, pairs[:, :0]:
                 hyperbolic.ranks(x, x, pairs, exclude=exclude)
@@ -176,9 +167,9 @@ class Recorder(TritonBackend):
         assert untried == {"row_kernel"}, untried
 
     def record_ops(self, everything):
-        for name in (
-            OPS if everything else ["cdist", "tree_loss", "matvec", "knn", "lorentz_logsumexp"]
-        ):
+        """Compile and launch some kinds of call, or with `everything` a great many."""
+        some = "cdist", "tree_loss", "matvec", "knn", "lorentz_logsumexp"
+        for name in OPS if everything else some:
             self.record(name, 40, 64)
         self.record_step("ball", "adam", 64)
         compiled_once = len(self.binaries)
@@ -186,7 +177,9 @@ class Recorder(TritonBackend):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
                 self.record(name, n, 64, c=c)
         assert len(self.binaries) == compiled_once, "a new length or c needs a new binary"
-        self.record("tree_loss", 40, 100)  # Wide points take branches of their own.
+        self.record("tree_loss", 40, 100)  # Wide points take other branches.
+        for name, c in [("matvec", 1.0), *PER_ITEM.items()][: None if everything else 3]:
+            self.record(name, 40, 64, learns_c=True, c=c, by_address=NUMBERS)
         if everything:
             self.record_ranks(hyperbolic, 64)
             self.record_ranks(hyperbolic.lorentz, 64)

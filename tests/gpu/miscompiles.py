@@ -3,7 +3,6 @@
 import re
 import subprocess
 import tempfile
-from pathlib import Path
 
 import triton
 
@@ -12,20 +11,26 @@ from bench.budget.machine_code import control_flow
 UNIFORM_REGISTERS = frozenset(range(63))  # The next one is URZ, which always holds zero.
 
 
+def inspect_binary(built, tool, flag):
+    """Return what one of NVIDIA's tools prints about a compiled Triton kernel."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin", buffering=0) as cubin:
+        cubin.write(built.asm["cubin"])
+        return subprocess.check_output([tool.path, flag, cubin.name], text=True)
+
+
 def find_miscompiles(built):
     """Return the instructions of a compiled Triton kernel that show either fault."""
     if "wgmma.mma_async" not in built.asm["ptx"]:
         return []
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        Path(cubin.name).write_bytes(built.asm["cubin"])
-        command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", cubin.name]
-        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    listing = inspect_binary(built, triton.knobs.nvidia.nvdisasm, "--print-code")
     assert "gdesc[UR" in listing, f"the products of {built.name} are in an unknown notation"
     return overwritten_operands(listing) + undefined_descriptors(listing)
 
 
 def overwritten_operands(listing):
-    """Writes to registers that a `wgmma` may still be reading, as ptxas 12.8 and 12.9 can emit."""
+    """Return the writes to registers that a `wgmma` may still be reading. ptxas 12.8 and 12.9 emit
+    some.
+    """
     in_use, found = set(), []
     for op, operands in re.findall(r"\*/\s+(?:@\S+\s+)?([A-Z]\S*) ([^;]*);", listing):
         if op.startswith("HGMMA") and (left := re.match(r"R\d+, R(\d+), gdesc", operands)):

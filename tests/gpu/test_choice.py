@@ -1,4 +1,4 @@
-"""Which back end and which device are chosen on GPUs that we do not have: torch.cuda is mocked."""
+"""Tests which back end and which device are chosen on various GPUs, with torch.cuda mocked."""
 
 import contextlib
 import math
@@ -27,7 +27,7 @@ NO_IMAGE = "CUDA error: no kernel image is available for execution on the device
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Makes a machine with these cards. `used` lists those on which a context would start."""
+    """Give a function that mocks some cards. Its `used` lists those on which a context starts."""
     state = SimpleNamespace(current=0, used=[])
 
     @contextlib.contextmanager
@@ -56,9 +56,8 @@ def machine(monkeypatch):
 
         mocked = {"is_available": lambda: True, "device_count": lambda: len(cards)}
         mocked |= {"current_device": lambda: state.current, "get_device_capability": capability}
-        for name, value in (
-            mocked | {"device": device, "get_device_properties": properties}
-        ).items():
+        mocked |= {"device": device, "get_device_properties": properties}
+        for name, value in mocked.items():
             monkeypatch.setattr(torch.cuda, name, value)
         monkeypatch.setattr(torch.version, "hip", hip)
         monkeypatch.setattr(launch, "IS_INTERPRETED", False)
@@ -76,7 +75,9 @@ def machine(monkeypatch):
 
 
 def chosen(index=0, *, large=False):
-    """The back end that "auto" takes, and its warnings."""
+    """Return the class of the back end that "auto" takes, and its warnings. `Backend` is the
+    reference.
+    """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         backend = backends.choose("auto", torch.device("cuda", index), large)
@@ -110,8 +111,7 @@ def pairwise_loss(sentences, words, width):
 
 
 def knn(queries, count, k):
-    call = Nearest(on_gpu(1, queries, 64), on_gpu(1, count, 64), C, "ball", k)
-    return NearestOp(), call
+    return NearestOp(), Nearest(on_gpu(1, queries, 64), on_gpu(1, count, 64), C, "ball", k)
 
 
 def mobius_matvec(rows, outputs):
@@ -165,13 +165,9 @@ def test_a_measured_row_serves_its_card_and_no_other(machine, monkeypatch, tmp_p
     tuning.write_table(tuning.TABLE, {"sm_90": row})
     rows = [tuning.for_device(torch.device("cuda", index)) for index in (0, 1)]
     assert rows == [row, tuning.Tuning(pair_warps=8)]
-    for (op, call), is_triton in (
-        (cdist(1, 512, 512, 64), True),
-        (mobius_matvec(1 << 20, 64), False),
-    ):
-        assert backends.for_call(op, "auto", call) is backends.choose(
-            "auto", OnGpu.device, is_triton
-        )
+    calls = cdist(1, 512, 512, 64), mobius_matvec(1 << 20, 64)
+    found = [backends.for_call(op, "auto", call) for op, call in calls]
+    assert found == [backends.guarded_triton(OnGpu.device), backends.load("cuda")]
 
 
 def test_with_both_back_ends_there_is_no_warning(machine):
@@ -195,7 +191,7 @@ def test_with_no_kernels_the_probe_trains_on_the_cpu(machine, caplog, card, hip)
     assert "The probe runs on the CPU, since the GPU has no kernels" in caplog.text
     assert devices.model_device("auto").type == devices.probe_device("cuda").type == "cuda"
     name, warning = chosen()
-    assert name == "ReferenceBackend"
+    assert name == "Backend"
     assert "far slower reference" in warning
 
 
@@ -233,7 +229,7 @@ def test_each_card_is_judged_alone_and_no_other_is_touched(machine):
     backend.module.cdist = lambda context: state.used.append(state.current)
     backend._call("cdist", [], torch.device("cuda:1"))
     assert (state.used, state.current) == ([1, 1, 1], 0)
-    assert chosen(0)[0] == "ReferenceBackend"
+    assert chosen(0)[0] == "Backend"
 
 
 def test_without_a_c_compiler_the_other_back_end_runs(machine, monkeypatch):

@@ -1,4 +1,4 @@
-"""What the interpreter cannot show: Triton's launch path, and the binaries that GPUs would get."""
+"""Tests what the interpreter cannot show: Triton's launch path, and the binaries for GPUs."""
 
 import json
 import os
@@ -12,19 +12,12 @@ triton = pytest.importorskip("triton")
 
 from tests.gpu.miscompiles import overwritten_operands, undefined_descriptors  # noqa: E402
 
-SHARED_LIMIT = 99 * 1024  # a block's on sm_86, 89 and 120, the least of any GPU that runs Triton
-KERNELS = {
-    "prepare_kernel",
-    "fast_kernel",
-    "close_kernel",
-    "finish_kernel",
-    "row_kernel",
-    "matvec_kernel",
-    "step_kernel",
-}
+SHARED_LIMIT = 99 * 1024  # A block may have this much on sm_86, 89 and 120, and more elsewhere.
+WITH_PRODUCTS = {"fast_kernel", "close_kernel", "matvec_kernel"}
+OTHERS = {"prepare_kernel", "finish_kernel", "segment_sums_kernel", "row_kernel", "step_kernel"}
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
-# Bytes that a build at D = 64 in float32 may spill. test_budget.py allows none in a hot loop.
+# A build at D = 64 in float32 may spill this many bytes. test_budget.py allows none in a hot loop.
 SPILL_LIMIT = 128
 
 
@@ -44,12 +37,9 @@ def with_the_compiler(version, *arguments):
 def test_builds(version, target, flags):
     output = with_the_compiler(version, "-m", "tests.gpu.triton_builds", target, *flags)
     builds = list(map(json.loads, output.splitlines()))
-    assert {build["kernel"] for build in builds} - {"segment_sums_kernel"} == KERNELS
+    assert {build["kernel"] for build in builds} == WITH_PRODUCTS | OTHERS
     for build in builds:
-        is_double = build["dtype"] == "torch.float64"
-        has_product = (
-            build["kernel"] in {"fast_kernel", "close_kernel", "matvec_kernel"} and not is_double
-        )
+        has_product = build["kernel"] in WITH_PRODUCTS and build["dtype"] != "torch.float64"
         assert (build["triton"], build["target"]) == (version or triton.__version__, target)
         assert bool(build["tensor_cores"]) == has_product, build
         assert build["float32_dots"] == build["tf32x3_dots"], build

@@ -6,22 +6,16 @@ It prints one JSON object per binary.
 
 import json
 import re
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import triton
 
 from tests.gpu import stand_in
-from tests.gpu.miscompiles import find_miscompiles
+from tests.gpu.miscompiles import find_miscompiles, inspect_binary
 
 
 def describe(built):
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        Path(cubin.name).write_bytes(built.asm["cubin"])
-        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
-        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    usage = inspect_binary(built, triton.knobs.nvidia.cuobjdump, "--dump-resource-usage")
     ptx, ir = built.asm["ptx"], built.asm["ttir"]
     return {
         "triton": triton.__version__,
@@ -36,10 +30,8 @@ def describe(built):
         "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*(?:tf32|f16)", ptx))),
         "miscompiles": find_miscompiles(built),
         "atomics": sorted(set(re.findall(r"\b(?:atom|red)\.\S*?(\w+)\s", ptx))),
-        # A float64 constant that fits a float32 has 29 zero bits, unless it is short anyway.
-        "rounded_constants": sorted(
-            set(re.findall(r"0d[0-9A-F]{6}(?!00)[0-9A-F]{2}[02468ACE]0{7}\b", ptx))
-        ),
+        # A float64 constant that was rounded to float32 is long, but ends in 29 zero bits.
+        "rounded_constants": re.findall(r"0d[0-9A-F]{6}(?!00)[0-9A-F]{2}[02468ACE]0{7}\b", ptx),
     }
 
 

@@ -10,7 +10,7 @@ from tests.ops.samples import both_passes
 
 
 def many_close_pairs_beside_far_ones():
-    """Each close pair adds less than half a rounding of what the far one gave."""
+    """Each close pair adds less than half an ulp of the far pair's gradient, so a plain sum fails."""
     x = torch.zeros(1, 4)
     x[0, 1] = 0.5
     y = x.repeat(65, 1)

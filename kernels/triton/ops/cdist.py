@@ -13,9 +13,8 @@ from torch import Tensor
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.pairs.choices import Reduction, Target
 from hyperbolic.kernels.triton.pairs.engine import Engine
-from hyperbolic.kernels.triton.pairs.matrix import Matrix, element_at, matrix
 from hyperbolic.kernels.triton.pairs.structs import Pairs, Work
-from hyperbolic.kernels.triton.targets.stored import Stored
+from hyperbolic.kernels.triton.targets.stored import Matrix, Stored, element_at, matrix
 from hyperbolic.kernels.triton.types import Tile
 
 

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.ops.sentence_loss import run_loss
-from hyperbolic.kernels.triton.pairs.matrix import matrix
-from hyperbolic.kernels.triton.targets.stored import Stored
+from hyperbolic.kernels.triton.targets.stored import Stored, matrix
 
 
 @host_function

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from hyperbolic.kernels import tuning
-from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton import launch, tiles
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.rows import ROW_OPS
 from hyperbolic.kernels.triton.rows.clips import ball_argument
@@ -22,17 +22,12 @@ def _launch(
     x, y, tuned = x.contiguous(), None if y is None else y.contiguous(), tuning.for_device(x.device)
     (count, x_width), y_width = x.shape, (x if y is None else y).shape[1]
     inputs = Inputs(grad, x, y, x_width, y_width, y_width if row_op.gives == "y" else x_width)
-    # A row gets as few lanes as the registers allow, since each of them repeats its scalar work.
-    # It gets at least two, so that its loads take whole sectors of memory.
-    per_load = 2 if x.element_size() == 8 else 4  # A lane loads this many coordinates at once.
+    width, per_load = max(x_width, y_width), 2 if x.element_size() == 8 else 4
     loads = tuned.row_loads if y is None and grad is None else tuned.row_loads // 2
-    chunk = launch.block_size(max(x_width, y_width), per_load, tuned.row_chunk)
-    lanes = max(chunk // (loads * per_load), min(chunk // per_load, 2))
-    rows = 32 * tuned.row_warps // lanes
+    rows, fold, chunk = tiles.folded_shape(width, per_load, loads, tuned.row_chunk, tuned.row_warps)
     launch.run(
         row_kernel, -(-count // rows), x.device, inputs, outputs, encode(count),
-        ball_argument(**ball), *row_op, rows, lanes * per_load, chunk,
-        max(x_width, y_width) > chunk, warps=tuned.row_warps,
+        ball_argument(**ball), *row_op, rows, fold, chunk, width > chunk, warps=tuned.row_warps,
     )  # fmt: skip
 
 

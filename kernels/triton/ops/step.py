@@ -17,7 +17,7 @@ from torch import Tensor
 
 from hyperbolic.kernels import tuning
 from hyperbolic.kernels.steps import StepRule
-from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton import launch, tiles
 from hyperbolic.kernels.triton.formulas import clamp, margin_of
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.rows import moves
@@ -25,7 +25,7 @@ from hyperbolic.kernels.triton.rows.clips import BallArgument, ball_argument, re
 from hyperbolic.kernels.triton.rows.moves import Frame, InFrame, norm2, plus, plus_x, times
 from hyperbolic.kernels.triton.rows.structs import Ball
 from hyperbolic.kernels.triton.scalars import decode, decode_float, encode, encode_float
-from hyperbolic.kernels.triton.tiles import folded, load_folded, store_folded, sum_folded, widen
+from hyperbolic.kernels.triton.tiles import folded, folded_shape, sum_folded, widen
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Struct, Tile
 
 
@@ -71,13 +71,13 @@ def _value(number: Struct) -> Tile:
 @triton.jit
 def _load(matrix: _Matrix, row: Tile, is_row: Tile, column: Tile) -> Tile:
     at = matrix.first + row * matrix.stride + column
-    return widen(load_folded(at, is_row & (column < matrix.width)))
+    return widen(tiles.load_folded(at, is_row & (column < matrix.width)))
 
 
 @triton.jit
 def _store(matrix: _Matrix, rows: _Rows, column: Tile, values: Tile) -> None:
     at = matrix.first + rows.point * matrix.stride + column
-    store_folded(at, values.to(at.dtype.element_ty), rows.is_row & (column < matrix.width))
+    tiles.store_folded(at, values.to(at.dtype.element_ty), rows.is_row & (column < matrix.width))
 
 
 @triton.jit
@@ -231,13 +231,9 @@ def step(
     arrays = _Arrays._make([_matrix(fields[name]) for name in _Arrays._fields])
     rule = StepRule._make([_signed(fields[name]) for name in StepRule._fields])
     tuned, per_load = tuning.for_device(x.device), 16 // x.element_size()
-    # As in `rows.py`, a row gets few lanes, each of which loads 16 bytes at once.
-    chunk = launch.block_size(width, per_load, tuned.step_chunk)
-    lanes = max(chunk // (tuned.step_loads * per_load), min(chunk // per_load, 2))
-    block = 32 * tuned.step_warps // lanes
+    shape = folded_shape(width, per_load, tuned.step_loads, tuned.step_chunk, tuned.step_warps)
     launch.run(
-        step_kernel, -(-count // block), x.device,
+        step_kernel, -(-count // shape[0]), x.device,
         arrays, rows, encode(count), encode(len(x)), ball_argument(c, True, eps), rule,
-        geometry == "ball", follows_geodesic, block, lanes * per_load, chunk,
-        warps=tuned.step_warps,
+        geometry == "ball", follows_geodesic, *shape, warps=tuned.step_warps,
     )  # fmt: skip

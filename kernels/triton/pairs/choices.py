@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.pairs.structs import PairIndices, Pairs, Segment, Work
+from hyperbolic.kernels.triton.pairs.structs import Indices, Pairs, Segment, Work
 from hyperbolic.kernels.triton.types import Struct, Tile
 
 
@@ -39,7 +39,7 @@ class Target:
     @staticmethod
     @triton.jit
     def read(
-        target: Struct, cursor: Struct, work: Work, at: PairIndices,
+        target: Struct, cursor: Struct, work: Work, at: Indices,
         DTYPE: tl.constexpr, PLAN: tl.constexpr,
     ) -> tuple[Tile, Tile]:  # fmt: skip
         """Return the targets of the pairs (i, j), and in a symmetric problem those of (j, i)."""

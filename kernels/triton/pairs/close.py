@@ -18,15 +18,7 @@ from hyperbolic.kernels.triton import formulas, tiles
 from hyperbolic.kernels.triton.formulas import LEAST_T, ExactPair
 from hyperbolic.kernels.triton.pairs import gram, indexing
 from hyperbolic.kernels.triton.pairs.indexing import attribute, padded_width
-from hyperbolic.kernels.triton.pairs.structs import (
-    BLOCK,
-    A,
-    PairIndices,
-    Pairs,
-    Points,
-    Problem,
-    Work,
-)
+from hyperbolic.kernels.triton.pairs.structs import BLOCK, A, Indices, Pairs, Points, Problem, Work
 from hyperbolic.kernels.triton.scalars import Space, read_space
 from hyperbolic.kernels.triton.tiles import folded, load_folded, store_folded, sum_folded
 from hyperbolic.kernels.triton.types import Pointer, Struct, Tile
@@ -71,7 +63,7 @@ def _differences(
 
 @triton.jit
 def _in_float32(
-    x: Points, of: _Round, work: Work, at: PairIndices, space: Space, PLAN: tl.constexpr
+    x: Points, of: _Round, work: Work, at: Indices, space: Space, PLAN: tl.constexpr
 ) -> tuple[ExactPair, Tile]:
     """Measure the pairs of a round, and return which of them float32 could take."""
     gap2 = tl.zeros((BLOCK, 1), tl.float32)
@@ -94,7 +86,7 @@ def _in_float32(
 
 @triton.jit
 def _in_float64(
-    x: Points, of: _Round, at: PairIndices, space: Space, PLAN: tl.constexpr
+    x: Points, of: _Round, at: Indices, space: Space, PLAN: tl.constexpr
 ) -> tuple[ExactPair, _Round]:
     """Measure the pairs of a round, and return the round whose s gives their gradients."""
     IS_DOUBLE: tl.constexpr = x.rows.dtype.element_ty == tl.float64
@@ -133,9 +125,7 @@ def _add_gradient(
 
 
 @triton.jit
-def _round(
-    problem: Problem, work: Work, at: PairIndices, space: Space, PLAN: tl.constexpr
-) -> _Round:
+def _round(problem: Problem, work: Work, at: Indices, space: Space, PLAN: tl.constexpr) -> _Round:
     x_rows = indexing.point_at(problem.x, work.rows, at.i, PLAN)
     y_rows = indexing.point_at(problem.y, work.columns, at.j, PLAN)
     xx = tl.load(problem.x.norm2 + work.rows.position + at.i, at.is_pair, 0.0)
@@ -157,7 +147,7 @@ def _rounds(
         # The exponent of a power of two, as a float, is the number of its bit.
         exponent = bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255
         j = first_column + tl.where(is_pair, exponent - 127, 0)
-        at = PairIndices(i, j, first_column, is_pair, PLAN.is_symmetric)
+        at = Indices(i, j, first_column, is_pair, PLAN.is_symmetric)
         of = _round(problem, work, at, space, PLAN)
         if tl.float32 == DTYPE:
             found, is_computed = _in_float32(problem.x, of, work, at, space, PLAN)
@@ -179,9 +169,8 @@ def _rounds(
             grad_c += tl.where(has_gradient, grad_d * found.slope_in_c, 0.0)
             partial = indexing.partial_at(problem.partials, work.rows, i, work.split)
             first = partial * padded_width(problem.x, PLAN)
-            _add_gradient(
-                problem, of, first, has_gradient, found.prescale, grad_d * found.per_gap, PLAN
-            )
+            per_gap = grad_d * found.per_gap
+            _add_gradient(problem, of, first, has_gradient, found.prescale, per_gap, PLAN)
         sums = _Sums(state, grad_log_a, grad_c)
     return remaining, sums
 
@@ -208,7 +197,7 @@ def close_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
     sums = _Sums(PLAN.reduction.start(problem.reduction, tl.float64, PLAN), zeros, zeros)
     partial = indexing.partial_at(problem.partials, work.rows, i, work.split)
     has_more = i < tl.where(revisit != 0, work.rows.count, 0)
-    if problem.partials.compensation is not None:
+    if problem.partials.compensation is not None:  # The rounding errors start at 0.
         errors = problem.partials.compensation + partial * padded_width(problem.x, PLAN)
         for offset in range(0, padded_width(problem.x, PLAN), PLAN.chunk):
             cleared = errors + offset + folded(PLAN.chunk)
@@ -220,15 +209,13 @@ def close_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
                 rows = gram.load_panel(problem.x, work.rows, work.first_row, 0, PLAN)
                 columns = gram.load_panel(problem.y, work.columns, first, 1, PLAN)
                 _, slack = gram.gram_tile(problem, work, rows, columns, PLAN.is_symmetric, PLAN)
-                pending = _as_bits(slack < LEAST_T, PLAN)
+                bits = _as_bits(slack < LEAST_T, PLAN)
                 if PLAN.close_in_float32:
-                    pending, sums = _rounds(
-                        pending, sums, problem, work, first, space, tl.float32, PLAN
-                    )
+                    bits, sums = _rounds(bits, sums, problem, work, first, space, tl.float32, PLAN)
             else:
                 j = first + tl.arange(0, PLAN.columns)[None, :]
-                pending = _as_bits((i < work.rows.count) & (j < work.columns.count), PLAN)
-            _, sums = _rounds(pending, sums, problem, work, first, space, tl.float64, PLAN)
+                bits = _as_bits((i < work.rows.count) & (j < work.columns.count), PLAN)
+            _, sums = _rounds(bits, sums, problem, work, first, space, tl.float64, PLAN)
 
     PLAN.reduction.store(problem.reduction, sums.state, work, 1, PLAN)
     if problem.partials.grad_log_a is not None:

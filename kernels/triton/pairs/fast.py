@@ -3,9 +3,9 @@
 For each tile, a program computes t (`gram.py`), turns it into distances, and hands those to the
 reduction. It leaves out the close pairs, and notes in a bit mask which tiles had any.
 
-If a gradient is wanted, the reduction's weights go back through the distance to t. With w_ij = a_i
-a_j times the gradient of t_ij, the gradient of p_i is 2 (p_i Σ_j w_ij - Σ_j w_ij p_j). The last sum
-is a second matrix product.
+If a gradient is wanted, the reduction's weights go back through the distance to t. Let w_ij be
+a_i a_j times the gradient of t_ij. Then the gradient of p_i is 2 (p_i Σ_j w_ij - Σ_j w_ij p_j), and
+the last sum is a second matrix product.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ import triton.language as tl
 from hyperbolic.kernels.triton.formulas import LEAST_T, Curvature, fast_curvature, fast_distance
 from hyperbolic.kernels.triton.pairs import gram, indexing
 from hyperbolic.kernels.triton.pairs.gram import Panel, load_halves
-from hyperbolic.kernels.triton.pairs.structs import BLOCK, PairIndices, Pairs, Problem, Work
+from hyperbolic.kernels.triton.pairs.structs import BLOCK, Indices, Pairs, Problem, Work
 from hyperbolic.kernels.triton.scalars import read_space
 from hyperbolic.kernels.triton.types import Pointer, Struct, Tile
 
@@ -81,9 +81,8 @@ def _visit_tile(
     carried: _Carried, problem: Problem, work: Work, tile: Tile, rows: Panel, curvature: Curvature,
     MAY_BE_DIAGONAL: tl.constexpr, PLAN: tl.constexpr,
 ) -> _Carried:  # fmt: skip
-    columns = gram.load_panel(
-        problem.y, work.columns, indexing.column_at(work, tile, PLAN), 1, PLAN
-    )
+    first_column = indexing.column_at(work, tile, PLAN)
+    columns = gram.load_panel(problem.y, work.columns, first_column, 1, PLAN)
     t, slack = gram.gram_tile(problem, work, rows, columns, MAY_BE_DIAGONAL, PLAN)
     is_fast, has_close = slack >= LEAST_T, tl.min(slack, 1, keep_dims=True) < LEAST_T
     revisit = carried.revisit | tl.where(has_close, indexing.tile_bit(work, tile), 0)
@@ -92,7 +91,7 @@ def _visit_tile(
     value = distance.d * distance.d if PLAN.squared else distance.d
 
     is_pair = (rows.index < work.rows.count) & (columns.index < work.columns.count)
-    at = PairIndices(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
+    at = Indices(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
     targets = PLAN.target.read(problem.target, carried.cursor, work, at, tl.float32, PLAN)
     pairs = Pairs(at.i, at.j, is_pair, is_fast, t, value, *targets)
     state, weight = PLAN.reduction.add(problem.reduction, carried.state, work, pairs, PLAN)

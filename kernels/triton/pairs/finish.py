@@ -36,11 +36,12 @@ def _add_splits(first: Pointer, stride: Tile, splits: Tile, is_point: Tile) -> T
 
 @triton.jit
 def _write_gradients(
-    x: Points, y: Points, gradient: Gradient, block: Tile, space: SpaceArgument, reduction: Struct,
-    IS_Y: tl.constexpr, PLAN: tl.constexpr,
+    x: Points, y: Points, gradient: Gradient, block: Tile, given_space: SpaceArgument,
+    reduction: Struct, IS_Y: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
     """Write the gradients for a small block of x. With IS_Y, x and y have changed places."""
     segment, first = indexing.locate(x, block, SMALL_BLOCK, PLAN)
+    space = read_space(given_space, segment.index)
     index, partials = first + tl.arange(0, SMALL_BLOCK)[:, None], gradient.partials
     is_point, partial = index < segment.count, indexing.partial_at(partials, segment, index, 0)
     columns = indexing.segment_at(y, segment.index, PLAN).count
@@ -58,9 +59,7 @@ def _write_gradients(
         along += tl.sum(widen(point) * widen(grad_p), 1, keep_dims=True)
     norm2 = tl.load(x.norm2 + segment.position + index, is_point, 0.0)
     grad_log_a = _add_splits(partials.grad_log_a + partial, 1, splits, is_point)
-    of_p, of_x, grad_c = PLAN.geometry.point_gradients(
-        read_space(space, segment.index), norm2, along, grad_log_a
-    )
+    of_p, of_x, grad_c = PLAN.geometry.point_gradients(space, norm2, along, grad_log_a)
     scale = PLAN.reduction.scale(reduction, segment)
     if gradient.grad_c is not None:
         if partials.grad_c is not None:

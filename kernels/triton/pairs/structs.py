@@ -81,7 +81,7 @@ class Work(NamedTuple):
     end_tile: Tile
 
 
-class PairIndices(NamedTuple):
+class Indices(NamedTuple):
     """Some pairs of one tile: all of them in the fast pass, and one for each row in the other."""
 
     i: Tile  # (BLOCK, 1): the rows, counted within the segment

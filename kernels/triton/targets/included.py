@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.pairs.choices import Target
-from hyperbolic.kernels.triton.pairs.structs import PairIndices, Segment, Work
+from hyperbolic.kernels.triton.pairs.structs import Indices, Segment, Work
 from hyperbolic.kernels.triton.tiles import any_of
 from hyperbolic.kernels.triton.types import Pointer, Tile
 
@@ -26,7 +26,7 @@ def _skipped(skipped: Pointer, segment: Segment, index: Tile) -> Tile:
 
 
 @triton.jit
-def _excluded(target: Exclusions, work: Work, at: PairIndices, PLAN: tl.constexpr) -> Tile:
+def _excluded(target: Exclusions, work: Work, at: Indices, PLAN: tl.constexpr) -> Tile:
     """Return for each row a bit mask of the tile's columns that it leaves out.
 
     All rows at once find the tile's first column in their runs by binary search, and read on from
@@ -55,7 +55,7 @@ class Included(Target):
     @staticmethod
     @triton.jit
     def read(
-        target: Exclusions, cursor: Tile, work: Work, at: PairIndices,
+        target: Exclusions, cursor: Tile, work: Work, at: Indices,
         DTYPE: tl.constexpr, PLAN: tl.constexpr,
     ) -> tuple[Tile, Tile]:  # fmt: skip
         is_included = at.is_pair

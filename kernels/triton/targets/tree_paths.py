@@ -21,7 +21,7 @@ from hyperbolic.kernels.triton.formulas import clamp
 from hyperbolic.kernels.triton.pairs import structs
 from hyperbolic.kernels.triton.pairs.choices import Target
 from hyperbolic.kernels.triton.pairs.indexing import attribute, attribute_at, has_attributes
-from hyperbolic.kernels.triton.pairs.structs import BLOCK, SMALL_BLOCK, PairIndices, Segment, Work
+from hyperbolic.kernels.triton.pairs.structs import BLOCK, SMALL_BLOCK, Indices, Segment, Work
 from hyperbolic.kernels.triton.scalars import INF
 from hyperbolic.kernels.triton.types import Pointer, Tile
 
@@ -86,7 +86,7 @@ class TreePaths(Target):
     @staticmethod
     @triton.jit
     def read(
-        target: None, cursor: Cursor, work: Work, at: PairIndices,
+        target: None, cursor: Cursor, work: Work, at: Indices,
         DTYPE: tl.constexpr, PLAN: tl.constexpr,
     ) -> tuple[Tile, Tile]:  # fmt: skip
         is_after = at.first_column > work.first_row

@@ -90,22 +90,19 @@ def table(rows):
     columns = [*OURS, *RIVALS]
     cells = {}
     for row in rows:
-        is_off = not float(row["error"]) < timings.TOLERANCE
-        cells[row["work"], row["implementation"]] = f"{float(row['loop_ms']):.3g}" + (
-            "!" if is_off else ""
-        )
+        flag = "" if float(row["error"]) < timings.TOLERANCE else "!"
+        cells[row["work"], row["implementation"]] = f"{float(row['loop_ms']):.3g}{flag}"
     widths = [max(len(column), 8) + 1 for column in columns]
     yield f"{'ms a call; ! is off by 1e-3':<34}" + "".join(map(str.rjust, columns, widths))
     for work in WORKS:
-        own = [cells.get((work.name, column), "-") for column in columns]
-        yield f"{work.name:<34}" + "".join(map(str.rjust, own, widths))
+        times = [cells.get((work.name, column), "-") for column in columns]
+        yield f"{work.name:<34}" + "".join(map(str.rjust, times, widths))
 
 
 def run(session):
     device, path = session.device, timings.start_csv(session.out / "gpu-check.csv")
-    compiling = work_jobs(
-        "works compile", partial(timings.compile_work, device), ["triton", *RIVALS]
-    )
+    compile_work = partial(timings.compile_work, device)
+    compiling = work_jobs("works compile", compile_work, ["triton", *RIVALS])
     session.side_by_side([*checks(device), *compiling])
     timing = partial(timings.time_work, device, path=path)
     session.one_by_one(work_jobs("works are timed", timing, [*OURS, *RIVALS]))

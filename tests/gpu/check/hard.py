@@ -95,7 +95,7 @@ def _saved(folder, shape, backend):
 def compare_backends(shape, folder):
     """Each back end is within the tolerance of the truth, so within twice that of the other."""
     (value, *gradients), (other, *others) = (torch.load(_saved(folder, shape, k)) for k in KERNELS)
-    if shape[0] not in {"matvec", "expmap"}:  # Each distance or loss counts on its own.
+    if shape[0] not in {"matvec", "expmap"}:  # Each distance or loss is compared separately.
         value, other = value[..., None], other[..., None]
     branches.assert_rows_near(value, other, 2 * VALUE_TOLERANCE[torch.float32])
     for gradient, right in zip(gradients, others, strict=True):
@@ -182,13 +182,8 @@ def run(session):
         folder = Path(temporary)
         outcomes = session.side_by_side(checks(session.device, folder))
         session.side_by_side(
-            Job(
-                "Triton against CUDA",
-                _label(shape),
-                TORCH,
-                partial(compare_backends, shape, folder),
-            )
-            for shape in LARGE
+            Job("Triton against CUDA", _label(s), TORCH, partial(compare_backends, s, folder))
+            for s in LARGE
         )
     for backend in KERNELS:
         errors = [

@@ -23,13 +23,16 @@ from tests.native.emulated_cuda import EmulatedCudaBackend
 KERNELS = "triton", "cuda"
 TORCH = "torch"  # the back end of a job that runs none of our kernels in its worker
 _SHOWN_FAILURES, _COLUMNS = 5, 110
+_PROGRESS = {PASSED: ".", SKIPPED: "s", FAILED: "F", NOT_RUN: "-"}
 
 
 def use_backend_for_good(device, backend):
     """Prepare this process for the jobs of `backend`, and return what to call after each."""
     # A warning that "auto" has changed its back end must fail the job.
     warnings.filterwarnings("error", category=RuntimeWarning, module="hyperbolic")
-    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed worker would leak.
+    tqdm.set_lock(
+        threading.RLock()
+    )  # Its default is a semaphore, which a killed worker would leak.
     if device == "cpu":
         interpreter.install()
         backends.LOADERS["cuda"] = EmulatedCudaBackend
@@ -58,10 +61,9 @@ class Session:
         self._start, self._outcomes, self._log = time.monotonic(), [], out / f"{name}.log"
         out.mkdir(parents=True, exist_ok=True)
         self._log.write_text("")
+        modules = ["_cpu", "_cuda"] if device == "cuda" else ["_cpu"]
         deadline = self._start + seconds
-        self._build = Build(
-            ["_cpu", "_cuda"] if device == "cuda" else ["_cpu"], self._log, deadline
-        )
+        self._build = Build(modules, self._log, deadline)
         set_up = partial(use_backend_for_good, device)
         self._workers = Workers(set_up, self._log, deadline, self._obstacle, self._record)
 
@@ -100,11 +102,7 @@ class Session:
     def _record(self, outcome):
         self._outcomes.append(outcome)
         self._write(f"{time.monotonic() - self._start:4.0f} s  {_describe(outcome)}")
-        print(
-            {PASSED: ".", SKIPPED: "s", FAILED: "F", NOT_RUN: "-"}[outcome.status],
-            end="",
-            flush=True,
-        )
+        print(_PROGRESS[outcome.status], end="", flush=True)
 
     def _write(self, text):
         with self._log.open("a") as log:

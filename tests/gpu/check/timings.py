@@ -1,14 +1,12 @@
 """Jobs that compile and time the works of bench/gpu_works.py, and the CSV that they write."""
 
 import csv
-from contextlib import contextmanager, nullcontext
 
 import torch
 from torch._inductor import config as inductor
 
 from bench.gpu_works import RIVALS
 from bench.measure import graph_ms, loop_ms, peak_mib
-from hyperbolic.kernels import tuning
 from hyperbolic.kernels.triton import launch
 from tests.gpu.miscompiles import find_miscompiles
 
@@ -50,33 +48,30 @@ def assert_binaries_are_sound():
     assert not faults, faults[0]
 
 
-@contextmanager
-def _prepared(device, work, implementation, row):
+def _prepare(device, work, implementation):
     rival = RIVALS.get(implementation)
     torch.set_float32_matmul_precision("high" if rival and rival.uses_tf32 else "highest")
     # Inductor would keep the block sizes that it chose while other workers shared the GPU.
     inductor.autotune_local_cache = False
-    with tuning.override(row) if row else nullcontext():
-        torch.manual_seed(0)
-        yield work.prepare(device, rival)
+    torch.manual_seed(0)
+    return work.prepare(device, rival)
 
 
-def compile_work(device, work, implementation, row=None):
+def compile_work(device, work, implementation):
     """Fill the compilers' caches on disk, which many workers can do at once."""
-    with _prepared(device, work, implementation, row) as prepared:
-        prepared.run()
+    _prepare(device, work, implementation).run()
 
 
-def time_work(device, work, implementation, path, row=None):
+def time_work(device, work, implementation, path):
     """Add a row to the CSV. Return the time in a graph, or without a graph the time in a loop."""
-    with _prepared(device, work, implementation, row) as prepared:
-        error = prepared.error()
-        found = {"error": f"{error:.1e}", "loop_ms": f"{loop_ms(prepared.run, device):.4g}"}
-        try:
-            if device == "cuda" and prepared.can_be_captured:
-                found["peak_mib"] = f"{peak_mib(prepared.run, on_gpu=True):.1f}"
-                found["graph_ms"] = f"{graph_ms(prepared.run):.4g}"
-        finally:  # A capture that fails does not cost the other time.
-            add_row(path, device, work, implementation, **found)
+    prepared = _prepare(device, work, implementation)
+    error = prepared.error()
+    found = {"error": f"{error:.1e}", "loop_ms": f"{loop_ms(prepared.run, device):.4g}"}
+    try:
+        if device == "cuda" and prepared.can_be_captured:
+            found["peak_mib"] = f"{peak_mib(prepared.run, on_gpu=True):.1f}"
+            found["graph_ms"] = f"{graph_ms(prepared.run):.4g}"
+    finally:  # A capture that fails does not cost the other time.
+        add_row(path, device, work, implementation, **found)
     assert implementation in RIVALS or error < TOLERANCE, f"off by {error:.2g}"
     return float(found.get("graph_ms", found["loop_ms"]))

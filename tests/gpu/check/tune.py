@@ -5,8 +5,9 @@ its machine code sound. The limits come last, since they depend on how fast Trit
 """
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -16,14 +17,15 @@ from triton.runtime.errors import OutOfResources
 from bench import gpu_works
 from bench.measure import loop_ms
 from hyperbolic.kernels import tuning
-from tests.gpu import branches
+from tests.gpu.branches import ACROSS_TILES
 from tests.gpu.check import timings
 from tests.gpu.check.basic import check_op
-from tests.gpu.check.session import KERNELS, with_default_device
+from tests.gpu.check.hard import check_branch
+from tests.gpu.check.session import KERNELS
 from tests.gpu.check.workers import PASSED, Job
 from tests.ops.samples import PAIR_OPS
 
-LEAST_GAIN = 1.03  # A smaller one may be noise, and the estimate stays.
+LEAST_GAIN = 1.03  # A smaller gain may be noise, so the estimate stays.
 FINAL_CHECKS = [*PAIR_OPS, "ranks ball", "ranks lorentz", "matvec", "matvec_tangent"]
 
 
@@ -31,7 +33,7 @@ class Search(NamedTuple):
     name: str
     backend: str
     works: list
-    candidates: list  # of changes to the row
+    candidates: list  # Each is a dictionary of changes to the row.
     needs_new_binaries: bool
 
 
@@ -59,18 +61,13 @@ def ladders():
     def by_work(width, counts):
         return {n * n * width: gpu_works.pair_ops(n, width) for n in counts}
 
-    counts = [round(256 * 2 ** (step / 2)) for step in range(12)]
+    counts, wide = [round(256 * 2 ** (step / 2)) for step in range(12)], tuning.H100.wide_from
+    matvecs = {64 << bits: gpu_works.matvec(1 << bits, 64) for bits in range(10, 22, 2)}
     return [
         Ladder("least_work", by_work(64, counts[2:])),
-        Ladder("least_wide_work", by_work(2 * tuning.H100.wide_from, counts[:9])),
-        Ladder(
-            "least_width",
-            {w: gpu_works.pair_ops(8192, w) for w in (8, 16, 32, 64, 128, tuning.H100.wide_from)},
-        ),
-        Ladder(
-            "least_matvec_outputs",
-            {64 << b: gpu_works.matvec(1 << b, 64) for b in range(10, 22, 2)},
-        ),
+        Ladder("least_wide_work", by_work(2 * wide, counts[:9])),
+        Ladder("least_width", {w: gpu_works.pair_ops(8192, w) for w in (8, 16, 32, 64, 128, wide)}),
+        Ladder("least_matvec_outputs", matvecs),
     ]
 
 
@@ -95,53 +92,47 @@ def _label(changes):
     return " ".join(f"{field}={value}" for field, value in changes.items())
 
 
-def compile_candidate(device, work, row):
+def _with_row(row, function, *arguments):
+    with tuning.override(row):
+        return function(*arguments)
+
+
+def _job(session, row, group, name, function, *arguments, backend="triton"):
+    """Return a job that calls the function on the device and the arguments, following `row`."""
+    call = partial(_with_row, row, function, session.device, *arguments)
+    return Job(group, name, backend, call, seconds=180)
+
+
+def compile_candidate(device, work):
     """Return why the candidate cannot be used, or None. That it cannot is no fault of ours."""
     try:
-        timings.compile_work(device, work, "triton", row)
+        timings.compile_work(device, work, "triton")
     except OutOfResources as error:
         return str(error)
     return "; ".join(timings.new_miscompiles()) or None
 
 
-def final_check(device, name, width, row):
-    with tuning.override(row):
-        check_op(device, name, width)
+def final_check(device, name, width):
+    check_op(device, name, width)
     timings.assert_binaries_are_sound()
 
 
-def final_branch(device, name, row):
-    with tuning.override(row):
-        with_default_device(device, branches.CASES[name])
-
-
-def time_ladder(device, ladder, backend, row, path):
-    """Return each rung's time in a plain loop, since the host's share is what Triton must repay."""
-    rungs = list(ladder.rungs.items())
-    times = {}
+def time_ladder(device, ladder, backend, path):
+    """Return each rung's time in a plain loop, since Triton must repay its time on the host."""
+    rungs, times = list(ladder.rungs.items()), {}
     for size, work in rungs if device == "cuda" else rungs[:1]:
-        with tuning.override(row):
-            times[size] = loop_ms(work.prepare(device, None).run, device)
+        times[size] = loop_ms(work.prepare(device, None).run, device)
         timings.add_row(path, device, work, backend, loop_ms=f"{times[size]:.4g}")
     return times
 
 
 def compile_all(session, row, all_searches):
     """Return the labels of the candidates that cannot be used."""
-    jobs = [
-        Job(
-            "candidates compile",
-            f"{_label(changes)}, {work.name}",
-            "triton",
-            partial(compile_candidate, session.device, work, replace(row, **changes)),
-            180,
-        )
-        for search in all_searches
-        if search.needs_new_binaries
-        for changes in search.candidates
-        for work in search.works
-    ]
-    unusable = {}
+    jobs, unusable = [], {}
+    for search in (search for search in all_searches if search.needs_new_binaries):
+        for changes, work in product(search.candidates, search.works):
+            job = partial(_job, session, replace(row, **changes), "candidates compile")
+            jobs.append(job(f"{_label(changes)}, {work.name}", compile_candidate, work))
     for job, status, reason, _ in session.side_by_side(jobs):
         if status != PASSED or reason:
             unusable[job.name.partition(",")[0]] = reason
@@ -156,16 +147,9 @@ def improve(session, row, search, unusable, path):
         candidate, label = replace(row, **changes), _label(changes) or "the estimate"
         if candidate in times or label in unusable:
             continue
-        timing = partial(timings.time_work, session.device, implementation=label, path=path)
-        outcomes = session.one_by_one(
-            Job(
-                search.name,
-                f"{label}, {work.name}",
-                search.backend,
-                partial(timing, work, row=candidate),
-            )
-            for work in search.works
-        )
+        job = partial(_job, session, candidate, search.name, backend=search.backend)
+        jobs = [job(f"{label}, {w.name}", timings.time_work, w, label, path) for w in search.works]
+        outcomes = session.one_by_one(jobs)
         if all(outcome.status == PASSED for outcome in outcomes):
             times[candidate] = geometric_mean(outcome.value for outcome in outcomes)
     best = best_of(times, row)
@@ -175,27 +159,15 @@ def improve(session, row, search, unusable, path):
 
 
 def passes_final_checks(session, row):
-    """Also compiles the binaries of the ladders. Tiles were timed at a width of 64 and above."""
-    device, widths = session.device, (32, 64) if session.device == "cuda" else (32,)
-    jobs = [
-        Job(
-            "the row is right",
-            f"{name} at {width}",
-            "triton",
-            partial(final_check, device, name, width, row),
-        )
-        for name in FINAL_CHECKS
-        for width in widths
-    ]
-    for name in branches.ACROSS_TILES:
-        jobs.append(
-            Job("the row is right", name, "triton", partial(final_branch, device, name, row))
-        )
+    """Check the row at narrower widths than were timed, and compile the ladders' binaries."""
+    calls = product(FINAL_CHECKS, (32, 64) if session.device == "cuda" else (32,))
+    check, build = (partial(_job, session, row, g) for g in ("the row is right", "ladders compile"))
+    jobs = [check(f"{name} at {width}", final_check, name, width) for name, width in calls]
+    jobs += [check(name, check_branch, "triton", name) for name in ACROSS_TILES]
     for ladder in ladders():
         works = list(ladder.rungs.values())
         for work in works if ladder.field == "least_width" else works[:1]:
-            compiling = partial(timings.compile_work, device, work, "triton", row)
-            jobs.append(Job("ladders compile", work.name, "triton", compiling, 180))
+            jobs.append(build(work.name, timings.compile_work, work, "triton"))
     return all(outcome.status == PASSED for outcome in session.side_by_side(jobs))
 
 
@@ -203,15 +175,8 @@ def with_limits(session, row, path):
     """Return `row` with the measured limits of "auto", or None if one could not be measured."""
     limits = {}
     for ladder in ladders():
-        outcomes = session.one_by_one(
-            Job(
-                "limits of auto",
-                ladder.field,
-                k,
-                partial(time_ladder, session.device, ladder, k, row, path),
-            )
-            for k in KERNELS
-        )
+        job = partial(_job, session, row, "limits of auto", ladder.field, time_ladder, ladder)
+        outcomes = session.one_by_one(job(backend, path, backend=backend) for backend in KERNELS)
         if any(outcome.status != PASSED for outcome in outcomes):
             return None
         limits[ladder.field] = break_even(*(outcome.value for outcome in outcomes))
@@ -225,8 +190,8 @@ def run(session):
         card = torch.cuda.get_device_properties(0)
         capability, multiprocessors = (card.major, card.minor), card.multi_processor_count
     row = estimate = tuning.estimate(capability, multiprocessors)
-    unusable = compile_all(session, row, searches(multiprocessors))
     *of_triton, of_cuda = searches(multiprocessors)
+    unusable = compile_all(session, row, of_triton)
     for search in of_triton:
         row = improve(session, row, search, unusable, path)
     is_right = passes_final_checks(session, row)  # Meanwhile nvcc may still be at work.
@@ -234,8 +199,10 @@ def run(session):
     measured = with_limits(session, row, path) if is_right else None
 
     session.lines.append(f"{'':<22}{'estimate':>12}{'measured':>12}")
-    for field, value in asdict(measured or row).items():
-        session.lines.append(f"{field:<22}{getattr(estimate, field):>12.6g}{value:>12.6g}")
+    tried = [field for search in (*of_triton, of_cuda) for field in search.candidates[0]]
+    for field in *tried, *(ladder.field for ladder in ladders()):
+        before, after = getattr(estimate, field), getattr(measured or row, field)
+        session.lines.append(f"{field:<22}{before:>12.6g}{after:>12.6g}")
     if measured is None:
         session.lines.append("No row was written, since a check failed or a limit is not measured.")
         return

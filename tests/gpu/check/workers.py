@@ -59,7 +59,7 @@ def _serve(connection, backend, set_up, log):
                 settle()
         except SkipError as reason:
             reply = SKIPPED, str(reason), True
-        except BaseException as error:  # pytest's own outcomes are no `Exception`.
+        except BaseException as error:  # pytest's outcomes do not derive from `Exception`.
             print(f"{job.group}, {job.name}, on {backend}:\n{traceback.format_exc()}", flush=True)
             reply = FAILED, _in_one_line(error), isinstance(error, AssertionError)
         connection.send(reply)
@@ -92,7 +92,7 @@ class _Worker:
     def kill(self):
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()  # It may not have started its own group yet.
+        self._process.kill()  # It may not have started its process group yet.
         self._process.join(5)
 
 
