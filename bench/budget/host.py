@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -14,11 +13,12 @@ from bench.budget.works import Call
 # Like views, these ops launch nothing.
 _ON_THE_HOST = "empty", "new_empty", "item", "_local_scalar_dense", "resize_", "result_type"
 _SECONDS = 0.5
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would report every start and stop.
 
 
 def torch_launches(call: Call) -> list[str]:
     """Return the names of torch's fills, copies, sums and products. Each counts as one launch."""
-    with _profiler() as profiler:
+    with profile() as profiler:
         call()
     return [event.name.removeprefix("aten::") for event in _launching_ops(profiler)]
 
@@ -36,7 +36,7 @@ def microseconds(call: Call) -> float:
         return 1e6 * (time.perf_counter() - start)
 
     def less_torch() -> float:
-        with _profiler() as profiler:
+        with profile() as profiler:
             whole = timed()
         return whole - sum(event.cpu_time_total for event in _launching_ops(profiler))
 
@@ -44,11 +44,6 @@ def microseconds(call: Call) -> float:
     while time.perf_counter() < end:
         least = min(least, timed())
     return least
-
-
-def _profiler() -> AbstractContextManager[Any]:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # It would report every start and stop.
-    return profile()
 
 
 def _launching_ops(profiler: Any) -> Iterator[Any]:

@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager
 from functools import cache
 from multiprocessing import get_context
 from unittest.mock import patch
@@ -13,6 +12,7 @@ from bench.budget import host, hosting, triton_launches, triton_trips
 from bench.budget.measurement import Measurement
 from bench.budget.sampling import Launch, Observed, Sampler
 from bench.budget.works import Work
+from hyperbolic.kernels.triton.backend import TritonBackend
 
 
 def compiler() -> str:
@@ -21,7 +21,7 @@ def compiler() -> str:
 
 def measure(work: Work) -> Measurement:
     triton_launches.driver()
-    with _backend():
+    with hosting.using(TritonBackend):
         with triton_launches.recording() as earlier:
             call = hosting.set_up(work)
         with triton_launches.recording() as launches:
@@ -29,12 +29,6 @@ def measure(work: Work) -> Measurement:
         others, host_us = host.torch_launches(call), host.microseconds(call)
     observed = _interpreter().submit(_observe, work, earlier, launches).result()
     return Measurement(work.pairs, observed, others, host_us)
-
-
-def _backend() -> AbstractContextManager[None]:
-    from hyperbolic.kernels.triton.backend import TritonBackend
-
-    return hosting.using(TritonBackend)
 
 
 @cache
@@ -47,7 +41,7 @@ def _interpreter() -> ProcessPoolExecutor:
 
 def _observe(work: Work, earlier: list[Launch], launches: list[Launch]) -> list[Observed]:
     sampler = Sampler(work.coordinates, work.sample)
-    with _backend(), hosting.zeroed_memory():
+    with hosting.using(TritonBackend), hosting.zeroed_memory():
         with triton_trips.observing(earlier, Sampler(work.coordinates, 1)):
             call = hosting.set_up(work)
         with triton_trips.observing(launches, sampler):

@@ -1,4 +1,4 @@
-"""Records the binaries and grids that Triton hands to the driver. The process must not interpret."""
+"""Records the binaries and grids that Triton gives the driver, in a process that compiles."""
 
 import ctypes
 import math

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from hyperbolic.kernels.interface import Backend, BackendUnavailableError
 from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton.layouts import padded
 from hyperbolic.kernels.triton.ops import KERNELS
-from hyperbolic.kernels.triton.pairs import engine
+from hyperbolic.kernels.triton.pairs.engine import count_splits
+from hyperbolic.kernels.tuning import for_device
 
 _MODULES = launch.import_modules()  # Importing an op's file registers its kernels.
 
@@ -46,7 +48,7 @@ class TritonBackend(Backend):
 
     def splits(self, x: Tensor, y: Tensor, least_columns: int = 0) -> int:
         """Each split leaves two partial results: the fast pass's, and the close pass's."""
-        return 2 * engine.count_splits(x, y, least_columns)
+        return 2 * count_splits(for_device(x.device), x, y, padded, x.shape[0], least_columns)
 
     def run(self, kernel: str, **arguments: Any) -> None:
         KERNELS[kernel](**arguments)

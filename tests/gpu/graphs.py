@@ -11,12 +11,16 @@ from hyperbolic.kernels import tuning
 from tests.ops.samples import assert_near, both_passes, make_op
 
 
-def assert_replays(name, width):
-    """A capture fails on any wait, and misses any launch on another stream."""
+def _sample(name, width):
+    """Return an op, its inputs with c, and a gradient of its result. Warm the op up too."""
     op, tensors = make_op(name, 70, width)
     tensors.append(torch.tensor(0.8))
-    grad, graph = torch.rand_like(op(*tensors)), torch.cuda.CUDAGraph()
-    both_passes(op, tensors, grad)
+    return op, tensors, torch.rand_like(both_passes(op, tensors)[0])
+
+
+def assert_replays(name, width):
+    """A capture fails on any wait, and misses any launch on another stream."""
+    (op, tensors, grad), graph = _sample(name, width), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         captured = both_passes(op, tensors, grad)
     for tensor in tensors:
@@ -43,10 +47,8 @@ def captured_after_the_check():
 
 def captured_before_the_check():
     """No other check has this width, so the guard meets the call for the first time."""
-    op, tensors = make_op("cdist_self", 70, 80)
-    tensors.append(torch.tensor(0.8))
-    grad, graph = torch.rand(2, 70, 70), torch.cuda.CUDAGraph()
-    both_passes(op, tensors, grad)  # At this size "auto" takes CUDA C++, which is now warm.
+    # At this size "auto" takes CUDA C++, so only that is warm.
+    (op, tensors, grad), graph = _sample("cdist_self", 80), torch.cuda.CUDAGraph()
     backends.load_for("triton", grad.device)
     warning = pytest.warns(RuntimeWarning, match="the graph takes the cuda back end")
     with _preferring_triton(), warning, torch.cuda.graph(graph):
@@ -57,9 +59,7 @@ def captured_before_the_check():
 
 def compiled_with_graphs():
     """The guard's check falls into the warm-up. Then comes the capture, and then a replay."""
-    op, tensors = make_op("lorentz_cdist_self", 70, 64)
-    tensors.append(torch.tensor(0.8))
-    grad = torch.rand(2, 70, 70)
+    op, tensors, grad = _sample("lorentz_cdist_self", 64)
     compiled = torch.compile(op, mode="reduce-overhead", fullgraph=True)
     with _preferring_triton():
         for _ in range(3):

@@ -30,7 +30,7 @@ def holds_a_one(argument):
 
 
 def would_lose_a_one(argument):
-    """Return whether Triton 3.6 would read an integer as None. kernels/triton/scalars.py explains."""
+    """Return whether Triton 3.6 would read a 1 as None. See kernels/triton/scalars.py."""
     if not isinstance(argument, tuple):
         return False
     for at, member in enumerate(argument):

@@ -1,16 +1,18 @@
 """Named cases, as in branches.py, for what only the Triton back end has."""
 
 from functools import partial
+from unittest import mock
 
 import torch
 
 import hyperbolic
-from tests.gpu.branches import assert_rows_near
-from tests.ops.samples import both_passes
+from hyperbolic._ops.mobius_matvec import Matvec, MatvecOp
+from tests.gpu.branches import assert_rows_near, backend
+from tests.ops.samples import both_passes, points
 
 
 def many_close_pairs_beside_far_ones():
-    """Each close pair adds less than half an ulp of the far pair's gradient, so a plain sum fails."""
+    """Each close pair adds under half an ulp of the far pair's gradient, so a plain sum fails."""
     x = torch.zeros(1, 4)
     x[0, 1] = 0.5
     y = x.repeat(65, 1)
@@ -23,4 +25,13 @@ def many_close_pairs_beside_far_ones():
     assert_rows_near(found, -8 * (grad[0].double() @ y[:, 0].double()), 3e-7)
 
 
-CASES = {"many close pairs beside far ones": many_close_pairs_beside_far_ones}
+def fused_matvec_with_eps_on_the_device():
+    """The kernel then derives both clips. The interpreter's tensors would travel by value."""
+    m, u, (c, eps) = points(9, 3), 4 * points(20, 3), torch.tensor([0.8, 0.3], dtype=torch.float64)
+    with mock.patch.object(torch.Tensor, "is_cpu", False):
+        found, _ = MatvecOp().forward(backend(), Matvec(m, u, c, eps, 0.0, True, False), ())
+    assert_rows_near(found, hyperbolic.mobius_matvec(m, u, c=c, eps=0.3, tangent=True), 1e-6)
+
+
+_FUNCTIONS = many_close_pairs_beside_far_ones, fused_matvec_with_eps_on_the_device
+CASES = {function.__name__.replace("_", " "): function for function in _FUNCTIONS}

@@ -6,7 +6,6 @@ then merges the lists of all splits and both passes, and uses the whole device e
 row. Lists too long for the registers are found by sorting the distances of `cdist` instead.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,9 +64,8 @@ class Nearest(Reduction):
         """Let every row swap its farthest entry for its nearest new column, until none gains."""
         new_keys = pairs.key
         if new_keys.dtype == tl.float64:  # A NaN comes after every distance, but fills a slot.
-            new_keys = tl.where(
-                new_keys < INF, new_keys, tl.full(new_keys.shape, 2.0**1023, tl.float64)
-            )
+            last = tl.full(new_keys.shape, 2.0**1023, tl.float64)
+            new_keys = tl.where(new_keys < INF, new_keys, last)
         new_keys = tl.where(pairs.is_computed, new_keys, INF)
         keys, columns, farthest = state.keys, state.columns, state.farthest
         least = tl.min(new_keys, 1, keep_dims=True)
@@ -120,7 +118,7 @@ def nearest(*, k: int, indices: Tensor, **pairs: Any) -> None:
     splits = engine.splits()
     shape = *indices.shape[:2], splits * 2 * k
     # The lists start empty, since float64 has no fast pass to write half of them.
-    keys = indices.new_full(shape, math.inf, dtype=torch.float64)
+    keys = indices.new_full(shape, torch.inf, dtype=torch.float64)
     columns = indices.new_empty(shape, dtype=torch.int32)
     engine.visit((None, _Arguments(keys, columns, encode(k), encode(splits))), splits)
     columns, by_column = columns.sort()

@@ -16,7 +16,7 @@ from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.rows import ROW_OPS
 from hyperbolic.kernels.triton.rows.clips import BallArgument, ball_argument, read_ball
-from hyperbolic.kernels.triton.rows.structs import GradDots, Norms, SDots
+from hyperbolic.kernels.triton.rows.structs import GDots, Norms, SDots
 from hyperbolic.kernels.triton.scalars import decode, encode
 from hyperbolic.kernels.triton.tiles import as_dtype, widen
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
@@ -47,7 +47,7 @@ def matvec_kernel(
 
     # The result depends only on the two norms, so xx fills the fields that are never read.
     norms = Norms(xx, tl.sqrt(xx), yy, tl.sqrt(yy), xx, xx)
-    of = OP(read_ball(ball, 0), norms, SDots(xx, xx, xx, xx), GradDots(xx, xx, xx))
+    of = OP(read_ball(ball, 0), norms, SDots(xx, xx, xx, xx), GDots(xx, xx, xx))
     to = row * out_width + output[None, :]
     inside = (row < decode(count)) & (output[None, :] < out_width)
     tl.store(out + to, as_dtype(of.result.base * widen(product), out.dtype.element_ty), inside)

@@ -52,9 +52,8 @@ class Count(Reduction):
         """Return which pairs have their t in the band around one of their row's thresholds."""
         at, end = _thresholds_of(reduction, work, i)
         least, is_near = tl.min(t, 1, keep_dims=True), tl.zeros(t.shape, tl.int1)
-        if any_of(
-            at < end
-        ):  # A bare `while` would keep Triton from pipelining the loop over tiles.
+        # A bare `while` would keep Triton from pipelining the loop over tiles.
+        if any_of(at < end):
             while any_of(at < end):
                 low = tl.load(reduction.bands + 2 * at, at < end, INF)
                 high = tl.load(reduction.bands + 2 * at + 1, at < end, 0.0)
@@ -74,7 +73,7 @@ class Count(Reduction):
             while any_of(at < end):
                 if keys.dtype == tl.float64:
                     limit = tl.load(reduction.thresholds + at, at < end, 0.0)
-                else:
+                else:  # No fast pair lies in the band, so its lower end will do.
                     limit = tl.load(reduction.bands + 2 * at, at < end, 0.0)
                 count = tl.sum((keys < limit).to(tl.int32), 1, keep_dims=True)
                 tl.atomic_add(counts + at, count.to(tl.int64), count > 0, "relaxed")

@@ -91,7 +91,7 @@ class Loss(Reduction):
     def merge(
         reduction: _Arguments, layout: Struct, segment: Segment, first: Tile, PLAN: tl.constexpr
     ) -> None:
-        """Let the first program of each segment, or with a divisor the first of all, add up."""
+        """Add up the sums in each segment's first program, or with a divisor in just one."""
         is_total = decode(reduction.divisor) != 0
         if tl.where(is_total, tl.program_id(0), first) == 0:
             following = tl.where(is_total, decode(layout.segments), segment.index + 1)

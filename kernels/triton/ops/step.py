@@ -120,9 +120,8 @@ def _advance(
     IS_ADAM: tl.constexpr,
 ) -> tuple[InFrame, InFrame, Tile]:  # fmt: skip
     """Return the tangent vector u to move by, the new momentum, and the new variance."""
-    momentum = plus(
-        times(momentum, _value(rule.momentum_decay)), times(gradient, _value(rule.gradient_weight))
-    )
+    momentum = times(momentum, _value(rule.momentum_decay))
+    momentum = plus(momentum, times(gradient, _value(rule.gradient_weight)))
     u = times(gradient, -_value(rule.gradient_rate))
     u = plus(u, times(momentum, -_value(rule.momentum_rate)))
     if IS_ADAM:
@@ -158,6 +157,7 @@ def step_kernel(
     ON_BALL: tl.constexpr, FOLLOWS_GEODESIC: tl.constexpr,
     ROWS: tl.constexpr, FOLD: tl.constexpr, CHUNK: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Step the `count` rows of the gradient. `sparse_rows` says which of the `points` they move."""
     IS_ADAM: tl.constexpr = arrays.variance.first is not None
     index = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     is_row, point, column = index < decode(count), index, folded(CHUNK, FOLD)

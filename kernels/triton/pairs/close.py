@@ -44,21 +44,14 @@ class _Sums(NamedTuple):
 
 
 @triton.jit
-def _coordinates(
-    x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr
+def _load_s(
+    x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr, PLAN: tl.constexpr
 ) -> tuple[Tile, Tile]:
+    """Return these coordinates of each pair's s, and of its y."""
     inside = mask & (column < x.width)
     x_i, y_j = load_folded(of.x_rows + column, inside), load_folded(of.y_rows + column, inside)
-    return tiles.as_dtype(x_i, DTYPE), tiles.as_dtype(y_j, DTYPE)
-
-
-@triton.jit
-def _differences(
-    x: Points, of: _Round, mask: Tile, column: Tile, DTYPE: tl.constexpr, PLAN: tl.constexpr
-) -> Tile:
-    """Return these coordinates of each pair's s."""
-    x_i, y_j = _coordinates(x, of, mask, column, DTYPE)
-    return PLAN.geometry.difference(of.pair, x_i, y_j)
+    x_i, y_j = tiles.as_dtype(x_i, DTYPE), tiles.as_dtype(y_j, DTYPE)
+    return PLAN.geometry.difference(of.pair, x_i, y_j), y_j
 
 
 @triton.jit
@@ -68,8 +61,8 @@ def _in_float32(
     """Measure the pairs of a round, and return which of them float32 could take."""
     gap2 = tl.zeros((BLOCK, 1), tl.float32)
     for offset in range(0, padded_width(x, PLAN), PLAN.chunk):
-        difference = _differences(x, of, at.is_pair, offset + folded(PLAN.chunk), tl.float32, PLAN)
-        gap2 += sum_folded(difference * difference)
+        s = _load_s(x, of, at.is_pair, offset + folded(PLAN.chunk), tl.float32, PLAN)[0]
+        gap2 += sum_folded(s * s)
     a_ij = attribute(work.rows, at.i, A, PLAN) * attribute(work.columns, at.j, A, PLAN)
     t = gap2 * a_ij
     distance = formulas.fast_distance(t, formulas.fast_curvature(space))
@@ -93,10 +86,9 @@ def _in_float64(
     ys = tl.zeros((BLOCK, 1), tl.float64)  # The compiler drops y · s if nothing reads it.
     sums = tiles.Squares(ys, ys, ys)
     for offset in range(0, x.width, _EXACT_CHUNK):
-        x_i, y_j = _coordinates(x, of, at.is_pair, offset + folded(_EXACT_CHUNK), tl.float64)
-        difference = PLAN.geometry.difference(of.pair, x_i, y_j)
-        sums = tiles.add_squares(sums, tiles.squares(difference, IS_DOUBLE))
-        ys += sum_folded(y_j * difference)
+        s, y_j = _load_s(x, of, at.is_pair, offset + folded(_EXACT_CHUNK), tl.float64, PLAN)
+        sums = tiles.add_squares(sums, tiles.squares(s, IS_DOUBLE))
+        ys += sum_folded(y_j * s)
     found, pair = PLAN.geometry.exact(space, of.pair, tiles.length_of(sums, IS_DOUBLE), ys)
     return found, _Round(of.x_rows, of.y_rows, pair)
 
@@ -116,7 +108,7 @@ def _add_gradient(
     tl.debug_barrier()  # Another thread may have written these sums last.
     for offset in range(0, padded_width(problem.x, PLAN), CHUNK):
         column = offset + folded(CHUNK)
-        more = prescale * _differences(problem.x, of, mask, column, per_gap.dtype, PLAN) * per_gap
+        more = prescale * _load_s(problem.x, of, mask, column, per_gap.dtype, PLAN)[0] * per_gap
         sums, errors = into + first + column, problem.partials.compensation + first + column
         total, error = load_folded(sums, mask), load_folded(errors, mask)
         total, error = formulas.add_compensated(total, error, more.to(total.dtype))

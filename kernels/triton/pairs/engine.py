@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels import tuning
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.geometries import ball, hyperboloid
@@ -24,6 +23,7 @@ from hyperbolic.kernels.triton.pairs.plan import MOST_CHUNK, plan
 from hyperbolic.kernels.triton.pairs.prepare import prepare_kernel
 from hyperbolic.kernels.triton.pairs.structs import Partials, Points, Problem
 from hyperbolic.kernels.triton.scalars import encode, space_argument
+from hyperbolic.kernels.tuning import Tuning, for_device
 
 _GEOMETRIES = {"ball": ball, "lorentz": hyperboloid}
 _MOST_SPLIT_COLUMNS = 1 << 17  # Over more columns, the float32 sums of a gradient would drift.
@@ -38,27 +38,24 @@ class Side(NamedTuple):
     """The points of x or of y, and their sizes."""
 
     points: Points
-    size: int  # No segment has more points than this.
     positions: int
     blocks: int
     small_blocks: int
 
 
-def _least_tiles(tuned: tuning.Tuning, width: int) -> int:
+def _least_tiles(tuned: Tuning, width: int) -> int:
     return tuned.pair_least_wide_tiles if width > MOST_CHUNK else tuned.pair_least_tiles
 
 
-def _splits(tuned: tuning.Tuning, blocks: int, most: int, mean_columns: int) -> int:
-    """Return how many splits fill the device, up to `most`, or more if accuracy needs them."""
-    least = -(-mean_columns // _MOST_SPLIT_COLUMNS)
-    return max(min(tuned.pair_programs // max(blocks, 1), most), least, 1)
-
-
-def count_splits(x: Tensor, y: Tensor, least_columns: int) -> int:
-    """Do as `Engine.splits` does, for batches (B, N, D) and (B, M, D) that have no engine yet."""
-    (batch, rows, width), columns, tuned = x.shape, y.shape[1], tuning.for_device(x.device)
+def count_splits(
+    tuned: Tuning, x: Tensor, y: Tensor, layout: ModuleType, segments: int, least_columns: int
+) -> int:
+    """Return how many splits fill the device, with x as the rows, or more if accuracy needs it."""
+    rows, (columns, width) = x.shape[-2], y.shape[-2:]
+    wanted = tuned.pair_programs // max(layout.count_blocks(segments, rows, _BLOCK), 1)
     most = columns // max(_least_tiles(tuned, width) * tuned.tile_columns, least_columns)
-    return _splits(tuned, padded.count_blocks(batch, rows, _BLOCK), most, columns)
+    mean_columns = layout.count_blocks(segments, columns, _VECTOR) * _VECTOR // max(segments, 1)
+    return max(min(wanted, most), -(-mean_columns // _MOST_SPLIT_COLUMNS), 1)
 
 
 class Engine:
@@ -83,7 +80,7 @@ class Engine:
         segments: int | None = None, target_source: Any = None,
     ) -> None:  # fmt: skip
         self.device, self.segments = x.device, x.shape[0] if segments is None else segments
-        self.tuning = tuned = tuning.for_device(self.device)
+        self.tuning = tuned = for_device(self.device)
         width, self.space = x.shape[-1], space_argument(c, floored)
         self.plan = plan(
             _GEOMETRIES[geometry], layout, target, reduction, squared, y is None, width,
@@ -97,9 +94,9 @@ class Engine:
 
     def splits(self, transposed: bool = False) -> int:
         """Return the number of splits. Each leaves a partial result in each of the two passes."""
-        rows, columns = (self.y, self.x) if transposed else (self.x, self.y)
-        most = columns.size // (self.plan.least_tiles * self.plan.columns)
-        return _splits(self.tuning, rows.blocks, most, columns.positions // max(self.segments, 1))
+        x, y = (self.y, self.x) if transposed else (self.x, self.y)
+        layout = self.plan.layout
+        return count_splits(self.tuning, x.points.rows, y.points.rows, layout, self.segments, 0)
 
     def visit(self, arguments: Arguments, splits: int, transposed: bool = False) -> None:
         """Pass every pair to the reduction. With `transposed`, the points of y are the rows."""
@@ -185,4 +182,4 @@ class Engine:
         attributes = x.new_empty(positions * self.plan.attributes, dtype=torch.float32)
         norm2 = x.new_empty(positions, dtype=torch.float64)
         blocks = count(segments, size, _BLOCK), count(segments, size, _SMALL_BLOCK)
-        return Side(Points(x, width, layout, halves, attributes, norm2), size, positions, *blocks)
+        return Side(Points(x, width, layout, halves, attributes, norm2), positions, *blocks)

@@ -109,9 +109,8 @@ def gram_tile(
     """
     if PLAN.is_wide:
         dots = tl.full((BLOCK, PLAN.columns), 0.0, tl.float32)
-        for offset in tl.range(
-            0, padded_width(problem.x, PLAN), PLAN.chunk, num_stages=PLAN.stages
-        ):
+        padded = padded_width(problem.x, PLAN)
+        for offset in tl.range(0, padded, PLAN.chunk, num_stages=PLAN.stages):
             dots += _dots(
                 load_halves(problem.x, work.rows, rows.first, offset, BLOCK, PLAN),
                 load_halves(problem.y, work.columns, columns.first, offset, PLAN.columns, PLAN),

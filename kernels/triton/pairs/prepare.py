@@ -60,9 +60,8 @@ def _centred(rows: _Rows, sample: _Rows, offset: Tile, PLAN: tl.constexpr) -> Ti
 
     A point that is not fast gets 0, since its weights of 0 must not be multiplied by a NaN.
     """
-    p = PLAN.geometry.point(
-        _chunk(rows.starts, rows.width, rows.is_fast, offset, PLAN), rows.scales
-    )
+    x = _chunk(rows.starts, rows.width, rows.is_fast, offset, PLAN)
+    p = PLAN.geometry.point(x, rows.scales)
     others = _chunk(sample.starts, sample.width, sample.is_fast, offset, PLAN)
     others = tl.where(sample.is_fast, PLAN.geometry.point(others, sample.scales), 0.0)
     per_count = 1 / tl.maximum(tl.sum(sample.is_fast.to(tl.float32)), 1.0)
@@ -97,9 +96,8 @@ def _prepare(
         centred_norm2 = tl.zeros((SMALL_BLOCK, 1), tl.float64)
         for offset in range(0, padded, PLAN.chunk):
             halves = gram.split_in_halves(_centred(rows, sample, offset, PLAN) * per_unit)
-            to = (
-                points.halves + position * (2 * padded) + offset + tl.arange(0, PLAN.chunk)[None, :]
-            )
+            to = points.halves + position * (2 * padded) + offset
+            to += tl.arange(0, PLAN.chunk)[None, :]
             tl.store(to, halves.high, is_point)
             tl.store(to + padded, halves.low, is_point)
             stored = widen(halves.high.to(tl.float32) + halves.low.to(tl.float32))

@@ -15,7 +15,7 @@ import triton
 
 
 class RowOp(NamedTuple):
-    formula: Any  # a Triton function of (Ball, Norms, SDots, GradDots) that returns Coefficients
+    formula: Any  # a Triton function of (Ball, Norms, SDots, GDots) that returns Coefficients
     gives: Literal["x", "y", "number"]  # the result's base vector, unless the result is a number
     k: Any  # a Triton function of (Ball, Norms) that returns k, or None if the op has no s
 

@@ -12,14 +12,7 @@ import triton.language as tl
 from hyperbolic.kernels.triton.formulas import floored, margin_of, unit_distance
 from hyperbolic.kernels.triton.rows import radial, row_op
 from hyperbolic.kernels.triton.rows.radial import Radial, cap_scale, exp_scale, log_scale, multiple
-from hyperbolic.kernels.triton.rows.structs import (
-    Ball,
-    Coefficients,
-    Combination,
-    GradDots,
-    Norms,
-    SDots,
-)
+from hyperbolic.kernels.triton.rows.structs import Ball, Coefficients, GDots, Norms, SDots, Vector
 from hyperbolic.kernels.triton.scalars import INF
 from hyperbolic.kernels.triton.types import Tile
 
@@ -37,40 +30,36 @@ class _MobiusSum(NamedTuple):
 
     of_x: Tile
     of_s: Tile
-    point: Combination  # the same sum, shrunk if rounding would put it outside the ball
+    point: Vector  # the same sum, shrunk if rounding would put it outside the ball
     grad: _SumGradient
 
 
 @row_op(gives="x")
-def expmap0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def expmap0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     inside = exp_scale(norms.x_length, ball, tl.minimum(ball.clip, ball.ceiling))
     return radial.radial_map(exp_scale(norms.x_length, ball, ball.clip), inside.scale, g)
 
 
 @row_op(gives="x")
-def logmap0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def logmap0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     log = log_scale(norms.x_length, norms.xx, ball)
     return radial.radial_map(log, log.scale, g)
 
 
 @row_op(gives="x")
-def project(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def project(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     inside = cap_scale(norms.x_length, ball, tl.minimum(ball.clip, ball.ceiling))
     return radial.radial_map(cap_scale(norms.x_length, ball, ball.clip), inside.scale, g)
 
 
 @row_op(gives="number")
-def dist0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
-    length = norms.x_length
-    log = log_scale(length, norms.xx, ball)
-    grad_x = multiple(tl.where(length == 0, 0.0, 2 * g.x * log.slope / length))
-    return Coefficients(
-        multiple(2 * length * log.scale), grad_x, grad_x, 2 * g.x * length * log.d_c
-    )
+def dist0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
+    log = log_scale(norms.x_length, norms.xx, ball)
+    return radial.distance_to_origin(log, norms.x_length, g, 2)
 
 
 @triton.jit
-def _matvec(inner: Radial, ball: Ball, length: Tile, g: GradDots) -> Coefficients:
+def _matvec(inner: Radial, ball: Ball, length: Tile, g: GDots) -> Coefficients:
     """Turn the ordinary product y = m x into the Möbius product, expmap0(inner.scale y).
 
     `inner` is the scale of logmap0 at x. For a tangent x that map undoes expmap0, and only the clip
@@ -82,24 +71,24 @@ def _matvec(inner: Radial, ball: Ball, length: Tile, g: GradDots) -> Coefficient
     return Coefficients(
         result=multiple(scale * radial.keep_inside(scale * length, ball)),
         grad_x=multiple(2 * grad_inner * inner.d_norm2),
-        grad_y=Combination(scale, of_y, tl.zeros_like(scale)),
+        grad_y=Vector(scale, of_y, tl.zeros_like(scale)),
         grad_c=grad_inner * inner.d_c + grad_outer * outer.d_c,
     )
 
 
 @row_op(gives="y")
-def point_matvec(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def point_matvec(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     return _matvec(log_scale(norms.x_length, norms.xx, ball), ball, norms.y_length, g)
 
 
 @row_op(gives="y")
-def tangent_matvec(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def tangent_matvec(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     return _matvec(cap_scale(norms.x_length, ball, ball.tangent_clip), ball, norms.y_length, g)
 
 
 @triton.jit
 def _mobius_sum(
-    margin_x: Tile, margin_z: Tile, ball: Ball, xx: Tile, dots: SDots, g: GradDots
+    margin_x: Tile, margin_z: Tile, ball: Ball, xx: Tile, dots: SDots, g: GDots
 ) -> _MobiusSum:
     """Return the Möbius sum of x and z, from s = x + z and the two margins.
 
@@ -122,7 +111,7 @@ def _mobius_sum(
         margin_x=factor * g.s + grad_denominator * margin_z,
         margin_z=grad_denominator * margin_x,
     )
-    return _MobiusSum(of_x, of_s, Combination(tl.zeros_like(q), of_x * shrink, of_s * shrink), grad)
+    return _MobiusSum(of_x, of_s, Vector(tl.zeros_like(q), of_x * shrink, of_s * shrink), grad)
 
 
 @triton.jit
@@ -135,7 +124,7 @@ def _expmap_k(ball: Ball, norms: Norms) -> Tile:
 
 
 @row_op(gives="x", k=_expmap_k)
-def expmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def expmap(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     """Return the Möbius sum of x and the step expmap0(a y), whose margin is that map's slope."""
     c, length, margin = ball.c, norms.y_length, floored(norms.x_margin, ball.margin_floor)
     a = 1 / margin.value
@@ -151,8 +140,8 @@ def expmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
     of_step = (grad_k * step.d_c + grad_zz * a * length * length) * a
     return Coefficients(
         result=total.point,
-        grad_x=Combination(of_g + total.of_x, -2 * c * grad_margin, of_s),
-        grad_y=Combination(k * of_g, 2 * grad_yy, k * of_s),
+        grad_x=Vector(of_g + total.of_x, -2 * c * grad_margin, of_s),
+        grad_y=Vector(k * of_g, 2 * grad_yy, k * of_s),
         grad_c=total.grad.q * dots.ss + of_step - grad_margin * norms.xx,
     )
 
@@ -176,21 +165,21 @@ def _two_points(
     along_s = 2 * c * grad.q
     return Coefficients(
         result=total.point,
-        grad_x=Combination(total.of_s + total.of_x, -2 * c * grad.margin_x, along_s),
-        grad_y=Combination(K * total.of_s, -2 * c * grad.margin_z, K * along_s),
+        grad_x=Vector(total.of_s + total.of_x, -2 * c * grad.margin_x, along_s),
+        grad_y=Vector(K * total.of_s, -2 * c * grad.margin_z, K * along_s),
         grad_c=grad.q * ss - grad.margin_x * norms.xx - grad.margin_z * norms.yy,
     )
 
 
 @row_op(gives="x", k=_plus_one)
-def mobius_add(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def mobius_add(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     of_x, of_y = margin_of(ball, norms.xx), margin_of(ball, norms.yy)
     total = _mobius_sum(of_x.signed_value, of_y.signed_value, ball, norms.xx, dots, g)
     return _two_points(total, ball.c, norms, dots.ss, 1)
 
 
 @row_op(gives="x", k=_minus_one)
-def logmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def logmap(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     """With s = x - y, q = c|s|² and u = q / (m_x m_y), this is -(m_x s + q x) h / m_y.
 
     Here h = asinh(sqrt(u)) / sqrt(u (1 + u)).
@@ -208,12 +197,12 @@ def logmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
         margin_z=-margin_y.slope * (factor * along + grad_u * u) / m_y,
     )
     of_x, of_s = factor * q, factor * m_x
-    total = _MobiusSum(of_x, of_s, Combination(tl.zeros_like(q), of_x, of_s), grad)
+    total = _MobiusSum(of_x, of_s, Vector(tl.zeros_like(q), of_x, of_s), grad)
     return _two_points(total, ball.c, norms, dots.ss, -1)
 
 
 @row_op(gives="number", k=_minus_one)
-def dist(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def dist(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     """With s = x - y, the root of t is r = |s| / sqrt(m_x m_y), and d = r d(1, c r²)."""
     gap, margin_x, margin_y = dots.s_length, margin_of(ball, norms.xx), margin_of(ball, norms.yy)
     a_x, a_y = margin_x.slope / margin_x.value, margin_y.slope / margin_y.value
@@ -224,7 +213,7 @@ def dist(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
     grad_log_a, nothing = g.x * unit.slope * r, tl.zeros_like(r)
     return Coefficients(
         result=multiple(r * unit.d),
-        grad_x=Combination(nothing, 2 * ball.c * grad_log_a * a_x, along),
-        grad_y=Combination(nothing, 2 * ball.c * grad_log_a * a_y, -along),
+        grad_x=Vector(nothing, 2 * ball.c * grad_log_a * a_x, along),
+        grad_y=Vector(nothing, 2 * ball.c * grad_log_a * a_y, -along),
         grad_c=g.x * r * r * r * unit.slope_in_c + grad_log_a * (a_x * norms.xx + a_y * norms.yy),
     )

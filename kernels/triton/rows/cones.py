@@ -16,14 +16,7 @@ from hyperbolic.kernels.triton.geometries.hyperboloid import cosh_of, hypotenuse
 from hyperbolic.kernels.triton.rows import row_op
 from hyperbolic.kernels.triton.rows.radial import multiple
 from hyperbolic.kernels.triton.rows.ray import RayParts, ray_k, ray_parts
-from hyperbolic.kernels.triton.rows.structs import (
-    Ball,
-    Coefficients,
-    Combination,
-    GradDots,
-    Norms,
-    SDots,
-)
+from hyperbolic.kernels.triton.rows.structs import Ball, Coefficients, GDots, Norms, SDots, Vector
 from hyperbolic.kernels.triton.types import Tile
 
 
@@ -89,10 +82,10 @@ def _energy(outward: _Outward, y: RayParts, ball: Ball, norms: Norms, grad: Tile
     nothing, of_y = tl.zeros_like(excess), _if_outside(excess, -ray_k(ball, norms) * y_along)
     return Coefficients(
         result=multiple(_if_outside(excess, excess)),
-        grad_x=Combination(
+        grad_x=Vector(
             nothing, _if_outside(excess, x_along), _if_outside(excess, x_across * y.of_s)
         ),
-        grad_y=Combination(nothing, of_y, _if_outside(excess, y_across * y.of_s + y_along)),
+        grad_y=Vector(nothing, of_y, _if_outside(excess, y_across * y.of_s + y_along)),
         grad_c=_if_outside(
             excess, grad_outward * norms.x_length * outward.in_c + grad * of_aperture
         ),
@@ -100,7 +93,7 @@ def _energy(outward: _Outward, y: RayParts, ball: Ball, norms: Norms, grad: Tile
 
 
 @row_op(gives="number", k=ray_k)
-def cone_energy(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def cone_energy(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     y, length = ray_parts(norms, dots, ray_k(ball, norms)), norms.x_length
     a = 1 / (margin_of(ball, norms.xx).value + 0 * margin_of(ball, norms.yy).value)
     pull, growth = ball.c * length * a, (1 + ball.c * norms.xx) * a
@@ -120,7 +113,7 @@ def cone_energy(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficie
 
 
 @row_op(gives="number", k=ray_k)
-def lorentz_cone_energy(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def lorentz_cone_energy(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     """Here outward = along g_x - |x| g_y, with the heights g.
 
     That cancels on the parent's side of the origin, where a factored form takes over.

@@ -9,17 +9,10 @@ import triton.language as tl
 
 from hyperbolic.kernels.triton.geometries import hyperboloid
 from hyperbolic.kernels.triton.geometries.hyperboloid import asinh_ratio, cosh_of, pair
-from hyperbolic.kernels.triton.rows import row_op
+from hyperbolic.kernels.triton.rows import radial, row_op
 from hyperbolic.kernels.triton.rows.radial import Radial, multiple, radial_map, radial_of
 from hyperbolic.kernels.triton.rows.ray import ray_k, ray_parts
-from hyperbolic.kernels.triton.rows.structs import (
-    Ball,
-    Coefficients,
-    Combination,
-    GradDots,
-    Norms,
-    SDots,
-)
+from hyperbolic.kernels.triton.rows.structs import Ball, Coefficients, GDots, Norms, SDots, Vector
 from hyperbolic.kernels.triton.types import Tile
 
 
@@ -59,23 +52,20 @@ def _asinh_scale(length: Tile, ball: Ball) -> Radial:
 
 
 @row_op(gives="x")
-def lorentz_expmap0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
-    radial = _sinh_scale(norms.x_length, ball)
-    return radial_map(radial, radial.scale, g)
+def lorentz_expmap0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
+    exp = _sinh_scale(norms.x_length, ball)
+    return radial_map(exp, exp.scale, g)
 
 
 @row_op(gives="x")
-def lorentz_logmap0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
-    radial = _asinh_scale(norms.x_length, ball)
-    return radial_map(radial, radial.scale, g)
+def lorentz_logmap0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
+    log = _asinh_scale(norms.x_length, ball)
+    return radial_map(log, log.scale, g)
 
 
 @row_op(gives="number")
-def lorentz_dist0(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
-    length = norms.x_length
-    log = _asinh_scale(length, ball)
-    grad_x = multiple(tl.where(length == 0, 0.0, g.x * log.slope / length))
-    return Coefficients(multiple(length * log.scale), grad_x, grad_x, g.x * length * log.d_c)
+def lorentz_dist0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
+    return radial.distance_to_origin(_asinh_scale(norms.x_length, ball), norms.x_length, g, 1)
 
 
 @triton.jit
@@ -84,23 +74,22 @@ def _height_k(ball: Ball, norms: Norms) -> Tile:
 
 
 @row_op(gives="number", k=_height_k)
-def lorentz_dist(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
-    found, corrected = hyperboloid.exact(
-        ball, pair(ball, norms.xx, norms.yy), dots.s_length, dots.ys
-    )
+def lorentz_dist(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
+    heights = pair(ball, norms.xx, norms.yy)
+    found, corrected = hyperboloid.exact(ball, heights, dots.s_length, dots.ys)
     of_x, nothing = g.x * found.per_gap * found.prescale, tl.zeros_like(found.d)
     # The combination for x's gradient has no term in y, so y is written as (s - x) / k.
     of_y, shift = of_x * corrected.k, corrected.shift / corrected.k
     return Coefficients(
         result=multiple(found.d),
-        grad_x=Combination(nothing, -of_x * shift, of_x + of_x * shift),
-        grad_y=Combination(nothing, of_y * corrected.shift, of_y),
+        grad_x=Vector(nothing, -of_x * shift, of_x + of_x * shift),
+        grad_y=Vector(nothing, of_y * corrected.shift, of_y),
         grad_c=g.x * found.slope_in_c,
     )
 
 
 @row_op(gives="x", k=_height_k)
-def lorentz_logmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def lorentz_logmap(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     """Return (y - cosh x) asinh(z) / z, where z = sqrt(c) S and cosh = sqrt(1 + z²).
 
     In terms of the true s nothing cancels: y - cosh x = -(g_y / g_x) (s + c (x · s) x).
@@ -117,9 +106,9 @@ def lorentz_logmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coeffi
     turn = (of_x * g.x + of_s * g.s) * bend - shortening * g.x
     along_s = c * turn * ratio
     return Coefficients(
-        result=Combination(tl.zeros_like(z), shortening * of_x, shortening * of_s),
-        grad_x=Combination(-shortening * cosh, -along_s * shift, along_s * (1 + shift)),
-        grad_y=Combination(shortening, -c * turn * true.shift, -c * turn),
+        result=Vector(tl.zeros_like(z), shortening * of_x, shortening * of_s),
+        grad_x=Vector(-shortening * cosh, -along_s * shift, along_s * (1 + shift)),
+        grad_y=Vector(shortening, -c * turn * true.shift, -c * turn),
         grad_c=0.5 * turn * ratio * ss,
     )
 
@@ -141,7 +130,7 @@ def _sinh(z: Tile) -> Tile:
 
 
 @row_op(gives="x", k=_expmap_k)
-def lorentz_expmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coefficients:
+def lorentz_expmap(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     """Return cosh(z) x + y sinh(z) / z, where z is sqrt(c) times the length of the step y at x.
 
     Far from the origin, a radial step has coordinates much larger than its length, beside which its
@@ -151,8 +140,9 @@ def lorentz_expmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coeffi
     c, is_far, k, length = ball.c, _is_far(ball, norms), _expmap_k(ball, norms), norms.x_length
     u, height2 = ray_parts(norms, dots, k), 1 + c * norms.xx
     height, lean = tl.sqrt(height2), c * norms.xy / height2
-    radial, across2 = u.along / height, u.across * u.across
-    step2 = tl.where(is_far, across2 + radial * radial, norms.yy - lean * norms.xy)
+    # `outward` is the length of the step's part along the ray.
+    outward, across2 = u.along / height, u.across * u.across
+    step2 = tl.where(is_far, across2 + outward * outward, norms.yy - lean * norms.xy)
     step = tl.sqrt(tl.where(step2 < 0, 0.0, step2))
     z = ball.root_c * step
     zz, capped = z * z, _capped(z)
@@ -162,20 +152,20 @@ def lorentz_expmap(ball: Ball, norms: Norms, dots: SDots, g: GradDots) -> Coeffi
 
     # On a long step inward the two terms cancel, so what is left along the ray is found directly.
     radius = ball.root_c * length * asinh_ratio(ball.root_c * length, height)
-    sideways = across2 / (step - radial) * height * growth
+    sideways = across2 / (step - outward) * height * growth
     inward = _sinh(radius - capped) / ball.root_c + sideways
-    ahead = tl.where((radial < 0) & (z > 1), inward, cosh * length + growth * u.along)
+    ahead = tl.where((outward < 0) & (z > 1), inward, cosh * length + growth * u.along)
     of_x = tl.where(is_far, ahead / length + growth * u.of_x, cosh - growth)
 
     # w is half the gradient in y of the step's squared length.
     w_x = tl.where(is_far, u.of_x + u.along / (height2 * length), -1 - lean)
     w_s_beside_y = tl.where(is_far, u.of_s + w_x, -lean)
-    ww = tl.where(is_far, across2 + radial * radial / height2, step2 - lean * norms.xy / height2)
+    ww = tl.where(is_far, across2 + outward * outward / height2, step2 - lean * norms.xy / height2)
     grad_zz = 0.5 * growth * g.x + bend * g.y
     of_w = 2 * c * grad_zz
     return Coefficients(
-        result=Combination(tl.zeros_like(z), of_x, growth * u.of_s),
-        grad_x=Combination(cosh, -of_w * lean * w_x, -of_w * lean * u.of_s),
-        grad_y=Combination(growth, -of_w * k * w_x, of_w * w_s_beside_y),
+        result=Vector(tl.zeros_like(z), of_x, growth * u.of_s),
+        grad_x=Vector(cosh, -of_w * lean * w_x, -of_w * lean * u.of_s),
+        grad_y=Vector(growth, -of_w * k * w_x, of_w * w_s_beside_y),
         grad_c=grad_zz * ww,
     )

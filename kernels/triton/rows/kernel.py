@@ -13,7 +13,7 @@ import triton.language as tl
 from hyperbolic.kernels.triton import tiles
 from hyperbolic.kernels.triton.formulas import exact_fma
 from hyperbolic.kernels.triton.rows.clips import BallArgument, read_ball
-from hyperbolic.kernels.triton.rows.structs import Coefficients, Combination, GradDots, Norms, SDots
+from hyperbolic.kernels.triton.rows.structs import Coefficients, GDots, Norms, SDots, Vector
 from hyperbolic.kernels.triton.scalars import decode
 from hyperbolic.kernels.triton.tiles import add_squares, length_of, squares, sum_folded, widen
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
@@ -91,17 +91,17 @@ def _split_margin(c: Tile, high: Tile, low: Tile) -> Tile:
 
 
 @triton.jit
-def _dots(chunk: _Chunk, k: Tile) -> tuple[tiles.Squares, Tile, Tile, GradDots]:
+def _dots(chunk: _Chunk, k: Tile) -> tuple[tiles.Squares, Tile, Tile, GDots]:
     """Return the dot products of s with itself, with x and with y, and those of g."""
     g, x, y = widen(chunk.g), widen(chunk.x), widen(chunk.y)
     s = exact_fma(k, y, x)
-    with_g = GradDots(sum_folded(g * x), sum_folded(g * y), sum_folded(g * s))
+    with_g = GDots(sum_folded(g * x), sum_folded(g * y), sum_folded(g * s))
     return squares(s, chunk.x.dtype == tl.float64), sum_folded(x * s), sum_folded(y * s), with_g
 
 
 @triton.jit
 def _combine(
-    of: Combination, base: Tile, chunk: _Chunk, k: Tile, HAS_G: tl.constexpr, HAS_S: tl.constexpr
+    of: Vector, base: Tile, chunk: _Chunk, k: Tile, HAS_G: tl.constexpr, HAS_S: tl.constexpr
 ) -> Tile:
     """Return a chunk of a linear combination."""
     if HAS_G or HAS_S or base.dtype == tl.float64:
@@ -180,9 +180,9 @@ def row_kernel(
         for at in range(CHUNK, end, CHUNK):
             more_s, more_xs, more_ys, more = _dots(_chunk(inputs, rows, at + column, HAS_G), k)
             of_s, xs, ys = add_squares(of_s, more_s), xs + more_xs, ys + more_ys
-            g = GradDots(g.x + more.x, g.y + more.y, g.s + more.s)
+            g = GDots(g.x + more.x, g.y + more.y, g.s + more.s)
     if GIVES == "number" and inputs.grad is not None:
-        g = GradDots(widen(tl.load(inputs.grad + index, rows.is_row, 0.0)), g.y, g.s)
+        g = GDots(widen(tl.load(inputs.grad + index, rows.is_row, 0.0)), g.y, g.s)
     of = OP(ball, norms, SDots(of_s.plain, xs, ys, length_of(of_s, IS_DOUBLE)), g)
 
     # The last pass writes the combinations.

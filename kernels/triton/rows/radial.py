@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.formulas import log1p, margin_of
-from hyperbolic.kernels.triton.rows.structs import Ball, Coefficients, Combination, GradDots
+from hyperbolic.kernels.triton.rows.structs import Ball, Coefficients, GDots, Vector
 from hyperbolic.kernels.triton.types import Tile
 
 
@@ -34,16 +34,24 @@ def radial_of(
 
 
 @triton.jit
-def multiple(base: Tile) -> Combination:
+def multiple(base: Tile) -> Vector:
     """Return the combination that has only the base vector."""
-    return Combination(tl.zeros_like(base), base, tl.zeros_like(base))
+    return Vector(tl.zeros_like(base), base, tl.zeros_like(base))
 
 
 @triton.jit
-def radial_map(radial: Radial, scale: Tile, g: GradDots) -> Coefficients:
+def radial_map(radial: Radial, scale: Tile, g: GDots) -> Coefficients:
     """Return the coefficients of a map. Only the result takes `scale`, which obeys the ceiling."""
-    grad_x = Combination(radial.scale, 2 * g.x * radial.d_norm2, tl.zeros_like(radial.scale))
+    grad_x = Vector(radial.scale, 2 * g.x * radial.d_norm2, tl.zeros_like(radial.scale))
     return Coefficients(multiple(scale), grad_x, grad_x, g.x * radial.d_c)
+
+
+@triton.jit
+def distance_to_origin(log: Radial, length: Tile, g: GDots, UNIT: tl.constexpr) -> Coefficients:
+    """Return the length of a point's logmap0. At the origin, lengths are UNIT times the norm."""
+    grad_x = multiple(tl.where(length == 0, 0.0, UNIT * g.x * log.slope / length))
+    result, grad_c = multiple(UNIT * length * log.scale), UNIT * g.x * length * log.d_c
+    return Coefficients(result, grad_x, grad_x, grad_c)
 
 
 @triton.jit

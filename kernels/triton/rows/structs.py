@@ -40,7 +40,7 @@ class SDots(NamedTuple):
     s_length: Tile
 
 
-class GradDots(NamedTuple):
+class GDots(NamedTuple):
     """The dot products with g. If the result is a number, `x` holds g itself."""
 
     x: Tile
@@ -48,8 +48,8 @@ class GradDots(NamedTuple):
     s: Tile
 
 
-class Combination(NamedTuple):
-    """The coefficients of g, of a base vector, and of s.
+class Vector(NamedTuple):
+    """A linear combination, as its coefficients of g, of a base vector, and of s.
 
     The base vector is x in x's gradient, y in y's, and in the result what `RowOp.gives` says. A
     result that is a number is held in `base`.
@@ -63,7 +63,7 @@ class Combination(NamedTuple):
 class Coefficients(NamedTuple):
     """All that a formula computes. The compiler drops what a pass does not use."""
 
-    result: Combination
-    grad_x: Combination
-    grad_y: Combination
+    result: Vector
+    grad_x: Vector
+    grad_y: Vector
     grad_c: Tile

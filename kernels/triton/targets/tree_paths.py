@@ -1,5 +1,4 @@
-"""The target that is the length of the path between two words of a tree. It needs only their
-depths.
+"""The target that is the length of the path between two words of a tree, from their depths.
 
 With the words in depth-first preorder, the path from i to j > i has the length
 
@@ -8,8 +7,8 @@ With the words in depth-first preorder, the path from i to j > i has the length
 That maximum over a range is the greater of a few stored numbers, as in a disjoint sparse table. If
 i and j lie in different blocks, these are the maximum after i in its block, that up to j in its
 block, and that of the blocks between, which the cursor carries. Within one block, the range is cut
-where the highest bit in which i and j differ turns to 1. For example, 21 .. 37 is 21 .. 31 and 32
-.. 37. Each word stores its maximum up to each such cut.
+where the highest bit in which i and j differ turns to 1. For example, 21..37 is cut into 21..31
+and 32..37. Each word stores its maximum up to each such cut.
 """
 
 from typing import NamedTuple
@@ -94,7 +93,7 @@ class TreePaths(Target):
         of_column = attribute(work.rows, at.j, tl.where(is_after, UP_TO, AFTER), PLAN)
         term = tl.maximum(of_row, of_column)
         if at.MAY_BE_DIAGONAL and at.first_column // BLOCK == work.first_row // BLOCK:
-            term = tl.broadcast_to(-2 * cursor.depth, term.shape)
+            term = tl.broadcast_to(-2 * cursor.depth, term.shape)  # This gives 0 where i = j.
             for level in range(LEVELS):  # The highest bit in which i and j differ decides.
                 of_i = attribute(work.rows, at.i, TO_CUT + level, PLAN)
                 of_j = attribute(work.rows, at.j, TO_CUT + level, PLAN)

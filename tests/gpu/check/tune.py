@@ -50,25 +50,19 @@ def searches(multiprocessors):
     ]
 
 
-class Ladder(NamedTuple):
-    """Works of rising size, each under the value of the limit at which Triton would take it."""
-
-    field: str
-    rungs: dict
-
-
 def ladders():
+    """Return for each limit of "auto" some works of rising size, by the size that it bounds."""
+
     def by_work(width, counts):
         return {n * n * width: gpu_works.pair_ops(n, width) for n in counts}
 
     counts, wide = [round(256 * 2 ** (step / 2)) for step in range(12)], tuning.H100.wide_from
-    matvecs = {64 << bits: gpu_works.matvec(1 << bits, 64) for bits in range(10, 22, 2)}
-    return [
-        Ladder("least_work", by_work(64, counts[2:])),
-        Ladder("least_wide_work", by_work(2 * wide, counts[:9])),
-        Ladder("least_width", {w: gpu_works.pair_ops(8192, w) for w in (8, 16, 32, 64, 128, wide)}),
-        Ladder("least_matvec_outputs", matvecs),
-    ]
+    return {
+        "least_work": by_work(64, counts[2:]),
+        "least_wide_work": by_work(2 * wide, counts[:9]),
+        "least_width": {w: gpu_works.pair_ops(8192, w) for w in (8, 16, 32, 64, 128, wide)},
+        "least_matvec_outputs": {64 << b: gpu_works.matvec(1 << b, 64) for b in range(10, 22, 2)},
+    }
 
 
 def break_even(triton_ms, cuda_ms):
@@ -119,7 +113,7 @@ def final_check(device, name, width):
 
 def time_ladder(device, ladder, backend, path):
     """Return each rung's time in a plain loop, since Triton must repay its time on the host."""
-    rungs, times = list(ladder.rungs.items()), {}
+    rungs, times = list(ladder.items()), {}
     for size, work in rungs if device == "cuda" else rungs[:1]:
         times[size] = loop_ms(work.prepare(device, None).run, device)
         timings.add_row(path, device, work, backend, loop_ms=f"{times[size]:.4g}")
@@ -164,9 +158,9 @@ def passes_final_checks(session, row):
     check, build = (partial(_job, session, row, g) for g in ("the row is right", "ladders compile"))
     jobs = [check(f"{name} at {width}", final_check, name, width) for name, width in calls]
     jobs += [check(name, check_branch, "triton", name) for name in ACROSS_TILES]
-    for ladder in ladders():
-        works = list(ladder.rungs.values())
-        for work in works if ladder.field == "least_width" else works[:1]:
+    for field, ladder in ladders().items():
+        works = list(ladder.values())
+        for work in works if field == "least_width" else works[:1]:
             jobs.append(build(work.name, timings.compile_work, work, "triton"))
     return all(outcome.status == PASSED for outcome in session.side_by_side(jobs))
 
@@ -174,12 +168,12 @@ def passes_final_checks(session, row):
 def with_limits(session, row, path):
     """Return `row` with the measured limits of "auto", or None if one could not be measured."""
     limits = {}
-    for ladder in ladders():
-        job = partial(_job, session, row, "limits of auto", ladder.field, time_ladder, ladder)
+    for field, ladder in ladders().items():
+        job = partial(_job, session, row, "limits of auto", field, time_ladder, ladder)
         outcomes = session.one_by_one(job(backend, path, backend=backend) for backend in KERNELS)
         if any(outcome.status != PASSED for outcome in outcomes):
             return None
-        limits[ladder.field] = break_even(*(outcome.value for outcome in outcomes))
+        limits[field] = break_even(*(outcome.value for outcome in outcomes))
     return replace(row, **limits)
 
 
@@ -200,7 +194,7 @@ def run(session):
 
     session.lines.append(f"{'':<22}{'estimate':>12}{'measured':>12}")
     tried = [field for search in (*of_triton, of_cuda) for field in search.candidates[0]]
-    for field in *tried, *(ladder.field for ladder in ladders()):
+    for field in *tried, *ladders():
         before, after = getattr(estimate, field), getattr(measured or row, field)
         session.lines.append(f"{field:<22}{before:>12.6g}{after:>12.6g}")
     if measured is None:
