@@ -28,8 +28,9 @@ def find_miscompiles(built):
 
 
 def overwritten_operands(listing):
-    """Return the writes to registers that a `wgmma` may still be reading. ptxas 12.8 and 12.9 emit
-    some.
+    """Return the writes to registers that a `wgmma` may still be reading.
+
+    ptxas 12.8 and 12.9 can emit such writes.
     """
     in_use, found = set(), []
     for op, operands in re.findall(r"\*/\s+(?:@\S+\s+)?([A-Z]\S*) ([^;]*);", listing):

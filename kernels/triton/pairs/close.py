@@ -181,6 +181,7 @@ def _add_to(sums: Pointer, more: Tile, mask: Tile) -> None:
 
 @triton.jit
 def close_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
+    """`masks` has each program's mask from the fast pass, or is None if there was none."""
     HAS_FAST_PASS: tl.constexpr = masks is not None
     work = indexing.work_of(problem, PLAN)
     space = read_space(problem.space, work.rows.index)

@@ -141,6 +141,7 @@ def _union(revisit: Tile) -> Tile:
 
 @triton.jit
 def fast_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
+    """Visit the program's tiles, and store in `masks` which of them had close pairs."""
     work = indexing.work_of(problem, PLAN)
     curvature = fast_curvature(read_space(problem.space, work.rows.index))
     rows = gram.load_panel(problem.x, work.rows, work.first_row, 0, PLAN)

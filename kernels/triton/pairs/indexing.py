@@ -55,7 +55,7 @@ def work_of(problem: structs.Problem, PLAN: tl.constexpr) -> Work:
     columns = rows if PLAN.is_symmetric else segment_at(problem.y, rows.index, PLAN)
     count = tl.where(first_row < rows.count, columns.count, 0)
     if PLAN.is_symmetric and PLAN.reduction.ONE_TRIANGLE:
-        count -= first_row
+        count -= first_row  # The tiles then end before `column_at` turns back.
     tiles, per_split = divide_tiles(count, problem.partials, PLAN)
     split = tl.program_id(0) % splits
     first_tile, end_tile = split * per_split, tl.minimum((split + 1) * per_split, tiles)

@@ -47,7 +47,7 @@ def _measure(
     norm2, error = tl.zeros((SMALL_BLOCK, 1), tl.float64), tl.zeros((SMALL_BLOCK, 1), tl.float64)
     for offset in range(0, padded_width(points, PLAN), PLAN.chunk):
         x = widen(_chunk(starts, points.width, is_point, offset, PLAN))
-        # The margin is what the norm leaves of 1, so its error must not grow with the width.
+        # The margin 1 - c|x|² cancels, so the error of |x|² must not grow with the width.
         norm2, error = add_compensated(norm2, error, tl.sum(x * x, 1, keep_dims=True))
     norm2 = tl.where(is_out_of_range, float("nan"), norm2)
     scales = PLAN.geometry.scales_of(space, norm2)
@@ -83,7 +83,7 @@ def _prepare(
     tl.store(points.norm2 + position, rows.norm2, is_point)
     PLAN.target.prepare(target_source, segment, first, PLAN)
     if points.halves is not None:
-        # Both sides per_count the centre of a sample of x. Neighbours in a tree's order lie close
+        # Both sides take the mean of a sample of x for the centre. A tree's neighbours lie close
         # together, so the sample is spread over the segment.
         x_segment = indexing.segment_at(x, segment.index, PLAN)
         spread = tl.arange(0, SMALL_BLOCK)[:, None] * tl.maximum(x_segment.count // SMALL_BLOCK, 1)
