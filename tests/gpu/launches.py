@@ -14,9 +14,10 @@ from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
+from tests.gpu.triton_cases import through_guard
 from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points
 from tests.ops.test_kernels import LAYOUTS
-from tests.ops.test_steps import GROUP, HOMES, METHODS
+from tests.ops.test_steps import GROUP, METHODS, SPACES
 
 NUMBERS = "c", "eps", "temperature"
 # These ops take a c for each item of `make_op`'s batch. `knn` passes it on to the row op `dist`.
@@ -102,7 +103,7 @@ class Recorder(TritonBackend):
         self._describe("step", width, dtype)
         x, (step, options) = points(40, width, dtype=dtype), METHODS[method]
         x.grad = x.to_sparse(1) if sparse else x.clone()
-        step(x, HOMES[space], GROUP | options, {})
+        step(x, SPACES[space], GROUP | options, {})
 
     def compare_keys(self, everything):
         """Check that `launch.key_of` never gives one key to calls that Triton tells apart.
@@ -134,7 +135,7 @@ class Recorder(TritonBackend):
                 self.record(name, 16, 16, learns_c=True, c=c, by_address=NUMBERS)
             for ops, width in product((hyperbolic, hyperbolic.lorentz), widths):
                 self.record_ranks(ops, width)
-            for space, method, width, sparse in product(HOMES, METHODS, (1, 2, 16), (False, True)):
+            for space, method, width, sparse in product(SPACES, METHODS, (1, 2, 16), (False, True)):
                 self.record_step(space, method, width, sparse=sparse)
             self._compare_small_calls(launched, everything)
 
@@ -145,11 +146,10 @@ class Recorder(TritonBackend):
         right.
         """
         guarded = guard.GuardedTriton(self, CpuBackend, lambda: None)
-        backends.LOADERS["guarded"] = lambda: guarded
         layouts = [torch.clone, off_alignment, *(LAYOUTS.values() if everything else ())]
         launched.clear()
         all_right = patch.object(guard, "_excess_error", return_value=None)
-        with all_right, hyperbolic.use_backend("guarded"):
+        with all_right, through_guard(guarded):
             for name, layout in product([*PAIR_OPS, "matvec"], layouts):
                 op, tensors = make_op(name, 40, 32)
                 tensors = [*map(layout, tensors), torch.tensor(0.8)]

@@ -221,13 +221,13 @@ def test_the_builds_warning_is_the_reason_for_a_missing_module(machine, monkeypa
     assert "nvcc 13.0 has no target 7.0" in chosen()[1]
 
 
-def test_each_card_is_judged_alone_and_no_other_is_touched(machine):
+def test_each_card_is_judged_alone_and_no_other_is_touched(machine, monkeypatch):
     state = machine((7, 0), (9, 0), built=[(9, 0)])
     assert (chosen(1), chosen(1, large=True)) == (("CudaBackend", ""), ("GuardedTriton", ""))
     backend = backends.load("cuda")
-    backend.context = lambda device: ()
-    backend.module.cdist = lambda context: state.used.append(state.current)
-    backend._call("cdist", [], torch.device("cuda:1"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
+    backend.module.run = lambda *arguments: state.used.append(state.current)
+    backend.run("cdist", x=SimpleNamespace(device=torch.device("cuda:1")))
     assert (state.used, state.current) == ([1, 1, 1], 0)
     assert chosen(0)[0] == "Backend"
 

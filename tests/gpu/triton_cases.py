@@ -1,4 +1,4 @@
-"""Named cases, as in branches.py, for what only the Triton back end has."""
+"""Named cases, as in branches.py, for what only the Triton back end has, and a way to its guard."""
 
 from functools import partial
 from unittest import mock
@@ -6,9 +6,16 @@ from unittest import mock
 import torch
 
 import hyperbolic
+from hyperbolic._core import backends
 from hyperbolic._ops.mobius_matvec import Matvec, MatvecOp
 from tests.gpu.branches import assert_rows_near, backend
 from tests.ops.samples import both_passes, points
+
+
+def through_guard(guarded):
+    """Return a context in which the guard takes every call, except those for the reference."""
+    chosen = {"reference": backends.load("reference")}
+    return mock.patch.object(backends, "choose", lambda name, *_: chosen.get(name, guarded))
 
 
 def many_close_pairs_beside_far_ones():

@@ -55,8 +55,7 @@ def check_guard(device, name):
     """Right kernels pass the check that "auto" makes, and their machine code is sound."""
     guarded = backends.guarded_triton(torch.empty(0, device=device).device)
     guarded.current = guarded.triton  # An earlier job's failure must not hide this one's.
-    backends.LOADERS["guarded"] = lambda: guarded
-    with hyperbolic.use_backend("guarded"):
+    with triton_cases.through_guard(guarded):
         check_op(device, name, width=32)
     assert_binaries_are_sound()
 
