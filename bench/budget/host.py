@@ -1,9 +1,8 @@
-"""The host's side of a call: torch's own launches, and the time. No kernel of ours runs."""
+"""Measures the host's side of a call: torch's launches, and the time. No kernel of ours runs."""
 
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -11,20 +10,21 @@ from torch.autograd.profiler import profile
 
 from bench.budget.works import Call
 
-# With the views, these launch nothing.
+# Like views, these ops launch nothing.
 _ON_THE_HOST = "empty", "new_empty", "item", "_local_scalar_dense", "resize_", "result_type"
 _SECONDS = 0.5
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would report every start and stop.
 
 
 def torch_launches(call: Call) -> list[str]:
-    """Fills, copies, sums and matrix products. Each is taken to be one launch."""
-    with _profiler() as profiler:
+    """Return the names of torch's fills, copies, sums and products. Each counts as one launch."""
+    with profile() as profiler:
         call()
     return [event.name.removeprefix("aten::") for event in _launching_ops(profiler)]
 
 
 def microseconds(call: Call) -> float:
-    """The least of many calls.
+    """Return the least time of many calls.
 
     On a GPU, torch's ops would only be queued, but here they compute. If that takes longer than
     profiling does, the call is profiled, and their time is taken off.
@@ -36,7 +36,7 @@ def microseconds(call: Call) -> float:
         return 1e6 * (time.perf_counter() - start)
 
     def less_torch() -> float:
-        with _profiler() as profiler:
+        with profile() as profiler:
             whole = timed()
         return whole - sum(event.cpu_time_total for event in _launching_ops(profiler))
 
@@ -44,11 +44,6 @@ def microseconds(call: Call) -> float:
     while time.perf_counter() < end:
         least = min(least, timed())
     return least
-
-
-def _profiler() -> AbstractContextManager[Any]:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # It would report every start and stop.
-    return profile()
 
 
 def _launching_ops(profiler: Any) -> Iterator[Any]:
