@@ -3,20 +3,27 @@ PYTHON ?= python3
 OUT ?= build/gpu-check
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+HAS_CARD := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 # With no card here, one GPU target is enough to develop against, and saves minutes.
-TARGETS := TORCH_CUDA_ARCH_LIST='$(or $(TORCH_CUDA_ARCH_LIST),$(shell nvidia-smi -L >/dev/null 2>&1 || echo 9.0))'
+TARGETS := TORCH_CUDA_ARCH_LIST='$(or $(TORCH_CUDA_ARCH_LIST),$(if $(HAS_CARD),,9.0))'
+BUILD := $(TARGETS) $(BIN)/python setup.py --quiet build_ext --inplace
 # Triton 3.6, which the oldest torch brings, cannot interpret kernels with a later NumPy.
 TORCH_oldest := 'torch==2.11.*' 'numpy<2.4'
 TORCH_newest := --upgrade-package torch
-NATIVE := $(shell find csrc tests/native bench -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+NATIVE := $(shell find csrc tests/native tests/gpu bench -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 BENCH := $(BIN)/pytest -q --benchmark-quiet --benchmark-min-time=0 --benchmark-max-time=1
 WARNINGS := -std=c++17 -fsyntax-only -Wall -Wextra -Werror -Icsrc
+# This is the CPU's code as one unit. csrc/cpu/kernels.h explains the number of the instruction set.
+CPU_KERNELS := $(addprefix -include ,$(wildcard csrc/cpu/ops/*.cpp csrc/row_ops/*.h)) \
+  csrc/arguments.cpp -DHYPERBOLIC_SETS=3
 GPU_COMMANDS := gpu-check gpu-check-hard gpu-tune
 
 .PHONY: demo test test-full test-torch lint format bench build clean
 .PHONY: gpu-budget gpu-modules gpu-rehearsal $(GPU_COMMANDS)
 
-demo: build
+# With no card here, the demo has no use for the CUDA module, which takes minutes to build.
+demo: .venv/.packages
+	$(if $(HAS_CARD),,HYPERBOLIC_BUILD_CUDA=0) $(BUILD)
 	$(BIN)/hyperbolic demo
 
 test: build
@@ -43,10 +50,10 @@ lint: build
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(CXX) $(WARNINGS) -isystem $$($(BIN)/python -c 'import pybind11; print(pybind11.get_include())') \
 	  -isystem $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))') csrc/cpu/module.cpp
-	$(CXX) $(WARNINGS) -DHYPERBOLIC_KERNELS=checked csrc/cpu/kernels.cpp
+	$(CXX) $(WARNINGS) $(CPU_KERNELS) -DHYPERBOLIC_SET=0
 ifeq ($(shell uname -m),x86_64)
-	$(CXX) $(WARNINGS) -DHYPERBOLIC_KERNELS=checked -march=haswell csrc/cpu/kernels.cpp
-	$(CXX) $(WARNINGS) -DHYPERBOLIC_KERNELS=checked -march=skylake-avx512 csrc/cpu/kernels.cpp
+	$(CXX) $(WARNINGS) $(CPU_KERNELS) -DHYPERBOLIC_SET=1 -march=haswell
+	$(CXX) $(WARNINGS) $(CPU_KERNELS) -DHYPERBOLIC_SET=2 -march=skylake-avx512
 endif
 
 format: .venv/.packages
@@ -82,12 +89,12 @@ build: .venv/.built
 .venv/.packages: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) pip setuptools pybind11
-	$(TARGETS) $(PIP) --no-build-isolation --editable '.[dev]'
-	touch $@ .venv/.built
+	HYPERBOLIC_BUILD_CUDA=0 $(PIP) --no-build-isolation --editable '.[dev]'
+	touch $@
 
-# Installing has built the modules already.
-.venv/.built: .venv/.packages setup.py csrc/nvcc.py $(filter csrc/%,$(NATIVE))
-	$(if $(filter .venv/.packages,$?),,$(TARGETS) $(BIN)/python setup.py --quiet build_ext --inplace)
+# This reuses the objects that the install has left in build/, and adds the CUDA module.
+.venv/.built: .venv/.packages setup.py $(shell find csrc)
+	$(BUILD)
 	touch $@
 
 clean:

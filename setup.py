@@ -1,10 +1,7 @@
 """Builds the compiled modules. They hold no torch, so one binary serves every version of it."""
 
-import os
-import platform
 import runpy
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pybind11.setup_helpers import Pybind11Extension
@@ -13,29 +10,18 @@ from setuptools.command.build_ext import build_ext
 
 FLAGS = ["-std=c++17", "-O3", "-fno-math-errno", "-fvisibility=hidden", "-g0"]
 # Python's own flags include -fwrapv, which gets in the way of loop optimisation.
-KERNEL_FLAGS = [*FLAGS, "-fno-wrapv", "-ffp-contract=fast"]
-AVX2 = ["-mavx2", "-mfma"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"]
-HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
+FLAGS += ["-fno-wrapv", "-ffp-contract=fast"]
 CUDA_MODULE = "hyperbolic._cuda"
-CUDA_WARNING = "_cuda_warning.txt"  # which kernels/cuda.py reads
+CUDA_WARNING = "_cuda_warning.txt"  # kernels/cuda.py reads this file.
+# The objects outlive pip's temporary folder, so that a later build can reuse them.
+OBJECTS = Path("build/objects").resolve()
 
-# A build has no project folder on its path.
-nvcc, stamps = runpy.run_path("csrc/nvcc.py"), runpy.run_path("csrc/stamps.py")
-
-
-def instruction_sets() -> dict[str, list[str]]:
-    machine = platform.machine().lower()
-    if machine in {"x86_64", "amd64"}:
-        return {"avx512": AVX512, "avx2": AVX2, "baseline": []}
-    return {"neon": []} if machine in {"aarch64", "arm64"} else {"baseline": []}
+# These are run by their paths, since a build does not have the project's folder on `sys.path`.
+nvcc, stamps, units = (runpy.run_path(f"csrc/{name}.py") for name in ("nvcc", "stamps", "units"))
 
 
 class BuildKernels(build_ext):
-    def finalize_options(self) -> None:
-        super().finalize_options()
-        self.parallel = self.parallel or True
-        self.cuda_warning: str | None = None
+    cuda_warning: str | None = None
 
     def run(self) -> None:
         sources = stamps["digest"](Path())
@@ -53,40 +39,32 @@ class BuildKernels(build_ext):
                 stamps["stamp_of"](built).write_text(sources, "utf-8")
 
     def build_extension(self, ext: Extension) -> None:
+        output = Path(self.get_ext_fullpath(ext.name))
+        output.unlink(missing_ok=True)  # Only the objects are reused.
+        includes = [f"-I{folder}" for folder in (*ext.include_dirs, *self.include_dirs)]
+        module = [Path(source).resolve() for source in ext.sources], includes
         if ext.name == CUDA_MODULE:
-            self.built_cuda_module = Path(self.get_ext_fullpath(ext.name))
-            folders = [*ext.include_dirs, *self.include_dirs]
-            self.cuda_warning = nvcc["build"](NVCC, ext.sources, folders, self.built_cuda_module)
-        else:
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                ext.extra_objects = list(pool.map(self.compile_cpu_kernels, instruction_sets()))
-            super().build_extension(ext)
-
-    def compile_cpu_kernels(self, name: str) -> str:
-        (unit,) = self.compiler.compile(
-            ["csrc/cpu/kernels.cpp"],
-            output_dir=str(Path(self.build_temp, name)),
-            macros=[("HYPERBOLIC_KERNELS", name)],
-            include_dirs=["csrc"],
-            extra_postargs=KERNEL_FLAGS + instruction_sets()[name],
+            self.built_cuda_module = output
+            self.cuda_warning = nvcc["build"](NVCC, module, OBJECTS, output, self.force)
+            return
+        compiler = getattr(self.compiler, "compiler_so_cxx", None) or self.compiler.compiler_so
+        command = [*compiler, *ext.extra_compile_args, "-c"]
+        all_units = [*units["cpu_units"](units["INSTRUCTION_SETS"]), module]
+        objects = units["compile_units"](command, all_units, OBJECTS, self.force)
+        self.compiler.link_shared_object(
+            list(map(str, objects)),
+            str(output),
+            library_dirs=ext.library_dirs,
+            extra_postargs=ext.extra_link_args,
+            target_lang="c++",
         )
-        return unit
 
 
 NVCC = nvcc["find"]()
-MODULES = [
-    Pybind11Extension(
-        "hyperbolic._cpu",
-        ["csrc/cpu/module.cpp"],
-        depends=[*HEADERS, "csrc/cpu/kernels.cpp"],
-        include_dirs=["csrc"],
-        extra_compile_args=FLAGS,
-        extra_link_args=["-pthread"],
-    )
-]
+OPTIONS = {"extra_compile_args": FLAGS, "extra_link_args": ["-pthread"]}
+MODULES = [Pybind11Extension("hyperbolic._cpu", ["csrc/cpu/module.cpp"], **OPTIONS)]
 if NVCC:
-    sources = ["csrc/cuda/module.cu"]
-    MODULES.append(Pybind11Extension(CUDA_MODULE, sources, include_dirs=["csrc"], optional=True))
+    MODULES.append(Pybind11Extension(CUDA_MODULE, ["csrc/cuda/module.cu"], optional=True))
 
 # pyproject.toml has no way to state a licence that setuptools accepts both before and after 77.
 setup(cmdclass={"build_ext": BuildKernels}, ext_modules=MODULES, license="MIT")

@@ -1,20 +1,26 @@
-"""Builds the CUDA module for setup.py. What nvcc cannot do is a warning, and no failed install."""
+"""Chooses the GPU targets, and builds the CUDA module for setup.py.
+
+If nvcc cannot build it, the install still succeeds, with a warning.
+"""
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 # A card runs the code of any earlier card of its generation, so 8.6 also serves 8.9.
 EVERY_GPU = ("7.5", "8.0", "8.6", "9.0", "10.0", "12.0")
-FLAGS = ("-std=c++17", "-O3", "--shared", "--threads=0", "-Xcompiler=-fPIC,-fvisibility=hidden")
+FLAGS = ("-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden")
 TARGET = re.compile(r"(\d+)\.(\d)([af]?)(\+PTX)?")
 
 
+units = runpy.run_path(str(Path(__file__).with_name("units.py")))
+
+
 def find() -> str | None:
+    """Return the path of nvcc, or None if there is none or the module is not wanted."""
     if os.environ.get("HYPERBOLIC_BUILD_CUDA") == "0":
         return None
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
@@ -25,7 +31,7 @@ def find() -> str | None:
 
 
 def output_of(*command: str) -> str:
-    """Empty if the program is missing, or fails."""
+    """Return what a program prints, or nothing if it is missing or fails."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
@@ -33,7 +39,7 @@ def output_of(*command: str) -> str:
 
 
 def wanted_targets() -> list[str]:
-    """Those that the user names, or else this machine's cards. Without either, none."""
+    """Return the targets that the user names, or else those of this machine's cards, if any."""
     if named := re.findall(r"[^;,\s]+", os.environ.get("TORCH_CUDA_ARCH_LIST", "")):
         return named
     cards = output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
@@ -41,7 +47,7 @@ def wanted_targets() -> list[str]:
 
 
 def choose_targets(nvcc: str) -> tuple[list[str], list[str]]:
-    """The targets to build, and those that are wanted but that this nvcc lacks."""
+    """Return the targets to build, and those that are wanted but that this nvcc lacks."""
     known = re.findall(r"sm_(\d+)", output_of(nvcc, "--list-gpu-code"))
 
     def is_known(target: str) -> bool:
@@ -61,8 +67,13 @@ def target_flags(target: str) -> list[str]:
     return [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
 
 
-def build(nvcc: str, sources: Sequence[str], includes: Sequence[str], output: Path) -> str | None:
-    """Returns a warning if the module, or one of its targets, is left out."""
+def build(
+    nvcc: str, entry: tuple[list[Path], list[str]], folder: Path, output: Path, force: bool = False
+) -> str | None:
+    """Build the module from the unit `entry` and those of the ops, with the objects in `folder`.
+
+    Returns a warning if the module, or one of its targets, is left out.
+    """
     output.parent.mkdir(parents=True, exist_ok=True)
     output.unlink(missing_ok=True)
     targets, lacking = choose_targets(nvcc)
@@ -74,12 +85,12 @@ def build(nvcc: str, sources: Sequence[str], includes: Sequence[str], output: Pa
         return f"the CUDA kernels were not built, since {gap}: {advice}"
 
     command = [nvcc, *FLAGS, *(flag for target in targets for flag in target_flags(target))]
-    command += [*(f"-I{folder}" for folder in includes), *sources, "-o", str(output)]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(done.stdout, end="", file=sys.stderr)
-    if done.returncode != 0:
-        output.unlink(missing_ok=True)
-        first = re.search(r".*(error|fatal).*", done.stdout)
-        cause = " ".join(first[0].split()) if first else f"exit status {done.returncode}"
+    try:
+        all_units = [*units["cuda_units"](), entry]
+        objects = units["compile_units"]([*command, "-c"], all_units, folder, force)
+        shutil.copy(units["link"]([*command, "--shared"], objects), output)
+    except subprocess.CalledProcessError as error:
+        first = re.search(r".*(error|fatal).*", error.stdout)
+        cause = " ".join(first[0].split()) if first else f"exit status {error.returncode}"
         return f"the CUDA kernels were not built, since {name} failed ({cause}): {advice}"
     return f"the CUDA kernels are only for {', '.join(targets)}, since {gap}" if lacking else None

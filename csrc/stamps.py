@@ -6,7 +6,7 @@ from pathlib import Path
 
 def digest(root: Path) -> str:
     """Return a hash of every file that the compiled modules depend on."""
-    patterns = "setup.py", "csrc/nvcc.py", "csrc/**/*.h", "csrc/**/*.cpp", "csrc/**/*.cu"
+    patterns = "setup.py", "csrc/*.py", "csrc/**/*.h", "csrc/**/*.cpp", "csrc/**/*.cu"
     total = hashlib.sha256()
     for path in sorted(path for pattern in patterns for path in root.glob(pattern)):
         total.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())

@@ -1,20 +1,21 @@
-"""The SIMD back end."""
+"""The CPU's back end, whose SIMD kernels are in `csrc/cpu/` and run on torch's threads."""
 
 import ctypes
 import importlib
 import os
 from functools import cache
+from typing import Any
 
 import torch
 
 from hyperbolic.kernels import tuning
 from hyperbolic.kernels.interface import BackendUnavailableError
-from hyperbolic.kernels.native import NativeBackend
+from hyperbolic.kernels.native import TORCH_TYPES, NativeBackend
 
 
 @cache
 def torch_thread_pool() -> int:
-    """The address of `torch_parallel_for`, or 0 if this torch has none."""
+    """Return the address of `torch_parallel_for`, or 0 if this torch has none."""
     try:
         # Lookup continues into the libraries that torch's extension module links.
         function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
@@ -24,7 +25,15 @@ def torch_thread_pool() -> int:
 
 
 class CpuBackend(NativeBackend):
-    """Uses the widest instruction set that the processor has, unless one is named."""
+    """The kernels of one instruction set.
+
+    Args:
+        instruction_set: Its name, such as "avx2". By default it is HYPERBOLIC_ISA if that is set,
+            and otherwise the widest that the processor has.
+
+    Raises:
+        BackendUnavailableError: The module is not built, or the processor lacks the set.
+    """
 
     keeps_gaps = reduces_both_sides = True
 
@@ -48,8 +57,9 @@ class CpuBackend(NativeBackend):
     def accepts(self, device: torch.device) -> bool:
         return device.type == "cpu"
 
-    def context(self, device: torch.device) -> tuple[int, ...]:
-        return self._set_index, torch.get_num_threads(), self.thread_pool
+    def run(self, kernel: str, **arguments: Any) -> None:
+        threads = torch.get_num_threads()
+        self.module.run(kernel, arguments, TORCH_TYPES, self._set_index, threads, self.thread_pool)
 
     def parallel_rows(self, device: torch.device) -> int:
         return tuning.for_device(device).cpu_rows_per_thread * torch.get_num_threads()

@@ -1,4 +1,8 @@
-"""The CUDA C++ back end: exact differences, float64, and short sentences in one launch."""
+"""The CUDA C++ back end, whose kernels are in `csrc/cuda/`.
+
+Unlike Triton's, they compute distances from differences of coordinates, serve float64, and take a
+batch of short sentences in one launch.
+"""
 
 import importlib
 from pathlib import Path
@@ -9,18 +13,18 @@ from torch import Tensor
 
 from hyperbolic.kernels import tuning
 from hyperbolic.kernels.interface import BackendUnavailableError
-from hyperbolic.kernels.native import NativeBackend
+from hyperbolic.kernels.native import TORCH_TYPES, NativeBackend
 
-_BUILD_WARNING = Path(__file__).parent.with_name("_cuda_warning.txt")  # from setup.py
+_BUILD_WARNING = Path(__file__).parent.with_name("_cuda_warning.txt")  # setup.py writes it.
 
 
 def build_warning() -> str | None:
-    """Why the install left out the module, or some of its targets. pip hides that as it builds."""
+    """Return why the install left out the module or some of its targets, which pip hides."""
     return _BUILD_WARNING.read_text("utf-8").strip() if _BUILD_WARNING.exists() else None
 
 
 class Scratch:
-    """Lends a call memory from torch's allocator, which reuses it only in stream order."""
+    """Lends one call memory from torch's allocator, which reuses it only in stream order."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -32,6 +36,8 @@ class Scratch:
 
 
 class CudaBackend(NativeBackend):
+    """The CUDA kernels. Creating it raises `BackendUnavailableError` with no module or no GPU."""
+
     def __init__(self) -> None:
         try:
             super().__init__(importlib.import_module("hyperbolic._cuda"))
@@ -52,12 +58,21 @@ class CudaBackend(NativeBackend):
             advice = "reinstall on this machine, with an nvcc that is no newer than its driver"
             raise BackendUnavailableError(f"{error}; {build_warning() or advice}") from error
 
-    def _call(self, kernel: str, arguments: dict[str, Any], device: torch.device) -> None:
+    def run(self, kernel: str, **arguments: Any) -> None:
+        device = arguments["x"].device
         with torch.cuda.device(device):
-            super()._call(kernel, arguments, device)
+            stream = torch.cuda.current_stream(device).cuda_stream
+            self.launch(kernel, arguments, device, stream)
 
-    def context(self, device: torch.device) -> tuple[object, ...]:
-        return device.index, torch.cuda.current_stream(device).cuda_stream, Scratch(device)
+    def launch(
+        self, kernel: str, arguments: dict[str, Any], device: torch.device, stream: int
+    ) -> None:
+        """Queue a kernel on a stream of the device, with the device's row of the tuning table."""
+        row = tuning.for_device(device)
+        self.module.run(
+            kernel, arguments, TORCH_TYPES, device.index or 0, stream, Scratch(device),
+            row.cuda_blocks, row.cuda_least_tiles, row.cuda_short_segment, row.cuda_few_rows,
+        )  # fmt: skip
 
     def parallel_rows(self, device: torch.device) -> int:
         return tuning.for_device(device).cuda_parallel_rows

@@ -1,25 +1,21 @@
-"""Builds CUDA source: by nvcc for sm_90, and by GCC for the emulation. Builds are kept."""
+"""Builds CUDA source: by nvcc for sm_90, and by GCC for the emulation. The builds are kept."""
 
-import hashlib
 import re
 import runpy
-import subprocess
-import sysconfig
 from functools import cache
-from importlib.machinery import ExtensionFileLoader
-from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
-from types import ModuleType
 
-import pybind11
 from filelock import FileLock
 
 from bench.budget.machine_code import CannotCountError
 from bench.budget.sites import ROOT
+from tests.native import building
+from tests.native.building import CSRC, EMULATED, FOR_PYTHON, units
 
-_EMULATION, _OBSERVER = ROOT / "tests/native/emulation", Path(__file__).with_name("observer.cpp")
-_GCC = "g++", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", f"-I{_EMULATION}", _OBSERVER
+_OBSERVER = Path(__file__).with_name("observer.cpp")
 _install = runpy.run_path(str(ROOT / "csrc/nvcc.py"))
+
+module = cache(building.load)
 
 
 def nvcc() -> str:
@@ -29,54 +25,45 @@ def nvcc() -> str:
 
 
 def nvcc_release() -> str:
-    return str(re.findall(r"release ([\d.]+)", _version(nvcc()))[0])
+    return str(re.findall(r"release ([\d.]+)", _install["output_of"](nvcc(), "--version"))[0])
+
+
+def cubin(source: Path, kernel: str) -> bytes:
+    """Return the binary that holds the kernel with this mangled name."""
+    return next(binary for binary in _cubins(source) if kernel.encode() in binary)
 
 
 @cache
-def cubin(sources: Path) -> bytes:
-    """With the flags of an install. Line information does not change the code."""
-    flags = [*_install["FLAGS"], *_install["target_flags"]("9.0"), "-cubin", "-lineinfo"]
-    flags.remove("--shared")
-    return _built(sources, nvcc(), *flags, sources / "cuda/module.cu").read_bytes()
+def observed_library(source: Path) -> Path:
+    """Build the emulation with counters. -Og inlines, but keeps every loop and branch."""
+    return _library(source, "-Og", "-g1", "-DOBSERVE", "-fsanitize-coverage=trace-pc")
 
 
 @cache
-def observed_library(sources: Path) -> Path:
-    """-Og inlines, but leaves every loop and branch as it is written."""
-    return _built(sources, *_GCC, "-Og", "-g1", "-DOBSERVE", "-fsanitize-coverage=trace-pc")
+def idle_library(source: Path) -> Path:
+    """Build the module with launches that do nothing."""
+    return _library(source, "-O3")
+
+
+def _kernel_units(source: Path) -> list[list[Path]]:
+    """Return the files of each unit. `source` is csrc/, or a single file of kernels."""
+    if source != CSRC:
+        return [[source]]
+    return [files for files, _ in units["cuda_units"]() if files[0].suffix == ".cu"]
 
 
 @cache
-def idle_library(sources: Path) -> Path:
-    return _built(sources, *_GCC, "-O3")
+def _cubins(source: Path) -> list[bytes]:
+    """Compile with the flags of an install. Line information does not change the code."""
+    command = [nvcc(), *_install["FLAGS"], *_install["target_flags"]("9.0"), "-cubin", "-lineinfo"]
+    folder, all_units = ROOT / "build/budget/cuda", [(files, []) for files in _kernel_units(source)]
+    with FileLock(folder.with_suffix(".lock")):
+        return [path.read_bytes() for path in units["compile_units"](command, all_units, folder)]
 
 
-@cache
-def module(library: Path, name: str) -> ModuleType:
-    loader = ExtensionFileLoader(f"build_{library.name}.{name}", str(library))
-    spec = spec_from_loader(loader.name, loader)
-    assert spec is not None
-    loaded = module_from_spec(spec)
-    loader.exec_module(loaded)
-    return loaded
-
-
-def _version(compiler: str) -> str:
-    return subprocess.check_output([compiler, "--version"], text=True)
-
-
-def _built(sources: Path, compiler: str, *arguments: str | Path) -> Path:
-    folders = sources, pybind11.get_include(), sysconfig.get_path("include")
-    command = [compiler, *arguments, *(f"-I{folder}" for folder in folders)]
-    digest = hashlib.sha256(f"{command}{_version(compiler)}".encode())
-    for source in sorted(
-        [*sources.rglob("*.h"), *sources.rglob("*.cu"), *_EMULATION.iterdir(), _OBSERVER]
-    ):
-        digest.update(source.read_bytes())
-    path = ROOT / "build/budget/cuda" / digest.hexdigest()[:16]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            subprocess.run([*command, "-o", path.with_suffix(".partial")], check=True)
-            path.with_suffix(".partial").rename(path)
-    return path
+def _library(source: Path, *flags: str) -> Path:
+    """All the files form one unit after the observer, whose macros must reach every launch."""
+    files = [_OBSERVER, *dict.fromkeys(file for unit in _kernel_units(source) for file in unit)]
+    if source == CSRC:
+        files += [CSRC / "arguments.cpp", CSRC / "cuda/module.cu"]
+    return building.build("g++", [(files, [])], flags, [*EMULATED, *FOR_PYTHON], ["-shared"])

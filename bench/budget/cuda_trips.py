@@ -17,14 +17,14 @@ from bench.budget.sites import Site, describe, is_inside, is_loop, site_of
 
 
 @contextmanager
-def observing(sources: Path, sampler: Sampler) -> Iterator[list[str]]:
-    """In place of each launch, `sampler` runs what it wants. Yields the driver's fills."""
-    library, fills = cuda_builds.observed_library(sources), []
+def observing(source: Path, sampler: Sampler) -> Iterator[list[str]]:
+    """Let `sampler` run the blocks that it wants in place of each launch. Yield the memsets."""
+    library, fills = cuda_builds.observed_library(source), []
 
     def on_launch(address: int, blocks: int, threads: int) -> None:
         symbol = _symbols(library)[address]
-        launch = Launch(cuda_builds.cubin(sources), symbol.name, blocks, threads, 0)
-        sampler.observe(launch, _host_kernel(sources, symbol, threads // WARP).run)
+        launch = Launch(cuda_builds.cubin(source, symbol.name), symbol.name, blocks, threads, 0)
+        sampler.observe(launch, _host_kernel(source, symbol, threads // WARP).run)
 
     observer = cuda_builds.module(library, "_observer")
     observer.on_launch, observer.on_fill = on_launch, lambda: fills.append("memset")
@@ -50,17 +50,17 @@ def _symbols(library: Path) -> dict[int, _Symbol]:
 class _HostKernel:
     """A kernel as GCC built it. observer.cpp says what its places are."""
 
-    def __init__(self, sources: Path, symbol: _Symbol, warps: int) -> None:
-        library = cuda_builds.observed_library(sources)
+    def __init__(self, source: Path, symbol: _Symbol, warps: int) -> None:
+        library = cuda_builds.observed_library(source)
         self._size, self._warps = symbol.size, warps
         self._run_block = cuda_builds.module(library, "_observer").run_block
-        self._own: dict[Site, set[int]] = defaultdict(set)  # the places with a statement's code
+        self._direct: dict[Site, set[int]] = defaultdict(set)  # the places with a statement's code
         self._all: dict[Site, set[int]] = defaultdict(set)  # and with that of what it calls
         for place, site in _code(library, symbol):
-            self._own[site].add(place)
+            self._direct[site].add(place)
             for depth in range(len(site) + 1):
                 self._all[site[:depth]].add(place)
-        blocks = read_kernel(cuda_builds.cubin(sources), symbol.name).blocks
+        blocks = read_kernel(cuda_builds.cubin(source, symbol.name), symbol.name).blocks
         sites = {instruction.site for block in blocks for instruction in block.instructions}
         self._matches = {site: self._matching(site) for site in sites}
         self._bodies = {loop: self._first_in_body(loop) for loop in filter(is_loop, self._all)}
@@ -88,11 +88,13 @@ class _HostKernel:
             if body := self._bodies.get(loop):
                 return visits(body)
             # It is one statement: perhaps a start, then the test, and the rest.
-            counts = [passes[place] for place in in_order(self._own[loop])]
+            counts = [passes[place] for place in in_order(self._direct[loop])]
             return max((count for count in counts[1:] if count < max(counts)), default=0)
 
-        passed = {loop: in_order(self._own[loop]) for loop in self._bodies}
-        tests = {max(own, key=passes.__getitem__): loop for loop, own in passed.items() if own}
+        passed = {loop: in_order(self._direct[loop]) for loop in self._bodies}
+        tests = {
+            max(direct, key=passes.__getitem__): loop for loop, direct in passed.items() if direct
+        }
         profile = Profile(self._warps)
         for site, matches in self._matches.items():
             profile.visits[site] = max(map(visits, matches))
@@ -101,7 +103,7 @@ class _HostKernel:
         return profile
 
     def _matching(self, site: Site) -> list[Site]:
-        """The host's sites for one of the device's. nvcc forgets the callers of code it merges."""
+        """Return the host's sites for a device's. nvcc forgets the callers of merged code."""
         if site in self._all:
             return [site]
         longer = [s for s in self._all if s[-1:] == site[-1:] and set(site) <= set(s)]
@@ -116,7 +118,7 @@ _host_kernel = cache(_HostKernel)
 
 
 def _code(library: Path, symbol: _Symbol) -> Iterator[tuple[int, Site]]:
-    """Each instruction's site, with the place that the code passes just before it."""
+    """Yield each instruction's site, with the place that the code passes just before it."""
     span = f"--start-address={symbol.address}", f"--stop-address={symbol.address + symbol.size}"
     listing = subprocess.check_output(["objdump", "-d", "-w", *span, library], text=True)
     code = re.findall(r"(?m)^ *(\w+):\t.*\t(.*)$", listing)

@@ -1,7 +1,8 @@
-// The CUDA module on the emulation, with Python in charge of which blocks run.
+// Lets Python decide which blocks of the emulated CUDA kernels run. cuda_builds.py compiles this
+// file in one unit with the kernels, before them.
 //
 // With OBSERVE, the compiler's coverage calls count how often a warp passes each place in a kernel.
-// Without it, a launch does nothing, which leaves the host's time.
+// Without it, a launch does nothing, so that only the host's time is left.
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <pybind11/pybind11.h>
@@ -78,7 +79,8 @@ bool run_to_the_end() {
 
 using Passes = std::vector<std::pair<size_t, uint64_t>>;
 
-// Each place that the block passed, and how often; nothing if it got to one of `stops`.
+// Returns each place that the block passed, and how often. It returns nothing if the block reached
+// one of the `stops`.
 std::optional<Passes> run_block(unsigned block, size_t size, const std::vector<size_t>& stops) {
   if (size > kMostBytes) throw std::length_error("the kernel is too long to observe");
   kernel_size = size;
@@ -138,4 +140,3 @@ cudaError_t fill(void*, int, size_t, cudaStream_t) { return cudaSuccess; }
 
 #define cudaLaunchKernelEx observer::launch
 #define cudaMemsetAsync observer::fill
-#include "cuda/module.cu"

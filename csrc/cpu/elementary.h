@@ -1,4 +1,5 @@
-// Roots, logarithms and exponentials of vectors, to a few units in the last place.
+// Roots, logarithms and powers of two of SIMD vectors, good to a few units in the last place.
+// formulas/real.h has the same functions for scalars.
 #pragma once
 
 #include "cpu/simd.h"
@@ -29,20 +30,22 @@ HYPERBOLIC_INLINE Vec<T> inverse_root(Vec<T> x) {
 template <class T>
 HYPERBOLIC_INLINE Vec<T> sign(Vec<T> x) {
 #if defined(__AVX512F__)
-  constexpr int kTable = 0xa9a9a111;  // per class of number: 9 gives -1, a gives 1, 1 keeps it
+  // For each class of number, the digit 9 gives -1, the digit a gives 1, and the digit 1 keeps it.
+  constexpr int kTable = 0xa9a9a111;
   if constexpr (kIsSingle<T>)
     return Raw<T>(_mm512_fixupimm_ps(x.raw, x.raw, _mm512_set1_epi32(kTable), 0));
   else
     return Raw<T>(_mm512_fixupimm_pd(x.raw, x.raw, _mm512_set1_epi64(kTable), 0));
 #else
-  // Bitwise, since blends compete with multiplications for their ports. All ones is a NaN.
+  // This uses bitwise operations, since blends compete with multiplications for execution ports. A
+  // lane whose bits are all set is a NaN.
   using Bits = typename Mask<T>::Bits;
   const Bits unit = (Bits(x.raw) & Bits(Vec<T>(-0.).raw)) | Bits(Vec<T>(1).raw);
   return Raw<T>((unit & (x.raw != 0)) | (x.raw != x.raw));
 #endif
 }
 
-// The parts of 1 + x for `log_from_parts`. For finite x >= 0, or NaN.
+// Writes 1 + x as 2^-k (1 + f), for `log_from_parts`. x is finite and not negative, or else NaN.
 template <class T>
 HYPERBOLIC_INLINE void split_1p(Vec<T> x, Vec<T>& k, Vec<T>& f) {
   using Words = Raw<std::conditional_t<kIsSingle<T>, int32_t, uint64_t>>;

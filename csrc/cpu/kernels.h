@@ -1,39 +1,17 @@
-// What each instruction set's unit offers, and the pieces of work that it is given.
+// Keeps the code for a wide instruction set from ever running on a processor that lacks it.
+//
+// The files of cpu/ops/ are compiled once for each instruction set, which the build numbers by
+// HYPERBOLIC_SET from 0 to HYPERBOLIC_SETS - 1. Set 0 runs on every processor, so its units alone
+// also hold the launchers and the code that registers them. The units of a wider set have no static
+// initialiser and use no standard container. They export only specialisations of `compiled`, and a
+// launcher calls one only after the module has found that the processor has that set.
 #pragma once
 
-#include <stddef.h>
+#include "cpu/context.h"
 
-#include "step_problem.h"
-
-namespace hyperbolic {
-
-constexpr int kTile = 64;  // points along each side of a tile of pairs
-constexpr int kScratchAlignment = 64;
-
-struct Span {
-  int64_t start, count;
-
-  HYPERBOLIC_INLINE Span tile_at(int64_t offset) const {
-    return {start + offset, count - offset < kTile ? count - offset : kTile};
-  }
-};
-
-// All pairs between two spans of a segment. In a symmetric problem `rows` never lies after
-// `columns`, and where they are the same span only the upper triangle of tiles is visited.
-struct PairJob {
-  int64_t segment;
-  Span rows, columns;
-  int64_t round;                 // jobs of one round write to different rows, and may run together
-  int replica;                   // which share of the states, or copy of a gradient, it adds to
-  bool sets_rows, sets_columns;  // as the first to meet a span; later jobs add to its gradient
-  double loss = 0, grad_c = 0;   // results, already scaled
-};
-
-struct Kernels {
-  size_t (*pair_scratch_bytes)(const PairProblem&, int64_t most_rows);
-  void (*pairs)(const PairProblem&, PairJob&, void* scratch);
-  void (*rows)(const RowProblem&, Span rows);
-  void (*step)(const StepProblem&, Span rows);
-};
-
-}  // namespace hyperbolic
+#if HYPERBOLIC_SET == 0
+#include "cpu/launch.h"
+#define HYPERBOLIC_REGISTER_ONCE HYPERBOLIC_REGISTER
+#else
+#define HYPERBOLIC_REGISTER_ONCE(...) static_assert(true)
+#endif

@@ -1,4 +1,5 @@
-// Spreads a problem over the threads and gathers its results.
+// The CPU's launchers, which read an op's arguments, spread its work over the threads, and gather
+// the results. cpu/kernels.h includes this file only in the units that every processor can run.
 #pragma once
 
 #include <atomic>
@@ -8,26 +9,16 @@
 #include "cpu/pages.h"
 #include "cpu/schedule.h"
 #include "cpu/threads.h"
-#include "layouts/packed.h"
-#include "layouts/padded.h"
 
 namespace hyperbolic {
 
-// How many points of x each segment has. Lengths and indices steer the kernels' addresses.
-template <class Layout>
-std::vector<int64_t> checked_counts_in(const PairProblem& p) {
-  if (const char* fault = Layout::fault(p)) throw std::invalid_argument(fault);
-  std::vector<int64_t> counts(p.segments);
-  for (int64_t s = 0; s < p.segments; ++s) counts[s] = Layout(p, s).count;
-  return counts;
-}
-
-inline std::vector<int64_t> checked_counts(const PairProblem& p) {
-#define X(Name, Layout, ...) \
-  if (p.op == PairOp::k##Name) return checked_counts_in<Layout>(p);
-  HYPERBOLIC_PAIR_OPS(X)
-#undef X
-  throw std::invalid_argument("there is no such pairwise op");
+// Returns the kernel of the instruction set with the number `set`.
+template <class Tag, class Kernel, int kSet = 0, class Problem>
+Kernel compiled_for(int set, const Problem& p) {
+  if constexpr (kSet + 1 < HYPERBOLIC_SETS) {
+    if (set != kSet) return compiled_for<Tag, Kernel, kSet + 1>(set, p);
+  }
+  return compiled<kSet, Tag, Kernel>(p);
 }
 
 template <class T, class Visit>
@@ -37,30 +28,29 @@ void for_each_row(const Array& array, Visit visit) {
   }
 }
 
-// The problem once per replica: all but the first add their shorter side's gradient to a copy.
+// A copy of the problem for each split. Every split but the first adds the gradient of the shorter
+// side to an array of its own, and `merge` then adds those to the caller's.
 template <class T>
-class Replicas {
+class SplitGradients {
  public:
-  Replicas(const PairProblem& p, const Schedule& schedule)
-      : problems_(schedule.replicas, p),
-        side_(schedule.replicates_x ? &PairProblem::grad_x : &PairProblem::grad_y) {
-    const int64_t* size = (p.*side_).size;
-    const int64_t elements = size[0] * size[1] * size[2];
-    copies_.resize((schedule.replicas - 1) * elements);
-    for (int replica = 1; replica < schedule.replicas; ++replica) {
-      Array& copy = problems_[replica].*side_;
-      copy.data = copies_.data() + (replica - 1) * elements;
-      copy.stride[0] = size[1] * size[2];
-      copy.stride[1] = size[2];
+  SplitGradients(const PairProblem& p, const Schedule& schedule)
+      : problems_(schedule.splits, p),
+        side_(schedule.x_is_shorter ? &PairProblem::grad_x : &PairProblem::grad_y),
+        copies_((schedule.splits - 1) * (p.*side_).elements()) {
+    for (int split = 1; split < schedule.splits; ++split) {
+      Array& copy = problems_[split].*side_;
+      copy.data = copies_.data() + (split - 1) * copy.elements();
+      copy.stride[0] = copy.size[1] * copy.size[2];
+      copy.stride[1] = copy.size[2];
     }
   }
 
-  const PairProblem& operator[](int replica) const { return problems_[replica]; }
+  const PairProblem& operator[](int split) const { return problems_[split]; }
 
   void merge() const {
     const Array& total = problems_[0].*side_;
-    for (size_t replica = 1; replica < problems_.size(); ++replica) {
-      for_each_row<T>(problems_[replica].*side_, [&](const T* copy, int64_t batch, int64_t row) {
+    for (size_t split = 1; split < problems_.size(); ++split) {
+      for_each_row<T>(problems_[split].*side_, [&](const T* copy, int64_t batch, int64_t row) {
         T* sum = total.at<T>(batch, row);
         for (int64_t i = 0; i < total.size[2]; ++i) sum[i] += copy[i];
       });
@@ -73,23 +63,25 @@ class Replicas {
   std::vector<T> copies_;
 };
 
-// Runs the jobs round by round. Ten times a second the threads stop, and `pause` may throw.
-template <class RunJob, class Pause>
-void run_rounds(Schedule& schedule, Threads threads, RunJob run_job, Pause pause) {
+// Runs the jobs round by round. Ten times a second the threads stop, so that Ctrl-C can get
+// through.
+template <class RunJob>
+void run_rounds(Schedule& schedule, const Context& context, RunJob run_job) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::milliseconds kPatience(100);
+  constexpr std::chrono::milliseconds kInterval(100);
   std::vector<PairJob>& jobs = schedule.jobs;
-  Clock::time_point deadline = Clock::now() + kPatience;
+  Clock::time_point deadline = Clock::now() + kInterval;
   for (size_t begin = 0, end = 0; begin < jobs.size();) {
     while (end < jobs.size() && jobs[end].round == jobs[begin].round) ++end;
     if (Clock::now() >= deadline) {
-      pause();
-      deadline = Clock::now() + kPatience;
+      context.check_signals();
+      deadline = Clock::now() + kInterval;
     }
     std::atomic<size_t> next{begin};
-    threads.run(int(std::min<size_t>(schedule.threads, end - begin)), [&](int64_t worker) {
+    const int workers = int(std::min<size_t>(schedule.threads, end - begin));
+    run_in_parallel(context, workers, [&](int64_t worker) {
       for (size_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < end;) {
-        PairJob job = jobs[i];  // a copy: neighbours in the list share cache lines
+        PairJob job = jobs[i];  // It is copied, since neighbours in the list share cache lines.
         run_job(job, worker);
         jobs[i] = job;
         if (Clock::now() >= deadline) break;
@@ -99,64 +91,79 @@ void run_rounds(Schedule& schedule, Threads threads, RunJob run_job, Pause pause
   }
 }
 
-template <class T, class Pause>
-void launch_pairs(const Kernels& kernels, const PairProblem& p, Threads threads, Pause pause) {
-  Schedule schedule(p, checked_counts(p), threads.count);
-  if (p.out.given) {
-    for (const Array* result : {&p.out, &p.gaps}) prefer_huge_pages(*result);
+// Runs a schedule, and completes the gradients. Each job is left with its part of the loss.
+template <class T>
+void run_schedule(const PairProblem& op, Schedule& schedule, PairKernel kernel,
+                  const Context& context) {
+  for (const Array* grad : {&op.grad_x, &op.grad_y}) {
+    if (schedule.jobs.empty())  // With no pairs, no job would write the gradients.
+      for_each_row<T>(*grad, [&](T* row, int64_t, int64_t) { std::fill_n(row, op.width(), T(0)); });
   }
-  for (const Array* grad : {&p.grad_x, &p.grad_y}) {
-    prefer_huge_pages(*grad);
-    if (!p.lengths && !schedule.jobs.empty()) continue;
-    for_each_row<T>(*grad, [&](T* row, int64_t batch, int64_t index) {
-      const bool has_pairs = p.lengths && index < p.lengths[batch];
-      if (!has_pairs) std::fill_n(row, p.width(), T(0));
-    });
-  }
-  const Replicas<T> replicas(p, schedule);
+  const SplitGradients<T> splits(op, schedule);
 
   struct alignas(kScratchAlignment) Line {
     char bytes[kScratchAlignment];
   };
-  const size_t lines = kernels.pair_scratch_bytes(p, schedule.most_rows) / sizeof(Line);
+  const size_t lines = kernel.scratch_bytes(op, schedule.most_rows) / sizeof(Line);
   std::vector<std::unique_ptr<Line[]>> scratch(schedule.threads);
   for (auto& memory : scratch) memory.reset(new Line[lines]);
 
-  const auto run_job = [&](PairJob& job, int64_t worker) {
-    kernels.pairs(replicas[job.replica], job, scratch[worker].get());
-  };
-  run_rounds(schedule, threads, run_job, pause);
-
-  replicas.merge();
-  std::vector<double> loss(p.divisor ? 1 : p.segments);
-  if (p.grad_c) std::fill_n(p.grad_c, p.segments, 0.);
-  for (const PairJob& job : schedule.jobs) {
-    loss[p.divisor ? 0 : job.segment] += job.loss;
-    if (p.grad_c) p.grad_c[job.segment] += job.grad_c;
-  }
-  if (p.loss.given) std::copy(loss.begin(), loss.end(), p.loss.at<T>(0, 0));
-}
-
-// Calls `run` with each thread's span. A row has so many `elements` to read.
-template <class Run>
-void share_rows(int64_t rows, int64_t elements, Threads threads, Run run) {
-  constexpr int64_t kRowCost = 32, kLeastCostPerThread = 1 << 14;  // in elements
-  const int64_t cost = rows * (elements + kRowCost);
-  const int workers =
-      int(std::clamp<int64_t>(cost / kLeastCostPerThread, 1, std::max(threads.count, 1)));
-  threads.run(workers, [&](int64_t worker) {
-    const int64_t start = rows * worker / workers, end = rows * (worker + 1) / workers;
-    run(Span{start, end - start});
+  run_rounds(schedule, context, [&](PairJob& job, int64_t worker) {
+    kernel.run(op, splits[job.split], job, scratch[worker].get());
   });
+  splits.merge();
+  if (!op.grad_c) return;
+  std::fill_n(op.grad_c, op.segments, 0.);
+  for (const PairJob& job : schedule.jobs) op.grad_c[job.segment] += job.grad_c;
 }
 
-inline void launch_rows(const Kernels& kernels, const RowProblem& p, Threads threads) {
-  for (const Array* result : {&p.out, &p.grad_x, &p.grad_y}) prefer_huge_pages(*result);
-  share_rows(p.rows(), p.x.size[2] + p.y.size[2], threads, [&](Span own) { kernels.rows(p, own); });
+template <class T, class Op>
+void launch_pairs_in(const Op& op, const Context& context) {
+  const auto& reduction = op.reduction;
+  const Array* const gaps = reduction.kHasGradient ? nullptr : reduction.saved_gaps();
+  for (const Array* result : {reduction.matrix(), gaps, &op.grad_x, &op.grad_y}) {
+    if (result) prefer_huge_pages(*result);
+  }
+  std::vector<int64_t> counts(op.segments);
+  for (int64_t index = 0; index < op.segments; ++index) {
+    const auto segment = op.segment(index);
+    counts[index] = segment.count;
+    for (int64_t i = segment.count; op.grad_x.given && i < segment.padded_count; ++i)
+      std::fill_n(segment.template point<T>(op.grad_x, i), op.width(), T(0));
+  }
+  Schedule schedule(op, counts, reduction.splits(), reduction.kIgnoresOrder, context.threads);
+  run_schedule<T>(op, schedule, compiled_for<Op, PairKernel>(context.set, op), context);
+  if constexpr (Op::Reduction::kHasLoss) {
+    std::vector<double> loss(reduction.loss.size[2]);
+    for (const PairJob& job : schedule.jobs) loss[reduction.divisor ? 0 : job.segment] += job.loss;
+    std::copy(loss.begin(), loss.end(), static_cast<T*>(reduction.loss.data));
+  }
 }
 
-inline void launch_rows(const Kernels& kernels, const StepProblem& p, Threads threads) {
-  share_rows(p.rows(), 3 * p.width(), threads, [&](Span own) { kernels.step(p, own); });
+template <class Op>
+void launch_pairs(Arguments& arguments, const Context& context) {
+  const Op op = read_op<Op>(arguments);
+  op.layout.check(op);
+  op.x.dtype == Dtype::kFloat32 ? launch_pairs_in<float>(op, context)
+                                : launch_pairs_in<double>(op, context);
+}
+
+// Gives each thread a span of the rows, each of which has so many `elements` to read. A kernel
+// works with one c. So if each row has its own, the span is cut wherever that changes.
+template <class Problem>
+void launch_rows(const Problem& p, int64_t elements, RowKernel<Problem> kernel,
+                 const Context& context) {
+  const int64_t rows = p.rows(), wanted = rows * (elements + kRowCost) / kLeastRowCostPerThread;
+  const int workers = int(clamp(wanted, 1, std::max(context.threads, 1)));
+  const Scalar& c = p.space.given_c;
+  run_in_parallel(context, workers, [&](int64_t worker) {
+    const int64_t end = rows * (worker + 1) / workers;
+    for (int64_t start = rows * worker / workers, stop; start < end; start = stop) {
+      stop = c.stride == 0 ? end : start + 1;
+      while (stop < end && c.at(stop) == c.at(start)) ++stop;
+      kernel(p, {start, stop - start});
+    }
+  });
 }
 
 }  // namespace hyperbolic

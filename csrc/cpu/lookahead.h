@@ -1,6 +1,7 @@
-// Fetches the next tile of the caller's matrices while this tile's products run.
+// Prefetches the next tile of the caller's matrices while this tile's matrix products run.
 //
-// A tile's rows are short and far apart, so the processor does not see them coming by itself.
+// A tile's rows are short and far apart in memory, so the hardware prefetcher does not predict
+// them.
 #pragma once
 
 #include "cpu/tile.h"
@@ -10,15 +11,17 @@ namespace {
 
 class Lookahead {
  public:
-  void aim(const PairProblem& p, const Tile& tile) {
+  // Chooses the tile to prefetch. Either array may be null. A symmetric problem also uses the
+  // mirror
+  // image of the tile in `matrix`.
+  void aim(const Array* matrix, const Array* gaps, bool is_symmetric, const Tile& tile) {
     count_ = 0;
-    const Array& matrix = p.out.given ? p.out : p.target;
-    add(matrix, tile);
-    if (p.is_symmetric() && !tile.is_diagonal) add(matrix, tile.mirrored());
-    add(p.gaps, tile);
+    if (matrix) add(*matrix, tile);
+    if (matrix && is_symmetric && !tile.is_diagonal) add(*matrix, tile.mirrored());
+    if (gaps) add(*gaps, tile);
   }
 
-  // Brings the next rows of each matrix as far as the second level of the cache.
+  // Brings the next few rows of each matrix into the L2 cache.
   HYPERBOLIC_INLINE void advance(int rows) {
     for (Rows* of = rows_; of < rows_ + count_; ++of) {
       for (int row = smaller(rows, of->left); row > 0; --row, --of->left, of->next += of->stride) {
@@ -37,7 +40,7 @@ class Lookahead {
   };
 
   void add(const Array& array, const Tile& tile) {
-    if (!array.given || array.stride[2] != 1) return;
+    if (array.stride[2] != 1) return;
     with_type(array.dtype, [&](auto zero) {
       constexpr int kSize = sizeof zero;
       const auto* corner =

@@ -1,4 +1,5 @@
-// Moves vectors to and from memory: whole or partial, and between float and double.
+// Loads, stores, loops and transposes for SIMD vectors. An access may cover only the first lanes,
+// and may convert between float and double.
 #pragma once
 
 #include "cpu/simd.h"
@@ -6,7 +7,7 @@
 namespace hyperbolic {
 namespace {
 
-// The count of a load or store that fills the vector, known at compile time.
+// This is passed as the count of an access that fills the vector, so that the compiler knows it.
 struct Whole {};
 
 template <int N, class S>
@@ -30,7 +31,7 @@ HYPERBOLIC_INLINE auto first_words(int count) {
 }
 #endif
 
-// The first `count` elements, then zeros. Nothing beyond them is touched.
+// Loads the first `count` elements, followed by zeros. It touches no memory beyond them.
 template <int N, class S>
 HYPERBOLIC_INLINE Raw<S, N> load_raw(const S* from, int count) {
   using Result = Raw<S, N>;
@@ -72,7 +73,7 @@ HYPERBOLIC_INLINE void store_raw(S* to, Raw<S, N> raw, int count) {
 template <class T, class S, class Count = Whole>
 HYPERBOLIC_INLINE Vec<T> load_as(const S* from, Count count = {}) {
   const auto raw = load_raw<kLanes<T>>(from, count);
-  // GCC widens a generic vector in two halves.
+  // GCC would widen a generic vector in two halves.
 #if defined(__AVX512F__)
   if constexpr (sizeof(S) < sizeof(T)) return Raw<T>(_mm512_maskz_cvtps_pd(0xff, raw));
 #elif defined(__AVX2__)
@@ -99,7 +100,8 @@ HYPERBOLIC_INLINE void for_each_vector(int64_t size, Step step) {
   if (start < size) step(start, int(size - start));
 }
 
-// The sum of `term(start, count)` over those vectors, in chains that do not wait for each other.
+// Returns the sum of `term(start, count)` over the vectors in `size` elements. It keeps several
+// partial sums, so that no addition waits for the one before it.
 template <class Term>
 HYPERBOLIC_INLINE Vec<double> sum_over_vectors(int64_t size, Term term) {
   constexpr int kChains = 4, kStep = kLanes<double>;
@@ -116,7 +118,7 @@ HYPERBOLIC_INLINE Vec<double> sum_over_vectors(int64_t size, Term term) {
   return sums[0];
 }
 
-// Both matrices must have room for whole vectors in both directions.
+// Transposes a matrix. Both matrices must have room for whole vectors in both directions.
 template <class T>
 void transpose(const T* from, int64_t from_stride, int rows, int64_t columns, T* to,
                int64_t to_stride) {
@@ -132,7 +134,7 @@ void transpose(const T* from, int64_t from_stride, int rows, int64_t columns, T*
   }
 }
 
-// The squared norm of a float64 row, still spread over the lanes.
+// Returns lanes that add up to the squared norm of a float64 row.
 HYPERBOLIC_INLINE Vec<double> norm2_lanes(const double* row, int64_t width) {
   CompensatedSum<Vec<double>> sum;
   for_each_vector<double>(width, [&](int64_t at, auto count) {

@@ -1,71 +1,51 @@
-// The module `hyperbolic._cpu`.
-#include <tuple>
-
-#include "bindings.h"
-#include "cpu/launch.h"
+// The module `hyperbolic._cpu`. It finds the instruction sets that the processor has, and passes
+// each call on to the launcher that a file of cpu/ops/ has registered.
+#include "cpu/context.h"
+#include "python.h"
 
 namespace hyperbolic {
-
-extern const Kernels baseline, avx2, avx512, neon;
-
 namespace {
 
-// The instruction sets that this processor has, widest first.
-const std::vector<std::pair<const char*, const Kernels*>>& instruction_sets() {
-  static const auto sets = [] {
-    std::vector<std::pair<const char*, const Kernels*>> found;
-#if defined(__x86_64__)
-    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
-      found.emplace_back("avx512", &avx512);
-    }
-    if (has_avx2) found.emplace_back("avx2", &avx2);
-#endif
+// Returns the sets that this processor has, in the order in which csrc/units.py numbers them. Each
+// includes those before it.
+std::vector<const char*> find_instruction_sets() {
 #if defined(__aarch64__)
-    found.emplace_back("neon", &neon);
+  return {"neon"};
 #else
-    found.emplace_back("baseline", &baseline);
+  std::vector<const char*> sets{"baseline"};
+#if defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  sets.push_back("avx2");
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
+    sets.push_back("avx512");
+  }
 #endif
-    return found;
-  }();
   return sets;
+#endif
 }
 
-// (index into the instruction sets, threads, address of torch_parallel_for or 0)
-using Context = std::tuple<size_t, int, uintptr_t>;
-
-// Lets Ctrl-C through.
 void check_signals() {
   py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-struct Run {
-  template <class Problem>
-  void operator()(const Problem& p, const Context& context) const {
-    const auto [set, count, pool] = context;
-    const Kernels& kernels = *instruction_sets().at(set).second;
-    const Threads threads{count, reinterpret_cast<ParallelFor>(pool)};
-    py::gil_scoped_release no_gil;
-    if constexpr (!std::is_same_v<Problem, PairProblem>) {
-      launch_rows(kernels, p, threads);
-    } else if (p.x.dtype == Dtype::kFloat32) {
-      launch_pairs<float>(kernels, p, threads, check_signals);
-    } else {
-      launch_pairs<double>(kernels, p, threads, check_signals);
-    }
-  }
-};
-
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-  define_ops<Context>(module, Run());
+  static const std::vector<const char*> sets = find_instruction_sets();
+  // Python lists the sets with the widest first, and `rank` is an index into that list.
   module.def("instruction_sets", [] {
     py::list names;
-    for (const auto& set : instruction_sets()) names.append(set.first);
+    for (const char* name : sets) names.insert(0, name);
     return names;
+  });
+  module.def("run", [](const char* kernel, const py::dict& arguments, const py::tuple& torch_types,
+                       size_t rank, int threads, uintptr_t pool) {
+    require(rank < sets.size(), "this processor", "has no such instruction set");
+    const auto parallel_for = reinterpret_cast<decltype(Context::parallel_for)>(pool);
+    run_from_python(kernel, arguments, torch_types,
+                    {int(sets.size() - 1 - rank), threads, parallel_for, check_signals});
   });
 }
 

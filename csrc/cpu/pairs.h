@@ -1,48 +1,68 @@
-// One pass over tiles of pairs: gaps, distances, the reduction's weights, and both sides'
-// gradients.
+// The CPU's kernel for every pairwise op. glossary.h defines the symbols, and pair_op.h the choices
+// that an op makes.
+//
+// A worker runs one job of schedule.h. It copies the job's rows into a panel once, and the columns
+// a tile's worth at a time. For each tile it then takes these steps:
+//
+//   1. It computes the squared gaps, and lists the pairs that must be exact (gaps.h).
+//   2. It turns the other gaps into distances (strip.h), and hands those to the reducer along with
+//      their targets. The reducer returns each pair's weight.
+//   3. It adds the weighted points to the gradients of both sides, by two matrix products.
+//   4. It computes the exact pairs one by one.
 #pragma once
 
 #include "cpu/gaps.h"
 #include "cpu/strip.h"
+#include "cpu/targets/reader.h"
 #include "cpu/two_rows.h"
 #include "reductions/reduction.h"
 
 namespace hyperbolic {
 namespace {
 
-template <class T, class Geometry, class Layout, class Target, class Reduction>
+// A reduction that moves data specialises this for its struct of arguments.
+template <class Reduction, class T>
+struct Reducer : FormulaReducer<Reduction> {
+  using FormulaReducer<Reduction>::FormulaReducer;
+};
+
+template <class T, class Geometry, class Op>
 class PairWorker {
+  using Reduction = typename Op::Reduction;
+  using Reader = TargetReader<typename Op::Target, T>;
+
  public:
-  // Apart from the rest, so that an arena can measure it.
+  // This is separate from the worker, so that it can be constructed alone to measure its size.
   struct Scratch {
     Panel<T> rows, columns;
     Lookahead ahead;
     Gaps<T> gaps;
-    Target target;
-    typename Reduction::Memory* memory;
+    Reader target;
+    typename Reducer<Reduction, T>::Memory* memory;
 
-    Scratch(const PairProblem& p, Arena& arena, int64_t most_rows)
-        : rows(arena, most_rows, p.width(), Geometry::kStretches),
-          columns(arena, kTile, p.width(), Geometry::kStretches),
-          gaps(p, arena, ahead),
-          target(p, arena, most_rows),
-          memory(arena.take<typename Reduction::Memory>(1)) {}
+    Scratch(const Op& p, Arena& arena, int64_t most_rows)
+        : rows(arena, most_rows, p.width(), (Geometry*)nullptr),
+          columns(arena, kTile, p.width(), (Geometry*)nullptr),
+          gaps(p, p.reduction.saved_gaps(), Reduction::kHasGradient, arena, ahead),
+          target(p, p.target, arena, most_rows),
+          memory(arena.take<typename Reducer<Reduction, T>::Memory>(1)) {}
   };
 
-  PairWorker(const PairProblem& p, PairJob& job, Arena arena)
+  PairWorker(const Op& p, const PairProblem& of_split, PairJob& job, Arena arena)
       : p_(p),
+        of_split_(of_split),
         job_(job),
-        geometry_(p.space),
-        segment_(p, job.segment),
-        c_(p.space.c()),
-        scale_(Reduction::scale(p, segment_.count) * Target::kOrders),
+        geometry_(p.space, p.space.c(job.segment)),
+        segment_(p.segment(job.segment)),
+        c_(p.space.c(job.segment)),
+        scale_(p.reduction.scale(segment_.count) * Op::Target::kOrders),
         scratch_(p, arena, job.rows.count),
-        reduction_(p, *scratch_.memory) {}
+        reducer_(p, p.reduction, *scratch_.memory) {}
 
   void run() {
     const bool is_triangle = p_.is_symmetric() && job_.rows.start == job_.columns.start;
     gather(scratch_.rows, p_.x, job_.rows);
-    reduction_.start(job_);
+    reducer_.start(job_);
     for (int64_t j = 0; j < job_.columns.count; j += kTile) {
       const Span span = job_.columns.tile_at(j);
       if (!is_triangle) gather(scratch_.columns, p_.columns(), span);
@@ -52,15 +72,15 @@ class PairWorker {
       const int64_t rows = is_triangle ? j + span.count : job_.rows.count;
       for (int64_t i = 0; i < rows; i += kTile) {
         if (i + kTile < rows)
-          scratch_.ahead.aim(p_, tile_at(i + kTile, j));
+          prefetch(tile_at(i + kTile, j));
         else if (j + kTile < job_.columns.count)
-          scratch_.ahead.aim(p_, tile_at(0, j + kTile));
+          prefetch(tile_at(0, j + kTile));
         run_tile(tile_at(i, j), scratch_.rows.block(i), columns);
       }
-      if (!is_triangle) join_gradient(columns, grad_columns(), job_.sets_columns);
+      if (!is_triangle) write_gradient(columns, grad_columns(), job_.sets_columns);
     }
-    reduction_.finish(job_);
-    join_gradient(scratch_.rows, p_.grad_x, job_.sets_rows);
+    reducer_.finish(job_);
+    write_gradient(scratch_.rows, of_split_.grad_x, job_.sets_rows);
     job_.loss *= scale_;
     job_.grad_c *= scale_;
   }
@@ -70,11 +90,17 @@ class PairWorker {
   enum class Wanted { kValues, kPointGradients, kAllGradients };
 
   bool needs_gradient() const { return Reduction::kHasGradient && p_.needs_gradient(); }
-  const Array& grad_columns() const { return p_.is_symmetric() ? p_.grad_x : p_.grad_y; }
+  const Array& grad_columns() const {
+    return p_.is_symmetric() ? of_split_.grad_x : of_split_.grad_y;
+  }
 
-  // Where p depends on c, the gradient of c needs that of p.
   bool needs_grad_p(const Array& grad) const {
-    return Reduction::kHasGradient && (grad.given || (Geometry::kStretches && p_.grad_c));
+    return Reduction::kHasGradient && Panel<T>::template needs_grad_p<Geometry>(grad, p_.grad_c);
+  }
+
+  void prefetch(const Tile& tile) {
+    const Array* const matrix = p_.reduction.matrix() ? p_.reduction.matrix() : p_.target.matrix();
+    scratch_.ahead.aim(matrix, p_.reduction.saved_gaps(), p_.is_symmetric(), tile);
   }
 
   Tile tile_at(int64_t i, int64_t j) const {
@@ -87,15 +113,15 @@ class PairWorker {
     if (needs_gradient()) panel.clear_gradient();
   }
 
-  void join_gradient(const Panel<T>& panel, const Array& into, bool is_first) {
+  void write_gradient(const Panel<T>& panel, const Array& into, bool is_first) {
     if (!needs_gradient() || !(into.given || p_.grad_c)) return;
-    job_.grad_c += panel.join_gradient(geometry_, segment_, into, scale_, is_first);
+    job_.grad_c += panel.write_gradient(geometry_, segment_, into, scale_, is_first);
   }
 
   void run_tile(const Tile& tile, const Panel<T>& rows, const Panel<T>& columns) {
     Gaps<T>& gaps = scratch_.gaps;
     scratch_.target.enter(tile);
-    reduction_.enter(tile);
+    reducer_.enter(tile);
     gaps.compute(tile, rows, columns);
     if (!needs_gradient())
       weigh<Wanted::kValues>(tile, rows, columns);
@@ -105,30 +131,32 @@ class PairWorker {
       weigh<Wanted::kPointGradients>(tile, rows, columns);
     if (needs_grad_p(p_.grad_x)) {
       if (tile.is_diagonal) mirror_triangle(gaps.values, rows.count);
-      pull_together(rows, columns, kTile, 1);
+      add_weighted_points(rows, columns, kTile, 1);
     }
-    if (!tile.is_diagonal && needs_grad_p(grad_columns())) pull_together(columns, rows, 1, kTile);
-    for (int at = 0; at < gaps.slow_count; ++at) {
-      run_exact_pair(rows, gaps.slow[at] / kTile, columns, gaps.slow[at] % kTile);
+    if (!tile.is_diagonal && needs_grad_p(grad_columns()))
+      add_weighted_points(columns, rows, 1, kTile);
+    for (int at = 0; at < gaps.exact_count; ++at) {
+      run_exact_pair(rows, gaps.exact[at] / kTile, columns, gaps.exact[at] % kTile);
     }
-    if constexpr (Reduction::kDoubts) {
-      reduction_.settle(tile, [&](int i, int j) { return exact_root(rows, i, columns, j); });
+    if constexpr (Reduction::kHasBorderline) {
+      reducer_.resolve(tile, [&](int i, int j) { return exact_root(rows, i, columns, j); });
     }
-    reduction_.merge(tile);
+    reducer_.merge(tile);
   }
 
-  // Visits the fast pairs, and replaces each gap with -w, where p_i's gradient has w (p_i - p_j).
+  // Hands the fast pairs to the reducer. For a gradient, it then replaces each gap2 with -w, where
+  // the pair adds w (p_i - p_j) to the gradient of p_i.
   template <Wanted kWanted>
   __attribute__((noinline)) void weigh(const Tile& tile, const Panel<T> rows,
                                        const Panel<T> columns) {
-    // Copies, which the compiler knows that no store changes.
+    // These are local copies, so that the compiler knows that no store changes them.
     const Curvature<Real> curvature(c_);
-    const Target target = scratch_.target;
-    const Reduction reduction = reduction_;
+    const Reader target = scratch_.target;
+    const Reducer<Reduction, T> reducer = reducer_;
     const bool squared = p_.squared;
     T* const values = scratch_.gaps.values;
-    // The product of differences has w p_i in it already.
-    const Real own_share = scratch_.gaps.from_differences ? 0 : 1;
+    // A product of differences includes the term w p_i, which must then not be counted again.
+    const Real keeps_w = scratch_.gaps.from_differences ? 0 : 1;
     const T power = squared ? 2 : 1;
     const Needs needs = Reduction::needs(p_);
     Real loss = 0, grad_c = 0;
@@ -136,7 +164,7 @@ class PairWorker {
     for (int j = 0; j < columns.count; j += kLanes<T>) {
       const int count = tile.rows_before(j + kLanes<T>);
       const Real a_j = load(columns.a + j), scale = -2 * power * a_j;
-      Pull<T> pull{0, 0};
+      WeightSums<T> of_columns{0, 0};
       if (needs >= Needs::kSlope) strip.take_roots(values + j, rows.a, count, a_j, c_);
       if (needs >= Needs::kDistance) strip.take_logarithms(count, c_);
       for (int i = 0; i < count; ++i) {
@@ -144,51 +172,47 @@ class PairWorker {
         const Mask<T> is_fast = gap2 >= 0;
         const auto distance = needs == Needs::kT ? Distance<Real>(t, 0, 0)
                                                  : Distance<Real>(t, strip.d[i], strip.slope[i]);
-        // The select keeps the value out of a fused multiply-add in some of these loops, so that a
-        // loss has the same bits whichever gradients are wanted.
+        // The select keeps the value from being fused into a multiply-add in only some versions of
+        // this loop. So a loss has the same bits whichever gradients are wanted.
         Real value = distance.value(squared);
         if constexpr (Reduction::kLeavesOut) value = select(is_fast, value, 0);
         const Term<Real> term =
-            reduction.add(FastVisit<Real>{i, j, is_fast, t, value}, target.template at<Real>(i, j));
+            reducer.add(FastVisit<Real>{i, j, is_fast, t, value}, target.template at<Real>(i, j));
         if constexpr (Reduction::kHasLoss) loss += select(is_fast, term.loss, 0);
         if constexpr (kWanted == Wanted::kValues) continue;
 
         const Real grad_d = term.weight * distance.factor(squared);
         const Real minus_w = select(is_fast, grad_d * (distance.slope * a_i * scale), 0);
         store(values + i * kTile + j, minus_w);
-        rows.row_pulls[i].own += minus_w * own_share;
-        rows.row_pulls[i].gap2 += minus_w * gap2;
-        pull.own += minus_w;
-        pull.gap2 += minus_w * gap2;
+        rows.row_sums[i].w += minus_w * keeps_w;
+        rows.row_sums[i].gap2 += minus_w * gap2;
+        of_columns.w += minus_w;
+        of_columns.gap2 += minus_w * gap2;
         if constexpr (kWanted == Wanted::kAllGradients) {
           grad_c += select(is_fast, grad_d * distance.slope_in_c(curvature), 0);
         }
       }
       if constexpr (kWanted != Wanted::kValues) {
-        columns.column_pulls[j / kLanes<T>].own += pull.own * own_share;
-        columns.column_pulls[j / kLanes<T>].gap2 += pull.gap2;
+        columns.column_sums[j / kLanes<T>].w += of_columns.w * keeps_w;
+        columns.column_sums[j / kLanes<T>].gap2 += of_columns.gap2;
       }
     }
     job_.loss += sum_lanes(loss);
     job_.grad_c += power * sum_lanes(grad_c);
   }
 
-  void pull_together(const Panel<T>& own, const Panel<T>& other, int own_step, int other_step) {
-    const Product<T> sum{scratch_.gaps.values,
-                         own_step,
-                         other_step,
-                         other.points,
-                         other.stride,
-                         other.count,
-                         own.grad,
-                         own.stride,
-                         true,
-                         &scratch_.ahead,
-                         own.points};
+  // Adds to the gradient of each point of `side` the points of `other`, weighted by the tile's
+  // values. The two steps are the strides of the tile along each.
+  void add_weighted_points(const Panel<T>& side, const Panel<T>& other, int side_step,
+                           int other_step) {
+    const Product<T> sum{
+        scratch_.gaps.values, side_step, other_step,  other.points, other.stride,
+        other.count,          side.grad, side.stride, true,         &scratch_.ahead,
+        side.points};
     if (scratch_.gaps.from_differences)
-      product<Form::kWeightedGap>(sum, own.count, p_.width());
+      product<Form::kWeightedGap>(sum, side.count, p_.width());
     else
-      product<Form::kProduct>(sum, own.count, p_.width());
+      product<Form::kProduct>(sum, side.count, p_.width());
   }
 
   TwoRows<T> two_rows(const Panel<T>& rows, int i, const Panel<T>& columns, int j) const {
@@ -207,8 +231,8 @@ class PairWorker {
     const TwoRows<T> points = two_rows(rows, i, columns, j);
     const auto exact = geometry_.exact(points, rows.exact_norm2[i], columns.exact_norm2[j]);
     const Term<double> term =
-        reduction_.add(ExactVisit{i, j, exact.root_t(), exact.value(p_.squared)},
-                       scratch_.target.template at<double>(i, j));
+        reducer_.add(ExactVisit{i, j, exact.root_t(), exact.value(p_.squared)},
+                     scratch_.target.template at<double>(i, j));
     job_.loss += term.loss;
     if (!needs_gradient() || (Reduction::kLeavesOut && term.weight == 0)) return;
 
@@ -225,15 +249,42 @@ class PairWorker {
     });
   }
 
-  const PairProblem& p_;
+  const Op& p_;
+  const PairProblem& of_split_;
   PairJob& job_;
   const Geometry geometry_;
-  const Layout segment_;
+  const typename Op::Layout::Segment segment_;
   const Curvature<T> c_;
   const double scale_;
   Scratch scratch_;
-  Reduction reduction_;
+  Reducer<Reduction, T> reducer_;
 };
+
+template <class Op>
+PairKernel pair_kernel(const Op& p) {
+  PairKernel kernel;
+  with_number_and_geometry(p, [&](auto number, auto* geometry) {
+    using Worker = PairWorker<decltype(number), std::remove_pointer_t<decltype(geometry)>, Op>;
+    kernel.scratch_bytes = [](const PairProblem& op, int64_t most_rows) -> size_t {
+      Arena arena{0};
+      typename Worker::Scratch(static_cast<const Op&>(op), arena, most_rows);
+      return arena.next;
+    };
+    kernel.run = [](const PairProblem& op, const PairProblem& of_split, PairJob& job,
+                    void* scratch) {
+      Worker(static_cast<const Op&>(op), of_split, job, Arena{uintptr_t(scratch)}).run();
+    };
+  });
+  return kernel;
+}
 
 }  // namespace
 }  // namespace hyperbolic
+
+// Compiles the kernels of a `PairOp` for this unit's instruction set, and registers it by `name`.
+#define HYPERBOLIC_CPU_PAIR_OP(Op, name)                 \
+  template <>                                            \
+  PairKernel compiled<HYPERBOLIC_SET, Op>(const Op& p) { \
+    return pair_kernel(p);                               \
+  }                                                      \
+  HYPERBOLIC_REGISTER_ONCE(Op, name, launch_pairs<Op>)

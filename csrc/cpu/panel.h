@@ -1,30 +1,20 @@
-// A run of points gathered into scratch memory, with what the tiles need of each.
+// A panel: consecutive points of a segment, copied into scratch memory with what the tiles need of
+// each. It also collects their gradients, and takes those back to the caller's points at the end.
+// glossary.h defines the symbols.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/memory.h"
+#include "cpu/tile.h"
 #include "geometries/geometry.h"
 
 namespace hyperbolic {
 namespace {
 
-// Hands out scratch memory; with no memory, it only measures.
-struct Arena {
-  uintptr_t next;
-
-  template <class T>
-  T* take(int64_t count) {
-    const uintptr_t start = next;
-    next += round_up(count * sizeof(T), kScratchAlignment);
-    return reinterpret_cast<T*>(start);
-  }
-};
-
-// Partial sums of a point's gradient. With w (p_i - p_j) for the gradient of p_i that a pair gives,
-// these are the sums of -w where the product leaves p_i out, and of -w |p_i - p_j|^2.
+// Each fast pair adds w (p_i - p_j) to the gradient of p_i, for some number w. A matrix product
+// sums the terms -w p_j, and these two sums over j supply the rest.
 template <class T>
-struct Pull {
-  Vec<T> own, gap2;
+struct WeightSums {
+  Vec<T> w;  // of -w, for the term in p_i; 0 where the product used differences, which include it
+  Vec<T> gap2;  // of -w gap2, for the gradient of log a
 };
 
 template <class T>
@@ -32,20 +22,26 @@ struct Panel {
   const Array* source = nullptr;
   int64_t start = 0, count = 0;  // within the segment
   int64_t stride;
-  T* points;  // (count, stride): p, padded with zeros; all zeros for a point that is not fast
-  T* norm2;   // of p
+  // (count, stride): p, padded with zeros. It is all zeros for a point that is not fast.
+  T* points;
+  T* norm2;  // of p
   T* a;
-  T* floor;             // a pair is fast only if its squared gap reaches the sum of its floors
+  T* gap_floor;         // It is infinite for a point that is not fast.
   double* exact_norm2;  // of x
 
-  T* grad;                // (count, stride): the gradient of p, less its own pull
-  Pull<T>* row_pulls;     // one for each point as a row, still spread over the lanes
-  Pull<T>* column_pulls;  // one lane for each point as a column
-  double* exact_grad_log_a;
-  T* exact_grad;    // as `grad`, but of x, where that is not p
-  bool* has_exact;  // Few points have, so a row of those is cleared only when it is first needed.
+  T* grad;  // (count, stride): the gradient of p, without the term in p_i
+  // For each point as a row, these have lanes that are yet to be added up.
+  WeightSums<T>* row_sums;
+  WeightSums<T>* column_sums;  // For each point as a column, these have one lane.
+  double* exact_grad_log_a;    // what the exact pairs add to the gradient of log a
+  // Exact pairs add their gradient here. That is `grad` itself unless the geometry maps to the
+  // ball.
+  T* exact_grad;
+  // Few points have exact pairs, so a separate row of `exact_grad` is cleared only on first use.
+  bool* has_exact;
 
-  Panel(Arena& arena, int64_t capacity, int64_t width, bool stretches) {
+  template <class Geometry>
+  Panel(Arena& arena, int64_t capacity, int64_t width, const Geometry*) {
     capacity = round_up(capacity, kLanes<T>);
     stride = round_up(width, kLanes<T>);
     // Rows a large power of two apart would compete for a few sets of the cache.
@@ -53,17 +49,17 @@ struct Panel {
     points = arena.take<T>(capacity * stride);
     norm2 = arena.take<T>(capacity);
     a = arena.take<T>(capacity);
-    floor = arena.take<T>(capacity);
+    gap_floor = arena.take<T>(capacity);
     exact_norm2 = arena.take<double>(capacity);
     grad = arena.take<T>(capacity * stride);
-    row_pulls = arena.take<Pull<T>>(capacity);
-    column_pulls = arena.take<Pull<T>>(capacity / kLanes<T>);
+    row_sums = arena.take<WeightSums<T>>(capacity);
+    column_sums = arena.take<WeightSums<T>>(capacity / kLanes<T>);
     exact_grad_log_a = arena.take<double>(capacity);
-    exact_grad = stretches ? arena.take<T>(capacity * stride) : grad;
+    exact_grad = Geometry::kMapsToBall ? arena.take<T>(capacity * stride) : grad;
     has_exact = arena.take<bool>(capacity);
   }
 
-  // Up to a tile's worth of these points, in the same memory.
+  // Returns a view of up to a tile's worth of these points, from `offset` on.
   Panel block(int64_t offset) const {
     Panel part = *this;
     part.start += offset;
@@ -71,101 +67,111 @@ struct Panel {
     part.points += offset * stride;
     part.norm2 += offset;
     part.a += offset;
-    part.floor += offset;
+    part.gap_floor += offset;
     part.exact_norm2 += offset;
     part.grad += offset * stride;
-    part.row_pulls += offset;
-    part.column_pulls += offset / kLanes<T>;
+    part.row_sums += offset;
+    part.column_sums += offset / kLanes<T>;
     part.exact_grad_log_a += offset;
     part.exact_grad += offset * stride;
     part.has_exact += offset;
     return part;
   }
 
+  // Copies the points of a span in, and has the geometry prepare each.
   template <class Geometry, class Layout>
   void gather(const Geometry geometry, const Layout segment, const Array& array, Span span) {
     source = &array;
     start = span.start;
     count = span.count;
     const int64_t width = array.size[2];
-    for (int64_t i = 0; i < kAhead; ++i) fetch</* kToWrite = */ false>(segment, array, i);
+    for (int64_t i = 0; i < kPrefetchDistance; ++i)
+      fetch</* kToWrite = */ false>(segment, array, i);
     for (int64_t first = 0; first < count; first += kGroup) {
       for (int64_t i = first; i < first + kGroup; ++i) {
-        fetch</* kToWrite = */ false>(segment, array, i + kAhead);
+        fetch</* kToWrite = */ false>(segment, array, i + kPrefetchDistance);
         pack(i, segment.template point<T>(array, start + smaller(i, count - 1)), width);
       }
       store(exact_norm2 + first, group_norm2(points + first * stride, width));
     }
     for (int64_t i = 0; i < round_up(count, kLanes<T>); ++i) {
-      const Prepared point = i < count ? geometry.template before<T>(exact_norm2[i]) : Prepared{};
+      const PreparedPoint point =
+          i < count ? geometry.template prepare<T>(exact_norm2[i]) : PreparedPoint{};
       T* const row = points + i * stride;
       if (!point.is_fast) {
         memset(row, 0, stride * sizeof(T));
         norm2[i] = a[i] = 0;
-        floor[i] = INFINITY;
+        gap_floor[i] = INFINITY;
         continue;
       }
-      if constexpr (Geometry::kStretches) {
-        for (int64_t at = 0; at < width; ++at) row[at] *= point.stretch;
+      if constexpr (Geometry::kMapsToBall) {
+        for (int64_t at = 0; at < width; ++at) row[at] *= point.to_ball;
       }
-      norm2[i] = point.stretch * point.stretch * exact_norm2[i];
+      norm2[i] = point.to_ball * point.to_ball * exact_norm2[i];
       a[i] = point.a;
-      floor[i] += T(point.floor);
+      gap_floor[i] += T(point.gap_floor);
     }
   }
 
   void clear_gradient() const {
     const int64_t padded = round_up(count, kLanes<T>);
     memset(grad, 0, count * stride * sizeof(T));
-    memset(static_cast<void*>(row_pulls), 0, padded * sizeof(Pull<T>));
-    memset(static_cast<void*>(column_pulls), 0, padded / kLanes<T> * sizeof(Pull<T>));
+    memset(static_cast<void*>(row_sums), 0, padded * sizeof(WeightSums<T>));
+    memset(static_cast<void*>(column_sums), 0, padded / kLanes<T> * sizeof(WeightSums<T>));
     memset(exact_grad_log_a, 0, count * sizeof(double));
     memset(has_exact, 0, count);
   }
 
-  // Where an exact pair adds to the gradient of point i.
+  // Returns whether the gradient of p must be computed. If p depends on c, that of c needs it too.
+  template <class Geometry>
+  static bool needs_grad_p(const Array& grad, const double* grad_c) {
+    return grad.given || (Geometry::kMapsToBall && grad_c);
+  }
+
+  // Returns the row to which an exact pair adds the gradient of point i.
   template <class Geometry>
   HYPERBOLIC_INLINE T* exact_grad_of(int64_t i) const {
     T* const row = exact_grad + i * stride;
-    if (Geometry::kStretches && !has_exact[i]) {
+    if (Geometry::kMapsToBall && !has_exact[i]) {
       memset(row, 0, stride * sizeof(T));
       has_exact[i] = true;
     }
     return row;
   }
 
-  // Takes the gradients of p and log a back to x, and adds `scale` times that to `into`, if it is
-  // given. Returns what they add to the gradient of c.
+  // Takes the gradients of p and log a back to x. If `into` is given, it adds `scale` times the
+  // result to that, or overwrites it if `is_first`. Returns what the points add to the gradient of
+  // c.
   template <class Geometry, class Layout>
-  double join_gradient(const Geometry geometry, const Layout segment, const Array& into,
-                       double scale, bool is_first) const {
+  double write_gradient(const Geometry geometry, const Layout segment, const Array& into,
+                        double scale, bool is_first) const {
     double grad_c = 0;
-    for (int64_t i = 0; into.given && i < kAhead; ++i)
+    for (int64_t i = 0; into.given && i < kPrefetchDistance; ++i)
       fetch</* kToWrite = */ true>(segment, into, i);
     for (int64_t first = 0; first < count; first += kLanes<T>) {
-      const Pull<T> pulls = pulls_from(first);
+      const WeightSums<T> weights = weight_sums_from(first);
       for (int64_t i = first; i < smaller(first + kLanes<T>, count); ++i) {
-        const double own = pulls.own.raw[i - first], norm2_x = exact_norm2[i];
-        const double grad_log_a = exact_grad_log_a[i] - 0.5 * pulls.gap2.raw[i - first];
+        const double minus_w = weights.w.raw[i - first], norm2_x = exact_norm2[i];
+        const double grad_log_a = exact_grad_log_a[i] - 0.5 * weights.gap2.raw[i - first];
         const T *x = segment.template point<T>(*source, start + i), *sums = grad + i * stride;
         // The gradient of p is sums + of_x x.
-        double of_x = -own, x_dot_grad_p = 0;
-        if (Geometry::kStretches && floor[i] < INFINITY) {
-          of_x *= geometry.template before<T>(norm2_x).stretch;
+        double of_x = -minus_w, x_dot_grad_p = 0;
+        if (Geometry::kMapsToBall && gap_floor[i] < INFINITY) {
+          of_x *= geometry.template prepare<T>(norm2_x).to_ball;
           x_dot_grad_p = of_x * norm2_x + dot(x, sums);
         }
-        const Joined joined = geometry.after(norm2_x, x_dot_grad_p, grad_log_a);
-        grad_c += joined.grad_c;
+        const PointGradient of_point = geometry.point_gradient(norm2_x, x_dot_grad_p, grad_log_a);
+        grad_c += of_point.grad_c;
         if (!into.given) continue;
-        fetch</* kToWrite = */ true>(segment, into, i + kAhead);
+        fetch</* kToWrite = */ true>(segment, into, i + kPrefetchDistance);
         T* row = segment.template point<T>(into, start + i);
-        const double of_sums = scale * joined.of_grad_p;
-        of_x = of_sums * of_x + scale * joined.of_x;
-        if (floor[i] < INFINITY)
+        const double of_sums = scale * of_point.of_grad_p;
+        of_x = of_sums * of_x + scale * of_point.of_x;
+        if (gap_floor[i] < INFINITY)
           combine<T>(row, is_first, of_sums, sums, of_x, x);
-        else  // Its coefficient may not fit in T, and its coordinates may not be finite.
+        else  // The coefficient may not fit in T, and the coordinates may not be finite.
           combine<double>(row, is_first, of_sums, sums, of_x, of_x == 0 ? points + i * stride : x);
-        if (Geometry::kStretches && has_exact[i])
+        if (Geometry::kMapsToBall && has_exact[i])
           combine<double>(row, false, scale, exact_grad + i * stride, 0, points + i * stride);
       }
     }
@@ -174,10 +180,10 @@ struct Panel {
 
  private:
   static constexpr int kGroup = kLanes<double>;
-  static constexpr int kAhead = 8;  // points
+  static constexpr int kPrefetchDistance = 8;  // points
 
-  // A layout may take the rows in any order, so the processor does not see them coming. It finds
-  // the rest of a long row by itself.
+  // Prefetches the start of point i. A layout may take the points in any order, which the hardware
+  // prefetcher cannot predict. It does find the rest of a long row by itself.
   template <bool kToWrite, class Layout>
   HYPERBOLIC_INLINE void fetch(const Layout& segment, const Array& array, int64_t i) const {
     constexpr int kLine = 64 / sizeof(T), kMostLines = 4;
@@ -187,16 +193,16 @@ struct Panel {
     for (int at = 0; at < width; at += kLine) __builtin_prefetch(row + at, kToWrite);
   }
 
-  // Those of a vector of points, one in each lane.
-  HYPERBOLIC_INLINE Pull<T> pulls_from(int64_t first) const {
-    Vec<T> own[kLanes<T>], gap2[kLanes<T>];
+  // Returns the complete sums of the points from `first` on, with one point in each lane.
+  HYPERBOLIC_INLINE WeightSums<T> weight_sums_from(int64_t first) const {
+    Vec<T> minus_w[kLanes<T>], gap2[kLanes<T>];
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes<T>; ++i) {
-      own[i] = row_pulls[first + i].own;
-      gap2[i] = row_pulls[first + i].gap2;
+      minus_w[i] = row_sums[first + i].w;
+      gap2[i] = row_sums[first + i].gap2;
     }
-    const Pull<T> as_column = column_pulls[first / kLanes<T>];
-    return {as_column.own + sum_each(own), as_column.gap2 + sum_each(gap2)};
+    const WeightSums<T> as_column = column_sums[first / kLanes<T>];
+    return {as_column.w + sum_each(minus_w), as_column.gap2 + sum_each(gap2)};
   }
 
   HYPERBOLIC_INLINE double dot(const T* u, const T* v) const {
@@ -205,7 +211,7 @@ struct Panel {
     }));
   }
 
-  // row (+)= of_sums sums + of_x x, computed in S.
+  // Computes of_sums * sums + of_x * x in the type S, and adds it to the row or overwrites that.
   template <class S>
   HYPERBOLIC_INLINE void combine(T* row, bool is_first, Vec<S> of_sums, const T* sums, Vec<S> of_x,
                                  const T* x) const {
@@ -215,6 +221,7 @@ struct Panel {
     });
   }
 
+  // Copies one point in, and gives it a gap floor if it has a tiny coordinate that is not 0.
   HYPERBOLIC_INLINE void pack(int64_t i, const T* row, int64_t width) const {
     constexpr T kTiny = FastRange<T>::kTinyCoordinate;
     T* packed = points + i * stride;
@@ -224,10 +231,11 @@ struct Panel {
       store(packed + at, v);
       least = minimum(v * v + select(v == 0, Vec<T>(1), 0), least);
     });
-    floor[i] = (least < kTiny * kTiny).lanes() ? FastRange<T>::kTinyGap2 : 0;
+    gap_floor[i] = (least < kTiny * kTiny).lanes() ? FastRange<T>::kTinyGap2 : 0;
   }
 
-  // The rows advance together, so that no addition waits for the one before it.
+  // Returns the squared norms of kGroup points. In float32 the points advance together, so that no
+  // addition waits for the one before it.
   HYPERBOLIC_INLINE Vec<double> group_norm2(const T* first, int64_t width) const {
     Vec<double> sums[kGroup] = {};
     if constexpr (kIsSingle<T>) {

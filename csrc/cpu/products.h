@@ -1,4 +1,5 @@
-// The register-tiled loop behind every O(pairs x width) step.
+// The matrix-product loop, with its sums in registers. It does all the work that grows with the
+// pairs times the width: the gaps in gaps.h, and the gradients in pairs.h.
 #pragma once
 
 #include "cpu/lookahead.h"
@@ -6,13 +7,15 @@
 namespace hyperbolic {
 namespace {
 
+// Says what is added up for the element [r, v] of the result.
 enum class Form {
   kProduct,      // sum over k of a[r, k] b[k, v]
   kSquaredGap,   // sum over k of (a[r, k] - b[k, v])^2
-  kWeightedGap,  // sum over k of a[r, k] (b[k, v] - own[r, v])
+  kWeightedGap,  // sum over k of a[r, k] (b[k, v] - centre[r, v])
 };
 
-// `a` is read one element at a time, so it may be transposed; the rest are rows of whole vectors.
+// The operands of a product, with their strides. k takes `steps` values. `a` is read one element at
+// a time, so it may be transposed. The other arrays have rows of whole vectors.
 template <class T>
 struct Product {
   const T* a;
@@ -23,9 +26,10 @@ struct Product {
   int64_t out_row;
   bool accumulate;
   Lookahead* ahead;
-  const T* own = nullptr;  // laid out as `out`
+  const T* centre = nullptr;  // laid out as `out`
 };
 
+// Computes kRows rows by kVectors vectors of the result.
 template <Form kForm, int kRows, int kVectors, class T>
 HYPERBOLIC_INLINE void product_block(const Product<T>& p, int row, int64_t column) {
   Vec<T> sums[kRows][kVectors] = {};
@@ -44,7 +48,7 @@ HYPERBOLIC_INLINE void product_block(const Product<T>& p, int row, int64_t colum
         } else if constexpr (kForm == Form::kSquaredGap) {
           sums[r][v] += (left - right) * (left - right);
         } else {
-          sums[r][v] += left * (right - load(p.own + corner + r * p.out_row + v * kLanes<T>));
+          sums[r][v] += left * (right - load(p.centre + corner + r * p.out_row + v * kLanes<T>));
         }
       }
     }
@@ -70,11 +74,12 @@ HYPERBOLIC_INLINE void product_rows(const Product<T>& p, int row, int rows, int6
   }
 }
 
-// `p` comes by value so that the compiler knows that no store changes it.
+// Computes the result from `column` on, in the widest blocks that fit. `p` comes by value, so that
+// the compiler knows that no store changes it.
 template <Form kForm, class T, int kVectors = kVectorRegisters / 8>
 __attribute__((noinline)) void product(const Product<T> p, int rows, int64_t columns,
                                        int64_t column = 0) {
-  // The sums take three quarters of the registers, or three eighths where `own` needs as many.
+  // The sums take three quarters of the registers, or three eighths where `centre` needs as many.
   constexpr int kSums = kVectorRegisters * 3 / (kForm == Form::kWeightedGap ? 8 : 4);
   constexpr int kRows = kSums / kVectors < 8 ? kSums / kVectors : 8;
   for (; columns - column > (kVectors - 1) * kLanes<T>; column += kVectors * kLanes<T>) {

@@ -1,7 +1,8 @@
-// One vector register as a number type, as wide as this unit's instruction set allows.
+// `Vec<T>` wraps one SIMD register as a number type, so that the formulas can compute on it. It is
+// as wide as the instruction set of this unit allows. `Mask<T>` is the result of comparing two.
 //
-// Everything in the per-instruction-set units has internal linkage and uses no standard-library
-// code, so that the linker cannot hand one unit another's wider instructions.
+// All the kernels' code is in an unnamed namespace, and calls nothing in the standard library that
+// could be left out of line. So the linker cannot hand one unit the wider instructions of another.
 #pragma once
 
 #include <stdint.h>
@@ -33,6 +34,7 @@ constexpr int kVectorBytes = 16, kVectorRegisters = 16;
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
+// `Raw<T>` is the compiler's built-in vector type.
 template <class T, int N>
 struct RawOf {
   typedef T Type __attribute__((vector_size(N * sizeof(T))));
@@ -49,7 +51,8 @@ template <class T>
 struct Mask {
   using Bits = decltype(Raw<T>{} < Raw<T>{});
 #if defined(__AVX512F__)
-  // Mask registers: compilers turn combined vector comparisons into vectors and back.
+  // AVX-512 has mask registers. With `Bits`, compilers would convert each mask to a vector and
+  // back.
   std::conditional_t<kIsSingle<T>, __mmask16, __mmask8> raw;
 #else
   Bits raw;
@@ -60,7 +63,7 @@ struct Mask {
   }
   HYPERBOLIC_INLINE Mask operator!() const { return {decltype(raw)(~raw)}; }
 
-  // One bit per lane.
+  // Returns a bit for each lane.
   HYPERBOLIC_INLINE uint64_t lanes() const {
 #if defined(__AVX512F__)
     return raw;
@@ -124,7 +127,8 @@ struct Vec {
 
   friend HYPERBOLIC_INLINE Vec minimum(Vec a, Vec b) { return a.raw < b.raw ? a.raw : b.raw; }
 
-  // a b + c, rounded alike wherever it stands. A compiler fuses the plain form only here and there.
+  // Returns a b + c with the same rounding in every place. A compiler fuses the plain expression
+  // only in some places.
   friend HYPERBOLIC_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
 #if defined(__AVX512F__)
     if constexpr (kIsSingle)
@@ -149,12 +153,13 @@ struct Vec {
 
 #undef HYPERBOLIC_COMPARISON
 
-// a b + c, without the rounding of the product.
+// Returns a b + c without rounding the product.
 HYPERBOLIC_INLINE Vec<double> exact_multiply_add(Vec<double> a, Vec<double> b, Vec<double> c) {
 #if defined(__AVX2__) || defined(__aarch64__)
   return multiply_add(a, b, c);
 #else
-  // Halves of 26 bits have exact products, from which that rounding follows (Dekker).
+  // Halves of 26 bits have exact products, from which the product's rounding error follows
+  // (Dekker).
   const auto high = [](Vec<double> v) { return v * (0x1p27 + 1) - (v * (0x1p27 + 1) - v); };
   const Vec<double> a_high = high(a), a_low = a - a_high, b_high = high(b), b_low = b - b_high;
   const Vec<double> product = a * b;

@@ -1,7 +1,8 @@
-// Several vectors as one number.
+// `Stack<T>` treats several SIMD vectors as one number, to interleave their instructions.
 //
-// A distance is a chain of some thirty dependent instructions. The processor overlaps few such
-// chains by itself; a formula evaluated on a stack comes out with its chains interleaved.
+// A distance is a chain of some thirty dependent instructions, and the processor overlaps few such
+// chains by itself. A formula that is evaluated on a stack takes each step for all of its vectors
+// before the next step.
 #pragma once
 
 #include "cpu/elementary.h"
@@ -19,7 +20,8 @@ namespace {
 template <class T>
 struct Stack {
   static constexpr bool kIsSingle = sizeof(T) == 4;
-  // No more than the lanes, to which panels and tiles are padded.
+  // The rows must not outnumber the lanes, since panels and tiles are padded to a multiple of
+  // those.
   static constexpr int kRows = kVectorBytes == 64 ? 8 : kLanes<T> < 4 ? kLanes<T> : 4;
   Vec<T> row[kRows];
 

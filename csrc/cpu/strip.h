@@ -1,12 +1,11 @@
-// The distances down one vector of a tile's columns.
+// Computes the distances of a strip: all the rows of a tile, by one SIMD vector of its columns.
 //
-// The roots and the logarithms have a loop each, and the reduction has a third. As one loop they
-// would leave too few registers to interleave enough pairs.
+// The square roots have one loop, the logarithms another, and the reduction a third in cpu/pairs.h.
+// As one loop they would leave too few registers to interleave enough pairs.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/memory.h"
 #include "cpu/stack.h"
+#include "cpu/tile.h"
 
 namespace hyperbolic {
 namespace {
@@ -14,19 +13,20 @@ namespace {
 template <class T>
 struct Strip {
   using Real = Stack<T>;
-  Vec<T> d[kTile], slope[kTile];
+  Vec<T> d[kTile], slope[kTile];  // each row's distances, and their derivatives in t
 
-  // Leaves in `d` each pair's `Spread::excess`. Reads whole stacks of rows. A negative gap gives
-  // results that mean nothing.
+  // Computes the slopes, and leaves each pair's `DistanceRoots::excess` in `d` for
+  // `take_logarithms`. It reads whole stacks of rows. A negative gap2 gives results that mean
+  // nothing.
   __attribute__((noinline)) void take_roots(const T* gaps2, const T* row_a, int rows,
                                             Vec<T> column_a, const Curvature<T>& of_ball) {
     const Curvature<Real> curvature(of_ball);
     for (int i = 0; i < rows; i += Real::kRows) {
       const Real t = Real::from(
           [&](int r) { return load(gaps2 + (i + r) * kTile) * (row_a[i + r] * column_a); });
-      const Spread<Real> spread(t, curvature);
-      spread.slope.copy_to(slope + i);
-      spread.excess.copy_to(d + i);
+      const DistanceRoots<Real> roots(t, curvature);
+      roots.slope.copy_to(slope + i);
+      roots.excess.copy_to(d + i);
     }
   }
 

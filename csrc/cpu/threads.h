@@ -1,42 +1,33 @@
-// Runs work on torch's own thread pool, so that no second runtime competes with it.
+// Runs work on torch's thread pool, so that no second pool competes with it for the cores.
 #pragma once
-
-#include <stdint.h>
 
 #include <future>
 #include <stdexcept>
 #include <vector>
 
+#include "cpu/context.h"
+
 namespace hyperbolic {
 
-// The signature of torch's C function `torch_parallel_for`.
-using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain,
-                                void (*body)(int64_t begin, int64_t end, void* context),
-                                void* context);
-
-struct Threads {
-  int count;
-  ParallelFor pool;  // null for a torch without that function: plain threads then
-
-  // Calls `work(worker)` for workers 0 to `workers` - 1, at the same time if threads are free.
-  template <class Work>
-  void run(int workers, Work work) const {
-    if (workers <= 1) return work(0);
-    if (pool) {
-      const auto body = [](int64_t begin, int64_t end, void* context) {
-        for (int64_t worker = begin; worker < end; ++worker) (*static_cast<Work*>(context))(worker);
-      };
-      if (pool(0, workers, 1, body, &work) != 0)
-        throw std::runtime_error("torch_parallel_for failed");
-      return;
-    }
-    std::vector<std::future<void>> others;
-    for (int worker = 1; worker < workers; ++worker) {
-      others.push_back(std::async(std::launch::async, work, worker));
-    }
-    work(0);
-    for (std::future<void>& other : others) other.get();
+// Calls `work(worker)` for workers 0 to `workers` - 1, at the same time if threads are free. With a
+// torch that does not offer its pool, it starts plain threads.
+template <class Work>
+void run_in_parallel(const Context& context, int workers, Work work) {
+  if (workers <= 1) return work(0);
+  if (context.parallel_for) {
+    const auto body = [](int64_t begin, int64_t end, void* state) {
+      for (int64_t worker = begin; worker < end; ++worker) (*static_cast<Work*>(state))(worker);
+    };
+    if (context.parallel_for(0, workers, 1, body, &work) != 0)
+      throw std::runtime_error("torch_parallel_for failed");
+    return;
   }
-};
+  std::vector<std::future<void>> others;
+  for (int worker = 1; worker < workers; ++worker) {
+    others.push_back(std::async(std::launch::async, work, worker));
+  }
+  work(0);
+  for (std::future<void>& other : others) other.get();
+}
 
 }  // namespace hyperbolic

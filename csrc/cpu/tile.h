@@ -1,26 +1,31 @@
-// A tile of pairs, and its way to and from the caller's matrices. In scratch memory its rows are
-// kTile apart.
+// A tile of pairs, and the functions that copy one to and from the caller's matrices. In scratch
+// memory, the rows of a tile are kTile elements apart.
 #pragma once
 
+#include "arena.h"
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
 
 namespace hyperbolic {
 namespace {
 
+using Arena = AlignedArena<kScratchAlignment>;
+
 struct Tile {
   int64_t segment;
   Span rows, columns;
-  bool is_diagonal;  // then it holds only the pairs with i <= j
+  // A tile on the diagonal of a symmetric problem holds only the pairs with i <= j.
+  bool is_diagonal;
 
   Tile mirrored() const { return {segment, columns, rows, is_diagonal}; }
 
-  // How many rows have a pair in the columns before `end`.
+  // Returns how many rows have a pair in the columns before `end`.
   int rows_before(int end) const {
     return is_diagonal ? smaller<int>(rows.count, end) : rows.count;
   }
 };
 
+// Copies a tile of the caller's matrix, which may have any dtype and any strides.
 template <class T>
 void read_tile(const Array& array, const Tile& tile, T* to) {
   with_type(array.dtype, [&](auto zero) {
@@ -38,7 +43,7 @@ void read_tile(const Array& array, const Tile& tile, T* to) {
   });
 }
 
-// The entries (i, j) and (j, i) of a matrix over pairs, both indexed by (i, j).
+// A tile of a square matrix and the same tile of its transpose, which hold each pair's two orders.
 template <class T>
 struct TilePair {
   T forward[kTile * kTile], backward[kTile * kTile];
@@ -60,7 +65,7 @@ void write_tile(const T* from, const Tile& tile, const Array& array) {
   }
 }
 
-// Fills in a diagonal tile's other half.
+// Fills in the lower triangle of a diagonal tile from the upper one.
 template <class T>
 void mirror_triangle(T* values, int count) {
   for (int j = 0; j < count; j += kLanes<T>) {

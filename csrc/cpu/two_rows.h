@@ -1,4 +1,4 @@
-// Sums over the coordinates of two points in float64, for a geometry's exact pair.
+// Sums over the coordinates of two points in float64, from which a geometry computes an exact pair.
 #pragma once
 
 #include "cpu/memory.h"
@@ -19,6 +19,7 @@ struct TwoRows {
     });
   }
 
+  // Returns the sum of `of(x, y)` over the coordinates.
   template <class Function>
   HYPERBOLIC_INLINE double sum(Function of) const {
     Vec<double> total = 0;
@@ -26,6 +27,7 @@ struct TwoRows {
     return sum_lanes(total);
   }
 
+  // Returns the length of the vector whose coordinates are `of(x, y)`, at any scale.
   template <class Function>
   HYPERBOLIC_INLINE double length(Function of) const {
     const double norm2 = sum([&](Vec<double> u, Vec<double> v) { return of(u, v) * of(u, v); });

@@ -1,17 +1,19 @@
-// A row op's linear combination of its vectors, a packet at a time.
+// Applies a row op's linear combination of g, x, y and s = x + k y, a packet at a time.
+// formulas/row_shapes.h explains those vectors.
 //
-// Most cards are far slower in float64. So a packet of floats is first combined in float32, and
-// again in float64 only if its terms cancelled or left the range.
+// Most cards are far slower in float64. So if the op allows it, a packet of floats is first
+// combined in float32. It is combined again in float64 only if its terms cancelled or left
+// float32's range.
 #pragma once
 
 #include "cuda/memory.h"
+#include "formulas/row_shapes.h"
 
 namespace hyperbolic::cuda {
 
 template <class T, int kVectors, bool kMayNarrow>
 class Combiner {
  public:
-  // s = x + k y
   __device__ __forceinline__ Combiner(const Combination<double>& of, double k)
       : wide_(of),
         narrow_{narrow(of.g), narrow(of.x), narrow(of.y), narrow(of.s)},
@@ -19,7 +21,8 @@ class Combiner {
         k_high_(narrow(k)),
         k_low_(k - k_high_) {}
 
-  // A copy in which each number that counts has been through `pass`.
+  // Returns a copy in which `pass` has been applied to each number in use. The kernel uses this to
+  // broadcast one lane's coefficients to its group.
   template <class Pass>
   __device__ __forceinline__ Combiner passed_through(Pass pass) const {
     Combiner copy = *this;
@@ -63,9 +66,11 @@ class Combiner {
 
  private:
   static constexpr bool kNarrows = kMayNarrow && kIsSingle<T>;
-  static constexpr float kMostCancellation = 16;  // leaves an error of 4e-6 of the packet at most
+  // This leaves an error of at most 4e-6 of the packet's size.
+  static constexpr float kMostCancellation = 16;
 
-  // NaN for one that would lose digits, which sends its packets to float64.
+  // Rounds a coefficient to float. One that would lose digits becomes NaN, which sends its packets
+  // to float64.
   __device__ __forceinline__ static float narrow(double coefficient) {
     const float rounded = coefficient;
     return ::fabsf(rounded) < 0x1p-100f && coefficient != 0 ? NAN : rounded;
@@ -74,7 +79,7 @@ class Combiner {
   Combination<double> wide_;
   Combination<float> narrow_;
   double k_;
-  float k_high_, k_low_;
+  float k_high_, k_low_;  // Their sum is k, to twice a float's precision.
 };
 
 }  // namespace hyperbolic::cuda

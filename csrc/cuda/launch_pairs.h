@@ -1,134 +1,121 @@
-// Sizes the grids and the workspace of a pairwise op, and queues its kernels.
+// The host's side of every pairwise op in CUDA. It sizes the grids and the workspace, and queues
+// the kernels of cuda/pairs.h.
+//
+// A sweep takes the rows of x against all their columns, and gives results for those rows alone. So
+// an op that also has results for the points of y takes a second sweep, with the sides swapped.
 #pragma once
 
-#include <algorithm>
-#include <vector>
-
+#include "cuda/context.h"
 #include "cuda/pairs.h"
-#include "cuda/queue.h"
 
 namespace hyperbolic::cuda {
 
-// Lays several arrays out in one allocation, since each is a call into Python.
-class Scratch {
- public:
-  template <class Element>
-  void reserve(Element*& array, int64_t count) {
-    places_.push_back({&array, bytes_});
-    bytes_ += divide_up(count * sizeof(Element), 16) * 16;
-  }
-
-  void allocate(const Queue& queue) const {
-    char* const memory = static_cast<char*>(queue.allocate(std::max<size_t>(bytes_, 16)));
-    for (const auto& [array, offset] : places_) {
-      char* const start = memory + offset;
-      memcpy(array, &start, sizeof start);
-    }
-  }
-
- private:
-  std::vector<std::pair<void*, size_t>> places_;
-  size_t bytes_ = 0;
-};
-
-// The rows of x against all of their columns. An `earlier` sweep had the two sides swapped.
-template <class Op>
-WorkspaceOf<Op> launch_sweep(const PairProblem& p, const Queue& queue,
-                             const WorkspaceOf<Op>* earlier = nullptr) {
-  using T = typename Op::Number;
-  using Shape = typename Op::Shape;
-  using Layout = typename Op::Layout;
-  constexpr int64_t kEnoughBlocks = 1024, kLeastTilesPerShare = 2, kShort = 128;
-  const int64_t slots = Layout::slot_count(p, Shape::kRows);
-  Workspace<T> work{};
+// Queues one sweep. If an `earlier` one had the sides swapped, this one reuses its prepared points.
+template <class Config>
+WorkspaceOf<Config> launch_sweep(const typename Config::Op& p, const Context& context,
+                                 const WorkspaceOf<Config>* earlier = nullptr) {
+  using T = typename Config::Number;
+  using Shape = typename Config::Shape;
+  constexpr bool kHasGradient = Config::Reduction::kHasGradient;
+  const int64_t slots = p.layout.slot_count(p, Shape::kRows);
+  WorkspaceOf<Config> work{};
   work.positions = p.x.size[0] * p.x.size[1];
   work.packets = divide_up(p.width(), Packet<T>::kSize);
-  if (work.packets > INT32_MAX / 2) throw std::invalid_argument("the points are too wide");
+  require(work.packets <= INT32_MAX / 2, "the points", "are too wide");
   work.adds_grad_c = earlier;
-  // The mean stands in for lengths that are on the device.
+  // The lengths are on the device, so their mean stands in for them.
   const int64_t rows = work.positions / p.segments, columns = p.column_count(rows);
-  // Too few rows to fill the device share their columns out. `after_kernel` has a thread a share.
-  const int64_t wanted =
-      std::min(kEnoughBlocks / slots, divide_up(columns, Shape::kColumns) / kLeastTilesPerShare);
-  work.shares =
-      p.shares ? p.shares : clamp(wanted, 1, Op::Reduction::kHasGradient ? kThreads : INT32_MAX);
-  work.is_alone = work.shares == 1 && std::max(rows, columns) <= kShort;
+  // If the rows are too few to fill the device, the columns are split, unless the caller has
+  // already chosen the splits. With a gradient, `finish_kernel` needs a thread for each split.
+  const int64_t tiles = divide_up(columns, Shape::kColumns), chosen = p.reduction.splits().of_rows;
+  const int64_t wanted = smaller(context.blocks / slots, tiles / context.least_tiles);
+  work.splits = chosen ? chosen : clamp(wanted, 1, kHasGradient ? kThreads : INT32_MAX);
+  work.is_fused =
+      work.splits == 1 && rows <= context.short_segment && columns <= context.short_segment;
 
-  Scratch scratch;
-  if (!earlier) scratch.reserve(work.x, work.positions);
-  if (!earlier && p.y.given) scratch.reserve(work.y, p.y.size[0] * p.y.size[1]);
-  if (p.needs_gradient()) {
-    scratch.reserve(work.grad_p, work.shares * work.positions * work.packets);
-    if (Op::Geometry::kStretches)
-      scratch.reserve(work.exact_grad, work.shares * work.positions * work.packets);
-    scratch.reserve(work.grad_log_a, work.shares * work.positions);
-  }
-  if (Op::Reduction::kHasGradient) scratch.reserve(work.of_blocks, slots * work.shares);
-  if (p.loss.given || p.grad_c) {
-    scratch.reserve(work.of_slots, slots);
-    scratch.reserve(work.finished, 1);
-  }
-  scratch.allocate(queue);
-  if (earlier) work.x = earlier->y, work.y = earlier->x;
-  if (p.is_symmetric()) work.y = work.x;
+  // All the arrays lie in one allocation, since each allocation is a call into Python.
+  const auto lay_out = [&](Arena arena) {
+    work.x = earlier ? earlier->y : arena.take<Point<T>>(work.positions);
+    work.y = earlier     ? earlier->x
+             : p.y.given ? arena.take<Point<T>>(p.segments * p.y.size[1])
+                         : work.x;
+    if (p.needs_gradient()) work.take_gradients(arena);
+    if (kHasGradient) work.of_blocks = arena.take<Sums>(slots * work.splits);
+    if (Config::Reduction::kHasLoss || p.grad_c) {
+      work.of_slots = arena.take<Sums>(slots);
+      work.finished = arena.take<unsigned>(1);
+    }
+    return arena.next;
+  };
+  const size_t bytes = clamp(lay_out({0}), 16, INT64_MAX);
+  lay_out({uintptr_t(context.allocate(context.allocator, bytes))});
 
-  if (work.finished) queue.clear(work.finished, sizeof(unsigned));
-  if (!work.is_alone && !earlier) {
-    const int64_t runs_of_y = p.y.given ? p.segments * divide_up(p.y.size[1], kRun) : 0;
-    queue.launch(before_kernel<T, typename Op::Geometry, Layout>,
-                 Layout::slot_count(p, kRun) + runs_of_y, p, work);
+  if (work.finished) context.clear(work.finished, sizeof(unsigned));
+  if (!work.is_fused && !earlier) {
+    const int64_t slots_of_y = p.y.given ? p.segments * divide_up(p.y.size[1], kSlotRows) : 0;
+    context.launch(prepare_kernel<T, typename Config::Geometry, typename Config::Op>,
+                   p.layout.slot_count(p, kSlotRows) + slots_of_y, p, work);
   }
-  queue.launch(pair_kernel<Op>, slots * work.shares, p, work);
-  if constexpr (Op::Reduction::kHasGradient) {
-    if (!work.is_alone) queue.launch(after_kernel<Op>, slots, p, work);
+  context.launch(pair_kernel<Config>, slots * work.splits, p, work);
+  if constexpr (kHasGradient) {
+    if (!work.is_fused) context.launch(finish_kernel<Config>, slots, p, work);
   }
   return work;
 }
 
-inline PairProblem with_sides_swapped(const PairProblem& p) {
-  PairProblem swapped = p;
-  std::swap(swapped.x, swapped.y);
-  std::swap(swapped.grad_x, swapped.grad_y);
-  std::swap(swapped.target.size[1], swapped.target.size[2]);
-  std::swap(swapped.target.stride[1], swapped.target.stride[2]);
-  std::swap(swapped.of_x, swapped.of_y);
-  if (swapped.of_x.tallies.given) swapped.shares = swapped.of_x.shares();
-  return swapped;
+template <class Op>
+Op with_sides_swapped(Op p) {
+  std::swap(p.x, p.y);
+  std::swap(p.grad_x, p.grad_y);
+  p.target.swap_sides();
+  p.reduction.swap_sides();
+  return p;
 }
 
-// A sweep gives the gradient of its rows, so two sets take one each. That of c needs both.
-template <class Op>
-void launch_gradients(const PairProblem& p, const Queue& queue) {
+// Queues a sweep for each side whose gradient is wanted. The gradient of c needs both.
+template <class Config>
+void launch_gradients(const typename Config::Op& p, const Context& context) {
   const bool sweeps_x =
       p.segments * p.x.size[1] > 0 && (p.is_symmetric() || p.grad_x.given || p.grad_c);
   const bool sweeps_y = p.y.given && p.segments * p.y.size[1] > 0 && (p.grad_y.given || p.grad_c);
-  WorkspaceOf<Op> first{};
-  if (sweeps_x) first = launch_sweep<Op>(p, queue);
-  if (sweeps_y) launch_sweep<Op>(with_sides_swapped(p), queue, sweeps_x ? &first : nullptr);
+  WorkspaceOf<Config> first{};
+  if (sweeps_x) first = launch_sweep<Config>(p, context);
+  if (sweeps_y) launch_sweep<Config>(with_sides_swapped(p), context, sweeps_x ? &first : nullptr);
   if (sweeps_x || sweeps_y) return;
-  if (p.loss.given) queue.clear(p.loss.data, p.loss.size[2] * sizeof(typename Op::Number));
-  if (p.grad_c) queue.clear(p.grad_c, p.segments * sizeof(double));
-}
-
-template <class Op>
-void launch_values(const PairProblem& p, const Queue& queue) {
-  constexpr int64_t kFewRows = 8;  // Beyond these, idle rows cost less than reading y for each.
-  if (p.segments * p.x.size[1] == 0) return;
-  if (p.x.size[1] <= kFewRows && p.columns().size[1] >= OneRow::kColumns)
-    launch_sweep<typename Op::template In<OneRow>>(p, queue);
-  else
-    launch_sweep<Op>(p, queue);
-}
-
-template <class Op>
-void launch_pairs(const PairProblem& p, const Queue& queue) {
-  Op::Target::check(p);
-  if constexpr (Op::Reduction::kHasGradient) {
-    launch_gradients<Op>(p, queue);
-  } else {
-    launch_values<Op>(p, queue);
-    if (p.of_y.tallies.given) launch_values<Op>(with_sides_swapped(p), queue);
+  if constexpr (Config::Reduction::kHasLoss) {
+    const Array& loss = p.reduction.loss;
+    context.clear(loss.data, loss.elements() * sizeof(typename Config::Number));
   }
+  if (p.grad_c) context.clear(p.grad_c, p.segments * sizeof(double));
 }
+
+// Queues a sweep without gradients. A few rows with many columns get a block each. For more rows
+// than that, a tile's idle rows cost less than reading y again for each row would.
+template <class Config>
+void launch_values(const typename Config::Op& p, const Context& context) {
+  if (p.segments * p.x.size[1] == 0) return;
+  if (p.y.given && p.x.size[1] <= context.few_rows && p.y.size[1] >= OneRow::kColumns)
+    launch_sweep<typename Config::template WithShape<OneRow>>(p, context);
+  else
+    launch_sweep<Config>(p, context);
+}
+
+template <class Op>
+void launch_pairs(Arguments& arguments, const Context& context) {
+  const Op p = read_op<Op>(arguments);
+  with_number_and_geometry(p, [&](auto number, auto* geometry) {
+    using Config = Choices<decltype(number), std::remove_pointer_t<decltype(geometry)>, Op>;
+    Config::Reader::check(p, p.target);
+    if constexpr (Op::Reduction::kHasGradient) {
+      launch_gradients<Config>(p, context);
+    } else {
+      launch_values<Config>(p, context);
+      if (p.reduction.splits().of_columns) launch_values<Config>(with_sides_swapped(p), context);
+    }
+  });
+}
+
+// Compiles the kernels of a `PairOp`, and registers it by `name`.
+#define HYPERBOLIC_CUDA_PAIR_OP(Op, name) HYPERBOLIC_REGISTER(Op, name, launch_pairs<Op>)
 
 }  // namespace hyperbolic::cuda

@@ -1,14 +1,11 @@
-// 16-byte accesses and sums across lanes.
+// Loads and stores of packets, and sums across the lanes of a warp. A packet is 16 bytes of a row,
+// which is the most that one thread can move in one instruction.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include "problems.h"
+#include "cuda/sizes.h"
+#include "pair_op.h"
 
 namespace hyperbolic::cuda {
-
-constexpr int kWarp = 32;
-constexpr int kThreads = 128;  // per block, in every kernel
 
 template <class T>
 struct alignas(16) Packet {
@@ -28,7 +25,7 @@ __device__ __forceinline__ bool is_whole_packet(const T* address, int64_t remain
   return remaining >= Packet<T>::kSize && is_aligned(address);
 }
 
-// Elements from `at` on, and zeros from `width` on.
+// Loads a packet of the row from `at` on, with zeros in place of the elements from `width` on.
 template <class T>
 __device__ __forceinline__ Packet<T> load(const T* row, int64_t at, int64_t width) {
   if (is_whole_packet(row + at, width - at)) return *reinterpret_cast<const Packet<T>*>(row + at);
@@ -50,7 +47,8 @@ __device__ __forceinline__ void store(T* row, int64_t at, int64_t width, const P
   }
 }
 
-// Over aligned groups of `lanes`, a power of two. The whole warp must call it.
+// Gives each lane the sum over its aligned group of `lanes`, which is a power of two. The whole
+// warp must call this.
 template <class T>
 __device__ __forceinline__ T sum_lanes(T value, int lanes = kWarp) {
   for (int step = lanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(~0u, value, step);

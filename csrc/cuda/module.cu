@@ -1,41 +1,38 @@
-// The module `hyperbolic._cuda`. A call leaves its device current, and the caller goes back through
-// torch: going back with cudaSetDevice would start a context of 500 MB on a GPU that has none.
-#include <tuple>
-
-#include "bindings.h"
-#include "cuda/launch.h"
+// The module `hyperbolic._cuda`, which passes each call on to the launcher that a file of cuda/ops/
+// has registered.
+//
+// A call leaves its device current, and Python restores the earlier one through torch. Restoring it
+// here, by cudaSetDevice, would start a context of 500 MB on a GPU that has none.
+#include "cuda/context.h"
+#include "python.h"
 
 namespace hyperbolic::cuda {
-namespace {
 
-// (device, stream, a function from a size in bytes to the address of scratch memory)
-using Context = std::tuple<int, uintptr_t, py::function>;
-
-struct Run {
-  template <class Problem>
-  void operator()(const Problem& p, const Context& context) const {
-    const auto allocate = [&](size_t bytes) {
-      py::gil_scoped_acquire gil;
-      return reinterpret_cast<void*>(std::get<2>(context)(bytes).cast<uintptr_t>());
-    };
-    py::gil_scoped_release no_gil;
-    check(cudaSetDevice(std::get<0>(context)));
-    launch(p, Queue{reinterpret_cast<cudaStream_t>(std::get<1>(context)), allocate});
-  }
-};
-
-// Throws if the driver is too old for this build, or the build has no code for the device.
-void check_device(int device) {
-  check(cudaSetDevice(device));
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, before_kernel<float, Ball<double>, Padded>));
+// `allocator` is a Python function from a number of bytes to an address.
+static void* allocate_in_python(void* allocator, size_t bytes) {
+  py::gil_scoped_acquire gil;
+  const py::handle function(static_cast<PyObject*>(allocator));
+  return reinterpret_cast<void*>(function(bytes).cast<uintptr_t>());
 }
 
-}  // namespace
+__global__ void empty_kernel() {}
 
 PYBIND11_MODULE(_cuda, module) {
-  define_ops<Context>(module, Run());
-  module.def("check_device", check_device);
+  module.def("run", [](const char* kernel, const py::dict& arguments, const py::tuple& torch_types,
+                       int device, uintptr_t stream, py::function allocator, int64_t blocks,
+                       int64_t least_tiles, int64_t short_segment, int64_t few_rows) {
+    require(least_tiles > 0, "cuda_least_tiles", "must be positive");
+    Context::check(cudaSetDevice(device));
+    run_from_python(kernel, arguments, torch_types,
+                    {reinterpret_cast<cudaStream_t>(stream), allocate_in_python, allocator.ptr(),
+                     blocks, least_tiles, short_segment, few_rows});
+  });
+  // This throws if the driver is too old for this build, or the build has no code for the device.
+  module.def("check_device", [](int device) {
+    Context::check(cudaSetDevice(device));
+    cudaFuncAttributes attributes;
+    Context::check(cudaFuncGetAttributes(&attributes, empty_kernel));
+  });
 }
 
 }  // namespace hyperbolic::cuda

@@ -1,5 +1,13 @@
-// The kernels of a pairwise op: one step for each point, the sweep over the pairs, and another step
-// for each point. For short segments the middle kernel takes all three, in one launch.
+// The three kernels of every pairwise op in CUDA. glossary.h defines the symbols, and pair_op.h the
+// choices that an op makes.
+//
+//   prepare_kernel   has the geometry compute each point's p and a (points.h).
+//   pair_kernel      sweeps over the pairs (sweep.h).
+//   finish_kernel    takes the gradients back to x (points.h), and adds up the losses (sums.h).
+//
+// Each segment's rows are cut into slots, and a block takes one slot. In `pair_kernel`, a block
+// takes one split of a slot's columns. For short segments, that kernel does all three steps in one
+// launch.
 #pragma once
 
 #include "cuda/sums.h"
@@ -7,114 +15,129 @@
 
 namespace hyperbolic::cuda {
 
-template <class T, class GeometryType, class LayoutType, class TargetType,
-          template <class, class> class ReductionOf, class ShapeType = ManyRows>
+// A reduction that moves data specialises this for its struct of arguments.
+template <class Reduction, class T, class Shape>
+struct Reducer : FormulaReducer<Reduction> {
+  using FormulaReducer<Reduction>::FormulaReducer;
+};
+
+// All the types for which a kernel is compiled. The kernels call this their `Config`.
+template <class T, class GeometryType, class OpType, class ShapeType = ManyRows>
 struct Choices {
   using Number = T;
   using Geometry = GeometryType;
-  using Layout = LayoutType;
-  using Target = TargetType;
+  using Op = OpType;
   using Shape = ShapeType;
-  using Reduction = ReductionOf<T, Shape>;
+  using Reduction = typename Op::Reduction;
+  using Reader = TargetReader<typename Op::Target, T>;
+  using Reducer = cuda::Reducer<Reduction, T, Shape>;
 
   template <class OtherShape>
-  using In = Choices<T, Geometry, Layout, Target, ReductionOf, OtherShape>;
+  using WithShape = Choices<T, Geometry, Op, OtherShape>;
 };
 
-template <class Op>
-using WorkspaceOf = Workspace<typename Op::Number>;
+template <class Config>
+using WorkspaceOf = Workspace<typename Config::Number, typename Config::Geometry>;
 
-// The run of a segment's points in x that a slot stands for.
-template <class Layout>
+// Finds the segment that a slot belongs to, and the slot's first row within it.
+template <class Op>
 struct Slot {
-  Layout segment;
+  typename Op::Layout::Segment segment;
   int64_t first;
 
-  __device__ __forceinline__ Slot(const PairProblem& p, int64_t slot, int run)
-      : segment(p, Layout::segment_of(p, slot, run)),
-        first(clamp(slot - Layout::first_slot(p, segment.index, run), 0, p.x.size[1]) * run) {}
+  __device__ __forceinline__ Slot(const Op& p, int64_t slot, int slot_rows)
+      : segment(p.segment(p.layout.segment_of(p, slot, slot_rows))),
+        first(clamp(slot - p.layout.first_slot(p, segment.index, slot_rows), 0, p.x.size[1]) *
+              slot_rows) {}
 };
 
-// The step after the pairs. `sums` is this thread's part of the sweeps'.
-template <class Op>
-__device__ __forceinline__ void finish_slot(const PairProblem& p, const WorkspaceOf<Op>& work,
-                                            const Slot<typename Op::Layout>& slot, Sums sums) {
+// Takes the step after the pairs for one slot. `sums` is this thread's part of the sweep's sums.
+template <class Config, class Op>
+__device__ __forceinline__ void finish_slot(const Op& p, const WorkspaceOf<Config>& work,
+                                            const Slot<Op>& slot, Sums sums) {
   const auto& segment = slot.segment;
-  const int64_t own = slot.first + threadIdx.x / kLanesPerPoint;
-  const bool is_sound = segment.is_sound && (own >= segment.count || segment.has_point(own));
-  const double scale = !is_sound ? NAN
-                       : segment.count > 0
-                           ? Op::Reduction::scale(p, segment.count) * Op::Target::kOrders
-                           : 0;
-  const double of_points =
-      work.grad_p ? after(p, work, typename Op::Geometry(p.space), segment, slot.first, scale) : 0;
-  // Each pair is met from both of its points: in the two triangles, or in a sweep for each side.
+  const int64_t i = slot.first + threadIdx.x / kLanesPerPoint;
+  const bool is_valid = segment.is_valid && (i >= segment.count || segment.has_point(i));
+  const double scale = !is_valid           ? NAN
+                       : segment.count > 0 ? p.reduction.scale(segment.count) * Op::Target::kOrders
+                                           : 0;
+  const double of_points = work.grad_p ? write_gradients(p, work, segment, slot.first, scale) : 0;
+  // The sums are halved because each pair is met from both of its points: in the two triangles of a
+  // symmetric problem, or in the sweeps of the two sides.
   if (work.of_slots) {
-    finish_sums<typename Op::Layout>(
-        p, work, {scale * (0.5 * sums.loss), scale * (0.5 * sums.grad_c + of_points)});
+    finish_sums(p, work, {scale * (0.5 * sums.loss), scale * (0.5 * sums.grad_c + of_points)});
   }
 }
 
-// The first blocks take the slots of x, and the rest take y.
-template <class T, class Geometry, class Layout>
-__global__ __launch_bounds__(kThreads) void before_kernel(
-    const __grid_constant__ PairProblem p, const __grid_constant__ Workspace<T> work) {
-  const Geometry geometry(p.space);
-  const int in_y = blockIdx.x - Layout::slot_count(p, kRun);
+// The first blocks take the slots of x, and the rest take those of y.
+template <class T, class Geometry, class Op>
+__global__ __launch_bounds__(kThreads) void prepare_kernel(
+    const __grid_constant__ Op p, const __grid_constant__ Workspace<T, Geometry> work) {
+  const int in_y = blockIdx.x - p.layout.slot_count(p, kSlotRows);
   if (in_y < 0) {
-    const Slot<Layout> slot(p, blockIdx.x, kRun);
-    before(geometry, slot.segment, p.x, slot.first, slot.segment.count, work.x);
+    const Slot<Op> slot(p, blockIdx.x, kSlotRows);
+    const Geometry geometry(p.space, p.space.c(slot.segment.index));
+    prepare_points(geometry, slot.segment, p.x, slot.first, slot.segment.count, work.x);
   } else {
-    const int runs = divide_up(p.y.size[1], kRun);
-    before(geometry, Layout(p, in_y / runs), p.y, int64_t{in_y % runs} * kRun, p.y.size[1], work.y);
+    const int slots = divide_up(p.y.size[1], kSlotRows), index = in_y / slots;
+    const Geometry geometry(p.space, p.space.c(index));
+    const int64_t first = int64_t{in_y % slots} * kSlotRows;
+    prepare_points(geometry, p.segment(index), p.y, first, p.y.size[1], work.y);
   }
 }
 
-// Asked to fit more blocks on a multiprocessor, these would spill.
-template <class Op>
-__global__ __launch_bounds__(kThreads, Op::Reduction::kHasGradient ? 2 : 3) void pair_kernel(
-    const __grid_constant__ PairProblem p, const __grid_constant__ WorkspaceOf<Op> work) {
-  using Shape = typename Op::Shape;
-  __shared__ typename Sweep<Op>::Memory memory;
-  const Slot<typename Op::Layout> slot(p, blockIdx.x / work.shares, Shape::kRows);
+template <class Config>
+constexpr int kBlocksOf =
+    Config::Reduction::kHasGradient ? kBlocksWithGradient : kBlocksWithoutGradient;
+
+template <class Config>
+__global__ __launch_bounds__(kThreads, kBlocksOf<Config>) void pair_kernel(
+    const __grid_constant__ typename Config::Op p,
+    const __grid_constant__ WorkspaceOf<Config> work) {
+  using Op = typename Config::Op;
+  using Shape = typename Config::Shape;
+  __shared__ typename Sweep<Config>::Memory memory;
+  const Slot<Op> slot(p, blockIdx.x / work.splits, Shape::kRows);
   const auto& segment = slot.segment;
   const Rows rows{segment.index,
                   segment.first_position(p.x),
                   slot.first,
                   int(clamp(segment.count - slot.first, 0, Shape::kRows)),
                   p.column_count(segment.count),
-                  int(blockIdx.x % work.shares)};
-  if (work.is_alone && rows.count > 0) {
-    // A segment's blocks cannot wait for each other, so each writes the same values for all of it.
-    const typename Op::Geometry geometry(p.space);
+                  int(blockIdx.x % work.splits)};
+  const double c = p.space.c(segment.index);
+  if (work.is_fused && rows.count > 0) {
+    // The blocks of a segment cannot wait for each other. So each prepares all of the columns, and
+    // they all write the same values.
+    const typename Config::Geometry geometry(p.space, c);
     if (!p.is_symmetric())
-      before(geometry, segment, p.x, rows.first, rows.first + rows.count, work.x);
+      prepare_points(geometry, segment, p.x, rows.first, rows.first + rows.count, work.x);
 #pragma unroll 1
-    for (int64_t first = 0; first < rows.columns; first += kRun) {
-      before(geometry, segment, p.columns(), first, rows.columns, work.y);
+    for (int64_t first = 0; first < rows.columns; first += kSlotRows) {
+      prepare_points(geometry, segment, p.columns(), first, rows.columns, work.y);
     }
     __syncthreads();
   }
-  Sums sums = Sweep<Op>(p, work, segment, rows, memory).run();
-  if constexpr (Op::Reduction::kHasGradient) {
-    sums = sum_block(sums);  // whose barrier also shows the gradients to the whole block
-    if (work.is_alone) {
-      // The slot is found again: kept through the sweep, part of it would spill on sm_100.
-      const Slot<typename Op::Layout> again(p, blockIdx.x / work.shares, Shape::kRows);
-      finish_slot<Op>(p, work, again, threadIdx.x == 0 ? sums : Sums{0, 0});
+  Sums sums = Sweep<Config>(p, work, segment, rows, c, memory).run();
+  if constexpr (Config::Reduction::kHasGradient) {
+    sums = sum_block(sums);  // Its barrier also makes the gradients visible to the whole block.
+    if (work.is_fused) {
+      // The slot is found again, since keeping it through the sweep would spill on sm_100.
+      const Slot<Op> again(p, blockIdx.x / work.splits, Shape::kRows);
+      finish_slot<Config>(p, work, again, threadIdx.x == 0 ? sums : Sums{0, 0});
     } else if (threadIdx.x == 0) {
       work.of_blocks[blockIdx.x] = sums;
     }
   }
 }
 
-template <class Op>
-__global__ __launch_bounds__(kThreads,
-                             4) void after_kernel(const __grid_constant__ PairProblem p,
-                                                  const __grid_constant__ WorkspaceOf<Op> work) {
-  const Sums* shares = work.of_blocks + int64_t{blockIdx.x} * work.shares;
-  const Sums sums = int(threadIdx.x) < work.shares ? shares[threadIdx.x] : Sums{0, 0};
-  finish_slot<Op>(p, work, {p, blockIdx.x, kRun}, sums);
+template <class Config>
+__global__ __launch_bounds__(kThreads, kBlocksOfFinish) void finish_kernel(
+    const __grid_constant__ typename Config::Op p,
+    const __grid_constant__ WorkspaceOf<Config> work) {
+  const Sums* of_splits = work.of_blocks + int64_t{blockIdx.x} * work.splits;
+  const Sums sums = int(threadIdx.x) < work.splits ? of_splits[threadIdx.x] : Sums{0, 0};
+  finish_slot<Config>(p, work, Slot<typename Config::Op>(p, blockIdx.x, kSlotRows), sums);
 }
 
 }  // namespace hyperbolic::cuda

@@ -1,40 +1,42 @@
-// One side of a tile in shared memory, a chunk of the coordinates at a time.
+// A panel holds the points along one side of a tile in shared memory. Wide points do not fit there
+// whole, so it holds one chunk of their coordinates at a time. glossary.h defines the symbols.
 #pragma once
 
 #include "cuda/workspace.h"
 
 namespace hyperbolic::cuda {
 
-constexpr int kPackets = 16;  // per row of a chunk
-
+// This is the number of coordinates in a chunk.
 template <class T>
 constexpr int kChunk = kPackets * Packet<T>::kSize;
 
 template <class T, int kPoints>
 struct Panel {
-  // p, or zeros for a point that is not fast: its weights of 0 must not meet a NaN. The spare
-  // packet puts the same column of neighbouring rows in different banks.
+  // This holds p. A point that is not fast has zeros instead, so that its weights of 0 meet no NaN.
+  // The spare packet puts the same packet of neighbouring points in different memory banks.
   Packet<T> chunk[kPoints][kPackets + 1];
   T a[kPoints];
-  T floor[kPoints];  // NaN beyond the last point, whose pairs are then neither fast nor exact
+  // Beyond the last point this is NaN, so those pairs are neither fast nor exact.
+  T gap_floor[kPoints];
 };
 
-// A thread's part in filling a panel: some packets of one point. They wait in registers between
-// `fetch` and `commit`, so that the next chunk is on its way while this one is used.
-template <class T, int kPoints, bool kStretches>
+// One thread's part in filling a panel, which is some packets of one point. They wait in registers
+// between `fetch` and `commit`, so that the next chunk is on its way while this one is in use.
+template <class T, int kPoints, class Geometry>
 class Loader {
  public:
-  // At the `count` points of `array` from `first` on.
-  template <class Layout>
-  __device__ __forceinline__ void aim(const Layout& segment, const Array& array,
+  // Chooses this thread's point, among the `count` points of `array` from `first` on.
+  template <class Segment>
+  __device__ __forceinline__ void aim(const Segment& segment, const Array& array,
                                       const Point<T>* points, int64_t first, int count) {
-    const int64_t i = first + smaller(own_point(), count - 1);
+    const int64_t i = first + smaller(my_point(), count - 1);
     const Point<T>& point = points[segment.first_position(array) + i];
     row_ = segment.template point<T>(array, i);
-    stretch_ = point.stretch, a_ = point.a, floor_ = point.floor;
-    is_point_ = own_point() < count;
+    to_ball_ = point.to_ball, a_ = point.a, gap_floor_ = point.gap_floor;
+    is_point_ = my_point() < count;
   }
 
+  // Starts to load this thread's packets of a chunk from global memory.
   __device__ __forceinline__ void fetch(int chunk, int64_t width) {
     const T* start = row_ + int64_t{chunk} * kChunk<T>;
     int left = smaller<int64_t>(width - int64_t{chunk} * kChunk<T>, kChunk<T>);
@@ -58,18 +60,19 @@ class Loader {
     }
   }
 
+  // Turns the fetched packets into p, and stores them in the panel.
   __device__ __forceinline__ void commit(Panel<T, kPoints>& panel) const {
-    if (own_point() >= kPoints) return;
+    if (my_point() >= kPoints) return;
 #pragma unroll
     for (int n = 0; n < kEach; ++n) {
       Packet<T> v = held_[n];
 #pragma unroll
-      for (int e = 0; e < v.kSize; ++e) v[e] = a_ == 0 ? 0 : kStretches ? stretch_ * v[e] : v[e];
-      panel.chunk[own_point()][packet(n)] = v;
+      for (int e = 0; e < v.kSize; ++e) v[e] = a_ == 0 ? 0 : Geometry::to_p(to_ball_, v[e]);
+      panel.chunk[my_point()][packet(n)] = v;
     }
     if (packet(0) != 0) return;
-    panel.a[own_point()] = a_;
-    panel.floor[own_point()] = is_point_ ? floor_ : T(NAN);
+    panel.a[my_point()] = a_;
+    panel.gap_floor[my_point()] = is_point_ ? gap_floor_ : T(NAN);
   }
 
  private:
@@ -77,12 +80,12 @@ class Loader {
   static constexpr int kEach = kPackets / kLanes;
   static constexpr int kPacket = Packet<T>::kSize, kStep = kLanes * kPacket;
 
-  __device__ __forceinline__ static int own_point() { return threadIdx.x / kLanes; }
+  __device__ __forceinline__ static int my_point() { return threadIdx.x / kLanes; }
   __device__ __forceinline__ static int packet(int n) { return n * kLanes + threadIdx.x % kLanes; }
 
   Packet<T> held_[kEach];
   const T* row_;
-  T stretch_, a_, floor_;
+  T to_ball_, a_, gap_floor_;
   bool is_point_;
 };
 

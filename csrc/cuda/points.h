@@ -1,4 +1,6 @@
-// The geometry's steps before and after the pairs. A block takes a run of points, four lanes each.
+// The steps for each point that come prepare_points and write_gradients the pairs. A block takes
+// one slot of points, and four lanes share each point's coordinates. geometries/geometry.h explains
+// both steps.
 #pragma once
 
 #include "cuda/tiles.h"
@@ -7,13 +9,11 @@
 
 namespace hyperbolic::cuda {
 
-constexpr int kRun = ManyRows::kRows, kLanesPerPoint = kThreads / kRun;
-
-// Prepares the run from `first` on, of a segment's `count` points in `array`.
-template <class T, class Geometry, class Layout>
-__device__ __forceinline__ void before(const Geometry& geometry, const Layout& segment,
-                                       const Array& array, int64_t first, int64_t count,
-                                       Point<T>* points) {
+// Has the geometry prepare the slot from `first` on, of a segment with `count` points in `array`.
+template <class T, class Geometry, class Segment>
+__device__ __forceinline__ void prepare_points(const Geometry& geometry, const Segment& segment,
+                                               const Array& array, int64_t first, int64_t count,
+                                               Point<T>* points) {
   const int64_t i = first + threadIdx.x / kLanesPerPoint, width = i < count ? array.size[2] : 0;
   const int lane = threadIdx.x % kLanesPerPoint;
   const T* x = i < count ? segment.template point<T>(array, i) : nullptr;
@@ -31,32 +31,35 @@ __device__ __forceinline__ void before(const Geometry& geometry, const Layout& s
   const double norm2 = sum_lanes(sum.total, kLanesPerPoint);
   const T tiny_floor = sum_lanes(tiny, kLanesPerPoint) ? FastRange<T>::kTinyGap2 : 0;
   if (i >= count || lane != 0) return;
-  const Prepared point = geometry.template before<T>(norm2);
+  const PreparedPoint point = geometry.template prepare<T>(norm2);
   points[segment.first_position(array) + i] =
-      point.is_fast ? Point<T>{norm2, T(point.stretch), T(point.a), T(point.floor) + tiny_floor}
+      point.is_fast ? Point<T>{norm2, T(point.to_ball), T(point.a), T(point.gap_floor) + tiny_floor}
                     : Point<T>{norm2, 0, 0, T(INFINITY)};
 }
 
-// Adds up the shares' gradients of p and log a for the run from `first` on, and writes `scale`
-// times that of x. Returns this thread's part of what they add to the gradient of c.
-template <class T, class Geometry, class Layout>
-__device__ __forceinline__ double after(const PairProblem& p, const Workspace<T>& work,
-                                        const Geometry& geometry, const Layout& segment,
-                                        int64_t first, double scale) {
+// Adds up the splits' gradients of p and log a for the slot from `first` on. It takes them back to
+// x, and writes `scale` times the result. Returns this thread's part of what the points add to the
+// gradient of c.
+template <class T, class Geometry, class Segment>
+__device__ __forceinline__ double write_gradients(const PairProblem& p,
+                                                  const Workspace<T, Geometry>& work,
+                                                  const Segment& segment, int64_t first,
+                                                  double scale) {
   constexpr int kPacket = Packet<T>::kSize;
+  const Geometry geometry(p.space, p.space.c(segment.index));
   const int64_t i = first + threadIdx.x / kLanesPerPoint,
                 position = segment.first_position(p.x) + i;
   const int lane = threadIdx.x % kLanesPerPoint;
   const bool is_point = i < segment.count;
-  const int shares = is_point ? work.shares : 0;  // Padding has no pairs, and is never read.
+  const int splits = is_point ? work.splits : 0;  // Padding has no pairs, and is never read.
   // Calls `use(at, x, grad_p)` for each of this lane's packets.
   const auto for_each_packet = [&](auto use) {
 #pragma unroll 1
     for (int64_t packet = lane; packet < work.packets; packet += kLanesPerPoint) {
       double grad_p[kPacket] = {};
 #pragma unroll 4
-      for (int share = 0; share < shares; ++share) {
-        const Packet<T> part = work.grad_p_at(share, position)[packet];
+      for (int split = 0; split < splits; ++split) {
+        const Packet<T> part = work.grad_p_at(split, position)[packet];
 #pragma unroll
         for (int e = 0; e < kPacket; ++e) grad_p[e] += part[e];
       }
@@ -68,27 +71,28 @@ __device__ __forceinline__ double after(const PairProblem& p, const Workspace<T>
 
   double grad_log_a = 0, x_dot_grad_p = 0;
 #pragma unroll 4
-  for (int share = 0; share < shares; ++share) {
-    grad_log_a += work.grad_log_a[share * work.positions + position];
+  for (int split = 0; split < splits; ++split) {
+    grad_log_a += work.grad_log_a[split * work.positions + position];
   }
-  if constexpr (Geometry::kStretches) {
+  if constexpr (Geometry::kMapsToBall) {
     for_each_packet([&](int64_t, const Packet<T>& x, const double* grad_p) {
 #pragma unroll
       for (int e = 0; e < kPacket; ++e) x_dot_grad_p += x[e] * grad_p[e];
     });
     x_dot_grad_p = sum_lanes(x_dot_grad_p, kLanesPerPoint);
   }
-  const Joined joined =
-      is_point ? geometry.after(work.x[position].norm2, x_dot_grad_p, grad_log_a) : Joined{};
-  if (p.grad_x.given && i < segment.room) {
-    const double of_grad_p = is_point ? scale * joined.of_grad_p : 0;
-    const double of_x = is_point ? scale * joined.of_x : 0;
+  const PointGradient of_point =
+      is_point ? geometry.point_gradient(work.x[position].norm2, x_dot_grad_p, grad_log_a)
+               : PointGradient{};
+  if (p.grad_x.given && i < segment.padded_count) {
+    const double of_grad_p = is_point ? scale * of_point.of_grad_p : 0;
+    const double of_x = is_point ? scale * of_point.of_x : 0;
     T* row = segment.template point<T>(p.grad_x, i);
     for_each_packet([&](int64_t at, const Packet<T>& x, const double* grad_p) {
       double exact[kPacket] = {};
 #pragma unroll 4
-      for (int share = 0; Geometry::kStretches && share < shares; ++share) {
-        const Packet<T> part = work.exact_grad_at(share, position)[at / kPacket];
+      for (int split = 0; Geometry::kMapsToBall && split < splits; ++split) {
+        const Packet<T> part = work.exact_grad_at(split, position)[at / kPacket];
 #pragma unroll
         for (int e = 0; e < kPacket; ++e) exact[e] += scale * part[e];
       }
@@ -96,13 +100,13 @@ __device__ __forceinline__ double after(const PairProblem& p, const Workspace<T>
 #pragma unroll
       for (int e = 0; e < kPacket; ++e) {
         // A point whose pairs were all left out may not be finite.
-        const double joint = of_grad_p * grad_p[e] + of_x * (of_x == 0 ? 0 : x[e]);
-        grad[e] = Geometry::kStretches ? joint + exact[e] : joint;
+        const double through_p = of_grad_p * grad_p[e] + of_x * (of_x == 0 ? 0 : x[e]);
+        grad[e] = Geometry::kMapsToBall ? through_p + exact[e] : through_p;
       }
       store(row, at, p.width(), grad);
     });
   }
-  return lane == 0 ? joined.grad_c : 0;
+  return lane == 0 ? of_point.grad_c : 0;
 }
 
 }  // namespace hyperbolic::cuda

@@ -1,31 +1,34 @@
-// Adds the slots' sums in a fixed order within the same launch: the block that ends last does it.
+// Adds up each segment's loss and gradient of c from the sums of its slots.
+//
+// Each block stores the sums of its slot, and the block that finishes last adds them all in a fixed
+// order. So the result has the same bits on every run, and needs no further launch.
 #pragma once
 
 #include "cuda/points.h"
 
 namespace hyperbolic::cuda {
 
-// Thread 0 gets the result.
-__device__ __forceinline__ Sums sum_block(Sums own) {
+// Returns the sums over the block's threads. Only thread 0 gets the complete result.
+__device__ __forceinline__ Sums sum_block(Sums sums) {
   __shared__ Sums per_warp[kThreads / kWarp];
-  own = {sum_lanes(own.loss), sum_lanes(own.grad_c)};
+  sums = {sum_lanes(sums.loss), sum_lanes(sums.grad_c)};
   __syncthreads();
-  if (threadIdx.x % kWarp == 0) per_warp[threadIdx.x / kWarp] = own;
+  if (threadIdx.x % kWarp == 0) per_warp[threadIdx.x / kWarp] = sums;
   __syncthreads();
   for (int warp = 1; threadIdx.x == 0 && warp < kThreads / kWarp; ++warp) {
-    own = {own.loss + per_warp[warp].loss, own.grad_c + per_warp[warp].grad_c};
+    sums = {sums.loss + per_warp[warp].loss, sums.grad_c + per_warp[warp].grad_c};
   }
-  return own;
+  return sums;
 }
 
-// For a grid with one block to each slot.
-template <class Layout, class T>
-__device__ __forceinline__ void finish_sums(const PairProblem& p, const Workspace<T>& work,
-                                            Sums own) {
+// Every thread passes its part of the slot's sums. The grid must have one block for each slot.
+template <class Op, class T, class Geometry>
+__device__ __forceinline__ void finish_sums(const Op& p, const Workspace<T, Geometry>& work,
+                                            Sums sums) {
   __shared__ bool is_last;
-  own = sum_block(own);
+  sums = sum_block(sums);
   if (threadIdx.x == 0) {
-    work.of_slots[blockIdx.x] = own;
+    work.of_slots[blockIdx.x] = sums;
     __threadfence();
     is_last = atomicAdd(work.finished, 1u) == gridDim.x - 1;
     __threadfence();
@@ -33,23 +36,28 @@ __device__ __forceinline__ void finish_sums(const PairProblem& p, const Workspac
   __syncthreads();
   if (!is_last) return;
 
-  const volatile Sums* sums =
-      work.of_slots;  // volatile: this block's cache has not seen the others
+  // This is volatile because this block's cache has not seen what the other blocks wrote.
+  const volatile Sums* of_slots = work.of_slots;
   Sums total{0, 0};
 #pragma unroll 1
   for (int64_t segment = threadIdx.x; segment < p.segments; segment += kThreads) {
-    double loss = Layout(p, segment).is_sound ? 0 : NAN, grad_c = loss;
-    const int64_t end = smaller<int64_t>(Layout::first_slot(p, segment + 1, kRun), gridDim.x);
-    for (int64_t slot = Layout::first_slot(p, segment, kRun); slot < end; ++slot) {
-      loss += sums[slot].loss;
-      grad_c += sums[slot].grad_c;
+    double loss = p.segment(segment).is_valid ? 0 : NAN, grad_c = loss;
+    const int64_t end = smaller<int64_t>(p.layout.first_slot(p, segment + 1, kSlotRows), gridDim.x);
+    for (int64_t slot = p.layout.first_slot(p, segment, kSlotRows); slot < end; ++slot) {
+      loss += of_slots[slot].loss;
+      grad_c += of_slots[slot].grad_c;
     }
     if (p.grad_c) p.grad_c[segment] = work.adds_grad_c ? p.grad_c[segment] + grad_c : grad_c;
-    if (p.loss.given && !p.divisor) *p.loss.at<T>(0, 0, segment) = loss;
+    if constexpr (Op::Reduction::kHasLoss) {
+      if (!p.reduction.divisor) *p.reduction.loss.template at<T>(0, 0, segment) = loss;
+    }
     total.loss += loss;
   }
-  total = sum_block(total);
-  if (p.loss.given && p.divisor && threadIdx.x == 0) *p.loss.at<T>(0, 0) = total.loss;
+  if constexpr (Op::Reduction::kHasLoss) {
+    total = sum_block(total);
+    if (p.reduction.divisor && threadIdx.x == 0)
+      *p.reduction.loss.template at<T>(0, 0) = total.loss;
+  }
 }
 
 }  // namespace hyperbolic::cuda

@@ -1,70 +1,92 @@
-// A block's rows against its share of their columns, from differences.
+// The sweep: one block's pass over the tiles of its rows and its split of their columns. This is
+// the inner part of every pairwise op in CUDA. glossary.h defines the symbols, and sizes.h the
+// tile.
 //
-// It visits both triangles of a symmetric problem. In exchange it alone writes its rows' gradients,
-// so there are no floating-point atomics and every run gives the same bits.
+// For each tile, the block takes these steps:
+//
+//   1. It loads the points into shared memory a chunk of coordinates at a time (panel.h). Each
+//      thread sums the squared differences for its pairs, which gives their gap2.
+//   2. Each thread turns those into distances, and hands them to the reducer along with their
+//      targets. The reducer returns each pair's weight.
+//   3. The block goes through the chunks again, and adds the weighted differences to the
+//      gradients of its rows.
+//   4. If some pairs must be exact, each warp computes those of its threads one by one, in float64.
+//
+// A symmetric problem is visited in both triangles. In exchange, no other block writes to this
+// block's gradients. So there are no floating-point atomics, and every run gives the same bits.
 #pragma once
 
 #include "cuda/panel.h"
-#include "cuda/tiles.h"
+#include "cuda/targets/reader.h"
 #include "cuda/two_rows.h"
 #include "reductions/reduction.h"
 
 namespace hyperbolic::cuda {
 
-// `Op` is some `Choices`.
-template <class Op>
+// `Config` is a `Choices` of cuda/pairs.h.
+template <class Config>
 class Sweep {
-  using T = typename Op::Number;
-  using Shape = typename Op::Shape;
-  using Target = typename Op::Target;
-  using Reduction = typename Op::Reduction;
+  using T = typename Config::Number;
+  using Shape = typename Config::Shape;
+  using Op = typename Config::Op;
+  using Geometry = typename Config::Geometry;
+  using Segment = typename Op::Layout::Segment;
+  using Reader = typename Config::Reader;
+  using Reducer = typename Config::Reducer;
+  using Reduction = typename Config::Reduction;
   static constexpr bool kHasGradient = Reduction::kHasGradient;
   static constexpr int kRows = Shape::kRows, kColumns = Shape::kColumns;
   static constexpr int kRowsEach = Shape::kRowsEach, kColumnsEach = Shape::kColumnsEach;
   static constexpr int kPacket = Packet<T>::kSize;
-  static constexpr int kPacketsPerTrip = 2, kColumnsPerTrip = 8;  // of the two innermost loops
+
   static_assert(!kHasGradient || Shape::kAcross == kPackets);
 
   template <class Value>
-  using Pairs = Value[kRowsEach][kColumnsEach];  // a thread's
+  using Pairs = Value[kRowsEach][kColumnsEach];  // one value for each of a thread's pairs
 
  public:
+  // This is the block's shared memory.
   struct Memory {
     Panel<T, kRows> x;
     Panel<T, kColumns> y;
-    // p_i's gradient gains weight (p_i - p_j). The spare packet is there as in a panel.
+    // Each pair adds its entry here, times p_i - p_j, to the gradient of p_i. The spare packet
+    // avoids bank conflicts, as in a panel.
     alignas(16) T weights[kHasGradient ? kColumns : 1][kRows + kPacket];
-    // What the exact pairs add. In registers it would crowd the fast ones.
-    double exact_grad_log_a[kRows];
+    // These are for the exact pairs. In registers, they would leave too few for the fast ones.
+    double c, exact_grad_log_a[kRows];
     Sums exact_sums[kThreads / kWarp];
-    typename Target::Memory target;
-    typename Reduction::Memory reduction;
+    typename Reader::Memory target;
+    typename Reducer::Memory reducer;
   };
 
-  __device__ __forceinline__ Sweep(const PairProblem& p, const Workspace<T>& work,
-                                   const typename Op::Layout& segment, const Rows& rows,
+  __device__ __forceinline__ Sweep(const Op& p, const Workspace<T, Geometry>& work,
+                                   const Segment& segment, const Rows& rows, double c,
                                    Memory& memory)
       : p_(p),
         work_(work),
         segment_(segment),
         rows_(rows),
         memory_(memory),
-        curvature_(p.space.c()),
+        curvature_(c),
         chunks_(p.width() > 0 ? divide_up(p.width(), kChunk<T>) : 1),
-        walk_(rows, work.shares, p.is_symmetric()),
-        target_(p, rows, memory.target),
-        reduction_(p, memory.reduction) {}
+        walk_(rows, work.splits, p.is_symmetric()),
+        target_(p, p.target, rows, memory.target),
+        reducer_(p, p.reduction, memory.reducer) {
+    if (threadIdx.x == 0) memory.c = c;
+  }
 
-  // Leaves the gradients of p and log a in the workspace. Returns this thread's part of the sums.
+  // Runs the sweep, which leaves the gradients of p and log a in the workspace. Returns this
+  // thread's part of the sums.
   __device__ __forceinline__ Sums run() {
     if (is_first_lane()) exact_sums() = {0, 0};
-    reduction_.start(rows_);
+    reducer_.start(rows_);
     if (needs_gradient()) clear_gradient();
     if (walk_.has_tile()) {
       target_.start(walk_.tile());
-      stage_rows(0);
+      load_rows(0);
     }
-    // The exact path interrupts the inner loop, which so has neither its float64 nor its registers.
+    // The exact pairs lie outside the loop over fast tiles, which therefore holds none of their
+    // float64 code and gives up no registers to it.
 #pragma unroll 1
     while (walk_.has_tile()) {
       if (!run_fast_tiles()) break;
@@ -72,7 +94,7 @@ class Sweep {
       __syncthreads();
       leave_tile();
     }
-    reduction_.finish(rows_);
+    reducer_.finish(rows_);
     if (needs_gradient()) store_grad_log_a();
     const Sums exact = is_first_lane() ? exact_sums() : Sums{0, 0};
     return {loss_.total + exact.loss, grad_c_.total + exact.grad_c};
@@ -88,13 +110,11 @@ class Sweep {
     return rows_.position + rows_.first + i;
   }
   __device__ __forceinline__ Packet<T>* grad_p(int i) const {
-    return work_.grad_p_at(rows_.share, position(i));
-  }
-  __device__ __forceinline__ Packet<T>* exact_grad(int i) const {
-    return Op::Geometry::kStretches ? work_.exact_grad_at(rows_.share, position(i)) : grad_p(i);
+    return work_.grad_p_at(rows_.split, position(i));
   }
 
-  // Returns true on stopping at a tile whose exact pairs are yet to be added.
+  // Runs tiles until one has exact pairs, which are then still to be added. Returns false if it
+  // reached the end instead.
   __device__ __forceinline__ bool run_fast_tiles() {
     aim_at(walk_.tile());
     y_.fetch(0, p_.width());
@@ -108,26 +128,27 @@ class Sweep {
   }
 
   __device__ __forceinline__ void leave_tile() {
-    reduction_.merge(walk_.tile());
+    reducer_.merge(walk_.tile());
     walk_.advance();
   }
 
-  // The gaps take the chunks in order, and the gradient takes them back again. So the last chunk
-  // serves both, and points of one chunk are staged once.
+  // A tile has a stage for each chunk that it loads. The gaps take the chunks in order, and the
+  // gradient takes them in reverse. So the last chunk serves both, and points that fit in one chunk
+  // are loaded only once.
   __device__ __forceinline__ void run_fast_pairs(const Tile& tile) {
     target_.enter(tile);
-    reduction_.enter(tile);
-    stage(0);
-    Pairs<typename Target::Value> targets;
+    reducer_.enter(tile);
+    load_stage(0);
+    Pairs<typename Reader::Value> targets;
     target_.read(tile, [&](auto at) {
       for_each_pair([&](int r, int k) { targets[r][k] = at(Shape::row(r), Shape::column(k)); });
     });
     Pairs<T> gap2 = {};
     add_gaps(0, gap2);
 #pragma unroll 1
-    for (int turn = 1; turn < chunks_; ++turn) {
-      restage(turn);
-      add_gaps(turn, gap2);
+    for (int stage = 1; stage < chunks_; ++stage) {
+      load_next(stage);
+      add_gaps(stage, gap2);
     }
     weigh(gap2, targets);
     if constexpr (kHasGradient) {
@@ -135,9 +156,9 @@ class Sweep {
       __syncwarp();  // The weights of this warp's rows are in place.
       add_gradient(chunks_ - 1, tile.columns);
 #pragma unroll 1
-      for (int turn = chunks_; turn <= last_turn(); ++turn) {
-        restage(turn);
-        add_gradient(chunk_at(turn), tile.columns);
+      for (int stage = chunks_; stage <= last_stage(); ++stage) {
+        load_next(stage);
+        add_gradient(chunk_at(stage), tile.columns);
       }
     }
   }
@@ -151,15 +172,15 @@ class Sweep {
     }
   }
 
-  __device__ __forceinline__ int last_turn() const {
+  __device__ __forceinline__ int last_stage() const {
     return (needs_gradient() ? 2 : 1) * (chunks_ - 1);
   }
-  __device__ __forceinline__ int chunk_at(int turn) const {
-    return turn < chunks_ ? turn : 2 * (chunks_ - 1) - turn;
+  __device__ __forceinline__ int chunk_at(int stage) const {
+    return stage < chunks_ ? stage : 2 * (chunks_ - 1) - stage;
   }
 
-  __device__ __forceinline__ void stage_rows(int chunk) const {
-    Loader<T, kRows, Op::Geometry::kStretches> x;
+  __device__ __forceinline__ void load_rows(int chunk) const {
+    Loader<T, kRows, Geometry> x;
     x.aim(segment_, p_.x, work_.x, rows_.first, rows_.count);
     x.fetch(chunk, p_.width());
     x.commit(memory_.x);
@@ -169,25 +190,25 @@ class Sweep {
     y_.aim(segment_, p_.columns(), work_.y, tile.first_column, tile.columns);
   }
 
-  // Puts this turn's chunk in the panels, and sends for the next.
-  __device__ __forceinline__ void stage(int turn) {
+  // Puts this stage's chunk in the panels, and starts to fetch the columns of the next stage.
+  __device__ __forceinline__ void load_stage(int stage) {
     y_.commit(memory_.y);
-    if (chunks_ > 1) stage_rows(chunk_at(turn));
-    const bool is_last = turn == last_turn();
+    if (chunks_ > 1) load_rows(chunk_at(stage));
+    const bool is_last = stage == last_stage();
     if (!is_last || walk_.has_tile(1)) {
       if (is_last) aim_at(walk_.tile(1));
-      y_.fetch(is_last ? 0 : chunk_at(turn + 1), p_.width());
+      y_.fetch(is_last ? 0 : chunk_at(stage + 1), p_.width());
     }
     __syncthreads();  // The chunk is in place.
   }
 
-  __device__ __forceinline__ void restage(int turn) {
-    __syncthreads();
-    stage(turn);
+  __device__ __forceinline__ void load_next(int stage) {
+    __syncthreads();  // Every thread is done with the previous chunk.
+    load_stage(stage);
   }
 
   __device__ __forceinline__ void add_gaps(int chunk, Pairs<T>& gap2) const {
-    // Summed by chunks, the rounding error grows with the root of the width.
+    // Each chunk is summed apart, which makes the rounding error grow with the root of the width.
     Pairs<T> sums = {};
     const int packets = smaller<int64_t>(work_.packets - chunk * kPackets, kPackets);
     // Beyond the width a chunk has zeros, so the last trip may overshoot.
@@ -206,34 +227,35 @@ class Sweep {
     for_each_pair([&](int r, int k) { gap2[r][k] += sums[r][k]; });
   }
 
-  // Adds the fast pairs, and notes the exact ones.
+  // Hands the fast pairs to the reducer, stores their weights, and notes which pairs must be exact.
   __device__ __forceinline__ void weigh(const Pairs<T>& gap2,
-                                        const Pairs<typename Target::Value>& targets) {
+                                        const Pairs<typename Reader::Value>& targets) {
     const bool squared = p_.squared;
-    T a[kRowsEach], floor[kRowsEach], loss = 0, grad_c = 0;
+    T a[kRowsEach], gap_floor[kRowsEach], loss = 0, grad_c = 0;
 #pragma unroll
     for (int r = 0; r < kRowsEach; ++r) {
       a[r] = memory_.x.a[Shape::row(r)];
-      floor[r] = memory_.x.floor[Shape::row(r)];
+      gap_floor[r] = memory_.x.gap_floor[Shape::row(r)];
     }
     exact_pairs_ = 0;
 #pragma unroll
     for (int k = 0; k < kColumnsEach; ++k) {
       const int j = Shape::column(k);
-      const T a_j = memory_.y.a[j], floor_j = memory_.y.floor[j];
+      const T a_j = memory_.y.a[j], gap_floor_j = memory_.y.gap_floor[j];
       Distance<T> distances[kRowsEach];
       T grad_d[kRowsEach];
 #pragma unroll
       for (int r = 0; r < kRowsEach; ++r) {
-        bool is_fast = gap2[r][k] >= floor[r] + floor_j, is_exact = gap2[r][k] < floor[r] + floor_j;
+        bool is_fast = gap2[r][k] >= gap_floor[r] + gap_floor_j,
+             is_exact = gap2[r][k] < gap_floor[r] + gap_floor_j;
         const Distance<T> distance(gap2[r][k] * (a[r] * a_j), curvature_);
-        if constexpr (Reduction::kDoubts) {
-          if (is_fast && reduction_.doubts(Shape::row(r), distance.t))
+        if constexpr (Reduction::kHasBorderline) {
+          if (is_fast && reducer_.is_borderline(Shape::row(r), distance.t))
             is_fast = false, is_exact = true;
         }
         if (is_exact) exact_pairs_ |= 1 << (r * kColumnsEach + k);
         const FastVisit<T> visit{Shape::row(r), j, is_fast, distance.t, distance.value(squared)};
-        const Term<T> term = reduction_.add(visit, targets[r][k]);
+        const Term<T> term = reducer_.add(visit, targets[r][k]);
         if (Reduction::kHasLoss && is_fast) loss += term.loss;
         if constexpr (kHasGradient) {
           distances[r] = distance;
@@ -256,28 +278,30 @@ class Sweep {
     grad_c_.add(grad_c);
   }
 
-  // Here a thread has its rows and one packet of the coordinates.
+  // Adds one chunk of the rows' gradients. Here a thread has its usual rows, but one packet of
+  // their coordinates and all of the columns.
   __device__ __forceinline__ void add_gradient(int chunk, int columns) const {
     const int packet = threadIdx.x % kPackets;
-    const int at = chunk * kPackets + packet;  // 64 bits would spill on sm_120.
-    Packet<T> own[kRowsEach], sums[kRowsEach] = {};
+    const int at = chunk * kPackets + packet;  // In 64 bits this would spill on sm_120.
+    Packet<T> of_row[kRowsEach], sums[kRowsEach] = {};
 #pragma unroll
-    for (int r = 0; r < kRowsEach; ++r) own[r] = memory_.x.chunk[Shape::row(r)][packet];
+    for (int r = 0; r < kRowsEach; ++r) of_row[r] = memory_.x.chunk[Shape::row(r)][packet];
     // Beyond the last column the weights are 0.
 #pragma unroll 1
     for (int first = 0; first < columns; first += kColumnsPerTrip) {
 #pragma unroll
       for (int j = first; j < first + kColumnsPerTrip; ++j) {
-        const Packet<T> other = memory_.y.chunk[j][packet];
+        const Packet<T> of_column = memory_.y.chunk[j][packet];
 #pragma unroll
         for (int r = 0; r < kRowsEach; ++r) {
           const T weight = memory_.weights[j][Shape::row(r)];
 #pragma unroll
-          for (int e = 0; e < kPacket; ++e) sums[r][e] += weight * (own[r][e] - other[e]);
+          for (int e = 0; e < kPacket; ++e) sums[r][e] += weight * (of_row[r][e] - of_column[e]);
         }
       }
     }
-    // One row at a time: with all their totals in flight, the tree's loss would spill on sm_100.
+    // The rows go one at a time. With all their totals in flight, `tree_loss` would spill on
+    // sm_100.
 #pragma unroll
     for (int r = 0; r < kRowsEach; ++r) {
       if (Shape::row(r) >= rows_.count || at >= work_.packets) continue;
@@ -292,8 +316,7 @@ class Sweep {
     if (threadIdx.x < kRows) memory_.exact_grad_log_a[threadIdx.x] = 0;
 #pragma unroll 1
     for (int64_t at = threadIdx.x; at < rows_.count * work_.packets; at += kThreads) {
-      grad_p(0)[at] = Packet<T>{};
-      if (Op::Geometry::kStretches) exact_grad(0)[at] = Packet<T>{};
+      work_.clear_packet(rows_.split, position(0), at);
     }
   }
 
@@ -304,13 +327,13 @@ class Sweep {
       const int i = Shape::row(r);
       const T fast = sum_lanes(grad_log_a_[r], Shape::kAcross);
       if (i < rows_.count && Shape::column(0) == 0) {
-        work_.grad_log_a[rows_.share * work_.positions + position(i)] =
+        work_.grad_log_a[rows_.split * work_.positions + position(i)] =
             fast + memory_.exact_grad_log_a[i];
       }
     }
   }
 
-  // A warp takes its threads' pairs in turn.
+  // Each warp takes the exact pairs of its threads one after another, with all its lanes on each.
   __device__ __forceinline__ void run_exact_pairs(const Tile& tile) {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll 1
@@ -328,14 +351,14 @@ class Sweep {
     const int64_t column = tile.first_column + j;
     const TwoRows<T> points{segment_.template point<T>(p_.x, rows_.first + i),
                             segment_.template point<T>(columns, column), p_.width()};
-    const auto exact = typename Op::Geometry(p_.space).exact(
-        points, work_.x[position(i)].norm2,
-        work_.y[segment_.first_position(columns) + column].norm2);
+    const auto exact = Geometry(p_.space, memory_.c)
+                           .exact(points, work_.x[position(i)].norm2,
+                                  work_.y[segment_.first_position(columns) + column].norm2);
     Term<double> term{0, 0};
     if (is_first_lane()) {
-      typename Target::Value target;
+      typename Reader::Value target;
       target_.read(tile, [&](auto at) { target = at(i, j); });
-      term = reduction_.add(ExactVisit{i, j, exact.root_t(), exact.value(p_.squared)}, target);
+      term = reducer_.add(ExactVisit{i, j, exact.root_t(), exact.value(p_.squared)}, target);
       exact_sums().loss += term.loss;
     }
     if (!needs_gradient()) return;
@@ -348,22 +371,23 @@ class Sweep {
       memory_.exact_grad_log_a[i] += grad.log_a;
     }
     points.for_each([&](int64_t at, double x, double y) {
-      exact_grad(i)[at / kPacket][at % kPacket] += grad.at(x, y).x;
+      work_.exact_grad_at(rows_.split, position(i))[at / kPacket][at % kPacket] += grad.at(x, y).x;
     });
   }
 
-  const PairProblem& p_;
-  const Workspace<T>& work_;
-  const typename Op::Layout& segment_;
+  const Op& p_;
+  const Workspace<T, Geometry>& work_;
+  const Segment& segment_;
   const Rows& rows_;
   Memory& memory_;
   const Curvature<T> curvature_;
   const int chunks_;
   TileWalk<Shape> walk_;
-  Target target_;
-  Reduction reduction_;
-  Loader<T, kColumns, Op::Geometry::kStretches> y_;
-  unsigned exact_pairs_ = 0;  // a bit for each of this thread's pairs in the tile
+  Reader target_;
+  Reducer reducer_;
+  Loader<T, kColumns, Geometry> y_;
+  // a bit for each of this thread's pairs in the tile that must be exact
+  unsigned exact_pairs_ = 0;
   CompensatedSum<T> loss_, grad_c_;
   T grad_log_a_[kRowsEach] = {};
 };

@@ -1,55 +1,39 @@
-// How the pairs are shared out: rows among blocks, and a tile among threads.
+// The part of a pairwise op that one block takes: a slot of rows, and the tiles of one split of
+// their columns. sizes.h says how a tile is divided among the threads.
 #pragma once
 
 #include "cuda/memory.h"
 
 namespace hyperbolic::cuda {
 
-// A thread has some neighbouring rows, and every `kAcross`th column.
-template <int kRowsPerThread, int kColumnsPerThread, int kThreadsAcross>
-struct TileShape {
-  static constexpr int kRowsEach = kRowsPerThread, kColumnsEach = kColumnsPerThread;
-  static constexpr int kAcross = kThreadsAcross;
-  static constexpr int kRows = kThreads / kAcross * kRowsEach, kColumns = kAcross * kColumnsEach;
-
-  __device__ __forceinline__ static int row(int r, int thread = threadIdx.x) {
-    return unsigned(thread) / kAcross * kRowsEach + r;
-  }
-  __device__ __forceinline__ static int column(int k, int thread = threadIdx.x) {
-    return unsigned(thread) % kAcross + k * kAcross;
-  }
-};
-
-using ManyRows = TileShape<4, 4, 16>;      // 32 x 64, where each row belongs to one warp
-using OneRow = TileShape<1, 1, kThreads>;  // for so few rows that most of those 32 would be idle
-
-// The run of a segment's rows that a block owns, and its share of their columns.
+// The rows of a block, which are a slot of one segment.
 struct Rows {
   int64_t segment;
-  int64_t position;  // the layout's, of the segment's first point
-  int64_t first;
+  int64_t position;  // that of the segment's first point, as layouts/padded.h defines it
+  int64_t first;     // the first row's index within the segment
   int count;
-  int64_t columns;  // of the whole segment
-  int share;
+  int64_t columns;  // the number of columns in the whole segment
+  int split;        // which split of those columns the block takes
 };
 
-// Those rows against a run of the columns.
+// A tile has the block's rows, and these columns.
 struct Tile {
   int64_t first_column;
   int columns;
 };
 
-// The tiles of a block's share. In a symmetric problem they go outward from the rows: first the
-// tile that holds them, then those after it, and then those before it backward.
+// Steps through the tiles of a block's split. In a symmetric problem they go outward from the
+// diagonal tile, whose columns include the block's rows. That tile comes first, then those after
+// it, and then those before it in reverse. The reader of tree paths relies on this order.
 template <class Shape>
 class TileWalk {
  public:
-  __device__ __forceinline__ TileWalk(const Rows& rows, int shares, bool is_symmetric)
+  __device__ __forceinline__ TileWalk(const Rows& rows, int splits, bool is_symmetric)
       : columns_(rows.columns),
         tiles_(rows.count > 0 ? divide_up(columns_, Shape::kColumns) : 0),
-        home_(is_symmetric ? rows.first / Shape::kColumns : 0),
-        step_(int64_t{tiles_} * rows.share / shares),
-        end_(int64_t{tiles_} * (rows.share + 1) / shares) {}
+        diagonal_(is_symmetric ? rows.first / Shape::kColumns : 0),
+        step_(int64_t{tiles_} * rows.split / splits),
+        end_(int64_t{tiles_} * (rows.split + 1) / splits) {}
 
   __device__ __forceinline__ bool has_tile(int ahead = 0) const { return step_ + ahead < end_; }
   __device__ __forceinline__ void advance() { ++step_; }
@@ -57,13 +41,13 @@ class TileWalk {
   __device__ __forceinline__ Tile tile(int ahead = 0) const {
     const int step = step_ + ahead;
     const int64_t first =
-        int64_t{step < tiles_ - home_ ? home_ + step : tiles_ - 1 - step} * Shape::kColumns;
+        int64_t{step < tiles_ - diagonal_ ? diagonal_ + step : tiles_ - 1 - step} * Shape::kColumns;
     return {first, int(smaller<int64_t>(columns_ - first, Shape::kColumns))};
   }
 
  private:
   const int64_t columns_;
-  const int tiles_, home_;
+  const int tiles_, diagonal_;
   int step_;
   const int end_;
 };

@@ -1,26 +1,26 @@
-// How rows are shared out, in a row op or an optimiser's step.
+// How a row op or an optimiser's step divides its rows among the threads.
 //
-// A group of lanes takes several rows in turn, and shares each row's loads and sums. Each lane then
-// does the scalar work of one of those rows, so none is repeated. Later passes find the rows in
-// cache.
+// A group of lanes takes several rows, one in each turn, and its lanes share that row's loads and
+// sums. Each lane then does the scalar work for just one of those rows, which it is said to own. So
+// that costly work in float64 is not repeated for every lane. Later passes find the rows in cache.
 #pragma once
 
+#include "cuda/context.h"
 #include "cuda/memory.h"
 
 namespace hyperbolic::cuda {
 
-constexpr int kAtOnce = 4;  // packets that a lane should have of each row
-
 struct RowPlan {
-  int lanes, turns;  // of a group; powers of two, and no more turns than lanes
+  // These are a group's. Both are powers of two, and there are no more turns than lanes.
+  int lanes, turns;
 
   template <class T>
   static RowPlan for_width(int64_t width) {
-    constexpr int kMostElements = 2048;  // of a warp's rows, which must stay in cache
     RowPlan plan{1, 1};
-    while (plan.lanes < kWarp && plan.lanes * kAtOnce * Packet<T>::kSize < width) plan.lanes *= 2;
+    while (plan.lanes < kWarp && plan.lanes * kPacketsPerLane * Packet<T>::kSize < width)
+      plan.lanes *= 2;
     const int64_t elements_per_turn = kWarp / plan.lanes * width;
-    while (plan.turns < plan.lanes && 2 * plan.turns * elements_per_turn <= kMostElements)
+    while (plan.turns < plan.lanes && 2 * plan.turns * elements_per_turn <= kMostElementsPerWarp)
       plan.turns *= 2;
     return plan;
   }
@@ -28,19 +28,28 @@ struct RowPlan {
   int rows_per_block() const { return kThreads / lanes * turns; }
 };
 
+// Queues a kernel that takes the rows of `p`, of this width and type, by turns.
+template <class T, class Problem>
+void launch_rows(void (*kernel)(Problem, RowPlan), const Problem& p, int64_t width,
+                 const Context& context) {
+  const RowPlan plan = RowPlan::for_width<T>(width);
+  context.launch(kernel, divide_up(p.rows(), plan.rows_per_block()), p, plan);
+}
+
+// The base of those kernels' classes, which tells a lane its rows.
 class Turns {
  protected:
   __device__ __forceinline__ Turns(RowPlan plan, int64_t rows)
       : lanes_(plan.lanes),
         turns_(plan.turns),
         lane_(threadIdx.x & (lanes_ - 1)),
-        own_turn_(lane_ & (turns_ - 1)),
+        my_turn_(lane_ & (turns_ - 1)),
         groups_(kWarp / lanes_),
         rows_(rows),
         first_row_((int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp * groups_ * turns_ +
                    threadIdx.x % kWarp / lanes_) {}
 
-  // Spare turns repeat the last row, so that every shuffle has its whole warp.
+  // A turn beyond the last row repeats that row, so that every shuffle has its whole warp.
   __device__ __forceinline__ bool has_row(int turn) const {
     return first_row_ + turn * groups_ < rows_;
   }
@@ -48,19 +57,22 @@ class Turns {
     return smaller(first_row_ + turn * groups_, rows_ - 1);
   }
 
-  // The value that the owner of this turn's row has.
+  // Returns the `value` of the lane that owns this turn's row.
   template <class Value>
   __device__ __forceinline__ Value of_turn(int turn, Value value) const {
     return __shfl_sync(~0u, value, threadIdx.x % kWarp - lane_ + turn);
   }
 
-  // Gives the owner of this turn's row the sum of the lanes' parts.
-  __device__ __forceinline__ void collect(int turn, double part, double& own) const {
+  // Adds up the lanes' parts, and sets `sum` in the lane that owns this turn's row.
+  __device__ __forceinline__ void collect(int turn, double part, double& sum) const {
     const double total = sum_lanes(part, lanes_);
-    if (turn == own_turn_) own = total;
+    if (turn == my_turn_) sum = total;
   }
 
-  const int lanes_, turns_, lane_, own_turn_, groups_;
+  const int lanes_, turns_;
+  const int lane_;     // within the group
+  const int my_turn_;  // the turn whose row this lane owns
+  const int groups_;   // in a warp
   const int64_t rows_, first_row_;
 };
 

@@ -1,5 +1,5 @@
-// Sums over the coordinates of two points in float64, for a geometry's exact pair. A whole warp
-// takes part.
+// Sums over the coordinates of two points in float64, from which a geometry computes an exact pair.
+// All the lanes of a warp take part, and each gets the result.
 #pragma once
 
 #include "cuda/memory.h"
@@ -19,6 +19,7 @@ struct TwoRows {
       use(at, double(x[at]), double(y[at]));
   }
 
+  // Returns the sum of `of(x, y)` over the coordinates.
   template <class Function>
   __device__ __forceinline__ double sum(Function of) const {
     double total = 0;
@@ -26,6 +27,7 @@ struct TwoRows {
     return sum_lanes(total);
   }
 
+  // Returns the length of the vector whose coordinates are `of(x, y)`, at any scale.
   template <class Function>
   __device__ __forceinline__ double length(Function of) const {
     const double norm2 = sum([&](double u, double v) { return of(u, v) * of(u, v); });

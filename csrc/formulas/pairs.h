@@ -1,6 +1,6 @@
-// The distance of a pair, and its derivatives.
+// The distance of a pair as a function of t and c, and its derivatives. glossary.h defines the
+// symbols. With t = |p_x - p_y|^2 a_x a_y,
 //
-// The geometry gives each point a place p and a scale a. With t = |p_x - p_y|^2 a_x a_y,
 //   d = 2 asinh(sqrt(c t)) / sqrt(c),   dt/dp_x = 2 a_x a_y (p_x - p_y),   dt/dlog(a_x) = t.
 #pragma once
 
@@ -10,14 +10,16 @@
 
 namespace hyperbolic {
 
-// The root of 0, or of a finite number that is not tiny. On a GPU it is far cheaper than sqrt.
+// Returns the root of 0, or of a finite number that is not tiny. On a GPU this is far cheaper than
+// sqrt.
 template <class Real>
 HYPERBOLIC_INLINE Real root_of(Real t) {
   return t * inverse_root(t + Real(kIsSingle<Real> ? 0x1p-126 : 0x1p-1022));
 }
 
-// Below kLeastRoot no distance of a `FastRange` can tell the space from a flat one. So the root
-// stops there, and c = 0 needs no formula of its own.
+// This holds c, its root, and the inverse of that. Below kLeastRoot, no distance within the
+// `FastRange` can tell the space from a flat one. So the root is clamped there, and c = 0 needs no
+// formula of its own.
 template <class Real>
 struct Curvature {
   static constexpr double kLeastRoot = kIsSingle<Real> ? 0x1p-50 : 0x1p-300;
@@ -36,20 +38,21 @@ struct Curvature {
   }
 };
 
-// The part of the distance that takes a root. What is left is a logarithm of `excess`.
+// The first half of the distance's formula, which takes the square root. The second half is d =
+// log1p(excess) / sqrt(c). The CPU runs the two in separate loops.
 template <class Real>
-struct Spread {
+struct DistanceRoots {
   Real slope;   // dd/dt = 1 / sqrt(t (1 + c t)), but finite where the points coincide
   Real excess;  // exp(d sqrt(c)) - 1 = 2 z^2 + 2 z sqrt(1 + z^2), with z^2 = c t
 
-  HYPERBOLIC_INLINE Spread(Real t, const Curvature<Real>& curvature) {
+  HYPERBOLIC_INLINE DistanceRoots(Real t, const Curvature<Real>& curvature) {
     const Real growth = 1 + curvature.c * t, twice_root = 2 * curvature.root;
     slope = inverse_root(t * growth + Real(kIsSingle<Real> ? 0x1p-126 : 0x1p-1022));
     excess = t * (twice_root * growth * slope + twice_root * curvature.root);
   }
 };
 
-// d or d^2 as a function of t and c.
+// The distance d of a pair, with its t and the slope dd/dt.
 template <class Real>
 struct Distance {
   Real t, d, slope;
@@ -57,16 +60,17 @@ struct Distance {
   Distance() = default;
   HYPERBOLIC_INLINE Distance(Real t, Real d, Real slope) : t(t), d(d), slope(slope) {}
   HYPERBOLIC_INLINE Distance(Real t, const Curvature<Real>& curvature) : t(t) {
-    const Spread<Real> spread(t, curvature);
-    d = log_1p(spread.excess) * curvature.inverse_root;
-    slope = spread.slope;
+    const DistanceRoots<Real> roots(t, curvature);
+    d = log_1p(roots.excess) * curvature.inverse_root;
+    slope = roots.slope;
   }
 
-  // The value is d times this factor, and its slope in d the power times it. Both are 0 at t = 0.
+  // The pair's value is d times this factor. The derivative of the value in d is the factor, or
+  // twice that if `squared`. The factor is 0 where the points coincide, so their gradient is 0.
   HYPERBOLIC_INLINE Real factor(bool squared) const { return squared ? d : sign(d); }
   HYPERBOLIC_INLINE Real value(bool squared) const { return d * factor(squared); }
 
-  // dd/dc at fixed t. The closed form cancels as c t goes to 0.
+  // Returns dd/dc at fixed t. The closed form cancels as c t goes to 0, where a series takes over.
   HYPERBOLIC_INLINE Real slope_in_c(const Curvature<Real>& curvature) const {
     const Real u = curvature.c * t;
     const Real series = polynomial(u, -1. / 3, 3. / 10, -15. / 56, 35. / 144, -315. / 1408,
@@ -76,8 +80,9 @@ struct Distance {
   }
 };
 
-// A pair in double precision and at any scale: a row op's, or one that the fast path cannot serve.
-// Since d(r^2, c) = r d(1, c r^2), no square of a tiny gap is ever needed.
+// A pair in double precision and at any scale, for a row op or for an exact pair of a tile. As a
+// function of t and c, the distance obeys d(r^2, c) = r d(1, c r^2). So it is evaluated at t = 1
+// with a scaled curvature, and a tiny gap is never squared.
 template <class Real>
 struct ExactPair {
   Real gap, root_a;  // |p_x - p_y| and sqrt(a_x a_y)
@@ -94,8 +99,8 @@ struct ExactPair {
   }
 
   struct Gradient {
-    Real gap, log_a;  // either point's log a has the same
-    Real c;           // at fixed t
+    Real gap, log_a;  // the gradients of the gap, and of either point's log a
+    Real c;           // the gradient of c at fixed t
   };
 
   HYPERBOLIC_INLINE Gradient gradient(Real weight, bool squared) const {
@@ -104,8 +109,8 @@ struct ExactPair {
     return {grad_r * root_a, 0.5 * grad_r * r, grad_d * r * r * r * unit.slope_in_c(scaled)};
   }
 
-  // Coordinates of p_x's gradient from those of p_x - p_y. The inverse of a tiny gap would
-  // overflow.
+  // Returns coordinates of the gradient of p_x, from those of p_x - p_y. A tiny gap is scaled up
+  // first, since its inverse would overflow.
   template <class Coordinates>
   HYPERBOLIC_INLINE Coordinates along(const Gradient& grad, Coordinates difference) const {
     const Real scale = select(gap < 0x1p-500, Real(0x1p500), Real(1));
@@ -113,25 +118,21 @@ struct ExactPair {
   }
 };
 
-// What the fast path may assume of a point, in T's precision and range.
+// The limits within which a point's pairs can be computed in T's precision and range.
 template <class T>
 struct FastRange {
-  // Points with no smaller nonzero coordinate are either equal or far enough apart to square.
+  // Two points with no nonzero coordinate below this are either equal, or far enough apart for
+  // their gap to be squared. A point that has such a coordinate gets the gap floor kTinyGap2.
   static constexpr T kTinyCoordinate = kIsSingle<T> ? 0x1p-27 : 0x1p-400;
   static constexpr T kTinyGap2 = kIsSingle<T> ? 0x1p-90 : 0x1p-890;
 
-  // Whether t (1 + c t) stays finite for any two points that pass. False for a NaN.
+  // Returns whether the point can have fast pairs: t (1 + c t) stays finite for any two points that
+  // pass. A NaN does not pass.
   static HYPERBOLIC_INLINE bool holds(double c, double norm2, double a) {
     constexpr double kMaxA = kIsSingle<T> ? 0x1p24 : 0x1p200;
     constexpr double kMaxScale = kIsSingle<T> ? 0x1p70 : 0x1p500;
     return a <= kMaxA && norm2 * a * a <= kMaxScale && c <= kMaxScale;
   }
 };
-
-// For words i < j in preorder, `lowest` is the least depth among the words i + 1 to j.
-template <class Real>
-HYPERBOLIC_INLINE Real path_length(Real depth_i, Real depth_j, Real lowest) {
-  return depth_i + (depth_j + 2) - 2 * lowest;
-}
 
 }  // namespace hyperbolic

@@ -1,14 +1,17 @@
-// A vector y, in its parts along the ray from the origin through x and across that ray.
+// Splits a vector y into its part along the ray from the origin through x, and its part across that
+// ray. formulas/row_shapes.h explains s = x + k y.
 //
-// With k = -|x| / |y|, or its opposite if y points backward, s = x + k y is the difference of two
-// directions. It is small exactly where the part across would cancel in the dot products.
+// Here k is -|x| / |y|, or the opposite if y points backward, so s is |x| times the difference of
+// two directions. It is small exactly where the part across would cancel in the dot products of x
+// and y.
 #pragma once
 
 #include "formulas/row_shapes.h"
 
 namespace hyperbolic {
 
-// Whether y is more than nothing beside x. If not, it has no part across, and k is 1.
+// Returns whether x and y both have a direction, with y not negligible beside x. If not, y has no
+// part across, and k is 1.
 template <class Real>
 HYPERBOLIC_INLINE auto has_direction(const Norms<Real>& norms) {
   return norms.y_length > 0x1p-200 * norms.x_length && norms.x_length > 0;
@@ -22,13 +25,14 @@ HYPERBOLIC_INLINE Real ray_k(const Norms<Real>& norms) {
 
 template <class Real>
 struct RayParts {
-  // s is mostly across the ray, unless it is only the rounding of k. Then a smaller sine is noise.
+  // s points mostly across the ray, unless it consists only of the rounding of k. So a squared sine
+  // between s and the ray that is below this is noise.
   static constexpr double kLeastSine2 = 0x1p-40;
-  Real along, across;
-  Real beyond;      // along - |x|, without the rounding of either
-  Real of_x, of_s;  // the part across, as a combination
+  Real along, across;  // the lengths of the two parts, the first with its sign
+  Real beyond;         // along - |x|, without the rounding of either
+  Real of_x, of_s;     // The part across is of_x x + of_s s.
 
-  HYPERBOLIC_INLINE RayParts(const Norms<Real>& norms, const MixDots<Real>& dots, Real k) {
+  HYPERBOLIC_INLINE RayParts(const Norms<Real>& norms, const SDots<Real>& dots, Real k) {
     const Real length = norms.x_length, per_length = 1 / length;
     const Real s_along = dots.xs * per_length, cosine = s_along / dots.s_length;
     const Real sine2 = select(has_direction(norms), (1 - cosine) * (1 + cosine), Real(0));

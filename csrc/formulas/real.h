@@ -1,23 +1,28 @@
-// The formulas are templates over `Real`: a float or a double on a GPU and in the CPU's exact
-// path, a SIMD vector elsewhere. This file gives the scalar types what the vectors also have.
+// Elementary functions and accurate sums, for all the other formulas.
+//
+// The formulas are templates over `Real`. That is a float or a double on a GPU and in the CPU's
+// exact pairs, and a SIMD vector elsewhere. So they choose by `select` instead of branching. This
+// file gives the scalar types the functions that cpu/simd.h and cpu/elementary.h give the vectors.
 #pragma once
 
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
 
-// Inlining is forced because the CPU units are compiled once per instruction set: of a function
-// left out of line, the linker could keep the widest copy for all of them.
+// Inlining is forced because the CPU kernels are compiled once for each instruction set. If a
+// shared function were left out of line, the linker could keep the AVX-512 copy for all of them. A
+// sanitizer's build has one instruction set, and would take minutes with forced inlining.
 #if defined(__CUDACC__)
 #define HYPERBOLIC_INLINE __host__ __device__ __forceinline__
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define HYPERBOLIC_INLINE inline  // one unit only, which would take minutes to compile
+#define HYPERBOLIC_INLINE inline
 #else
 #define HYPERBOLIC_INLINE inline __attribute__((always_inline))
 #endif
 
 namespace hyperbolic {
 
+// This says whether `Real` holds single-precision numbers.
 template <class Real>
 constexpr bool kIsSingle = Real::kIsSingle;
 template <>
@@ -45,7 +50,7 @@ HYPERBOLIC_INLINE float square_root(float x) { return ::sqrtf(x); }
 HYPERBOLIC_INLINE double square_root(double x) { return ::sqrt(x); }
 
 #ifdef __CUDA_ARCH__
-// No formula passes a subnormal number, for which rsqrtf spends three more instructions.
+// No formula passes a subnormal number, on which rsqrtf spends three more instructions.
 HYPERBOLIC_INLINE float inverse_root(float x) {
   asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -56,18 +61,18 @@ HYPERBOLIC_INLINE float inverse_root(float x) { return 1 / ::sqrtf(x); }
 HYPERBOLIC_INLINE double inverse_root(double x) { return 1 / ::sqrt(x); }
 #endif
 
-// a b + c, rounded once.
+// Returns a b + c, rounded only once.
 HYPERBOLIC_INLINE double exact_multiply_add(double a, double b, double c) { return ::fma(a, b, c); }
 
 HYPERBOLIC_INLINE double log_1p(double x) { return ::log1p(x); }
 
-// NaN for NaN.
+// Returns -1, 0 or 1, and NaN for NaN.
 template <class Real>
 HYPERBOLIC_INLINE Real sign(Real x) {
   return select(x > 0, Real(1), select(x < 0, Real(-1), x));
 }
 
-// The coefficients come in rising order.
+// Evaluates a polynomial by Horner's rule. The constant coefficient comes first.
 template <class Real, class... Rest>
 HYPERBOLIC_INLINE Real polynomial(Real x, double first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
@@ -79,23 +84,24 @@ HYPERBOLIC_INLINE Real polynomial(Real x, double first, Rest... rest) {
 
 constexpr double kLn2 = 0.693147180559945309417, kRoot8 = 2.82842712474619009760;
 
-// The logarithm of 2^-k (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+// Returns the logarithm of 2^-k (1 + f), where 1 + f is between sqrt(1/2) and sqrt(2).
 template <class Real>
 HYPERBOLIC_INLINE Real log_from_parts(const Real& k, const Real& f) {
   if constexpr (kIsSingle<Real>) {
-    // A minimax fit of log1p(f) / f, good to 3e-8.
+    // The polynomial is a minimax fit of log1p(f) / f, good to 3e-8.
     return k * Real(-kLn2) + f * polynomial(f, 1., -0.499999916, 0.333339503, -0.250017557,
                                             0.199620686, -0.165704934, 0.149179987, -0.143076517,
                                             0.087349365);
   } else {
-    // log1p(f) = 2 artanh(s)
+    // This is the series of log1p(f) = 2 artanh(s).
     const Real s = f / (2 + f);
     return k * Real(-kLn2) + s * polynomial(s * s, 2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11,
                                             2. / 13, 2. / 15, 2. / 17, 2. / 19);
   }
 }
 
-// For finite x >= 0, or NaN. That spares it a third of log1pf's instructions, and its branch.
+// Returns log(1 + x) for a finite x >= 0, and NaN for NaN. With no other cases to handle, it saves
+// a third of log1pf's instructions, and its branch.
 HYPERBOLIC_INLINE float log_1p(float x) {
   float power = float(kRoot8) * x + float(kRoot8);
   int32_t bits;
@@ -105,7 +111,7 @@ HYPERBOLIC_INLINE float log_1p(float x) {
   return log_from_parts(float(bits) * 0x1p-23f - 127, x * power + (power - 1));
 }
 
-// 2^k, for the integer k in the low bits.
+// Returns 2^k, where k is the integer in the low bits of `shifted`.
 HYPERBOLIC_INLINE double power_of_two(double shifted) {
   uint64_t bits;
   memcpy(&bits, &shifted, sizeof bits);
@@ -122,7 +128,8 @@ HYPERBOLIC_INLINE float power_of_two(float shifted) {
   return shifted;
 }
 
-// exp(-x) and 1 - exp(-x) for x >= 0, each to full relative precision, from one series.
+// What is left of 1, and what is lost, after an exponential decay: exp(-x) and 1 - exp(-x) for x >=
+// 0. Both come from one series, and both have full relative precision.
 template <class Real>
 struct Decay {
   Real left, lost;
@@ -142,13 +149,14 @@ HYPERBOLIC_INLINE Decay<Real> decay(Real x) {
   return {power + power * growth, (1 - power) - power * growth};
 }
 
-// `value` rounded to a grid of about 2^-25 `size`. Products of such numbers are exact.
+// Returns `value` rounded to a grid of about 2^-25 `size`. Products of such numbers are exact.
 template <class Real>
 HYPERBOLIC_INLINE Real coarse(Real value, Real size) {
   return (value + 0x1p28 * size) - 0x1p28 * size;
 }
 
-// A squared norm to twice a double's precision, given its root. In any order, `high` is exact.
+// A squared norm in twice a double's precision, as high + low. Each coordinate is split at a grid
+// that follows from the vector's length, so `high` is exact in any order of summation.
 template <class Real>
 struct SplitNorm2 {
   Real high = 0, low = 0;
@@ -159,13 +167,15 @@ struct SplitNorm2 {
     low += (value - part) * (value + part);
   }
 
+  // Returns 1 - c|x|^2, without losing digits to the cancellation near the boundary.
   HYPERBOLIC_INLINE Real margin(Real c) const {
     const Real c_part = coarse(c, c), part = coarse(high, high);
     return (1 - c_part * part) - (c_part * (high - part) + (c - c_part) * high + c * low);
   }
 };
 
-// The length of a vector whose squares may overflow or underflow a double; `norm2` is their sum.
+// Returns the length of a vector, given the sum of its squares. If those may have overflowed or
+// underflowed, it sums them again at another scale, reading coordinate `at` as `element(at)`.
 template <class Element>
 HYPERBOLIC_INLINE double length_of(double norm2, int64_t width, Element element) {
   if (!(norm2 < 0x1p-900 || norm2 > 0x1p900)) return square_root(norm2);
@@ -175,8 +185,9 @@ HYPERBOLIC_INLINE double length_of(double norm2, int64_t width, Element element)
   return square_root(sum) / scale;
 }
 
-// A running sum that carries its rounding error along (Kahan). Near the boundary the margin is
-// what a norm leaves of 1, so a float64 norm cannot afford an error that grows with the width.
+// A running sum that carries its rounding error along (Kahan summation). Near the boundary, the
+// margin is the little that c|x|^2 leaves of 1. So a float64 norm cannot afford an error that grows
+// with the width.
 template <class Real>
 struct CompensatedSum {
   Real total = 0, excess = 0;

@@ -1,28 +1,33 @@
-// The terms of a softmax over distances. Each is exp(-(value - least) / temperature), where `least`
-// is the least value of its row or column so far, so that none exceeds 1.
+// The formulas of an online softmax over the values of a row's pairs, or of a column's.
+//
+// A pair's term is exp(-(value - minimum) / temperature), where `minimum` is the least value that
+// the row has met so far. So no term exceeds 1, and the sums are rescaled whenever the minimum
+// falls. A term is computed as 2^-exponent.
 #pragma once
 
 #include "formulas/real.h"
 
 namespace hyperbolic {
 
-// Halvings of a term for each unit of its value. The limits keep 0 and infinity from meeting.
+// Returns the exponent for each unit of a value, 1 / (temperature ln 2). It is clamped so that a
+// product of 0 and infinity cannot occur.
 template <class T>
-HYPERBOLIC_INLINE T halving_rate(double temperature) {
+HYPERBOLIC_INLINE T exponent_rate(double temperature) {
   constexpr double kMost = kIsSingle<T> ? 0x1p120 : 0x1p1000;
   const double rate = 1 / (kLn2 * temperature);
   return T(rate > kMost ? kMost : rate < 1 / kMost ? 1 / kMost : rate);
 }
 
-// 2^-x for x from 0 to 126, or NaN. It is exactly 1 at 0.
+// Returns 2^-x for x from 0 to 126, and NaN for NaN. It is exactly 1 at 0.
 template <class Real>
-HYPERBOLIC_INLINE Real halved(Real x) {
+HYPERBOLIC_INLINE Real exp2_of_minus(Real x) {
   if constexpr (kIsSingle<Real>) {
 #ifdef __CUDA_ARCH__
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(-x));
     return x;
 #else
-    // Adding 1.5 * 2^23 rounds -x, and leaves it in the low bits. The fit is minimax, to 1e-7.
+    // Adding 1.5 * 2^23 rounds -x to an integer, and leaves that in the low bits. The polynomial is
+    // a minimax fit of 2^rest, good to 1e-7.
     const Real shifted = Real(0x1.8p23) - x, rest = (Real(0x1.8p23) - shifted) - x;
     return power_of_two(shifted) * polynomial(rest, 1., 0.693146978, 0.240222421, 0.0555073375,
                                               0.00967151297, 0.00132647274);
@@ -32,42 +37,45 @@ HYPERBOLIC_INLINE Real halved(Real x) {
   }
 }
 
+// The term of a value that exceeds the minimum by `excess`. Its `weight` is 2^-exponent.
 template <class Real>
 struct SoftmaxTerm {
-  Real halvings, weight;
+  Real exponent, weight;
 
-  // A term that no sum can feel is 0. That spares the CPU subnormal numbers, which are slow.
+  // A term too small to change any sum is 0. That spares the CPU subnormal numbers, which are slow.
   HYPERBOLIC_INLINE SoftmaxTerm(Real excess, Real rate) {
     const Real most = kIsSingle<Real> ? 64 : 512, all = excess * rate;
-    halvings = select(all > most, most, all);
-    weight = select(all > most, Real(0), halved(halvings));
+    exponent = select(all > most, most, all);
+    weight = select(all > most, Real(0), exp2_of_minus(exponent));
   }
 };
 
-// A point's part in the gradient of one of its pairs: `weight` is that of its nearest pair.
+// Returns what one point's softmax adds to the weight of one of its pairs. `weight` is that of the
+// point's nearest pair, whose value is `minimum`.
 template <class Real>
-HYPERBOLIC_INLINE Real softmax_weight(Real value, Real least, Real weight, Real rate) {
-  // A GPU may meet a pair from its other side, and round it to just below the least. A NaN has
-  // spoilt the weight already, unless that is 0.
-  const Real excess = select(value > least, value - least, Real(0));
+HYPERBOLIC_INLINE Real softmax_weight(Real value, Real minimum, Real weight, Real rate) {
+  // A GPU may meet a pair with its sides swapped, and round its value to just below the minimum. A
+  // NaN value needs no care: it has made `weight` NaN already, unless that is 0.
+  const Real excess = select(value > minimum, value - minimum, Real(0));
   return weight * SoftmaxTerm<Real>(excess, rate).weight;
 }
 
 // The sums over some of a point's pairs.
 template <class Real>
-struct Tally {
+struct Statistics {
   Real sum;     // of the terms
-  Real moment;  // of the terms times their halvings, for the gradient of the temperature
+  Real moment;  // of the terms times their exponents, for the gradient of the temperature
 
   template <class Narrow>
   HYPERBOLIC_INLINE void add(const SoftmaxTerm<Narrow>& term) {
     sum += term.weight;
-    moment += term.weight * term.halvings;
+    moment += term.weight * term.exponent;
   }
 
-  // When the least value falls, `weight` and `halvings` are those of the old one as a term.
-  HYPERBOLIC_INLINE Tally rescaled(Real weight, Real halvings) const {
-    return {sum * weight, (moment + halvings * sum) * weight};
+  // Returns the sums relative to a lower minimum. `weight` and `exponent` are those of the old
+  // minimum as a term under the new one.
+  HYPERBOLIC_INLINE Statistics rescaled(Real weight, Real exponent) const {
+    return {sum * weight, (moment + exponent * sum) * weight};
   }
 };
 

@@ -1,24 +1,25 @@
-// One row's step of Riemannian Adam or SGD. The back ends supply its dot products, and write the
-// linear combinations that it ends in.
+// One row's step of Riemannian Adam or SGD. The kernels supply the row's dot products, and write
+// the linear combinations that the step returns. glossary.h defines the symbols.
 //
 // Every vector of a step is a combination of the point x, the gradient and the momentum. The last
-// two are first split, element by element, into a multiple of x and a part across it. Far out on
-// the hyperboloid the former is huge, and would leave nothing of the latter in a dot product.
+// two are first split, element by element, into a multiple of x and a part across x. Far out on the
+// hyperboloid the multiple is huge, and would leave nothing of the other part in a dot product. x
+// and the two parts across it, g and m, are called the frame.
 #pragma once
 
 #include "formulas/radial.h"
 
 namespace hyperbolic {
 
-// The momentum becomes `keep` times itself plus `admit` times the Riemannian gradient. The point
-// moves against those two at their rates, which Adam divides by sqrt(variance_scale variance) +
-// eps.
+// The momentum becomes `momentum_decay` times itself plus `gradient_weight` times the Riemannian
+// gradient. The point then moves against the gradient and the momentum, each at its rate. Adam
+// divides that move by sqrt(variance_scale variance) + variance_eps.
 struct StepRule {
-  double weight_decay, keep, admit, gradient_rate, momentum_rate;
-  double variance_keep, variance_scale, eps;
+  double weight_decay, momentum_decay, gradient_weight, gradient_rate, momentum_rate;
+  double variance_decay, variance_scale, variance_eps;
 };
 
-// Coefficients of x, and of the gradient's and the momentum's parts across it.
+// A vector, as its coefficients in the frame.
 template <class Real>
 struct InFrame {
   Real x, g, m;
@@ -30,41 +31,46 @@ struct InFrame {
   HYPERBOLIC_INLINE InFrame plus_x(Real k) const { return {x + k, g, m}; }
 };
 
-// The multiple of x in a vector. A point that is all but 0 has no direction to split by.
+// Returns the multiple of x in a vector, given their dot product. A point that is nearly 0 has no
+// direction to split by.
 template <class Real>
 HYPERBOLIC_INLINE Real multiple_of_x(Real dot, Real xx) {
   return select(xx > 0x1p-600, dot / xx, Real(0));
 }
 
+// The dot products of the frame, and the multiples of x that were taken out of the two vectors.
 template <class Real>
 struct Frame {
   Real xx, x_in_gradient, x_in_momentum;
   Real gg, gm, mm;  // of the parts across x
 
+  // Returns the dot product of the parts of u and v across x.
   HYPERBOLIC_INLINE Real across(const InFrame<Real>& u, const InFrame<Real>& v) const {
     return u.g * (v.g * gg + v.m * gm) + u.m * (v.g * gm + v.m * mm);
   }
 
-  // With the part along x weighted. Rounding cannot make it negative.
+  // Returns the squared norm, with a weight on the part along x. Rounding cannot make it negative.
   HYPERBOLIC_INLINE Real norm2(const InFrame<Real>& v, Real weight = 1) const {
     const Real rest = across(v, v);
     return v.x * v.x * xx * weight + select(rest < 0, Real(0), rest);
   }
 };
 
-// What a row has beside its vectors; 0 for what it lacks.
+// The numbers that a row has beside its vectors. One that it lacks is 0.
 template <class Real>
 struct RowNumbers {
   Real variance, grad_time, momentum_time;
 };
 
+// A row's state after the step.
 template <class Real>
 struct Stepped {
   InFrame<Real> x, momentum;
   Real x_time, momentum_time, variance;
 };
 
-// geoopt's retractions: the point plus the step, or else the exponential map; and then the clip.
+// A step in the ball, with geoopt's two retractions. The new point is x plus the step, or else the
+// exponential map of the step, and is then clipped.
 template <class Real>
 class OnBall {
  public:
@@ -75,6 +81,7 @@ class OnBall {
         a_(1 / margin_.value),
         follows_geodesic_(follows_geodesic) {}
 
+  // Returns the Riemannian gradient, with the weight decay. `norm2` is the Riemannian one too.
   HYPERBOLIC_INLINE InFrame<Real> gradient(Real decay) const {
     return InFrame<Real>{frame_.x_in_gradient + decay, 1, 0} *
            (0.25 * margin_.value * margin_.value);
@@ -84,7 +91,9 @@ class OnBall {
     return 4 * a_ * a_ * frame_.norm2(v);
   }
 
-  // The momentum turns by gyr[y, -x]. Written in the gap y - x, no sum of that cancels.
+  // Moves x by u to the new point y, and transports the momentum m there, which turns it by the
+  // gyration gyr[y, -x]. That is written in terms of the gap y - x, so that none of its sums
+  // cancels.
   HYPERBOLIC_INLINE Stepped<Real> move(InFrame<Real> u, const InFrame<Real>& m, Real) const {
     if (follows_geodesic_) u = geodesic_gap(u);
     const Real c = ball_.c, xx = frame_.xx, margin = margin_.signed_value;
@@ -102,7 +111,8 @@ class OnBall {
   }
 
  private:
-  // x (+) w - x, for the w that u makes at the origin. The margin of w is the map's slope.
+  // Returns x (+) w - x, where (+) is Mobius addition and w is the exponential map of a u at the
+  // origin. The margin of w equals the slope of that map.
   HYPERBOLIC_INLINE InFrame<Real> geodesic_gap(const InFrame<Real>& u) const {
     const Radial<Real> map = exp_scale(a_ * square_root(frame_.norm2(u)), ball_, Real(1));
     const InFrame<Real> w = u * (a_ * map.scale);
@@ -118,7 +128,8 @@ class OnBall {
   const bool follows_geodesic_;
 };
 
-// The exponential map, and parallel transport. Vectors are their space coordinates.
+// A step on the hyperboloid, by the exponential map and parallel transport. Vectors are given by
+// their space coordinates.
 //
 // A point stops, and loses its momentum, where its image in the ball would pass the clip. One that
 // starts beyond the clip goes no farther out.
@@ -126,8 +137,8 @@ template <class Real>
 class OnHyperboloid {
  public:
   // geoopt starts SGD's momentum as the Euclidean gradient, which is not tangent. So a momentum
-  // with a time may hold a multiple of the point, which rides along. Mere `rounding` does not
-  // count.
+  // that comes with a time coordinate may hold a multiple `normal_` of the point, which is carried
+  // along. A multiple within the relative error `rounding` counts as 0.
   HYPERBOLIC_INLINE OnHyperboloid(const Ball<Real>& ball, const Frame<Real>& frame,
                                   const RowNumbers<Real>& numbers, bool has_time, double rounding)
       : ball_(ball),
@@ -143,7 +154,7 @@ class OnHyperboloid {
     normal_ = select(excess * excess > rounding * rounding * terms2, ball.c * excess, Real(0));
   }
 
-  // The time decays too, which doubles the pull.
+  // The weight decay acts on the time coordinate too, which doubles its effect.
   HYPERBOLIC_INLINE InFrame<Real> gradient(Real decay) const {
     return {(x_in_gradient_ + 2 * decay) * height2_, 1, 0};
   }
@@ -155,7 +166,7 @@ class OnHyperboloid {
   }
 
   HYPERBOLIC_INLINE Stepped<Real> move(const InFrame<Real>& u, const InFrame<Real>& m,
-                                       Real keep) const {
+                                       Real momentum_decay) const {
     const Real c = ball_.c, xx = frame_.xx, z = square_root(c * norm2(u));
     const Decay<Real> e = decay(select(z > kLongestMove, Real(kLongestMove), z));
     const Real half_growth = 0.5 / e.left, cosh = half_growth + 0.5 * e.left;
@@ -163,13 +174,14 @@ class OnHyperboloid {
     const InFrame<Real> y = (u * sinh_ratio).plus_x(cosh);
 
     const Real um = u.x * m.x * xx * per_height2_ + frame_.across(u, m);
-    const Real reach = 2 * ball_.clip / ((1 - ball_.clip) * (1 + ball_.clip));
-    const Real most2 = select(c * xx > reach * reach, c * xx, reach * reach), yy = frame_.norm2(y);
+    const Real farthest = 2 * ball_.clip / ((1 - ball_.clip) * (1 + ball_.clip));
+    const Real most2 = select(c * xx > farthest * farthest, c * xx, farthest * farthest),
+               yy = frame_.norm2(y);
     const auto stops = c * yy > most2;
     const Real shrink2 = select(stops, most2 / (c * yy), Real(1));
     const InFrame<Real> carried =
         (m + y.plus_x(1) * (c * sinh_ratio * um / (1 + cosh))) * select(stops, Real(0), Real(1));
-    const Real y_time = square_root(1 / c + shrink2 * yy), normal = keep * normal_;
+    const Real y_time = square_root(1 / c + shrink2 * yy), normal = momentum_decay * normal_;
     const Real carried_time = (y.x * carried.x * xx + frame_.across(y, carried)) / y_time;
     return {y * square_root(shrink2), carried.plus_x(normal), y_time, carried_time + normal * time_,
             0};
@@ -185,15 +197,18 @@ class OnHyperboloid {
   Real normal_ = 0;
 };
 
+// Applies the rule to one row. `at` is an `OnBall` or an `OnHyperboloid`.
 template <class Real, class At>
 HYPERBOLIC_INLINE Stepped<Real> step_at(const At& at, const StepRule& rule, Real variance,
                                         bool is_adam) {
   const InFrame<Real> gradient = at.gradient(rule.weight_decay);
-  const InFrame<Real> momentum = at.momentum() * rule.keep + gradient * rule.admit;
-  variance = rule.variance_keep * variance + (1 - rule.variance_keep) * at.norm2(gradient);
-  const Real pace = is_adam ? -1 / (square_root(rule.variance_scale * variance) + rule.eps) : -1;
+  const InFrame<Real> momentum =
+      at.momentum() * rule.momentum_decay + gradient * rule.gradient_weight;
+  variance = rule.variance_decay * variance + (1 - rule.variance_decay) * at.norm2(gradient);
+  const Real factor =
+      is_adam ? -1 / (square_root(rule.variance_scale * variance) + rule.variance_eps) : -1;
   const InFrame<Real> u = gradient * rule.gradient_rate + momentum * rule.momentum_rate;
-  Stepped<Real> stepped = at.move(u * pace, momentum, rule.keep);
+  Stepped<Real> stepped = at.move(u * factor, momentum, rule.momentum_decay);
   stepped.variance = variance;
   return stepped;
 }

@@ -1,32 +1,38 @@
-// What a geometry tells the pair kernels.
+// What a geometry tells the pair kernels. glossary.h defines the symbols.
 //
-// They know one formula: the distance as a function of c and t = |p_x - p_y|^2 a_x a_y. A geometry
-// gives each point x its p and a in `before`, and takes their gradients back to x in `after`. Its
-// `exact` pair starts from the original points, in float64 and at any scale, and has a `value`, a
-// `root_t` and a `gradient`. That has the parts `c` and `log_a`, and `at` gives its coordinates.
+// The kernels know one formula: the distance as a function of c and t = |p_x - p_y|^2 a_x a_y. A
+// geometry is a class that fits its points to that formula, with these members:
 //
-// Where p is not x, `kStretches` is true. An exact pair's gradient is then that of x itself, and is
-// summed apart from that of p, whose rounding could outweigh it.
+//   prepare(norm2)        gives a point's p and a, before the pairs.
+//   to_p(to_ball, x)      gives a coordinate of p.
+//   point_gradient(...)   takes the gradients of p and log a back to x and c, after the pairs.
+//   exact(points, ...)    computes an exact pair from the caller's points, in float64.
+//   kMapsToBall           is true if p differs from x.
+//
+// An exact pair has a `value`, a `root_t` and a `gradient`. That gradient has the parts `c` and
+// `log_a`, and its function `at` gives the coordinates for both points. With `kMapsToBall` those
+// are the gradient of x itself. The kernels then sum them apart from the gradient of p, whose
+// rounding could outweigh them.
 #pragma once
 
 #include "formulas/pairs.h"
 
 namespace hyperbolic {
 
-struct Prepared {
-  double stretch;  // p = stretch x
+struct PreparedPoint {
+  double to_ball;  // p is x times this factor.
   double a;
-  double floor;  // a pair is fast only if its |p_x - p_y|^2 reaches the sum of its two floors
-  bool is_fast;  // if not, all its pairs are exact
+  double gap_floor;  // A pair is fast only if its gap2 reaches the sum of its two gap floors.
+  bool is_fast;      // If this is false, all of the point's pairs are exact.
 };
 
-// The gradient of x is of_grad_p grad_p + of_x x.
-struct Joined {
+// The gradient of x is of_grad_p * grad_p + of_x * x.
+struct PointGradient {
   double of_grad_p, of_x;
-  double grad_c;  // through p and a
+  double grad_c;  // what the point's p and a add to the gradient of c
 };
 
-// Coordinates of an exact pair's gradient.
+// Some coordinates of an exact pair's gradient, for each of its two points.
 template <class Coordinates>
 struct OfBoth {
   Coordinates x, y;

@@ -1,5 +1,8 @@
-// The hyperboloid, in space coordinates. With g = sqrt(1 + c|x|^2), p = x / (1 + g) is the same
-// point in the ball, and a = (1 + g) / 2 never comes from a rounded p.
+// The hyperboloid as a geometry, with each point x given by its space coordinates. geometry.h says
+// what each member is for, and glossary.h defines the symbols.
+//
+// With the height g = sqrt(1 + c|x|^2), the same point in the ball is p = x / (1 + g). Its a is (1
+// + g) / 2, which is computed from x, and so does not suffer from the rounding of p.
 #pragma once
 
 #include "formulas/hyperboloid_pair.h"
@@ -10,28 +13,34 @@ namespace hyperbolic {
 
 template <class Real>
 struct Hyperboloid {
-  static constexpr bool kStretches = true;
+  static constexpr bool kMapsToBall = true;
   Real c, root_c;
 
-  HYPERBOLIC_INLINE explicit Hyperboloid(const Space& space)
-      : c(space.c()), root_c(square_root(space.c())) {}
+  HYPERBOLIC_INLINE Hyperboloid(const Space&, double c) : c(c), root_c(square_root(c)) {}
 
-  // p is rounded to T, so the gap of a fast pair must not be too small a share of it.
+  // p is rounded to T, so the gap2 of a fast pair must not be too small a fraction of |p|^2.
   template <class T>
-  HYPERBOLIC_INLINE Prepared before(double norm2) const {
-    constexpr double kLeastShare = kIsSingle<T> ? 0x1p-8 : 0x1p-16;
-    const double a = 0.5 + 0.5 * square_root(1 + c * norm2), stretch = 0.5 / a;
-    const double p_norm2 = stretch * stretch * norm2;
-    return {stretch, a, kLeastShare * p_norm2, FastRange<T>::holds(c, p_norm2, a)};
+  HYPERBOLIC_INLINE PreparedPoint prepare(double norm2) const {
+    constexpr double kLeastFraction = kIsSingle<T> ? 0x1p-8 : 0x1p-16;
+    const double a = 0.5 + 0.5 * square_root(1 + c * norm2), to_ball = 0.5 / a;
+    const double p_norm2 = to_ball * to_ball * norm2;
+    return {to_ball, a, kLeastFraction * p_norm2, FastRange<T>::holds(c, p_norm2, a)};
   }
 
-  HYPERBOLIC_INLINE Joined after(double norm2, double x_dot_grad_p, double grad_log_a) const {
-    if (!(norm2 < INFINITY)) return {0, 0, 0};  // It had no fast pair.
-    const double g = square_root(1 + c * norm2), stretch = 1 / (1 + g);
-    const double grad_c_norm2 = (grad_log_a - stretch * x_dot_grad_p) * stretch / (2 * g);
-    return {stretch, 2 * c * grad_c_norm2, norm2 * grad_c_norm2};
+  template <class T>
+  static HYPERBOLIC_INLINE T to_p(T to_ball, T x) {
+    return to_ball * x;
   }
 
+  HYPERBOLIC_INLINE PointGradient point_gradient(double norm2, double x_dot_grad_p,
+                                                 double grad_log_a) const {
+    if (!(norm2 < INFINITY)) return {0, 0, 0};  // Such a point had no fast pair.
+    const double g = square_root(1 + c * norm2), to_ball = 1 / (1 + g);
+    const double grad_c_norm2 = (grad_log_a - to_ball * x_dot_grad_p) * to_ball / (2 * g);
+    return {to_ball, 2 * c * grad_c_norm2, norm2 * grad_c_norm2};
+  }
+
+  // An exact pair works with s = x + k y, which formulas/hyperboloid_pair.h explains.
   struct Gradient {
     static constexpr double log_a = 0;
     double c, k;
@@ -66,7 +75,7 @@ struct Hyperboloid {
   }
 
  private:
-  // Coordinates of s = x + k y, or the terms of y . s.
+  // Gives coordinates of s, or with `kTimesY` the terms of the dot product y . s.
   template <bool kTimesY>
   struct Difference {
     double k;

@@ -1,4 +1,4 @@
-"""A named case for each branch of the GPU kernels. `faults.py` says which case guards which.
+"""A named case for each branch of the GPU kernels, as measured by their line coverage.
 
 Each runs on the current back end, and holds it to the reference one element or one row at a time,
 so that a fault in a rare branch cannot hide in a norm.
@@ -16,7 +16,7 @@ from hyperbolic._core.checks import TARGET_DTYPES
 from hyperbolic._core.settings import settings
 from hyperbolic._ops.cdist import Cdist, CdistOp
 from hyperbolic._ops.pairwise_loss import PairwiseLossOp
-from hyperbolic._ops.rows import ROWS_OP, Rows, distance_call
+from hyperbolic._ops.rows import ROWS_OP, Rows, distance_call, rows_op
 from hyperbolic._ops.tree_loss import TreeLossOp
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
@@ -108,7 +108,7 @@ def wide_points():
 
 
 @case
-def few_rows_share_their_columns():
+def few_rows_split_their_columns():
     compare(cdist, [points(2, 3, 24), points(2, 260, 24)])
 
 
@@ -255,6 +255,56 @@ def a_curvature_on_the_device():
 
 
 @case
+def an_eps_on_the_device():
+    u, c, eps = points(3, 4, radius=9.0), *torch.tensor([1, 0.25], dtype=DOUBLE)
+    call = Rows(u, None, c, eps, "expmap0", False, "ball")
+    with mock.patch.object(torch.Tensor, "is_cpu", False):
+        (found,) = ROWS_OP.forward(backend(), call, ())
+        grad = ROWS_OP.backward(backend(), call, (True, False, False), u.flip(1), ())[0]
+    right = both_passes(lambda u: 0.75 * u / u.norm(dim=1, keepdim=True), [u], u.flip(1))
+    assert_rows_near(found, right[0], 1e-5)
+    assert_rows_near(grad, right[1], 1e-4)
+
+
+@case
+def a_curvature_for_each_padded_item():
+    """The long side takes several launches. Each item has a pair that is too close to square."""
+    for columns in 5, 130:
+        x, y = points(3, 2, 4), points(3, columns, 4)
+        x[:, 0], y[:, 0] = 1e-30 * points(2, 3, 4)
+        compare(cdist, [x, y], [0.9, 0.1, 0.5])
+    compare(lambda x, y, c: lorentz.cdist(x, y, c=c), [x, y[:, :5]], [0.9, 0.1, 0.5])
+
+
+@case
+def a_curvature_for_each_tree():
+    compare(*make_op("tree_loss", 9, 4), [0.9, 0.1, 0.5])
+
+
+@case
+def a_curvature_for_each_row():
+    def distances(*inputs):
+        return rows_op(distance_call(*inputs, "ball"))
+
+    c = torch.linspace(0.1, 1, 19).tolist()
+    compare(distances, [points(19, 60), points(19, 60)], c)
+    compare(lambda x, c: distances(x, None, c), [points(19, 60)], c)
+
+
+@case
+def a_bad_curvature_in_one_item():
+    x, trees, c = points(3, 2, 4), random_trees([2, 2, 2]), [0.5, -1.0, 0.5]
+    arrays, tensor = (trees.order, trees.preorder_depths, trees.offsets), torch.tensor(c).double()
+    for found in (
+        unchecked_losses("pairwise_loss", x, torch.ones(3, 2, 2), None, c=c),
+        unchecked_losses("tree_loss", x.flatten(0, 1), *arrays, c=c),
+        CdistOp().forward(backend(), Cdist(x, None, tensor, "ball", False), ())[0][:, 0, 1],
+        ROWS_OP.forward(backend(), distance_call(x[:, 0], None, tensor, "ball"), ())[0][:, 0],
+    ):
+        assert found.isnan().tolist() == [False, True, False]
+
+
+@case
 def nearest():
     assert_finds_the_nearest(points(5, 24), points(70, 24), 3)
 
@@ -265,7 +315,7 @@ def nearest_in_a_long_list():
 
 
 @case
-def nearest_in_shares():
+def nearest_in_splits():
     assert_finds_the_nearest(points(4, 24), points(260, 24), 2)
 
 
@@ -317,8 +367,8 @@ def rounding_stays_inside():
 
 
 @case
-def a_tree_shares_its_columns():
-    """Between the deep ends of the chain lies a shallow word, which a later share must not miss."""
+def a_tree_splits_its_columns():
+    """Between the deep ends of the chain lies a shallow word, which a later split must not miss."""
     for shallow in 100, 150:
         parents = [-1, *range(shallow - 1), 0, *range(shallow, 229)]
         op = partial(hyperbolic.tree_loss, trees=hyperbolic.Trees(parents), penalty="l2")
@@ -412,7 +462,7 @@ def softmax(rows, columns, width, dtype=SINGLE, symmetric=True):
 
 CASES |= {
     "softmax": partial(softmax, 35, 70, 12),
-    "softmax in shares": partial(softmax, 2, 260, 12, symmetric=False),
+    "softmax in splits": partial(softmax, 2, 260, 12, symmetric=False),
     "float64 softmax": partial(softmax, 3, 5, 3, DOUBLE),
 }
 
@@ -432,7 +482,7 @@ def ranks():
 
 @case
 def ranks_among_near_ties():
-    """Of a lone row, whose columns are shared out."""
+    """The ties are in a single row, whose columns are split."""
     (x, close), far = near_ties(12, 12), points(260, 12, radius=0.95)
     pairs = torch.tensor([[0] * 6, [0, 1, 2, 3, 4, 20]])
     assert_ranks(hyperbolic, x, torch.cat([close, far]), pairs, torch.tensor([[0], [5]]))
@@ -447,4 +497,4 @@ CASES |= {
 
 # The cases that cross the edges of tiles, and so depend on the tuning table's `tile_columns`.
 ACROSS_TILES = ["softmax", "a tree across blocks", "one set across blocks", "wide points"]
-ACROSS_TILES += ["a tree shares its columns", "exact pairs in several tiles", "ranks"]
+ACROSS_TILES += ["a tree splits its columns", "exact pairs in several tiles", "ranks"]

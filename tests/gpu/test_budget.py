@@ -45,7 +45,7 @@ print(json.dumps(found.row() | dict(
 
 
 def measured(backend, expression):
-    """In a process of its own, since this one interprets Triton."""
+    """Evaluate a measurement in another process, since this one interprets Triton."""
     if backend == "cuda":
         need_program("nvcc")
     compiler = import_module(f"bench.budget.on_{backend}").compiler()
@@ -57,7 +57,7 @@ def measured(backend, expression):
 
 
 def overruns(row, budget):
-    """The host's time is a timing, so it is not judged."""
+    """Describe each count that is over its budget. The host's time is a timing, and is ignored."""
     rises = [
         f"{count} rose from {budget[count]} to {row[count]}"
         for count in ("instructions_per_pair", "float64_per_pair", "launches")
@@ -65,7 +65,8 @@ def overruns(row, budget):
         if float(row[count]) >= max(1.1 * float(budget[count]), float(budget[count]) + 0.015)
     ]
     has_fewer = int(row["programs"]) <= 0.9 * int(budget["programs"])
-    return rises + [f"programs fell from {budget['programs']} to {row['programs']}"] * has_fewer
+    fall = f"programs fell from {budget['programs']} to {row['programs']}"
+    return [*rises, fall] if has_fewer else rises
 
 
 @pytest.mark.parametrize(("work", "backend"), CASES)

@@ -57,17 +57,35 @@ def toolkit(tmp_path, monkeypatch):
 def test_the_targets(toolkit, tmp_path, machine, codes, warning):
     toolkit(*machine)
     (module := tmp_path / "module.so").write_text("an earlier build")
-    found = nvcc["build"](nvcc["find"](), ["module.cu"], [], module)
+    found = nvcc["build"](nvcc["find"](), ([tmp_path / "module.cu"], []), tmp_path, module)
     assert warning in found if warning else found is None
     built = " ".join(re.findall(r",code=(\S+)", module.read_text())) if module.exists() else None
     assert built == codes
 
 
+def test_a_unit_is_compiled_again_only_after_a_file_that_it_reads_changes(tmp_path):
+    (folder := tmp_path / "with a space").mkdir()
+    for name, text in {"a.cpp": '#include "a.h"', "a.h": "", "b.cpp": ""}.items():
+        (folder / name).write_text(text)
+
+    def times(force=False):
+        units = [([folder / name], []) for name in ("a.cpp", "b.cpp")]
+        objects = nvcc["units"]["compile_units"](["c++", "-c"], units, folder, force)
+        return [path.stat().st_mtime_ns for path in objects]
+
+    a, b = times()
+    assert times() == [a, b]
+    os.utime(folder / "a.h", ns=(a + 1, a + 1))
+    assert [time > max(a, b) for time in times()] == [True, False]
+    assert times(force=True)[1] > b
+
+
 def test_setuptools_70_builds_and_info_repeats_the_warning(toolkit, tmp_path):
     junk = shutil.ignore_patterns(".*", "build", "runs", "docs", "tests", "*.so", "*.egg-info")
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=junk)
-    for unit in "kernels.cpp", "module.cpp":  # The real ones take a minute.
-        (source / "csrc/cpu" / unit).write_text("")
+    for pattern in "csrc/**/*.cpp", "csrc/row_ops/*.h":  # The real ones take a minute.
+        for path in source.glob(pattern):
+            path.write_text("")
     old = {"PYTHONPATH": str(installed_apart("setuptools==70.0.0"))}
 
     def build_and_ask(card):

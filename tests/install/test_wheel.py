@@ -38,4 +38,4 @@ def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     known = re.findall(r"sm_(\d+)", run(need_program("nvcc"), "--list-gpu-code").stdout)
     stacks = float32_stacks(next(tmp_path.glob("site/hyperbolic/_cuda.*.so")))
     assert stacks.keys() == {"75", "80", "86", "90", "100", "120"}.intersection(known)
-    assert {target: max(own) for target, own in stacks.items()} == dict.fromkeys(stacks, 0)
+    assert {target: max(sizes) for target, sizes in stacks.items()} == dict.fromkeys(stacks, 0)

@@ -1,52 +1,65 @@
-"""The C++ on its own: under sanitizers, with another compiler, and on an emulated Arm."""
+"""The CPU's C++ without Python: under sanitizers, with another compiler, and on an emulated Arm."""
 
 import pytest
 
 from hyperbolic import _cpu
-from tests.support import ROOT, need_program, run
+from tests.gpu.branches import CASES, softmax
+from tests.native.building import NATIVE, build, units
+from tests.native.driver import check_all_ops, running
+from tests.support import need_program, run
 
-AVX2 = ["-mavx2", "-mfma"]
-FLAGS = {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"]}
-COMMON = ["-std=c++17", "-fno-math-errno", "-DHYPERBOLIC_KERNELS=tested", f"-I{ROOT}/csrc"]
-KERNELS = ROOT / "csrc/cpu/kernels.cpp"
-WIDEST, *NARROWER = _cpu.instruction_sets()
+WIDEST, *NARROWER = NAMES = _cpu.instruction_sets()
+FLAGS = dict(zip(reversed(NAMES), units["INSTRUCTION_SETS"], strict=False))
 SETS = [WIDEST, *(pytest.param(name, marks=pytest.mark.full) for name in NARROWER)]
 
 
-def check_driver(tmp_path, compiler, *flags, runner=()):
-    sources = KERNELS, ROOT / "tests/native/cpu_driver.cpp"
-    run(need_program(compiler), *COMMON, *flags, *sources, "-pthread", "-o", tmp_path / "driver")
-    assert int(run(*runner, tmp_path / "driver").stdout.split()[0]) > 100_000
+# The sizes lie around the edges of vectors and tiles. The last has enough pairs for several panels.
+SIZES = (0, 1), (1, 129), (3, 16), (17, 33), (64, 5), (65, 129), (131, 1), (131, 33), (520, 6)
+# These named cases add ranks, steps, a c for each item, and sides of very different lengths.
+NAMED = "ranks", "adam", "sgd", "momentum", "for each", "split"
+
+
+def check_driver(compiler, *flags, runner=()):
+    all_units = [*units["cpu_units"]([[]]), ([NATIVE / "driver.cpp"], [])]
+    driver = build(compiler, all_units, ["-fno-math-errno", "-pthread", *flags])
+    with running([*runner, driver], is_cpu=True):
+        for n, width in SIZES:
+            check_all_ops(n, width)
+        for name in (name for name in CASES if any(word in name for word in NAMED)):
+            CASES[name]()
+        softmax(16, 2000, 33)  # The threads split the columns, with statistics for each split.
+        softmax(2000, 16, 33)
 
 
 @pytest.mark.parametrize("name", SETS)
-def test_address_and_undefined_behaviour_sanitizers(tmp_path, name):
+def test_address_and_undefined_behaviour_sanitizers(name):
     sanitize = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
-    check_driver(tmp_path, "c++", "-Og", *sanitize, *FLAGS.get(name, []))
+    check_driver("c++", "-Og", *sanitize, *FLAGS[name])
 
 
 @pytest.mark.full
-def test_thread_sanitizer(tmp_path):
-    check_driver(tmp_path, "c++", "-O1", "-fsanitize=thread", runner=["setarch", "-R"])
+def test_thread_sanitizer():
+    check_driver("c++", "-O1", "-fsanitize=thread", runner=["setarch", "-R"])
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", _cpu.instruction_sets())
-def test_clang(tmp_path, name):
-    check_driver(tmp_path, "clang++", "-O2", *FLAGS.get(name, []))
+@pytest.mark.parametrize("name", NAMES)
+def test_clang(name):
+    check_driver("clang++", "-O2", *FLAGS[name])
 
 
 @pytest.mark.full
-def test_neon_under_emulation(tmp_path):
-    runner = [need_program("qemu-aarch64")]
-    check_driver(tmp_path, "aarch64-linux-gnu-g++", "-O2", "-static", runner=runner)
+def test_neon_under_emulation():
+    check_driver("aarch64-linux-gnu-g++", "-O2", "-static", runner=[need_program("qemu-aarch64")])
 
 
-def test_a_unit_shares_no_code_with_the_others(tmp_path):
+def test_a_wide_unit_shares_no_code_and_runs_none_on_loading(tmp_path):
     """Of a symbol in several units, the linker could keep a copy that this processor cannot run."""
-    unit = tmp_path / "unit.o"
-    run(need_program("c++"), *COMMON, "-O0", *FLAGS.get(WIDEST, []), "-c", KERNELS, "-o", unit)
-    lines = run("nm", "-C", "--defined-only", "--extern-only", unit).stdout.splitlines()
-    assert [line.split(maxsplit=2)[2] for line in lines if "DW.ref" not in line] == [
-        "hyperbolic::tested"
-    ]
+    wide = [unit for unit in units["cpu_units"]([[], []]) if "-DHYPERBOLIC_SET=1" in unit[1]]
+    command = [need_program("c++"), "-std=c++17", "-O0", *FLAGS[WIDEST], "-c"]
+    for unit in units["compile_units"](command, wide, tmp_path):
+        lines = run("nm", "-C", "--defined-only", "--extern-only", unit).stdout.splitlines()
+        exported = [line for line in lines if "DW.ref" not in line]
+        assert exported
+        assert [line for line in exported if "hyperbolic::compiled<1, " not in line] == []
+        assert "init_array" not in run("objdump", "--section-headers", unit).stdout

@@ -1,7 +1,6 @@
 """The CUDA source without a GPU: emulated under sanitizers, and as nvcc builds it."""
 
 import re
-import shutil
 import subprocess
 from collections import defaultdict
 from importlib.util import find_spec
@@ -11,48 +10,51 @@ import torch
 
 import hyperbolic
 from hyperbolic._core import backends
-from tests.native.emulated_cuda import EMULATION, EmulatedCudaBackend
-from tests.support import ROOT, need_program, run, unavailable
+from tests.gpu.branches import CASES, compare_op
+from tests.native.building import EMULATED, NATIVE, build, units
+from tests.native.driver import check_all_ops, running
+from tests.native.emulated_cuda import EmulatedCudaBackend
+from tests.support import run, unavailable
 
 SANITIZERS = {
     "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     "thread": ["-fsanitize=thread"],
 }
-FAULTS = {
-    "removed barrier": ("thread", "__syncthreads();  // The chunk is in place.", "", "data race"),
-    "removed warp barrier": ("thread", "__syncwarp();", "", "data race"),
-    "mask off by one": (
-        "address",
-        "rows_.first, rows_.count);",
-        "rows_.first, rows_.count + 1);",
-        "buffer-overflow",
-    ),
-}
 
 
-def driver(tmp_path, sanitizer, sources=ROOT / "csrc"):
-    flags = "-std=c++17", "-Og", f"-I{sources}", f"-I{EMULATION}", *SANITIZERS[sanitizer]
-    run(need_program("c++"), *flags, ROOT / "tests/native/cuda_driver.cpp", "-o", tmp_path / "run")
+def sanitized(sanitizer, all_units):
+    """Build a program on the emulation, and return the command that runs it."""
+    program = build("c++", all_units, ["-Og", *SANITIZERS[sanitizer]], EMULATED)
     # ThreadSanitizer cannot place its shadow memory under a recent kernel's address randomisation.
-    return ["setarch", "-R", tmp_path / "run"]
+    return ["setarch", "-R", program]
 
 
 @pytest.mark.parametrize("sanitizer", SANITIZERS)
 @pytest.mark.parametrize("sizes", ["few", pytest.param("all", marks=pytest.mark.full)])
-def test_sanitizers(tmp_path, sanitizer, sizes):
-    assert int(run(*driver(tmp_path, sanitizer), sizes).stdout.split()[0]) > 1000
+def test_sanitizers(sanitizer, sizes):
+    driver = [NATIVE / "driver.cpp"], ["-DEMULATED_CUDA"]
+    with running(sanitized(sanitizer, [*units["cuda_units"](), driver]), is_cpu=False) as backend:
+        for name in "pairwise_loss", "tree_loss":
+            compare_op(name, 70, 3)
+        assert backend.launches == 2  # A batch of short sentences takes one launch.
+        for n, width in (0, 1), (3, 5), (33, 66):
+            check_all_ops(n, width)
+        for name in CASES if sizes == "all" else ("ranks", "adam on the ball"):
+            CASES[name]()
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_is_caught(tmp_path, monkeypatch, fault):
-    sanitizer, right, wrong, report = FAULTS[fault]
-    kernel = shutil.copytree(ROOT / "csrc", tmp_path / "csrc") / "cuda/sweep.h"
-    assert kernel.read_text().count(right) == 1
-    kernel.write_text(kernel.read_text().replace(right, wrong))
-    monkeypatch.setenv("TSAN_OPTIONS", "halt_on_error=1")
-    command = [*driver(tmp_path, sanitizer, tmp_path / "csrc"), "few"]
-    assert report in subprocess.run(command, capture_output=True, text=True).stderr
+@pytest.mark.parametrize(
+    ("sanitizer", "fault", "report"),
+    [
+        ("thread", "block barrier", "data race"),
+        ("thread", "warp barrier", "data race"),
+        ("address", "bound", "buffer-overflow"),
+    ],
+)
+def test_a_sanitizer_sees_a_fault_through_the_emulation(sanitizer, fault, report):
+    command = sanitized(sanitizer, [([NATIVE / "faulty_kernels.cpp"], [])])
+    run(*command, "none")
+    assert report in subprocess.run([*command, fault], capture_output=True, text=True).stderr
 
 
 def test_a_point_of_16_gib_is_refused(tmp_path, monkeypatch):
@@ -64,7 +66,7 @@ def test_a_point_of_16_gib_is_refused(tmp_path, monkeypatch):
 
 
 def float32_stacks(module):
-    """The bytes that each float32 kernel spills, by target."""
+    """Return the bytes that each float32 kernel spills, by target."""
     cuobjdump = pytest.importorskip("triton").knobs.nvidia.cuobjdump.path
     stacks = defaultdict(list)
     for part in run(cuobjdump, "--dump-resource-usage", module).stdout.split("arch = sm_")[1:]:

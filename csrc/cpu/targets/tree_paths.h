@@ -1,19 +1,22 @@
-// Path lengths in a tree, from depths in preorder. Between a row and a later block of columns, the
-// least depth is that of the words before the block or that of a prefix of the block.
+// Reads the target of targets/tree_paths.h on the CPU. The path between the words i < j needs the
+// least depth of the words i + 1 to j.
+//
+// If row i lies before the tile's columns, that range has two parts: the words from i + 1 up to the
+// first column, and the columns up to j. Each row and each column keeps the minimum of its part, so
+// a pair takes one more minimum. A tile on the diagonal is filled in whole instead.
 #pragma once
 
-#include "cpu/targets/target.h"
+#include "cpu/targets/reader.h"
+#include "targets/tree_paths.h"
 
 namespace hyperbolic {
 namespace {
 
 template <class T>
-class TreePaths : public Target {
+class TargetReader<TreePaths, T> : public ReaderBase {
  public:
-  static constexpr int kOrders = 2;
-
-  TreePaths(const PairProblem& p, Arena& arena, int64_t rows)
-      : depths_(p.depth),
+  TargetReader(const PairProblem&, const TreePaths& tree, Arena& arena, int64_t rows)
+      : depths_(tree.depth),
         paths_(arena.take<T>(kTile * kTile)),
         column_depth_(arena.take<T>(kTile)),
         lowest_within_(arena.take<T>(kTile)),
@@ -70,9 +73,13 @@ class TreePaths : public Target {
   }
 
   const int64_t* depths_;
-  T *paths_, *column_depth_, *lowest_within_, *row_depth_, *lowest_before_;
+  T* paths_;  // (kTile, kTile), for a tile on the diagonal
+  T *column_depth_,
+      *lowest_within_;             // each column's depth, and the least from the first column to it
+  T *row_depth_, *lowest_before_;  // each row's depth, and the least between it and the columns
   int64_t first_row_ = 0, tile_row_ = 0;
-  int64_t passed_ = 0, lowest_passed_ = INT64_MAX;  // the words between the rows and the columns
+  // This is the least depth of the words after the job's rows and before the word `passed_`.
+  int64_t passed_ = 0, lowest_passed_ = INT64_MAX;
   bool is_diagonal_ = false;
 };
 

@@ -1,13 +1,14 @@
-// Whether a pair counts, or is left out.
+// Reads the target of targets/kept.h in CUDA. Before each tile, the block fills a bit mask of the
+// pairs that are left out, with a thread for each word of 32 columns.
 #pragma once
 
-#include "cuda/targets/target.h"
-#include "exclusions.h"
+#include "cuda/targets/reader.h"
+#include "targets/kept.h"
 
 namespace hyperbolic::cuda {
 
 template <class T>
-class Kept : public Target {
+class TargetReader<Kept, T> : public ReaderBase {
   static constexpr int kWordsPerRow = ManyRows::kColumns / 32;
   static constexpr int kWords = ManyRows::kRows * kWordsPerRow;
   static_assert(kWords <= kThreads && OneRow::kColumns <= 32 * kWords);
@@ -15,11 +16,13 @@ class Kept : public Target {
  public:
   using Value = bool;
   struct Memory {
-    unsigned excluded[kWords];  // a bit for each pair; a lone row may have all the words
+    // This has a bit for each pair. The single row of a `OneRow` tile runs on through the words.
+    unsigned excluded[kWords];
   };
 
-  __device__ __forceinline__ Kept(const PairProblem& p, const Rows& rows, Memory& memory)
-      : p_(p), rows_(rows), memory_(memory) {}
+  __device__ __forceinline__ TargetReader(const PairProblem& p, const Kept& kept, const Rows& rows,
+                                          Memory& memory)
+      : p_(p), kept_(kept), rows_(rows), memory_(memory) {}
 
   __device__ __forceinline__ void enter(const Tile& tile) const {
     const int word = threadIdx.x, i = rows_.count == 1 ? 0 : word / kWordsPerRow;
@@ -27,8 +30,8 @@ class Kept : public Target {
     if (word >= kWords) return;
     memory_.excluded[word] =
         i < rows_.count && j < tile.columns
-            ? excluded_columns(p_, rows_.segment, rows_.first + i, tile.first_column + j,
-                               smaller(tile.columns - j, 32))
+            ? kept_.excluded_columns(p_, rows_.segment, rows_.first + i, tile.first_column + j,
+                                     smaller(tile.columns - j, 32))
             : 0;
   }
 
@@ -39,6 +42,7 @@ class Kept : public Target {
 
  private:
   const PairProblem& p_;
+  const Kept& kept_;
   const Rows& rows_;
   Memory& memory_;
 };

@@ -1,53 +1,58 @@
-// Path lengths in a tree, from depths in preorder: a path needs the least depth between its ends.
+// Reads the target of targets/tree_paths.h in CUDA. The path between the words i < j needs the
+// least depth of the words i + 1 to j.
 //
-// Within the home tile, which holds the block's rows, a table gives that. Any other path leaves
-// home at one edge, and the tiles come outward from there, so the rest is a running minimum.
+// The diagonal tile is the one whose columns include the block's rows. For its pairs, a table says
+// which word has the least depth. For any other tile, the range of words has two parts: from the
+// row to the diagonal tile's edge, and from that edge to the column. The first is computed once for
+// each row. The tiles come outward from the diagonal, so the second is a running minimum.
 #pragma once
 
-#include "cuda/targets/target.h"
+#include "cuda/targets/reader.h"
+#include "targets/tree_paths.h"
 
 namespace hyperbolic::cuda {
 
 template <class T>
-class TreePaths : public Target {
+class TargetReader<TreePaths, T> : public ReaderBase {
   static constexpr int kRows = ManyRows::kRows, kColumns = ManyRows::kColumns;
   static_assert(kColumns == 2 * kWarp && kRows == kWarp);
 
  public:
   using Value = T;
-  static constexpr int kOrders = 2;
 
   // Floats hold any depth up to 2^23 exactly, and doubles would not fit.
   struct Memory {
-    float home[kColumns];                 // its words' depths
-    uint8_t shallowest[kColumns][kRows];  // the word with the least depth, for each pair at home
-    float to_edge[2]
-                 [kRows];   // a row's least depth on the way to the tiles after home, or before it
-    float depth[kColumns];  // of this tile's words
-    float from_edge[kColumns];  // their least depth on the way from home's edge
+    float diagonal[kColumns];             // the depths of the diagonal tile's words
+    uint8_t shallowest[kColumns][kRows];  // for each of its pairs, the word with the least depth
+    // This is each row's least depth up to that tile's last edge, and back to its first.
+    float to_edge[2][kRows];
+    float depth[kColumns];      // of the current tile's words
+    float from_edge[kColumns];  // the least depth between each of those and the diagonal tile
   };
 
-  __device__ __forceinline__ TreePaths(const PairProblem& p, const Rows& rows, Memory& memory)
+  __device__ __forceinline__ TargetReader(const PairProblem&, const TreePaths& tree,
+                                          const Rows& rows, Memory& memory)
       : memory_(memory),
-        depths_(p.depth + rows.position),
+        depths_(tree.depth + rows.position),
         words_(rows.columns),
-        home_(rows.first / kColumns * kColumns),
+        diagonal_(rows.first / kColumns * kColumns),
         first_row_(rows.first % kColumns) {}
 
   __device__ __forceinline__ void start(const Tile& tile) {
-    if (threadIdx.x < kColumns) memory_.home[threadIdx.x] = depth(home_ + threadIdx.x);
+    if (threadIdx.x < kColumns) memory_.diagonal[threadIdx.x] = depth(diagonal_ + threadIdx.x);
     __syncthreads();
-    if (threadIdx.x < 2 * kRows) walk_home(threadIdx.x % kRows, threadIdx.x >= kRows);
+    if (threadIdx.x < 2 * kRows) walk_diagonal(threadIdx.x % kRows, threadIdx.x >= kRows);
     if (threadIdx.x >= kWarp) return;
-    // A share may begin far from home.
-    lowest_after_ = lowest_of(home_ + kColumns, tile.first_column);
-    lowest_before_ = lowest_of(tile.first_column + kColumns + 1, home_ + 1);
+    // A split may begin far from the diagonal, so the words in between are scanned first.
+    lowest_after_ = lowest_of(diagonal_ + kColumns, tile.first_column);
+    lowest_before_ = lowest_of(tile.first_column + kColumns + 1, diagonal_ + 1);
   }
 
-  // One warp scans the tile away from home, two words a lane.
+  // One warp takes the running minimum over the tile, away from the diagonal, with two words a
+  // lane.
   __device__ __forceinline__ void enter(const Tile& tile) {
-    if (threadIdx.x >= kWarp || int(tile.first_column) == home_) return;
-    const bool is_before = int(tile.first_column) < home_;
+    if (threadIdx.x >= kWarp || int(tile.first_column) == diagonal_) return;
+    const bool is_before = int(tile.first_column) < diagonal_;
     const int lane = threadIdx.x, near = is_before ? kColumns - 1 - 2 * lane : 2 * lane,
               far = near ^ 1;
     const float near_depth = depth(tile.first_column + near),
@@ -71,44 +76,44 @@ class TreePaths : public Target {
 
   template <class Use>
   __device__ __forceinline__ void read(const Tile& tile, Use use) const {
-    const float* at_home = memory_.home;
-    if (int(tile.first_column) == home_) {
+    const float* on_diagonal = memory_.diagonal;
+    if (int(tile.first_column) == diagonal_) {
       use([&](int i, int j) {
-        const float lowest = at_home[memory_.shallowest[j][i]];
-        return T(first_row_ + i == j ? 0
-                                     : path_length(at_home[first_row_ + i], at_home[j], lowest));
+        const float lowest = on_diagonal[memory_.shallowest[j][i]];
+        return T(first_row_ + i == j
+                     ? 0
+                     : path_length(on_diagonal[first_row_ + i], on_diagonal[j], lowest));
       });
     } else {
-      const float* to_edge = memory_.to_edge[int(tile.first_column) < home_];
+      const float* to_edge = memory_.to_edge[int(tile.first_column) < diagonal_];
       use([&](int i, int j) {
         const float lowest = ::fminf(to_edge[i], memory_.from_edge[j]);
-        return T(path_length(at_home[first_row_ + i], memory_.depth[j], lowest));
+        return T(path_length(on_diagonal[first_row_ + i], memory_.depth[j], lowest));
       });
     }
   }
 
  private:
-  // Beyond the end it repeats the last word's, which no pair uses.
+  // Beyond the last word this repeats that word's depth, which no pair uses.
   __device__ __forceinline__ float depth(int word) const {
     return int(depths_[smaller(word, words_ - 1)]);
   }
 
-  // From row i to one of home's edges. A path passes the words after its earlier end, up to its
-  // later one.
-  __device__ __forceinline__ void walk_home(int i, bool is_backward) const {
+  // Walks from row i to one edge of the diagonal tile, and fills in the table and `to_edge`.
+  __device__ __forceinline__ void walk_diagonal(int i, bool is_backward) const {
     float lowest = INFINITY;
     int shallowest = 0;
     if (!is_backward) memory_.shallowest[first_row_ + i][i] = 0;
     const int step = is_backward ? -1 : 1;
 #pragma unroll 1
     for (int word = first_row_ + i + !is_backward; word >= 0 && word < kColumns; word += step) {
-      if (memory_.home[word] < lowest) lowest = memory_.home[word], shallowest = word;
+      if (memory_.diagonal[word] < lowest) lowest = memory_.diagonal[word], shallowest = word;
       if (word >= is_backward) memory_.shallowest[word - is_backward][i] = shallowest;
     }
     memory_.to_edge[is_backward][i] = lowest;
   }
 
-  // Of the words from `first` to before `end`, by a whole warp.
+  // Returns the least depth of the words from `first` to before `end`. A whole warp must call this.
   __device__ __forceinline__ float lowest_of(int first, int end) const {
     float lowest = INFINITY;
 #pragma unroll 1
@@ -124,9 +129,11 @@ class TreePaths : public Target {
 
   Memory& memory_;
   const int64_t* const depths_;
-  const int words_, home_;
-  const int first_row_;                         // within home
-  float lowest_after_ = 0, lowest_before_ = 0;  // between home and the next tile on each side
+  const int words_;
+  const int diagonal_;   // the first column of the diagonal tile
+  const int first_row_;  // the block's first row, counted from that column
+  // These are the least depths between the diagonal tile and the next tile on each side.
+  float lowest_after_ = 0, lowest_before_ = 0;
 };
 
 }  // namespace hyperbolic::cuda

@@ -29,7 +29,7 @@ def is_current(name):
 
 
 class Build:
-    """Runs in the background, since nvcc takes minutes on one core, and Triton need not wait."""
+    """Runs in the background, since nvcc takes a while and Triton's checks need not wait."""
 
     def __init__(self, names, log, deadline):
         self._names, self._log, self._deadline = names, log, deadline
@@ -54,7 +54,7 @@ class Build:
         if self._are_usable():
             self.summary, self._failure = "built beforehand", None
             return
-        # Without --force, setuptools would go by file times.
+        # Without --force, the build would go by file times.
         self._succeeds("setup.py", "--quiet", "build_ext", "--inplace", "--force")
         if self._are_usable():
             self.summary, self._failure = f"built in {time.monotonic() - start:.0f} s", None

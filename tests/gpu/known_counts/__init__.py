@@ -43,8 +43,8 @@ def set_up():
 def measure(backend):
     if backend == "triton":
         return on_triton.measure(Work(set_up, pairs=1, coordinates=128, sample=2))
-    sources, sampler = ROOT / "tests/gpu/known_counts", Sampler(coordinates=128, size=2)
-    module = cuda_builds.module(cuda_builds.observed_library(sources), "_cuda")
-    with cuda_trips.observing(sources, sampler) as fills:
+    source, sampler = ROOT / "tests/gpu/known_counts/kernel.cu", Sampler(coordinates=128, size=2)
+    module = cuda_builds.module(cuda_builds.observed_library(source), "_cuda")
+    with cuda_trips.observing(source, sampler) as fills:
         module.launch(ROUNDS, LONG_RUN, SHORT_RUN)
     return Measurement(1, sampler.observed, fills, host_us=0)

@@ -1,0 +1,195 @@
+// An optimiser's step on the CPU. ops/step.h has its arguments, and formulas/steps.h explains the
+// frame of x, g and m, and the scalar work.
+//
+// As in a row op, the kernel takes a group of rows at a time, and each row's scalar work has one
+// lane. It takes six dot products of each row, and then writes the new point and momentum in place.
+#include "ops/step.h"
+
+#include "cpu/elementary.h"
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+
+namespace hyperbolic {
+namespace {
+
+template <class T, bool kHasMomentum>
+class StepGroup {
+ public:
+  using Real = Vec<double>;
+
+  // If the group has fewer rows than lanes, the spare lanes repeat the last row.
+  StepGroup(const StepProblem& p, int64_t first, int count)
+      : p_(p), width_(p.width()), first_(first), count_(count) {
+    for (int r = 0; r < kRows; ++r) points_[r] = p.point(row_of(r));
+  }
+
+  HYPERBOLIC_INLINE void run(const Ball<Real>& ball) {
+    measure();
+    write(p_.step<T>(ball, frame_, numbers()));
+  }
+
+ private:
+  static constexpr int kRows = kLanes<double>;
+  // One pass is enough if at least this fraction of each squared norm lies across x. The value 2
+  // gives float64 rows a second pass.
+  static constexpr double kLeastFraction = kIsSingle<T> ? 0x1p-16 : 2;
+  enum Dot { kXX, kXG, kXM, kGG, kGM, kMM, kDots };
+  using Sums = Real[kDots][kRows];  // each row's, as lanes that are yet to be added up
+
+  struct Row {
+    Real x, g, m;
+
+    HYPERBOLIC_INLINE Real combined(const InFrame<Real>& of, int r) const {
+      const Real sum = of.g.raw[r] * g + of.x.raw[r] * x;
+      return kHasMomentum ? sum + of.m.raw[r] * m : sum;
+    }
+  };
+
+  HYPERBOLIC_INLINE int64_t row_of(int r) const { return first_ + smaller(r, count_ - 1); }
+  HYPERBOLIC_INLINE T* of_point(const Array& array, int r) const {
+    return array.at<T>(0, points_[r]);
+  }
+
+  template <class Count>
+  HYPERBOLIC_INLINE Row read(int r, int64_t at, Count count) const {
+    return {load_as<double>(of_point(p_.x, r) + at, count),
+            load_as<double>(p_.grad.at<T>(0, row_of(r)) + at, count),
+            kHasMomentum ? load_as<double>(of_point(p_.momentum, r) + at, count) : 0};
+  }
+
+  // Reads as `read` does, but gives only the parts of g and m that lie across x.
+  template <class Count>
+  HYPERBOLIC_INLINE Row split(int r, int64_t at, Count count) const {
+    const Row row = read(r, at, count);
+    return {row.x, multiply_add(-frame_.x_in_gradient.raw[r], row.x, row.g),
+            kHasMomentum ? multiply_add(-frame_.x_in_momentum.raw[r], row.x, row.m) : 0};
+  }
+
+  // Prefetches for the next group of a dense step. Otherwise memory would stand idle until then.
+  HYPERBOLIC_INLINE void fetch_ahead(int r, int64_t at) const {
+    const auto fetch = [&](const Array& array, int64_t row) {
+      const int64_t offset = ((row + kRows) * array.stride[1] + at) * sizeof(T);
+      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(array.data) + offset));
+    };
+    fetch(p_.x, points_[r]), fetch(p_.grad, row_of(r));
+    if (kHasMomentum) fetch(p_.momentum, points_[r]);
+  }
+
+  template <class Read>
+  HYPERBOLIC_INLINE void add_up(Sums& sums, Read read_row) const {
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      Real of[kDots] = {};
+      for_each_vector<double>(width_, [&](int64_t at, auto count) {
+        const auto [x, g, m] = read_row(r, at, count);
+        of[kXX] += x * x, of[kXG] += x * g, of[kGG] += g * g;
+        if (kHasMomentum) of[kXM] += x * m, of[kGM] += g * m, of[kMM] += m * m;
+      });
+      for (int dot = 0; dot < kDots; ++dot) sums[dot][r] = of[dot];
+    }
+  }
+
+  // Computes the frame. For float32 rows, float64 has digits to spare. So the dot products of the
+  // parts across x follow from those of the whole vectors, without a second pass, unless such a
+  // part nearly vanishes.
+  HYPERBOLIC_INLINE void measure() {
+    Sums sums;
+    add_up(sums, [&](int r, int64_t at, auto count) {
+      fetch_ahead(r, at);
+      return read(r, at, count);
+    });
+    const Real xx = sum_each(sums[kXX]), xg = sum_each(sums[kXG]), xm = sum_each(sums[kXM]);
+    const Real gg = sum_each(sums[kGG]), gm = sum_each(sums[kGM]), mm = sum_each(sums[kMM]);
+    const Real in_g = multiple_of_x(xg, xx), in_m = multiple_of_x(xm, xx);
+    frame_ = {xx, in_g, in_m, gg - in_g * xg, gm - in_g * xm, mm - in_m * xm};
+    const auto is_sure = frame_.gg >= kLeastFraction * gg && frame_.mm >= kLeastFraction * mm;
+    if (!(!is_sure).lanes()) return;
+
+    add_up(sums, [&](int r, int64_t at, auto count) { return split(r, at, count); });
+    frame_.gg = select(is_sure, frame_.gg, sum_each(sums[kGG]));
+    frame_.gm = select(is_sure, frame_.gm, sum_each(sums[kGM]));
+    frame_.mm = select(is_sure, frame_.mm, sum_each(sums[kMM]));
+  }
+
+  // Returns the same vector as coefficients of x and of the whole gradient and momentum.
+  HYPERBOLIC_INLINE InFrame<Real> unsplit(const InFrame<Real>& v) const {
+    return v.plus_x(-v.g * frame_.x_in_gradient - v.m * frame_.x_in_momentum);
+  }
+
+  HYPERBOLIC_INLINE RowNumbers<Real> numbers() const {
+    const auto gather = [&](const Array& array, bool is_by_row) {
+      Raw<double> lanes{};
+      if (!array.given) return Real(lanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r)
+        lanes[r] = *array.at<T>(0, is_by_row ? row_of(r) : points_[r]);
+      return Real(lanes);
+    };
+    return {gather(p_.variance, false), gather(p_.grad_time, true),
+            gather(p_.momentum_time, false)};
+  }
+
+  HYPERBOLIC_INLINE void write(Stepped<Real> next) const {
+    if (kIsSingle<T>) next.x = unsplit(next.x), next.momentum = unsplit(next.momentum);
+    for (int r = 0; r < count_; ++r) {
+      T *const x = of_point(p_.x, r), *const momentum = of_point(p_.momentum, r);
+      for_each_vector<double>(width_, [&](int64_t at, auto count) {
+        const Row row = kIsSingle<T> ? read(r, at, count) : split(r, at, count);
+        store(x + at, row.combined(next.x, r), count);
+        if (kHasMomentum) store(momentum + at, row.combined(next.momentum, r), count);
+      });
+    }
+    fill(p_.variance, next.variance);
+    fill(p_.x_time, next.x_time);
+    fill(p_.momentum_time, next.momentum_time);
+  }
+
+  HYPERBOLIC_INLINE void fill(const Array& array, Real values) const {
+    const int64_t width = array.size[2];
+    for (int r = 0; array.given && r < count_; ++r) {
+      T* const row = of_point(array, r);
+      if (width == 1) {
+        *row = values.raw[r];
+      } else {
+        const Vec<T> value = values.raw[r];
+        for_each_vector<T>(width, [&](int64_t at, auto count) { store(row + at, value, count); });
+      }
+    }
+  }
+
+  const StepProblem& p_;
+  const int64_t width_, first_;
+  const int count_;
+  int64_t points_[kRows];
+  Frame<Real> frame_;
+};
+
+template <class T, bool kHasMomentum>
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // see HYPERBOLIC_INLINE
+__attribute__((flatten))
+#endif
+void run_step(const StepProblem& given, Span rows) {
+  const StepProblem problem = given;  // The compiler knows that no store changes a local copy.
+  const Ball<Vec<double>> ball(problem.space, problem.space.c(0));
+  for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
+    const int count = smaller<int64_t>(kLanes<double>, rows.count - done);
+    StepGroup<T, kHasMomentum>(problem, rows.start + done, count).run(ball);
+  }
+}
+
+}  // namespace
+
+template <>
+RowKernel<StepProblem> compiled<HYPERBOLIC_SET, StepProblem>(const StepProblem& p) {
+  if (p.x.dtype == Dtype::kFloat32)
+    return p.momentum.given ? run_step<float, true> : run_step<float, false>;
+  return p.momentum.given ? run_step<double, true> : run_step<double, false>;
+}
+
+HYPERBOLIC_REGISTER_ONCE(Step, "step", [](Arguments& arguments, const Context& context) {
+  const StepProblem p = read_op<StepProblem>(arguments);
+  const auto kernel = compiled_for<StepProblem, RowKernel<StepProblem>>(context.set, p);
+  launch_rows(p, 3 * p.width(), kernel, context);
+});
+
+}  // namespace hyperbolic

@@ -1,0 +1,69 @@
+// `cdist` and its backward pass in CUDA. ops/cdist.h has their arguments, and cuda/sweep.h the
+// kernel that calls these classes.
+#include "cuda/launch_pairs.h"
+#include "ops/cdist.h"
+
+namespace hyperbolic::cuda {
+
+// Each thread writes the values of its pairs straight to the caller's matrix.
+template <class T, class Shape>
+class Reducer<Write, T, Shape> : public ReducerBase {
+ public:
+  __device__ __forceinline__ Reducer(const PairProblem&, const Write& write, Memory&)
+      : out_(write.out) {}
+
+  __device__ __forceinline__ void start(const Rows& rows) {
+    first_row_ = out_.at<T>(rows.segment, rows.first);
+  }
+  __device__ __forceinline__ void enter(const Tile& tile) {
+    corner_ = first_row_ + tile.first_column;
+  }
+
+  __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, NoValue) const {
+    if (visit.is_fast) corner_[visit.i * out_.stride[1] + visit.j] = visit.value;
+    return {};
+  }
+
+  __device__ __forceinline__ Term<double> add(const ExactVisit& visit, NoValue) const {
+    corner_[visit.i * out_.stride[1] + visit.j] = T(visit.value);
+    return {};
+  }
+
+ private:
+  const Array& out_;
+  T *first_row_, *corner_;
+};
+
+// Each thread reads the incoming gradient of its pairs straight from the caller's matrix.
+template <class T>
+class TargetReader<IncomingGradient, T> : public ReaderBase {
+ public:
+  using Value = T;
+
+  static void check(const PairProblem& p, const IncomingGradient& incoming) {
+    require(incoming.grad.dtype == p.x.dtype, "grad", "has the wrong dtype");
+  }
+
+  __device__ __forceinline__ TargetReader(const PairProblem& p, const IncomingGradient& incoming,
+                                          const Rows& rows, Memory&)
+      : p_(p), matrix_(incoming.grad), rows_(rows) {}
+
+  template <class Use>
+  __device__ __forceinline__ void read(const Tile& tile, Use use) const {
+    const MatrixTile<T> grad(matrix_, rows_, tile);
+    if (p_.is_symmetric())
+      use([&](int i, int j) { return grad.forward(i, j) + grad.backward(i, j); });
+    else
+      use([&](int i, int j) { return grad.forward(i, j); });
+  }
+
+ private:
+  const PairProblem& p_;
+  const Array& matrix_;
+  const Rows& rows_;
+};
+
+HYPERBOLIC_CUDA_PAIR_OP(Cdist, "cdist");
+HYPERBOLIC_CUDA_PAIR_OP(CdistBackward, "cdist_backward");
+
+}  // namespace hyperbolic::cuda

@@ -1,0 +1,107 @@
+// The search for neighbours in CUDA. ops/knn.h has its arguments and the heap, and cuda/sweep.h the
+// kernel that calls this reducer.
+//
+// The farthest entry of each row's heap sets a bound on t. Every thread compares its pairs with
+// that bound, and marks the few that pass in shared memory. After each tile, thread i offers the
+// marked pairs of row i to that row's heap.
+#include "cuda/launch_pairs.h"
+#include "ops/knn.h"
+
+namespace hyperbolic::cuda {
+
+template <class T, class Shape>
+class Reducer<Nearest, T, Shape> : public ReducerBase {
+  static constexpr int kRows = Shape::kRows, kPairs = kRows * Shape::kColumns;
+
+ public:
+  struct Memory {
+    T bound[kRows];
+    alignas(16) T keys[kPairs];        // of the pairs that passed, row after row
+    unsigned has_passed[kPairs / 32];  // a bit for each pair
+  };
+
+  __device__ __forceinline__ Reducer(const PairProblem&, const Nearest& nearest, Memory& memory)
+      : nearest_(nearest), memory_(memory) {}
+
+  __device__ __forceinline__ void start(const Rows& rows) {
+    if (threadIdx.x < kPairs / 32) memory_.has_passed[threadIdx.x] = 0;
+    if (int(threadIdx.x) >= rows.count) return;
+    heap_ = nearest_.heap<Entry>(rows.segment, rows.first + threadIdx.x, rows.split);
+    memory_.bound[threadIdx.x] = INFINITY;
+#pragma unroll 1
+    for (int64_t at = 0; at < nearest_.k; ++at) heap_[at] = {T(INFINITY), 0};
+  }
+
+  __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, NoValue) const {
+    if (visit.is_fast && visit.t <= memory_.bound[visit.i])
+      pass(visit.i, visit.j, root_of(visit.t));
+    return {};
+  }
+
+  __device__ __forceinline__ Term<double> add(const ExactVisit& visit, NoValue) const {
+    pass(visit.i, visit.j, T(visit.root_t));
+    return {};
+  }
+
+  __device__ __forceinline__ void merge(const Tile& tile) const {
+    if constexpr (kRows == 1) thin_out();
+    if (!heap_) return;
+    const int first = threadIdx.x * Shape::kColumns;
+#pragma unroll 1
+    for (int j = 0; j < tile.columns; j += 32) {
+      unsigned& word = memory_.has_passed[(first + j) / 32];
+#pragma unroll 1
+      for (unsigned left = word; left; left &= left - 1) {
+        const int column = j + __ffs(left) - 1;
+        offer(heap_, nearest_.k, memory_.keys[first + column], tile.first_column + column);
+        memory_.bound[threadIdx.x] = t_bound(heap_->key);
+      }
+      word = 0;
+    }
+  }
+
+  __device__ __forceinline__ void finish(const Rows&) const {
+#pragma unroll 1
+    for (int64_t at = 0; heap_ && at < nearest_.k; ++at) {
+      const Neighbour wide{heap_[at].key, double(heap_[at].index)};
+      memcpy(heap_ + at, &wide, sizeof wide);
+    }
+  }
+
+ private:
+  // The heap holds these until `finish` turns them into `Neighbour`s, so that a float32 sweep
+  // compares no doubles.
+  using Entry = Ranked<T, int64_t>;
+
+  __device__ __forceinline__ void pass(int i, int j, T key) const {
+    const unsigned at = i * Shape::kColumns + j;
+    memory_.keys[at] = key;
+    atomicOr(&memory_.has_passed[at / 32], 1u << at % 32);
+  }
+
+  // In a tile of one row, a single thread offers all the pairs, and at first they all pass. So each
+  // thread first drops its pair if k others in the tile are nearer.
+  __device__ __forceinline__ void thin_out() const {
+    unsigned& word = memory_.has_passed[threadIdx.x / 32];
+    const bool has_passed = word >> threadIdx.x % 32 & 1;
+    if (!has_passed) memory_.keys[threadIdx.x] = INFINITY;
+    __syncthreads();
+    int nearer = 0;
+    if (has_passed) {
+      const T key = memory_.keys[threadIdx.x];
+#pragma unroll
+      for (int j = 0; j < kPairs; ++j) nearer += memory_.keys[j] < key;
+    }
+    const unsigned kept = __ballot_sync(~0u, has_passed && nearer < nearest_.k);
+    if (threadIdx.x % 32 == 0) word = kept;
+    __syncthreads();
+  }
+
+  const Nearest& nearest_;
+  Memory& memory_;
+  Entry* heap_ = nullptr;  // of this thread's row
+};
+
+HYPERBOLIC_CUDA_PAIR_OP(NearestHeaps, "nearest_heaps");
+
+}  // namespace hyperbolic::cuda
