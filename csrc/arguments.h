@@ -5,9 +5,6 @@
 // std::invalid_argument before a kernel starts, which Python sees as a ValueError.
 #pragma once
 
-#include <type_traits>
-#include <utility>
-
 #include "array.h"
 
 namespace hyperbolic {

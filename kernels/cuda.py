@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from hyperbolic.kernels import tuning
 from hyperbolic.kernels.interface import BackendUnavailableError
@@ -21,18 +20,6 @@ _BUILD_WARNING = Path(__file__).parent.with_name("_cuda_warning.txt")  # setup.p
 def build_warning() -> str | None:
     """Return why the install left out the module or some of its targets, which pip hides."""
     return _BUILD_WARNING.read_text("utf-8").strip() if _BUILD_WARNING.exists() else None
-
-
-class Scratch:
-    """Lends one call memory from torch's allocator, which reuses it only in stream order."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._buffers: list[Tensor] = []
-
-    def __call__(self, size: int) -> int:
-        self._buffers.append(torch.empty(size, dtype=torch.uint8, device=self._device))
-        return self._buffers[-1].data_ptr()
 
 
 class CudaBackend(NativeBackend):
@@ -68,9 +55,15 @@ class CudaBackend(NativeBackend):
         self, kernel: str, arguments: dict[str, Any], device: torch.device, stream: int
     ) -> None:
         """Queue a kernel on a stream of the device, with the device's row of the tuning table."""
-        row = tuning.for_device(device)
+        row, buffers = tuning.for_device(device), []
+
+        def allocate(size: int) -> int:
+            """Lend memory from torch's allocator, which reuses it only in stream order."""
+            buffers.append(torch.empty(size, dtype=torch.uint8, device=device))
+            return buffers[-1].data_ptr()
+
         self.module.run(
-            kernel, arguments, TORCH_TYPES, device.index or 0, stream, Scratch(device),
+            kernel, arguments, TORCH_TYPES, device.index or 0, stream, allocate,
             row.cuda_blocks, row.cuda_least_tiles, row.cuda_short_segment, row.cuda_few_rows,
         )  # fmt: skip
 

@@ -71,12 +71,10 @@ HYPERBOLIC_INLINE Vec<T> log_1p(Vec<T> x) {
   return log_from_parts(k, f);
 }
 
-HYPERBOLIC_INLINE Vec<float> power_of_two(Vec<float> shifted) {
-  return Raw<float>((Raw<uint32_t>(shifted.raw) + 127) << 23);
-}
-
-HYPERBOLIC_INLINE Vec<double> power_of_two(Vec<double> shifted) {
-  return Raw<double>((Raw<uint64_t>(shifted.raw) + 1023) << 52);
+template <class T>
+HYPERBOLIC_INLINE Vec<T> power_of_two(Vec<T> shifted) {
+  if constexpr (kIsSingle<T>) return Raw<T>((Raw<uint32_t>(shifted.raw) + 127) << 23);
+  return Raw<T>((Raw<uint64_t>(shifted.raw) + 1023) << 52);
 }
 
 }  // namespace

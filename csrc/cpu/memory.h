@@ -144,5 +144,28 @@ HYPERBOLIC_INLINE Vec<double> norm2_lanes(const double* row, int64_t width) {
   return sum.total;
 }
 
+// Sums over the coordinates of two points in float64, from which a geometry computes an exact pair.
+template <class T>
+struct TwoRows {
+  const T *x, *y;
+  int64_t width;
+
+  // Calls `use(at, x, y)` for each vector of coordinates. Those beyond the width are 0.
+  template <class Use>
+  HYPERBOLIC_INLINE void for_each(Use use) const {
+    for_each_vector<double>(width, [&](int64_t at, auto lanes) {
+      use(at, load_as<double>(x + at, lanes), load_as<double>(y + at, lanes));
+    });
+  }
+
+  // Returns the sum of `of(x, y)` over the coordinates.
+  template <class Function>
+  HYPERBOLIC_INLINE double sum(Function of) const {
+    Vec<double> total = 0;
+    for_each([&](int64_t, Vec<double> u, Vec<double> v) { total += of(u, v); });
+    return sum_lanes(total);
+  }
+};
+
 }  // namespace
 }  // namespace hyperbolic

@@ -14,7 +14,6 @@
 #include "cpu/gaps.h"
 #include "cpu/strip.h"
 #include "cpu/targets/reader.h"
-#include "cpu/two_rows.h"
 #include "reductions/reduction.h"
 
 namespace hyperbolic {

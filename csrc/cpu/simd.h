@@ -5,11 +5,6 @@
 // could be left out of line. So the linker cannot hand one unit the wider instructions of another.
 #pragma once
 
-#include <stdint.h>
-#include <string.h>
-
-#include <utility>
-
 #if defined(__SSE2__)
 #include <immintrin.h>
 #elif defined(__aarch64__)

@@ -14,7 +14,7 @@ namespace hyperbolic::cuda {
 template <class T, int kVectors, bool kMayNarrow>
 class Combiner {
  public:
-  __device__ __forceinline__ Combiner(const Combination<double>& of, double k)
+  HYPERBOLIC_DEVICE Combiner(const Combination<double>& of, double k)
       : wide_(of),
         narrow_{narrow(of.g), narrow(of.x), narrow(of.y), narrow(of.s)},
         k_(k),
@@ -24,7 +24,7 @@ class Combiner {
   // Returns a copy in which `pass` has been applied to each number in use. The kernel uses this to
   // broadcast one lane's coefficients to its group.
   template <class Pass>
-  __device__ __forceinline__ Combiner passed_through(Pass pass) const {
+  HYPERBOLIC_DEVICE Combiner passed_through(Pass pass) const {
     Combiner copy = *this;
     const auto pass_each = [&](auto& of) {
       if (has(kVectors, kG)) of.g = pass(of.g);
@@ -39,8 +39,8 @@ class Combiner {
     return copy;
   }
 
-  __device__ __forceinline__ Packet<T> apply(const Packet<T>& g, const Packet<T>& x,
-                                             const Packet<T>& y) const {
+  HYPERBOLIC_DEVICE Packet<T> apply(const Packet<T>& g, const Packet<T>& x,
+                                    const Packet<T>& y) const {
     Packet<T> result;
     if constexpr (kNarrows) {
       const Combination<float> sizes{::fabsf(narrow_.g), ::fabsf(narrow_.x), ::fabsf(narrow_.y),
@@ -71,7 +71,7 @@ class Combiner {
 
   // Rounds a coefficient to float. One that would lose digits becomes NaN, which sends its packets
   // to float64.
-  __device__ __forceinline__ static float narrow(double coefficient) {
+  HYPERBOLIC_DEVICE static float narrow(double coefficient) {
     const float rounded = coefficient;
     return ::fabsf(rounded) < 0x1p-100f && coefficient != 0 ? NAN : rounded;
   }

@@ -45,7 +45,7 @@ struct Slot {
   typename Op::Layout::Segment segment;
   int64_t first;
 
-  __device__ __forceinline__ Slot(const Op& p, int64_t slot, int slot_rows)
+  HYPERBOLIC_DEVICE Slot(const Op& p, int64_t slot, int slot_rows)
       : segment(p.segment(p.layout.segment_of(p, slot, slot_rows))),
         first(clamp(slot - p.layout.first_slot(p, segment.index, slot_rows), 0, p.x.size[1]) *
               slot_rows) {}
@@ -53,8 +53,8 @@ struct Slot {
 
 // Takes the step after the pairs for one slot. `sums` is this thread's part of the sweep's sums.
 template <class Config, class Op>
-__device__ __forceinline__ void finish_slot(const Op& p, const WorkspaceOf<Config>& work,
-                                            const Slot<Op>& slot, Sums sums) {
+HYPERBOLIC_DEVICE void finish_slot(const Op& p, const WorkspaceOf<Config>& work,
+                                   const Slot<Op>& slot, Sums sums) {
   const auto& segment = slot.segment;
   const int64_t i = slot.first + threadIdx.x / kLanesPerPoint;
   const bool is_valid = segment.is_valid && (i >= segment.count || segment.has_point(i));

@@ -27,8 +27,8 @@ class Loader {
  public:
   // Chooses this thread's point, among the `count` points of `array` from `first` on.
   template <class Segment>
-  __device__ __forceinline__ void aim(const Segment& segment, const Array& array,
-                                      const Point<T>* points, int64_t first, int count) {
+  HYPERBOLIC_DEVICE void aim(const Segment& segment, const Array& array, const Point<T>* points,
+                             int64_t first, int count) {
     const int64_t i = first + smaller(my_point(), count - 1);
     const Point<T>& point = points[segment.first_position(array) + i];
     row_ = segment.template point<T>(array, i);
@@ -37,7 +37,7 @@ class Loader {
   }
 
   // Starts to load this thread's packets of a chunk from global memory.
-  __device__ __forceinline__ void fetch(int chunk, int64_t width) {
+  HYPERBOLIC_DEVICE void fetch(int chunk, int64_t width) {
     const T* start = row_ + int64_t{chunk} * kChunk<T>;
     int left = smaller<int64_t>(width - int64_t{chunk} * kChunk<T>, kChunk<T>);
     const bool is_in_packets = left % kPacket == 0 && is_aligned(start);
@@ -61,7 +61,7 @@ class Loader {
   }
 
   // Turns the fetched packets into p, and stores them in the panel.
-  __device__ __forceinline__ void commit(Panel<T, kPoints>& panel) const {
+  HYPERBOLIC_DEVICE void commit(Panel<T, kPoints>& panel) const {
     if (my_point() >= kPoints) return;
 #pragma unroll
     for (int n = 0; n < kEach; ++n) {
@@ -80,8 +80,8 @@ class Loader {
   static constexpr int kEach = kPackets / kLanes;
   static constexpr int kPacket = Packet<T>::kSize, kStep = kLanes * kPacket;
 
-  __device__ __forceinline__ static int my_point() { return threadIdx.x / kLanes; }
-  __device__ __forceinline__ static int packet(int n) { return n * kLanes + threadIdx.x % kLanes; }
+  HYPERBOLIC_DEVICE static int my_point() { return threadIdx.x / kLanes; }
+  HYPERBOLIC_DEVICE static int packet(int n) { return n * kLanes + threadIdx.x % kLanes; }
 
   Packet<T> held_[kEach];
   const T* row_;

@@ -11,9 +11,9 @@ namespace hyperbolic::cuda {
 
 // Has the geometry prepare the slot from `first` on, of a segment with `count` points in `array`.
 template <class T, class Geometry, class Segment>
-__device__ __forceinline__ void prepare_points(const Geometry& geometry, const Segment& segment,
-                                               const Array& array, int64_t first, int64_t count,
-                                               Point<T>* points) {
+HYPERBOLIC_DEVICE void prepare_points(const Geometry& geometry, const Segment& segment,
+                                      const Array& array, int64_t first, int64_t count,
+                                      Point<T>* points) {
   const int64_t i = first + threadIdx.x / kLanesPerPoint, width = i < count ? array.size[2] : 0;
   const int lane = threadIdx.x % kLanesPerPoint;
   const T* x = i < count ? segment.template point<T>(array, i) : nullptr;
@@ -41,10 +41,8 @@ __device__ __forceinline__ void prepare_points(const Geometry& geometry, const S
 // x, and writes `scale` times the result. Returns this thread's part of what the points add to the
 // gradient of c.
 template <class T, class Geometry, class Segment>
-__device__ __forceinline__ double write_gradients(const PairProblem& p,
-                                                  const Workspace<T, Geometry>& work,
-                                                  const Segment& segment, int64_t first,
-                                                  double scale) {
+HYPERBOLIC_DEVICE double write_gradients(const PairProblem& p, const Workspace<T, Geometry>& work,
+                                         const Segment& segment, int64_t first, double scale) {
   constexpr int kPacket = Packet<T>::kSize;
   const Geometry geometry(p.space, p.space.c(segment.index));
   const int64_t i = first + threadIdx.x / kLanesPerPoint,

@@ -4,6 +4,9 @@
 
 #include <cuda_runtime.h>
 
+// This marks a function that only kernels call. It is always inlined.
+#define HYPERBOLIC_DEVICE __device__ __forceinline__
+
 namespace hyperbolic::cuda {
 
 constexpr int kWarp = 32;
@@ -18,10 +21,10 @@ struct TileShape {
   static constexpr int kRows = kThreads / kAcross * kRowsEach, kColumns = kAcross * kColumnsEach;
 
   // These give the place in the tile of a thread's row r, and of its column k.
-  __device__ __forceinline__ static int row(int r, int thread = threadIdx.x) {
+  HYPERBOLIC_DEVICE static int row(int r, int thread = threadIdx.x) {
     return unsigned(thread) / kAcross * kRowsEach + r;
   }
-  __device__ __forceinline__ static int column(int k, int thread = threadIdx.x) {
+  HYPERBOLIC_DEVICE static int column(int k, int thread = threadIdx.x) {
     return unsigned(thread) % kAcross + k * kAcross;
   }
 };

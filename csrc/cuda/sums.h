@@ -9,7 +9,7 @@
 namespace hyperbolic::cuda {
 
 // Returns the sums over the block's threads. Only thread 0 gets the complete result.
-__device__ __forceinline__ Sums sum_block(Sums sums) {
+HYPERBOLIC_DEVICE Sums sum_block(Sums sums) {
   __shared__ Sums per_warp[kThreads / kWarp];
   sums = {sum_lanes(sums.loss), sum_lanes(sums.grad_c)};
   __syncthreads();
@@ -23,8 +23,7 @@ __device__ __forceinline__ Sums sum_block(Sums sums) {
 
 // Every thread passes its part of the slot's sums. The grid must have one block for each slot.
 template <class Op, class T, class Geometry>
-__device__ __forceinline__ void finish_sums(const Op& p, const Workspace<T, Geometry>& work,
-                                            Sums sums) {
+HYPERBOLIC_DEVICE void finish_sums(const Op& p, const Workspace<T, Geometry>& work, Sums sums) {
   __shared__ bool is_last;
   sums = sum_block(sums);
   if (threadIdx.x == 0) {

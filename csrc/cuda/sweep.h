@@ -18,7 +18,6 @@
 
 #include "cuda/panel.h"
 #include "cuda/targets/reader.h"
-#include "cuda/two_rows.h"
 #include "reductions/reduction.h"
 
 namespace hyperbolic::cuda {
@@ -59,9 +58,8 @@ class Sweep {
     typename Reducer::Memory reducer;
   };
 
-  __device__ __forceinline__ Sweep(const Op& p, const Workspace<T, Geometry>& work,
-                                   const Segment& segment, const Rows& rows, double c,
-                                   Memory& memory)
+  HYPERBOLIC_DEVICE Sweep(const Op& p, const Workspace<T, Geometry>& work, const Segment& segment,
+                          const Rows& rows, double c, Memory& memory)
       : p_(p),
         work_(work),
         segment_(segment),
@@ -77,7 +75,7 @@ class Sweep {
 
   // Runs the sweep, which leaves the gradients of p and log a in the workspace. Returns this
   // thread's part of the sums.
-  __device__ __forceinline__ Sums run() {
+  HYPERBOLIC_DEVICE Sums run() {
     if (is_first_lane()) exact_sums() = {0, 0};
     reducer_.start(rows_);
     if (needs_gradient()) clear_gradient();
@@ -101,21 +99,17 @@ class Sweep {
   }
 
  private:
-  __device__ __forceinline__ static bool is_first_lane() { return threadIdx.x % kWarp == 0; }
-  __device__ __forceinline__ Sums& exact_sums() const {
-    return memory_.exact_sums[threadIdx.x / kWarp];
-  }
-  __device__ __forceinline__ bool needs_gradient() const { return kHasGradient && work_.grad_p; }
-  __device__ __forceinline__ int64_t position(int i) const {
-    return rows_.position + rows_.first + i;
-  }
-  __device__ __forceinline__ Packet<T>* grad_p(int i) const {
+  HYPERBOLIC_DEVICE static bool is_first_lane() { return threadIdx.x % kWarp == 0; }
+  HYPERBOLIC_DEVICE Sums& exact_sums() const { return memory_.exact_sums[threadIdx.x / kWarp]; }
+  HYPERBOLIC_DEVICE bool needs_gradient() const { return kHasGradient && work_.grad_p; }
+  HYPERBOLIC_DEVICE int64_t position(int i) const { return rows_.position + rows_.first + i; }
+  HYPERBOLIC_DEVICE Packet<T>* grad_p(int i) const {
     return work_.grad_p_at(rows_.split, position(i));
   }
 
   // Runs tiles until one has exact pairs, which are then still to be added. Returns false if it
   // reached the end instead.
-  __device__ __forceinline__ bool run_fast_tiles() {
+  HYPERBOLIC_DEVICE bool run_fast_tiles() {
     aim_at(walk_.tile());
     y_.fetch(0, p_.width());
 #pragma unroll 1
@@ -127,7 +121,7 @@ class Sweep {
     return false;
   }
 
-  __device__ __forceinline__ void leave_tile() {
+  HYPERBOLIC_DEVICE void leave_tile() {
     reducer_.merge(walk_.tile());
     walk_.advance();
   }
@@ -135,7 +129,7 @@ class Sweep {
   // A tile has a stage for each chunk that it loads. The gaps take the chunks in order, and the
   // gradient takes them in reverse. So the last chunk serves both, and points that fit in one chunk
   // are loaded only once.
-  __device__ __forceinline__ void run_fast_pairs(const Tile& tile) {
+  HYPERBOLIC_DEVICE void run_fast_pairs(const Tile& tile) {
     target_.enter(tile);
     reducer_.enter(tile);
     load_stage(0);
@@ -164,7 +158,7 @@ class Sweep {
   }
 
   template <class Use>
-  __device__ __forceinline__ static void for_each_pair(Use use) {
+  HYPERBOLIC_DEVICE static void for_each_pair(Use use) {
 #pragma unroll
     for (int k = 0; k < kColumnsEach; ++k) {
 #pragma unroll
@@ -172,26 +166,24 @@ class Sweep {
     }
   }
 
-  __device__ __forceinline__ int last_stage() const {
-    return (needs_gradient() ? 2 : 1) * (chunks_ - 1);
-  }
-  __device__ __forceinline__ int chunk_at(int stage) const {
+  HYPERBOLIC_DEVICE int last_stage() const { return (needs_gradient() ? 2 : 1) * (chunks_ - 1); }
+  HYPERBOLIC_DEVICE int chunk_at(int stage) const {
     return stage < chunks_ ? stage : 2 * (chunks_ - 1) - stage;
   }
 
-  __device__ __forceinline__ void load_rows(int chunk) const {
+  HYPERBOLIC_DEVICE void load_rows(int chunk) const {
     Loader<T, kRows, Geometry> x;
     x.aim(segment_, p_.x, work_.x, rows_.first, rows_.count);
     x.fetch(chunk, p_.width());
     x.commit(memory_.x);
   }
 
-  __device__ __forceinline__ void aim_at(const Tile& tile) {
+  HYPERBOLIC_DEVICE void aim_at(const Tile& tile) {
     y_.aim(segment_, p_.columns(), work_.y, tile.first_column, tile.columns);
   }
 
   // Puts this stage's chunk in the panels, and starts to fetch the columns of the next stage.
-  __device__ __forceinline__ void load_stage(int stage) {
+  HYPERBOLIC_DEVICE void load_stage(int stage) {
     y_.commit(memory_.y);
     if (chunks_ > 1) load_rows(chunk_at(stage));
     const bool is_last = stage == last_stage();
@@ -202,12 +194,12 @@ class Sweep {
     __syncthreads();  // The chunk is in place.
   }
 
-  __device__ __forceinline__ void load_next(int stage) {
+  HYPERBOLIC_DEVICE void load_next(int stage) {
     __syncthreads();  // Every thread is done with the previous chunk.
     load_stage(stage);
   }
 
-  __device__ __forceinline__ void add_gaps(int chunk, Pairs<T>& gap2) const {
+  HYPERBOLIC_DEVICE void add_gaps(int chunk, Pairs<T>& gap2) const {
     // Each chunk is summed apart, which makes the rounding error grow with the root of the width.
     Pairs<T> sums = {};
     const int packets = smaller<int64_t>(work_.packets - chunk * kPackets, kPackets);
@@ -228,8 +220,7 @@ class Sweep {
   }
 
   // Hands the fast pairs to the reducer, stores their weights, and notes which pairs must be exact.
-  __device__ __forceinline__ void weigh(const Pairs<T>& gap2,
-                                        const Pairs<typename Reader::Value>& targets) {
+  HYPERBOLIC_DEVICE void weigh(const Pairs<T>& gap2, const Pairs<typename Reader::Value>& targets) {
     const bool squared = p_.squared;
     T a[kRowsEach], gap_floor[kRowsEach], loss = 0, grad_c = 0;
 #pragma unroll
@@ -280,7 +271,7 @@ class Sweep {
 
   // Adds one chunk of the rows' gradients. Here a thread has its usual rows, but one packet of
   // their coordinates and all of the columns.
-  __device__ __forceinline__ void add_gradient(int chunk, int columns) const {
+  HYPERBOLIC_DEVICE void add_gradient(int chunk, int columns) const {
     const int packet = threadIdx.x % kPackets;
     const int at = chunk * kPackets + packet;  // In 64 bits this would spill on sm_120.
     Packet<T> of_row[kRowsEach], sums[kRowsEach] = {};
@@ -312,7 +303,7 @@ class Sweep {
     }
   }
 
-  __device__ __forceinline__ void clear_gradient() const {
+  HYPERBOLIC_DEVICE void clear_gradient() const {
     if (threadIdx.x < kRows) memory_.exact_grad_log_a[threadIdx.x] = 0;
 #pragma unroll 1
     for (int64_t at = threadIdx.x; at < rows_.count * work_.packets; at += kThreads) {
@@ -320,7 +311,7 @@ class Sweep {
     }
   }
 
-  __device__ __forceinline__ void store_grad_log_a() const {
+  HYPERBOLIC_DEVICE void store_grad_log_a() const {
     __syncthreads();
 #pragma unroll
     for (int r = 0; r < kRowsEach; ++r) {
@@ -334,7 +325,7 @@ class Sweep {
   }
 
   // Each warp takes the exact pairs of its threads one after another, with all its lanes on each.
-  __device__ __forceinline__ void run_exact_pairs(const Tile& tile) {
+  HYPERBOLIC_DEVICE void run_exact_pairs(const Tile& tile) {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll 1
     while (const unsigned lanes = __ballot_sync(~0u, exact_pairs_ != 0)) {
@@ -346,7 +337,7 @@ class Sweep {
     }
   }
 
-  __device__ __forceinline__ void run_exact_pair(const Tile& tile, int i, int j) {
+  HYPERBOLIC_DEVICE void run_exact_pair(const Tile& tile, int i, int j) {
     const Array& columns = p_.columns();
     const int64_t column = tile.first_column + j;
     const TwoRows<T> points{segment_.template point<T>(p_.x, rows_.first + i),

@@ -28,17 +28,17 @@ struct Tile {
 template <class Shape>
 class TileWalk {
  public:
-  __device__ __forceinline__ TileWalk(const Rows& rows, int splits, bool is_symmetric)
+  HYPERBOLIC_DEVICE TileWalk(const Rows& rows, int splits, bool is_symmetric)
       : columns_(rows.columns),
         tiles_(rows.count > 0 ? divide_up(columns_, Shape::kColumns) : 0),
         diagonal_(is_symmetric ? rows.first / Shape::kColumns : 0),
         step_(int64_t{tiles_} * rows.split / splits),
         end_(int64_t{tiles_} * (rows.split + 1) / splits) {}
 
-  __device__ __forceinline__ bool has_tile(int ahead = 0) const { return step_ + ahead < end_; }
-  __device__ __forceinline__ void advance() { ++step_; }
+  HYPERBOLIC_DEVICE bool has_tile(int ahead = 0) const { return step_ + ahead < end_; }
+  HYPERBOLIC_DEVICE void advance() { ++step_; }
 
-  __device__ __forceinline__ Tile tile(int ahead = 0) const {
+  HYPERBOLIC_DEVICE Tile tile(int ahead = 0) const {
     const int step = step_ + ahead;
     const int64_t first =
         int64_t{step < tiles_ - diagonal_ ? diagonal_ + step : tiles_ - 1 - step} * Shape::kColumns;

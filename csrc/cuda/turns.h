@@ -39,7 +39,7 @@ void launch_rows(void (*kernel)(Problem, RowPlan), const Problem& p, int64_t wid
 // The base of those kernels' classes, which tells a lane its rows.
 class Turns {
  protected:
-  __device__ __forceinline__ Turns(RowPlan plan, int64_t rows)
+  HYPERBOLIC_DEVICE Turns(RowPlan plan, int64_t rows)
       : lanes_(plan.lanes),
         turns_(plan.turns),
         lane_(threadIdx.x & (lanes_ - 1)),
@@ -50,21 +50,19 @@ class Turns {
                    threadIdx.x % kWarp / lanes_) {}
 
   // A turn beyond the last row repeats that row, so that every shuffle has its whole warp.
-  __device__ __forceinline__ bool has_row(int turn) const {
-    return first_row_ + turn * groups_ < rows_;
-  }
-  __device__ __forceinline__ int64_t row_at(int turn) const {
+  HYPERBOLIC_DEVICE bool has_row(int turn) const { return first_row_ + turn * groups_ < rows_; }
+  HYPERBOLIC_DEVICE int64_t row_at(int turn) const {
     return smaller(first_row_ + turn * groups_, rows_ - 1);
   }
 
   // Returns the `value` of the lane that owns this turn's row.
   template <class Value>
-  __device__ __forceinline__ Value of_turn(int turn, Value value) const {
+  HYPERBOLIC_DEVICE Value of_turn(int turn, Value value) const {
     return __shfl_sync(~0u, value, threadIdx.x % kWarp - lane_ + turn);
   }
 
   // Adds up the lanes' parts, and sets `sum` in the lane that owns this turn's row.
-  __device__ __forceinline__ void collect(int turn, double part, double& sum) const {
+  HYPERBOLIC_DEVICE void collect(int turn, double part, double& sum) const {
     const double total = sum_lanes(part, lanes_);
     if (turn == my_turn_) sum = total;
   }

@@ -45,17 +45,17 @@ struct Workspace {
     grad_log_a = arena.take<double>(splits * positions);
   }
 
-  __device__ __forceinline__ Packet<T>* grad_p_at(int split, int64_t position) const {
+  HYPERBOLIC_DEVICE Packet<T>* grad_p_at(int split, int64_t position) const {
     return grad_p + (split * positions + position) * packets;
   }
 
   // Returns the row to which exact pairs add a point's gradient. Where p is x, that is grad_p's.
-  __device__ __forceinline__ Packet<T>* exact_grad_at(int split, int64_t position) const {
+  HYPERBOLIC_DEVICE Packet<T>* exact_grad_at(int split, int64_t position) const {
     return (Geometry::kMapsToBall ? exact_grad : grad_p) + (split * positions + position) * packets;
   }
 
   // Zeroes one packet of the gradients, counted from the start of a point's row.
-  __device__ __forceinline__ void clear_packet(int split, int64_t position, int64_t at) const {
+  HYPERBOLIC_DEVICE void clear_packet(int split, int64_t position, int64_t at) const {
     grad_p_at(split, position)[at] = Packet<T>{};
     if (Geometry::kMapsToBall) exact_grad_at(split, position)[at] = Packet<T>{};
   }

@@ -9,6 +9,9 @@
 #include <stdint.h>
 #include <string.h>
 
+#include <type_traits>
+#include <utility>
+
 // Inlining is forced because the CPU kernels are compiled once for each instruction set. If a
 // shared function were left out of line, the linker could keep the AVX-512 copy for all of them. A
 // sanitizer's build has one instruction set, and would take minutes with forced inlining.
@@ -16,8 +19,10 @@
 #define HYPERBOLIC_INLINE __host__ __device__ __forceinline__
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define HYPERBOLIC_INLINE inline
+#define HYPERBOLIC_FLATTEN
 #else
 #define HYPERBOLIC_INLINE inline __attribute__((always_inline))
+#define HYPERBOLIC_FLATTEN __attribute__((flatten))  // This inlines all that a function calls.
 #endif
 
 namespace hyperbolic {
@@ -112,18 +117,11 @@ HYPERBOLIC_INLINE float log_1p(float x) {
 }
 
 // Returns 2^k, where k is the integer in the low bits of `shifted`.
-HYPERBOLIC_INLINE double power_of_two(double shifted) {
-  uint64_t bits;
+template <class T, class = std::enable_if_t<std::is_floating_point_v<T>>>
+HYPERBOLIC_INLINE T power_of_two(T shifted) {
+  std::conditional_t<kIsSingle<T>, uint32_t, uint64_t> bits;
   memcpy(&bits, &shifted, sizeof bits);
-  bits = (bits + 1023) << 52;
-  memcpy(&shifted, &bits, sizeof bits);
-  return shifted;
-}
-
-HYPERBOLIC_INLINE float power_of_two(float shifted) {
-  uint32_t bits;
-  memcpy(&bits, &shifted, sizeof bits);
-  bits = (bits + 127) << 23;
+  bits = kIsSingle<T> ? (bits + 127) << 23 : uint64_t{bits + 1023} << 52;
   memcpy(&shifted, &bits, sizeof bits);
   return shifted;
 }

@@ -4,7 +4,7 @@
 // combination of its vectors. The kernels do the first and the last. The op is a struct that does
 // the scalar work, with these members:
 //
-//   kShape                     says what it takes and gives.
+//   a base `RowFormula`        says what it takes and gives.
 //   a constructor              takes the `Norms` and the `Ball`. An op that forms s sets `k` there.
 //   forward(s_dots)            returns the coefficients of the result.
 //   backward(s_dots, g_dots)   returns the coefficients of both gradients, and the gradient of c.
@@ -30,32 +30,26 @@ enum class RowShape {
 constexpr int kG = 1, kX = 2, kY = 4, kS = 8;
 HYPERBOLIC_INLINE constexpr bool has(int vectors, int any) { return (vectors & any) != 0; }
 
-// An op sets this if s must be formed in double precision and rounded once, even for a gradient.
-// Such an op may also use x . y to pick its k.
-template <class Op>
-inline constexpr bool kNeedsExactS = false;
+// The base of every row op, which says what follows from its shape.
+template <RowShape kShapeOfOp>
+struct RowFormula {
+  using Traits = RowFormula;
+  static constexpr RowShape kShape = kShapeOfOp;
 
-// An op sets this if, for float32 rows and an s that is not small, the dot products of s may be
-// derived from those of x and y. They then lose 2 of float64's 16 digits.
-template <class Op>
-inline constexpr bool kMayExpandLargeS = false;
+  // An op sets this if s must be formed in double precision and rounded once, even for a gradient.
+  // Such an op may also use x . y to pick its k.
+  static constexpr bool kNeedsExactS = false;
+  // An op sets this if, for float32 rows and an s that is not small, the dot products of s may be
+  // derived from those of x and y. They then lose 2 of float64's 16 digits.
+  static constexpr bool kMayExpandLargeS = false;
+  // An op sets this if it knows k before any norm, and uses only xx and yy of the norms.
+  static constexpr bool kHasFixedK = false;
 
-// An op has `kIsKFixed` if it knows k before any norm, and uses only xx and yy of the norms.
-template <class Op, class = void>
-inline constexpr bool kHasFixedK = false;
-template <class Op>
-inline constexpr bool kHasFixedK<Op, std::void_t<decltype(Op::kIsKFixed)>> = Op::kIsKFixed;
-
-// What follows from an op's shape.
-template <class Op>
-struct RowTraits {
-  static constexpr bool kFormsS =
-      Op::kShape == RowShape::kCombine || Op::kShape == RowShape::kCompare;
-  static constexpr bool kTakesY = kFormsS || Op::kShape == RowShape::kRescale;
-  static constexpr bool kGivesNumber =
-      Op::kShape == RowShape::kMeasure || Op::kShape == RowShape::kCompare;
-  static constexpr bool kGivesX = Op::kShape == RowShape::kCombine || Op::kShape == RowShape::kMap;
-  static constexpr bool kGivesY = Op::kShape == RowShape::kRescale;
+  static constexpr bool kFormsS = kShape == RowShape::kCombine || kShape == RowShape::kCompare;
+  static constexpr bool kTakesY = kFormsS || kShape == RowShape::kRescale;
+  static constexpr bool kGivesNumber = kShape == RowShape::kMeasure || kShape == RowShape::kCompare;
+  static constexpr bool kGivesX = kShape == RowShape::kCombine || kShape == RowShape::kMap;
+  static constexpr bool kGivesY = kShape == RowShape::kRescale;
   // These are the sets of vectors that the result and the two gradients are combinations of.
   static constexpr int kOfResult = (kGivesY ? kY : kX) | (kFormsS ? kS : 0);
   static constexpr int kOfGradX = (kGivesX ? kG : 0) | kX | (kFormsS ? kS : 0);
@@ -65,7 +59,7 @@ struct RowTraits {
 template <class Real>
 struct Norms {
   Real xx, x_length, yy, y_length;
-  // only for kCombine; it is free of the rounding of xx, which a long step magnifies
+  // Only kCombine gets this. It is free of the rounding of xx, which a long step would magnify.
   Real x_margin;
   Real xy;  // only with kNeedsExactS
 };
@@ -116,8 +110,7 @@ HYPERBOLIC_INLINE Real keep_inside(Real length, const Ball<Real>& ball) {
 
 // The base of the ops that move a vector along its ray from the origin.
 template <class Real>
-struct RadialMap {
-  static constexpr RowShape kShape = RowShape::kMap;
+struct RadialMap : RowFormula<RowShape::kMap> {
   Radial<Real> map;
   Real shrink;
 
@@ -140,8 +133,7 @@ struct RadialMap {
 // The base of the ops that give the distance from the origin. That is the Euclidean length of the
 // point's logarithmic map, times the hyperbolic length `unit` of a unit vector at the origin.
 template <class Real>
-struct RadialLength {
-  static constexpr RowShape kShape = RowShape::kMeasure;
+struct RadialLength : RowFormula<RowShape::kMeasure> {
   Real length;
   Radial<Real> log;
   double unit;

@@ -95,11 +95,10 @@ struct Ball {
     }
   };
 
-  // `points` is a `TwoRows`, which can sum any function of the two points' coordinates.
   template <class Points>
   HYPERBOLIC_INLINE Exact exact(const Points& points, double norm2_x, double norm2_y) const {
     const double margins = margin(norm2_x).value * margin(norm2_y).value;
-    return {{c, points.length(Difference{}), inverse_root(margins)}};
+    return {{c, length_over(points, Difference{}), inverse_root(margins)}};
   }
 };
 

@@ -38,4 +38,13 @@ struct OfBoth {
   Coordinates x, y;
 };
 
+// Returns the length, at any scale, of the vector whose coordinates are `of(x, y)`. `points` is a
+// `TwoRows`, which can sum any function of two points' coordinates.
+template <class Points, class Function>
+HYPERBOLIC_INLINE double length_over(const Points& points, Function of) {
+  const double norm2 = points.sum([&](auto x, auto y) { return of(x, y) * of(x, y); });
+  const auto element = [&](int64_t at) { return of(double(points.x[at]), double(points.y[at])); };
+  return length_of(norm2, points.width, element);
+}
+
 }  // namespace hyperbolic

@@ -71,7 +71,8 @@ struct Hyperboloid {
   template <class Points>
   HYPERBOLIC_INLINE Exact exact(const Points& points, double norm2_x, double norm2_y) const {
     const Heights<double> g(c, root_c, norm2_x, norm2_y);
-    return {g.k, {g, points.length(Difference<false>{g.k}), points.sum(Difference<true>{g.k})}};
+    return {g.k,
+            {g, length_over(points, Difference<false>{g.k}), points.sum(Difference<true>{g.k})}};
   }
 
  private:

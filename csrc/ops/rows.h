@@ -20,7 +20,7 @@ struct RowProblem {
   double* grad_c = nullptr;    // (rows), if it is wanted
   Space space{};
 
-  // `Traits` are the `RowTraits` of the op, which say what it takes and gives.
+  // `Traits` is the op's `RowFormula`, which says what it takes and gives.
   template <class Traits>
   RowProblem(Arguments& arguments, Traits, bool is_forward) {
     x = arguments.points("x", {1, kAny, kAny});

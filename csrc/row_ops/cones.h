@@ -75,8 +75,8 @@ HYPERBOLIC_INLINE Outward<Real> outward_on_hyperboloid(const Norms<Real>& norms,
 }
 
 template <class Real, bool kOnHyperboloid>
-struct Cone {
-  static constexpr RowShape kShape = RowShape::kCompare;
+struct Cone : RowFormula<RowShape::kCompare> {
+  static constexpr bool kNeedsExactS = true;
   const Ball<Real>& ball;
   Norms<Real> norms;
   Real k;
@@ -148,9 +148,6 @@ template <class Real>
 using ConeEnergy = Cone<Real, false>;
 template <class Real>
 using LorentzConeEnergy = Cone<Real, true>;
-
-template <class Real, bool kOnHyperboloid>
-inline constexpr bool kNeedsExactS<Cone<Real, kOnHyperboloid>> = true;
 
 HYPERBOLIC_ROW_OP(ConeEnergy, "cone_energy", "ball");
 HYPERBOLIC_ROW_OP(LorentzConeEnergy, "cone_energy", "lorentz");

@@ -55,12 +55,12 @@ struct LorentzLogmap0 : RadialMap<Real> {
 template <class Real>
 struct LorentzDist0 : RadialLength<Real> {
   HYPERBOLIC_INLINE LorentzDist0(const Norms<Real>& norms, const Ball<Real>& ball)
-      : RadialLength<Real>{norms.x_length, asinh_scale(norms.x_length, ball), 1} {}
+      : RadialLength<Real>{{}, norms.x_length, asinh_scale(norms.x_length, ball), 1} {}
 };
 
 template <class Real>
-struct LorentzDist {
-  static constexpr RowShape kShape = RowShape::kCompare;
+struct LorentzDist : RowFormula<RowShape::kCompare> {
+  static constexpr bool kNeedsExactS = true, kMayExpandLargeS = true;
   Heights<Real> heights;
   Real k;
 
@@ -86,8 +86,8 @@ struct LorentzDist {
 //
 //   y - cosh x = -(g_y / g_x) (s + c (x . s) x).
 template <class Real>
-struct LorentzLogmap {
-  static constexpr RowShape kShape = RowShape::kCombine;
+struct LorentzLogmap : RowFormula<RowShape::kCombine> {
+  static constexpr bool kNeedsExactS = true;
   Heights<Real> heights;
   Real k;
 
@@ -129,8 +129,8 @@ struct LorentzLogmap {
 // part is small. There y is split into its parts along the ray and across it (formulas/ray.h).
 // Elsewhere s is just x + y.
 template <class Real>
-struct LorentzExpmap {
-  static constexpr RowShape kShape = RowShape::kCombine;
+struct LorentzExpmap : RowFormula<RowShape::kCombine> {
+  static constexpr bool kNeedsExactS = true;
   const Ball<Real>& ball;
   Norms<Real> norms;
   Real height2;
@@ -187,15 +187,6 @@ struct LorentzExpmap {
             grad_zz * ww};
   }
 };
-
-template <class Real>
-inline constexpr bool kNeedsExactS<LorentzDist<Real>> = true;
-template <class Real>
-inline constexpr bool kMayExpandLargeS<LorentzDist<Real>> = true;
-template <class Real>
-inline constexpr bool kNeedsExactS<LorentzLogmap<Real>> = true;
-template <class Real>
-inline constexpr bool kNeedsExactS<LorentzExpmap<Real>> = true;
 
 HYPERBOLIC_ROW_OP(LorentzExpmap0, "expmap0", "lorentz");
 HYPERBOLIC_ROW_OP(LorentzLogmap0, "logmap0", "lorentz");

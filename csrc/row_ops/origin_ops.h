@@ -27,15 +27,14 @@ struct Project : RadialMap<Real> {
 template <class Real>
 struct Dist0 : RadialLength<Real> {
   HYPERBOLIC_INLINE Dist0(const Norms<Real>& norms, const Ball<Real>& ball)
-      : RadialLength<Real>{norms.x_length, log_scale(norms.x_length, norms.xx, ball), 2} {}
+      : RadialLength<Real>{{}, norms.x_length, log_scale(norms.x_length, norms.xx, ball), 2} {}
 };
 
 // Turns the plain product y = m x into the Mobius product expmap0(m logmap0(x)). That equals
 // expmap0(inner y), where `inner` is the scale of logmap0 at x. With `kTangent`, x is a tangent
 // vector that would first go through expmap0. logmap0 undoes that, so only the clip is left.
 template <class Real, bool kTangent>
-struct MatvecScale {
-  static constexpr RowShape kShape = RowShape::kRescale;
+struct MatvecScale : RowFormula<RowShape::kRescale> {
   const Ball<Real>& ball;
   Real length;
   Radial<Real> inner, outer;

@@ -55,8 +55,7 @@ struct MobiusSum {
 // The exponential map is x (+) expmap0(a y), with a = 1 / m_x. The second operand is the step k y,
 // and its margin equals the slope of expmap0.
 template <class Real>
-struct Expmap {
-  static constexpr RowShape kShape = RowShape::kCombine;
+struct Expmap : RowFormula<RowShape::kCombine> {
   const Ball<Real>& ball;
   Real xx, length;
   Margin<Real> margin;
@@ -101,9 +100,9 @@ struct Expmap {
 };
 
 // The base of the ops on two points, whose k is 1 or -1. `of_x` and `of_y` are their margins.
-template <class Real>
-struct TwoPoints {
-  static constexpr bool kIsKFixed = true;
+template <class Real, RowShape kShape>
+struct TwoPoints : RowFormula<kShape> {
+  static constexpr bool kHasFixedK = true;
   const Ball<Real>& ball;
   Real xx, yy;
   Margin<Real> of_x, of_y;
@@ -129,11 +128,9 @@ struct TwoPoints {
 };
 
 template <class Real>
-struct MobiusAdd : TwoPoints<Real> {
-  static constexpr RowShape kShape = RowShape::kCombine;
-
+struct MobiusAdd : TwoPoints<Real, RowShape::kCombine> {
   HYPERBOLIC_INLINE MobiusAdd(const Norms<Real>& norms, const Ball<Real>& ball)
-      : TwoPoints<Real>(norms, ball, 1) {}
+      : MobiusAdd::TwoPoints(norms, ball, 1) {}
 
   HYPERBOLIC_INLINE MobiusSum<Real> sum(const SDots<Real>& dots) const {
     return {this->of_x.signed_value, this->of_y.signed_value, dots.ss, this->ball};
@@ -155,11 +152,9 @@ struct MobiusAdd : TwoPoints<Real> {
 //
 //   -(m_x s + q x) h(u) / m_y,   where h(u) = asinh(sqrt(u)) / sqrt(u (1 + u)).
 template <class Real>
-struct Logmap : TwoPoints<Real> {
-  static constexpr RowShape kShape = RowShape::kCombine;
-
+struct Logmap : TwoPoints<Real, RowShape::kCombine> {
   HYPERBOLIC_INLINE Logmap(const Norms<Real>& norms, const Ball<Real>& ball)
-      : TwoPoints<Real>(norms, ball, -1) {}
+      : Logmap::TwoPoints(norms, ball, -1) {}
 
   HYPERBOLIC_INLINE Combination<Real> forward(const SDots<Real>& dots) const {
     const Real m_x = this->of_x.value, m_y = this->of_y.value, q = this->ball.c * dots.ss;
@@ -185,11 +180,9 @@ struct Logmap : TwoPoints<Real> {
 
 // The distance is that of an exact pair whose gap is the length of s = x - y.
 template <class Real>
-struct Dist : TwoPoints<Real> {
-  static constexpr RowShape kShape = RowShape::kCompare;
-
+struct Dist : TwoPoints<Real, RowShape::kCompare> {
   HYPERBOLIC_INLINE Dist(const Norms<Real>& norms, const Ball<Real>& ball)
-      : TwoPoints<Real>(norms, ball, -1) {}
+      : Dist::TwoPoints(norms, ball, -1) {}
 
   HYPERBOLIC_INLINE ExactPair<Real> pair(const SDots<Real>& dots) const {
     return {this->ball.c, dots.s_length, inverse_root(this->of_x.value * this->of_y.value)};

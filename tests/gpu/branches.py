@@ -87,6 +87,7 @@ CASES |= {
     "stored targets": partial(compare_op, "pairwise_loss", 9, 12),
     "stored targets, l2": partial(compare_op, "pairwise_loss_l2", 9, 12),
     "short trees": partial(compare_op, "tree_loss", 9, 12),
+    "a curvature for each tree": partial(compare_op, "tree_loss", 9, 4, c=[0.9, 0.1, 0.5]),
     "wide trees": partial(compare_op, "tree_loss_l2", 5, 70),
     "wide cones": partial(compare_op, "cone_energy", 1, 1100),
     "wide rows": partial(compare_op, "mobius_add", 1, 1100),
@@ -221,13 +222,21 @@ def a_tree_index_out_of_range():
 
 @case
 def a_bad_curvature():
-    x = points(1, 3, 4)
-    for c in -1.0, torch.inf, torch.nan:
-        assert unchecked_losses("pairwise_loss", x, torch.ones(1, 3, 3), None, c=c).isnan().all()
-        c = torch.tensor(c, dtype=DOUBLE)
-        assert CdistOp().forward(backend(), Cdist(x, None, c, "ball", False), ())[0].isnan().all()
-        call = Rows(x[0], None, c, None, "expmap0", False, "ball")
-        assert ROWS_OP.forward(backend(), call, ())[0].isnan().all()
+    """A bad c that the items share spoils them all. One item's spoils that item alone."""
+    x, trees, ones = points(3, 2, 4), random_trees([2, 2, 2]), torch.ones(3, 2, 2)
+    arrays = trees.order, trees.preorder_depths, trees.offsets
+    for given in -1.0, torch.inf, torch.nan, [0.5, -1.0, 0.5]:
+        c = torch.tensor(given, dtype=DOUBLE)
+        for found in (
+            unchecked_losses("pairwise_loss", x, ones, None, c=given),
+            unchecked_losses("tree_loss", x.flatten(0, 1), *arrays, c=given),
+            CdistOp().forward(backend(), Cdist(x, None, c, "ball", False), ())[0],
+            ROWS_OP.forward(backend(), Rows(x[:, 0], None, c, None, "expmap0", False, "ball"), ())[
+                0
+            ],
+            ROWS_OP.forward(backend(), distance_call(x[:, 0], None, c, "ball"), ())[0],
+        ):
+            assert (found.isnan().view(3, -1) == (c != 0.5).view(-1, 1)).all()
 
 
 @case
@@ -277,11 +286,6 @@ def a_curvature_for_each_padded_item():
 
 
 @case
-def a_curvature_for_each_tree():
-    compare(*make_op("tree_loss", 9, 4), [0.9, 0.1, 0.5])
-
-
-@case
 def a_curvature_for_each_row():
     def distances(*inputs):
         return rows_op(distance_call(*inputs, "ball"))
@@ -289,19 +293,6 @@ def a_curvature_for_each_row():
     c = torch.linspace(0.1, 1, 19).tolist()
     compare(distances, [points(19, 60), points(19, 60)], c)
     compare(lambda x, c: distances(x, None, c), [points(19, 60)], c)
-
-
-@case
-def a_bad_curvature_in_one_item():
-    x, trees, c = points(3, 2, 4), random_trees([2, 2, 2]), [0.5, -1.0, 0.5]
-    arrays, tensor = (trees.order, trees.preorder_depths, trees.offsets), torch.tensor(c).double()
-    for found in (
-        unchecked_losses("pairwise_loss", x, torch.ones(3, 2, 2), None, c=c),
-        unchecked_losses("tree_loss", x.flatten(0, 1), *arrays, c=c),
-        CdistOp().forward(backend(), Cdist(x, None, tensor, "ball", False), ())[0][:, 0, 1],
-        ROWS_OP.forward(backend(), distance_call(x[:, 0], None, tensor, "ball"), ())[0][:, 0],
-    ):
-        assert found.isnan().tolist() == [False, True, False]
 
 
 @case

@@ -58,11 +58,11 @@ def running(command, is_cpu):
     torch.manual_seed(0)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         backend, name = DriverBackend(process, is_cpu), f"driver {process.pid}"
+        loaders = {name: lambda: backend}
         torch.use_deterministic_algorithms(True, warn_only=True)
         try:
-            with mock.patch.dict(backends.LOADERS, {name: lambda: backend}):
-                with hyperbolic.use_backend(name):
-                    yield backend
+            with mock.patch.dict(backends.LOADERS, loaders), hyperbolic.use_backend(name):
+                yield backend
         finally:
             torch.use_deterministic_algorithms(False)
     assert process.returncode == 0, "a sanitizer has reported a fault: see the captured stderr"

@@ -18,7 +18,6 @@ template <class T, class Op>
 class RowGroup {
  public:
   using Real = Vec<double>;
-  using Traits = RowTraits<Op>;
 
   RowGroup(const RowProblem& p, int64_t first, int count) : p_(p), first_(first), count_(count) {}
 
@@ -29,8 +28,8 @@ class RowGroup {
       const Op op = read<false>(ball, s_dots, dots);
       forward(op.forward(s_dots));
     } else {
-      const Op op = read<!Traits::kGivesNumber>(ball, s_dots, dots);
-      for (int r = 0; Traits::kGivesNumber && r < count_; ++r) dots.x.raw[r] = *row(p_.grad, r);
+      const Op op = read<!Op::kGivesNumber>(ball, s_dots, dots);
+      for (int r = 0; Op::kGivesNumber && r < count_; ++r) dots.x.raw[r] = *row(p_.grad, r);
       backward(op.backward(s_dots, dots));
     }
   }
@@ -40,7 +39,7 @@ class RowGroup {
   // If the op's k is fixed, one pass takes all its dot products, unless the rows are float64 and
   // their
   // norms need compensated sums.
-  static constexpr bool kReadsOnce = kIsSingle<T> && kHasFixedK<Op>;
+  static constexpr bool kReadsOnce = kIsSingle<T> && Op::kHasFixedK;
 
   // Takes the dot products, and constructs the op's formula from the norms.
   template <bool kWithGrad>
@@ -51,23 +50,23 @@ class RowGroup {
       take_s_dots<kWithGrad>(norms, s_dots, dots);
       return Op(norms, ball);
     }
-    if constexpr (kIsSingle<T> && kNeedsExactS<Op>) {
+    if constexpr (kIsSingle<T> && Op::kNeedsExactS) {
       measure_both(norms);
     } else {
       measure<kX>(norms.xx, norms.x_length);
-      if constexpr (Traits::kTakesY) measure<kY>(norms.yy, norms.y_length);
-      if constexpr (kNeedsExactS<Op>) norms.xy = dot<kX, kY>();
+      if constexpr (Op::kTakesY) measure<kY>(norms.yy, norms.y_length);
+      if constexpr (Op::kNeedsExactS) norms.xy = dot<kX, kY>();
     }
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
-    if constexpr (Traits::kFormsS) {
+    if constexpr (Op::kFormsS) {
       k_ = op.k;
-      if constexpr (kIsSingle<T> && kMayExpandLargeS<Op>) {
+      if constexpr (kIsSingle<T> && Op::kMayExpandLargeS) {
         if (expand_s_dots(norms, s_dots)) return op;
       }
       take_s_dots<kWithGrad>(norms, s_dots, dots);
       is_s_large_ = is_large(s_dots, norms);
-    } else if constexpr (kWithGrad && Traits::kGivesX) {
+    } else if constexpr (kWithGrad && Op::kGivesX) {
       dots.x = dot<kG, kX>();
     } else if constexpr (kWithGrad) {
       dots.y = dot<kG, kY>();
@@ -76,21 +75,21 @@ class RowGroup {
   }
 
   HYPERBOLIC_INLINE void forward(const Combination<Real>& result) const {
-    if constexpr (Traits::kGivesNumber) {
+    if constexpr (Op::kGivesNumber) {
       for (int r = 0; r < count_; ++r) *row(p_.out, r) = result.x.raw[r];
     } else {
-      combine<Traits::kOfResult>(result, p_.out);
+      combine<Op::kOfResult>(result, p_.out);
     }
   }
 
   HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
     // This comes first, so that compilers move the logarithms of grad.c under the condition.
     if (p_.grad_c) store(p_.grad_c + first_, grad.c, count_);
-    if (Traits::kFormsS && p_.grad_x.given && p_.grad_y.given) {
+    if (Op::kFormsS && p_.grad_x.given && p_.grad_y.given) {
       combine_both(grad);
     } else {
-      if (p_.grad_x.given) combine<Traits::kOfGradX>(grad.x, p_.grad_x);
-      if (Traits::kTakesY && p_.grad_y.given) combine<Traits::kOfGradY>(grad.y, p_.grad_y);
+      if (p_.grad_x.given) combine<Op::kOfGradX>(grad.x, p_.grad_x);
+      if (Op::kTakesY && p_.grad_y.given) combine<Op::kOfGradY>(grad.y, p_.grad_y);
     }
   }
 
@@ -129,7 +128,7 @@ class RowGroup {
     // Where s nearly vanishes, every pass must round it in the same way. Otherwise its norm would
     // be that of another vector.
     HYPERBOLIC_INLINE Vec<Number> s(Vec<Number> at_x, Vec<Number> at_y) const {
-      if constexpr (kNeedsExactS<Op> && !kIsSingle<Number>)
+      if constexpr (Op::kNeedsExactS && !kIsSingle<Number>)
         return exact_multiply_add(k, at_y, at_x);
       else
         return multiply_add(k, at_y, at_x);
@@ -298,7 +297,7 @@ class RowGroup {
   // provided that the coefficients fit its range.
   static constexpr bool kMayStaySingle = kIsSingle<T> && Op::kShape != RowShape::kCombine;
 
-  HYPERBOLIC_INLINE bool may_round_s() const { return !kNeedsExactS<Op> || is_s_large_; }
+  HYPERBOLIC_INLINE bool may_round_s() const { return !Op::kNeedsExactS || is_s_large_; }
 
   static HYPERBOLIC_INLINE bool fits_single(const Combination<Real>& of) {
     const auto fits = [](Real v) {
@@ -350,12 +349,12 @@ class RowGroup {
       T *to_x = row(p_.grad_x, r), *to_y = row(p_.grad_y, r);
       const NextRow ahead_x = next(p_.grad_x, r), ahead_y = next(p_.grad_y, r);
       for_each_vector<Number>(p_.x.size[2], [&](int64_t at, auto count) {
-        const auto g = from.template get<kG, Traits::kOfGradX>(at, count);
+        const auto g = from.template get<kG, Op::kOfGradX>(at, count);
         const auto x = from.template get<kX>(at, count), y = from.template get<kY>(at, count);
         const auto s = from.s(x, y);
         ahead_x.fetch(at), ahead_y.fetch(at);
-        store(to_x + at, of_x.template apply<Traits::kOfGradX>(g, x, y, s), count);
-        store(to_y + at, of_y.template apply<Traits::kOfGradY>(g, x, y, s), count);
+        store(to_x + at, of_x.template apply<Op::kOfGradX>(g, x, y, s), count);
+        store(to_y + at, of_y.template apply<Op::kOfGradY>(g, x, y, s), count);
       });
     }
   }
@@ -368,10 +367,7 @@ class RowGroup {
 };
 
 template <class T, template <class> class Op>
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // see HYPERBOLIC_INLINE
-__attribute__((flatten))
-#endif
-void run_row_op(const RowProblem& p, Span rows) {
+HYPERBOLIC_FLATTEN void run_row_op(const RowProblem& p, Span rows) {
   const Ball<Vec<double>> ball(p.space, p.space.c(rows.start));
   for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
     const int count = smaller<int64_t>(kLanes<double>, rows.count - done);
@@ -384,7 +380,7 @@ void run_row_op(const RowProblem& p, Span rows) {
 #if HYPERBOLIC_SET == 0
 template <class Op, bool kForward>
 void launch_row_op(Arguments& arguments, const Context& context) {
-  const RowProblem p = read_op<RowProblem>(arguments, RowTraits<Op>(), kForward);
+  const RowProblem p = read_op<RowProblem>(arguments, typename Op::Traits(), kForward);
   for (const Array* result : {&p.out, &p.grad_x, &p.grad_y}) prefer_huge_pages(*result);
   const auto kernel = compiled_for<Op, RowKernel<RowProblem>>(context.set, p);
   launch_rows(p, p.x.size[2] + p.y.size[2], kernel, context);

@@ -165,10 +165,7 @@ class StepGroup {
 };
 
 template <class T, bool kHasMomentum>
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // see HYPERBOLIC_INLINE
-__attribute__((flatten))
-#endif
-void run_step(const StepProblem& given, Span rows) {
+HYPERBOLIC_FLATTEN void run_step(const StepProblem& given, Span rows) {
   const StepProblem problem = given;  // The compiler knows that no store changes a local copy.
   const Ball<Vec<double>> ball(problem.space, problem.space.c(0));
   for (int64_t done = 0; done < rows.count; done += kLanes<double>) {

@@ -9,22 +9,19 @@ namespace hyperbolic::cuda {
 template <class T, class Shape>
 class Reducer<Write, T, Shape> : public ReducerBase {
  public:
-  __device__ __forceinline__ Reducer(const PairProblem&, const Write& write, Memory&)
-      : out_(write.out) {}
+  HYPERBOLIC_DEVICE Reducer(const PairProblem&, const Write& write, Memory&) : out_(write.out) {}
 
-  __device__ __forceinline__ void start(const Rows& rows) {
+  HYPERBOLIC_DEVICE void start(const Rows& rows) {
     first_row_ = out_.at<T>(rows.segment, rows.first);
   }
-  __device__ __forceinline__ void enter(const Tile& tile) {
-    corner_ = first_row_ + tile.first_column;
-  }
+  HYPERBOLIC_DEVICE void enter(const Tile& tile) { corner_ = first_row_ + tile.first_column; }
 
-  __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, NoValue) const {
+  HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, NoValue) const {
     if (visit.is_fast) corner_[visit.i * out_.stride[1] + visit.j] = visit.value;
     return {};
   }
 
-  __device__ __forceinline__ Term<double> add(const ExactVisit& visit, NoValue) const {
+  HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, NoValue) const {
     corner_[visit.i * out_.stride[1] + visit.j] = T(visit.value);
     return {};
   }
@@ -44,12 +41,12 @@ class TargetReader<IncomingGradient, T> : public ReaderBase {
     require(incoming.grad.dtype == p.x.dtype, "grad", "has the wrong dtype");
   }
 
-  __device__ __forceinline__ TargetReader(const PairProblem& p, const IncomingGradient& incoming,
-                                          const Rows& rows, Memory&)
+  HYPERBOLIC_DEVICE TargetReader(const PairProblem& p, const IncomingGradient& incoming,
+                                 const Rows& rows, Memory&)
       : p_(p), matrix_(incoming.grad), rows_(rows) {}
 
   template <class Use>
-  __device__ __forceinline__ void read(const Tile& tile, Use use) const {
+  HYPERBOLIC_DEVICE void read(const Tile& tile, Use use) const {
     const MatrixTile<T> grad(matrix_, rows_, tile);
     if (p_.is_symmetric())
       use([&](int i, int j) { return grad.forward(i, j) + grad.backward(i, j); });

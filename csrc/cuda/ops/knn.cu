@@ -20,10 +20,10 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
     unsigned has_passed[kPairs / 32];  // a bit for each pair
   };
 
-  __device__ __forceinline__ Reducer(const PairProblem&, const Nearest& nearest, Memory& memory)
+  HYPERBOLIC_DEVICE Reducer(const PairProblem&, const Nearest& nearest, Memory& memory)
       : nearest_(nearest), memory_(memory) {}
 
-  __device__ __forceinline__ void start(const Rows& rows) {
+  HYPERBOLIC_DEVICE void start(const Rows& rows) {
     if (threadIdx.x < kPairs / 32) memory_.has_passed[threadIdx.x] = 0;
     if (int(threadIdx.x) >= rows.count) return;
     heap_ = nearest_.heap<Entry>(rows.segment, rows.first + threadIdx.x, rows.split);
@@ -32,18 +32,18 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
     for (int64_t at = 0; at < nearest_.k; ++at) heap_[at] = {T(INFINITY), 0};
   }
 
-  __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, NoValue) const {
+  HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, NoValue) const {
     if (visit.is_fast && visit.t <= memory_.bound[visit.i])
       pass(visit.i, visit.j, root_of(visit.t));
     return {};
   }
 
-  __device__ __forceinline__ Term<double> add(const ExactVisit& visit, NoValue) const {
+  HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, NoValue) const {
     pass(visit.i, visit.j, T(visit.root_t));
     return {};
   }
 
-  __device__ __forceinline__ void merge(const Tile& tile) const {
+  HYPERBOLIC_DEVICE void merge(const Tile& tile) const {
     if constexpr (kRows == 1) thin_out();
     if (!heap_) return;
     const int first = threadIdx.x * Shape::kColumns;
@@ -60,7 +60,7 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
     }
   }
 
-  __device__ __forceinline__ void finish(const Rows&) const {
+  HYPERBOLIC_DEVICE void finish(const Rows&) const {
 #pragma unroll 1
     for (int64_t at = 0; heap_ && at < nearest_.k; ++at) {
       const Neighbour wide{heap_[at].key, double(heap_[at].index)};
@@ -73,7 +73,7 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
   // compares no doubles.
   using Entry = Ranked<T, int64_t>;
 
-  __device__ __forceinline__ void pass(int i, int j, T key) const {
+  HYPERBOLIC_DEVICE void pass(int i, int j, T key) const {
     const unsigned at = i * Shape::kColumns + j;
     memory_.keys[at] = key;
     atomicOr(&memory_.has_passed[at / 32], 1u << at % 32);
@@ -81,7 +81,7 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
 
   // In a tile of one row, a single thread offers all the pairs, and at first they all pass. So each
   // thread first drops its pair if k others in the tile are nearer.
-  __device__ __forceinline__ void thin_out() const {
+  HYPERBOLIC_DEVICE void thin_out() const {
     unsigned& word = memory_.has_passed[threadIdx.x / 32];
     const bool has_passed = word >> threadIdx.x % 32 & 1;
     if (!has_passed) memory_.keys[threadIdx.x] = INFINITY;

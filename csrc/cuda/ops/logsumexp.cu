@@ -24,23 +24,22 @@ class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
     Statistics<T> statistics[kThreads];
   };
 
-  __device__ __forceinline__ Reducer(const PairProblem&, const SoftmaxStatistics& sides,
-                                     Memory& memory)
+  HYPERBOLIC_DEVICE Reducer(const PairProblem&, const SoftmaxStatistics& sides, Memory& memory)
       : sides_(sides), memory_(memory), rate_(exponent_rate<T>(sides.temperature.at(0))) {
     memory_.minimum[threadIdx.x] = kNoMinimum;
   }
 
-  __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
+  HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
     memory_.values[visit.i][visit.j] = is_kept && visit.is_fast ? visit.value : T(INFINITY);
     return {};
   }
 
-  __device__ __forceinline__ Term<double> add(const ExactVisit& visit, bool is_kept) const {
+  HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, bool is_kept) const {
     if (is_kept) memory_.values[visit.i][visit.j] = T(visit.value);
     return {};
   }
 
-  __device__ __forceinline__ void merge(const Tile&) {
+  HYPERBOLIC_DEVICE void merge(const Tile&) {
     const T* row = memory_.values[threadIdx.x / kLanes] + threadIdx.x % kLanes;
     const T old_minimum = memory_.minimum[threadIdx.x];
     T minimum = old_minimum;
@@ -59,7 +58,7 @@ class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
     moment_.add(added.moment);
   }
 
-  __device__ __forceinline__ void finish(const Rows& rows) const {
+  HYPERBOLIC_DEVICE void finish(const Rows& rows) const {
     memory_.statistics[threadIdx.x] = {sum_.total, moment_.total};
     __syncthreads();
     if (int(threadIdx.x) >= rows.count) return;
@@ -99,40 +98,38 @@ class Reducer<SoftmaxWeights, T, Shape> : public ReducerBase {
     PointWeight rows[Shape::kRows], columns[Shape::kColumns];
   };
 
-  __device__ __forceinline__ Reducer(const PairProblem&, const SoftmaxWeights& sides,
-                                     Memory& memory)
+  HYPERBOLIC_DEVICE Reducer(const PairProblem&, const SoftmaxWeights& sides, Memory& memory)
       : sides_(sides), memory_(memory), rate_(exponent_rate<T>(sides.temperature.at(0))) {}
 
-  __device__ __forceinline__ void start(const Rows& rows) {
+  HYPERBOLIC_DEVICE void start(const Rows& rows) {
     segment_ = rows.segment;
     if (threadIdx.x < Shape::kRows)
       memory_.rows[threadIdx.x] = read_point(sides_.rows, rows.first, rows.count);
   }
 
-  __device__ __forceinline__ void enter(const Tile& tile) const {
+  HYPERBOLIC_DEVICE void enter(const Tile& tile) const {
     if (threadIdx.x < Shape::kColumns)
       memory_.columns[threadIdx.x] = read_point(sides_.columns, tile.first_column, tile.columns);
   }
 
-  __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
+  HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
     return {0, weight_of(visit.i, visit.j, is_kept ? visit.value : T(INFINITY))};
   }
 
   // The value is rounded to T, as it was in the forward pass.
-  __device__ __forceinline__ Term<double> add(const ExactVisit& visit, bool is_kept) const {
+  HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, bool is_kept) const {
     return {0, is_kept ? weight_of(visit.i, visit.j, T(visit.value)) : 0};
   }
 
  private:
   // Reads this thread's point, among the `count` points from `first` on.
-  __device__ __forceinline__ PointWeight read_point(const Array& weights, int64_t first,
-                                                    int count) const {
+  HYPERBOLIC_DEVICE PointWeight read_point(const Array& weights, int64_t first, int count) const {
     if (!weights.given || int(threadIdx.x) >= count) return {0, 0};
     const int64_t point = first + threadIdx.x;
     return {*weights.at<T>(segment_, 0, point), *weights.at<T>(segment_, 1, point)};
   }
 
-  __device__ __forceinline__ T weight_of(int i, int j, T value) const {
+  HYPERBOLIC_DEVICE T weight_of(int i, int j, T value) const {
     const PointWeight row = memory_.rows[i], column = memory_.columns[j];
     return softmax_weight(value, row.minimum, row.weight, rate_) +
            softmax_weight(value, column.minimum, column.weight, rate_);

@@ -10,12 +10,12 @@ class TargetReader<StoredTarget, T> : public ReaderBase {
  public:
   using Value = BothOrders<T>;
 
-  __device__ __forceinline__ TargetReader(const PairProblem&, const StoredTarget& stored,
-                                          const Rows& rows, Memory&)
+  HYPERBOLIC_DEVICE TargetReader(const PairProblem&, const StoredTarget& stored, const Rows& rows,
+                                 Memory&)
       : matrix_(stored.values), rows_(rows) {}
 
   template <class Use>
-  __device__ __forceinline__ void read(const Tile& tile, Use use) const {
+  HYPERBOLIC_DEVICE void read(const Tile& tile, Use use) const {
     with_type(matrix_.dtype, [&](auto zero) {
       const MatrixTile<decltype(zero)> stored(matrix_, rows_, tile);
       use([&](int i, int j) { return Value{T(stored.forward(i, j)), T(stored.backward(i, j))}; });

@@ -25,10 +25,10 @@ class Reducer<CountBelow, T, Shape> : public ReducerBase {
     unsigned long long* counts;
   };
 
-  __device__ __forceinline__ Reducer(const PairProblem&, const CountBelow& below, Memory& memory)
+  HYPERBOLIC_DEVICE Reducer(const PairProblem&, const CountBelow& below, Memory& memory)
       : below_(below), memory_(memory) {}
 
-  __device__ __forceinline__ void start(const Rows& rows) const {
+  HYPERBOLIC_DEVICE void start(const Rows& rows) const {
     const int i = threadIdx.x;
     if (i < Shape::kRows)
       memory_.ranges[i] = i < rows.count ? below_.of_row(rows.first + i) : CountBelow::Range{};
@@ -38,7 +38,7 @@ class Reducer<CountBelow, T, Shape> : public ReducerBase {
     memory_.counts = below_.counts.at<unsigned long long>(rows.segment, rows.split);
   }
 
-  __device__ __forceinline__ bool is_borderline(int i, T t) const {
+  HYPERBOLIC_DEVICE bool is_borderline(int i, T t) const {
     const CountBelow::Range range = memory_.ranges[i];
 #pragma unroll 1
     for (int64_t k = range.begin; k < range.end && t < memory_.bands[k].high; ++k) {
@@ -47,12 +47,12 @@ class Reducer<CountBelow, T, Shape> : public ReducerBase {
     return false;
   }
 
-  __device__ __forceinline__ Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
+  HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
     memory_.t[visit.i][visit.j] = is_kept && visit.is_fast ? visit.t : T(INFINITY);
     return {};
   }
 
-  __device__ __forceinline__ Term<double> add(const ExactVisit& visit, bool is_kept) const {
+  HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, bool is_kept) const {
     const CountBelow::Range range = memory_.ranges[visit.i];
 #pragma unroll 1
     for (int64_t k = range.begin; is_kept && k < range.end && visit.root_t < memory_.roots[k];
@@ -62,7 +62,7 @@ class Reducer<CountBelow, T, Shape> : public ReducerBase {
     return {};
   }
 
-  __device__ __forceinline__ void merge(const Tile&) const {
+  HYPERBOLIC_DEVICE void merge(const Tile&) const {
     const int i = threadIdx.x / kLanes;
     const CountBelow::Range range = memory_.ranges[i];
 #pragma unroll 1

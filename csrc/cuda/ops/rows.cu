@@ -13,42 +13,39 @@ namespace hyperbolic::cuda {
 template <class T, class Op>
 class RowGroup : Turns {
  public:
-  using Traits = RowTraits<Op>;
-
-  __device__ __forceinline__ RowGroup(const RowProblem& p, RowPlan plan)
-      : Turns(plan, p.rows()), p_(p) {}
+  HYPERBOLIC_DEVICE RowGroup(const RowProblem& p, RowPlan plan) : Turns(plan, p.rows()), p_(p) {}
 
   template <bool kForward>
-  __device__ __forceinline__ void run() {
+  HYPERBOLIC_DEVICE void run() {
     const int64_t my_row = row_at(my_turn_);
-    const Products products = take_products<!kForward && !Traits::kGivesNumber>();
+    const Products products = take_products<!kForward && !Op::kGivesNumber>();
     const Ball<double> ball(p_.space, p_.space.c(my_row));
     Norms<double> norms{products.xx, length(products.xx, p_.x, my_row), products.yy, 0, 0,
                         products.xy};
-    if constexpr (Traits::kTakesY) norms.y_length = length(products.yy, p_.y, my_row);
+    if constexpr (Op::kTakesY) norms.y_length = length(products.yy, p_.y, my_row);
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
     SDots<double> s_dots{};
     GradDots<double> dots{products.gx, products.gy, 0};
-    if constexpr (Traits::kFormsS) {
+    if constexpr (Op::kFormsS) {
       k_ = op.k;
-      take_s_dots<!kForward && !Traits::kGivesNumber>(products, s_dots, dots.s);
+      take_s_dots<!kForward && !Op::kGivesNumber>(products, s_dots, dots.s);
     }
 
     const bool writes_number = lane_ < turns_ && has_row(my_turn_);
-    if constexpr (kForward && Traits::kGivesNumber) {
+    if constexpr (kForward && Op::kGivesNumber) {
       if (writes_number) *p_.out.at<T>(0, my_row) = op.forward(s_dots).x;
     } else if constexpr (kForward) {
       // A point that is a sum of vectors must be rounded only once, so that it stays inside the
       // ball.
-      combine<Traits::kOfResult, !Traits::kFormsS>(op.forward(s_dots), p_.out);
+      combine<Op::kOfResult, !Op::kFormsS>(op.forward(s_dots), p_.out);
     } else {
-      if constexpr (Traits::kGivesNumber) dots.x = *p_.grad.at<T>(0, my_row);
+      if constexpr (Op::kGivesNumber) dots.x = *p_.grad.at<T>(0, my_row);
       const RowGradients<double> grad = op.backward(s_dots, dots);
       if (p_.grad_c && writes_number) p_.grad_c[my_row] = grad.c;
-      if (p_.grad_x.given) combine<Traits::kOfGradX, !kNeedsExactS<Op>>(grad.x, p_.grad_x);
-      if (Traits::kTakesY && p_.grad_y.given)
-        combine<Traits::kOfGradY, !kNeedsExactS<Op>>(grad.y, p_.grad_y);
+      if (p_.grad_x.given) combine<Op::kOfGradX, !Op::kNeedsExactS>(grad.x, p_.grad_x);
+      if (Op::kTakesY && p_.grad_y.given)
+        combine<Op::kOfGradY, !Op::kNeedsExactS>(grad.y, p_.grad_y);
     }
   }
 
@@ -60,7 +57,7 @@ class RowGroup : Turns {
   };
 
   template <bool kIsUsed>
-  __device__ __forceinline__ Packet<T> read(const Array& array, int64_t row, int64_t at) const {
+  HYPERBOLIC_DEVICE Packet<T> read(const Array& array, int64_t row, int64_t at) const {
     if constexpr (kIsUsed)
       return load(array.at<T>(0, row), at, array.size[2]);
     else
@@ -68,21 +65,20 @@ class RowGroup : Turns {
   }
 
   template <class Element>
-  __device__ __forceinline__ double length(double norm2, int64_t width, Element element) const {
+  HYPERBOLIC_DEVICE double length(double norm2, int64_t width, Element element) const {
     if constexpr (kIsSingle<T>)
       return square_root(norm2);
     else
       return length_of(norm2, width, element);
   }
 
-  __device__ __forceinline__ double length(double norm2, const Array& array, int64_t row) const {
+  HYPERBOLIC_DEVICE double length(double norm2, const Array& array, int64_t row) const {
     return length(norm2, array.size[2], [&](int64_t at) { return *array.at<T>(0, row, at); });
   }
 
   template <bool kWithGrad>
-  __device__ __forceinline__ Products take_products() const {
-    const int64_t width =
-        Traits::kGivesY && p_.y.size[2] > p_.x.size[2] ? p_.y.size[2] : p_.x.size[2];
+  HYPERBOLIC_DEVICE Products take_products() const {
+    const int64_t width = Op::kGivesY && p_.y.size[2] > p_.x.size[2] ? p_.y.size[2] : p_.x.size[2];
     const int step = lanes_ * kPacket;
     Products mine{};
 #pragma unroll 1
@@ -97,7 +93,7 @@ class RowGroup : Turns {
 #pragma unroll
         for (int n = 0; n < kPacketsPerLane; ++n) {
           xs[n] = read<true>(p_.x, row, at + n * step);
-          ys[n] = read<Traits::kTakesY>(p_.y, row, at + n * step);
+          ys[n] = read<Op::kTakesY>(p_.y, row, at + n * step);
           gs[n] = read<kWithGrad>(p_.grad, row, at + n * step);
         }
 #pragma unroll
@@ -110,15 +106,15 @@ class RowGroup : Turns {
       }
       // The compiler never drops a shuffle, so only the sums that the op needs are collected.
       collect(turn, xx.total, mine.xx);
-      if (Traits::kTakesY) collect(turn, yy.total, mine.yy);
-      if (Traits::kFormsS && (kIsSingle<T> || kNeedsExactS<Op>)) collect(turn, xy, mine.xy);
-      if (kWithGrad && !Traits::kGivesY) collect(turn, gx, mine.gx);
-      if (kWithGrad && Traits::kTakesY) collect(turn, gy, mine.gy);
+      if (Op::kTakesY) collect(turn, yy.total, mine.yy);
+      if (Op::kFormsS && (kIsSingle<T> || Op::kNeedsExactS)) collect(turn, xy, mine.xy);
+      if (kWithGrad && !Op::kGivesY) collect(turn, gx, mine.gx);
+      if (kWithGrad && Op::kTakesY) collect(turn, gy, mine.gy);
     }
     return mine;
   }
 
-  __device__ __forceinline__ double x_margin(const Norms<double>& norms, double c) const {
+  HYPERBOLIC_DEVICE double x_margin(const Norms<double>& norms, double c) const {
     if constexpr (kIsSingle<T>) {
       return 1 - c * norms.xx;
     } else {
@@ -141,8 +137,7 @@ class RowGroup : Turns {
   // spare, and these are derived from them. s is formed element by element only if it is small
   // beside its terms, or the rows are float64.
   template <bool kWithGrad>
-  __device__ __forceinline__ void take_s_dots(const Products& of, SDots<double>& mine,
-                                              double& my_gs) const {
+  HYPERBOLIC_DEVICE void take_s_dots(const Products& of, SDots<double>& mine, double& my_gs) const {
     mine.xs = of.xx + k_ * of.xy;
     mine.ys = of.xy + k_ * of.yy;
     mine.ss = mine.xs + k_ * mine.ys;
@@ -177,8 +172,7 @@ class RowGroup : Turns {
   }
 
   template <int kVectors, bool kMayNarrow>
-  __device__ __forceinline__ void combine(const Combination<double>& coefficients,
-                                          const Array& into) const {
+  HYPERBOLIC_DEVICE void combine(const Combination<double>& coefficients, const Array& into) const {
     const Combiner<T, kVectors, kMayNarrow> mine(coefficients, k_);
 #pragma unroll 1
     for (int turn = 0; turn < turns_; ++turn) {
@@ -206,7 +200,7 @@ __global__ __launch_bounds__(kThreads) void row_kernel(const __grid_constant__ R
 
 template <template <class> class Op, bool kForward>
 void launch_row_op(Arguments& arguments, const Context& context) {
-  const RowProblem p = read_op<RowProblem>(arguments, RowTraits<Op<double>>(), kForward);
+  const RowProblem p = read_op<RowProblem>(arguments, typename Op<double>::Traits(), kForward);
   const int64_t width = p.x.size[2] > p.y.size[2] ? p.x.size[2] : p.y.size[2];
   if (p.x.dtype == Dtype::kFloat32)
     return launch_rows<float>(row_kernel<float, Op, kForward>, p, width, context);

@@ -12,10 +12,9 @@ namespace hyperbolic::cuda {
 template <class T>
 class StepGroup : Turns {
  public:
-  __device__ __forceinline__ StepGroup(const StepProblem& p, RowPlan plan)
-      : Turns(plan, p.rows()), p_(p) {}
+  HYPERBOLIC_DEVICE StepGroup(const StepProblem& p, RowPlan plan) : Turns(plan, p.rows()), p_(p) {}
 
-  __device__ __forceinline__ void run() {
+  HYPERBOLIC_DEVICE void run() {
     const Products whole =
         add_up([](double x, double g, double m) { return Products{x * x, x * g, x * m}; });
     frame_.xx = whole.first;
@@ -46,7 +45,7 @@ class StepGroup : Turns {
   // Calls `use(at, x, g, m)` for this lane's packets, with the frame's multiples of x taken out of
   // g and m. A turn beyond the last row reads nothing, since another warp may be writing that row.
   template <class Use>
-  __device__ __forceinline__ void for_each_packet(int turn, Use use) const {
+  HYPERBOLIC_DEVICE void for_each_packet(int turn, Use use) const {
     const int64_t row = row_at(turn), point = p_.point(row), width = has_row(turn) ? p_.width() : 0;
     const double in_gradient = of_turn(turn, frame_.x_in_gradient);
     const double in_momentum = of_turn(turn, frame_.x_in_momentum);
@@ -69,7 +68,7 @@ class StepGroup : Turns {
 
   // Returns three sums over the coordinates of the row that this lane owns.
   template <class Terms>
-  __device__ __forceinline__ Products add_up(Terms terms) const {
+  HYPERBOLIC_DEVICE Products add_up(Terms terms) const {
     Products mine{};
 #pragma unroll 1
     for (int turn = 0; turn < turns_; ++turn) {
@@ -88,7 +87,7 @@ class StepGroup : Turns {
     return mine;
   }
 
-  __device__ __forceinline__ void write(const Stepped<double>& mine) const {
+  HYPERBOLIC_DEVICE void write(const Stepped<double>& mine) const {
 #pragma unroll 1
     for (int turn = 0; turn < turns_; ++turn) {
       const auto shared = [&](const InFrame<double>& v) {

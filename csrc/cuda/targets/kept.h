@@ -20,11 +20,11 @@ class TargetReader<Kept, T> : public ReaderBase {
     unsigned excluded[kWords];
   };
 
-  __device__ __forceinline__ TargetReader(const PairProblem& p, const Kept& kept, const Rows& rows,
-                                          Memory& memory)
+  HYPERBOLIC_DEVICE TargetReader(const PairProblem& p, const Kept& kept, const Rows& rows,
+                                 Memory& memory)
       : p_(p), kept_(kept), rows_(rows), memory_(memory) {}
 
-  __device__ __forceinline__ void enter(const Tile& tile) const {
+  HYPERBOLIC_DEVICE void enter(const Tile& tile) const {
     const int word = threadIdx.x, i = rows_.count == 1 ? 0 : word / kWordsPerRow;
     const int j = 32 * (word - i * kWordsPerRow);
     if (word >= kWords) return;
@@ -36,7 +36,7 @@ class TargetReader<Kept, T> : public ReaderBase {
   }
 
   template <class Use>
-  __device__ __forceinline__ void read(const Tile&, Use use) const {
+  HYPERBOLIC_DEVICE void read(const Tile&, Use use) const {
     use([&](int i, int j) { return !(memory_.excluded[i * kWordsPerRow + j / 32] >> j % 32 & 1); });
   }
 

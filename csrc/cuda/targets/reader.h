@@ -25,19 +25,18 @@ struct ReaderBase {
   struct Memory {};
 
   static void check(const PairProblem&, const NoTarget&) {}
-  __device__ __forceinline__ void start(const Tile&) {}
-  __device__ __forceinline__ void enter(const Tile&) {}
+  HYPERBOLIC_DEVICE void start(const Tile&) {}
+  HYPERBOLIC_DEVICE void enter(const Tile&) {}
 };
 
 template <class T>
 struct TargetReader<NoTarget, T> : ReaderBase {
   using Value = NoValue;
 
-  __device__ __forceinline__ TargetReader(const PairProblem&, const NoTarget&, const Rows&,
-                                          Memory&) {}
+  HYPERBOLIC_DEVICE TargetReader(const PairProblem&, const NoTarget&, const Rows&, Memory&) {}
 
   template <class Use>
-  __device__ __forceinline__ void read(const Tile&, Use) const {}
+  HYPERBOLIC_DEVICE void read(const Tile&, Use) const {}
 };
 
 // Reads the entries (i, j) and (j, i) of a tile in the caller's matrix. Beyond the tile's edge it
@@ -45,21 +44,19 @@ struct TargetReader<NoTarget, T> : ReaderBase {
 template <class Element>
 class MatrixTile {
  public:
-  __device__ __forceinline__ MatrixTile(const Array& matrix, const Rows& rows, const Tile& tile)
+  HYPERBOLIC_DEVICE MatrixTile(const Array& matrix, const Rows& rows, const Tile& tile)
       : matrix_(matrix), rows_(rows), tile_(tile) {}
 
-  __device__ __forceinline__ Element forward(int i, int j) const {
+  HYPERBOLIC_DEVICE Element forward(int i, int j) const {
     return *matrix_.at<Element>(rows_.segment, row(i), column(j));
   }
-  __device__ __forceinline__ Element backward(int i, int j) const {
+  HYPERBOLIC_DEVICE Element backward(int i, int j) const {
     return *matrix_.at<Element>(rows_.segment, column(j), row(i));
   }
 
  private:
-  __device__ __forceinline__ int64_t row(int i) const {
-    return rows_.first + smaller(i, rows_.count - 1);
-  }
-  __device__ __forceinline__ int64_t column(int j) const {
+  HYPERBOLIC_DEVICE int64_t row(int i) const { return rows_.first + smaller(i, rows_.count - 1); }
+  HYPERBOLIC_DEVICE int64_t column(int j) const {
     return tile_.first_column + smaller(j, tile_.columns - 1);
   }
 

@@ -30,15 +30,15 @@ class TargetReader<TreePaths, T> : public ReaderBase {
     float from_edge[kColumns];  // the least depth between each of those and the diagonal tile
   };
 
-  __device__ __forceinline__ TargetReader(const PairProblem&, const TreePaths& tree,
-                                          const Rows& rows, Memory& memory)
+  HYPERBOLIC_DEVICE TargetReader(const PairProblem&, const TreePaths& tree, const Rows& rows,
+                                 Memory& memory)
       : memory_(memory),
         depths_(tree.depth + rows.position),
         words_(rows.columns),
         diagonal_(rows.first / kColumns * kColumns),
         first_row_(rows.first % kColumns) {}
 
-  __device__ __forceinline__ void start(const Tile& tile) {
+  HYPERBOLIC_DEVICE void start(const Tile& tile) {
     if (threadIdx.x < kColumns) memory_.diagonal[threadIdx.x] = depth(diagonal_ + threadIdx.x);
     __syncthreads();
     if (threadIdx.x < 2 * kRows) walk_diagonal(threadIdx.x % kRows, threadIdx.x >= kRows);
@@ -50,7 +50,7 @@ class TargetReader<TreePaths, T> : public ReaderBase {
 
   // One warp takes the running minimum over the tile, away from the diagonal, with two words a
   // lane.
-  __device__ __forceinline__ void enter(const Tile& tile) {
+  HYPERBOLIC_DEVICE void enter(const Tile& tile) {
     if (threadIdx.x >= kWarp || int(tile.first_column) == diagonal_) return;
     const bool is_before = int(tile.first_column) < diagonal_;
     const int lane = threadIdx.x, near = is_before ? kColumns - 1 - 2 * lane : 2 * lane,
@@ -75,7 +75,7 @@ class TargetReader<TreePaths, T> : public ReaderBase {
   }
 
   template <class Use>
-  __device__ __forceinline__ void read(const Tile& tile, Use use) const {
+  HYPERBOLIC_DEVICE void read(const Tile& tile, Use use) const {
     const float* on_diagonal = memory_.diagonal;
     if (int(tile.first_column) == diagonal_) {
       use([&](int i, int j) {
@@ -95,12 +95,10 @@ class TargetReader<TreePaths, T> : public ReaderBase {
 
  private:
   // Beyond the last word this repeats that word's depth, which no pair uses.
-  __device__ __forceinline__ float depth(int word) const {
-    return int(depths_[smaller(word, words_ - 1)]);
-  }
+  HYPERBOLIC_DEVICE float depth(int word) const { return int(depths_[smaller(word, words_ - 1)]); }
 
   // Walks from row i to one edge of the diagonal tile, and fills in the table and `to_edge`.
-  __device__ __forceinline__ void walk_diagonal(int i, bool is_backward) const {
+  HYPERBOLIC_DEVICE void walk_diagonal(int i, bool is_backward) const {
     float lowest = INFINITY;
     int shallowest = 0;
     if (!is_backward) memory_.shallowest[first_row_ + i][i] = 0;
@@ -114,7 +112,7 @@ class TargetReader<TreePaths, T> : public ReaderBase {
   }
 
   // Returns the least depth of the words from `first` to before `end`. A whole warp must call this.
-  __device__ __forceinline__ float lowest_of(int first, int end) const {
+  HYPERBOLIC_DEVICE float lowest_of(int first, int end) const {
     float lowest = INFINITY;
 #pragma unroll 1
     for (int word = first + threadIdx.x; word < end; word += kWarp) {
