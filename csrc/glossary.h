@@ -7,7 +7,8 @@
 //   norm2     A squared Euclidean norm. Two letters, as in xx or xy, stand for a dot product.
 //   margin    1 - c|x|^2 for a point in the ball. It is 1 at the origin and 0 on the boundary.
 //   height    sqrt(1 + c|x|^2) for a point on the hyperboloid: its time coordinate times sqrt(c).
-//   p         The point in the ball that x stands for. In the ball's own geometry, p is x.
+//   p         The point in the ball that x stands for. If the geometry is the ball, p is x.
+//             A variable `p` or `p_` that has fields is instead the problem: a call's arguments.
 //   a         1 / (1 - c|p|^2), which is half of the ball's conformal factor at p.
 //   gap       The Euclidean distance |p_x - p_y| of a pair. `gap2` is its square.
 //   t         gap^2 a_x a_y. The hyperbolic distance is d = 2 asinh(sqrt(c t)) / sqrt(c).
@@ -39,4 +40,3 @@
 //   T         The type of the points' coordinates: float or double.
 //   Real      Whatever a formula computes in: a float, a double, or a SIMD vector of either.
 //   lane      One element of a SIMD vector on the CPU, and one thread of a warp on a GPU.
-#pragma once

@@ -72,9 +72,8 @@ class Schedule {
   }
 
   static Span panel(int64_t points, int64_t panels, int64_t index) {
-    const int64_t tiles = divide_up(points, kTile);
-    const int64_t start = tiles * index / panels * kTile,
-                  end = tiles * (index + 1) / panels * kTile;
+    const int64_t tiles = divide_up(points, kTile), start = tiles * index / panels * kTile;
+    const int64_t end = tiles * (index + 1) / panels * kTile;
     return {start, std::min(end, points) - start};
   }
 

@@ -14,10 +14,9 @@ struct RowPlan {
   // These are a group's. Both are powers of two, and there are no more turns than lanes.
   int lanes, turns;
 
-  template <class T>
-  static RowPlan for_width(int64_t width) {
+  static RowPlan for_width(int64_t width, int packet_size) {
     RowPlan plan{1, 1};
-    while (plan.lanes < kWarp && plan.lanes * kPacketsPerLane * Packet<T>::kSize < width)
+    while (plan.lanes < kWarp && plan.lanes * kPacketsPerLane * packet_size < width)
       plan.lanes *= 2;
     const int64_t elements_per_turn = kWarp / plan.lanes * width;
     while (plan.turns < plan.lanes && 2 * plan.turns * elements_per_turn <= kMostElementsPerWarp)
@@ -28,11 +27,14 @@ struct RowPlan {
   int rows_per_block() const { return kThreads / lanes * turns; }
 };
 
-// Queues a kernel that takes the rows of `p`, of this width and type, by turns.
-template <class T, class Problem>
-void launch_rows(void (*kernel)(Problem, RowPlan), const Problem& p, int64_t width,
+// Queues the float32 or the float64 version of a kernel that takes the rows of `p` by turns.
+template <class Problem, class Kernel>
+void launch_rows(Kernel for_floats, Kernel for_doubles, const Problem& p, int64_t width,
                  const Context& context) {
-  const RowPlan plan = RowPlan::for_width<T>(width);
+  const bool is_single = p.x.dtype == Dtype::kFloat32;
+  const Kernel kernel = is_single ? for_floats : for_doubles;
+  const RowPlan plan =
+      RowPlan::for_width(width, is_single ? Packet<float>::kSize : Packet<double>::kSize);
   context.launch(kernel, divide_up(p.rows(), plan.rows_per_block()), p, plan);
 }
 

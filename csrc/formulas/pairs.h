@@ -4,8 +4,6 @@
 //   d = 2 asinh(sqrt(c t)) / sqrt(c),   dt/dp_x = 2 a_x a_y (p_x - p_y),   dt/dlog(a_x) = t.
 #pragma once
 
-#include <stdint.h>
-
 #include "formulas/real.h"
 
 namespace hyperbolic {

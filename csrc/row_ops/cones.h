@@ -44,10 +44,10 @@ HYPERBOLIC_INLINE Outward<Real> outward_in_ball(const Norms<Real>& norms, const 
                                                 const Ball<Real>& ball) {
   const Real a = 1 / (ball.margin(norms.xx).value + 0 * ball.margin(norms.yy).value);
   const Real length = norms.x_length, gap2 = y.beyond * y.beyond + y.across * y.across;
-  const Real pull = ball.c * length * a, growth = (1 + ball.c * norms.xx) * a;
-  const Real in_along = 1 - 2 * pull * y.beyond;
-  return {y.beyond - pull * gap2, in_along,        -in_along - gap2 * ball.c * growth * a,
-          -gap2 * a * a,          -2 * pull,       1 + 2 * pull * length,
+  const Real bend = ball.c * length * a, growth = (1 + ball.c * norms.xx) * a;
+  const Real in_along = 1 - 2 * bend * y.beyond;
+  return {y.beyond - bend * gap2, in_along,        -in_along - gap2 * ball.c * growth * a,
+          -gap2 * a * a,          -2 * bend,       1 + 2 * bend * length,
           2 * length * a,         growth / length, norms.xx * a};
 }
 

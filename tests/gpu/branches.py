@@ -255,22 +255,14 @@ def a_tiny_gradient_near_the_boundary():
 
 
 @case
-def a_curvature_on_the_device():
-    """The interpreter's c is on the CPU, and would travel by value."""
-    with mock.patch.object(torch.Tensor, "is_cpu", False):
-        x, c = points(3, 4), torch.tensor(0.8, dtype=DOUBLE)
-        (found,) = ROWS_OP.forward(backend(), distance_call(x, None, c, "ball"), ())
-    assert_rows_near(found, 2 * (0.8**0.5 * x.norm(dim=1, keepdim=True)).atanh() / 0.8**0.5, 1e-5)
-
-
-@case
-def an_eps_on_the_device():
-    u, c, eps = points(3, 4, radius=9.0), *torch.tensor([1, 0.25], dtype=DOUBLE)
+def c_and_eps_on_the_device():
+    """The interpreter's tensors are on the CPU, where these two would travel by value."""
+    u, c, eps = points(3, 4, radius=9.0), *torch.tensor([4, 0.25], dtype=DOUBLE)
     call = Rows(u, None, c, eps, "expmap0", False, "ball")
     with mock.patch.object(torch.Tensor, "is_cpu", False):
         (found,) = ROWS_OP.forward(backend(), call, ())
         grad = ROWS_OP.backward(backend(), call, (True, False, False), u.flip(1), ())[0]
-    right = both_passes(lambda u: 0.75 * u / u.norm(dim=1, keepdim=True), [u], u.flip(1))
+    right = both_passes(lambda u: 0.375 * u / u.norm(dim=1, keepdim=True), [u], u.flip(1))
     assert_rows_near(found, right[0], 1e-5)
     assert_rows_near(grad, right[1], 1e-4)
 
@@ -331,9 +323,7 @@ def row_op(name):
         compare(op, tensors, c, gives_vectors="dist" not in name and "cone" not in name)
 
 
-for _name in "expmap0", "logmap0", "project", "dist0", "expmap", "logmap", "mobius_add", "dist":
-    CASES[_name] = partial(row_op, _name)
-CASES |= {name: partial(row_op, name) for name in ROW_OPS if name not in CASES}
+CASES |= {name: partial(row_op, name) for name in ROW_OPS}
 
 
 @case

@@ -14,7 +14,7 @@ class Reducer<Write, T> : public ReducerBase {
   using Memory = TilePair<T>;
 
   Reducer(const PairProblem& p, const Write& write, Memory& memory)
-      : p_(p), out_(write.out), values_(memory) {}
+      : is_symmetric_(p.is_symmetric()), out_(write.out), values_(memory) {}
 
   HYPERBOLIC_INLINE Term<Vec<T>> add(const FastVisit<Vec<T>>& visit, NoValue) const {
     store(values_.forward + visit.i * kTile + visit.j, visit.value);
@@ -29,7 +29,7 @@ class Reducer<Write, T> : public ReducerBase {
   void merge(const Tile& tile) {
     if (tile.is_diagonal) mirror_triangle(values_.forward, tile.rows.count);
     write_tile(values_.forward, tile, out_);
-    if (p_.is_symmetric() && !tile.is_diagonal) {
+    if (is_symmetric_ && !tile.is_diagonal) {
       transpose(values_.forward, kTile, tile.rows.count, tile.columns.count, values_.backward,
                 kTile);
       write_tile(values_.backward, tile.mirrored(), out_);
@@ -37,37 +37,21 @@ class Reducer<Write, T> : public ReducerBase {
   }
 
  private:
-  const PairProblem& p_;
+  bool is_symmetric_;
   const Array& out_;
   Memory& values_;
 };
 
-// Copies in a tile of the incoming gradient, and in a symmetric problem its mirror image too.
 template <class T>
-class TargetReader<IncomingGradient, T> : public ReaderBase {
- public:
-  TargetReader(const PairProblem& p, const IncomingGradient& incoming, Arena& arena, int64_t)
-      : matrix_(incoming.grad),
-        tiles_(arena.take<TilePair<T>>(1)),
-        is_symmetric_(p.is_symmetric()) {}
-
-  void enter(const Tile& tile) {
-    if (is_symmetric_)
-      tiles_->read(matrix_, tile);
-    else
-      read_tile(matrix_, tile, tiles_->forward);
-  }
+struct TargetReader<IncomingGradient, T> : MatrixReader<T> {
+  using MatrixReader<T>::MatrixReader;
 
   template <class Real>
   HYPERBOLIC_INLINE Real at(int i, int j) const {
-    const Real forward = read<Real>(tiles_->forward + i * kTile + j);
-    return is_symmetric_ ? forward + read<Real>(tiles_->backward + i * kTile + j) : forward;
+    const Real forward = read<Real>(this->tiles->forward + i * kTile + j);
+    return this->is_symmetric ? forward + read<Real>(this->tiles->backward + i * kTile + j)
+                              : forward;
   }
-
- private:
-  const Array& matrix_;
-  TilePair<T>* tiles_;
-  bool is_symmetric_;
 };
 
 }  // namespace

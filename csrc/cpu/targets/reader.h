@@ -35,6 +35,25 @@ struct TargetReader<NoTarget, T> : ReaderBase {
   }
 };
 
+// The base of the readers of a target that is the caller's `matrix()`. It copies each tile in, and
+// in a symmetric problem the tile's mirror image too.
+template <class T>
+struct MatrixReader : ReaderBase {
+  const Array& matrix;
+  TilePair<T>* tiles;
+  bool is_symmetric;
+
+  template <class Target>
+  MatrixReader(const PairProblem& p, const Target& target, Arena& arena, int64_t)
+      : matrix(*target.matrix()),
+        tiles(arena.take<TilePair<T>>(1)),
+        is_symmetric(p.is_symmetric()) {}
+
+  void enter(const Tile& tile) {
+    is_symmetric ? tiles->read(matrix, tile) : read_tile(matrix, tile, tiles->forward);
+  }
+};
+
 // Reads one number as a double, or else a whole vector.
 template <class Real, class T>
 HYPERBOLIC_INLINE Real read(const T* from) {

@@ -31,33 +31,22 @@ class Reducer<Write, T, Shape> : public ReducerBase {
   T *first_row_, *corner_;
 };
 
-// Each thread reads the incoming gradient of its pairs straight from the caller's matrix.
 template <class T>
-class TargetReader<IncomingGradient, T> : public ReaderBase {
- public:
+struct TargetReader<IncomingGradient, T> : MatrixReader {
+  using MatrixReader::MatrixReader;
   using Value = T;
 
   static void check(const PairProblem& p, const IncomingGradient& incoming) {
     require(incoming.grad.dtype == p.x.dtype, "grad", "has the wrong dtype");
   }
 
-  HYPERBOLIC_DEVICE TargetReader(const PairProblem& p, const IncomingGradient& incoming,
-                                 const Rows& rows, Memory&)
-      : p_(p), matrix_(incoming.grad), rows_(rows) {}
-
   template <class Use>
   HYPERBOLIC_DEVICE void read(const Tile& tile, Use use) const {
-    const MatrixTile<T> grad(matrix_, rows_, tile);
-    if (p_.is_symmetric())
-      use([&](int i, int j) { return grad.forward(i, j) + grad.backward(i, j); });
+    if (p.is_symmetric())
+      use([&](int i, int j) { return entry<T, false>(tile, i, j) + entry<T, true>(tile, i, j); });
     else
-      use([&](int i, int j) { return grad.forward(i, j); });
+      use([&](int i, int j) { return entry<T, false>(tile, i, j); });
   }
-
- private:
-  const PairProblem& p_;
-  const Array& matrix_;
-  const Rows& rows_;
 };
 
 HYPERBOLIC_CUDA_PAIR_OP(Cdist, "cdist");

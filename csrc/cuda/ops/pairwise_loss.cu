@@ -6,25 +6,19 @@
 namespace hyperbolic::cuda {
 
 template <class T>
-class TargetReader<StoredTarget, T> : public ReaderBase {
- public:
+struct TargetReader<StoredTarget, T> : MatrixReader {
+  using MatrixReader::MatrixReader;
   using Value = BothOrders<T>;
-
-  HYPERBOLIC_DEVICE TargetReader(const PairProblem&, const StoredTarget& stored, const Rows& rows,
-                                 Memory&)
-      : matrix_(stored.values), rows_(rows) {}
 
   template <class Use>
   HYPERBOLIC_DEVICE void read(const Tile& tile, Use use) const {
-    with_type(matrix_.dtype, [&](auto zero) {
-      const MatrixTile<decltype(zero)> stored(matrix_, rows_, tile);
-      use([&](int i, int j) { return Value{T(stored.forward(i, j)), T(stored.backward(i, j))}; });
+    with_type(matrix.dtype, [&](auto zero) {
+      using Element = decltype(zero);
+      use([&](int i, int j) {
+        return Value{T(entry<Element, false>(tile, i, j)), T(entry<Element, true>(tile, i, j))};
+      });
     });
   }
-
- private:
-  const Array& matrix_;
-  const Rows& rows_;
 };
 
 HYPERBOLIC_CUDA_PAIR_OP(PairwiseLoss, "pairwise_loss");

@@ -18,8 +18,8 @@ class RowGroup : Turns {
   template <bool kForward>
   HYPERBOLIC_DEVICE void run() {
     const int64_t my_row = row_at(my_turn_);
-    const Products products = take_products<!kForward && !Op::kGivesNumber>();
     const Ball<double> ball(p_.space, p_.space.c(my_row));
+    const Products products = take_products<!kForward && !Op::kGivesNumber>();
     Norms<double> norms{products.xx, length(products.xx, p_.x, my_row), products.yy, 0, 0,
                         products.xy};
     if constexpr (Op::kTakesY) norms.y_length = length(products.yy, p_.y, my_row);
@@ -64,12 +64,10 @@ class RowGroup : Turns {
       return {};
   }
 
+  // Returns a vector's length. The squares of floats cannot leave the range of a double.
   template <class Element>
   HYPERBOLIC_DEVICE double length(double norm2, int64_t width, Element element) const {
-    if constexpr (kIsSingle<T>)
-      return square_root(norm2);
-    else
-      return length_of(norm2, width, element);
+    return kIsSingle<T> ? square_root(norm2) : length_of(norm2, width, element);
   }
 
   HYPERBOLIC_DEVICE double length(double norm2, const Array& array, int64_t row) const {
@@ -202,9 +200,7 @@ template <template <class> class Op, bool kForward>
 void launch_row_op(Arguments& arguments, const Context& context) {
   const RowProblem p = read_op<RowProblem>(arguments, typename Op<double>::Traits(), kForward);
   const int64_t width = p.x.size[2] > p.y.size[2] ? p.x.size[2] : p.y.size[2];
-  if (p.x.dtype == Dtype::kFloat32)
-    return launch_rows<float>(row_kernel<float, Op, kForward>, p, width, context);
-  launch_rows<double>(row_kernel<double, Op, kForward>, p, width, context);
+  launch_rows(row_kernel<float, Op, kForward>, row_kernel<double, Op, kForward>, p, width, context);
 }
 
 }  // namespace hyperbolic::cuda

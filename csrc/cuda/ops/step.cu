@@ -129,9 +129,7 @@ __global__ __launch_bounds__(kThreads) void step_kernel(const __grid_constant__ 
 
 void launch_step(Arguments& arguments, const Context& context) {
   const StepProblem p = read_op<StepProblem>(arguments);
-  if (p.x.dtype == Dtype::kFloat32)
-    return launch_rows<float>(step_kernel<float>, p, p.width(), context);
-  launch_rows<double>(step_kernel<double>, p, p.width(), context);
+  launch_rows(step_kernel<float>, step_kernel<double>, p, p.width(), context);
 }
 
 HYPERBOLIC_REGISTER(Step, "step", launch_step);

@@ -39,30 +39,26 @@ struct TargetReader<NoTarget, T> : ReaderBase {
   HYPERBOLIC_DEVICE void read(const Tile&, Use) const {}
 };
 
-// Reads the entries (i, j) and (j, i) of a tile in the caller's matrix. Beyond the tile's edge it
-// repeats the last pair.
-template <class Element>
-class MatrixTile {
- public:
-  HYPERBOLIC_DEVICE MatrixTile(const Array& matrix, const Rows& rows, const Tile& tile)
-      : matrix_(matrix), rows_(rows), tile_(tile) {}
+// The base of the readers of a target that is the caller's `matrix()`. Each thread reads the
+// entries (i, j) and (j, i) of its pairs straight from there. Beyond the tile's edge it repeats the
+// last pair.
+struct MatrixReader : ReaderBase {
+  const PairProblem& p;
+  const Array& matrix;
+  const Rows& rows;
 
-  HYPERBOLIC_DEVICE Element forward(int i, int j) const {
-    return *matrix_.at<Element>(rows_.segment, row(i), column(j));
-  }
-  HYPERBOLIC_DEVICE Element backward(int i, int j) const {
-    return *matrix_.at<Element>(rows_.segment, column(j), row(i));
-  }
+  template <class Target>
+  HYPERBOLIC_DEVICE MatrixReader(const PairProblem& p, const Target& target, const Rows& rows,
+                                 Memory&)
+      : p(p), matrix(*target.matrix()), rows(rows) {}
 
- private:
-  HYPERBOLIC_DEVICE int64_t row(int i) const { return rows_.first + smaller(i, rows_.count - 1); }
-  HYPERBOLIC_DEVICE int64_t column(int j) const {
-    return tile_.first_column + smaller(j, tile_.columns - 1);
+  template <class Element, bool kIsMirrored>
+  HYPERBOLIC_DEVICE Element entry(const Tile& tile, int i, int j) const {
+    const int64_t row = rows.first + smaller(i, rows.count - 1);
+    const int64_t column = tile.first_column + smaller(j, tile.columns - 1);
+    return *matrix.at<Element>(rows.segment, kIsMirrored ? column : row,
+                               kIsMirrored ? row : column);
   }
-
-  const Array& matrix_;
-  const Rows& rows_;
-  const Tile& tile_;
 };
 
 }  // namespace hyperbolic::cuda
