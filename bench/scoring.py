@@ -1,4 +1,4 @@
-"""Scores one sentence of 10,000 words, beside the `cdist` that it starts from."""
+"""Scores ten sentences of 6,000 words and one of 10,000, beside the `cdist` that it starts from."""
 
 import resource
 import time
@@ -7,17 +7,22 @@ import torch
 
 from hyperbolic import probes
 
-WORDS, WIDTH = 10_000, 768
+SHAPES, WIDTH = ((10, 6_000), (1, 10_000)), 768  # A shape is (sentences, words).
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    parents = [-1, *(int(torch.randint(word, ())) for word in range(1, WORDS))]
+def random_sentence(length: int) -> probes.Sentence:
+    parents = [-1, *(int(torch.randint(word, ())) for word in range(1, length))]
     words = (probes.Word("w", "_", "X", "_", {}, parent, "dep") for parent in parents)
-    sentences = [probes.Sentence("1", tuple(words))]
-    probe, vectors = probes.StructuralProbe(WIDTH), torch.randn(WORDS, WIDTH)
+    return probes.Sentence("1", tuple(words))
+
+
+def measure(count: int, length: int) -> None:
+    torch.manual_seed(0)
+    print(f"{count} x {length:,} words")
+    sentences = [random_sentence(length) for _ in range(count)]
+    probe, vectors = probes.StructuralProbe(WIDTH), torch.randn(count * length, WIDTH)
     works = {
-        "the distances alone": lambda: probe.answer(vectors),
+        "the distances alone": lambda: [probe.answer(x).shape for x in vectors.split(length)],
         "the probe's scores": lambda: probes.score_probe(probe, vectors, sentences),
         "the chain's scores": lambda: probes.score_chain(sentences, probe.task),
     }
@@ -31,4 +36,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for shape in SHAPES:
+        measure(*shape)

@@ -94,11 +94,11 @@ def plain_loss(probe: probes.StructuralProbe, vectors: Tensor, paths: Tensor) ->
 @pytest.mark.benchmark(min_rounds=2)
 @pytest.mark.parametrize("kind", ["hyperbolic", "eager", "compiled"])
 def test_an_epoch_of_documents(measure: Measure, kind: str) -> None:
-    """A document a step. The vectors are random, and plain PyTorch has its targets ready."""
+    """A document a step, with the L1 loss and random vectors. PyTorch has its targets ready."""
     found = map(documents.joined, documents.documents(training_sentences("UD_English-GUM")))
     parents = [tree.parents for tree in found]
     examples = probes.Examples(torch.randn(sum(map(len, parents)), 768) / 2, parents)
-    probe, trees = probes.StructuralProbe(768, RANK), examples.trees
+    probe, trees = probes.StructuralProbe(768, RANK, loss="l1"), examples.trees
     schedule = Schedule(examples, Overrides(batch_size=1))
     training, plan = Training(probe, examples.sample(), schedule), next(schedule.plans(None))
     vectors = examples.vectors.split(trees.lengths)

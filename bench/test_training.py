@@ -1,4 +1,4 @@
-"""An epoch of the Poincaré probe on English EWT, beside the two products that no probe avoids."""
+"""An epoch of the Poincaré probe with the L1 loss on English EWT, beside its two products alone."""
 
 import math
 import os
@@ -42,7 +42,7 @@ def vectors(sentences: list[probes.Sentence]) -> Tensor:
 
 def epoch(examples: probes.Examples) -> Callable[[], object]:
     schedule = Schedule(examples, Overrides(epochs=40))
-    probe = probes.StructuralProbe(examples.vectors.shape[1], RANK)
+    probe = probes.StructuralProbe(examples.vectors.shape[1], RANK, loss="l1")
     training, plans = Training(probe, examples.sample(), schedule), schedule.plans(None)
 
     def run() -> float:

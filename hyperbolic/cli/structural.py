@@ -22,6 +22,7 @@ from hyperbolic.probes.structural.probes.registry import (
     has_curvature,
 )
 from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, SINGLE_MAP_TASKS
+from hyperbolic.probes.structural.tasks.losses import DISTANCE_LOSSES
 from hyperbolic.probes.vectors.conventions import CONVENTIONS
 
 _USER_CLASS = "or your own as package.module:Class"
@@ -50,6 +51,8 @@ def train(command: Command) -> Handler:
     for role, builtin in ("probe", BUILTIN_PROBES), ("task", BUILTIN_TASKS):
         usual = default(getattr(probes.RunSettings, role))
         add(f"--{role}", type=class_name, help=f"{', '.join(builtin)}, {_USER_CLASS} {usual}")
+    loss = f"the distance task's loss {default(defaults.LOSS)}"
+    add("--loss", metavar="|".join(DISTANCE_LOSSES), help=loss)
     add("--rank", type=int, help=f"the dimension of the probe's space {default(defaults.RANK)}")
     add("--curvature", type=float, metavar="C", help=f"the ball's c {default(defaults.CURVATURE)}")
     add("--normalize", metavar="none|rms", help=f"input scaling {default(defaults.NORMALIZE)}")
@@ -150,6 +153,8 @@ def _evaluate(args: Namespace) -> None:
     for name in (name for name in metrics if f"chain_{name}_low" in metrics):
         probe, chain = with_interval(metrics, name), with_interval(metrics, f"chain_{name}")
         rows.append({"metric": name, "probe [95% interval]": probe, "left-to-right chain": chain})
+    config = probes.load_run(args.run, **flags.given(args, ["probe", "task"])).results["config"]
+    print(f"{config['probe']} probe, trained with the {config['loss']} loss")
     print_table(rows)
 
 
@@ -170,7 +175,9 @@ def _import(args: Namespace) -> None:
     options = flags.given(args, ["layer", "task", "overwrite", "trust_remote_code", "trained_by"])
     run = probes.import_checkpoint(args.checkpoint, args.out, model=args.model, **options)
     config = run.results["config"]
-    print(f"The {config['probe']} {run.probe.task} probe is in {run.folder}")
+    print(
+        f"The {config['probe']} {run.probe.task} probe ({config['loss']} loss) is in {run.folder}"
+    )
     if args.model:
         print(f"Text will be encoded for it as with --trained-by {config['trained_by']}")
 
@@ -178,7 +185,9 @@ def _import(args: Namespace) -> None:
 def _print_run(run: "probes.Run") -> None:
     results, config = run.results, run.results["config"]
     note = f"; {config['note']}" if config["note"] else ""
-    print(f"{config['model'] or 'own features'}, layer {config['layer']}{note}")
+    print(
+        f"{config['model'] or 'own features'}, layer {config['layer']}, {config['loss']} loss{note}"
+    )
     probe = f"{config['probe']} probe"
     width = max(26, len(probe))
     print(" " * (6 + width) + "".join(f" {name:>7}" for name in results["dev"]))

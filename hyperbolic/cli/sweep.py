@@ -17,6 +17,7 @@ from hyperbolic.cli.printing import print_table
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import probe_device
 from hyperbolic.probes.store.workers import Workers
+from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.probes.registry import has_curvature
 from hyperbolic.probes.sweeps import findings
 from hyperbolic.probes.sweeps.grid import COMPARED_SEEDS, LIKELIHOOD_CONTROLS, Grid
@@ -37,6 +38,7 @@ def sweep(command: Command) -> Handler:
     add("--layers", type=flags.integers, help="the layers, such as 0-12 or 4,8 (default: all)")
     add("--probes", type=flags.class_names, help=f"probes, as in train {default(Grid.probes)}")
     add("--tasks", type=flags.class_names, help=f"tasks, as in train {default(Grid.tasks)}")
+    add("--losses", type=flags.names, help=f"losses, as in train {default(defaults.LOSS)}")
     add("--ranks", type=flags.integers, help=f"the probes' dimensions {default(Grid.ranks)}")
     add("--curvatures", type=flags.numbers, help=f"the ball's c {default(Grid.curvatures)}")
     add("--normalize", type=flags.names, help=f"none, rms or none,rms {default(Grid.normalize)}")
@@ -88,10 +90,11 @@ def _sweep(command: Command, args: Namespace) -> None:
 
 
 def _print_results(results: dict[str, Any], folder: Path) -> None:
-    for task in results["config"]["tasks"]:
-        for view in views(results, task):
-            print(f"{task} on {view.split_name}: mean [95% interval] ± spread over seeds")
+    for by_split in views(results):
+        for view in by_split:
+            title = f"{view.task} on {view.split_name}, {view.loss} loss"
+            print(f"{title}: mean [95% interval] ± spread over seeds")
             print_table(view.comparison())
             print("", *findings.of_view(view), sep="\n")
-            print(f"Best on dev: {folder / view.compared[0]['run']}\n")
+            print(f"Best on dev with the {view.loss} loss: {folder / view.compared[0]['run']}\n")
     print(f"The report is {folder / 'report.html'}, and results.csv beside it has every run")

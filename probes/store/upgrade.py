@@ -17,6 +17,7 @@ _RUN_CONFIG = {
     "context": "sentence",
     "join_documents": False,
     "control_seed": None,
+    "loss": None,  # `load_run` fills in the task's loss, which is "l1" for the distance task.
 }
 _LANGUAGES = {"en": "English", "es": "Spanish", "fr": "French", "it": "Italian", "de": "German"}
 

@@ -11,9 +11,12 @@ from torch import Tensor
 
 # Runs and sweeps record this, so that a sweep never mixes two recipes. Raise it with any change
 # that moves a score. Results that record no version were trained by version 1.
-VERSION = 2
+VERSION = 3
 
 BATCH_WORDS = 512
+# Some losses hold a matrix of each sentence's pairs of words. So a batch with more pairs than this
+# is computed in parts, whose gradients add up. A single sentence is never cut.
+BATCH_PAIRS = 4096**2
 LEAST_EPOCHS, LEAST_STEPS = 8, 500  # Training goes on until it has reached both minimums.
 # A training set with fewer batches than this is repeated within each epoch. Otherwise the weight
 # decay, which is stated per epoch, would erase the weights within a few steps.
@@ -39,6 +42,11 @@ class Rate(NamedTuple):
 
 
 DEFAULT_RATE = Rate(3e-3)  # A parameter gets this if `Probe.learning_rates` does not name it.
+
+# The softmax loss's target is proportional to exp(-SHARPNESS t), where t is the path length.
+SHARPNESS = 2.0
+TEMPERATURE = 1.0  # The softmax loss's temperature starts here.
+TEMPERATURE_RATE = Rate(0.01)  # The probe learns the temperature's logarithm at this rate.
 
 
 class TaskRecipe(NamedTuple):

@@ -1,17 +1,33 @@
 """Defines the spaces in which a probe's points lie, and through which tasks measure distances."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import ClassVar, cast, final
 
+import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 import hyperbolic
 from hyperbolic import lorentz
 
-# `Space.all_pairs` sizes its blocks so that a (rows, n, rank) tensor has about this many elements.
+# A block of rows is sized so that a (rows, n, rank) tensor has about this many elements.
 _BLOCK_NUMBERS = 1 << 23
+
+
+def in_row_blocks(
+    compute: Callable[[slice], Tensor], rows: int, numbers_per_row: int
+) -> Iterator[Tensor]:
+    """Yield `compute` of each block of rows, holding one block's intermediate tensors at a time.
+
+    If there are several blocks, the backward pass computes each of them again.
+    """
+    step = max(_BLOCK_NUMBERS // max(numbers_per_row, 1), 1)
+    is_recomputed = rows > step and torch.is_grad_enabled()
+    for block in (slice(start, start + step) for start in range(0, rows, step)):
+        yield checkpoint(compute, block, use_reentrant=False) if is_recomputed else compute(block)
 
 
 class Space(ABC):
@@ -53,10 +69,7 @@ class Space(ABC):
         return self.squared_distances(x, x.new_zeros(*x.shape[:-2], 1, x.shape[-1]))[..., 0]
 
     def all_pairs(self, x: Tensor) -> Tensor:
-        """Compute the squared distances between all pairs of points.
-
-        A large input is computed in blocks of rows, which bounds the size of the intermediate
-        tensors in `squared_distances`.
+        """Compute the squared distances between all pairs of points, as `distance_matrix` does.
 
         Args:
             x: Points of shape (..., n, rank).
@@ -64,12 +77,30 @@ class Space(ABC):
         Returns:
             The squared distances, of shape (..., n, n).
         """
-        count, step = x.shape[-2], max(_BLOCK_NUMBERS // x.numel(), 1)
-        if count <= step:
-            return self.squared_distances(x, x)
-        pairs = x.new_empty(*x.shape[:-1], count)
-        for rows in (slice(start, start + step) for start in range(0, count, step)):
-            pairs[..., rows, :] = self.squared_distances(x[..., rows, :], x)
+        return self.distance_matrix(x, x)
+
+    def distance_matrix(self, x: Tensor, y: Tensor) -> Tensor:
+        """Compute `squared_distances` in blocks of rows, which bounds its intermediate tensors.
+
+        Args:
+            x: Points of shape (..., n, rank).
+            y: Points of shape (..., m, rank), with the same leading dimensions.
+
+        Returns:
+            The squared distances, of shape (..., n, m).
+        """
+        count = x.shape[-2]
+        if count * y.numel() <= _BLOCK_NUMBERS:
+            return self.squared_distances(x, y)
+        blocks = in_row_blocks(
+            lambda rows: self.squared_distances(x[..., rows, :], y), count, y.numel()
+        )
+        if torch.is_grad_enabled():  # Each write in place would copy the whole gradient.
+            return torch.cat(list(blocks), -2)
+        pairs, start = x.new_empty(*x.shape[:-1], y.shape[-2]), 0
+        for block in blocks:
+            pairs[..., start : start + block.shape[-2], :] = block
+            start += block.shape[-2]
         return pairs
 
 
@@ -79,7 +110,7 @@ class FusedSpace(Space):
 
     Attributes:
         c: The space has the curvature -c.
-        ops: The module that holds the space's `cdist`, `dist0` and `tree_loss`.
+        ops: The module that holds the space's `cdist`, `dist0` and losses.
     """
 
     c: float
@@ -94,8 +125,28 @@ class FusedSpace(Space):
     def all_pairs(self, x: Tensor) -> Tensor:
         return cast(Tensor, self.ops.cdist(x, c=self.c, squared=True))
 
+    def distance_matrix(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.squared_distances(x, y)
+
+    def tree_cross_entropy(
+        self, x: Tensor, trees: hyperbolic.Trees, temperature: Tensor | float, sharpness: float
+    ) -> Tensor:
+        """Compute the distance task's softmax loss without storing the matrix of distances.
+
+        Args:
+            x: The points of all sentences, packed into the shape (words, rank).
+            trees: The trees of those sentences.
+            temperature: The divisor of the squared distances in the softmax.
+            sharpness: How fast the target falls with the path length.
+
+        Returns:
+            A scalar: the sum over the sentences of the mean cross-entropy of their words.
+        """
+        options = {"temperature": temperature, "sharpness": sharpness, "reduction": "sum"}
+        return cast(Tensor, self.ops.tree_cross_entropy(x, trees, c=self.c, **options))
+
     def tree_loss(self, x: Tensor, trees: hyperbolic.Trees) -> Tensor:
-        """Compute the distance task's loss without storing the matrix of distances.
+        """Compute the distance task's L1 loss without storing the matrix of distances.
 
         Args:
             x: The points of all sentences, packed into the shape (words, rank).

@@ -2,15 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations
 
 import numpy as np
 
 from hyperbolic.probes.data.sentences import Sentence
-from hyperbolic.probes.store import Array
 from hyperbolic.probes.structural.scoring import intervals
 from hyperbolic.probes.structural.scoring.intervals import Row, estimate
-from hyperbolic.probes.structural.scoring.scores import Scores, score_chain
+from hyperbolic.probes.structural.scoring.scores import LENGTH_BINS, Scores, bins, score_chain
 from hyperbolic.probes.structural.tasks import find_task
 from hyperbolic.probes.sweeps import clip
 from hyperbolic.probes.sweeps.folder import Result
@@ -18,9 +17,7 @@ from hyperbolic.probes.sweeps.points import CODELENGTH, CONTROL_TASK, GridPoint,
 
 CHAIN = "left-to-right chain"
 _MAX_RELATIONS = 200
-# These are the lowest values of the bins by length.
-_EDGE_LENGTHS = 1, 2, 3, 4, 5, 7, 11
-_SENTENCE_LENGTHS = 1, 6, 11, 21, 31, 41, 61, 101, 501, 1001
+_EDGE_LENGTHS = 1, 2, 3, 4, 5, 7, 11  # These are the lowest values of the bins.
 
 
 class Analysis:
@@ -45,7 +42,7 @@ class Analysis:
     def summary(self) -> Iterator[Row]:
         """Yield a row of scores for each grid point, and one for the chain."""
         for point in (point for point in self._runs if not (point and point.control)):
-            row = self._row(setting=_name(point)) | (point.row() if point else {})
+            row = self._row(point, setting=_name(point)) | (point.row() if point else {})
             row["seeds"] = list(self._runs[point]) if point else []
             for k, spread in enumerate(intervals.spread_over(self._seeds(point)).tolist()):
                 row |= estimate(self.metrics[k], self._resampled[point][:, k])
@@ -55,18 +52,25 @@ class Analysis:
     def differences(
         self, compared: Sequence[GridPoint], controls: Sequence[GridPoint]
     ) -> Iterator[Row]:
-        """Yield the paired differences that the report shows.
+        """Yield the paired differences that the report shows, each between runs of one loss.
 
         Within a model, every two compared points are paired, and the best is also paired with its
         controls and the chain. Then the models' best points are paired with one another.
         """
-        bests = list({point.model: point for point in reversed(compared)}.values())
+        bests = list({point.contest: point for point in reversed(compared)}.values())
         bests.sort(key=compared.index)
         for best in bests:
-            main, checks = ([p for p in ps if p.model == best.model] for ps in (compared, controls))
+            main = [point for point in compared if point.contest == best.contest]
+            checks = [point for point in controls if point.contest == best.contest]
             yield from (self._difference(a, b) for a, b in combinations(main, 2))
             yield from (self._difference(best, other) for other in (*checks, None))
-        yield from (self._difference(a, b) for a, b in combinations(bests, 2))
+        yield from (self._difference(a, b) for a, b in combinations(bests, 2) if a.loss == b.loss)
+
+    def between_losses(self, bests: Sequence[GridPoint]) -> Iterator[Row]:
+        """Yield the difference between a probe's best point under one loss and under another."""
+        for a, b in combinations(bests, 2):
+            if (a.model, a.probe) == (b.model, b.probe):
+                yield self._difference(a, b) | {"b_loss": b.loss}
 
     def against_other_probes(
         self, points: Sequence[GridPoint], probes: Sequence[str]
@@ -81,14 +85,15 @@ class Analysis:
     def clip_share(self, compared: Sequence[GridPoint]) -> Iterator[Row]:
         """Yield the fraction of each compared Poincaré probe's gain that clipping alone gives."""
         shares = clip.shares(compared, self._resampled, self.metrics, self._are_sound)
-        return (self._row() | row for row in shares)
+        return (self._row(None) | row for row in shares)
 
     def selectivity(self, points: Sequence[GridPoint]) -> Iterator[Row]:
         """Yield each point's first metric minus the same probe's accuracy on the control task."""
         for point in points:
             if (control := point._replace(control=CONTROL_TASK)) in self._runs:
                 real, memorised = self._resampled[point][:, 0], self._resampled[control][:, 0]
-                row = self._row(setting=point.name) | {"is_sound": self._are_sound(point, control)}
+                row = self._row(point, setting=point.name)
+                row["is_sound"] = self._are_sound(point, control)
                 row |= estimate("control_accuracy", memorised)
                 yield row | estimate("selectivity", real - memorised)
 
@@ -100,13 +105,13 @@ class Analysis:
         for point in points:
             if (control := point._replace(control=CODELENGTH)) in self._runs:
                 codes = [run.results[CODELENGTH] for run in self._runs[control].values()]
-                row: Row = {"task": self.task, "setting": point.name}
+                row: Row = {"task": self.task, "loss": point.loss, "setting": point.name}
                 row |= {name: float(np.mean([code[name] for code in codes])) for name in codes[0]}
                 spread = np.std([c["compression"] for c in codes], ddof=1) if codes[1:] else None
                 yield row | {"compression_sd": spread, "is_sound": self._are_sound(control)}
 
     def breakdown(self, points: Sequence[GridPoint]) -> Iterator[Row]:
-        """Yield the first metric by sentence length, and edge accuracy by relation and length."""
+        """Yield the metrics by sentence length, and edge accuracy by relation and length."""
         words = [(at, w) for sentence in self.sentences for at, w in enumerate(sentence.words)]
         scored = np.isfinite(self._seeds(None)[0].edges)
         relations = np.array([word.relation for _, word in words], object)
@@ -116,23 +121,24 @@ class Analysis:
                 (name, scored & (relations == name))
                 for name, _ in Counter(relations[scored]).most_common(_MAX_RELATIONS)
             ],
-            "edge length": [(name, scored & mask) for name, mask in _bins(spans, _EDGE_LENGTHS)],
+            "edge length": [(name, scored & mask) for name, mask in bins(spans, _EDGE_LENGTHS)],
         }
         for point in [*points, None]:
-            scores, row = intervals.mean_scores(self._seeds(point)), self._row(setting=_name(point))
+            scores = intervals.mean_scores(self._seeds(point))
+            row = self._row(point, setting=_name(point))
             for by, groups in by_word.items():
                 for value, mask in groups:
                     if n := int(mask.sum()):
                         accuracy = scores.edges[mask].mean(dtype=float).item()
                         yield row | {"by": by, "value": value, "n": n, "accuracy": accuracy}
-            for value, mask in _bins(scores.lengths, _SENTENCE_LENGTHS):
+            for value, mask in bins(scores.lengths, LENGTH_BINS):
                 if n := int(scores.wanted[mask].sum()):
-                    accuracy = scores.metrics(mask)[self.metrics[0]]
+                    (_, accuracy), *others = scores.metrics(mask).items()
                     found = {"by": "sentence length", "value": value, "n": n, "accuracy": accuracy}
-                    yield row | found
+                    yield row | found | {k: v for k, v in others if k not in row | found}
 
     def _difference(self, a: GridPoint, b: GridPoint | None) -> Row:
-        row = self._row(a=a.name, b=_name(b)) | {"is_sound": self._are_sound(a, b)}
+        row = self._row(a, a=a.name, b=_name(b)) | {"is_sound": self._are_sound(a, b)}
         for k, values in enumerate((self._resampled[a] - self._resampled[b]).T):
             row |= estimate(self.metrics[k], values)
         return row
@@ -148,16 +154,11 @@ class Analysis:
     def _are_sound(self, *points: GridPoint | None) -> bool:
         return not any(map(self._warnings, points))
 
-    def _row(self, **names: str) -> Row:
-        return {"task": self.task, "split": self.split} | names
+    def _row(self, point: GridPoint | None, **names: str) -> Row:
+        """Return the columns that start a row about a point. The chain has no loss."""
+        loss = point.loss if point else None
+        return {"task": self.task, "loss": loss, "split": self.split} | names
 
 
 def _name(point: GridPoint | None) -> str:
     return point.name if point else CHAIN
-
-
-def _bins(values: Array, lowest: Sequence[int]) -> Iterator[tuple[str, Array]]:
-    """Yield the name and the mask of each bin, given the bins' lowest values."""
-    for low, end in pairwise(lowest):
-        yield str(low) if end == low + 1 else f"{low}–{end - 1}", (low <= values) & (values < end)
-    yield f"{lowest[-1]}+", values >= lowest[-1]

@@ -1,6 +1,7 @@
 """Chooses the best initial scale of each setting, and the settings to compare.
 
 Only the dev scores of the grid's `seeds` count. Test scores and extra seeds never affect a choice.
+Every choice is made among the runs of one loss.
 """
 
 from collections.abc import Iterable, Mapping
@@ -29,13 +30,14 @@ def with_best_starts(grid: Grid, done: Mapping[Trial, Result]) -> dict[Trial, Re
 def choose(grid: Grid, done: Mapping[Trial, Result], task: str) -> dict[GridPoint, str]:
     """Return the points to compare, each with the reason why it is shown.
 
-    They are ordered model by model, and the best point of all comes first.
+    They are ordered by loss and then by model, and each loss's best point comes first.
     """
     in_grid = {point for point in grid.settings() if point.task == task}
     ranked = [point for point in _ranked(grid, with_best_starts(grid, done)) if point in in_grid]
-    best: dict[str, dict[str, GridPoint]] = {}  # by model and probe
-    for point in sorted(ranked, key=lambda point: point.probe not in grid.probes):
-        best.setdefault(point.model, {}).setdefault(point.probe, point)
+    best: dict[tuple[str, ...], dict[str, GridPoint]] = {}  # by contest and probe
+    losses = grid.losses_of(task)
+    for point in sorted(ranked, key=lambda p: (losses.index(p.loss), p.probe not in grid.probes)):
+        best.setdefault(point.contest, {}).setdefault(point.probe, point)
     chosen: dict[GridPoint, str] = {}
     for by_probe in best.values():
         chosen |= dict.fromkeys(by_probe.values(), BEST)
@@ -52,7 +54,7 @@ def best_by_rank(
     found: list[GridPoint] = []
     for best in compared:
         if best.probe == POINCARE and len(grid.ranks) > 1:
-            alike = [p for p in ranked if (*p[:2], p.model) == (*best[:2], best.model)]
+            alike = [p for p in ranked if (p.contest, p.probe) == (best.contest, best.probe)]
             by_rank = {point.rank: point for point in reversed(alike)}
             found += [by_rank[rank] for rank in sorted(by_rank)]
     return found

@@ -40,14 +40,15 @@ def shares(
 ) -> Iterator[Row]:
     """Yield the clipped probe's gain over the Euclidean, as a fraction of the Poincaré probe's.
 
-    The fraction is missing unless all three probes are sound, and the interval of the Poincaré
-    probe's gain lies above zero.
+    All three probes have the same loss. The fraction is missing unless they are sound, and the
+    interval of the Poincaré probe's gain lies above zero.
     """
     for best in (point for point in compared if point.probe == POINCARE):
         trio = [best.with_probe(p).as_started_in(resampled) for p in (POINCARE, CLIPPED, EUCLIDEAN)]
         if all(trio):
             curved, clipped, flat = (resampled[point] for point in trio)
-            gain, row = curved - flat, {"setting": best.name, "is_sound": are_sound(*trio)}
+            gain = curved - flat
+            row: Row = {"loss": best.loss, "setting": best.name, "is_sound": are_sound(*trio)}
             for k, metric in enumerate(metrics):
                 is_gain = row["is_sound"] and (estimate("gain", gain[:, k])["gain_low"] or 0) > 0
                 divisor = np.where(is_gain & (gain[:, k] != 0), gain[:, k], np.nan)

@@ -44,7 +44,7 @@ def along(axis: str, view: View) -> Figure:
         axes.minorticks_off()
     if not all(row["is_sound"] for row in runs):
         figure.axes[0].plot([], "o", color=_GREY, markerfacecolor="white", label="unsound")
-    _add_legend(figure)
+    _add_legend(figure, view)
     return figure
 
 
@@ -64,8 +64,10 @@ def by_length(view: View) -> Figure:
             look = {"color": colour, "markerfacecolor": face, "markersize": 4, "label": label}
             axes.plot([row["accuracy"] for row in rows], (marker or ".") + line, **look)  # type: ignore[arg-type]
         axes.set_xticks(range(len(rows)), [row["value"] for row in rows], fontsize=8)
+        if any(len(row["value"]) > 5 for row in rows):  # Such labels would overlap.
+            axes.tick_params("x", rotation=45)
         axes.set(xlabel=by, ylabel=next(iter(view.metrics.values())))
-    _add_legend(figure)
+    _add_legend(figure, view)
     return figure
 
 
@@ -111,11 +113,10 @@ def _draw_line(
     axes.plot(*hollow, marker, color=colour, markerfacecolor="white", markersize=5)
 
 
-def _add_legend(figure: Figure) -> None:
+def _add_legend(figure: Figure, view: View) -> None:
     keys: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         keys |= {label: keys.get(label, handles[labels.index(label)]) for label in labels}
-    figure.legend(
-        keys.values(), list(keys), loc="outside upper center", ncols=4, frameon=False, fontsize=9
-    )
+    look = {"ncols": 4, "frameon": False, "fontsize": 9, "title": f"{view.loss} loss"}
+    figure.legend(keys.values(), list(keys), loc="outside upper center", **look)

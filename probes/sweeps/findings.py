@@ -15,13 +15,19 @@ _CONTROLS["untrained model"] = "the same probe on the model with random weights"
 
 
 def findings(results: dict[str, Any]) -> dict[str, list[str]]:
-    """Return each task's findings on the test set, or on dev if there is no test set."""
-    tasks = results["config"]["tasks"]
-    return {task: list(of_view(view)) for task in tasks for view in views(results, task)[:1]}
+    """Return each task's findings on the test set, or on dev if there is no test set.
+
+    If a task has several losses, each sentence starts with the one that it is about.
+    """
+    found: dict[str, list[str]] = {}
+    for view, *_ in views(results):
+        prefix = f"With the {view.loss} loss: " if len(results["losses"][view.task]) > 1 else ""
+        found.setdefault(view.task, []).extend(prefix + sentence for sentence in of_view(view))
+    return found
 
 
 def of_view(view: View) -> Iterator[str]:
-    """Yield the findings of one task on one split: for each model, and then between models."""
+    """Yield the findings of one view: for each model, between models, and against other losses."""
     models = dict.fromkeys(row["model"] for row in view.compared)
     bests = [next(row for row in view.compared if row["model"] == model) for model in models]
     for best in bests:
@@ -29,6 +35,10 @@ def of_view(view: View) -> Iterator[str]:
     for other in bests[1:]:
         a, b = (view.models[row["model"]] for row in (bests[0], other))
         yield _comparison(view, bests[0], other["setting"], f"At its best, {a}", f"{b} at its own")
+    for row in view.rows("between_losses"):
+        subject = f"At its best ({view.labels[row['a']]}), this loss"
+        other = f"the {row['b_loss']} loss at that probe's best"
+        yield _in_words(view, row, subject, other)
     if all(len(view.summary[row["setting"]]["seeds"]) == 1 for row in view.compared):
         yield "Each probe has one seed, so no interval shows how much another would change."
 
@@ -41,7 +51,7 @@ def _model_findings(view: View, best: Row) -> Iterator[str]:
     data = view.split_name
     if not view.split.startswith("transfer"):
         data = f"the {view.split} set ({treebank_name(view.config)})"
-    name = view.labels[best["setting"]].removeprefix(f"{model}, ")
+    name = view.labels[best["setting"]].removeprefix(f"{model}, ") + f", {view.loss} loss"
     if not scores["is_sound"]:
         yield (
             f"No conclusion on {model}: its best probe on dev ({name}) is unsound "
@@ -70,10 +80,15 @@ def _model_findings(view: View, best: Row) -> Iterator[str]:
 
 def _comparison(view: View, a: Row, b: str, subject: str, other: str) -> str:
     """Return the sentence that compares setting `a`, called `subject`, with `b`, called `other`."""
-    (metric, title), *_ = view.metrics.items()
     row = next(r for r in view.rows("differences") if (r["a"], r["b"]) == (a["setting"], b))
+    return _in_words(view, row, subject, other)
+
+
+def _in_words(view: View, row: Row, subject: str, other: str) -> str:
+    """Return the sentence for a row of differences, whose sides are `subject` and `other`."""
+    (metric, title), *_ = view.metrics.items()
     if not row["is_sound"] or row[metric] is None:
-        faults = view.summary[a["setting"]]["warnings"] + view.summary[b]["warnings"]
+        faults = view.scores_of(row["a"])["warnings"] + view.scores_of(row["b"])["warnings"]
         cause = f"a run is unsound ({faults[0]})" if faults else "there is no score"
         return f"{subject} cannot be compared with {other}, since {cause}."
     verb = {1: "is better than", -1: "is worse than", 0: "does not clearly differ from"}

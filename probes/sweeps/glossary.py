@@ -5,15 +5,21 @@ from typing import Any
 
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.probes.classic import CLIP_RADIUS, CLIPPED, POINCARE
+from hyperbolic.probes.structural.scoring.scores import SAMPLED_ROWS
+from hyperbolic.probes.structural.tasks.losses import LOSSES
 
 _METRICS = {
     "uuas": "UUAS is the share of the treebank's edges, without direction and without punctuation, "
     "that the minimum spanning tree of the probe's distances has.",
     "dspr": "DSpr is Spearman's correlation of the probe's squared distances with the path lengths "
     "in the treebank, over trees of 5 to 50 words.",
+    "dspr_all": "DSpr (all) is that correlation over trees of every length, each weighted by its "
+    f"words. In a tree of over 50 words it is taken from a fixed sample of {SAMPLED_ROWS} words.",
     "root": "Root accuracy is the share of sentences whose root is the word nearest to the origin.",
     "nspr": "NSpr is Spearman's correlation of the squared distances from the origin with the "
     "depths in the treebank, over trees of 5 to 50 words.",
+    "nspr_all": "NSpr (all) is that correlation over trees of every length, each weighted by its "
+    "words.",
     "uas": "UAS is the share of all words that get their right head.",
     "las": "LAS is the share of all words that get their right head and relation, without subtype.",
 }
@@ -50,6 +56,7 @@ def glossary(results: dict[str, Any]) -> Iterator[str]:
     tables = {name for name in _TABLES if results[name]}
     for meanings, used in (_METRICS, metrics), (_PROBES, probes), (_TABLES, tables):
         yield from (meaning for term, meaning in meanings.items() if term in used)
+    yield from (LOSSES[name].meaning for name in results["config"]["losses"])
     if results["config"]["initial_scales"] != [defaults.INITIAL_SCALE]:
         yield (
             "The initial scale multiplies the size at which a probe's first map starts. Each "

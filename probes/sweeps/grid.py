@@ -46,6 +46,8 @@ class Grid(InputOptions, Overrides):
             three seeds in all.
         controls: Any of `"clipped"`, `"layer0"`, `"untrained"`, `"control-task"` and
             `"codelength"`. The default has the first three, and with the head task all five.
+        losses: The distance task's losses: `"softmax"`, `"l1"` or both. None means `"softmax"`.
+            Each gets its own best settings and controls. Another task keeps its one loss.
         dtype: The dtype in which the model runs.
         cache_dtype: The dtype of the cached word vectors: `"float32"` or `"bfloat16"`.
         device_map: How transformers spreads the model over devices, such as `"auto"`, or None.
@@ -80,6 +82,7 @@ class Grid(InputOptions, Overrides):
     seeds: Sequence[int] = (defaults.SEED,)
     extra_seeds: Sequence[int] | None = None
     controls: Sequence[str] = CONTROLS
+    losses: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,16 +100,42 @@ class Grid(InputOptions, Overrides):
             object.__setattr__(self, "controls", CONTROLS + LIKELIHOOD_CONTROLS)
         if unknown := set(self.controls) - set(known := CONTROLS + LIKELIHOOD_CONTROLS):
             raise InputError(f"a control is one of {', '.join(known)}, got {min(unknown)!r}")
-        axes = self.tasks, self.all_probes, self.ranks, self.curvatures, self.normalize
+        self._check_losses()
+        axes = self.objectives, self.all_probes, self.ranks, self.curvatures, self.normalize
         others = self.initial_scales, self.seeds, self.layers or [0], self.models
         if (runs := math.prod(map(len, axes + others)) + len(self.extra_seeds or ())) > MOST_RUNS:
             raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
         # Building the settings checks their values, so a mistake shows before anything runs.
-        for task, probe, rank, c, normalize, scale in product(*axes, self.initial_scales):
+        for (task, loss), probe, rank, c, normalize, scale in product(*axes, self.initial_scales):
             point = GridPoint(task, probe, 0, rank, c, normalize=normalize, initial_scale=scale)
-            self.settings_of(Trial(point, 0))
+            self.settings_of(Trial(point._replace(loss=loss), 0))
         for seed in self.all_seeds:
             RunSettings(None, 0, seed=seed)
+
+    def _check_losses(self) -> None:
+        offered = dict.fromkeys(n for task in self.tasks for n in find_task(task).loss_names())
+        if unused := [loss for loss in self.losses or () if loss not in offered]:
+            raise InputError(
+                f"the loss {unused[0]!r} applies to none of the sweep's tasks, "
+                f"which take {' or '.join(offered)}"
+            )
+
+    def losses_of(self, task: str) -> list[str]:
+        """List the losses with which the sweep trains a task.
+
+        Args:
+            task: The name of one of `tasks`.
+
+        Returns:
+            Those of `losses` that apply to the task, or its default loss if there are none.
+        """
+        names = find_task(task).loss_names()
+        return [loss for loss in self.losses or () if loss in names] or [names[0]]
+
+    @property
+    def objectives(self) -> list[tuple[str, str]]:
+        """Each task, paired with each loss that it is trained with."""
+        return [(task, loss) for task in self.tasks for loss in self.losses_of(task)]
 
     def _check_models(self) -> None:
         if self.model is None or isinstance(self.model, str | Path):
@@ -149,10 +178,12 @@ class Grid(InputOptions, Overrides):
             The distinct grid points. The list is empty while `layers` is None, because only the
             sweep knows the model's layers.
         """
-        axes = self.tasks, self.all_probes, self.layers or (), self.ranks, self.curvatures
+        axes = self.objectives, self.all_probes, self.layers or (), self.ranks, self.curvatures
         found = (
-            GridPoint(task, probe, layer, rank, float(c), model=model, normalize=normalize)
-            for task, probe, layer, rank, c in product(*axes)
+            GridPoint(
+                task, probe, layer, rank, float(c), model=model, normalize=normalize, loss=loss
+            )
+            for (task, loss), probe, layer, rank, c in product(*axes)
             for model, normalize in product(self.models, self.normalize)
         )
         return list(dict.fromkeys(start for point in found for start in self.starts_of(point)))

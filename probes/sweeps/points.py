@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.probes.registry import accepts_keyword, has_curvature
-from hyperbolic.probes.structural.tasks import CONTROL_TASK_NAME
+from hyperbolic.probes.structural.tasks import CONTROL_TASK_NAME, find_task
 from hyperbolic.probes.structural.user_classes import as_file_name
 
 CONTROL_TASK, CODELENGTH = "control-task", "codelength"
@@ -38,6 +38,7 @@ class GridPoint(NamedTuple):
     model: str = FIRST_MODEL
     normalize: str = defaults.NORMALIZE
     initial_scale: float = defaults.INITIAL_SCALE
+    loss: str = defaults.LOSS
     control: str = ""  # CONTROL_TASK or CODELENGTH, if the run is for one of those
 
     @property
@@ -46,6 +47,7 @@ class GridPoint(NamedTuple):
         parts = [short_file_name(self.model), as_file_name(self.task), as_file_name(self.probe)]
         parts += f"layer{self.layer}", f"rank{self.rank}"
         parts.append(f"c{self.curvature!r}".removesuffix(".0") if has_curvature(self.probe) else "")
+        parts.append("" if self.loss == find_task(self.task).loss_names()[0] else self.loss)
         parts.append("untrained" if self.untrained else "")
         parts.append("" if self.normalize == defaults.NORMALIZE else self.normalize)
         if self.initial_scale != defaults.INITIAL_SCALE:
@@ -55,6 +57,11 @@ class GridPoint(NamedTuple):
     @property
     def layer_key(self) -> LayerKey:
         return LayerKey(self.model, self.untrained, self.layer)
+
+    @property
+    def contest(self) -> tuple[str, str, str]:
+        """The task, loss and model. A best setting is chosen among the points that share them."""
+        return self.task, self.loss, self.model
 
     @property
     def is_control(self) -> bool:

@@ -16,7 +16,7 @@ from hyperbolic.probes.structural.runs.folder import load_run
 from hyperbolic.probes.structural.runs.pictures import example
 from hyperbolic.probes.structural.scoring.intervals import RESAMPLES, Row
 from hyperbolic.probes.structural.training.schedule import Overrides
-from hyperbolic.probes.structural.user_classes import as_file_name, is_user_class
+from hyperbolic.probes.structural.user_classes import is_user_class
 from hyperbolic.probes.sweeps import figures, findings
 from hyperbolic.probes.sweeps.choice import BEST
 from hyperbolic.probes.sweeps.glossary import glossary
@@ -44,18 +44,17 @@ def write_sweep_report(
         Section("Failed runs", [failed] if failed.rows else []),
         Section("Terms", [Bullets(list(glossary(results)))]),
     ]
-    for task in config["tasks"]:
-        for main, *others in filter(None, [views(results, task)]):
-            name, shown = _title(task), sentences[main.split]
-            sections += [
-                Section(f"{name}: comparison", _comparison(main)),
-                Section(f"{name}: settings", list(_settings(main))),
-                Section(f"{name}: errors", _errors(main)),
-                Section(f"{name}: sentences", list(_examples(main, folder, shown, vectors))),
-            ]
-            for view in others:
-                parts = [Bullets(list(findings.of_view(view))), *_comparison(view)]
-                sections.append(Section(f"{name}: {view.split_name}", parts))
+    for main, *others in views(results):
+        name, shown = f"{_title(main.task)}, {main.loss} loss", sentences[main.split]
+        sections += [
+            Section(f"{name}: comparison", _comparison(main)),
+            Section(f"{name}: settings", list(_settings(main))),
+            Section(f"{name}: errors", _errors(main)),
+            Section(f"{name}: sentences", list(_examples(main, folder, shown, vectors))),
+        ]
+        for view in others:
+            parts = [Bullets(list(findings.of_view(view))), *_comparison(view)]
+            sections.append(Section(f"{name}: {view.split_name}", parts))
     models = listed(model_names(config).values())
     title = f"Structural probes of {models} on {treebank_name(config)}"
     OutputFolder(folder).write(report_files(title, [*sections, _method(results)], formats))
@@ -78,13 +77,19 @@ def _findings(results: dict[str, Any]) -> Iterator[Part]:
 
 def _comparison(view: View) -> list[Part]:
     paired = "Each probe's score less that of the other, with paired intervals."
+    by_rank = "The Poincaré probe at each rank, beside the others at its setting."
     return [
-        Table(f"Scores on {view.split_name}, as means over seeds.", view.comparison()),
-        Table(paired, view.differences()),
-        Table("The Poincaré probe at each rank, beside the others at its setting.", view.by_rank()),
-        Table("The control task.", view.selectivity()),
-        Table("The online code of the training trees.", view.codelength()),
+        _table(view, f"Scores on {view.split_name}, as means over seeds.", view.comparison()),
+        _table(view, paired, view.differences()),
+        Table("Across losses: each probe at its best under each loss.", view.between_losses()),
+        _table(view, by_rank, view.by_rank()),
+        _table(view, "The control task.", view.selectivity()),
+        _table(view, "The online code of the training trees.", view.codelength()),
     ]
+
+
+def _table(view: View, caption: str, rows: list[Row], is_folded: bool = False) -> Table:
+    return Table(f"{caption} The loss is {view.loss}.", rows, is_folded)
 
 
 def _settings(view: View) -> Iterator[Picture]:
@@ -94,7 +99,7 @@ def _settings(view: View) -> Iterator[Picture]:
                 f"Scores on {view.split} by {axis}, with 95% intervals. "
                 "A probe's other settings are those that were best on dev."
             )
-            name = f"{as_file_name(view.task)}-by-{axis}"
+            name = f"{view.file_prefix}-by-{axis}"
             yield Picture(name, caption, figures.along(axis, view))
 
 
@@ -102,9 +107,13 @@ def _errors(view: View) -> list[Part]:
     if not view.rows("breakdown"):
         return []
     caption = f"Each probe at its best setting, on {view.split}, by length in words."
+    title = next(iter(view.metrics.values()))
     return [
-        Picture(f"{as_file_name(view.task)}-by-length", caption, figures.by_length(view)),
-        Table("The share of edges found, by the dependent's relation.", view.by_relation(), True),
+        Picture(f"{view.file_prefix}-by-length", caption, figures.by_length(view)),
+        _table(view, f"{title} by the length of the tree.", view.by_length(), True),
+        _table(
+            view, "The share of edges found, by the dependent's relation.", view.by_relation(), True
+        ),
     ]
 
 
@@ -138,7 +147,7 @@ def _examples(
 
     for number, (sentence, words) in enumerate(found.values(), 1):
         for picture in pictures(sentence, words):
-            yield replace(picture, name=f"{as_file_name(view.task)}-sentence{number}{picture.name}")
+            yield replace(picture, name=f"{view.file_prefix}-sentence{number}{picture.name}")
 
 
 def _left_to_the_recipe(config: Mapping[str, Any]) -> dict[str, str]:
@@ -171,7 +180,7 @@ def _method(results: dict[str, Any]) -> Section:
         if name not in {"inputs", "models", "model", "model_revision", "encoding"}
     ]
     method = (
-        f"{results['runs']} runs. Settings are chosen on dev, by the first metric. "
+        f"{results['runs']} runs. Settings are chosen on dev, by the first metric, for each loss. "
         f"Intervals come from {RESAMPLES} resamples of the trees, the same for every "
         "probe. With several seeds, each resample also has an error for their mean, from Student's "
         "t. Nothing is corrected for the number of comparisons. results.csv has every run."

@@ -174,11 +174,11 @@ class _Study:
         """Log how much disk space the sweep needs, and raise an error if the disk lacks it."""
         grid, inputs = self.grid, self.inputs
         layer_keys = {point.layer_key for point in self.points}
-        # The untrained model is read at each task's best layer, which is not known yet.
+        # The untrained model is read at each task's and loss's best layer, which is not known yet.
         later = [
             layer_key._replace(untrained=True) for layer_key in layer_keys if self.has_untrained
         ]
-        bests = len(grid.tasks) * len(grid.models)
+        bests = len(grid.objectives) * len(grid.models)
         cache = self.vector_cache.plan(layer_keys.union(self.layer0), later, bests, cache_limit)
 
         # This is a generous estimate of the output in bytes: each run's float32 weights, scores
@@ -223,7 +223,10 @@ class _Study:
             for key, about in self.provenance.items()
             if key != FIRST_MODEL
         ]
-        return {axis: list(getattr(self.grid, axis) or ()) for axis in AXES} | {"models": models}
+        # A task's only loss is not a choice, so it is no value on the axis.
+        losses = [loss for task, loss in self.grid.objectives if find_task(task).loss_names()[1:]]
+        values = {axis: list(getattr(self.grid, axis) or ()) for axis in AXES}
+        return values | {"losses": losses, "models": models}
 
     def run(self, runner: Runner) -> dict[str, Any]:
         """Train the grid, the controls and the extra seeds, and return the sweep's results."""
@@ -261,6 +264,7 @@ class _Study:
         models = [{name: about[name] for name in described} for about in self.provenance.values()]
         config = asdict(grid) | self.provenance[FIRST_MODEL] | {"models": models}
         config |= {"extra_seeds": grid.all_seeds[len(grid.seeds) :], "recipe": recipe.VERSION}
+        config["losses"] = list(dict.fromkeys(loss for _, loss in grid.objectives))
         results = {"format": FORMAT, "config": config, "notes": self.notes}
         results |= tables.of_sweep(runner, self.names, self.inputs.sentences, compared, controls)
         as_stored: dict[str, Any] = json.loads(json.dumps(results))
@@ -276,9 +280,9 @@ class _Study:
         return self.inputs.gold[split].with_added_roots(packed)
 
     def _controls_for(self, compared: Sequence[GridPoint]) -> dict[GridPoint, str]:
-        """Return the layer 0 and untrained controls of each model's best point, with roles."""
+        """Return the layer 0 and untrained controls of each contest's best point, with roles."""
         controls = {}
-        for best in {point.model: point for point in reversed(compared)}.values():
+        for best in {point.contest: point for point in reversed(compared)}.values():
             if self.layer0 and not best._replace(layer=0).as_started_in(compared):
                 controls[best._replace(layer=0)] = "layer 0"
             if self.has_untrained:

@@ -8,19 +8,23 @@ from hyperbolic.probes.report.numbers import number, with_interval
 from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.probes.registry import has_curvature
 from hyperbolic.probes.structural.scoring.intervals import Row
+from hyperbolic.probes.structural.user_classes import as_file_name
 from hyperbolic.probes.sweeps.analysis import CHAIN
 
 UNSOUND = " (unsound)"
 
 
 class View:
-    """The results of one task on one split, whose methods return tables of formatted cells.
+    """The results of one task and loss on one split, whose methods return formatted tables.
 
     The default split is test, or dev if there is no test file.
     """
 
-    def __init__(self, results: dict[str, Any], task: str, split: str | None = None) -> None:
+    def __init__(
+        self, results: dict[str, Any], task: str, loss: str, split: str | None = None
+    ) -> None:
         self.results, self.task, self.config = results, task, results["config"]
+        self.loss = loss
         self.split = split or ("test" if "test" in self.config["inputs"] else "dev")
         self.compared, self.models = self.rows("compared"), model_names(self.config)
         self.summary = {row["setting"]: row for row in self.rows("summary")}
@@ -32,9 +36,22 @@ class View:
         is_transfer = self.split.startswith("transfer")
         return Path(self.config["inputs"][self.split]["path"]).name if is_transfer else self.split
 
+    @property
+    def file_prefix(self) -> str:
+        """The start of the figures' names. It names any loss after the task's first."""
+        is_first = self.loss == self.results["losses"][self.task][0]
+        return as_file_name(self.task if is_first else f"{self.task}-{self.loss}")
+
+    def scores_of(self, setting: str) -> Row:
+        """Return the summary of a setting on this split, whichever loss it has."""
+        wanted = self.task, self.split, setting
+        rows = self.results["summary"]
+        return next(row for row in rows if (row["task"], row["split"], row["setting"]) == wanted)
+
     def rows(self, table: str) -> list[Row]:
-        """Return the unformatted rows of a table of the results that are of this task and split."""
+        """Return the unformatted rows of a table of the results that belong to this view."""
         rows = (row for row in self.results[table] if row["task"] == self.task)
+        rows = (row for row in rows if row["loss"] in {self.loss, None})  # The chain has no loss.
         return [row for row in rows if row.get("split", self.split) == self.split]
 
     def comparison(self) -> list[Row]:
@@ -56,6 +73,19 @@ class View:
             | {f"gain in {title}": _gain(row, key) for key, title in self.metrics.items()}
             for row in self.rows("differences")
         ]
+
+    def between_losses(self) -> list[Row]:
+        """Tabulate each probe's gain at its best over the same probe's best under another loss."""
+        return [
+            {"probe": f"{self.labels[row['a']]}, {self.loss} loss"}
+            | {"compared with": f"{self._label(self.scores_of(row['b']))}, {row['b_loss']} loss"}
+            | {f"gain in {title}": _gain(row, key) for key, title in self.metrics.items()}
+            for row in self.rows("between_losses")
+        ]
+
+    def by_length(self) -> list[Row]:
+        """Tabulate the first metric by sentence length."""
+        return self._breakdown("sentence length", "possible answers")
 
     def by_rank(self) -> list[Row]:
         """Tabulate the Poincaré probe's first metric by rank, and its gain over the others."""
@@ -87,11 +117,15 @@ class View:
         ]
 
     def by_relation(self) -> list[Row]:
+        return self._breakdown("relation", "edges")
+
+    def _breakdown(self, by: str, counted: str) -> list[Row]:
+        """Tabulate each setting's accuracy by the values of `by`. `counted` titles the counts."""
         table: dict[str, Row] = {}
         for row in self.rows("breakdown"):
-            if row["by"] == "relation":
+            if row["by"] == by:
                 name = row["value"]
-                cells = table.setdefault(name, {"relation": name, "edges": row["n"]})
+                cells = table.setdefault(name, {by: name, counted: row["n"]})
                 label = _marked(self.labels[row["setting"]], self.summary[row["setting"]])
                 cells[label] = number(row["accuracy"])
         return list(table.values())
@@ -108,10 +142,18 @@ class View:
         return ", ".join([*parts, "RMS-normalised"] if row["normalize"] == "rms" else parts)
 
 
-def views(results: dict[str, Any], task: str) -> list[View]:
-    """Return a view of the main split and of each transfer treebank, or none if all runs failed."""
+def views(results: dict[str, Any]) -> list[list[View]]:
+    """Return, for each task and loss, a view of the main split and then of each transfer treebank.
+
+    A loss whose runs all failed is left out.
+    """
     others = [split for split in results["config"]["inputs"] if split.startswith("transfer")]
-    return [view for split in [None, *others] if (view := View(results, task, split)).compared]
+    groups = (
+        [View(results, task, loss, split) for split in [None, *others]]
+        for task, losses in results["losses"].items()
+        for loss in losses
+    )
+    return [group for group in groups if group[0].compared]
 
 
 def model_names(config: dict[str, Any]) -> dict[str | None, str]:

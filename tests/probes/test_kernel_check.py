@@ -25,8 +25,9 @@ class OnAGpu:
         return len(self.real)
 
 
-def fitted(examples, kind="poincare"):
-    probe = probes.StructuralProbe(9, 4, kind, generator=torch.Generator().manual_seed(0))
+def fitted(examples, kind="poincare", loss=None):
+    generator = torch.Generator().manual_seed(0)
+    probe = probes.StructuralProbe(9, 4, kind, loss=loss, generator=generator)
     probes.fit(probe, examples, examples, epochs=2, generator=torch.Generator().manual_seed(0))
     return probe.projection
 
@@ -55,7 +56,7 @@ def test_training_stops_at_a_wrong_kernel(monkeypatch, factors, message):
 
     monkeypatch.setattr(CpuBackend, "tree_loss", wrong)
     with pytest.raises(hyperbolic.BackendUnavailableError, match=message):
-        fitted(OnAGpu(torch.randn(60, 9)))
+        fitted(OnAGpu(torch.randn(60, 9)), loss="l1")
 
 
 def test_vectors_with_nan_are_not_blamed_on_the_kernels():

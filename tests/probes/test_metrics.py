@@ -71,16 +71,16 @@ def test_the_root_is_the_shallowest_word_that_is_not_punctuation():
 
 
 def test_nothing_to_measure_is_none_and_never_nan():
-    assert score_chain([sentence([-1])], "distance").metrics() == {"uuas": None, "dspr": None}
+    metrics = score_chain([sentence([-1])], "distance").metrics()
+    assert metrics == {"uuas": None, "dspr": None, "dspr_all": None}
     assert scored([sentence([-1, 0, 0, 0, 0])], "depth", [np.zeros(5)])["nspr"] == 0
 
 
 def test_the_chain_on_english_ewt(real_data):
     sentences = read_treebank(real_data / "ud/UD_English-EWT/en_ewt-ud-test.conllu.gz").sentences
     found = score_chain(sentences, "distance").metrics() | score_chain(sentences, "depth").metrics()
-    assert found == pytest.approx(
-        {"uuas": 0.430, "dspr": 0.550, "root": 0.293, "nspr": 0.333}, abs=6e-4
-    )
+    expected = {"uuas": 0.430, "dspr": 0.550, "root": 0.293, "nspr": 0.333}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=6e-4)
 
 
 def test_a_prediction_that_is_not_finite_has_no_score():

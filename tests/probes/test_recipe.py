@@ -76,7 +76,7 @@ def test_batches_count_words(lengths, words):
 
 @pytest.mark.parametrize(
     ("sentences", "length", "epochs", "steps"),
-    [(4000, 16, 8, 125), (32, 1000, 16, 32), (100, 16, 18, 28), (1, 3, 20, 25)],
+    [(4000, 16, 8, 125), (32, 1000, 16, 32), (40, 4000, 13, 40), (100, 16, 18, 28), (1, 3, 20, 25)],
 )
 def test_the_schedule_is_fixed_by_the_words(sentences, length, epochs, steps):
     train = probes.Examples(torch.zeros(sentences * length, 1), [range(-1, length - 1)] * sentences)
@@ -93,7 +93,7 @@ def test_the_options_override_it():
     plans = Schedule(train, Overrides(epochs=3, batch_size=16)).plans(None)
     assert [plan.sizes for plan in plans] == [[16, 16, 8]] * 3
     groups = started(probe, train, learning_rate=0.25).optimizer.param_groups
-    assert [group["peak"] for group in groups] == [0.25, 0.25]
+    assert [group["peak"] for group in groups] == [0.25, 0.25, 0.25]
 
 
 @pytest.mark.parametrize("kind", [*BUILTIN_PROBES, TwoLayers, Diagonal])

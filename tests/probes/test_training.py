@@ -15,7 +15,7 @@ from tests.probes.support import edit_json, row
 @pytest.mark.parametrize("kind", CLASSIC_PROBES)
 @pytest.mark.parametrize("task", SINGLE_MAP_TASKS)
 def test_predictions_and_loss_are_the_published_formulas(kind, task):
-    probe = probes.StructuralProbe(10, 4, kind, task).double()
+    probe = probes.StructuralProbe(10, 4, kind, task, loss="l1").double()
     h = torch.randn(7, 10, dtype=torch.float64) * torch.logspace(0, 3, 7)[:, None]
 
     def clip(v):
@@ -154,7 +154,8 @@ def test_evaluate_gives_intervals_and_the_baseline(train, cli, splits, tmp_path)
         for name, value in metrics.items():
             key = prefix + name
             assert found[f"{key}_low"] < found[key] == value < found[f"{key}_high"]
-    header, uuas, _ = cli("evaluate", tmp_path / "run", splits["test"]).splitlines()
+    title, header, uuas, *_ = cli("evaluate", tmp_path / "run", splits["test"]).splitlines()
+    assert "softmax loss" in title
     assert "left-to-right chain" in header
     assert f"{found['uuas']:.3f} [{found['uuas_low']:.3f}, " in uuas
     assert f"{found['chain_uuas']:.3f} [" in uuas

@@ -1,20 +1,26 @@
 """Defines `Probe`, the base class of the maps from word vectors to points in a space."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hyperbolic import Trees
 from hyperbolic.probes.errors import InputError
-from hyperbolic.probes.structural import defaults
+from hyperbolic.probes.structural import defaults, recipe
 from hyperbolic.probes.structural.probes import input_weight
 from hyperbolic.probes.structural.recipe import Rate
 from hyperbolic.probes.structural.spaces import Space
 from hyperbolic.probes.structural.tasks import ControlTask, Task, find_task
+from hyperbolic.probes.structural.tasks.base import check_loss
+from hyperbolic.probes.structural.tasks.losses import L1, LOSSES
 
 NORMALIZATIONS = "none", "rms"
+LOG_TEMPERATURE = "softmax_log_temperature"  # This names the parameter of the softmax loss.
 
 
 class Probe(nn.Module, ABC):
@@ -24,6 +30,10 @@ class Probe(nn.Module, ABC):
     `Class(width, rank)`, and add the keywords `curvature`, `initial_scale` and `generator` if its
     constructor has them. They then set its `task` and `width`. To change how it is initialised and
     trained, override `scale_start` and `learning_rates`.
+
+    Under the softmax loss, `set_loss` gives the probe one more parameter, the scalar
+    `softmax_log_temperature`. Loading a `state_dict` adds or removes it as needed, so weights that
+    were stored without it load as a probe with the L1 loss.
 
     Attributes:
         space: The space in which the points lie.
@@ -59,10 +69,13 @@ class Probe(nn.Module, ABC):
     # `__init__` sets this to False. A pickled probe that lacks the attribute may hold trained
     # weights, so the class's default is True.
     is_trained: bool = True
+    # `__init__` sets this to None, which stands for the task's default. A pickled probe that lacks
+    # the attribute has no temperature.
+    _chosen_loss: str | None = L1
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_trained = False
+        self.is_trained, self._chosen_loss = False, None
         self.register_load_state_dict_post_hook(_mark_as_trained)  # type: ignore[no-untyped-call]
 
     @abstractmethod
@@ -100,7 +113,7 @@ class Probe(nn.Module, ABC):
 
         Returns:
             A `Rate` for each of some names in `named_parameters()`. A parameter that is not named
-            has a peak learning rate of 0.003 and no decay.
+            has no decay, and a peak learning rate of 0.003, or 0.01 if it is the temperature's.
         """
         if not (found := input_weight.find_input_weight(self, vectors.shape[-1])):
             return {}
@@ -125,6 +138,43 @@ class Probe(nn.Module, ABC):
         """
         return at_unit_rms(self, (vectors,)) if self._has_unit_rms else vectors
 
+    @property
+    def loss_name(self) -> str:
+        """The name of the loss that `loss` computes, such as "softmax" or "l1"."""
+        names = find_task(self.task).loss_names()
+        return self._chosen_loss if self._chosen_loss and self._chosen_loss in names else names[0]
+
+    def set_loss(self, loss: str | None = None) -> None:
+        """Choose the loss, and add or remove the temperature's parameter to suit it.
+
+        `train`, `sweep` and `fit` call this. If you train a custom probe with your own optimiser,
+        call it first, or else the temperature stays fixed.
+
+        Args:
+            loss: "softmax" or "l1" for the distance task. None keeps the loss that the probe has.
+
+        Raises:
+            InputError: If the loss does not apply to the probe's task.
+        """
+        check_loss(loss, self.task, find_task(self.task))
+        self._chosen_loss = loss or self._chosen_loss
+        if not LOSSES[self.loss_name].has_softmax:
+            self._parameters.pop(LOG_TEMPERATURE, None)
+        elif LOG_TEMPERATURE not in self._parameters:
+            like = next(self.parameters(), torch.empty(0))
+            start = like.new_full((), math.log(recipe.TEMPERATURE))
+            self.register_parameter(LOG_TEMPERATURE, nn.Parameter(start))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+        """Take a loss that has a temperature if and only if the stored weights have one."""
+        has_temperature = prefix + LOG_TEMPERATURE in state_dict
+        others = (name for name, _ in self.named_parameters() if LOG_TEMPERATURE not in name)
+        if all(prefix + name in state_dict for name in others):  # A part says nothing of the loss.
+            names = self.loss_name, *find_task(self.task).loss_names()
+            if fitting := [n for n in names if LOSSES[n].has_softmax == has_temperature]:
+                self.set_loss(fitting[0])
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def get_task(self) -> Task:
         """Look up the task that the attribute `task` names.
 
@@ -132,6 +182,9 @@ class Probe(nn.Module, ABC):
             The task, with this probe's relations, and with its seed if it is the control task.
         """
         task = find_task(self.task).with_relations(self.relations)
+        if not LOSSES[self.loss_name].has_task_loss:
+            task = copy.copy(task)
+            task.is_to_scale = False
         return task.with_seed(self.control_seed) if isinstance(task, ControlTask) else task
 
     def check_width(self, width: int) -> None:
@@ -155,7 +208,7 @@ class Probe(nn.Module, ABC):
             points: The output of `forward` for a sentence, of shape (..., n, rank).
 
         Returns:
-            The task's prediction, such as path lengths (..., n, n) or depths (..., n).
+            The task's prediction, such as squared distances (..., n, n) or depths (..., n).
         """
         return self.get_task().predict(self.space, points)
 
@@ -179,9 +232,10 @@ class Probe(nn.Module, ABC):
             trees: The trees of those sentences.
 
         Returns:
-            The task's loss, as a scalar mean over the sentences.
+            The loss that `loss_name` names, as a scalar mean over the sentences.
         """
-        return self.get_task().loss(self.space, self(vectors), trees)
+        loss, log_temperature = LOSSES[self.loss_name], getattr(self, LOG_TEMPERATURE, None)
+        return loss.compute(self.get_task().loss, self.space, self(vectors), trees, log_temperature)
 
 
 def _mark_as_trained(probe: Probe, incompatible_keys: object) -> None:

@@ -100,7 +100,7 @@ class ProjectionProbe(Probe):
 class StructuralProbe(ProjectionProbe):
     """The Euclidean, the clipped Euclidean or the Poincaré structural probe.
 
-    It maps word vectors to points whose squared distances are path lengths in the syntax tree, or
+    It maps word vectors to points whose squared distances follow the paths in the syntax tree, or
     whose squared distances from the origin are depths in that tree.
 
     Args:
@@ -108,6 +108,7 @@ class StructuralProbe(ProjectionProbe):
         rank: The number of dimensions of the points.
         kind: "poincare", "euclidean" or "euclidean-clipped".
         task: "distance", "depth", or the name of a custom task as `package.module:Class`.
+        loss: For the distance task, "softmax", which is the default, or "l1".
         curvature: The Poincaré probe's ball has the curvature minus this. The clipped Euclidean
             probe takes the same clip radius as that probe, and the Euclidean probe ignores it.
         initial_scale: A factor on the initial size of P.
@@ -118,7 +119,8 @@ class StructuralProbe(ProjectionProbe):
         transform: The matrix Q, of shape (rank, rank). The Euclidean probe has None.
 
     Raises:
-        InputError: If an option is out of range, or the task is the head task.
+        InputError: If an option is out of range, the loss does not apply to the task, or the task
+            is the head task.
 
     Example:
         >>> import torch
@@ -136,6 +138,7 @@ class StructuralProbe(ProjectionProbe):
         kind: str = defaults.PROBE,
         task: str = defaults.TASK,
         *,
+        loss: str | None = None,
         curvature: float = defaults.CURVATURE,
         initial_scale: float = defaults.INITIAL_SCALE,
         generator: torch.Generator | None = None,
@@ -147,6 +150,7 @@ class StructuralProbe(ProjectionProbe):
         self.kind, self.task = kind, task
         self.curvature, self.start_multiplier = curvature, initial_scale
         self._make_maps(width, rank, kind != EUCLIDEAN, generator)
+        self.set_loss(loss)
 
     def high_rank_recipe(self) -> MapRecipe:
         flat = recipe.CLIPPED_MAP if self.kind == CLIPPED else recipe.EUCLIDEAN_MAP

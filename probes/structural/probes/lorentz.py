@@ -21,6 +21,7 @@ class LorentzProbe(ProjectionProbe):
     Args:
         width: The width of the word vectors.
         rank: The number of space coordinates of the points.
+        loss: "softmax", which is the default, or "l1".
         curvature: The hyperboloid has the curvature minus this.
         initial_scale: A factor on the initial size of P.
         generator: The source of P's initial values. By default it is torch's global one.
@@ -41,6 +42,7 @@ class LorentzProbe(ProjectionProbe):
         width: int,
         rank: int = defaults.RANK,
         *,
+        loss: str | None = None,
         curvature: float = defaults.CURVATURE,
         initial_scale: float = defaults.INITIAL_SCALE,
         generator: torch.Generator | None = None,
@@ -49,6 +51,7 @@ class LorentzProbe(ProjectionProbe):
         self.space: Hyperboloid = Hyperboloid(curvature)
         self.start_multiplier = initial_scale
         self._make_maps(width, rank, True, generator)
+        self.set_loss(loss)
 
     @property
     def curvature(self) -> float:  # type: ignore[override]

@@ -113,6 +113,7 @@ def import_checkpoint(
         "layer": layer,
         "probe": probe.kind,
         "task": task,
+        "loss": probe.loss_name,
         "rank": probe.projection.shape[1],
         "curvature": probe.curvature,
         "checkpoint": {"path": str(Path(path).resolve()), "sha256": file_hash([Path(path)])},

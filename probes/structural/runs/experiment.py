@@ -21,6 +21,7 @@ from hyperbolic.probes.store.output_folder import OutputFolder, check_output_fil
 from hyperbolic.probes.store.paths import Paths
 from hyperbolic.probes.store.provenance import machine, versions
 from hyperbolic.probes.structural import recipe
+from hyperbolic.probes.structural.probes.base import LOG_TEMPERATURE
 from hyperbolic.probes.structural.runs.folder import FORMAT, Run, load_run
 from hyperbolic.probes.structural.runs.input_options import InputOptions, stored_input_options
 from hyperbolic.probes.structural.runs.inputs import Inputs, check_splits
@@ -85,7 +86,7 @@ def train(
         ...     settings = probes.RunSettings(model=None, layer=0, rank=4, epochs=2)
         ...     run = probes.train(settings, splits, f"{folder}/run", features=features)
         >>> list(run.results["dev"])
-        ['uuas', 'dspr']
+        ['uuas', 'dspr', 'dspr_all']
     """
     from hyperbolic.probes.structural.runs.pictures import draw_run
 
@@ -108,6 +109,7 @@ def train(
     chain = {split: score_chain(gold[split], task) for split in scores}
     results = describe(training, config, scores)
     results["chain"] = {split: baseline.metrics() for split, baseline in chain.items()}
+    results["chain_by_length"] = {split: baseline.by_length() for split, baseline in chain.items()}
     results["warnings"] = [
         *training_warnings(results),
         *baseline_warnings(scores["dev"], chain["dev"]),
@@ -196,6 +198,7 @@ def describe(
     """Return the entries of `results.json` that describe a trained probe and its scores."""
     epochs = [asdict(epoch) for epoch in training.history]
     config = config | {"width": training.probe.width, "recipe": recipe.VERSION}
+    config["loss"] = training.probe.loss_name
     if training.probe.task == CONTROL_TASK_NAME:
         config["control_seed"] = training.probe.control_seed
     if training.probe.relations:
@@ -203,6 +206,10 @@ def describe(
     results = {"format": FORMAT, "config": config, "epochs": epochs, "dev": None, "test": None}
     results |= {"kept_epoch": training.kept_epoch, "start_similarity": training.start_similarity()}
     results["blind_loss"] = training.blind_loss if math.isfinite(training.blind_loss) else None
+    results["dev_loss_floor"] = training.dev_loss_floor
+    log_temperature = getattr(training.probe, LOG_TEMPERATURE, None)
+    results["temperature"] = None if log_temperature is None else log_temperature.exp().item()
+    results["by_length"] = {split: scored.by_length() for split, scored in scores.items()}
     return results | {split: scored.metrics() for split, scored in scores.items()}
 
 

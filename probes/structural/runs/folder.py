@@ -15,7 +15,7 @@ from hyperbolic.probes.store.hashes import bytes_hash
 from hyperbolic.probes.store.output_folder import RESULTS, OutputFolder
 from hyperbolic.probes.store.results import RUN, read_results
 from hyperbolic.probes.store.upgrade import upgrade_run
-from hyperbolic.probes.structural.probes.base import Probe
+from hyperbolic.probes.structural.probes.base import LOG_TEMPERATURE, Probe
 from hyperbolic.probes.structural.runs.settings import RunSettings
 from hyperbolic.probes.structural.user_classes import Allowed, is_user_class, names_of
 
@@ -103,8 +103,11 @@ def load_run(folder: str | Path, *, probe: Allowed = (), task: Allowed = ()) -> 
         width = config.get("width") or len(weights["projection"])
         loaded = settings.new_probe(width, config.get("relations", ()))
         loaded.control_seed = config["control_seed"]
-        first = next(name for name, _ in loaded.named_parameters())
+        if config["loss"] in loaded.get_task().loss_names():
+            loaded.set_loss(config["loss"])
+        first = next(name for name, _ in loaded.named_parameters() if LOG_TEMPERATURE not in name)
         loaded.to(weights[first].dtype).load_state_dict(weights)
+        config["loss"] = config["loss"] or loaded.loss_name
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:

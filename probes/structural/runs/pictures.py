@@ -27,7 +27,7 @@ def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> dict[s
     """Return the contents of a run's PNG files by name, given the dev sentences and vectors."""
     config = run.results["config"]
     model = Path(config["model"] or "own features").name
-    title = f"{config['probe']} probe, {model}, layer {config['layer']}"
+    title = f"{config['probe']} probe, {config['loss']} loss, {model}, layer {config['layer']}"
     title += f"\n{config['note']}" if config["note"] else ""
     sentence, words = example(sentences, _EXAMPLE_LENGTH)
     predicted = run.probe.answer(vectors[words]).numpy()

@@ -16,6 +16,7 @@ from hyperbolic.probes.structural.probes.registry import accepts_keyword, probe_
 from hyperbolic.probes.structural.runs.input_options import InputOptions
 from hyperbolic.probes.structural.spaces import Space
 from hyperbolic.probes.structural.tasks import Depth, Head, find_task
+from hyperbolic.probes.structural.tasks.base import check_loss
 from hyperbolic.probes.structural.training.schedule import Overrides
 from hyperbolic.probes.structural.user_classes import name_of
 
@@ -37,6 +38,8 @@ class RunSettings(InputOptions, Overrides):
         normalize: "none", or "rms" to divide each word vector by its root mean square.
         initial_scale: A factor on the initial size of the projection P.
         seed: The seed of the initial weights, the shuffling and the control task.
+        loss: For the distance task, "softmax" or "l1". None means "softmax" there, and on another
+            task the one loss that it has. The run's config names the loss that was used.
         epochs: The number of passes. By default there are 8, or enough for 500 steps.
         batch_size: The number of sentences in a step. By default a step has about 512 words.
         learning_rate: One peak rate for every weight. By default the probe states its rates.
@@ -67,12 +70,14 @@ class RunSettings(InputOptions, Overrides):
     normalize: str = defaults.NORMALIZE
     initial_scale: float = defaults.INITIAL_SCALE
     seed: int = defaults.SEED
+    loss: str | None = None
 
     def __post_init__(self) -> None:
         InputOptions.__post_init__(self)
         for role in "probe", "task":
             object.__setattr__(self, role, name_of(getattr(self, role)))
         probe_class(self.probe)
+        check_loss(self.loss, self.task, find_task(self.task))
         if isinstance(find_task(self.task), Depth) and self.join_documents:
             raise InputError(
                 f"with {option('join_documents', True)} every root is the added one, "
@@ -113,6 +118,7 @@ class RunSettings(InputOptions, Overrides):
             if not list(probe.parameters()):
                 raise InputError(f"{self.probe} has no parameters to train")
             probe.task = self.task
+            probe.set_loss(self.loss or task.loss_names()[0])
             probe.start_multiplier = kwargs.get("initial_scale", defaults.INITIAL_SCALE)
             return probe
 

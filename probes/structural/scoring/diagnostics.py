@@ -14,7 +14,8 @@ from hyperbolic.probes.structural.tasks import find_task
 # Each threshold is about twice the largest value that was seen in runs that trained well.
 MAX_START_SIMILARITY = 0.6  # This bounds the cosine between a weight and its initial value.
 MAX_LOSS_OVER_BASELINE = 3  # The baseline is the loss on all-zero vectors, `blind_loss`.
-MAX_FINAL_IMPROVEMENT = 0.1  # This bounds the dev loss's relative fall in the last epoch.
+# This bounds the dev loss's fall in the last epoch, as a fraction of its excess over its floor.
+MAX_FINAL_IMPROVEMENT = 0.1
 _STANDARD_ERRORS = 1.96  # A 95% interval extends this many standard errors to each side.
 
 
@@ -31,9 +32,11 @@ def training_warnings(results: Mapping[str, Any]) -> Iterator[str]:
             f"its loss reached {worst / baseline:,.0f} times that of a probe that sees no vectors, "
             "so it had too high a rate or too wide a start"
         )
-    *earlier, last = (epoch["dev_loss"] for epoch in results["epochs"])
+    floor = results.get("dev_loss_floor", 0)
+    *earlier, last = (epoch["dev_loss"] - floor for epoch in results["epochs"])
     if earlier and (best := min(earlier)) - last > MAX_FINAL_IMPROVEMENT * abs(best) > 0:
-        yield f"its dev loss still fell by {(best - last) / abs(best):.0%} in its last epoch"
+        fall = f"{(best - last) / abs(best):.0%}{' of its excess over its floor' if floor else ''}"
+        yield f"its dev loss still fell by {fall} in its last epoch"
 
 
 def baseline_warnings(dev: Scores, chain: Scores) -> Iterator[str]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hyperbolic import Trees
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.data.sentences import Sentence
 from hyperbolic.probes.errors import InputError
@@ -15,7 +17,11 @@ from hyperbolic.probes.structural.probes.base import Probe
 from hyperbolic.probes.structural.tasks import Task, find_task
 from hyperbolic.probes.structural.user_classes import Named, name_of
 
-SPEARMAN_LENGTHS = range(5, 51)  # Spearman's correlation covers only these sentence lengths.
+SPEARMAN_LENGTHS = range(5, 51)  # The papers' correlation covers only these sentence lengths.
+# In a longer sentence, the correlation of a matrix is the mean over a sample of this many rows.
+SAMPLED_ROWS = 32
+# These are the lowest sentence lengths of the bins in which scores are reported.
+LENGTH_BINS = 1, 6, 11, 21, 31, 41, 61, 101, 201, 401, 1001, 2001, 4001
 MOST_WORDS = 10_000  # A sentence's length is limited, since scoring stores all its pairs.
 _MAX_PAIRS_PER_GROUP = 1 << 22
 _ALL = slice(None)
@@ -38,7 +44,7 @@ class Scores:
             with k accuracies.
         wanted: The number of possible correct answers, of shape (sentences,).
         spearman: Spearman's correlation of predictions and targets, of shape (sentences,). It is 0
-            unless the task has that metric and the sentence has 5 to 50 words.
+            for a sentence that none of the task's correlations covers.
         edges: An array of shape (words,). It is 1 if the edge from a word to its parent was
             predicted, 0 if it was not, and NaN if the word has no edge that is scored.
     """
@@ -66,7 +72,28 @@ class Scores:
         found = np.atleast_1d(self.found[sentences].sum(0))
         accuracies = [float(correct / wanted) if wanted else None for correct in found]
         spearman = float(np.mean(sums[counts > 0] / counts[counts > 0])) if counts.any() else None
-        return dict(zip(find_task(self.task).metrics, (*accuracies, spearman), strict=False))
+        weights = np.where(lengths > 1, lengths, 0)  # A single word has nothing to be ranked with.
+        words = weights.sum()
+        pooled = float((weights * self.spearman[sentences]).sum() / words) if words else None
+        values = *accuracies, spearman, pooled
+        return dict(zip(find_task(self.task).metrics, values, strict=False))
+
+    def by_length(self) -> dict[str, Metrics]:
+        """Pool the scores separately for each range of sentence lengths.
+
+        Returns:
+            For each range that has sentences, such as "101–200", their number as `sentences`, and
+            the task's metrics.
+        """
+        masks = ((name, mask) for name, mask in bins(self.lengths, LENGTH_BINS) if mask.any())
+        return {name: {"sentences": int(mask.sum()), **self.metrics(mask)} for name, mask in masks}
+
+
+def bins(values: Array, lowest: Sequence[int]) -> Iterator[tuple[str, Array]]:
+    """Yield the name and the mask of each bin, given the bins' lowest values."""
+    for low, end in pairwise(lowest):
+        yield str(low) if end == low + 1 else f"{low}–{end - 1}", (low <= values) & (values < end)
+    yield f"{lowest[-1]}+", values >= lowest[-1]
 
 
 def check_length(words: int, sentence: str) -> None:
@@ -96,9 +123,9 @@ def score(gold: Gold, task_name: str, task: Task, predict: Predictor) -> Scores:
         found[group], wanted[group] = verdict.found, verdict.wanted
         if verdict.edges is not None:
             edges[words] = verdict.edges
-        if words.shape[1] in SPEARMAN_LENGTHS and len(task.metrics) > found[0].size:
-            targets = np.stack([task.targets(tree).numpy() for tree in trees.split(1)])
-            spearman[group] = _spearman(predicted, targets).reshape(len(group), -1).mean(-1)
+        correlations = len(task.metrics) - found[0].size
+        if correlations > 1 or (correlations == 1 and words.shape[1] in SPEARMAN_LENGTHS):
+            spearman[group] = _correlations(task, predicted, trees)
         del predicted  # This frees the memory before the next batch's is allocated.
     return Scores(task_name, lengths, found, wanted, spearman, edges)
 
@@ -124,7 +151,7 @@ def score_probe(probe: Probe, vectors: Tensor, sentences: Sequence[Sentence] | G
         >>> sentence = probes.Sentence("1", tuple(words))
         >>> probe = probes.StructuralProbe(width=8, rank=2)
         >>> probes.score_probe(probe, torch.eye(2, 8), [sentence]).metrics()
-        {'uuas': 1.0, 'dspr': None}
+        {'uuas': 1.0, 'dspr': None, 'dspr_all': 1.0}
     """
     gold = sentences if isinstance(sentences, Gold) else Gold(sentences)
     return score(gold, probe.task, probe.get_task(), predictor(probe, vectors))
@@ -149,8 +176,9 @@ def score_chain(sentences: Sequence[Sentence] | Gold, task: Named | Probe) -> Sc
     Example:
         >>> from hyperbolic import probes
         >>> words = [probes.Word("a", "a", "X", "_", {}, parent, "dep") for parent in (-1, 0, 0)]
-        >>> probes.score_chain([probes.Sentence("1", tuple(words))], "distance").metrics()
-        {'uuas': 0.5, 'dspr': None}
+        >>> sentence = probes.Sentence("1", tuple(words))
+        >>> probes.score_chain([sentence], "distance").metrics()["uuas"]
+        0.5
     """
     name = task.task if isinstance(task, Probe) else name_of(task)
     resolved_task = task.get_task() if isinstance(task, Probe) else find_task(name)
@@ -171,6 +199,23 @@ def _equal_length_groups(lengths: Array) -> Iterator[Array]:
         yield from (indices[start : start + step] for start in range(0, len(indices), step))
 
 
+def _correlations(task: Task, predicted: Array, trees: Trees) -> Array:
+    """Return Spearman's correlation with the targets, for each of some trees of equal length.
+
+    A matrix gets the mean over its rows. The sample of a long sentence's rows depends only on its
+    length, so every probe and the chain are scored on the same rows.
+    """
+    length = trees.lengths[0]
+    if predicted.ndim == 3 and length >= SPEARMAN_LENGTHS.stop:
+        rows = np.random.default_rng(length).permutation(length)[:SAMPLED_ROWS]
+        targets = [task.target_rows(tree, torch.from_numpy(rows)) for tree in trees.split(1)]
+        predicted = predicted[:, rows]
+    else:
+        targets = [task.targets(tree) for tree in trees.split(1)]
+    means: Array = _spearman(predicted, np.stack(targets)).reshape(len(trees), -1).mean(-1)
+    return means
+
+
 def _spearman(a: Array, b: Array) -> Array:
     """Return Spearman's correlation along the last axis. A constant input has the correlation 0."""
     a, b = _centred_ranks(a), _centred_ranks(b)
@@ -184,8 +229,9 @@ def _centred_ranks(array: Array) -> Array:
 
     SciPy's `rankdata` is not used, because importing it takes longer than scoring a test set.
     """
-    values = torch.from_numpy(np.array(array, np.float64, order="C"))
-    ordered = values.sort().values
-    below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
-    ranks: Array = (below + up_to - values.shape[-1]).numpy() / 2
+    order = array.argsort(-1)
+    ordered = torch.from_numpy(np.array(np.take_along_axis(array, order, -1), float, order="C"))
+    below, up_to = (torch.searchsorted(ordered, ordered, right=right) for right in (False, True))
+    ranks = np.empty(array.shape)
+    np.put_along_axis(ranks, order, (below + up_to - array.shape[-1]).numpy() / 2, -1)
     return ranks

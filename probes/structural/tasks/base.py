@@ -11,9 +11,11 @@ from torch import Tensor
 from hyperbolic import Trees
 from hyperbolic.probes.data.gold import Gold
 from hyperbolic.probes.data.sentences import Sentence
+from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.structural.recipe import TaskRecipe
 from hyperbolic.probes.structural.spaces import Space
+from hyperbolic.probes.structural.tasks.losses import CUSTOM, L1, LIKELIHOOD
 
 if TYPE_CHECKING:  # Training must not need matplotlib.
     from hyperbolic.probes.report.page import Picture
@@ -46,18 +48,22 @@ class Task(ABC):
 
     Attributes:
         metrics: The title of each metric, by its key. The accuracies of `judge` come first, and a
-            sweep chooses its best setting by the first of them. One more entry may follow, which is
-            Spearman's correlation between predictions and targets.
+            sweep chooses its best setting by the first of them. Up to two more entries may follow.
+            They are Spearman's correlation between predictions and targets, first on sentences of
+            5 to 50 words, and then on sentences of every length.
         has_likelihood: Whether the task learns the treebank's relations, and has a sentence's
             negative log-likelihood as its loss.
         relations: The names of the relations that such a task predicts. The root's is first.
         recipe: The task's adjustments to the learning rates and the weight decay.
+        is_to_scale: Whether the predictions are on the scale of the targets. `Probe.get_task` sets
+            it to False under the softmax loss, which leaves their scale free.
     """
 
     metrics: ClassVar[Mapping[str, str]]
     has_likelihood: ClassVar[bool] = False
     relations: Sequence[str] = ()
     recipe: ClassVar[TaskRecipe] = TaskRecipe()
+    is_to_scale: bool = True
 
     @abstractmethod
     def targets(self, tree: Trees) -> Tensor:
@@ -108,6 +114,18 @@ class Task(ABC):
             The numbers of correct and possible answers.
         """
 
+    def target_rows(self, tree: Trees, words: Tensor) -> Tensor:
+        """Compute some rows of a matrix of `targets`, which is how a long sentence is scored.
+
+        Args:
+            tree: The tree of one sentence of n words.
+            words: The indices of k of its words.
+
+        Returns:
+            Those words' targets, of shape (k, n). By default they are cut from the whole matrix.
+        """
+        return self.targets(tree)[words]
+
     def truth(self, gold: Gold) -> Array:
         """Select the gold annotation with which `judge` compares the answers.
 
@@ -150,8 +168,23 @@ class Task(ABC):
         """
         raise NotImplementedError
 
+    def loss_names(self) -> tuple[str, ...]:
+        """List the losses that a probe can be trained with on this task.
+
+        Returns:
+            Their names, with the default first. Only the distance task has several. Another task
+            has the one that `loss` computes, which is "l1", "likelihood" or "custom".
+        """
+        if self.has_likelihood:
+            return (LIKELIHOOD,)
+        return (L1,) if self._inherits(Task, "loss") else (CUSTOM,)
+
+    def _inherits(self, base: type, *methods: str) -> bool:
+        """Return whether this task's class has these methods as `base` has them."""
+        return all(getattr(type(self), name) is getattr(base, name) for name in methods)
+
     def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
-        """Compute the training loss on a packed batch.
+        """Compute the training loss on a packed batch, unless the probe has the softmax loss.
 
         Args:
             space: The space in which the points lie.
@@ -206,3 +239,12 @@ class Task(ABC):
             The picture, or None if the task cannot draw this space, which is the default.
         """
         return None
+
+
+def check_loss(loss: str | None, task_name: str, task: Task) -> None:
+    """Raise `InputError` unless `loss` is None or one of the task's losses."""
+    if loss is not None and loss not in (names := task.loss_names()):
+        raise InputError(
+            f"{option('loss', loss)} does not apply to the {task_name} task, "
+            f"whose loss is {' or '.join(names)}"
+        )

@@ -9,22 +9,29 @@ from torch import Tensor
 
 from hyperbolic import Trees
 from hyperbolic.probes.data.sentences import Sentence
-from hyperbolic.probes.data.spanning import spanning_trees
 from hyperbolic.probes.store import Array
+from hyperbolic.probes.structural import defaults
 from hyperbolic.probes.structural.spaces import FusedSpace, Space
 from hyperbolic.probes.structural.tasks.base import Task, Verdict
+from hyperbolic.probes.structural.tasks.decoding import minimum_spanning_trees
 from hyperbolic.probes.structural.tasks.depth import Depth
+from hyperbolic.probes.structural.tasks.losses import DISTANCE_LOSSES, L1
+from hyperbolic.probes.structural.tasks.paths import path_lengths_from
 
 if TYPE_CHECKING:
     from hyperbolic.probes.report.page import Picture
 
 
 class Distance(Task):
-    """The task in which the squared distance of two points predicts their words' path length.
+    """The task in which the squared distance of two points grows with their words' path length.
+
+    Under the L1 loss the two should be equal. Under the softmax loss, which is the default, the
+    distances have no fixed scale. A subclass that overrides `targets`, `predict` or `loss` cannot
+    have the softmax loss.
 
     Its metrics are `uuas`, the fraction of the gold edges that lie in the minimum spanning tree of
-    the predictions, and `dspr`, Spearman's correlation of the distances. `Task` describes the
-    arguments of the methods.
+    the predictions, and `dspr` and `dspr_all`, Spearman's correlation of the distances on sentences
+    of 5 to 50 words and of every length. `Task` describes the arguments of the methods.
 
     Example:
         >>> from hyperbolic import Trees, probes
@@ -32,11 +39,21 @@ class Distance(Task):
         [[0, 1, 2], [1, 0, 1], [2, 1, 0]]
     """
 
-    metrics: ClassVar[Mapping[str, str]] = {"uuas": "UUAS", "dspr": "DSpr"}
+    metrics: ClassVar[Mapping[str, str]] = {
+        "uuas": "UUAS",
+        "dspr": "DSpr",
+        "dspr_all": "DSpr (all)",
+    }
 
     def targets(self, tree: Trees) -> Tensor:
         """Return the number of edges between each pair of words, of shape (n, n)."""
         return tree.path_lengths()
+
+    def target_rows(self, tree: Trees, words: Tensor) -> Tensor:
+        """Return the number of edges from each of k words to every word, of shape (k, n)."""
+        if self._inherits(Distance, "targets"):
+            return path_lengths_from(tree, words)
+        return super().target_rows(tree, words)
 
     def predict(self, space: Space, points: Tensor) -> Tensor:
         """Return the squared distances (..., n, n) between the points (..., n, rank)."""
@@ -44,7 +61,7 @@ class Distance(Task):
 
     def decode(self, predicted: Array, counts: Array) -> Array:
         """Return the parents (sentences, n) in the minimum spanning trees, without punctuation."""
-        return spanning_trees(predicted, counts)
+        return minimum_spanning_trees(predicted, counts)
 
     def judge(self, answers: Array, parents: Array, counts: Array) -> Verdict:
         """Count the gold edges that were predicted in either direction, without punctuation."""
@@ -52,6 +69,12 @@ class Distance(Task):
         has_edge = counts & (parents >= 0) & np.take_along_axis(counts, parents, -1)
         is_found = has_edge & ((answers == parents) | is_reversed)
         return Verdict(is_found.sum(-1), has_edge.sum(-1), np.where(has_edge, is_found, np.nan))
+
+    def loss_names(self) -> tuple[str, ...]:
+        """Return "softmax" and "l1", or the one loss of a subclass that changes what is learned."""
+        if self._inherits(Distance, "targets", "predict", "loss"):
+            return tuple(dict.fromkeys([defaults.LOSS, *DISTANCE_LOSSES]))
+        return (L1,) if self._inherits(Distance, "loss") else super().loss_names()
 
     def loss(self, space: Space, points: Tensor, trees: Trees) -> Tensor:
         """Compute the L1 loss of `Task.loss`, with the fused kernel if the space has one."""
@@ -62,7 +85,7 @@ class Distance(Task):
 
     def chain_prediction(self, words: int) -> Array:
         """Return the chain's path lengths |i - j|, of shape (words, words)."""
-        if type(self) is not Distance:
+        if not self._inherits(Distance, "targets"):
             return super().chain_prediction(words)
         # The matrix is a view of only 2n - 1 numbers, so a long sentence takes little memory.
         return sliding_window_view(abs(np.arange(1 - words, words)), words)[::-1]
@@ -77,7 +100,7 @@ class Distance(Task):
 
         Args:
             sentence: A sentence of n words.
-            predicted: The predicted path lengths, of shape (n, n).
+            predicted: The predicted squared distances, of shape (n, n).
             counts: A mask of shape (n,) that is False for punctuation.
             depths: Predicted depths of shape (n,), whose shallowest word becomes the root. By
                 default the root is the word with the smallest sum of distances to the others.
@@ -88,7 +111,7 @@ class Distance(Task):
         """
         is_punctuation, counts = ~counts, counts | ~counts.any()
         root = Depth().decode(predicted.sum(1, where=counts) if depths is None else depths, counts)
-        parents = spanning_trees(predicted[None], counts[None], root[None])[0]
+        parents = minimum_spanning_trees(predicted[None], counts[None], root[None])[0]
         for index in np.flatnonzero(~counts):
             parents[index] = np.where(counts, predicted[index], np.inf).argmin()
         relations = np.where(parents < 0, "root", np.where(is_punctuation, "punct", "dep"))
@@ -99,8 +122,13 @@ class Distance(Task):
         from hyperbolic.probes.report import arcs, page, trees
 
         yield page.Picture("", f"Sentence {sentence.id}.", arcs.unlabelled(sentence, predicted))
-        maps = trees.heat_maps(sentence, trees.path_lengths(sentence), predicted, "path length")
-        yield page.Picture("-distances", "Its path lengths.", maps)
+        gold, label, caption = trees.path_lengths(sentence), "path length", "Its path lengths."
+        if not self.is_to_scale:
+            predicted = _stretched(predicted[: len(gold), : len(gold)], gold.max())
+            label = "path length, or rescaled d²"
+            caption += " The probe's squared distances have no fixed scale, so they are shifted and"
+            caption += " stretched to the same range."
+        yield page.Picture("-distances", caption, trees.heat_maps(sentence, gold, predicted, label))
 
     def layout(self, sentence: Sentence, space: Space, points: Tensor) -> "Picture | None":
         """Draw the points in the Poincaré disc. Return None for a flat or a custom space."""
@@ -112,3 +140,12 @@ class Distance(Task):
         if points.shape[1] > 2:
             caption += " The layout only approximates the probe's distances."
         return page.Picture("-disc", caption, disc.draw(sentence, space.in_ball(points), space.c))
+
+
+def _stretched(distances: Array, longest: int) -> Array:
+    """Map the distances (n, n) between different words linearly onto the range 1 to `longest`."""
+    is_pair = ~np.eye(len(distances), dtype=bool)
+    if not is_pair.any():
+        return distances
+    low, spread = distances[is_pair].min(), np.ptp(distances[is_pair])
+    return np.where(is_pair, 1 + (distances - low) * (longest - 1) / (spread or 1), 0)

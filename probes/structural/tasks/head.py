@@ -170,7 +170,7 @@ class Head(Task):
 def _logits(space: Space, points: Roles) -> Tensor:
     """Return the logits (..., n, n) of each word's head, with the root's on the diagonal."""
     dependents, root = points.dependents, points.root
-    to_words = space.squared_distances(dependents, points.heads)
+    to_words = space.distance_matrix(dependents, points.heads)
     to_root = space.squared_distances(dependents, root.expand(*dependents.shape[:-2], 1, -1))
     return to_words.diagonal_scatter(to_root[..., 0], 0, -2, -1) / -points.temperature
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 import hyperbolic
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.structural import recipe
 from hyperbolic.probes.structural.recipe import MAX_LENGTH_OVER_MEDIAN, typical_length
 
 _GPU_SHARE = 0.5  # One split's vectors may take this fraction of a GPU's free memory.
@@ -96,6 +97,14 @@ class Examples:
         """
         return [self.trees.lengths[index] for index in self._tree_indices(order).tolist()]
 
+    def selected_trees(self) -> hyperbolic.Trees:
+        """Collect the trees of these examples, which after `only` are not all of `trees`.
+
+        Returns:
+            The trees, in order.
+        """
+        return self.trees if self._subset is None else self.trees.select(self._subset)[0]
+
     def sample(self) -> Batch:
         """Take evenly spaced sentences that have up to about 4,096 words in all.
 
@@ -154,3 +163,23 @@ def sizes_by_words(lengths: Sequence[int], words: int) -> list[int]:
     cuts = np.searchsorted(ends, ideal_cuts) + 1
     sizes: list[int] = np.diff(np.unique([0, *cuts, len(ends)])).tolist()
     return sizes
+
+
+def parts_by_pairs(batch: Batch) -> list[tuple[Batch, float]]:
+    """Cut a batch into parts that have at most `recipe.BATCH_PAIRS` pairs of words, or one tree.
+
+    Each part comes with its fraction of the sentences, which is its weight in the batch's loss.
+    """
+    vectors, trees = batch
+    sizes, pairs = [0], 0
+    for length in trees.lengths:
+        if pairs and length and pairs + length**2 > recipe.BATCH_PAIRS:
+            sizes.append(0)
+            pairs = 0
+        sizes[-1] += 1
+        pairs += length**2
+    if len(sizes) == 1:
+        return [(batch, 1.0)]
+    parts = trees.split(sizes)
+    rows = vectors.split([len(part.order) for part in parts])
+    return [((x, p), p.nonempty / trees.nonempty) for x, p in zip(rows, parts, strict=True)]

@@ -5,6 +5,7 @@ from torch import Tensor
 
 import hyperbolic
 from hyperbolic.probes.structural.probes.base import Probe
+from hyperbolic.probes.structural.training.examples import parts_by_pairs
 
 # This is far above the kernels' error, because torch may compute the probe's products in TF32.
 TOLERANCE = 1e-3
@@ -19,6 +20,11 @@ def check_kernels(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> Non
 
     The probe's weights and their stored gradients do not change.
     """
+    for part, _ in parts_by_pairs((vectors, trees)):
+        _check_part(probe, *part)
+
+
+def _check_part(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> None:
     for scale in _INPUT_SCALES:
         errors = _relative_errors(probe, vectors * scale, trees)
         if not (wrong := {name: e for name, e in errors.items() if not e <= TOLERANCE}):
@@ -38,7 +44,9 @@ def _relative_errors(probe: Probe, vectors: Tensor, trees: hyperbolic.Trees) -> 
 
     def results() -> list[Tensor]:
         loss = probe.loss(vectors, trees)
-        return [loss.detach(), *torch.autograd.grad(loss, list(weights.values()))]
+        # A probe that overrides `loss` may leave the temperature unused.
+        gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+        return [loss.detach(), *gradients]
 
     actual = results()
     with hyperbolic.use_backend("reference"):

@@ -12,15 +12,23 @@ from torch import Tensor
 from tqdm import tqdm
 
 from hyperbolic.probes.errors import InputError
+from hyperbolic.probes.structural import recipe
 from hyperbolic.probes.structural.probes.base import Probe
-from hyperbolic.probes.structural.training.examples import Batch, Examples, sizes_by_words
+from hyperbolic.probes.structural.tasks.losses import LOSSES
+from hyperbolic.probes.structural.training.examples import (
+    Batch,
+    Examples,
+    parts_by_pairs,
+    sizes_by_words,
+)
 from hyperbolic.probes.structural.training.kernel_check import check_kernels
 from hyperbolic.probes.structural.training.schedule import EpochPlan, Overrides, Schedule
 from hyperbolic.probes.vectors.products import fast_projections
 
 _EVALUATION_WORDS = 4096
-# A probe keeps its last weights unless an earlier epoch's dev loss was lower by this fraction.
-# The epochs before the last are noisy, so a smaller gain is luck, and those weights score worse.
+# A probe keeps its last weights unless an earlier epoch's dev loss was lower by this fraction of
+# its excess over the loss's floor. The epochs before the last are noisy, so a smaller gain is luck,
+# and those weights score worse.
 _OVERFITTING_THRESHOLD = 0.05
 _ADAM_EPS = 1e-12  # torch's 1e-8 would slow the training on very short word vectors.
 
@@ -54,9 +62,13 @@ class Training:
         kept_epoch: The epoch with the lowest dev loss so far, counted from 1. After `finish`, it is
             the epoch whose weights the probe holds.
         blind_loss: The initial loss on all-zero vectors, which is a baseline for divergence.
+        dev_loss_floor: The dev loss of perfect predictions. It is 0, except that the softmax loss
+            cannot fall below the entropy of its target.
     """
 
-    def __init__(self, probe: Probe, sample: Batch, schedule: Schedule) -> None:
+    def __init__(
+        self, probe: Probe, sample: Batch, schedule: Schedule, dev_loss_floor: float = 0.0
+    ) -> None:
         """Scale the probe's initial weights and learning rates to a sample of the training set."""
         vectors, trees = sample
         probe.check_width(vectors.shape[-1])
@@ -66,8 +78,8 @@ class Training:
                 probe.scale_start(vectors)
             groups = schedule.parameter_groups(probe, vectors)
             # A training loss far above this loss on all-zero vectors means that training diverged.
-            self.blind_loss = probe.loss(torch.zeros_like(vectors), trees).item()
-        self.probe = probe
+            self.blind_loss = _loss_in_parts(probe, (torch.zeros_like(vectors), trees)).item()
+        self.probe, self.dev_loss_floor = probe, dev_loss_floor
         self.optimizer = torch.optim.AdamW(groups, eps=_ADAM_EPS, fused=True)
         self.history: list[Epoch] = []
         self.fault: str | None = None
@@ -104,7 +116,8 @@ class Training:
         if not self.kept_epoch:
             return
         best = self.history[self.kept_epoch - 1].dev_loss
-        if self.fault or self.history[-1].dev_loss - best > _OVERFITTING_THRESHOLD * abs(best):
+        tolerated = _OVERFITTING_THRESHOLD * abs(best - self.dev_loss_floor)
+        if self.fault or self.history[-1].dev_loss - best > tolerated:
             self.probe.load_state_dict(self._best_weights)
         else:
             self.kept_epoch = len(self.history)
@@ -119,15 +132,37 @@ class Training:
         return max(filter(math.isfinite, cosines), default=None)
 
 
+def _loss_in_parts(probe: Probe, batch: Batch) -> Tensor:
+    """Return a batch's loss, holding the pairs of only one of its parts at a time.
+
+    If gradients are enabled, the loss's gradients are added to the probe's.
+    """
+    losses = []
+    for part, fraction in parts_by_pairs(batch):
+        loss = probe.loss(*part) * fraction
+        if torch.is_grad_enabled():
+            torch.autograd.backward(loss)
+        losses.append(loss.detach())
+    return torch.stack(losses).sum()
+
+
+def _backward(probes: Sequence[Probe], batch: Batch) -> list[Tensor]:
+    """Compute each probe's gradients on a batch, and return the losses."""
+    if len(probes) * sum(length**2 for length in batch[1].lengths) > recipe.BATCH_PAIRS:
+        return [_loss_in_parts(probe, batch) for probe in probes]
+    losses = [probe.loss(*batch) for probe in probes]
+    torch.autograd.backward(losses)  # One pass for all the probes is quicker than one for each.
+    return [loss.detach() for loss in losses]
+
+
 @torch.no_grad()
 def mean_losses(probes: Sequence[Probe], examples: Examples) -> list[float]:
     """Return each probe's loss, as a mean over the sentences."""
     order = torch.arange(len(examples))
     sizes = sizes_by_words(examples.lengths(order), _EVALUATION_WORDS)
     with fast_projections():
-        losses = [
-            probe.loss(*batch) for batch in examples.batches(order, sizes) for probe in probes
-        ]
+        batches = examples.batches(order, sizes)
+        losses = [_loss_in_parts(probe, batch) for batch in batches for probe in probes]
     return _mean_per_sentence(losses, sizes)
 
 
@@ -139,11 +174,9 @@ def train_epoch(trainings: Sequence[Training], examples: Examples, plan: EpochPl
     losses, batches = [], examples.batches(plan.order, plan.sizes)
     with fast_projections():
         for batch, lr_multiplier in zip(batches, plan.lr_multipliers, strict=True):
-            step_losses = [training.probe.loss(*batch) for training in trainings]
-            torch.autograd.backward(step_losses)
+            losses += _backward([training.probe for training in trainings], batch)
             for training in trainings:
                 training.step(lr_multiplier)
-            losses += [loss.detach() for loss in step_losses]
     return _mean_per_sentence(losses, plan.sizes)
 
 
@@ -172,7 +205,9 @@ def fit_together(
         if not any(examples.lengths(torch.arange(len(examples)))):
             raise InputError(f"the {name} examples have no words")
     schedule, sample = Schedule(train, overrides), train.sample()
-    trainings = [Training(probe, sample, schedule) for probe in probes]
+    names = {probe.loss_name for probe in probes}
+    floors = {name: LOSSES[name].floor(dev.selected_trees()) for name in names}
+    trainings = [Training(probe, sample, schedule, floors[probe.loss_name]) for probe in probes]
     plans = schedule.plans(generator)
     with tqdm(plans, "training", schedule.epochs, unit="epoch", disable=quiet) as progress:
         for number, plan in enumerate(progress):
@@ -183,7 +218,8 @@ def fit_together(
                 for probe in probes:
                     check_kernels(probe, *first_batch)
             _run_epoch(running, train, dev, plan)
-            progress.set_postfix(dev_loss=f"{running[0].history[-1].dev_loss:.4f}", refresh=False)
+            name, dev_loss = running[0].probe.loss_name, running[0].history[-1].dev_loss
+            progress.set_postfix_str(f"{name} loss on dev {dev_loss:.4f}", refresh=False)
     for training in trainings:
         training.finish()
     return trainings
@@ -210,6 +246,7 @@ def fit(
     train: Examples,
     dev: Examples,
     *,
+    loss: str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -225,6 +262,8 @@ def fit(
         probe: The probe, on the device of the examples.
         train: The examples to learn from.
         dev: The examples whose loss shows whether the probe overfits.
+        loss: For the distance task, "softmax" or "l1". By default the probe keeps its `loss_name`,
+            which for a new probe is "softmax".
         epochs: The number of passes. By default there are 8, or enough for 500 steps.
         batch_size: The number of sentences in a step. By default a step has about 512 words.
         learning_rate: One peak rate for every weight. By default the probe states its rates.
@@ -245,6 +284,7 @@ def fit(
         3
     """
     overrides = Overrides(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
+    probe.set_loss(loss)
     (training,) = fit_together([probe], train, dev, overrides, generator)
     if training.fault:
         raise InputError(training.fault)

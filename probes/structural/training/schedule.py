@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hyperbolic.probes.errors import InputError, check_count
 from hyperbolic.probes.structural import recipe
-from hyperbolic.probes.structural.probes.base import Probe
+from hyperbolic.probes.structural.probes.base import LOG_TEMPERATURE, Probe
 from hyperbolic.probes.structural.training.examples import Examples, sizes_by_words
 
 
@@ -87,8 +87,10 @@ class Schedule:
                 f"but its parameters are {', '.join(weights)}"
             )
         by_rate: dict[recipe.Rate, list[Tensor]] = {}
-        for name in dict.fromkeys([*rates, *weights]):
-            rate = rates.get(name, recipe.DEFAULT_RATE)
+        # The temperature comes last, since an epoch's record has the first group's learning rate.
+        for name in sorted(dict.fromkeys([*rates, *weights]), key=LOG_TEMPERATURE.__eq__):
+            usual = recipe.TEMPERATURE_RATE if name == LOG_TEMPERATURE else recipe.DEFAULT_RATE
+            rate = rates.get(name, usual)
             if not (isinstance(rate, recipe.Rate) and 0 < rate.peak < math.inf and rate.decay >= 0):
                 raise InputError(
                     f"the rate of {name} must be a probes.Rate with a peak above 0 and no negative "
