@@ -37,8 +37,7 @@ def of_view(view: View) -> Iterator[str]:
         yield _comparison(view, bests[0], other["setting"], f"At its best, {a}", f"{b} at its own")
     for row in view.rows("between_losses"):
         subject = f"At its best ({view.labels[row['a']]}), this loss"
-        other = f"the {row['b_loss']} loss at that probe's best"
-        yield _in_words(view, row, subject, other)
+        yield _in_words(view, row, subject, f"the {row['b_loss']} loss at that probe's best")
     if all(len(view.summary[row["setting"]]["seeds"]) == 1 for row in view.compared):
         yield "Each probe has one seed, so no interval shows how much another would change."
 

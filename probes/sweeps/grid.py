@@ -103,7 +103,8 @@ class Grid(InputOptions, Overrides):
         self._check_losses()
         axes = self.objectives, self.all_probes, self.ranks, self.curvatures, self.normalize
         others = self.initial_scales, self.seeds, self.layers or [0], self.models
-        if (runs := math.prod(map(len, axes + others)) + len(self.extra_seeds or ())) > MOST_RUNS:
+        counts = *map(len, axes), *map(len, others)
+        if (runs := math.prod(counts) + len(self.extra_seeds or ())) > MOST_RUNS:
             raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
         # Building the settings checks their values, so a mistake shows before anything runs.
         for (task, loss), probe, rank, c, normalize, scale in product(*axes, self.initial_scales):

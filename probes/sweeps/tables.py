@@ -45,7 +45,7 @@ class View:
     def scores_of(self, setting: str) -> Row:
         """Return the summary of a setting on this split, whichever loss it has."""
         wanted = self.task, self.split, setting
-        rows = self.results["summary"]
+        rows: list[Row] = self.results["summary"]
         return next(row for row in rows if (row["task"], row["split"], row["setting"]) == wanted)
 
     def rows(self, table: str) -> list[Row]:

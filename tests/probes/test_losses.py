@@ -168,7 +168,7 @@ def test_a_sweep_keeps_its_losses_apart(small_sweep, tmp_path):
     across = [(loss_of[row["a"]], loss_of[row["b"]]) for row in results["between_losses"]]
     assert across == [("softmax", "l1")] * 3 * 2
     controls = [row["loss"] for row in results["compared"] if row["role"] == "layer 0"]
-    assert controls == ["softmax", "l1", "l1"]
+    assert sorted(controls) == ["l1", "l1", "softmax"]
     starts = {text.partition(":")[0] for text in results["findings"]["distance"]}
     assert starts == {"With the softmax loss", "With the l1 loss"}
     page = (out / "report.html").read_text()

@@ -165,7 +165,7 @@ class Probe(nn.Module, ABC):
             start = like.new_full((), math.log(recipe.TEMPERATURE))
             self.register_parameter(LOG_TEMPERATURE, nn.Parameter(start))
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         """Take a loss that has a temperature if and only if the stored weights have one."""
         has_temperature = prefix + LOG_TEMPERATURE in state_dict
         others = (name for name, _ in self.named_parameters() if LOG_TEMPERATURE not in name)
