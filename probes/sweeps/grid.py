@@ -101,13 +101,14 @@ class Grid(InputOptions, Overrides):
         if unknown := set(self.controls) - set(known := CONTROLS + LIKELIHOOD_CONTROLS):
             raise InputError(f"a control is one of {', '.join(known)}, got {min(unknown)!r}")
         self._check_losses()
-        axes = self.objectives, self.all_probes, self.ranks, self.curvatures, self.normalize
+        axes = self.all_probes, self.ranks, self.curvatures, self.normalize
         others = self.initial_scales, self.seeds, self.layers or [0], self.models
-        counts = *map(len, axes), *map(len, others)
+        counts = [len(self.objectives), *map(len, axes + others)]
         if (runs := math.prod(counts) + len(self.extra_seeds or ())) > MOST_RUNS:
             raise InputError(f"the sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}")
         # Building the settings checks their values, so a mistake shows before anything runs.
-        for (task, loss), probe, rank, c, normalize, scale in product(*axes, self.initial_scales):
+        combinations = product(self.objectives, *axes, self.initial_scales)
+        for (task, loss), probe, rank, c, normalize, scale in combinations:
             point = GridPoint(task, probe, 0, rank, c, normalize=normalize, initial_scale=scale)
             self.settings_of(Trial(point._replace(loss=loss), 0))
         for seed in self.all_seeds:
