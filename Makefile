@@ -18,7 +18,7 @@ CPU_KERNELS := $(addprefix -include ,$(wildcard csrc/cpu/ops/*.cpp csrc/row_ops/
   csrc/arguments.cpp -DHYPERBOLIC_SETS=3
 GPU_COMMANDS := gpu-check gpu-check-hard gpu-tune
 
-.PHONY: demo test test-full test-torch lint format bench build clean
+.PHONY: demo test test-full test-torch lint docs format bench build clean
 .PHONY: gpu-budget gpu-modules gpu-rehearsal $(GPU_COMMANDS)
 
 # With no card here, the demo has no use for the CUDA module, which takes minutes to build.
@@ -42,7 +42,7 @@ test-torch-%: build
 	PYTHONPATH='$(CURDIR)' build/torch-$*/bin/python -m pytest -q -n auto --dist worksteal \
 	  -m 'not full' tests/ops tests/dropin
 
-lint: build
+lint: build docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -55,6 +55,9 @@ ifeq ($(shell uname -m),x86_64)
 	$(CXX) $(WARNINGS) $(CPU_KERNELS) -DHYPERBOLIC_SET=1 -march=haswell
 	$(CXX) $(WARNINGS) $(CPU_KERNELS) -DHYPERBOLIC_SET=2 -march=skylake-avx512
 endif
+
+docs: .venv/.packages
+	$(BIN)/zensical build --clean
 
 format: .venv/.packages
 	$(BIN)/ruff format .
@@ -73,7 +76,7 @@ bench: build
 gpu-budget: build
 	$(BIN)/python -m bench.budget --csv bench/results/gpu-budget.csv
 
-# These use the Python that is there, and need no network. docs/gpu.md describes them.
+# These use the Python that is there, and need no network. docs/gpu-checks.md describes them.
 $(GPU_COMMANDS):
 	$(PYTHON) -m tests.gpu.check $@ '$(OUT)' $(if $(REHEARSE),--rehearse)
 
