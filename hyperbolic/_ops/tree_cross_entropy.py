@@ -143,9 +143,9 @@ def softmax_over_trees(
         raise ValueError(f"sharpness must be >= 0, and may be infinite, got {sharpness}")
     c = tree_loss.checked_curvature_of_trees(x, trees, c, geometry)
     arrays = trees.order, trees.preorder_depths, trees.offsets
-    numbers = logsumexp.checked_temperature(temperature, x), c
-    options = geometry, bool(squared), math.exp(-sharpness)
-    losses = _tree_cross_entropy(TreeCrossEntropy(x, *arrays, *numbers, *options))
+    temperature, decay = logsumexp.checked_temperature(temperature, x), math.exp(-sharpness)
+    call = TreeCrossEntropy(x, *arrays, temperature, c, geometry, bool(squared), decay)
+    losses = _tree_cross_entropy(call)
     if reduction != "none":
         losses = losses.sum()
     if reduction == "mean":
