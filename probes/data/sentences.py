@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
+from hyperbolic.probes.data.passages import Passage
+
 _UNIVERSAL_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"}
     | {"PART", "PRON", "PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"}
@@ -72,6 +74,7 @@ class Sentence:
         source: Its original lines, if it was read with `to_parse=True`.
         new_document: The name of the document that starts with this sentence, if one does.
         other_rows: The number of its multiword tokens and empty nodes, which are not words.
+        passage: Its text as it was written, with each word's position, if that is known.
     """
 
     id: str
@@ -79,6 +82,7 @@ class Sentence:
     source: Source | None = field(default=None, compare=False, repr=False)
     new_document: str | None = field(default=None, compare=False, repr=False)
     other_rows: int = field(default=0, compare=False, repr=False)
+    passage: Passage | None = field(default=None, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.words)

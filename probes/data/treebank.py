@@ -13,6 +13,7 @@ from pathlib import Path
 from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELDS, parse_comment_line, parse_dict_value, parse_id_value
 
+from hyperbolic.probes.data.passages import from_misc
 from hyperbolic.probes.data.sentences import Sentence, Source, Word, _Features
 from hyperbolic.probes.data.tables import QUOTED, unquoted
 from hyperbolic.probes.data.textfile import GB, InputFile, Limit, encoding_fault, open_input
@@ -24,6 +25,7 @@ LIMIT = Limit("a treebank", GB)
 _COLUMNS = tuple(map(str.upper, DEFAULT_FIELDS))
 _HEADER = re.compile(r"#\s*global\.columns\s*=(.*)")
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:[\s_]*id)?\s*(?:=\s*(.*))?")
+_RANGE = re.compile(r"([1-9][0-9]{0,8})-([0-9]{1,9})")
 _HEAD = re.compile(r"-?[0-9]{1,9}")
 
 
@@ -163,6 +165,8 @@ class _Reader:
         name, other_rows = str(position), 0
         words: list[Word] = []
         numbers: list[int] = []
+        misc: list[str] = []
+        tokens: dict[int, tuple[int, str, str]] = {}  # `from_misc` describes these.
         for number, line in block:
             if fault := encoding_fault(line):
                 raise _InvalidSentenceError(number, fault)
@@ -180,8 +184,12 @@ class _Reader:
             elif word := self._word(cells := self._cells(line, number), number, len(words) + 1):
                 words.append(word)
                 numbers.append(number)
+                misc.append(self._pick([*cells, "_"])[-1])
             else:
                 other_rows += 1
+                raw_id, form, *_, column = self._pick([*cells, "_"])
+                if (ends := _RANGE.fullmatch(raw_id)) and int(ends[1]) < int(ends[2]):
+                    tokens[int(ends[1]) - 1] = int(ends[2]) - int(ends[1]) + 1, form, column
             if self._to_parse:
                 blanks = [] if comment.startswith("#") else ["_"] * len(self._added)
                 self._source_lines.append("\t".join(cells + blanks))
@@ -193,7 +201,8 @@ class _Reader:
         else:
             _check_tree([word.parent for word in words], numbers)
         new_document, self._new_document = self._new_document, None
-        return Sentence(name, tuple(words), source, new_document, other_rows)
+        passage = from_misc([word.form for word in words], misc, tokens)
+        return Sentence(name, tuple(words), source, new_document, other_rows, passage)
 
     def _set_columns(self, names: tuple[str, ...], number: int) -> None:
         # A file to parse may lack HEAD and DEPREL. They are then added, to hold the predicted tree.
@@ -202,7 +211,7 @@ class _Reader:
             raise InputError(f"{self._path}:{number}: global.columns has no {missing[0]}")
         self._columns = names
         # A column that the file lacks is read from the "_" that is put after each row.
-        self._pick = itemgetter(*(names.index(n) if n in names else -1 for n in _COLUMNS[:8]))
+        self._pick = itemgetter(*(names.index(n) if n in names else -1 for n in _COLUMNS))
 
     def _cells(self, line: str, number: int) -> list[str]:
         # conllu's line parser also splits at runs of spaces. A FORM may hold spaces, or be one.
@@ -215,7 +224,7 @@ class _Reader:
 
     def _word(self, cells: list[str], number: int, expected_id: int) -> Word | None:
         """Parse a row into a word, or return None for a multiword token or an empty node."""
-        raw_id, form, lemma, upos, xpos, features, head, relation = self._pick([*cells, "_"])
+        raw_id, form, lemma, upos, xpos, features, head, relation, _, _ = self._pick([*cells, "_"])
         if raw_id != str(expected_id):
             if _is_range_or_decimal(raw_id):
                 return None

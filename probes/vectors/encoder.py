@@ -4,6 +4,7 @@
 """
 
 import logging
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hyperbolic.probes.data.passages import Passage
 from hyperbolic.probes.errors import InputError, cause_of, option
 from hyperbolic.probes.vectors import batching
 from hyperbolic.probes.vectors.batching import Batching
@@ -19,9 +21,11 @@ from hyperbolic.probes.vectors.conventions import Convention
 from hyperbolic.probes.vectors.layers import Call, Layers, find_layers, left_unchanged
 from hyperbolic.probes.vectors.model import Model, quietly
 from hyperbolic.probes.vectors.pieces import (
+    Pieces,
     pool,
     special_pieces,
     split_by_wordpiece,
+    split_passage,
     split_words,
     windows,
 )
@@ -29,7 +33,9 @@ from hyperbolic.probes.vectors.products import fast_products
 
 logger = logging.getLogger(__name__)
 
-Text = Sequence[Sequence[str]]  # A text is a sequence of sentences, each a sequence of words.
+# A text is a sequence of sentences. Each is a sequence of words, which the model reads with spaces
+# between them, or a passage, which the model reads as it was written.
+Text = Sequence[Sequence[str] | Passage]
 
 
 class Encoder(Model):
@@ -55,7 +61,8 @@ class Encoder(Model):
         """Encode sentences without the cache. A word's vector is the mean over its subword pieces.
 
         Args:
-            sentences: The words of each sentence.
+            sentences: The words of each sentence, which are joined by spaces. Give a `Sentence`'s
+                `passage` instead to encode its text as it was written.
             layers: The layers to return, which must have the same width.
 
         Returns:
@@ -77,7 +84,7 @@ class Encoder(Model):
         """Encode some sentences of a text. The cache calls this for the sentences that it lacks.
 
         Args:
-            text: The words of each sentence.
+            text: The words or the passage of each sentence.
             numbers: The indices of the sentences to encode.
             layers: The layers to return, which may differ in width.
 
@@ -88,33 +95,41 @@ class Encoder(Model):
         if not all(text[number] for number in numbers):
             raise InputError("a sentence has no words")
         before, after = self._special_pieces
-        size = self._positions - len(before) - len(after)
-        pieces_of = split_by_wordpiece if self.convention.wordpiece_alone else split_words
-        split = [pieces_of(self._tokenizer, text[number]) for number in numbers]
+        size = self._window - len(before) - len(after)
+        split = [self._split(text[number]) for number in numbers]
 
         inputs: list[list[int]] = []
-        # For each sentence, `kept` lists the inputs that cover it, and the slice to keep of each.
-        kept: list[list[tuple[int, slice]]] = [[] for _ in split]
-        for words, spans in zip(split, kept, strict=True):
-            ids = list(chain.from_iterable(words))
-            for seen, keep in windows(len(ids), size):
-                shift = len(before) - seen.start
-                spans.append((len(inputs), slice(keep.start + shift, keep.stop + shift)))
-                inputs.append(before + ids[seen.start : seen.stop] + after)
+        # For each sentence, `rows` lists the inputs that cover it, and the positions in each input
+        # of the pieces that its words average.
+        rows: list[list[tuple[int, list[int]]]] = [[] for _ in split]
+        for (ids, of_word), parts in zip(split, rows, strict=True):
+            used = list(chain.from_iterable(of_word))  # These indices never fall.
+            for seen, kept in windows(len(ids), size):
+                # A window that lies within a long comment has no such piece, and is not run.
+                if here := used[bisect_left(used, kept.start) : bisect_left(used, kept.stop)]:
+                    parts.append((len(inputs), [at + len(before) - seen.start for at in here]))
+                    inputs.append(before + ids[seen.start : seen.stop] + after)
 
         states: dict[int, list[Tensor]] = {}
+        positions = dict(chain.from_iterable(rows))
         plan = self._batching(max(layers)) if len(inputs) > 1 else Batching()
         batch_size = batching.batch_pieces(self._input_device)
         for batch in plan.batches(list(map(len, inputs)), batch_size):
             hidden = self._states([inputs[i] for i in batch], layers)
-            states |= {i: [layer[at] for layer in hidden] for at, i in enumerate(batch)}
+            states |= {i: [h[at, positions[i]] for h in hidden] for at, i in enumerate(batch)}
         return [
             [
-                pool(torch.cat([states[i][k][span] for i, span in spans]), list(map(len, words)))
+                pool(torch.cat([states[i][k] for i, _ in parts]), list(map(len, pieces.of_word)))
                 for k in range(len(layers))
             ]
-            for words, spans in zip(split, kept, strict=True)
+            for pieces, parts in zip(split, rows, strict=True)
         ]
+
+    def _split(self, sentence: Sequence[str] | Passage) -> Pieces:
+        if isinstance(sentence, Passage):
+            return split_passage(self._tokenizer, sentence)
+        pieces_of = split_by_wordpiece if self.convention.wordpiece_alone else split_words
+        return Pieces.from_words(pieces_of(self._tokenizer, sentence))
 
     def piece_counts(self, words: Sequence[str], is_running_text: bool) -> list[int]:
         """Count the subword pieces of each word in a sentence.

@@ -10,6 +10,7 @@ from typing import Protocol
 from torch import Tensor
 from tqdm import tqdm
 
+from hyperbolic.probes.data.passages import Passage
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.atomic import remove_partials
 from hyperbolic.probes.store.cache import USERS, WRITER
@@ -53,7 +54,8 @@ class Features:
         if not text:
             raise InputError("there are no sentences to encode")
         self.text, self.source = text, source
-        key = {"text": content_hash([list(words) for words in text]), "revision": source.revision}
+        content = [vars(part) if isinstance(part, Passage) else list(part) for part in text]
+        key = {"text": content_hash(content), "revision": source.revision}
         if isinstance(source, Encoder):
             key, cache_dtype = key | source.variant, cache_dtype or source.encoding.cache_dtype
             key |= {"encoder": str(source.version)}
@@ -148,7 +150,7 @@ def word_vectors(sentences: Text, encoder: Source, layers: Sequence[int]) -> dic
     """Return the vectors of all words in a text, and encode only what the cache lacks.
 
     Args:
-        sentences: The words of each sentence.
+        sentences: The words or the `passage` of each sentence, as for `Encoder.encode`.
         encoder: The `Encoder` that computes the vectors.
         layers: The layers to return, where 0 is the embeddings. All are computed in one pass.
 

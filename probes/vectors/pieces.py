@@ -3,15 +3,16 @@
 It also cuts a text that is too long for the model into overlapping windows.
 """
 
-from bisect import bisect_left
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from hyperbolic.probes.data.passages import Passage
 from hyperbolic.probes.errors import InputError
 
 
@@ -22,12 +23,89 @@ class Window(NamedTuple):
     kept: range
 
 
+class Pieces(NamedTuple):
+    """The `ids` that a model reads, and for each word the indices of the ids that it averages."""
+
+    ids: list[int]
+    of_word: Sequence[Sequence[int]]
+
+    @classmethod
+    def from_words(cls, words: Sequence[Sequence[int]]) -> "Pieces":
+        """Concatenate the piece ids of each word."""
+        ends = accumulate(map(len, words), initial=0)
+        return cls(list(chain.from_iterable(words)), [range(*pair) for pair in pairwise(ends)])
+
+
+def split_passage(tokenizer: Any, passage: Passage) -> Pieces:
+    """Tokenise a text as it was written, and match the pieces to the words by their characters.
+
+    A piece between the words, such as indentation or a comment, is read by the model but belongs
+    to no word. A word that the tokenizer drops gets the unknown token.
+    """
+    starts, ends = zip(*passage.spans, strict=True)
+    # The space after the last word only separates this sentence from the next.
+    text = passage.text[: max(len(passage.text.rstrip(" ")), ends[-1])]
+    ids: list[int] = []
+    of_word: list[list[int]] = []
+
+    def reach(word: int) -> None:
+        """Give the unknown token to each word before this one that has no piece."""
+        while len(of_word) < word:
+            of_word.append([len(ids)])
+            ids.append(_unknown(tokenizer, text[slice(*passage.spans[len(of_word) - 1])]))
+
+    for piece_ids, start, end in _tokenised(tokenizer, text):
+        words = range(bisect_right(ends, start), bisect_left(starts, end) if start < end else 0)
+        reach(words.start)
+        of_word += ([] for _ in range(len(of_word), words.stop))
+        cuts = [text[starts[word] : end] for word in words[1:]]
+        parts = _cut(tokenizer, piece_ids[0], cuts) if cuts and len(piece_ids) == 1 else None
+        groups = zip(parts, ([word] for word in words), strict=True) if parts else [(piece_ids, words)]
+        for part, owners in groups:
+            for word in owners:
+                of_word[word] += range(len(ids), len(ids) + len(part))
+            ids += part
+    reach(len(passage))
+    return Pieces(ids, of_word)
+
+
+def _cut(tokenizer: Any, piece: int, endings: Sequence[str]) -> list[list[int]] | None:
+    """Cut a piece that spans several words, such as `):`, so that no two words share a vector.
+
+    Args:
+        tokenizer: The tokenizer.
+        piece: The piece's id.
+        endings: For each word after the first, the piece's text from the start of that word.
+
+    Returns:
+        The ids of each word's part, or None if the vocabulary does not spell the piece in the
+        text's characters, as a byte-level one does not outside ASCII.
+    """
+    token = tokenizer.convert_ids_to_tokens(piece)
+    if not token[1:].endswith(endings[0]):
+        return None
+    cuts = [0, *(len(token) - len(ending) for ending in endings), len(token)]
+    split = tokenizer.backend_tokenizer.model.tokenize
+    parts = [[found.id for found in split(token[a:b])] for a, b in pairwise(cuts)]
+    return parts if all(parts) else None
+
+
 def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
     """Give each word its piece ids; a word that the tokenizer drops gets the unknown token.
 
     The words are tokenised as running text, so that byte-level tokenizers see their spaces.
     """
-    text, specials = " ".join(words), _special_tokens(tokenizer)
+    word_ends = [end - 1 for end in accumulate(len(word) + 1 for word in words)]
+    pieces: list[list[int]] = [[] for _ in words]
+    for ids, _, end in _tokenised(tokenizer, " ".join(words)):
+        # A piece belongs to the word where it ends. A bare space ends in the word after it.
+        pieces[min(bisect_left(word_ends, end), len(words) - 1)] += ids
+    return [ids or [_unknown(tokenizer, form)] for form, ids in zip(words, pieces, strict=True)]
+
+
+def _tokenised(tokenizer: Any, text: str) -> Iterator[tuple[list[int], int, int]]:
+    """Yield each piece's id and offsets. Text that spells a special token gets several ids."""
+    specials = _special_tokens(tokenizer)
     encoded = tokenizer(
         text,
         add_special_tokens=False,
@@ -35,19 +113,16 @@ def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:
         split_special_tokens=True,
         verbose=False,
     )
-    word_ends = [end - 1 for end in accumulate(len(word) + 1 for word in words)]
-    pieces: list[list[int]] = [[] for _ in words]
     for piece, (start, end) in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
-        # A piece belongs to the word where it ends. A bare space ends in the word after it.
-        word = min(bisect_left(word_ends, end), len(words) - 1)
         is_spelled = piece in specials and specials[piece] in text[start:end]
-        pieces[word] += _as_text(tokenizer, specials[piece]) if is_spelled else [piece]
-    for form, word_pieces in zip(words, pieces, strict=True):
-        if not word_pieces:
-            if tokenizer.unk_token_id is None:
-                raise InputError(f"the tokenizer drops {form!r} and has no unknown token")
-            word_pieces.append(tokenizer.unk_token_id)
-    return pieces
+        yield _as_text(tokenizer, specials[piece]) if is_spelled else [piece], start, end
+
+
+def _unknown(tokenizer: Any, form: str) -> int:
+    """Return the id that stands for a word which the tokenizer drops."""
+    if tokenizer.unk_token_id is None:
+        raise InputError(f"the tokenizer drops {form!r} and has no unknown token")
+    return int(tokenizer.unk_token_id)
 
 
 @lru_cache(maxsize=4)
