@@ -12,8 +12,8 @@ from hyperbolic import probes
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import AUTO
 from hyperbolic.probes.structural import recipe
-from hyperbolic.probes.structural.runs.input_options import CONTEXTS, InputOptions
-from hyperbolic.probes.vectors.encoding import CACHE_DTYPES, DTYPES, START_TOKENS
+from hyperbolic.probes.structural.runs.input_options import CONTEXTS, SPACINGS, InputOptions
+from hyperbolic.probes.vectors.encoding import CACHE_DTYPES, DEFAULT_WINDOW, DTYPES, START_TOKENS
 
 _SPLITS = ("train", "dev", "test")
 _LONGEST_RANGE = 10_000
@@ -122,6 +122,9 @@ def add_input_flags(parser: ArgumentParser) -> None:
     add("cache-dtype", CACHE_DTYPES, "the dtype of the cached word vectors")
     add_flags(parser, "--device-map", "--trust-remote-code")
     add("start-token", START_TOKENS, "whether to put a start token before a decoder's input")
+    window = f"the most subword pieces that the model reads at once {default(DEFAULT_WINDOW)}"
+    parser.add_argument("--window", type=int, metavar="N", help=window)
+    add("spacing", SPACINGS, "whether the model reads the text as written, as with auto for code")
     add("context", CONTEXTS, "what the model sees at once")
     parser.add_argument("--join-documents", action="store_true", help="make each document one tree")
 
@@ -169,5 +172,6 @@ def features_from(args: Namespace) -> dict[str, "probes.UserFeatures"]:
     if not any(files.values()):
         note_unused(args, "without a features file", "first_layer")
     elif files["train"] and files["dev"] and not args.model:
-        note_unused(args, "on your own vectors", "dtype", "device_map", "start_token", "context")
+        of_the_model = "dtype", "device_map", "start_token", "window", "spacing", "context"
+        note_unused(args, "on your own vectors", *of_the_model)
     return {s: probes.UserFeatures(file, args.first_layer) for s, file in files.items() if file}

@@ -6,7 +6,7 @@ the pictures, and turns it back into MISC for the trees that `parse` writes.
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 

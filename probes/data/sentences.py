@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
-from hyperbolic.probes.data.passages import Passage
+from hyperbolic.probes.data.passages import Passage, spaced
 
 _UNIVERSAL_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"}
@@ -96,6 +96,16 @@ class Sentence:
     def parents(self) -> list[int]:
         """The index of each word's parent, or -1 for the root."""
         return [word.parent for word in self.words]
+
+    @property
+    def is_code(self) -> bool:
+        """Whether the words have the tags that `hyperbolic treebank` gives to source code."""
+        return any(word.xpos in {"keyword", "identifier"} for word in self.words)
+
+    @property
+    def written(self) -> Passage:
+        """The `passage` if it is known, and otherwise the words with a space after each."""
+        return self.passage or spaced(self.forms)
 
     def with_tree(self, parents: Sequence[int], relations: Sequence[str]) -> "Sentence":
         """Return a copy of the sentence that has another tree.

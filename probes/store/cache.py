@@ -31,6 +31,8 @@ _PHRASES = {
     "dtype": "from {dtype}",
     "cache_dtype": "stored in {cache_dtype}",
     "start_token": "with a start token",
+    "spacing": "of the text as written",
+    "window": "in windows of {window}",
 }
 
 

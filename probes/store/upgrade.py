@@ -16,6 +16,7 @@ _RUN_CONFIG = {
     "cache_dtype": "float32",
     "context": "sentence",
     "join_documents": False,
+    "spacing": "spaces",
     "control_seed": None,
 }
 _LANGUAGES = {"en": "English", "es": "Spanish", "fr": "French", "it": "Italian", "de": "German"}

@@ -51,6 +51,8 @@ class Grid(InputOptions, Overrides):
         device_map: How transformers spreads the model over devices, such as `"auto"`, or None.
         trust_remote_code: Whether to run the code that comes with the model.
         start_token: `"auto"` puts a start token before a decoder's input, and `"none"` adds none.
+        window: The most pieces that the model reads at once, or None for the default.
+        spacing: `"written"`, `"spaces"`, or `"auto"` to read only source code as it was written.
         context: What the model reads at once: a `"sentence"` or a `"document"`.
         join_documents: Whether to join each document's sentences into one tree.
         epochs: The number of passes over the training set. None leaves it to the training recipe.

@@ -212,7 +212,8 @@ class _Study:
             "treebanks": {split: file["sha256"] for split, file in files.items()},
             "features": {s: f["features"]["revision"] for s, f in files.items() if "features" in f},
         }
-        options = {key: getattr(grid, key) for key in ("cache_dtype", "context", "join_documents")}
+        names = "cache_dtype", "spacing", "context", "join_documents"
+        options = {key: getattr(grid, key) for key in names}
         options = {name: value for name, value in options.items() if value != getattr(Grid, name)}
         return {**basis, **first["encoding"], **options}
 

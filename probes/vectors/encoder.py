@@ -18,6 +18,7 @@ from hyperbolic.probes.errors import InputError, cause_of, option
 from hyperbolic.probes.vectors import batching
 from hyperbolic.probes.vectors.batching import Batching
 from hyperbolic.probes.vectors.conventions import Convention
+from hyperbolic.probes.vectors.encoding import DEFAULT_WINDOW
 from hyperbolic.probes.vectors.layers import Call, Layers, find_layers, left_unchanged
 from hyperbolic.probes.vectors.model import Model, quietly
 from hyperbolic.probes.vectors.pieces import (
@@ -165,6 +166,7 @@ class Encoder(Model):
         Settings at their defaults are left out. Computing this does not load the weights.
         """
         found = {"dtype": self.dtype, "start_token": self._start_token, "code": self.code_hash}
+        found["window"] = self.encoding.window
         found = {name: value for name, value in found.items() if value not in {None, "float32"}}
         return found | self.convention.changes()
 
@@ -178,6 +180,19 @@ class Encoder(Model):
         super().release()
         for name in "_layers", "_batchings":
             vars(self).pop(name, None)
+
+    @property
+    def _window(self) -> int:
+        """The most pieces in one input, including the special tokens."""
+        if (asked := self.encoding.window) is None:
+            is_limited = self.version > 2 and self.convention == Convention()
+            return min(self._positions, DEFAULT_WINDOW) if is_limited else self._positions
+        if asked > self._positions:
+            raise InputError(
+                f"{self.name} reads at most {self._positions} pieces at once, "
+                f"so it cannot take {option('window', asked)}"
+            )
+        return asked
 
     @cached_property
     def _start_token(self) -> int | None:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from hyperbolic.probes.errors import check_choice
+from hyperbolic.probes.errors import InputError, check_choice, option
 
 DTYPES = "float32", "bfloat16", "float16", "auto"
 CACHE_DTYPES = "float32", "bfloat16"
 START_TOKENS = "auto", "none"
+DEFAULT_WINDOW = 256
+_MIN_WINDOW = 16  # This leaves room for text beside any model's special tokens.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,8 @@ class Encoding:
         cache_dtype: The dtype of the cached vectors: "float32", or "bfloat16" for half the size.
         start_token: With "auto", a decoder whose tokenizer puts nothing before a sentence gets its
             BOS token there, or else its EOS token. With "none", nothing is added.
+        window: The most pieces that the model reads at once, including its special tokens. Longer
+            text goes through overlapping windows. None leaves the choice to the encoder.
         device_map: The device map for transformers. "auto" spreads the model over the GPUs and the
             CPU.
         trust_remote_code: Whether the code that comes with a model may run.
@@ -27,6 +31,7 @@ class Encoding:
     dtype: str = "float32"
     cache_dtype: str = "float32"
     start_token: str = "auto"
+    window: int | None = None
     device_map: str | None = None
     trust_remote_code: bool = False
 
@@ -34,3 +39,7 @@ class Encoding:
         check_choice("dtype", self.dtype, DTYPES)
         check_choice("cache_dtype", self.cache_dtype, CACHE_DTYPES)
         check_choice("start_token", self.start_token, START_TOKENS)
+        if self.window is not None and self.window < _MIN_WINDOW:
+            raise InputError(
+                f"{option('window')} must be at least {_MIN_WINDOW} pieces, got {self.window}"
+            )

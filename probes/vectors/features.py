@@ -59,6 +59,8 @@ class Features:
         if isinstance(source, Encoder):
             key, cache_dtype = key | source.variant, cache_dtype or source.encoding.cache_dtype
             key |= {"encoder": str(source.version)}
+        if isinstance(text[0], Passage):
+            key["spacing"] = "written"
         if cache_dtype and cache_dtype != "float32":
             key["cache_dtype"] = cache_dtype
         offsets = [0, *accumulate(map(len, text))]

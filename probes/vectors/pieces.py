@@ -58,36 +58,37 @@ def split_passage(tokenizer: Any, passage: Passage) -> Pieces:
         words = range(bisect_right(ends, start), bisect_left(starts, end) if start < end else 0)
         reach(words.start)
         of_word += ([] for _ in range(len(of_word), words.stop))
-        cuts = [text[starts[word] : end] for word in words[1:]]
-        parts = _cut(tokenizer, piece_ids[0], cuts) if cuts and len(piece_ids) == 1 else None
-        groups = zip(parts, ([word] for word in words), strict=True) if parts else [(piece_ids, words)]
-        for part, owners in groups:
-            for word in owners:
-                of_word[word] += range(len(ids), len(ids) + len(part))
+        if not words:
+            ids += piece_ids
+            continue
+        parts = _cut(tokenizer, piece_ids, [text[starts[word] : end] for word in words[1:]])
+        for word, part in zip(words, parts, strict=True):
+            # A word that has no part of a piece shares the piece with the word before it.
+            of_word[word] += range(len(ids), len(ids) + len(part)) or [len(ids) - 1]
             ids += part
     reach(len(passage))
     return Pieces(ids, of_word)
 
 
-def _cut(tokenizer: Any, piece: int, endings: Sequence[str]) -> list[list[int]] | None:
+def _cut(tokenizer: Any, ids: list[int], endings: Sequence[str]) -> list[list[int]]:
     """Cut a piece that spans several words, such as `):`, so that no two words share a vector.
 
     Args:
         tokenizer: The tokenizer.
-        piece: The piece's id.
+        ids: The piece's ids, as `_tokenised` gives them.
         endings: For each word after the first, the piece's text from the start of that word.
 
     Returns:
-        The ids of each word's part, or None if the vocabulary does not spell the piece in the
-        text's characters, as a byte-level one does not outside ASCII.
+        The ids of each word's part. The first word gets the whole piece if the vocabulary does not
+        spell it in the text's characters, as a byte-level vocabulary does not outside ASCII.
     """
-    token = tokenizer.convert_ids_to_tokens(piece)
-    if not token[1:].endswith(endings[0]):
-        return None
-    cuts = [0, *(len(token) - len(ending) for ending in endings), len(token)]
-    split = tokenizer.backend_tokenizer.model.tokenize
-    parts = [[found.id for found in split(token[a:b])] for a, b in pairwise(cuts)]
-    return parts if all(parts) else None
+    if endings and (token := tokenizer.convert_ids_to_tokens(ids[0]))[1:].endswith(endings[0]):
+        cuts = [0, *(len(token) - len(ending) for ending in endings), len(token)]
+        split = tokenizer.backend_tokenizer.model.tokenize
+        parts = [[piece.id for piece in split(token[a:b])] for a, b in pairwise(cuts)]
+        if len(ids) == 1 and all(parts):
+            return parts
+    return [ids, *([] for _ in endings)]
 
 
 def split_words(tokenizer: Any, words: Sequence[str]) -> list[list[int]]:

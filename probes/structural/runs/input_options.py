@@ -8,22 +8,28 @@ from hyperbolic.probes.errors import check_choice
 from hyperbolic.probes.vectors.encoding import Encoding
 
 CONTEXTS = "sentence", "document"
+SPACINGS = "auto", "written", "spaces"
 
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions(Encoding):
-    """The options of `Encoding`, and those that say how documents are treated.
+    """The options of `Encoding`, and those that say what text the model reads.
 
     Attributes:
+        spacing: With "written", the model reads the text with the spacing that the treebank
+            records, and with "spaces" it reads the words joined by spaces. "auto" is "written" for
+            source code, and otherwise "spaces".
         context: The text that the model sees at once, which is a "sentence" or a "document".
         join_documents: Whether the sentences of each document are joined into one tree.
     """
 
+    spacing: str = "auto"
     context: str = "sentence"
     join_documents: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_choice("spacing", self.spacing, SPACINGS)
         check_choice("context", self.context, CONTEXTS)
 
 
@@ -39,7 +45,8 @@ def stored_input_options(
     return InputOptions(
         dtype=encoding.get("dtype", InputOptions.dtype),
         start_token="auto" if "start_token" in encoding else "none",
+        window=encoding.get("window"),
         device_map=device_map,
         trust_remote_code=trust_remote_code,
-        **{k: config[k] for k in ("cache_dtype", "context", "join_documents")},
+        **{k: config[k] for k in ("cache_dtype", "spacing", "context", "join_documents")},
     )

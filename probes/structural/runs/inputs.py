@@ -36,6 +36,7 @@ class Inputs:
         sentences: The trees of each split, which are whole documents if those are joined.
         gold: The same trees as arrays.
         sources: The encoder or the user's vectors, for each split.
+        spacing: The option of that name, with "auto" resolved by the training set.
     """
 
     def __init__(
@@ -77,6 +78,10 @@ class Inputs:
                 for treebank in self.treebanks[split]:
                     treebank.check_text()
                 self.sources[split] = encoder
+        self.spacing, first = options.spacing, "train" if "train" in files else next(iter(files))
+        if self.spacing == "auto":
+            is_code = first in need_model and any(s.is_code for s in self._read[first])
+            self.spacing = "written" if is_code else "spaces"
         widths = {split: source.width for split, source in self.sources.items() if user_features}
         if len(set(widths.values())) > 1:
             raise InputError(f"the splits' vectors differ in width: {widths}")
@@ -103,9 +108,10 @@ class Inputs:
 
     def _text(self, split: str) -> Text:
         """Return a split's words in order, grouped into the sentences or documents to encode."""
-        if self.options.context == "document" and self.sources[split] is self.encoder:
-            return list(map(documents.forms, self._documents[split]))
-        return [sentence.forms for sentence in self._read[split]]
+        is_encoded = self.sources[split] is self.encoder
+        is_by_document = is_encoded and self.options.context == "document"
+        parts = self._documents[split] if is_by_document else [[s] for s in self._read[split]]
+        return [documents.text(part, is_encoded and self.spacing == "written") for part in parts]
 
     def provenance(self) -> dict[str, Any]:
         """Return the entries of a run's `config` that identify its model and its input files."""
@@ -129,6 +135,7 @@ class Inputs:
             "model_revision": self.encoder and self.encoder.revision,
             "encoding": self.encoder.variant if self.encoder else {},
             "encoder_version": ENCODER_VERSION,
+            "spacing": self.spacing,
             "inputs": inputs,
             "skip_invalid": self.skip_invalid,
         }
@@ -149,7 +156,7 @@ def _documents(treebank: Treebank, options: InputOptions) -> list[documents.Docu
     if all(sentence.new_document is None for sentence in treebank.sentences):
         flag = ("join_documents", True) if options.join_documents else ("context", "document")
         raise InputError(f"{treebank.path} has no `# newdoc` comments, which {option(*flag)} needs")
-    found = documents.documents(treebank.sentences)
+    found = documents.documents(treebank.sentences, str(treebank.path))
     for document in found if options.join_documents else ():
         name = f"{treebank.path}: the document of sentence {document[0].id}, with its root,"
         check_length(1 + sum(map(len, document)), name)

@@ -180,7 +180,8 @@ def _predictions(
     texts = documents.documents(sentences) if is_by_document else [[s] for s in sentences]
     for start in range(0, len(texts), _TEXTS_PER_BATCH):
         batch = texts[start : start + _TEXTS_PER_BATCH]
-        encoded = encoder.encode(list(map(documents.forms, batch)), [layer])
+        is_as_written = options.spacing == "written"
+        encoded = encoder.encode([documents.text(text, is_as_written) for text in batch], [layer])
         for text, (vectors,) in zip(batch, encoded, strict=True):
             # The vectors are rounded as the cache rounded those that the probe was trained on.
             as_stored = vectors.to(getattr(torch, options.cache_dtype))

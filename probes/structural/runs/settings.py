@@ -43,8 +43,10 @@ class RunSettings(InputOptions, Overrides):
         dtype: The dtype in which the model runs, as in `Encoding`.
         cache_dtype: The dtype in which the word vectors are stored, "float32" or "bfloat16".
         start_token: "auto" to start a decoder's input with its BOS or EOS token, or "none".
+        window: The most pieces that the model reads at once, or None for the default.
         device_map: How transformers spreads the model over devices, such as "auto".
         trust_remote_code: Whether transformers may run code that comes with the model.
+        spacing: "written", "spaces", or "auto" to read only source code as it was written.
         context: The text that the model sees at once, which is a "sentence" or a "document".
         join_documents: Whether the sentences of each document are joined into one tree.
 
