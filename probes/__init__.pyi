@@ -1,5 +1,6 @@
 """Lists the public names of `hyperbolic.probes`, for type checkers and for the lazy loader."""
 
+from .code.reading import read_code as read_code
 from .code.treebank import write_code_treebank as write_code_treebank
 from .data.edges import read_hierarchy as read_hierarchy
 from .data.inspection import inspect as inspect

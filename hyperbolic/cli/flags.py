@@ -13,7 +13,7 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.devices import AUTO
 from hyperbolic.probes.structural import recipe
 from hyperbolic.probes.structural.runs.input_options import CONTEXTS, SPACINGS, InputOptions
-from hyperbolic.probes.vectors.encoding import CACHE_DTYPES, DEFAULT_WINDOW, DTYPES, START_TOKENS
+from hyperbolic.probes.vectors.encoding import BERT_WINDOW, CACHE_DTYPES, DTYPES, START_TOKENS
 
 _SPLITS = ("train", "dev", "test")
 _LONGEST_RANGE = 10_000
@@ -122,7 +122,7 @@ def add_input_flags(parser: ArgumentParser) -> None:
     add("cache-dtype", CACHE_DTYPES, "the dtype of the cached word vectors")
     add_flags(parser, "--device-map", "--trust-remote-code")
     add("start-token", START_TOKENS, "whether to put a start token before a decoder's input")
-    window = f"the most subword pieces that the model reads at once {default(DEFAULT_WINDOW)}"
+    window = f"the pieces read at once (default: the model's limit, but {BERT_WINDOW} for BERT)"
     parser.add_argument("--window", type=int, metavar="N", help=window)
     add("spacing", SPACINGS, "whether the model reads the text as written, as with auto for code")
     add("context", CONTEXTS, "what the model sees at once")

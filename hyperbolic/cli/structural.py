@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from hyperbolic.cli import flags
 from hyperbolic.cli.command import Command, Handler
 from hyperbolic.cli.flags import add_flags, class_name, default
 from hyperbolic.cli.printing import print_table, print_utf8
+from hyperbolic.probes.code.languages import LANGUAGES
+from hyperbolic.probes.code.reading import language_of
+from hyperbolic.probes.code.units import UNITS
 from hyperbolic.probes.data import words
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
 from hyperbolic.probes.report.numbers import number, with_interval
@@ -76,9 +80,10 @@ def parse(command: Command) -> Handler:
     _add_run_flags(command)
     add("text", metavar="TEXT_OR_FILE", help="the text to parse, or a file that holds it")
     add("--depth", metavar="RUN_DIR", help="a depth probe's run, which picks the trees' roots")
-    usually = "the kind of input (default: text, but a file is tokens or, by its name, a treebank)"
-    add("--input", choices=words.KINDS, help=usually)
-    add("--lang", help=f"the language in which to tokenise text {default(DEFAULT_LANGUAGE)}")
+    usually = "the kind of input (default: text, but a file is tokens unless its name tells)"
+    add("--input", choices=[*words.KINDS, "code"], help=usually)
+    add("--lang", help=f"the language of the text {default(DEFAULT_LANGUAGE)}, or of the code")
+    add("--unit", choices=UNITS, help=f"the part of the code that is a tree {default(UNITS[0])}")
     add("--out", type=Path, metavar="FILE", help="write CoNLL-U, or draw an .svg, .pdf or .png")
     add_flags(command, "--device", "--overwrite")
     return _parse
@@ -156,14 +161,25 @@ def _evaluate(args: Namespace) -> None:
 def _parse(args: Namespace) -> None:
     if args.out:
         check_output_file(args.out, args.overwrite)
-    if args.input != "text" and (args.input or os.path.exists(args.text)):  # noqa: PTH110
-        flags.note_unused(args, "on words that are already split; see --input", "lang")
-    given = words.read_sentences(args.text, args.input, **flags.given(args, ["lang"]))
-    sentences = probes.parse(args.run, given, **flags.given(args, [*_RUN_OPTIONS, "depth"]))
+    sentences = probes.parse(
+        args.run, _sentences_to_parse(args), **flags.given(args, [*_RUN_OPTIONS, "depth"])
+    )
     if args.out:
         probes.save_trees(sentences, args.out)
     else:
         print_utf8(probes.as_conllu(sentences))
+
+
+def _sentences_to_parse(args: Namespace) -> Sequence["probes.Sentence | list[str]"]:
+    is_file = os.path.exists(args.text)  # noqa: PTH110
+    seems_code = args.lang in LANGUAGES or language_of(args.text)
+    if args.input == "code" or (seems_code and not args.input):
+        return probes.read_code(args.text, **flags.given(args, ["lang", "unit"]))
+    flags.note_unused(args, "on anything but source code; see --input", "unit")
+    if args.input != "text" and (args.input or is_file):
+        flags.note_unused(args, "on words that are already split; see --input", "lang")
+    language = flags.given(args, ["lang"])
+    return words.read_sentences(args.text, args.input, keep_spacing=True, **language)
 
 
 def _import(args: Namespace) -> None:

@@ -1,17 +1,21 @@
 """Keeps the text of a sentence as it was written, with the position of each word in it.
 
 CoNLL-U stores that text in its MISC column. This file rebuilds it from there for the encoder and
-the pictures, and turns it back into MISC for the trees that `parse` writes.
+the pictures, and turns it back into MISC for `parse` and `hyperbolic treebank`.
 """
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 _ESCAPED = re.compile(r"\\(?:[strnp\\]|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
-_CHARACTERS = {r"\s": " ", r"\t": "\t", r"\r": "\r", r"\n": "\n", r"\p": "|", "\\\\": "\\"}
+_ESCAPES = {" ": r"\s", "\t": r"\t", "\r": r"\r", "\n": r"\n", "|": r"\p", "\\": "\\\\"}
+# The package conllu cuts a value in MISC at an equals sign, and reads a lone underscore as None.
+_SPECIAL = re.compile(r"[\s|\\=\x00-\x1f\x7f-\x9f\ufeff]|\A_\Z")
+_CHARACTERS = {escape: character for character, escape in _ESCAPES.items()}
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,16 @@ class Passage:
 
     def __len__(self) -> int:
         return len(self.spans)
+
+    def parts(self) -> Iterator[tuple[str, str, str]]:
+        """Yield what `passage_of` takes. Only the first word has any text before it."""
+        stops = [start for start, _ in self.spans[1:]] + [len(self.text)]
+        for number, ((start, end), stop) in enumerate(zip(self.spans, stops, strict=True)):
+            yield (
+                self.text[:start] if number == 0 else "",
+                self.text[start:end],
+                self.text[end:stop],
+            )
 
 
 def passage_of(parts: Iterable[tuple[str, str, str]]) -> Passage:
@@ -96,3 +110,30 @@ def _unescaped(found: re.Match[str]) -> str:
         return _CHARACTERS[found[0]]
     code = int(found[0][2:], 16)
     return chr(code) if code <= sys.maxunicode and not 0xD800 <= code < 0xE000 else found[0]
+
+
+def as_misc(form: str, before: str, word: str, after: str) -> str:
+    """Return the MISC column of a word, given its form, its exact text and the text around it."""
+    misc = [] if after else ["SpaceAfter=No"]
+    if after not in ("", " "):
+        misc.append(f"SpacesAfter={_escaped(after)}")
+    if before:
+        misc.append(f"SpacesBefore={_escaped(before)}")
+    if form != word:
+        misc.append(f"SpacesInToken={_escaped(word)}")
+    return "|".join(misc) or "_"
+
+
+@lru_cache(maxsize=1024)
+def _escaped(text: str) -> str:
+    """Return text as a value for the MISC column."""
+    value = _SPECIAL.sub(lambda found: _ESCAPES.get(found[0]) or _code_point(found[0]), text)
+    # CoNLL-U is in NFC, so a reader would change any other text. An equals sign can combine too.
+    if unicodedata.is_normalized("NFC", f"={value}"):
+        return value
+    return "".join(c if c.isascii() else _code_point(c) for c in value)
+
+
+def _code_point(character: str) -> str:
+    code = ord(character)
+    return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"

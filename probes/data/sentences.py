@@ -1,10 +1,12 @@
 """Defines words and sentences with their dependency trees, and writes them as CoNLL-U."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any, NamedTuple, NoReturn
 
-from hyperbolic.probes.data.passages import Passage, spaced
+from hyperbolic.probes.data.passages import Passage, as_misc, spaced
 
 _UNIVERSAL_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"}
@@ -121,6 +123,20 @@ class Sentence:
         return replace(self, words=tuple(w._replace(parent=p, relation=r) for w, p, r in links))
 
 
+def untagged(name: str, forms: Sequence[str], passage: Passage | None = None) -> Sentence:
+    """Return a `Sentence` of these words with no tree, in which only punctuation is tagged."""
+    words = (
+        Word(form, "_", "PUNCT" if is_punctuation(form) else "X", "_", {}, -1, "_")
+        for form in forms
+    )
+    return Sentence(name, tuple(words), passage=passage)
+
+
+def is_punctuation(form: str) -> bool:
+    """Return whether a word without tags is punctuation, judging by its characters."""
+    return all(unicodedata.category(character)[0] == "P" for character in form)
+
+
 def as_conllu(sentences: Iterable[Sentence]) -> str:
     """Format sentences as CoNLL-U.
 
@@ -138,13 +154,18 @@ def _written(sentence: Sentence) -> str:
     """Format a sentence from its words alone."""
     from conllu import Metadata, Token, TokenList  # Training must work without this package.
 
-    def token(number: int, word: Word) -> Token:
+    def token(number: int, word: Word, parts: tuple[str, str, str]) -> Token:
         tags = {"lemma": word.lemma, "upos": word.upos, "xpos": word.xpos}
-        link = {"head": word.parent + 1, "deprel": word.relation, "deps": None, "misc": None}
+        link = {"head": word.parent + 1, "deprel": word.relation, "deps": None}
+        link["misc"] = as_misc(word.form, *parts)
         return Token(id=number, form=word.form, **tags, feats=dict(word.features) or None, **link)
 
-    tokens = [token(number, word) for number, word in enumerate(sentence.words, 1)]
-    metadata = Metadata(sent_id=sentence.id, text=" ".join(sentence.forms))
+    parts = list(sentence.written.parts())
+    tokens = list(map(token, count(1), sentence.words, parts))
+    # The comment has one line, so only spaces are kept between the words.
+    gaps = (" " if after.strip(" ") else after for _, _, after in parts[:-1])
+    text = "".join(form + gap for form, gap in zip(sentence.forms, [*gaps, ""], strict=False))
+    metadata = Metadata(sent_id=sentence.id, text=text)
     return TokenList(tokens, metadata).serialize()
 
 

@@ -8,6 +8,7 @@ from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from hyperbolic.probes.data.language_file import SHIPPED, Keys, read_language_file
+from hyperbolic.probes.data.passages import Passage, passage_of
 from hyperbolic.probes.errors import InputError
 
 DEFAULT_LANGUAGE = "en"
@@ -70,11 +71,13 @@ class Tokenizer:
         """Split a paragraph into sentences of lower-case tokens."""
         return map(self._lowered, _sentences(self._cased(paragraph)))
 
-    def sentences_as_written(self, paragraph: str) -> Iterator[list[str]]:
-        """Split a paragraph into sentences of tokens, keeping its capitals, quotes and dashes."""
-        characters = iter("".join(_CONTROL.sub("", paragraph).split()))
+    def sentences_as_written(self, paragraph: str) -> Iterator[Passage]:
+        """Split a paragraph into sentences of tokens, keeping its characters and its spacing."""
+        # Each character comes with the white space after it, and the last one with one space.
+        characters = iter(re.findall(r"\S\s*", _CONTROL.sub("", paragraph).rstrip() + " "))
         for tokens in _sentences(self._cased(paragraph)):
-            yield ["".join(islice(characters, len(token))) for token in tokens]
+            texts = ("".join(islice(characters, len(token))) for token in tokens)
+            yield passage_of(("", t.rstrip(), t[len(t.rstrip()) :]) for t in texts)
 
     def _cased(self, text: str) -> list[str]:
         """Tokenise text without changing its case, with ASCII quotation marks and dashes."""

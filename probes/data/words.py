@@ -4,9 +4,10 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
-from hyperbolic.probes.data.sentences import Sentence
+from hyperbolic.probes.data.sentences import Sentence, untagged
 from hyperbolic.probes.data.tables import QUOTED, unquoted
 from hyperbolic.probes.data.textfile import MB, Limit, encoding_fault, open_input
 from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE, Tokenizer
@@ -47,7 +48,11 @@ def read_words(
 
 
 def read_sentences(
-    text_or_file: str, kind: str | None = None, lang: str = DEFAULT_LANGUAGE
+    text_or_file: str,
+    kind: str | None = None,
+    lang: str = DEFAULT_LANGUAGE,
+    *,
+    keep_spacing: bool = False,
 ) -> Sequence[Sentence | list[str]]:
     """Read sentences as `read_words` does, but keep all the columns of a treebank.
 
@@ -55,6 +60,8 @@ def read_sentences(
         text_or_file: The path of a file, or else the text itself.
         kind: "text", "tokens" or "treebank", with the same default as in `read_words`.
         lang: The code of the language whose rules tokenise running text.
+        keep_spacing: Whether running text gives a `Sentence` with its `passage` for each sentence,
+            so that `parse` and `as_conllu` keep the text as it was written.
 
     Returns:
         For a treebank, a `Sentence` with its `source` for each sentence. For other input, the list
@@ -77,7 +84,10 @@ def read_sentences(
     lines = _lines_of_file(text_or_file) if is_file else _lines_of_text(text_or_file)
     if kind == "text" or not (kind or is_file):
         tokenizer = Tokenizer(lang)
-        sentences = [words for line in lines for words in tokenizer.sentences_as_written(line)]
+        passages = [found for line in lines for found in tokenizer.sentences_as_written(line)]
+        sentences = [[word for _, word, _ in passage.parts()] for passage in passages]
+        if keep_spacing and sentences:
+            return list(map(untagged, map(str, count(1)), sentences, passages))
     else:
         sentences = [
             words for line in _without_spreadsheet_quotes(lines) if (words := line.split())

@@ -1,4 +1,4 @@
-"""Draws trees as arcs over a line of words."""
+"""Draws trees as arcs over a line of words. Source code is passed on to `listing.py`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Arc
 
 from hyperbolic.probes.data.sentences import Sentence, Word
-from hyperbolic.probes.report import words
-from hyperbolic.probes.report.words import GOLD, MISLABELLED, RIGHT, WRONG
+from hyperbolic.probes.report import listing, words
+from hyperbolic.probes.report.words import GOLD, MISLABELLED, MISSED, RIGHT, WRONG
 from hyperbolic.probes.store import Array
 
 _RELATION_WIDTH = 0.62
@@ -17,11 +17,15 @@ _RELATION_WIDTH = 0.62
 def unlabelled(sentence: Sentence, distances: Array) -> Figure:
     """Draw the gold tree above the words, and the spanning tree of `distances` (n, n) below."""
     (gold, predicted), x = words.edges(sentence, distances), words.positions(sentence)
+    right = f"predicted, right ({len(predicted & gold)} of {len(gold)})"
+    if sentence.is_code:
+        edges = {MISSED: gold - predicted, RIGHT: predicted & gold, WRONG: predicted - gold}
+        key = {RIGHT: right, WRONG: "predicted, wrong", MISSED: "missed"}
+        return listing.compared(sentence, edges, key)
     figure, axes = _two_sided(sentence, x, 3.4)
     _draw_arcs(axes, x, gold, 0.12, GOLD)
     _draw_arcs(axes, x, predicted & gold, -0.12, RIGHT)
     _draw_arcs(axes, x, predicted - gold, -0.12, WRONG)
-    right = f"predicted, right ({len(predicted & gold)} of {len(gold)})"
     words.add_key(figure, {GOLD: "treebank", RIGHT: right, WRONG: "predicted, wrong"})
     return figure
 
@@ -31,13 +35,18 @@ def labelled(sentence: Sentence, predicted: Sentence, source: str = "treebank") 
 
     `source` names the upper tree in the legend.
     """
-    x = words.positions(sentence, _RELATION_WIDTH)
-    figure, axes = _two_sided(sentence, x, 4)
     colours = list(map(_colour, sentence.words, predicted.words))
-    _draw_tree(axes, x, sentence, 1, [GOLD] * len(sentence))
-    _draw_tree(axes, x, predicted, -1, colours)
     right = f"predicted, right ({colours.count(RIGHT)} of {len(sentence)})"
     wrong = {MISLABELLED: "wrong relation", WRONG: "wrong head"}
+    if sentence.is_code:
+        found = listing.dependencies(predicted)
+        edges = {MISSED: listing.dependencies(sentence) - found}
+        edges |= {c: {edge for edge in found if colours[edge[0]] == c} for c in (RIGHT, *wrong)}
+        return listing.compared(sentence, edges, {RIGHT: right} | wrong | {MISSED: "missed"})
+    x = words.positions(sentence, _RELATION_WIDTH)
+    figure, axes = _two_sided(sentence, x, 4)
+    _draw_tree(axes, x, sentence, 1, [GOLD] * len(sentence))
+    _draw_tree(axes, x, predicted, -1, colours)
     words.add_key(figure, {GOLD: source, RIGHT: right} | wrong)
     return figure
 

@@ -50,7 +50,8 @@ def render(figure: Figure, kind: str) -> bytes:
         text.set_parse_math(False)
         if not (words := text.get_text()).isascii():
             found = [_family_with(character) for character in words if character.isprintable()]
-            families = dict.fromkeys(["DejaVu Sans", *filter(None, found), "sans-serif"])
+            usual = "monospace" if "monospace" in text.get_fontfamily() else "DejaVu Sans"
+            families = dict.fromkeys([usual, *filter(None, found), "sans-serif"])
             text.set_fontfamily(list(families))
             if None in found and kind != "svg":  # An SVG uses its viewer's fonts.
                 _say_that_a_font_is_missing()

@@ -30,7 +30,12 @@ def shortened(text: str) -> str:
 
 def inches(label: str) -> float:
     """Estimate a label's width in inches, at a font size of 9 points."""
-    return 0.075 * sum(1 + (east_asian_width(letter) in "WF") for letter in label)
+    return 0.075 * columns(label)
+
+
+def columns(label: str) -> int:
+    """Return a label's width in characters, of which a Chinese or Japanese one takes two."""
+    return sum(1 + (east_asian_width(letter) in "WF") for letter in label)
 
 
 def positions(sentence: Sentence, min_width: float = 0) -> Array:

@@ -22,7 +22,7 @@ from hyperbolic.probes.sweeps.choice import BEST
 from hyperbolic.probes.sweeps.glossary import glossary
 from hyperbolic.probes.sweeps.tables import View, listed, model_names, treebank_name, views
 
-_EXAMPLE_LENGTHS = 10, 20
+_EXAMPLE_LENGTHS, _CODE_EXAMPLE_LENGTHS = (10, 20), (50, 300)
 _USUAL_START = "as its tokenizer has it"
 
 # Such a function returns the word vectors (words, width) that a setting reads on a split.
@@ -115,12 +115,15 @@ def _examples(
     """Yield pictures of the best probe's output on example sentences, chosen by length alone."""
     best = view.compared[0]
     rows = [row for row in view.compared if (row["model"], row["role"]) == (best["model"], BEST)]
-    found = {w.start: (s, w) for s, w in (example(sentences, n) for n in _EXAMPLE_LENGTHS)}
+    is_code = sentences[0].is_code
+    lengths = _CODE_EXAMPLE_LENGTHS if is_code else _EXAMPLE_LENGTHS
+    where = ", except in the listings of code" if is_code else ""
+    found = {w.start: (s, w) for s, w in (example(sentences, n) for n in lengths)}
     is_cut = any(len(sentence) > MOST_WORDS_SHOWN for sentence, _ in found.values())
     yield (
-        f"The first {view.split} trees that are nearest to {listed(map(str, _EXAMPLE_LENGTHS))} "
+        f"The first {view.split} trees that are nearest to {listed(map(str, lengths))} "
         f"words, however well they went. The probe is {view.labels[best['setting']]}."
-        + (f" Only the first {MOST_WORDS_SHOWN} words are drawn." if is_cut else "")
+        + (f" Only the first {MOST_WORDS_SHOWN} words are drawn{where}." if is_cut else "")
     )
     probes = [load_run(folder / r["run"], probe=r["probe"], task=view.task).probe for r in rows]
     task = probes[0].get_task()

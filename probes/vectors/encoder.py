@@ -18,7 +18,7 @@ from hyperbolic.probes.errors import InputError, cause_of, option
 from hyperbolic.probes.vectors import batching
 from hyperbolic.probes.vectors.batching import Batching
 from hyperbolic.probes.vectors.conventions import Convention
-from hyperbolic.probes.vectors.encoding import DEFAULT_WINDOW
+from hyperbolic.probes.vectors.encoding import BERT_WINDOW
 from hyperbolic.probes.vectors.layers import Call, Layers, find_layers, left_unchanged
 from hyperbolic.probes.vectors.model import Model, quietly
 from hyperbolic.probes.vectors.pieces import (
@@ -185,8 +185,9 @@ class Encoder(Model):
     def _window(self) -> int:
         """The most pieces in one input, including the special tokens."""
         if (asked := self.encoding.window) is None:
-            is_limited = self.version > 2 and self.convention == Convention()
-            return min(self._positions, DEFAULT_WINDOW) if is_limited else self._positions
+            is_bert = self._text_config.model_type == "bert"
+            is_limited = is_bert and self.version > 2 and self.convention == Convention()
+            return min(self._positions, BERT_WINDOW) if is_limited else self._positions
         if asked > self._positions:
             raise InputError(
                 f"{self.name} reads at most {self._positions} pieces at once, "

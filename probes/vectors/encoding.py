@@ -7,7 +7,9 @@ from hyperbolic.probes.errors import InputError, check_choice, option
 DTYPES = "float32", "bfloat16", "float16", "auto"
 CACHE_DTYPES = "float32", "bfloat16"
 START_TOKENS = "auto", "none"
-DEFAULT_WINDOW = 256
+# BERT's embeddings of late positions spoil the syntax in its vectors, so by default it reads less
+# than it can. RoBERTa does best with its longest window. docs/guides/models.md has the figures.
+BERT_WINDOW = 256
 _MIN_WINDOW = 16  # This leaves room for text beside any model's special tokens.
 
 
@@ -22,7 +24,8 @@ class Encoding:
         start_token: With "auto", a decoder whose tokenizer puts nothing before a sentence gets its
             BOS token there, or else its EOS token. With "none", nothing is added.
         window: The most pieces that the model reads at once, including its special tokens. Longer
-            text goes through overlapping windows. None leaves the choice to the encoder.
+            text goes through overlapping windows. None means as many as the model can read, but
+            256 at most for BERT.
         device_map: The device map for transformers. "auto" spreads the model over the GPUs and the
             CPU.
         trust_remote_code: Whether the code that comes with a model may run.

@@ -31,7 +31,7 @@ _NO_LIMIT = 10**8  # A tokenizer that has no limit states one far above this.
 #   1 always counts the embeddings as layer 0.
 #   2 also takes the model's output for the last layer, and asks the tokenizer for the longest input
 #     if the model states none.
-#   3 reads long text in the default window of `Encoding`, and not in the longest possible one.
+#   3 also gives BERT windows of 256 pieces by default, in place of its longest.
 ENCODER_VERSION = 3
 _Self = TypeVar("_Self", bound="Model")
 

@@ -6,9 +6,15 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from hyperbolic.__main__ import main
-from hyperbolic.probes import read_treebank, write_synthetic_treebank
+from hyperbolic.probes import (
+    find_splits,
+    read_treebank,
+    write_code_treebank,
+    write_synthetic_treebank,
+)
 
 POSITIONS = 24
+SOURCE = 'def {0}(x):\r\n\t# a | b = \\\n\tif x.{0} == "a  b":\n\t\treturn [x, -1]\n'
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +27,16 @@ def cache(tmp_path, monkeypatch):
 def splits(tmp_path_factory):
     sizes = {"train": 200, "dev": 30, "test": 30}
     return write_synthetic_treebank(tmp_path_factory.mktemp("treebank"), sizes)
+
+
+@pytest.fixture
+def code(tmp_path):
+    """A treebank of three functions, one in each split."""
+    pytest.importorskip("tree_sitter_python")
+    for name in "abc":
+        (tmp_path / f"{name}.py").write_bytes(SOURCE.format(name).encode())
+    write_code_treebank(sorted(tmp_path.glob("*.py")), tmp_path / "code", lang="python")
+    return find_splits(tmp_path / "code")
 
 
 def tokenizer_like(family, text):

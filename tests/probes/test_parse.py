@@ -6,7 +6,7 @@ from hypothesis import given, strategies
 
 import hyperbolic
 from hyperbolic import probes
-from hyperbolic.probes.structural.runs.parsing import untagged
+from hyperbolic.probes.data.sentences import untagged
 
 
 def tree_of(name, forms, distances, depths):
@@ -88,6 +88,15 @@ def test_no_character_is_lost_or_changed(text):
     words = probes.read_words(f"A {text}", "text")
     solid = "".join(unicodedata.normalize("NFC", f"A {text}").split())
     assert "".join(word for sentence in words for word in sentence) == solid
+
+
+def test_the_users_text_keeps_its_spacing(cli, runs, tmp_path):
+    (tmp_path / "out").write_text(out := cli("parse", runs[0], "I don't know, Sam.  Go\taway"))
+    first, second = (block.split("\n") for block in out.strip().split("\n\n"))
+    assert (first[1], second[1]) == ("# text = I don't know, Sam.", "# text = Go away")
+    no_space, misc = "SpaceAfter=No", [line.split("\t")[9] for line in first[2:]]
+    assert misc == ["_", no_space, "_", no_space, "_", no_space, r"SpacesAfter=\s\s"]
+    assert probes.read_treebank(tmp_path / "out").sentences[1].passage.text == "Go\taway "
 
 
 def test_a_spreadsheets_quotes_are_not_tokens(tmp_path):

@@ -8,8 +8,8 @@ from playwright.sync_api import sync_playwright
 import hyperbolic
 from hyperbolic import probes
 from hyperbolic.probes import tense
+from hyperbolic.probes.data.sentences import untagged
 from hyperbolic.probes.report import disc, files
-from hyperbolic.probes.structural.runs.parsing import untagged
 from hyperbolic.probes.tense.table import read_table
 from tests.probes.support import read_csv, row
 from tests.support import need_program

@@ -12,9 +12,7 @@ from hyperbolic.probes import Encoder, Encoding, InputError, word_vectors
 from hyperbolic.probes.data.passages import passage_of, spaced
 from hyperbolic.probes.vectors.conventions import CONVENTIONS
 from hyperbolic.probes.vectors.pieces import split_passage
-from tests.probes.conftest import POSITIONS
-
-SOURCE = 'def {0}(x):\r\n\t# a | b = \\\n\tif x.{0} == "a  b":\n\t\treturn [x, -1]\n'
+from tests.probes.conftest import POSITIONS, SOURCE
 
 
 def rows(*lines):
@@ -31,16 +29,6 @@ def marked(template):
 
 def words_in(passage):
     return [passage.text[start:end] for start, end in passage.spans]
-
-
-@pytest.fixture
-def code(tmp_path):
-    """A treebank of three functions, one in each split."""
-    pytest.importorskip("tree_sitter_python")
-    for name in "abc":
-        (tmp_path / f"{name}.py").write_bytes(SOURCE.format(name).encode())
-    probes.write_code_treebank(sorted(tmp_path.glob("*.py")), tmp_path / "code", lang="python")
-    return probes.find_splits(tmp_path / "code")
 
 
 def test_a_treebank_of_code_gives_back_its_source(code):
@@ -107,16 +95,17 @@ def test_the_cache_tells_spacings_and_windows_apart(tiny_model):
     assert len({vectors.numpy().tobytes() for vectors in found}) == 6
 
 
-def test_the_default_window_spares_stored_runs_and_checkpoints(tiny_model, monkeypatch):
-    monkeypatch.setattr("hyperbolic.probes.vectors.encoder.DEFAULT_WINDOW", 16)
+def test_only_a_new_run_on_bert_has_a_short_window(tiny_model, monkeypatch):
+    monkeypatch.setattr("hyperbolic.probes.vectors.encoder.BERT_WINDOW", 16)
 
-    def vectors(window=None, **attributes):
-        encoder = Encoder(tiny_model(), encoding=Encoding(window=window))
+    def vectors(window=None, family="bert", **attributes):
+        encoder = Encoder(tiny_model(family), encoding=Encoding(window=window))
         vars(encoder).update(attributes)
         return encoder.encode([["the", "cat"] * 20], [2])[0]
 
     assert torch.equal(vectors(), vectors(16))
     assert not torch.allclose(vectors(), vectors(POSITIONS))
+    assert torch.equal(vectors(family="gpt2"), vectors(POSITIONS, "gpt2"))
     assert torch.equal(vectors(version=2), vectors(POSITIONS))
     assert torch.equal(vectors(convention=CONVENTIONS["chen"]), vectors(POSITIONS))
     with pytest.raises(InputError, match="reads at most 24 pieces"):

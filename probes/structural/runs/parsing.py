@@ -1,6 +1,5 @@
 """Parses sentences into dependency trees with a trained distance probe or head probe."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import torch
 from tqdm import tqdm
 
 from hyperbolic.probes.data import documents
-from hyperbolic.probes.data.sentences import Sentence, Word, as_conllu
+from hyperbolic.probes.data.sentences import Sentence, as_conllu, is_punctuation, untagged
 from hyperbolic.probes.errors import InputError, option
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.atomic import text_bytes, write_bytes
@@ -19,7 +18,7 @@ from hyperbolic.probes.structural.runs.experiment import encoder_of
 from hyperbolic.probes.structural.runs.folder import Run, load_run
 from hyperbolic.probes.structural.runs.input_options import InputOptions, stored_input_options
 from hyperbolic.probes.structural.scoring.scores import check_length
-from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, Depth, Distance
+from hyperbolic.probes.structural.tasks import BUILTIN_TASKS, Depth, Distance, Head
 from hyperbolic.probes.structural.user_classes import Allowed, names_of
 from hyperbolic.probes.vectors.encoder import Encoder
 from hyperbolic.probes.vectors.features import word_vectors
@@ -76,7 +75,7 @@ def parse(
     resolved_task = run.probe.get_task()
     progress = tqdm(given, "parsing", unit="sentence", delay=2)
     found = (
-        (s, predicted, _non_punctuation_mask(s.forms))
+        (s, predicted, _is_scored(s))
         for s, predicted in zip(progress, predictions(run), strict=True)
     )
     if depth is None:
@@ -125,15 +124,6 @@ def predicted_roots(
     ]
 
 
-def untagged(name: str, forms: Sequence[str]) -> Sentence:
-    """Return a `Sentence` of these words with no tree, in which only punctuation is tagged."""
-    words = (
-        Word(form, "_", "PUNCT" if _is_punctuation(form) else "X", "_", {}, -1, "_")
-        for form in forms
-    )
-    return Sentence(name, tuple(words))
-
-
 def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
     """Write trees to a file, as CoNLL-U or as a picture.
 
@@ -142,12 +132,15 @@ def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
         path: The file to write. It is a picture if its name ends in .svg, .pdf or .png.
 
     Raises:
-        InputError: If a picture would have over 30 sentences, or a sentence of over 60 words.
+        InputError: If a picture would have over 30 sentences, a sentence of over 60 words, or
+            over 400 lines of code.
     """
-    from hyperbolic.probes.report import arcs, files, words
+    from hyperbolic.probes.report import arcs, files, listing, words
 
     if Path(path).suffix.lower().lstrip(".") not in files.FORMATS:
         write_bytes(Path(path), text_bytes(as_conllu(sentences)))
+    elif len(sentences) <= _MAX_DRAWN and any(sentence.is_code for sentence in sentences):
+        files.save_figure(listing.parses(sentences), Path(path))
     elif len(sentences) > _MAX_DRAWN or max(map(len, sentences)) > words.MOST_WORDS_SHOWN:
         raise InputError(
             f"a picture holds {_MAX_DRAWN} sentences of {words.MOST_WORDS_SHOWN} words at most; "
@@ -157,12 +150,15 @@ def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
         files.save_figure(arcs.parses(sentences), Path(path))
 
 
+def _is_scored(sentence: Sentence) -> Array:
+    """Mark the words that are not punctuation. In code the tags decide, as `.` is an operator."""
+    if sentence.is_code:
+        return np.array([not word.is_punctuation for word in sentence.words])
+    return _non_punctuation_mask(sentence.forms)
+
+
 def _non_punctuation_mask(forms: Sequence[str]) -> Array:
-    return np.array([not _is_punctuation(form) for form in forms])
-
-
-def _is_punctuation(form: str) -> bool:
-    return all(unicodedata.category(character)[0] == "P" for character in form)
+    return np.array([not is_punctuation(form) for form in forms])
 
 
 def _encoder(run: Run, device: str, options: InputOptions) -> Encoder:
@@ -176,7 +172,7 @@ def _predictions(
 ) -> Iterator[Array]:
     """Yield the probe's prediction for each sentence, encoding the text in batches."""
     encoder, layer = _encoder(run, device, options), run.results["config"]["layer"]
-    is_by_document = options.context == "document"
+    task, is_by_document = run.probe.get_task(), options.context == "document"
     texts = documents.documents(sentences) if is_by_document else [[s] for s in sentences]
     for start in range(0, len(texts), _TEXTS_PER_BATCH):
         batch = texts[start : start + _TEXTS_PER_BATCH]
@@ -186,4 +182,9 @@ def _predictions(
             # The vectors are rounded as the cache rounded those that the probe was trained on.
             as_stored = vectors.to(getattr(torch, options.cache_dtype))
             for rows in as_stored.split(list(map(len, text))):
-                yield run.probe.answer(rows).numpy()
+                if options.join_documents and isinstance(task, Head):
+                    # This probe has learned to attach a sentence's root to an added zero vector.
+                    joined = run.probe.answer(torch.nn.functional.pad(rows, (0, 0, 0, 1)))
+                    yield task.without_added_root(joined.numpy())
+                else:
+                    yield run.probe.answer(rows).numpy()

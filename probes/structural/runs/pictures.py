@@ -13,7 +13,7 @@ from hyperbolic.probes.report.files import render
 from hyperbolic.probes.report.words import GOLD, RIGHT
 from hyperbolic.probes.structural.runs.folder import Run
 
-_EXAMPLE_LENGTH = 14
+_EXAMPLE_LENGTH, _CODE_EXAMPLE_LENGTH = 14, 150
 
 
 def example(sentences: Sequence[Sentence], length: int) -> tuple[Sentence, slice]:
@@ -29,7 +29,9 @@ def draw_run(run: Run, sentences: Sequence[Sentence], vectors: Tensor) -> dict[s
     model = Path(config["model"] or "own features").name
     title = f"{config['probe']} probe, {model}, layer {config['layer']}"
     title += f"\n{config['note']}" if config["note"] else ""
-    sentence, words = example(sentences, _EXAMPLE_LENGTH)
+    sentence, words = example(
+        sentences, _CODE_EXAMPLE_LENGTH if sentences[0].is_code else _EXAMPLE_LENGTH
+    )
     predicted = run.probe.answer(vectors[words]).numpy()
     tree = next(run.probe.get_task().pictures(sentence, predicted)).figure
     figures = {"loss.png": loss_curves(run.results["epochs"]), "tree.png": tree}

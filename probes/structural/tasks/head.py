@@ -159,6 +159,25 @@ class Head(Task):
             parents, [self.relations[index] if index >= 0 else "dep" for index in indices]
         )
 
+    def without_added_root(self, predicted: Array) -> Array:
+        """Turn the prediction for a sentence and the added root of joined documents into its own.
+
+        A word that takes the added root as its head becomes the root. In joined documents such
+        words have the root's relation, which is therefore ruled out for all the others.
+
+        Args:
+            predicted: The result of `predict` for n words and then the added root.
+
+        Returns:
+            The prediction for the n words, of shape (n, n + k).
+        """
+        heads, added, relations = np.split(predicted[:-1], [len(predicted) - 1, len(predicted)], 1)
+        is_allowed = np.array(self.relations[1:]) != self.relations[0]
+        heads = np.where(np.eye(len(heads), dtype=bool), added, heads)
+        if not is_allowed.any():
+            return heads
+        return np.hstack([heads, np.where(is_allowed, relations, -np.inf)])
+
     def pictures(self, sentence: Sentence, predicted: Array) -> Iterator["Picture"]:
         """Yield a picture of the gold and the predicted tree, with their relations."""
         from hyperbolic.probes.report import arcs, page
