@@ -1,8 +1,12 @@
 """Defines words and sentences with their dependency trees, and writes them as CoNLL-U."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any, NamedTuple, NoReturn
+
+from hyperbolic.probes.data.passages import Passage, as_misc, spaced
 
 _UNIVERSAL_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"}
@@ -72,6 +76,7 @@ class Sentence:
         source: Its original lines, if it was read with `to_parse=True`.
         new_document: The name of the document that starts with this sentence, if one does.
         other_rows: The number of its multiword tokens and empty nodes, which are not words.
+        passage: Its text as it was written, with each word's position, if that is known.
     """
 
     id: str
@@ -79,6 +84,7 @@ class Sentence:
     source: Source | None = field(default=None, compare=False, repr=False)
     new_document: str | None = field(default=None, compare=False, repr=False)
     other_rows: int = field(default=0, compare=False, repr=False)
+    passage: Passage | None = field(default=None, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -93,6 +99,16 @@ class Sentence:
         """The index of each word's parent, or -1 for the root."""
         return [word.parent for word in self.words]
 
+    @property
+    def is_code(self) -> bool:
+        """Whether the words have the tags that `hyperbolic treebank` gives to source code."""
+        return any(word.xpos in {"keyword", "identifier"} for word in self.words)
+
+    @property
+    def written(self) -> Passage:
+        """The `passage` if it is known, and otherwise the words with a space after each."""
+        return self.passage or spaced(self.forms)
+
     def with_tree(self, parents: Sequence[int], relations: Sequence[str]) -> "Sentence":
         """Return a copy of the sentence that has another tree.
 
@@ -105,6 +121,20 @@ class Sentence:
         """
         links = zip(self.words, parents, relations, strict=True)
         return replace(self, words=tuple(w._replace(parent=p, relation=r) for w, p, r in links))
+
+
+def untagged(name: str, forms: Sequence[str], passage: Passage | None = None) -> Sentence:
+    """Return a `Sentence` of these words with no tree, in which only punctuation is tagged."""
+    words = (
+        Word(form, "_", "PUNCT" if is_punctuation(form) else "X", "_", {}, -1, "_")
+        for form in forms
+    )
+    return Sentence(name, tuple(words), passage=passage)
+
+
+def is_punctuation(form: str) -> bool:
+    """Return whether a word without tags is punctuation, judging by its characters."""
+    return all(unicodedata.category(character)[0] == "P" for character in form)
 
 
 def as_conllu(sentences: Iterable[Sentence]) -> str:
@@ -124,13 +154,18 @@ def _written(sentence: Sentence) -> str:
     """Format a sentence from its words alone."""
     from conllu import Metadata, Token, TokenList  # Training must work without this package.
 
-    def token(number: int, word: Word) -> Token:
+    def token(number: int, word: Word, parts: tuple[str, str, str]) -> Token:
         tags = {"lemma": word.lemma, "upos": word.upos, "xpos": word.xpos}
-        link = {"head": word.parent + 1, "deprel": word.relation, "deps": None, "misc": None}
+        link = {"head": word.parent + 1, "deprel": word.relation, "deps": None}
+        link["misc"] = as_misc(word.form, *parts)
         return Token(id=number, form=word.form, **tags, feats=dict(word.features) or None, **link)
 
-    tokens = [token(number, word) for number, word in enumerate(sentence.words, 1)]
-    metadata = Metadata(sent_id=sentence.id, text=" ".join(sentence.forms))
+    parts = list(sentence.written.parts())
+    tokens = list(map(token, count(1), sentence.words, parts))
+    # The comment has one line, so only spaces are kept between the words.
+    gaps = (" " if after.strip(" ") else after for _, _, after in parts[:-1])
+    text = "".join(form + gap for form, gap in zip(sentence.forms, [*gaps, ""], strict=False))
+    metadata = Metadata(sent_id=sentence.id, text=text)
     return TokenList(tokens, metadata).serialize()
 
 

@@ -16,6 +16,7 @@ _RUN_CONFIG = {
     "cache_dtype": "float32",
     "context": "sentence",
     "join_documents": False,
+    "spacing": "spaces",
     "control_seed": None,
     "loss": None,  # `load_run` fills in the task's loss, which is "l1" for the distance task.
 }
