@@ -13,7 +13,7 @@ from torch import Tensor
 from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.kernels.reference.parts import nan_unless
 
-# A shorter parent counts as the origin. csrc/formulas/cones.h has the same threshold.
+# A shorter parent counts as the origin. csrc/row_ops/cones.h has the same threshold.
 _MIN_PARENT_LENGTH = 2.0**-330
 
 
