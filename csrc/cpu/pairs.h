@@ -1,14 +1,17 @@
 // The CPU's kernel for every pairwise op. glossary.h defines the symbols, and pair_op.h the choices
-// that an op makes.
+// that an op makes. A reducer is the op's own code, which receives the pairs
+// (reductions/reduction.h).
 //
-// A worker runs one job of schedule.h. It copies the job's rows into a panel once, and the columns
-// a tile's worth at a time. For each tile it then takes these steps:
+// A worker runs one job of schedule.h. It copies the job's rows into a panel (panel.h) once, and
+// the columns a tile's worth at a time. For each tile it then takes these steps:
 //
 //   1. It computes the squared gaps, and lists the pairs that must be exact (gaps.h).
 //   2. It turns the other gaps into distances (strip.h), and hands those to the reducer along with
 //      their targets. The reducer returns each pair's weight.
 //   3. It adds the weighted points to the gradients of both sides, by two matrix products.
 //   4. It computes the exact pairs one by one.
+//
+// A symmetric problem is visited in its upper triangle alone, where a pair serves both its points.
 #pragma once
 
 #include "cpu/gaps.h"
@@ -19,7 +22,8 @@
 namespace hyperbolic {
 namespace {
 
-// A reduction that moves data specialises this for its struct of arguments.
+// A reduction that needs more than a formula for each pair, such as scratch memory, specialises
+// this for its struct of arguments.
 template <class Reduction, class T>
 struct Reducer : FormulaReducer<Reduction> {
   using FormulaReducer<Reduction>::FormulaReducer;
@@ -34,11 +38,12 @@ class PairWorker {
   // This is separate from the worker, so that it can be constructed alone to measure its size.
   struct Scratch {
     Panel<T> rows, columns;
-    Lookahead ahead;
+    Lookahead ahead;  // It prefetches the next tile of the caller's matrices during the products.
     Gaps<T> gaps;
     Reader target;
     typename Reducer<Reduction, T>::Memory* memory;
 
+    // The null pointers only tell the panels the geometry's type.
     Scratch(const Op& p, Arena& arena, int64_t most_rows)
         : rows(arena, most_rows, p.width(), (Geometry*)nullptr),
           columns(arena, kTile, p.width(), (Geometry*)nullptr),
@@ -47,6 +52,7 @@ class PairWorker {
           memory(arena.take<typename Reducer<Reduction, T>::Memory>(1)) {}
   };
 
+  // `of_split` is a copy of the problem whose gradients are those that this job's split adds to.
   PairWorker(const Op& p, const PairProblem& of_split, PairJob& job, Arena arena)
       : p_(p),
         of_split_(of_split),
@@ -59,6 +65,7 @@ class PairWorker {
         reducer_(p, p.reduction, *scratch_.memory) {}
 
   void run() {
+    // A job on the diagonal has the same points on both sides, so the rows' panel serves for both.
     const bool is_triangle = p_.is_symmetric() && job_.rows.start == job_.columns.start;
     gather(scratch_.rows, p_.x, job_.rows);
     reducer_.start(job_);
@@ -112,6 +119,7 @@ class PairWorker {
     if (needs_gradient()) panel.clear_gradient();
   }
 
+  // The first job to reach some points sets their gradient, and the later ones add to it.
   void write_gradient(const Panel<T>& panel, const Array& into, bool is_first) {
     if (!needs_gradient() || !(into.given || p_.grad_c)) return;
     job_.grad_c += panel.write_gradient(geometry_, segment_, into, scale_, is_first);
@@ -154,7 +162,8 @@ class PairWorker {
     const Reducer<Reduction, T> reducer = reducer_;
     const bool squared = p_.squared;
     T* const values = scratch_.gaps.values;
-    // A product of differences includes the term w p_i, which must then not be counted again.
+    // The matrix product usually gives only the sum of -w p_j, and the panel adds p_i times the
+    // sum of w. If the product takes the differences p_i - p_j, that sum must stay 0.
     const Real keeps_w = scratch_.gaps.from_differences ? 0 : 1;
     const T power = squared ? 2 : 1;
     const Needs needs = Reduction::needs(p_);
@@ -168,7 +177,7 @@ class PairWorker {
       if (needs >= Needs::kDistance) strip.take_logarithms(count, c_);
       for (int i = 0; i < count; ++i) {
         const Real gap2 = load(values + i * kTile + j), a_i = rows.a[i], t = gap2 * (a_i * a_j);
-        const Mask<T> is_fast = gap2 >= 0;
+        const Mask<T> is_fast = gap2 >= 0;  // gaps.h has marked all other lanes with -1.
         const auto distance = needs == Needs::kT ? Distance<Real>(t, 0, 0)
                                                  : Distance<Real>(t, strip.d[i], strip.slope[i]);
         // The select keeps the value from being fused into a multiply-add in only some versions of
@@ -183,6 +192,7 @@ class PairWorker {
         const Real grad_d = term.weight * distance.factor(squared);
         const Real minus_w = select(is_fast, grad_d * (distance.slope * a_i * scale), 0);
         store(values + i * kTile + j, minus_w);
+        // Each point sums -w for the gradient of its p, and -w gap2 for that of its a.
         rows.row_sums[i].w += minus_w * keeps_w;
         rows.row_sums[i].gap2 += minus_w * gap2;
         of_columns.w += minus_w;
@@ -254,7 +264,7 @@ class PairWorker {
   const Geometry geometry_;
   const typename Op::Layout::Segment segment_;
   const Curvature<T> c_;
-  const double scale_;
+  const double scale_;  // the factor on the segment's loss and gradients
   Scratch scratch_;
   Reducer<Reduction, T> reducer_;
 };

@@ -1,6 +1,7 @@
 // The sweep: one block's pass over the tiles of its rows and its split of their columns. This is
 // the inner part of every pairwise op in CUDA. glossary.h defines the symbols, and sizes.h the
-// tile.
+// tile, the packet and the chunk. A reducer is the op's own code, which receives the pairs
+// (reductions/reduction.h). cuda/pairs.h has the kernel that runs a sweep.
 //
 // For each tile, the block takes these steps:
 //
@@ -38,6 +39,7 @@ class Sweep {
   static constexpr int kRowsEach = Shape::kRowsEach, kColumnsEach = Shape::kColumnsEach;
   static constexpr int kPacket = Packet<T>::kSize;
 
+  // In `add_gradient`, the threads that share a row take one packet of its chunk each.
   static_assert(!kHasGradient || Shape::kAcross == kPackets);
 
   template <class Value>
@@ -178,6 +180,7 @@ class Sweep {
     x.commit(memory_.x);
   }
 
+  // Makes the tile's columns the ones that `y_` fetches.
   HYPERBOLIC_DEVICE void aim_at(const Tile& tile) {
     y_.aim(segment_, p_.columns(), work_.y, tile.first_column, tile.columns);
   }
@@ -203,7 +206,7 @@ class Sweep {
     // Each chunk is summed apart, which makes the rounding error grow with the root of the width.
     Pairs<T> sums = {};
     const int packets = smaller<int64_t>(work_.packets - chunk * kPackets, kPackets);
-    // Beyond the width a chunk has zeros, so the last trip may overshoot.
+    // Beyond the width a chunk has zeros, so the last unrolled iteration may overshoot.
 #pragma unroll 1
     for (int first = 0; first < packets; first += kPacketsPerTrip) {
 #pragma unroll
@@ -237,6 +240,7 @@ class Sweep {
       T grad_d[kRowsEach];
 #pragma unroll
       for (int r = 0; r < kRowsEach; ++r) {
+        // Beyond the tile's edge a floor is NaN, so that a pair there is neither fast nor exact.
         bool is_fast = gap2[r][k] >= gap_floor[r] + gap_floor_j,
              is_exact = gap2[r][k] < gap_floor[r] + gap_floor_j;
         const Distance<T> distance(gap2[r][k] * (a[r] * a_j), curvature_);
@@ -372,8 +376,8 @@ class Sweep {
   const Rows& rows_;
   Memory& memory_;
   const Curvature<T> curvature_;
-  const int chunks_;
-  TileWalk<Shape> walk_;
+  const int chunks_;      // the number of chunks in a point
+  TileWalk<Shape> walk_;  // the order of the tiles (tiles.h)
   Reader target_;
   Reducer reducer_;
   Loader<T, kColumns, Geometry> y_;

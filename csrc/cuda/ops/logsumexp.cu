@@ -1,5 +1,6 @@
 // `logsumexp` and its backward pass in CUDA. ops/logsumexp.h has their arguments,
 // formulas/softmax.h the mathematics, and cuda/sweep.h the kernel that calls these reducers.
+// reductions/reduction.h says when it calls each of their steps.
 #include <float.h>
 
 #include "cuda/launch_pairs.h"
@@ -12,16 +13,17 @@ namespace hyperbolic::cuda {
 // statistics of some of its columns in every tile. They merge those after the last tile.
 template <class T, class Shape>
 class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
+  // `kLanes` threads share a row, and each takes `kEach` of its columns in a tile.
   static constexpr int kLanes = kThreads / Shape::kRows, kEach = Shape::kColumns / kLanes;
   static constexpr T kNoMinimum = kIsSingle<T> ? FLT_MAX : DBL_MAX;
 
  public:
   struct Memory {
-    // This is infinite for a pair that is left out. The spare columns avoid bank conflicts.
+    // A value is infinite for a pair that is left out. The spare columns avoid bank conflicts.
     T values[Shape::kRows][Shape::kColumns + (Shape::kRows > 1 ? kLanes : 0)];
     // Each thread's running minimum would spill on sm_120 if it were kept in a register.
     T minimum[kThreads];
-    Statistics<T> statistics[kThreads];
+    Statistics<T> statistics[kThreads];  // Through these, `finish` collects the threads' sums.
   };
 
   HYPERBOLIC_DEVICE Reducer(const PairProblem&, const SoftmaxStatistics& sides, Memory& memory)
@@ -52,12 +54,14 @@ class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
     for (int n = 0; n < kEach; ++n) added.add(SoftmaxTerm<T>(row[n * kLanes] - minimum, rate_));
     const Statistics<T> before =
         Statistics<T>{sum_.total, moment_.total}.rescaled(rescaling.weight, rescaling.exponent);
+    // The `excess` of a compensated sum is its rounding error, which is rescaled along with it.
     sum_ = {before.sum, sum_.excess * rescaling.weight};
     moment_ = {before.moment, moment_.excess * rescaling.weight};
     sum_.add(added.sum);
     moment_.add(added.moment);
   }
 
+  // Thread i merges the statistics of the threads that shared row i, and stores them.
   HYPERBOLIC_DEVICE void finish(const Rows& rows) const {
     memory_.statistics[threadIdx.x] = {sum_.total, moment_.total};
     __syncthreads();
@@ -86,7 +90,7 @@ class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
 };
 
 // Keeps the minimum and the weight of each of a tile's rows and columns in shared memory, and
-// weighs each pair by them.
+// weighs each pair by them. A point's weight is that of its nearest pair.
 template <class T, class Shape>
 class Reducer<SoftmaxWeights, T, Shape> : public ReducerBase {
   struct alignas(2 * sizeof(T)) PointWeight {
