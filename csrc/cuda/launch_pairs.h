@@ -94,10 +94,13 @@ void launch_gradients(const typename Config::Op& p, const Context& context) {
 template <class Config>
 void launch_values(const typename Config::Op& p, const Context& context) {
   if (p.segments * p.x.size[1] == 0) return;
-  if (p.y.given && p.x.size[1] <= context.few_rows && p.y.size[1] >= OneRow::kColumns)
-    launch_sweep<typename Config::template WithShape<OneRow>>(p, context);
-  else
-    launch_sweep<Config>(p, context);
+  if constexpr (Config::Op::Layout::kAllowsY) {
+    if (p.y.given && p.x.size[1] <= context.few_rows && p.y.size[1] >= OneRow::kColumns) {
+      launch_sweep<typename Config::template WithShape<OneRow>>(p, context);
+      return;
+    }
+  }
+  launch_sweep<Config>(p, context);
 }
 
 template <class Op>

@@ -54,7 +54,7 @@ class Sweep {
     // avoids bank conflicts, as in a panel.
     alignas(16) T weights[kHasGradient ? kColumns : 1][kRows + kPacket];
     // These are for the exact pairs. In registers, they would leave too few for the fast ones.
-    double c, exact_grad_log_a[kRows];
+    double c, exact_grad_log_a[kHasGradient ? kRows : 1];
     Sums exact_sums[kThreads / kWarp];
     typename Reader::Memory target;
     typename Reducer::Memory reducer;

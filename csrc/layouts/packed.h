@@ -7,6 +7,7 @@
 namespace hyperbolic {
 
 struct Packed {
+  static constexpr bool kAllowsY = false;
   const int64_t* offsets;  // (segments + 1): the position at which each segment starts
   const int64_t* order;    // (points): the row of x that is taken at each position
 

@@ -10,7 +10,8 @@
 namespace hyperbolic {
 
 struct Padded {
-  const int64_t* lengths = nullptr;  // (segments); an op that allows padding reads this itself
+  static constexpr bool kAllowsY = true;  // whether x can be paired with other points
+  const int64_t* lengths = nullptr;       // (segments); an op that allows padding reads this itself
 
   // Reads the layout's arguments, and returns the number of segments.
   int64_t read(Arguments&, const Array& x) { return x.size[0]; }

@@ -7,9 +7,8 @@
 // one reads row_weights and column_weights, and writes grad_x, grad_y and grad_c.
 #pragma once
 
-#include "formulas/softmax.h"
 #include "layouts/padded.h"
-#include "reductions/reduction.h"
+#include "reductions/softmax.h"
 #include "targets/kept.h"
 
 namespace hyperbolic {
@@ -38,17 +37,6 @@ struct SoftmaxStatistics : SoftmaxSides {
   }
 
   Splits splits() const { return {rows.size[1] / 3, columns.given ? columns.size[1] / 3 : 0}; }
-};
-
-// The place of one point's statistics in such an array. Those of the next points follow each.
-struct StoredStatistics {
-  double *minimum, *sum, *moment;
-
-  HYPERBOLIC_INLINE StoredStatistics(const Array& side, int64_t segment, int64_t split,
-                                     int64_t point)
-      : minimum(side.at<double>(segment, 3 * split, point)),
-        sum(minimum + side.stride[1]),
-        moment(minimum + 2 * side.stride[1]) {}
 };
 
 // This reduction weighs each pair by its term in its row, plus its term in its column. Its arrays

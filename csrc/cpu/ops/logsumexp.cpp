@@ -2,6 +2,7 @@
 // formulas/softmax.h the mathematics, and cpu/pairs.h the kernel that calls these reducers.
 #include "ops/logsumexp.h"
 #include "cpu/pairs.h"
+#include "cpu/softmax.h"
 #include "cpu/targets/kept.h"
 
 namespace hyperbolic {
@@ -36,37 +37,9 @@ class Reducer<SoftmaxStatistics, T> : public ReducerBase {
   }
 
  private:
-  // Updates the statistics of the tile's columns. Each has a lane, so no sum runs across a vector.
-  // The rows are served by passing the transposed tile.
-  __attribute__((noinline)) void add_columns(const T* values, const Tile& tile,
-                                             const Array& side) const {
-    const int rows = tile.rows.count;
-    const Vec<T> rate = rate_;
-    for (int j = 0; j < tile.columns.count; j += kLanes<T>) {
-      const int lanes = smaller<int>(kLanes<T>, tile.columns.count - j);
-      const StoredStatistics stored(side, tile.segment, split_ % (side.size[1] / 3),
-                                    tile.columns.start + j);
-      T old_minimum[kLanes<T>] = {};
-      for (int lane = 0; lane < lanes; ++lane) old_minimum[lane] = stored.minimum[lane];
-
-      Vec<T> new_minimum = load(old_minimum);
-      for (int i = 0; i < rows; ++i)
-        new_minimum = minimum(load(values + i * kTile + j), new_minimum);
-      Statistics<Vec<T>> added{0, 0};
-      for (int i = 0; i < rows; ++i) {
-        added.add(SoftmaxTerm<Vec<T>>(load(values + i * kTile + j) - new_minimum, rate));
-      }
-
-      const SoftmaxTerm<Vec<T>> rescaling(load(old_minimum) - new_minimum, rate);
-      for (int lane = 0; lane < lanes; ++lane) {
-        const Statistics<double> before =
-            Statistics<double>{stored.sum[lane], stored.moment[lane]}.rescaled(
-                rescaling.weight.raw[lane], rescaling.exponent.raw[lane]);
-        stored.minimum[lane] = new_minimum.raw[lane];
-        stored.sum[lane] = before.sum + added.sum.raw[lane];
-        stored.moment[lane] = before.moment + added.moment.raw[lane];
-      }
-    }
+  void add_columns(const T* values, const Tile& tile, const Array& side) const {
+    const int64_t split = split_ % (side.size[1] / 3);
+    add_to_statistics(values, tile, rate_, {side, tile.segment, 3 * split, tile.columns.start});
   }
 
   const SoftmaxSides& sides_;

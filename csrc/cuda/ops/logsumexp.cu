@@ -1,92 +1,45 @@
 // `logsumexp` and its backward pass in CUDA. ops/logsumexp.h has their arguments,
 // formulas/softmax.h the mathematics, and cuda/sweep.h the kernel that calls these reducers.
 // reductions/reduction.h says when it calls each of their steps.
-#include <float.h>
-
 #include "cuda/launch_pairs.h"
+#include "cuda/softmax.h"
 #include "cuda/targets/kept.h"
 #include "ops/logsumexp.h"
 
 namespace hyperbolic::cuda {
 
-// Keeps the statistics of a block's rows. Several threads share each row, and each keeps running
-// statistics of some of its columns in every tile. They merge those after the last tile.
+// Hands the pairs that are kept to the softmax of the block's rows, and stores its statistics.
 template <class T, class Shape>
 class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
-  // `kLanes` threads share a row, and each takes `kEach` of its columns in a tile.
-  static constexpr int kLanes = kThreads / Shape::kRows, kEach = Shape::kColumns / kLanes;
-  static constexpr T kNoMinimum = kIsSingle<T> ? FLT_MAX : DBL_MAX;
-
  public:
-  struct Memory {
-    // A value is infinite for a pair that is left out. The spare columns avoid bank conflicts.
-    T values[Shape::kRows][Shape::kColumns + (Shape::kRows > 1 ? kLanes : 0)];
-    // Each thread's running minimum would spill on sm_120 if it were kept in a register.
-    T minimum[kThreads];
-    Statistics<T> statistics[kThreads];  // Through these, `finish` collects the threads' sums.
-  };
+  using Memory = typename RunningSoftmax<T, Shape>::Memory;
 
   HYPERBOLIC_DEVICE Reducer(const PairProblem&, const SoftmaxStatistics& sides, Memory& memory)
-      : sides_(sides), memory_(memory), rate_(exponent_rate<T>(sides.temperature.at(0))) {
-    memory_.minimum[threadIdx.x] = kNoMinimum;
-  }
+      : sides_(sides), softmax_(memory, exponent_rate<T>(sides.temperature.at(0))) {}
 
   HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
-    memory_.values[visit.i][visit.j] = is_kept && visit.is_fast ? visit.value : T(INFINITY);
+    softmax_.set(visit.i, visit.j, is_kept && visit.is_fast ? visit.value : T(INFINITY));
     return {};
   }
 
   HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, bool is_kept) const {
-    if (is_kept) memory_.values[visit.i][visit.j] = T(visit.value);
+    if (is_kept) softmax_.set(visit.i, visit.j, T(visit.value));
     return {};
   }
 
-  HYPERBOLIC_DEVICE void merge(const Tile&) {
-    const T* row = memory_.values[threadIdx.x / kLanes] + threadIdx.x % kLanes;
-    const T old_minimum = memory_.minimum[threadIdx.x];
-    T minimum = old_minimum;
-#pragma unroll
-    for (int n = 0; n < kEach; ++n) minimum = smaller(row[n * kLanes], minimum);
-    memory_.minimum[threadIdx.x] = minimum;
-    const SoftmaxTerm<T> rescaling(old_minimum - minimum, rate_);
-    Statistics<T> added{0, 0};
-#pragma unroll
-    for (int n = 0; n < kEach; ++n) added.add(SoftmaxTerm<T>(row[n * kLanes] - minimum, rate_));
-    const Statistics<T> before =
-        Statistics<T>{sum_.total, moment_.total}.rescaled(rescaling.weight, rescaling.exponent);
-    // The `excess` of a compensated sum is its rounding error, which is rescaled along with it.
-    sum_ = {before.sum, sum_.excess * rescaling.weight};
-    moment_ = {before.moment, moment_.excess * rescaling.weight};
-    sum_.add(added.sum);
-    moment_.add(added.moment);
-  }
+  HYPERBOLIC_DEVICE void merge(const Tile&) { softmax_.merge(); }
 
-  // Thread i merges the statistics of the threads that shared row i, and stores them.
   HYPERBOLIC_DEVICE void finish(const Rows& rows) const {
-    memory_.statistics[threadIdx.x] = {sum_.total, moment_.total};
-    __syncthreads();
-    if (int(threadIdx.x) >= rows.count) return;
-    const int first = threadIdx.x * kLanes;
-    T minimum = kNoMinimum;
-    for (int lane = first; lane < first + kLanes; ++lane)
-      minimum = smaller(memory_.minimum[lane], minimum);
-    double sum = 0, moment = 0;
-#pragma unroll 1
-    for (int lane = first; lane < first + kLanes; ++lane) {
-      const SoftmaxTerm<T> rescaling(memory_.minimum[lane] - minimum, rate_);
-      const Statistics<T> part =
-          memory_.statistics[lane].rescaled(rescaling.weight, rescaling.exponent);
-      sum += part.sum, moment += part.moment;
-    }
-    const StoredStatistics to(sides_.rows, rows.segment, rows.split, rows.first + threadIdx.x);
-    *to.minimum = minimum, *to.sum = sum, *to.moment = moment;
+    softmax_.finish(rows.count, [&](T minimum, Statistics<double> total) {
+      const StoredStatistics to(sides_.rows, rows.segment, 3 * rows.split,
+                                rows.first + threadIdx.x);
+      to.set(minimum, total);
+    });
   }
 
  private:
   const SoftmaxSides& sides_;
-  Memory& memory_;
-  const T rate_;
-  CompensatedSum<T> sum_, moment_;
+  RunningSoftmax<T, Shape> softmax_;
 };
 
 // Keeps the minimum and the weight of each of a tile's rows and columns in shared memory, and

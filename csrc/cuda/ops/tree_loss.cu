@@ -1,4 +1,4 @@
-// `tree_loss` in CUDA, which needs only pieces that it splits with other ops.
+// `tree_loss` in CUDA, which needs only pieces that it shares with other ops.
 #include "cuda/launch_pairs.h"
 #include "cuda/targets/tree_paths.h"
 #include "ops/tree_loss.h"
