@@ -22,7 +22,7 @@ from hyperbolic.probes.store import Array
 
 MOST_TOKENS_SHOWN = 400
 _MAX_ROWS, _MAX_ROWS_IN_ALL = 100, 400  # for one tree, and for all the trees of one picture
-_COLUMNS, _MAX_INDENT, _TAB, _MARGIN = 100, 60, 4, 7  # in characters
+_COLUMNS, _MAX_INDENT, _TAB, _MARGIN, _MAX_TITLE = 100, 60, 4, 7, 64  # in characters
 _COLUMN_INCHES, _ROW_INCHES = 0.085, 0.42
 _HALF_TEXT = 0.17  # This is half the height of the text, in rows.
 _LINE_BREAK = re.compile(r"\r\n?|\n")
@@ -119,7 +119,7 @@ def _draw(
     firsts = {place.row: place for place in reversed(places)}
     for place, word in zip(places, sentence.words, strict=False):
         weight = "bold" if word.parent < 0 else "normal"
-        axes.text(place.x, place.row, place.label, font, ha="center", size=9.5, weight=weight)
+        axes.text(place.x, place.row, place.label, font, ha="center", size=10, weight=weight)
     for place in {place.line: place for place in reversed(places)}.values():
         axes.text(-4, place.row, str(place.line), font, ha="right", size=7, color="#777777")
     indents = [firsts[row].column for row in range(len(firsts))]
@@ -132,7 +132,8 @@ def _draw(
             axes.plot(*np.reshape([p[0] for p in paths], (-1, 2)).T, ".", color=colour)
     is_cut = len(places) < len(sentence)
     extent = f"the first {len(places)} of {len(sentence):,}" if is_cut else f"{len(places)}"
-    axes.set_title(f"{sentence.id[-60:]} ({extent} tokens)", loc="left", fontsize=9)
+    name = sentence.id if len(sentence.id) <= _MAX_TITLE else f"…{sentence.id[-_MAX_TITLE:]}"
+    axes.set_title(f"{name} ({extent} tokens)", loc="left", fontsize=9)
     right = _inches([places]) / _COLUMN_INCHES - _MARGIN
     axes.set(xlim=(-_MARGIN, right), ylim=(len(indents) - 0.5, -0.7))
     axes.set_axis_off()
