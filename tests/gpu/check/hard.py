@@ -55,8 +55,7 @@ def check_guard(device, name):
     """Right kernels pass the check that "auto" makes, and their machine code is sound."""
     guarded = backends.guarded_triton(torch.empty(0, device=device).device)
     guarded.current = guarded.triton  # An earlier job's failure must not hide this one's.
-    backends.LOADERS["guarded"] = lambda: guarded
-    with hyperbolic.use_backend("guarded"):
+    with triton_cases.through_guard(guarded):
         check_op(device, name, width=32)
     assert_binaries_are_sound()
 
@@ -95,7 +94,7 @@ def _saved(folder, shape, backend):
 def compare_backends(shape, folder):
     """Each back end is within the tolerance of the truth, so within twice that of the other."""
     (value, *gradients), (other, *others) = (torch.load(_saved(folder, shape, k)) for k in KERNELS)
-    if shape[0] not in {"matvec", "expmap"}:  # Each distance or loss counts on its own.
+    if shape[0] not in {"matvec", "expmap"}:  # Each distance or loss is compared separately.
         value, other = value[..., None], other[..., None]
     branches.assert_rows_near(value, other, 2 * VALUE_TOLERANCE[torch.float32])
     for gradient, right in zip(gradients, others, strict=True):
@@ -182,13 +181,8 @@ def run(session):
         folder = Path(temporary)
         outcomes = session.side_by_side(checks(session.device, folder))
         session.side_by_side(
-            Job(
-                "Triton against CUDA",
-                _label(shape),
-                TORCH,
-                partial(compare_backends, shape, folder),
-            )
-            for shape in LARGE
+            Job("Triton against CUDA", _label(s), TORCH, partial(compare_backends, s, folder))
+            for s in LARGE
         )
     for backend in KERNELS:
         errors = [
