@@ -183,7 +183,10 @@ class Encoder(Model):
 
     @property
     def _window(self) -> int:
-        """The most pieces in one input, including the special tokens."""
+        """The most pieces in one input, including the special tokens.
+
+        Earlier runs, and probes that other code trained, keep BERT's longest window.
+        """
         if (asked := self.encoding.window) is None:
             is_bert = self._text_config.model_type == "bert"
             is_limited = is_bert and self.version > 2 and self.convention == Convention()
