@@ -46,7 +46,9 @@ class Passage:
 
 def passage_of(parts: Iterable[tuple[str, str, str]]) -> Passage:
     """Build a passage from the text before each word, the word itself, and the text after it."""
-    texts, spans, at = [], [], 0
+    texts: list[str] = []
+    spans: list[tuple[int, int]] = []
+    at = 0
     for before, word, after in parts:
         texts += before, word, after
         spans.append((at + len(before), at + len(before) + len(word)))
