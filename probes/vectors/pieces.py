@@ -41,6 +41,9 @@ def split_passage(tokenizer: Any, passage: Passage) -> Pieces:
 
     A piece between the words, such as indentation or a comment, is read by the model but belongs
     to no word. A word that the tokenizer drops gets the unknown token.
+
+    A run of one repeated piece of white space between words is read once. Some tokenizers spell
+    indentation one space at a time, which would fill half of the model's window with spaces.
     """
     starts, ends = zip(*passage.spans, strict=True)
     # The space after the last word only separates this sentence from the next.
@@ -59,7 +62,8 @@ def split_passage(tokenizer: Any, passage: Passage) -> Pieces:
         reach(words.start)
         of_word += ([] for _ in range(len(of_word), words.stop))
         if not words:
-            ids += piece_ids
+            if text[start:end].strip() or ids[-len(piece_ids) :] != piece_ids:
+                ids += piece_ids
             continue
         parts = _cut(tokenizer, piece_ids, [text[starts[word] : end] for word in words[1:]])
         for word, part in zip(words, parts, strict=True):
