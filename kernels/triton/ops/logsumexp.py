@@ -1,7 +1,11 @@
 """`logsumexp` and its backward pass, on the pair engine (`pairs/__init__.py`).
 
-The forward pass is an online softmax. It keeps three statistics for each row, and the op merges
-those of the splits:
+For each point of x (a row), the op gives log Σ exp(-value / temperature) over the points of y (the
+columns), where a pair's value is its distance or the square of that. A pair counts if its target is
+positive (`targets/included.py`).
+
+The forward pass is an online softmax. Each split of the columns keeps three statistics for each
+row, once in the fast pass and once in the close pass. `hyperbolic/_ops/logsumexp.py` merges them:
 
 - The running minimum of the row's values.
 - The sum of their terms. A term is 2^-exponent, where the exponent is
@@ -40,13 +44,14 @@ class _Outputs(NamedTuple):
 
 class _Weights(NamedTuple):
     temperature: Scalar
-    # Each is (segments, 2, points), or None: a point's minimum, and the weight of a term of 1.
+    # Each is (segments, 2, points), or None. It holds each point's final minimum, and the factor
+    # that turns one of its terms into a weight: the gradient of its result / (-temperature sum).
     of_rows: Pointer
     of_columns: Pointer
 
 
 class _Statistics(NamedTuple):
-    rate: Tile
+    rate: Tile  # 1 / (temperature ln 2)
     minimum: Tile
     total: Tile  # the sum of the terms
     moment: Tile
@@ -72,6 +77,7 @@ def included_values(pairs: Pairs, rate: Tile) -> Tile:
 @triton.jit
 def term(excess: Tile, rate: Tile) -> tuple[Tile, Tile]:
     """Return the exponent and the term of a value that lies `excess` above the minimum."""
+    # A term is 0 long before this cap, which keeps the moment from adding 0 times infinity.
     exponents = tl.where(excess * rate > 2048, 2048.0, excess * rate)
     return exponents, tl.exp2(-exponents)
 
@@ -110,7 +116,7 @@ class Logsumexp(Reduction):
             tl.sum(terms * exponents, 1, keep_dims=True),
         )
         statistics = _Statistics(state.rate, minimum, total, moment, total_error, moment_error)
-        return statistics, pairs.target
+        return statistics, pairs.target  # No gradient is taken, so nothing reads these weights.
 
     @staticmethod
     @triton.jit
@@ -127,9 +133,10 @@ class Logsumexp(Reduction):
 
 @triton.jit
 def _weight(of_points: Pointer, segment: Segment, index: Tile, values: Tile, rate: Tile) -> Tile:
+    """Return the part of the pairs' weights that comes from the softmax of the points `index`."""
     at, is_point = of_points + 2 * segment.start + index, index < segment.count
     minimum, weight = tl.load(at, is_point, 0.0), tl.load(at + segment.count, is_point, 0.0)
-    # With its two sides swapped, a pair may round to just below the minimum.
+    # The forward pass may have had x and y swapped, so a value may round to just below the minimum.
     return weight * term(tl.where(values > minimum, values - minimum, 0.0), rate)[1]
 
 

@@ -1,11 +1,18 @@
-"""The fast pass: whole tiles of pairs on tensor cores, in float32. `__init__.py` has the terms.
+"""The fast pass: whole tiles of pairs on tensor cores, in float32.
 
-For each tile, a program computes t (`gram.py`), turns it into distances, and hands those to the
-reduction. It leaves out the close pairs, and notes in a bit mask which tiles had any.
+A pair's distance is a function of t = a_i a_j |p_i - p_j|², where p is a point's image in the ball,
+and a = 1 / (1 - c|p|²). For each tile, a program computes t from a matrix product (`gram.py`),
+turns it into distances, and hands those to the op's reduction (`choices.py`). The product is
+inaccurate for a close pair. So the program leaves those to `close.py`, and notes in a bit mask
+which tiles had any.
 
-If a gradient is wanted, the reduction's weights go back through the distance to t. Let w_ij be
-a_i a_j times the gradient of t_ij. Then the gradient of p_i is 2 (p_i Σ_j w_ij - Σ_j w_ij p_j), and
-the last sum is a second matrix product.
+If a gradient is wanted, the reduction returns each pair's weight, which is the gradient of the op's
+result in that pair's distance or its square. The chain rule takes it back to t. Let w_ij be a_i a_j
+times the gradient of t_ij. Then the gradient of p_i is 2 (p_i Σ_j w_ij - Σ_j w_ij p_j), and the
+last sum is a second matrix product.
+
+For the tensor cores, a float32 vector is stored as its `unit`, a power of two, times the sum of two
+float16 `halves`. This folder's `__init__.py` defines the other terms.
 """
 
 from typing import NamedTuple
@@ -33,8 +40,8 @@ class _Gradient(NamedTuple):
 class _Carried(NamedTuple):
     """What a program carries from one tile to the next."""
 
-    cursor: Struct  # the target's
-    state: Struct  # the reduction's
+    cursor: Struct  # what the target remembers of the tiles so far
+    state: Struct  # the reduction's running result for each row
     revisit: Tile  # for each row, the `tile_bit` of every tile in which it has a close pair
     gradient: _Gradient
 
@@ -48,6 +55,7 @@ def _row_sums(values: Tile) -> Tile:
 def _grad_p_at(
     problem: Problem, work: Work, rows: Panel, offset: Tile, PLAN: tl.constexpr
 ) -> Pointer:
+    """Return the addresses of one chunk of this split's partial gradients of the rows' p."""
     partial = indexing.partial_at(problem.partials, work.rows, rows.index, work.split)
     column = offset + tl.arange(0, PLAN.chunk)[None, :]
     return problem.partials.grad_p + partial * indexing.padded_width(problem.x, PLAN) + column
@@ -58,7 +66,7 @@ def _add_weighted_points(
     weighted_p: Tile, weights: Tile, problem: Problem, work: Work, tile: Tile,
     rows: Panel, columns: Panel, PLAN: tl.constexpr,
 ) -> Tile:  # fmt: skip
-    """Add the product of the weights with the columns' halves to `weighted_p`."""
+    """Add Σ_j w_ij p_j over one tile to `weighted_p`. `weights` is w_ij times column j's unit."""
     unit, per_unit = gram.unit_of(tl.max(tl.abs(weights), 1, keep_dims=True))
     halves = gram.split_in_halves(weights * per_unit)
     if PLAN.is_wide:  # These sums do not fit the registers, so they are kept in `grad_p`.
@@ -70,7 +78,8 @@ def _add_weighted_points(
             sums = _grad_p_at(problem, work, rows, offset, PLAN)
             total = tl.load(sums, has_sums, 0.0) + unit * gram.product(halves, p)
             tl.store(sums, total, rows.index < work.rows.count)
-    # The branch also makes the compiler end the other sums first, which frees their registers.
+    # A tile past the last column adds nothing. Testing for that also makes the compiler finish the
+    # caller's row sums before this product, which frees their registers.
     elif columns.first < work.columns.count:
         weighted_p += unit * gram.product(halves, columns.halves)
     return weighted_p
@@ -81,9 +90,11 @@ def _visit_tile(
     carried: _Carried, problem: Problem, work: Work, tile: Tile, rows: Panel, curvature: Curvature,
     MAY_BE_DIAGONAL: tl.constexpr, PLAN: tl.constexpr,
 ) -> _Carried:  # fmt: skip
+    """Hand one tile's pairs to the reduction, and add their gradients to the running sums."""
     first_column = indexing.column_at(work, tile, PLAN)
     columns = gram.load_panel(problem.y, work.columns, first_column, 1, PLAN)
     t, slack = gram.gram_tile(problem, work, rows, columns, MAY_BE_DIAGONAL, PLAN)
+    # A pair's slack is below LEAST_T if it is close, and NaN if one of its points does not exist.
     is_fast, has_close = slack >= LEAST_T, tl.min(slack, 1, keep_dims=True) < LEAST_T
     revisit = carried.revisit | tl.where(has_close, indexing.tile_bit(work, tile), 0)
     t = tl.where(is_fast, t, 0.0)
@@ -99,7 +110,8 @@ def _visit_tile(
     sums = carried.gradient
     if problem.partials.grad_p is not None:
         grad_d = 2 * distance.d * weight if PLAN.squared else weight
-        # Near the boundary the slope is tiny and each a is huge, so those are multiplied first.
+        # The slope is d's derivative in t. Near the boundary of the ball it is tiny and each a is
+        # huge, so those are multiplied first.
         w = grad_d * (distance.slope * rows.a * columns.a)
         sums = _Gradient(  # The compiler drops `grad_c` unless it is stored.
             grad_log_a=sums.grad_log_a + _row_sums(grad_d * (distance.slope * t)),
