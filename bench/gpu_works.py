@@ -100,6 +100,12 @@ def tree_loss(sentences: int, words: int) -> Work:
     return Work(f"tree_loss {sentences}x{words}x{WIDTH}", prepare)
 
 
+def tree_cross_entropy(sentences: int, words: int) -> Work:
+    build = partial(inputs.tree_cross_entropy, has_baseline=True)
+    prepare = partial(_op, build, {"batch": sentences, "words": words})
+    return Work(f"tree_cross_entropy {sentences}x{words}x{WIDTH}", prepare)
+
+
 def cdist(count: int, width: int) -> Work:
     build = partial(inputs.cdist, width=width, data="float32", batch=1)
     return Work(f"cdist {count}x{count}x{width}", partial(_op, build, {"count": count}))
@@ -241,7 +247,7 @@ def adam(tensors: int, rows: int, width: int) -> Work:
 
 WORKS = [
     Work(f"probe's step, {_MODEL_WIDTH} to {WIDTH}", _probe_step),
-    *(tree_loss(1, 1000), tree_loss(8, 4096)),
+    *(tree_loss(1, 1000), tree_loss(8, 4096), tree_cross_entropy(2, 2048)),
     *(cross_entropy(4096, 512), cross_entropy(4096, 512, classes=100)),
     *(knn(4096, 65536), knn(1, 65536)),
     *(adam(1, 82115, 128), adam(100, 512, WIDTH)),

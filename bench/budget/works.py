@@ -46,8 +46,12 @@ def _tree_loss(batch: int, words: int) -> Call:
     return loss_of(_points(batch * words), inputs.random_trees([words] * batch))
 
 
-def _hierarchy_loss(nodes: int, is_trained: bool) -> Call:
+def _tree_cross_entropy(words: int) -> Call:
+    op = partial(hyperbolic.tree_cross_entropy, trees=inputs.random_trees([words]))
+    return passes_of(op, [_points(words)], "both", ())
 
+
+def _hierarchy_loss(nodes: int, is_trained: bool) -> Call:
     x, trees = inputs.trained_hierarchy(nodes)
     return loss_of(x if is_trained else _points(nodes), trees, squared=False)
 
@@ -80,6 +84,10 @@ def _lorentz_row_op(op: str, passes: Passes) -> Call:
 
 def tree_loss(batch: int, words: int) -> Work:
     return Work(partial(_tree_loss, batch, words), batch * words**2, batch * words * WIDTH)
+
+
+def tree_cross_entropy(words: int) -> Work:
+    return Work(partial(_tree_cross_entropy, words), words**2, words * WIDTH)
 
 
 def hierarchy_loss(nodes: int, is_trained: bool) -> Work:
@@ -129,4 +137,5 @@ WORKS = {
     "lorentz.cross_entropy backward 4096x4096x64": softmax(4096, "backward"),
     "lorentz.expmap0 forward": lorentz_row_op("expmap0", "forward"),
     "lorentz.dist backward": lorentz_row_op("dist", "backward"),
+    "tree_cross_entropy 1x4096x64": tree_cross_entropy(4096),
 }

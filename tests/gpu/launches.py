@@ -1,5 +1,6 @@
 """Runs the Triton back end on CPU tensors over the stand-in driver, and checks each launch."""
 
+import math
 import threading
 from collections import defaultdict
 from itertools import product
@@ -15,13 +16,14 @@ from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
 from tests.gpu.stand_in import STREAM
 from tests.gpu.triton_cases import through_guard
-from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points
+from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points, random_trees
 from tests.ops.test_kernels import LAYOUTS
 from tests.ops.test_steps import GROUP, METHODS, SPACES
 
 NUMBERS = "c", "eps", "temperature"
 # These ops take a c for each item of `make_op`'s batch. `knn` passes it on to the row op `dist`.
 PER_ITEM = {"knn": [1.0, 0.5], "tree_loss": [1.0, 0.5, 0.0], "lorentz_cdist": [1.0, 0.5]}
+PER_ITEM |= {"tree_cross_entropy": [1.0, 0.5, 2.0, 0.0]}
 
 
 def holds_a_one(argument):
@@ -93,6 +95,12 @@ class Recorder(TritonBackend):
         self._describe(name, width, dtype, learns_c, by_address)
         op, tensors = make_op(name, n, width, dtype)
         op(*leaves(tensors), torch.tensor(c, requires_grad=learns_c)).sum().backward()
+
+    def record_tree_softmax(self, temperature, sharpness):
+        self._describe("tree_cross_entropy", 64, torch.float32)
+        options = {"temperature": temperature, "sharpness": sharpness}
+        x = points(40, 64).requires_grad_()
+        hyperbolic.tree_cross_entropy(x, random_trees([40]), **options).backward()
 
     def record_ranks(self, ops, width, dtype=torch.float32):
         self._describe("ranks", width, dtype)
@@ -168,7 +176,7 @@ class Recorder(TritonBackend):
 
     def record_ops(self, everything):
         """Compile and launch some kinds of call, or with `everything` a great many."""
-        some = "cdist", "tree_loss", "matvec", "knn", "lorentz_logsumexp"
+        some = "cdist", "tree_loss", "matvec", "knn", "lorentz_logsumexp", "tree_cross_entropy"
         for name in OPS if everything else some:
             self.record(name, 40, 64)
         self.record_step("ball", "adam", 64)
@@ -177,6 +185,9 @@ class Recorder(TritonBackend):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
                 self.record(name, n, 64, c=c)
         assert len(self.binaries) == compiled_once, "a new length or c needs a new binary"
+        for temperature, sharpness in (1.0, 0.0), (2.0, math.log(2)), (1e-3, math.inf):
+            self.record_tree_softmax(temperature, sharpness)
+        assert len(self.binaries) == compiled_once, "a new temperature or decay needs a new binary"
         self.record("tree_loss", 40, 100)  # Wide points take other branches.
         for name, c in [("matvec", 1.0), *PER_ITEM.items()][: None if everything else 3]:
             self.record(name, 40, 64, learns_c=True, c=c, by_address=NUMBERS)
@@ -198,3 +209,4 @@ class Recorder(TritonBackend):
             # At this width, a gradient's product has the shape that ptxas is known to miscompile.
             for name in "cdist", "pairwise_loss", "cross_entropy", "lorentz_tree_loss":
                 self.record(name, 40, 32)
+            self.record("tree_cross_entropy", 40, 32)

@@ -82,6 +82,13 @@ def term(excess: Tile, rate: Tile) -> tuple[Tile, Tile]:
     return exponents, tl.exp2(-exponents)
 
 
+@triton.jit
+def final_term(values: Tile, minimum: Tile, rate: Tile) -> Tile:
+    """Return the terms in a backward pass, which knows the minimum. A NaN gives a term of 1."""
+    # The forward pass may have had x and y swapped, so a value may round to just below the minimum.
+    return term(tl.where(values > minimum, values - minimum, 0.0), rate)[1]
+
+
 @dataclass(frozen=True)
 class Logsumexp(Reduction):
     """Keeps the statistics of each row. Each split stores its result for each pass."""
@@ -136,8 +143,7 @@ def _weight(of_points: Pointer, segment: Segment, index: Tile, values: Tile, rat
     """Return the part of the pairs' weights that comes from the softmax of the points `index`."""
     at, is_point = of_points + 2 * segment.start + index, index < segment.count
     minimum, weight = tl.load(at, is_point, 0.0), tl.load(at + segment.count, is_point, 0.0)
-    # The forward pass may have had x and y swapped, so a value may round to just below the minimum.
-    return weight * term(tl.where(values > minimum, values - minimum, 0.0), rate)[1]
+    return weight * final_term(values, minimum, rate)
 
 
 @dataclass(frozen=True)

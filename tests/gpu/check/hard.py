@@ -32,13 +32,16 @@ LARGE = [
     *(("cdist", 4096, width) for width in (32, 64, 768)),
     *((name, 4096, 64) for name in ("cdist_self", "tree_loss_l2", "pairwise_loss_l2", "logsumexp")),
     *(("clustered", 4096, 64), ("lorentz_cross_entropy", 4096, 512), ("knn", 16384, 64)),
+    ("tree_cross_entropy", 4096, 64),
     *((name, 1 << 17, 64) for name in ("matvec", "expmap")),
 ]
 REPEATS = 50
 THRESHOLD_WIDTHS = 32, 64, 448, 768
 # ptxas is known to miscompile the shape that the product of a gradient has at a width of 32.
 GUARDED = "cdist", "tree_loss", "pairwise_loss", "cross_entropy", "knn", "matvec", "ranks ball"
+GUARDED += ("tree_cross_entropy",)
 SANITIZED = "cdist", "tree_loss", "lorentz_cross_entropy", "knn", "matvec", "expmap"
+SANITIZED += ("tree_cross_entropy",)
 
 
 def check_branch(device, backend, name):
