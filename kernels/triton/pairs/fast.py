@@ -93,6 +93,10 @@ def _visit_tile(
     """Hand one tile's pairs to the reduction, and add their gradients to the running sums."""
     first_column = indexing.column_at(work, tile, PLAN)
     columns = gram.load_panel(problem.y, work.columns, first_column, 1, PLAN)
+    is_pair = (rows.index < work.rows.count) & (columns.index < work.columns.count)
+    at = Indices(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
+    if MAY_BE_DIAGONAL:  # A target needs many registers there, so it comes before the distances.
+        targets = PLAN.target.read(problem.target, carried.cursor, work, at, tl.float32, PLAN)
     t, slack = gram.gram_tile(problem, work, rows, columns, MAY_BE_DIAGONAL, PLAN)
     # A pair's slack is below LEAST_T if it is close, and NaN if one of its points does not exist.
     is_fast, has_close = slack >= LEAST_T, tl.min(slack, 1, keep_dims=True) < LEAST_T
@@ -101,9 +105,8 @@ def _visit_tile(
     distance = fast_distance(t, curvature)
     value = distance.d * distance.d if PLAN.squared else distance.d
 
-    is_pair = (rows.index < work.rows.count) & (columns.index < work.columns.count)
-    at = Indices(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
-    targets = PLAN.target.read(problem.target, carried.cursor, work, at, tl.float32, PLAN)
+    if not MAY_BE_DIAGONAL:
+        targets = PLAN.target.read(problem.target, carried.cursor, work, at, tl.float32, PLAN)
     pairs = Pairs(at.i, at.j, is_pair, is_fast, t, value, *targets)
     state, weight = PLAN.reduction.add(problem.reduction, carried.state, work, pairs, PLAN)
 
