@@ -23,7 +23,6 @@ from tests.ops.test_steps import GROUP, METHODS, SPACES
 NUMBERS = "c", "eps", "temperature"
 # These ops take a c for each item of `make_op`'s batch. `knn` passes it on to the row op `dist`.
 PER_ITEM = {"knn": [1.0, 0.5], "tree_loss": [1.0, 0.5, 0.0], "lorentz_cdist": [1.0, 0.5]}
-PER_ITEM |= {"tree_cross_entropy": [1.0, 0.5, 2.0, 0.0]}
 
 
 def holds_a_one(argument):
