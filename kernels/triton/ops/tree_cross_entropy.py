@@ -210,9 +210,7 @@ class TreeWeights(Reduction):
         rate, tree = rates.softmax, work.rows
         values, targets = pairs.value.to(rate.dtype), _target_weights(pairs, rates.decay)
         weights = _weights_from(reduction, tree, pairs.i, values, targets, rate, PLAN)
-        weights += _weights_from(
-            reduction, tree, pairs.j, values, targets, rate, PLAN
-        )
+        weights += _weights_from(reduction, tree, pairs.j, values, targets, rate, PLAN)
         return rates, tl.where(pairs.is_computed & (pairs.target > 0), weights, 0.0)
 
 
