@@ -7,9 +7,9 @@ from torch import Tensor
 
 from hyperbolic.kernels.interface import Backend, BackendUnavailableError
 from hyperbolic.kernels.triton import launch
-from hyperbolic.kernels.triton.layouts import padded
 from hyperbolic.kernels.triton.ops import KERNELS
 from hyperbolic.kernels.triton.pairs.engine import count_splits
+from hyperbolic.kernels.triton.pairs.layouts import padded
 from hyperbolic.kernels.tuning import for_device
 
 _MODULES = launch.import_modules()  # Importing an op's file registers its kernels.

@@ -67,6 +67,17 @@ def test_a_piece_is_cut_between_words_and_the_space_belongs_to_no_word():
     assert spelled == ["f", "Ġ(", ")", ":", "ĠÃ©Ã©", "ĠÃ©Ã©"]
 
 
+def test_indentation_that_is_spelled_space_by_space_is_read_once():
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.train_from_iterator(["a a\na ##"] * 9)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core)
+    ids, of_word = split_passage(tokenizer, marked("[a]\n        [a] ####\n[a   a]"))
+    tokens = tokenizer.convert_ids_to_tokens(ids)
+    assert "".join(tokens) == "aĊĠĠaĠ####ĊaĠĠĠa"  # The spaces within a word all stay.
+    assert ["".join(tokens[at] for at in word) for word in of_word] == ["a", "Ġa", "aĠĠĠa"]
+
+
 def test_dropped_words_get_the_unknown_token_in_their_places(tiny_model):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model())
     ids, of_word = split_passage(tokenizer, marked("[\u200b] [a] [\u200b] cat [b] [\u200b]"))

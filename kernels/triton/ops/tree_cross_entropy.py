@@ -18,12 +18,12 @@ import triton.language as tl
 from torch import Tensor
 
 from hyperbolic.kernels.triton.formulas import add_compensated
-from hyperbolic.kernels.triton.layouts import packed
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.ops.logsumexp import Logsumexp, exponent_rate, final_term
 from hyperbolic.kernels.triton.pairs.choices import Reduction
 from hyperbolic.kernels.triton.pairs.engine import Engine
 from hyperbolic.kernels.triton.pairs.indexing import attribute, attribute_at, has_attributes
+from hyperbolic.kernels.triton.pairs.layouts import packed
 from hyperbolic.kernels.triton.pairs.structs import (
     BLOCK,
     FIRST_OF_TARGET,

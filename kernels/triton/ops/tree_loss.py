@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from hyperbolic.kernels.triton.layouts import packed
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.ops.sentence_loss import run_loss
+from hyperbolic.kernels.triton.pairs.layouts import packed
 from hyperbolic.kernels.triton.targets.tree_paths import TreePaths
 
 

@@ -13,12 +13,12 @@ from torch import Tensor
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.geometries import ball, hyperboloid
-from hyperbolic.kernels.triton.layouts import padded
 from hyperbolic.kernels.triton.pairs import structs
 from hyperbolic.kernels.triton.pairs.choices import Reduction, Target
 from hyperbolic.kernels.triton.pairs.close import close_kernel
 from hyperbolic.kernels.triton.pairs.fast import fast_kernel
 from hyperbolic.kernels.triton.pairs.finish import Gradient, finish_kernel
+from hyperbolic.kernels.triton.pairs.layouts import padded
 from hyperbolic.kernels.triton.pairs.plan import MOST_CHUNK, plan
 from hyperbolic.kernels.triton.pairs.prepare import prepare_kernel
 from hyperbolic.kernels.triton.pairs.structs import Partials, Points, Problem
