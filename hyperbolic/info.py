@@ -98,7 +98,8 @@ def _samples(device: torch.device) -> Iterator[tuple[Callable[..., Tensor], tupl
     y[0] = x[0] * 1.0001  # A Gram product alone gets so close a pair wrong.
     trees = hyperbolic.Trees([-1, *(word // 2 for word in range(69))]).to(device)
     yield hyperbolic.cdist, (x, y)
-    yield partial(hyperbolic.tree_loss, trees=trees), (x,)
+    for loss in hyperbolic.tree_loss, hyperbolic.tree_cross_entropy:
+        yield partial(loss, trees=trees), (x,)
     yield partial(hyperbolic.pairwise_loss, target=trees.path_lengths()[None]), (x[None],)
     yield hyperbolic.mobius_matvec, (y, x)
     yield lambda x, y, c: hyperbolic.knn(x, y, 3, c=c)[0], (x, y)

@@ -3,7 +3,6 @@
     ops/         each op's host functions, and the device code that only it uses
     pairs/       the engine that every pairwise op runs on; its `__init__.py` explains it
     geometries/  the ball and the hyperboloid, as that engine sees them
-    layouts/     padded and packed batches
     targets/     what a pair can be compared with
     rows/        the kernel of the row ops, and their formulas
 
