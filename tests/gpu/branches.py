@@ -448,6 +448,27 @@ CASES |= {
 }
 
 
+def tree_softmax(lengths, width, dtype=SINGLE, c=0.8, sharpness=0.5):
+    """The first and the last word of each tree are too close to square, and make an exact pair."""
+    trees, x = random_trees(lengths), points(sum(lengths), width, dtype=dtype)
+    for words in x.split(lengths):
+        words[[0, -1]] = 1e-30 * points(2, width, dtype=dtype)
+
+    def loss(x, c):
+        options = {"temperature": c.sum() / 2, "sharpness": sharpness, "reduction": "none"}
+        return hyperbolic.tree_cross_entropy(x, trees, c=c, **options)
+
+    compare(loss, [x], c)
+
+
+CASES |= {
+    "tree softmax": partial(tree_softmax, [4, 70], 12),
+    "tree softmax in splits": partial(tree_softmax, [260], 4),
+    "tree softmax with a curvature for each": partial(tree_softmax, [5, 9], 70, c=[0.9, 0.1]),
+    "float64 tree softmax": partial(tree_softmax, [7], 3, DOUBLE, sharpness=torch.inf),
+}
+
+
 @case
 def close_rows():
     x = points(19, 60)
@@ -479,3 +500,4 @@ CASES |= {
 # The cases that cross the edges of tiles, and so depend on the tuning table's `tile_columns`.
 ACROSS_TILES = ["softmax", "a tree across blocks", "one set across blocks", "wide points"]
 ACROSS_TILES += ["a tree splits its columns", "exact pairs in several tiles", "ranks"]
+ACROSS_TILES += ["tree softmax"]

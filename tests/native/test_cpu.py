@@ -3,7 +3,7 @@
 import pytest
 
 from hyperbolic import _cpu
-from tests.gpu.branches import CASES, softmax
+from tests.gpu.branches import CASES, softmax, tree_softmax
 from tests.native.building import NATIVE, build, units
 from tests.native.driver import check_all_ops, running
 from tests.support import need_program, run
@@ -29,6 +29,7 @@ def check_driver(compiler, *flags, runner=()):
             CASES[name]()
         softmax(16, 2000, 33)  # The threads split the columns, with statistics for each split.
         softmax(2000, 16, 33)
+        tree_softmax([1100, 3], 5)  # The threads add to the statistics of one tree.
 
 
 @pytest.mark.parametrize("name", SETS)

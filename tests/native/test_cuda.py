@@ -10,10 +10,12 @@ import torch
 
 import hyperbolic
 from hyperbolic._core import backends
+from hyperbolic._ops.tree_cross_entropy import TreeCrossEntropy, TreeCrossEntropyOp
 from tests.gpu.branches import CASES, compare_op
 from tests.native.building import EMULATED, NATIVE, build, units
 from tests.native.driver import check_all_ops, running
 from tests.native.emulated_cuda import EmulatedCudaBackend
+from tests.ops.samples import points, random_trees
 from tests.support import run, unavailable
 
 SANITIZERS = {
@@ -39,7 +41,7 @@ def test_sanitizers(sanitizer, sizes):
         assert backend.launches == 2  # A batch of short sentences takes one launch.
         for n, width in (0, 1), (3, 5), (33, 66):
             check_all_ops(n, width)
-        for name in CASES if sizes == "all" else ("ranks", "adam on the ball"):
+        for name in CASES if sizes == "all" else ("ranks", "adam on the ball", "tree softmax"):
             CASES[name]()
 
 
@@ -63,6 +65,15 @@ def test_a_point_of_16_gib_is_refused(tmp_path, monkeypatch):
     x = torch.from_file(str(tmp_path / "point"), shared=True, size=2**32)[None]
     with hyperbolic.use_backend("emulated-cuda"), pytest.raises(ValueError, match="too wide"):
         hyperbolic.cdist(x, x)
+
+
+def test_a_word_out_of_range_spoils_its_trees_cross_entropy():
+    trees, numbers = random_trees([4, 3]), torch.ones(2, dtype=torch.float64)
+    trees.order[5] = 2**40
+    arrays = trees.order, trees.preorder_depths, trees.offsets
+    call = TreeCrossEntropy(points(7, 4), *arrays, *numbers, "ball", True, 0.5)
+    losses, _ = TreeCrossEntropyOp().forward(EmulatedCudaBackend(), call, ())
+    assert losses.isnan().tolist() == [False, True]
 
 
 def float32_stacks(module):

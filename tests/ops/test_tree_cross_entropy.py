@@ -111,6 +111,21 @@ def test_a_point_outside_the_ball_spoils_only_its_tree(backend):
     assert gradient.isnan().any(1).tolist() == [False] * 3 + [True] * 3 + [False] * 3
 
 
+def test_a_tree_without_a_gradient_may_hold_nan(backend, dtype):
+    x, trees = points(75, 3, dtype=dtype), random_trees([70, 5])
+    x[[2, 68]] = torch.nan
+
+    def op(x, c):
+        return hyperbolic.tree_cross_entropy(x, trees, c=c, reduction="none")
+
+    c = torch.tensor([0.8, 0.5], dtype=torch.float64)
+    _, grad_x, grad_c = both_passes(op, [x, c], torch.tensor([0, 1], dtype=dtype))
+    assert grad_x.ne(0).any(1).tolist() == [False] * 70 + [True] * 5
+    assert grad_c.ne(0).tolist() == [False, True]
+    assert grad_x.isfinite().all()
+    assert grad_c.isfinite().all()
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
