@@ -60,7 +60,8 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
     if name == "tree_cross_entropy":
         trees = random_trees([n + n // 2, 0, 1, n - n // 2 - 1][: 4 if n else 0])
         op = partial(h.tree_cross_entropy, trees=trees, reduction="none")
-        return lambda x, c: op(x, c=c, temperature=_warmed(c)), [x.flatten(0, 1)]
+        # If the temperature rose with c as the distances do, c's gradient could cancel to near 0.
+        return lambda x, c: op(x, c=c, temperature=3 / _warmed(c)), [x.flatten(0, 1)]
     return {
         "cdist": (lambda x, y, c: h.cdist(x, y, c=c), [x, y[:, : (n + 1) // 2].clone()]),
         "cdist_self": (lambda x, c: h.cdist(x, c=c, squared=True), [x]),
