@@ -71,7 +71,8 @@ class TreeCrossEntropyOp(Op[TreeCrossEntropy]):
     def forward(self, backend: Backend, call: TreeCrossEntropy, needs: Needs) -> Tensors:
         """The kernel fills (splits, 5, W). A split that it leaves alone counts as empty."""
         x, temperature, lengths = call.x, call.temperature, call.offsets.diff()
-        splits = backend.splits(x[None], x[None])
+        mean_length = len(x) // max(len(lengths), 1)  # A word meets only the words of its tree.
+        splits = backend.splits(x[None], x[None, :mean_length])
         parts = x.new_zeros(splits, 5, len(x), dtype=torch.float64)
         parts[:, 0] = torch.finfo(working_dtype(x)).max
         backend.run("tree_cross_entropy", **_kernel_inputs(backend, call), statistics=parts)
@@ -119,7 +120,9 @@ class TreeCrossEntropyOp(Op[TreeCrossEntropy]):
         return sentences_favour_triton(call.x, call.offsets.shape[0] - 1, tuning)
 
     def small_values(self, call: TreeCrossEntropy, x: Tensor, y: Tensor) -> dict[str, Any]:
-        return tree_loss.small_tree(y) | {"temperature": y.new_tensor(0.25), "decay": lambda _: 0.2}
+        # The points lie at random, so the target has the mean d of all pairs. At a high temperature
+        # the softmax would have it too, and the temperature's gradient would be mostly rounding.
+        return tree_loss.small_tree(y) | {"temperature": y.new_tensor(0.02), "decay": lambda _: 0.2}
 
 
 _tree_cross_entropy = register(TreeCrossEntropyOp())
