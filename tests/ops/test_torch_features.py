@@ -40,7 +40,12 @@ def test_opcheck(case):
     *forwards, (backward, backward_args) = calls
     assert forwards
     for forward, forward_args in forwards:
-        torch.library.opcheck(forward, forward_args)
+        # opcheck runs a backward pass, which must stop short of the graph that was freed above.
+        cut = [
+            a.detach().requires_grad_(a.requires_grad) if isinstance(a, torch.Tensor) else a
+            for a in forward_args
+        ]
+        torch.library.opcheck(forward, cut)
     plain = [a.detach() if isinstance(a, torch.Tensor) else a for a in backward_args]
     torch.library.opcheck(backward, plain)
 
