@@ -111,7 +111,8 @@ def test_a_point_outside_the_ball_spoils_only_its_tree(backend):
     assert gradient.isnan().any(1).tolist() == [False] * 3 + [True] * 3 + [False] * 3
 
 
-def test_a_tree_without_a_gradient_may_hold_nan(backend, dtype):
+def test_a_tree_without_a_gradient_may_hold_nan(kernel, dtype):
+    """The reference cannot do this, since autograd multiplies the 0 by NaN."""
     x, trees = points(75, 3, dtype=dtype), random_trees([70, 5])
     x[[2, 68]] = torch.nan
 
