@@ -44,7 +44,10 @@ class Rate(NamedTuple):
 DEFAULT_RATE = Rate(3e-3)  # A parameter gets this if `Probe.learning_rates` does not name it.
 
 # The softmax loss's target is proportional to exp(-SHARPNESS t), where t is the path length.
-SHARPNESS = 2.0
+SHARPNESS = 1.75
+# A long tree has nodes with many children, such as a document's root, and their pairs at the path
+# length 2 would outweigh the edges. So from each of these numbers of words on, it is sharper.
+LONG_TREE_SHARPNESS = {100: 2.0, 500: 3.0}
 TEMPERATURE = 1.0  # The softmax loss's temperature starts here.
 TEMPERATURE_RATE = Rate(0.01)  # The probe learns the temperature's logarithm at this rate.
 
@@ -74,6 +77,7 @@ class MapRecipe(NamedTuple):
         transform: Q starts as this multiple of the identity.
         decay_factor: A factor on P's weight decay.
         transform_rate: Q's learning rate, or None for the one that the task gives.
+        softmax_transform_factor: A factor on Q's start under the softmax loss.
     """
 
     length: float
@@ -81,13 +85,16 @@ class MapRecipe(NamedTuple):
     transform: float
     decay_factor: float = 1.0
     transform_rate: float | None = None
+    softmax_transform_factor: float = 1.0
 
 
 EUCLIDEAN_MAP = MapRecipe(length=1.5, rate=0.04, transform=1.0)
 # The next two probes clip `hP` at a length of about 6. They start at that radius with a small Q,
 # and so they end their training with nearly every word clipped.
 CLIPPED_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.25)
-POINCARE_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.1)
+# The softmax's temperature absorbs the scale of the distances. Under that loss this probe is free
+# to place its points farther out, where the curvature helps more.
+POINCARE_MAP = MapRecipe(length=6.0, rate=0.2, transform=0.1, softmax_transform_factor=2.0)
 # With no clip to bound its points, the Lorentz probe overfits sooner than the Poincaré probe.
 # A task raises Q's rate only for the sake of clipped words, so here that rate is fixed.
 LORENTZ_MAP = MapRecipe(length=6.0, rate=0.12, transform=0.1, decay_factor=1.5, transform_rate=2e-4)
@@ -100,6 +107,12 @@ def at_rank(high_rank: MapRecipe, rank: int) -> MapRecipe:
     """Return the recipe for a probe of this rank, given the one that it has at high ranks."""
     low_rank = _LOW_RANK_MAP._replace(transform_rate=high_rank.transform_rate)
     return low_rank if rank <= _MAX_LOW_RANK else high_rank
+
+
+def sharpness_for(words: int) -> float:
+    """Return the sharpness of the softmax loss's target for a tree of this many words."""
+    reached = (value for least, value in LONG_TREE_SHARPNESS.items() if words >= least)
+    return max(reached, default=SHARPNESS)
 
 
 def typical_length(vectors: Tensor) -> float:

@@ -82,6 +82,23 @@ def test_the_softmaxs_floor_is_the_entropy_of_its_target(monkeypatch, sharpness)
     assert LOSSES["l1"].floor(trees) == 0
 
 
+def test_a_long_tree_gets_its_sharper_target_in_any_batch(monkeypatch):
+    monkeypatch.setattr(recipe, "LONG_TREE_SHARPNESS", {4: 2, 8: 3})
+    trees, x = forest(3, 9, 8, 1, 7), torch.rand(28, 3).double() / 2
+    alone = [
+        hyperbolic.tree_cross_entropy(points, tree, c=0.5, sharpness=sharpness)
+        for points, tree, sharpness in zip(
+            x.split(trees.lengths), trees.split(1), [1.75, 3, 3, 1.75, 2], strict=True
+        )
+    ]
+    for space in Plain(), probes.Ball(0.5):
+        torch.testing.assert_close(softmax_loss(space, x, trees, 1.0), sum(alone) / 5)
+    floors = [LOSSES["softmax"].floor(tree) for tree in trees.split(1)]
+    assert LOSSES["softmax"].floor(trees) == pytest.approx(sum(floors) / 5)
+    monkeypatch.setattr(recipe, "LONG_TREE_SHARPNESS", {})
+    assert LOSSES["softmax"].floor(trees.split(1)[1]) > floors[1]
+
+
 def test_overfitting_and_a_falling_loss_are_measured_from_the_floor():
     train = examples()
     training = Training(

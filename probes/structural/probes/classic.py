@@ -14,6 +14,7 @@ from hyperbolic.probes.structural.probes.base import Probe
 from hyperbolic.probes.structural.recipe import MapRecipe, Rate, typical_length
 from hyperbolic.probes.structural.spaces import Ball
 from hyperbolic.probes.structural.tasks import Head, find_task
+from hyperbolic.probes.structural.tasks.losses import LOSSES
 from hyperbolic.probes.vectors.products import project
 
 CLASSIC_PROBES = POINCARE, EUCLIDEAN, CLIPPED = "poincare", "euclidean", "euclidean-clipped"
@@ -66,6 +67,8 @@ class ProjectionProbe(Probe):
         """
         length = typical_length(vectors.to(self.projection) @ self.projection)
         self.projection.mul_(self.start_multiplier * self._recipe().length / length)
+        if self.transform is not None and LOSSES[self.loss_name].has_softmax:
+            self.transform.mul_(self._recipe().softmax_transform_factor)
 
     def learning_rates(self, vectors: Tensor) -> Mapping[str, Rate]:
         """Choose the learning rates and weight decays of P and Q by the recipe.

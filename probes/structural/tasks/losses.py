@@ -5,8 +5,9 @@ offer another for the distance task, add it to `DISTANCE_LOSSES`.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -86,7 +87,11 @@ def softmax_loss(space: Space, points: Tensor, trees: Trees, temperature: Tensor
     data set does not depend on how that is cut into batches.
     """
     if isinstance(space, FusedSpace):
-        total = space.tree_cross_entropy(points, trees, temperature, recipe.SHARPNESS)
+        first, *others = (
+            space.tree_cross_entropy(x, group, temperature, sharpness)
+            for x, group, sharpness in _by_sharpness(points, trees)
+        )
+        total = sum(others, first)
     else:
         total = points[:0].sum()  # This zero has a gradient, even if no sentence has two words.
         for x, tree in zip(points.split(trees.lengths), trees.split(1), strict=True):
@@ -96,13 +101,24 @@ def softmax_loss(space: Space, points: Tensor, trees: Trees, temperature: Tensor
     return total / max(trees.nonempty, 1)
 
 
+def _by_sharpness(points: Tensor, trees: Trees) -> Iterator[tuple[Tensor, Trees, float]]:
+    """Cut a batch into runs of sentences that have the same sharpness. Most batches are one run."""
+    runs = [(s, len([*run])) for s, run in groupby(map(recipe.sharpness_for, trees.lengths))]
+    if len(runs) <= 1:
+        yield points, trees, runs[0][0] if runs else recipe.SHARPNESS
+        return
+    groups = trees.split([count for _, count in runs])
+    parts = points.split([sum(group.lengths) for group in groups])
+    yield from zip(parts, groups, (sharpness for sharpness, _ in runs), strict=True)
+
+
 def _summed_cross_entropy(
     space: Space, x: Tensor, tree: Trees, temperature: Tensor | float, rows: slice
 ) -> Tensor:
     """Return the sum of the cross-entropies of some words of one tree, whose points are `x`."""
     paths = path_lengths_from(tree, torch.arange(len(x), device=x.device)[rows])
     logits, is_self = space.squared_distances(x[rows], x) / -temperature, paths == 0
-    weights = math.exp(-recipe.SHARPNESS) ** (paths - 1).to(logits.dtype)
+    weights = math.exp(-recipe.sharpness_for(len(x))) ** (paths - 1).to(logits.dtype)
     weights = weights.masked_fill(is_self, 0)
     log_p = logits.masked_fill(is_self, -math.inf).log_softmax(-1).masked_fill(is_self, 0)
     return -(weights / weights.sum(-1, keepdim=True) * log_p).sum()
@@ -115,23 +131,23 @@ def _target_entropy(trees: Trees) -> float:
     weights, and `moment` sums each weight times t - 1. A pass towards the root collects them from
     each word's descendants, and a pass away from it adds the rest of the tree.
     """
-    decay, depths = math.exp(-recipe.SHARPNESS), trees.preorder_depths.tolist()
+    lengths = [length for length in trees.lengths for _ in range(length)]
+    sharpnesses, depths = list(map(recipe.sharpness_for, lengths)), trees.preorder_depths.tolist()
     latest_at_depth, edges = {}, []
     for word, depth in enumerate(depths):
         latest_at_depth[depth] = word
         if depth:
-            edges.append((word, latest_at_depth[depth - 1]))
+            edges.append((word, latest_at_depth[depth - 1], math.exp(-sharpnesses[word])))
     total, moment = [0.0] * len(depths), [0.0] * len(depths)
-    for word, parent in reversed(edges):
+    for word, parent, decay in reversed(edges):
         total[parent] += 1 + decay * total[word]
         moment[parent] += decay * (moment[word] + total[word])
-    for word, parent in edges:
+    for word, parent, decay in edges:
         other_total = total[parent] - 1 - decay * total[word]
         other_moment = moment[parent] - decay * (moment[word] + total[word])
         total[word] += 1 + decay * other_total
         moment[word] += decay * (other_moment + other_total)
-    sharpness = recipe.SHARPNESS if decay else 0.0  # Infinity times a moment of 0 would be NaN.
-    lengths = (length for length in trees.lengths for _ in range(length))
-    words = zip(total, moment, lengths, strict=True)
-    entropies = ((math.log(z) + sharpness * m / z) / n for z, m, n in words if n > 1)
+    words = zip(total, moment, sharpnesses, lengths, strict=True)
+    # An infinite sharpness gives a moment of 0, and their product would be NaN.
+    entropies = ((math.log(z) + (s * m / z if m else 0)) / n for z, m, s, n in words if n > 1)
     return math.fsum(entropies) / max(trees.nonempty, 1)
