@@ -37,7 +37,8 @@ def test_the_initial_scale_is_of_p_alone_and_rms_is_part_of_the_probe(train, tmp
 
 
 def test_each_setting_has_the_start_that_is_best_on_dev(small_sweep, tmp_path):
-    results = small_sweep("--initial-scales", "1,0.01", "--extra-seeds", 1, "--layers", 1)
+    options = "--initial-scales", "1,0.01", "--extra-seeds", 1, "--layers", 1, "--losses", "l1"
+    results = small_sweep(*options)
     runs = read_csv(tmp_path / "out/results.csv")
     assert len(results["compared"]) == 5
     for row in results["compared"]:

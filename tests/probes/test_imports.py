@@ -93,7 +93,8 @@ def test_own_features_need_no_model(cli, evaluate, treebank, tmp_path):
     dev = cli("train", *data, "--layer", 1, "--out", tmp_path / "run", "--json")["dev"]
     assert evaluate(tmp_path / "run", treebank, "--features", path) == dev
     assert "give --features" in cli("evaluate", tmp_path / "run", treebank, fails=True)
-    results = cli("sweep", *data, "--out", tmp_path / "s", "--workers", 1, "--json")
+    options = "--losses", "l1", "--workers", 1, "--json"  # The count depends on the best layers.
+    results = cli("sweep", *data, "--out", tmp_path / "s", *options)
     assert (results["runs"], results["config"]["layers"]) == (6 + 3 * 2 + 2, [0, 1])
     assert "no untrained control" in results["notes"][0]
 

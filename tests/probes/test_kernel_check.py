@@ -48,13 +48,16 @@ def test_the_check_changes_nothing(kind):
     ],
 )
 def test_training_stops_at_a_wrong_kernel(monkeypatch, factors, message):
-    right = CpuBackend.tree_loss
+    right = CpuBackend.run
 
-    def wrong(*arguments, **options):
-        loss, grad, grad_c = right(*arguments, **options)
-        return loss * factors[0], grad if grad is None else grad * factors[1], grad_c
+    def wrong(backend, kernel, **arguments):
+        right(backend, kernel, **arguments)
+        if kernel == "tree_loss":
+            arguments["loss"].mul_(factors[0])
+            if arguments["grad_x"] is not None:
+                arguments["grad_x"].mul_(factors[1])
 
-    monkeypatch.setattr(CpuBackend, "tree_loss", wrong)
+    monkeypatch.setattr(CpuBackend, "run", wrong)
     with pytest.raises(hyperbolic.BackendUnavailableError, match=message):
         fitted(OnAGpu(torch.randn(60, 9)), loss="l1")
 
