@@ -1,9 +1,10 @@
 """Times every workload of the CPU benchmarks in this checkout and in another, taking turns.
 
-    python -m bench.compare OTHER_CHECKOUT
+    python -m bench.compare OTHER_CHECKOUT [PART_OF_A_NAME ...]
 
 Both must be built. It prints this checkout's least time over the other's, for each workload that
-both have, so that a change which slows an op down shows.
+both have, so that a change which slows an op down shows. A ratio varies by about a tenth from run
+to run, so time a doubtful workload again by its name.
 """
 
 import subprocess
@@ -57,9 +58,10 @@ class Worker:
         return self._process.stdout.readline().strip()
 
 
-def main(other: Path) -> None:
+def main(other: Path, wanted: list[str]) -> None:
     workers = Worker(Path(__file__).parent.parent), Worker(other)
-    for name in (name for name in workers[0].names if name in workers[1].names):
+    shared = [name for name in workers[0].names if name in workers[1].names]
+    for name in (name for name in shared if not wanted or any(part in name for part in wanted)):
         rounds = [[worker.seconds(name) for worker in workers]]
         if min(rounds[0]) < 1:  # A call that takes seconds varies little, and is timed once.
             rounds += ([worker.seconds(name) for worker in workers] for _ in range(ROUNDS - 1))
@@ -68,4 +70,4 @@ def main(other: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from bench import syntax
 from bench.inputs import WIDTH
 from bench.workloads import PLOTTED_BATCH, PLOTTED_LENGTHS
 
@@ -40,6 +41,11 @@ MAIN_BASELINES = "compiled", "eager", "geoopt"
 # The README's rows: what each is called, and its CSV file, op and shape.
 HEADLINES = {
     "`tree_loss`, 4 sentences of 512 words, D = 64": ("cpu", "tree_loss", "4x512x64"),
+    "`tree_cross_entropy`, 2 trees of 2,048 words, D = 64": (
+        "cpu",
+        "tree_cross_entropy",
+        "2x2048x64",
+    ),
     "all distances of 450 × 450 points, D = 128": (
         "cpu",
         "drop-in broadcast dist",
@@ -197,6 +203,8 @@ TABLES: dict[str, Callable[[], str]] = {
 
 
 def named_table(name: str) -> str:
+    if name in syntax.TABLES:
+        return table(*syntax.TABLES[name]())
     return TABLES[name]() if name in TABLES else csv_table(read(name))
 
 
