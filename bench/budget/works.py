@@ -48,7 +48,7 @@ def _tree_loss(batch: int, words: int) -> Call:
 
 def _tree_cross_entropy(words: int) -> Call:
     op = partial(hyperbolic.tree_cross_entropy, trees=inputs.random_trees([words]))
-    return passes_of(op, [_points(words)], "both", ())
+    return passes_of(op, [_points(words)], "backward", ())
 
 
 def _hierarchy_loss(nodes: int, is_trained: bool) -> Call:
@@ -137,5 +137,5 @@ WORKS = {
     "lorentz.cross_entropy backward 4096x4096x64": softmax(4096, "backward"),
     "lorentz.expmap0 forward": lorentz_row_op("expmap0", "forward"),
     "lorentz.dist backward": lorentz_row_op("dist", "backward"),
-    "tree_cross_entropy 1x4096x64": tree_cross_entropy(4096),
+    "tree_cross_entropy backward 1x4096x64": tree_cross_entropy(4096),
 }

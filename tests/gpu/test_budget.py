@@ -18,7 +18,7 @@ BUDGET = ROOT / "bench/results/gpu-budget.csv"
 QUICK = {("tree_loss 1x2048x64", "triton"), ("cdist forward 4096x4096x64", "triton")}
 # No pair of these works' points is close, so their main loops issue only what a fast tile needs.
 ONLY_FAST_TILES = {work for work in WORKS if "4096x4096" in work} | {
-    "tree_cross_entropy 1x4096x64",
+    "tree_cross_entropy backward 1x4096x64",
     "tree_loss 8x4096x64",
     "tree_loss 1x2048x64",
     "knn 4096x65536x64",
