@@ -10,6 +10,7 @@ import torch
 
 import hyperbolic
 from hyperbolic.probes import Examples, StructuralProbe
+from hyperbolic.probes.structural.tasks.losses import LOSSES
 from hyperbolic.probes.structural.training import loop as training
 from hyperbolic.probes.structural.training.schedule import Overrides, Schedule
 from tests.gpu.graphs import assert_replays
@@ -97,22 +98,24 @@ def synthetic_examples(sentences, device):
     return Examples(torch.cat(vectors), parents, device)
 
 
-def epoch_losses(examples, epochs):
+def epoch_losses(examples, epochs, loss=None):
     torch.manual_seed(0)
-    probe = StructuralProbe(12, 16).to(examples.device)
+    probe = StructuralProbe(12, 16, loss=loss).to(examples.device)
     history = training.fit(probe, examples, examples, epochs=epochs, batch_size=4)
     return [epoch.train_loss for epoch in history]
 
 
 @pytest.mark.parametrize("gpu_share", [0.5, 0], ids=["resident", "streamed"])
-def test_a_probe_trains_as_on_the_reference(kernel, gpu_share, monkeypatch):
+@pytest.mark.parametrize("loss", ["softmax", "l1"])
+def test_a_probe_trains_as_on_the_reference(kernel, gpu_share, loss, monkeypatch):
     monkeypatch.setattr("hyperbolic.probes.structural.training.examples._GPU_SHARE", gpu_share)
     with torch.device("cpu"):
         examples = synthetic_examples(8, "cuda" if HAS_GPU else "cpu")
-        found = epoch_losses(examples, 3)
+        found = epoch_losses(examples, 3, loss)
         with hyperbolic.use_backend("reference"):
-            assert found == pytest.approx(epoch_losses(examples, 3), rel=1e-3)
-    assert found[-1] < 0.8 * found[0]
+            assert found == pytest.approx(epoch_losses(examples, 3, loss), rel=1e-3)
+    floor = LOSSES[loss].floor(examples.trees)  # Perfect predictions have this loss.
+    assert found[-1] - floor < 0.8 * (found[0] - floor)
 
 
 @needs_gpu
