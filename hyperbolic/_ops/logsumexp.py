@@ -50,9 +50,9 @@ def check_target_values(target: Tensor, columns: int) -> None:
     checks.index_values(f"target, unless it is {IGNORED},", target, columns, IGNORED)
 
 
-def empty_statistics(x: Tensor, splits: int) -> Tensor:
-    """Return (B, splits, 3, N). The minimum starts finite, so that it can be subtracted."""
-    statistics = x.new_zeros(x.shape[0], splits, 3, x.shape[1], dtype=torch.float64)
+def empty_statistics(x: Tensor, splits: int, count: int = 3) -> Tensor:
+    """Return (B, splits, count, N). The minimum starts finite, so that it can be subtracted."""
+    statistics = x.new_zeros(x.shape[0], splits, count, x.shape[1], dtype=torch.float64)
     statistics[:, :, 0] = torch.finfo(working_dtype(x)).max
     return statistics
 

@@ -73,8 +73,7 @@ class TreeCrossEntropyOp(Op[TreeCrossEntropy]):
         x, temperature, lengths = call.x, call.temperature, call.offsets.diff()
         mean_length = len(x) // max(len(lengths), 1)  # A word meets only the words of its tree.
         splits = backend.splits(x[None], x[None, :mean_length])
-        parts = x.new_zeros(splits, 5, len(x), dtype=torch.float64)
-        parts[:, 0] = torch.finfo(working_dtype(x)).max
+        parts = logsumexp.empty_statistics(x[None], splits, count=5)[0]
         backend.run("tree_cross_entropy", **_kernel_inputs(backend, call), statistics=parts)
         statistics = parts[0]
         if splits > 1:
