@@ -12,6 +12,7 @@ from torch import Tensor
 from hyperbolic._ops.arguments import Reduction
 from hyperbolic._ops.cdist import all_pairs
 from hyperbolic._ops.composed import on_rows
+from hyperbolic._ops.cone_angles import all_angles
 from hyperbolic._ops.cross_entropy import contrastive_loss
 from hyperbolic._ops.knn import search
 from hyperbolic._ops.logsumexp import Temperature, row_logsumexp
@@ -28,6 +29,7 @@ from hyperbolic.trees import Trees
 
 __all__ = [
     "cdist",
+    "cone_angles",
     "cone_energy",
     "cross_entropy",
     "dist",
@@ -470,7 +472,8 @@ def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0
         x: Points of the hyperboloid, `(..., M, D)`.
         weights: One row of weights for each midpoint, `(..., N, M)`: floats, integers or a mask.
             They must be at least 0, and need not sum to 1. A row of zeros gives the origin, with
-            the gradient 0. Without weights, all points count alike.
+            the gradient 0. Without weights, all points count alike. A sparse matrix `(N, M)`, such
+            as a graph's adjacency, costs time and memory only for its entries.
         c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
 
     Returns:
@@ -486,6 +489,32 @@ def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0
         tensor([0., 0.])
     """
     return weighted_midpoint(x, weights, c, "lorentz")
+
+
+def cone_angles(parents: Tensor, children: Tensor, *, c: CurvatureLike = 1.0) -> Tensor:
+    """Return at each parent the angle between the outward direction and each child.
+
+    It is `cone_energy` with no aperture, for all pairs, without an array of `N M D` numbers. A child
+    that lies straight beyond its parent has the angle 0, and one straight before it has π. The angle
+    is also 0 for a child at its parent, and for a parent at the origin.
+
+    Args:
+        parents: Points of the hyperboloid, `(..., N, D)`.
+        children: Points of the hyperboloid, `(..., M, D)`. The batch dimensions broadcast.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that has one
+            element or a value for each item of the batch.
+
+    Returns:
+        The angles in radians, `(..., N, M)`.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> children = torch.tensor([[0.8, 0.0], [0.2, 0.0]])  # One lies beyond it, and one before.
+        >>> lorentz.cone_angles(torch.tensor([[0.5, 0.0]]), children)
+        tensor([[0.0000, 3.1416]])
+    """
+    return all_angles(parents, children, c, "lorentz")
 
 
 def cone_energy(

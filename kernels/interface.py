@@ -55,6 +55,8 @@ class Backend:
     keeps_gaps = False
     # This says whether one pass over the pairs gives results for the columns as well as the rows.
     reduces_both_sides = False
+    # This says whether it has the kernels that `hyperbolic/_ops/float64/` calls.
+    has_float64_steps = False
 
     def accepts(self, device: torch.device) -> bool:
         """Return whether the back end has kernels for this type of device."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from hyperbolic import curvature
 from hyperbolic._core import checks
 from hyperbolic._core.settings import settings
+from hyperbolic._ops import folding
 from hyperbolic._ops.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Geometry, working_dtype
@@ -41,6 +42,26 @@ def flat_batch(
         c = after_checking(c, geometry, c[..., None] if c.ndim else c, x=x, y=y)
     y = None if y is None else _flattened(y, batch)
     return batch, _flattened(x, batch), y, c.flatten() if c.ndim else c
+
+
+def folded(
+    x: Tensor, y: Tensor, c: CurvatureLike, geometry: Geometry
+) -> tuple[folding.Folding, Tensor, Tensor, CurvatureLike] | None:
+    """If several items of the batch meet the same y, return a folding, and x, y and c under it.
+
+    The caller runs its op on those, and unfolds the result. This returns None for most calls.
+    """
+    if not isinstance(x, Tensor) or x.ndim < 3:
+        return None
+    batch, c_shape = batch_shape(x, y), c.shape if isinstance(c, Tensor) else ()
+    if (fold := folding.find(x, y, c_shape)) is None:
+        return None
+    if settings.strict:  # Its messages must give the user's indices.
+        flat_batch(x, y, c, geometry)
+    if isinstance(c, Tensor) and c.numel() != 1:
+        checks.number_per_item("the curvature c", c, x, batch)
+        c = fold.of_shared(c, dims=0)
+    return fold, fold.of_rows(x), fold.of_shared(y), c
 
 
 def _flattened(x: Tensor, batch: Sequence[int]) -> Tensor:

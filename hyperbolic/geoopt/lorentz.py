@@ -135,16 +135,15 @@ class Lorentz(geoopt.Lorentz, metaclass=ReplacementMeta):
         out = along(time_first.egrad2rgrad, self.k, {"x": x, "u": u}, dim)
         return super().egrad2rgrad(x, u, dim=dim) if out is None else out
 
-    # No point's time is read, so in the next three methods zeros can stand for the origin.
-
     def logmap0back(self, x: Tensor, *, dim: int = -1) -> Tensor:
+        # No point's time is read, so zeros can stand for the origin.
         out = along(time_first.logmap, self.k, {"x": x, "y": torch.zeros_like(x)}, dim)
         return super().logmap0back(x, dim=dim) if out is None else out
 
     def transp0(self, y: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
-        out = along(time_first.transp, self.k, {"x": torch.zeros_like(y), "y": y, "u": u}, dim)
+        out = along(time_first.transp0, self.k, {"y": y, "u": u}, dim)
         return super().transp0(y, u, dim=dim) if out is None else out
 
     def transp0back(self, x: Tensor, u: Tensor, *, dim: int = -1) -> Tensor:
-        out = along(time_first.transp, self.k, {"x": x, "y": torch.zeros_like(x), "u": u}, dim)
+        out = along(time_first.transp0back, self.k, {"x": x, "u": u}, dim)
         return super().transp0back(x, u, dim=dim) if out is None else out

@@ -61,12 +61,12 @@ def parallel_transport(
 
 @replaces
 def parallel_transport0(y: Tensor, v: Tensor, *, k: Tensor, dim: int = -1) -> Tensor | None:
-    return along(time_first.transp, k, {"x": zeros_like(y), "y": y, "v": v}, dim)
+    return along(time_first.transp0, k, {"y": y, "v": v}, dim)
 
 
 @replaces
 def parallel_transport0back(x: Tensor, v: Tensor, *, k: Tensor, dim: int = -1) -> Tensor | None:
-    return along(time_first.transp, k, {"x": x, "y": zeros_like(x), "v": v}, dim)
+    return along(time_first.transp0back, k, {"x": x, "v": v}, dim)
 
 
 @replaces

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from hyperbolic import lorentz
+from hyperbolic._ops.composed import checked_curvature
+from hyperbolic._ops.float64.combination import Coefficients, Formula, combine
+from hyperbolic._ops.float64.lifting import are_low
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference.ball import norm2
 from hyperbolic.kernels.reference.hyperboloid import dot
@@ -16,6 +19,7 @@ from hyperbolic.kernels.reference.hyperboloid import dot
 # A few steps of arithmetic leave a tangent vector this many rounding errors from orthogonal.
 _TANGENT_ULPS = 8
 _MIN_SQUARED_LENGTH = 1e-30  # For a vector this short, sinh(z) / z rounds to 1.
+_LOW = 64  # The textbook formulas lose up to the fourth power of a point's height in precision.
 
 
 def dist(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
@@ -48,29 +52,83 @@ def logmap0(y: Tensor, c: Tensor) -> Tensor:
 
 def expmap(x: Tensor, u: Tensor, c: Tensor, *, is_tangent: bool) -> Tensor:
     """Follow the geodesic from x along u. Unless `is_tangent`, first project u to be tangent."""
-    start = x[..., 1:].double()
-    step = u[..., 1:].double() if is_tangent else _projected(_point(start, c), u, c)
-    return _point(lorentz.expmap(start, step, c=c), c).to(x.dtype)
+
+    def formula(xx: Tensor, xu: Tensor, uu: Tensor, u_time: Tensor, c: Tensor) -> Coefficients:
+        """The step is u + k x, and the result cosh(z) x + the step times sinh(z) / z."""
+        time = _time(xx, c)
+        k = 0.0 if is_tangent else c * _excess(xx, xu, uu, time, u_time, u.dtype)
+        along = xu + k * xx
+        squared = uu + k * (xu + along) - (along / time).square()
+        length = squared.clamp(min=_MIN_SQUARED_LENGTH).sqrt()
+        sinh = lorentz.expmap0(length, c=c)
+        cosh, growth = (1 + c * sinh * sinh).sqrt(), sinh / length
+        return Coefficients([cosh + growth * k, growth], cosh * time + growth * along / time)
+
+    if _has_digits_to_spare(x, c):
+        return _combined(formula, [x, u], c, x.dtype)
+    start = x.double()
+    step = u[..., 1:].double() if is_tangent else _projected(start, u, c)
+    return _point(lorentz.expmap(start[..., 1:], step, c=c), c, x.dtype)
 
 
 def logmap(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
-    start = x[..., 1:].double()
-    step = lorentz.logmap(start, y[..., 1:].double(), c=c)
-    return _tangent(_point(start, c), step).to(x.dtype)
+    dtype = working_dtype(x) if _has_digits_to_spare(x, c) else torch.float64
+    start = x[..., 1:].to(dtype)
+    return _tangent(start, lorentz.logmap(start, y[..., 1:].to(dtype), c=c), c, x.dtype)
 
 
 def transp(x: Tensor, y: Tensor, v: Tensor, c: Tensor) -> Tensor:
     """Carry v from x to y, as v + <y, v> (x + y) / (1 / c - <x, y>), which is finite at y = x."""
-    start, end = _point(x[..., 1:].double(), c), _point(y[..., 1:].double(), c)
+
+    def formula(
+        xx: Tensor, xy: Tensor, xv: Tensor, yy: Tensor, yv: Tensor, vv: Tensor, v_time: Tensor,
+        c: Tensor,
+    ) -> Coefficients:  # fmt: skip
+        """The tangent part of v is v + k x."""
+        x_time, y_time = _time(xx, c), _time(yy, c)
+        k = c * _excess(xx, xv, vv, x_time, v_time, v.dtype)
+        along = (yv - xv) + k * (xy - xx) - (y_time - x_time) * (xv + k * xx) / x_time
+        factor = along / (1 / c + x_time * y_time - xy)
+        return Coefficients([factor, factor, 1.0], v_time + factor * (x_time + y_time))
+
+    if _has_digits_to_spare(x, c) and _has_digits_to_spare(y, c):
+        return _combined(formula, [x, y, v], c, v.dtype)
+    start, end = _point(x[..., 1:], c), _point(y[..., 1:], c)
+    space = start[..., 1:]
     # <x, v> is 0, so y - x may stand for y, and keeps the terms small on a short step.
-    along = _inner(end - start, _tangent(start, _projected(start, v, c)))
+    along = _inner(end - start, _tangent(space, _projected(start, v, c), c))
     minus_inner = (c.sqrt() * dist(start, end, c)).cosh() / c
     return (v + along / (1 / c + minus_inner) * (start + end)).to(v.dtype)
 
 
+def transp0(y: Tensor, v: Tensor, c: Tensor) -> Tensor:
+    """Do as `transp` does, from the origin. There a tangent vector is its space coordinates."""
+
+    def formula(yy: Tensor, yv: Tensor, _: Tensor, v_time: Tensor, c: Tensor) -> Coefficients:
+        return Coefficients([c * yv / (1 + (1 + c * yy).sqrt()), 1.0], v_time + c.sqrt() * yv)
+
+    return _combined(formula, [y, v], c, v.dtype)
+
+
+def transp0back(x: Tensor, v: Tensor, c: Tensor) -> Tensor:
+    """Do as `transp` does, to the origin. Its product with a vector needs only that one's time."""
+
+    def formula(xx: Tensor, xv: Tensor, vv: Tensor, v_time: Tensor, c: Tensor) -> Coefficients:
+        height, root_c = (1 + c * xx).sqrt(), c.sqrt()
+        of_x = c * _excess(xx, xv, vv, height / root_c, v_time, v.dtype)
+        along = (xv + of_x * xx) / height  # This is the tangent part's time over sqrt(c).
+        return Coefficients([-c * along / (1 + height), 1.0], v_time - root_c * along)
+
+    return _combined(formula, [x, v], c, v.dtype)
+
+
 def egrad2rgrad(x: Tensor, grad: Tensor, c: Tensor) -> Tensor:
-    point, wide = _point(x[..., 1:].double(), c), grad.double()
-    return _tangent(point, wide[..., 1:] + c * dot(point, wide) * point[..., 1:]).to(grad.dtype)
+    def formula(xx: Tensor, xv: Tensor, _: Tensor, v_time: Tensor, c: Tensor) -> Coefficients:
+        time = _time(xx, c)
+        of_x = c * (xv + time * v_time)
+        return Coefficients([of_x, 1.0], (xv + of_x * xx) / time)
+
+    return _combined(formula, [x, grad], c, grad.dtype)
 
 
 def excess(u: Tensor, v: Tensor, expected: Tensor | float) -> Tensor:
@@ -95,22 +153,52 @@ def _inner(u: Tensor, v: Tensor) -> Tensor:
     return dot(u[..., 1:], v[..., 1:]) - u[..., :1] * v[..., :1]
 
 
-def _point(space: Tensor, c: Tensor) -> Tensor:
+def _time(xx: Tensor, c: Tensor) -> Tensor:
+    return (1 / c + xx).sqrt()
+
+
+def _point(space: Tensor, c: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     """Return the point that has these space coordinates, with its time first."""
-    return torch.cat([lorentz.time(space, c=c, keepdim=True), space], -1)
+    c = checked_curvature(c, space)
+    return combine(lambda xx, c: Coefficients([1.0], _time(xx, c)), [space], [c], dtype)
 
 
-def _tangent(x: Tensor, space: Tensor) -> Tensor:
-    """Return the tangent vector at x that has these space coordinates."""
-    return torch.cat([dot(x[..., 1:], space) / x[..., :1], space], -1)
+def _tangent(x: Tensor, v: Tensor, c: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+    """Return the tangent vector at a point, given the space coordinates of both."""
+
+    def formula(xx: Tensor, xv: Tensor, _: Tensor, c: Tensor) -> Coefficients:
+        return Coefficients([0.0, 1.0], xv / _time(xx, c))
+
+    return combine(formula, [x, v], [checked_curvature(c, x)], dtype)
 
 
 def _projected(x: Tensor, v: Tensor, c: Tensor) -> Tensor:
-    """Return the space coordinates of the part of v that is tangent at x, in float64 as x is."""
-    wide = v.double()
-    excess = _inner(x, wide)
+    """Return the space coordinates of the part of v that is tangent at x."""
+
+    def formula(xx: Tensor, xv: Tensor, vv: Tensor, v_time: Tensor, c: Tensor) -> Coefficients:
+        return Coefficients([c * _excess(xx, xv, vv, _time(xx, c), v_time, v.dtype), 1.0])
+
+    return _combined(formula, [x, v], c, torch.float64)
+
+
+def _excess(
+    xx: Tensor, xv: Tensor, vv: Tensor, time: Tensor, v_time: Tensor, dtype: torch.dtype
+) -> Tensor:
+    """Return <x, v>, which is 0 for a tangent vector, from the products of the space coordinates."""
+    of_times = time * v_time
+    inner = xv - of_times
     # The projection would multiply mere rounding by x's time squared, so that much counts as 0.
-    terms = (x.detach() * wide.detach()).abs().sum(-1, keepdim=True)
-    is_rounding = excess.abs() <= _TANGENT_ULPS * torch.finfo(v.dtype).eps * terms
-    excess = excess - torch.where(is_rounding, excess.detach(), 0)
-    return wide[..., 1:] + c * excess * x[..., 1:]
+    with torch.no_grad():
+        terms = xx.sqrt() * vv.sqrt() + of_times.abs()
+        is_rounding = inner.abs() <= _TANGENT_ULPS * torch.finfo(dtype).eps * terms
+    return inner - torch.where(is_rounding, inner.detach(), 0)
+
+
+def _combined(formula: Formula, vectors: list[Tensor], c: Tensor, dtype: torch.dtype) -> Tensor:
+    """Combine some points and then a tangent vector. The formula also gets its time, and c."""
+    return combine(formula, vectors, [checked_curvature(c, vectors[0])], dtype, have_times=True)
+
+
+def _has_digits_to_spare(x: Tensor, c: Tensor) -> bool:
+    """Return whether the textbook formulas, in float64, are exact in the dtype of these points."""
+    return x.dtype != torch.float64 and are_low(x[..., 1:], c, "lorentz", _LOW)

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from hyperbolic import lorentz
-from hyperbolic._core import checks, modes
+from hyperbolic._core import checks
 from hyperbolic._ops import cdist, rows
-from hyperbolic._ops.asinh import distance_from_sinh
 from hyperbolic._ops.composed import checked_curvature
+from hyperbolic._ops.float64 import planes
+from hyperbolic._ops.float64.combination import Coefficients, combine
+from hyperbolic._ops.strict import after_checking
 from hyperbolic.curvature import Curvature, Curved
-from hyperbolic.kernels.interface import Geometry, working_dtype
-from hyperbolic.kernels.reference import ball, hyperboloid
-from hyperbolic.nn._common import ClippingLayer, check_input, with_height
+from hyperbolic.kernels.interface import Geometry
+from hyperbolic.nn._common import ClippingLayer, check_input
 
 
 class PrototypeClassifier(ClippingLayer):
@@ -85,14 +86,6 @@ class PrototypeClassifier(ClippingLayer):
         return f"{self.in_features}, {self.classes}"
 
 
-def _fits_float32(sinh: Tensor, c: Tensor, x: Tensor) -> bool:
-    """Return whether the logits are float32, and that dtype can hold sinh, c and their products."""
-    if x.dtype == torch.float64 or not modes.is_readable(sinh) or not sinh.numel():
-        return False
-    least, most = sinh.detach().aminmax()
-    return bool((least > -(2.0**60)) & (most < 2.0**60) & (c < 2.0**60))
-
-
 class HyperplaneClassifier(Curved):
     """A classifier whose logits are the signed distances to one hyperplane for each class.
 
@@ -139,16 +132,14 @@ class HyperplaneClassifier(Curved):
         nn.init.zeros_(self.bias)
 
     def _normals(self, c: Tensor) -> Tensor:
-        """Return the planes' normals on the hyperboloid, (classes, 1 + in_features).
+        """Return the planes' normals on the hyperboloid, (classes, 1 + in_features)."""
 
-        The product of a normal and `with_height(x)` is sinh(sqrt(c) d) / sqrt(c), where d is the
-        signed distance of x from that plane.
-        """
-        weight = self.weight.double()
-        length = ball.size(weight).length
-        direction = weight / (length + (length == 0))  # A row of zeros can still learn.
+        def formula(norm2: Tensor, sinh: Tensor, c: Tensor) -> Coefficients:
+            norm2 = norm2 + (norm2 == 0)  # A row of zeros can still learn.
+            return Coefficients([(1 + c * sinh * sinh).sqrt() / norm2.sqrt()], sinh)
+
         sinh = lorentz.expmap0(self.bias.double().unsqueeze(-1), c=c)
-        return torch.cat([sinh, hyperboloid.height(sinh, c) * direction], -1)
+        return combine(formula, [self.weight], [sinh, c], torch.float64)
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the logits of the points.
@@ -161,21 +152,11 @@ class HyperplaneClassifier(Curved):
         """
         check_input(x, self.in_features, self.weight)
         # The product is taken in float64, since it cancels for a point near a plane.
-        c, points = checked_curvature(self.c, x), x.double()
+        c = checked_curvature(self.c, x)
         if self.space == "ball":
-            points = lorentz.from_ball(points, c=c)
-        sinh = nn.functional.linear(with_height(points, c), self._normals(c))
-        dtype, fits_float32 = working_dtype(x), _fits_float32(sinh, c, x)
-        if fits_float32 and not c.requires_grad:  # c's gradient would underflow in float32.
-            return distance_from_sinh(sinh, c, dtype)
-        # In one dimension, logmap0 computes the same function as distance_from_sinh. It is slower,
-        # but takes numbers of any size.
-        logits = lorentz.logmap0(sinh.unsqueeze(-1), c=c).squeeze(-1).to(dtype)
-        if not fits_float32:
-            return logits
-        # The value comes from the float32 path and the gradient from the float64 one, so that
-        # training and inference get the same bits.
-        return distance_from_sinh(sinh.detach(), c.detach(), dtype) + (logits - logits.detach())
+            c = after_checking(c, "ball", x=x)
+        logits = planes.distances(rows.as_rows(x), self._normals(c), c, self.space)
+        return logits.view(*x.shape[:-1], self.classes)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.classes}, space={self.space!r}"

@@ -6,6 +6,7 @@ from hyperbolic import _cpu
 from tests.gpu.branches import CASES, softmax, tree_softmax
 from tests.native.building import NATIVE, build, units
 from tests.native.driver import check_all_ops, running
+from tests.ops.test_float64_steps import check_midpoints_and_planes, check_products
 from tests.support import need_program, run
 
 WIDEST, *NARROWER = NAMES = _cpu.instruction_sets()
@@ -30,6 +31,8 @@ def check_driver(compiler, *flags, runner=()):
         softmax(16, 2000, 33)  # The threads split the columns, with statistics for each split.
         softmax(2000, 16, 33)
         tree_softmax([1100, 3], 5)  # The threads add to the statistics of one tree.
+        check_products()
+        check_midpoints_and_planes("ball", 1.5, 21)
 
 
 @pytest.mark.parametrize("name", SETS)

@@ -73,6 +73,10 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         "expmap0": (lambda u, c: h.expmap0(u, c=c, **clip), [3 * x if clip else x]),
         "expmap": (lambda x, u, c: h.expmap(x, u, c=c, **{"eps": 0.2} if clip else {}), [x, y]),
         "cone_energy": (lambda x, y, c: h.cone_energy(x, y, c=c), [x, y]),
+        "cone_angles": (
+            lambda x, y, c: h.cone_angles(x, y, c=c),
+            [x, y[:, : (n + 1) // 2].clone()],
+        ),
         "dist0": (lambda x, c: h.dist0(x, c=c), [x]),
         "logmap0": (lambda x, c: h.logmap0(x, c=c), [x]),
         "project": (lambda x, c: h.project(x, c=c, eps=0.1), [2 * x]),
@@ -98,7 +102,7 @@ ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
 ROW_OPS += ["logmap0", "project", "logmap", "mobius_add", "dist"]
 ROW_OPS += ["cone_energy", "lorentz_cone_energy", "lorentz_expmap", "lorentz_logmap"]
 ROW_OPS += ["lorentz_expmap0", "lorentz_logmap0", "lorentz_dist0", "lorentz_dist"]
-PAIR_OPS += ["knn", "logsumexp", "cross_entropy", "tree_cross_entropy"]
+PAIR_OPS += ["knn", "logsumexp", "cross_entropy", "tree_cross_entropy", "cone_angles"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
 OPS = PAIR_OPS + ROW_OPS
 
