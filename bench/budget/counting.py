@@ -18,16 +18,18 @@ _ARITHMETIC = re.compile(r"[FD](ADD|MUL|FMA|SETP|MNMX)|MUFU|F2F|HG?MMA|SHFL|BAR"
 _TRAFFIC = re.compile(r"(LD|ST)[GS]")
 
 
-@dataclass
+@dataclass(eq=False)
 class Profile:
     """What some warps were seen to do, summed over them."""
 
     warps: float = 0
+    bytes_moved: float = 0  # from and to global memory
     visits: Counter[Site] = field(default_factory=Counter)  # of a loop: how often it was reached
     trips: Counter[Site] = field(default_factory=Counter)
 
     def add(self, other: "Profile", times: float) -> None:
         self.warps += times * other.warps
+        self.bytes_moved += times * other.bytes_moved
         self.visits.update({site: times * n for site, n in other.visits.items()})
         self.trips.update({site: times * n for site, n in other.trips.items()})
 

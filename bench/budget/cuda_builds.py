@@ -1,9 +1,16 @@
-"""Builds CUDA source: by nvcc for sm_90, and by GCC for the emulation. The builds are kept."""
+"""Builds CUDA source: by nvcc for sm_90, and by GCC for the emulation.
 
+GCC builds only the units that a work calls, and nvcc only the kernels that it launches. The builds
+are kept until their source changes.
+"""
+
+import hashlib
 import re
 import runpy
+import subprocess
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -12,7 +19,19 @@ from bench.budget.sites import ROOT
 from tests.native import building
 from tests.native.building import CSRC, EMULATED, FOR_PYTHON, units
 
-_OBSERVER = Path(__file__).with_name("observer.cpp")
+Unit = tuple[Path, ...]  # files that are compiled as one source
+
+_OBSERVER = Path(__file__).with_name("observer.h")
+# -Og inlines, but keeps every loop and branch. observer.cpp takes the sanitizers' calls.
+_INSTRUMENTED = ["-Og", "-g1", "-fsanitize-coverage=trace-pc", "-fsanitize=thread"]
+_INSTRUMENTED += ["-U__SANITIZE_THREAD__", "--param=tsan-instrument-func-entry-exit=0"]
+# Without its registrations, a unit instantiates no kernel but the one whose address is taken.
+_ONE_KERNEL = """#include "arguments.h"
+#undef HYPERBOLIC_REGISTER
+#define HYPERBOLIC_REGISTER(...) static_assert(true)
+{includes}
+auto* counted_kernel = &{name};
+"""
 _install = runpy.run_path(str(ROOT / "csrc/nvcc.py"))
 
 module = cache(building.load)
@@ -28,42 +47,60 @@ def nvcc_release() -> str:
     return str(re.findall(r"release ([\d.]+)", _install["output_of"](nvcc(), "--version"))[0])
 
 
-def cubin(source: Path, kernel: str) -> bytes:
-    """Return the binary that holds the kernel with this mangled name."""
-    return next(binary for binary in _cubins(source) if kernel.encode() in binary)
+def unit_of(kernel: str, arguments: dict[str, Any]) -> Unit:
+    """Return the unit that has this kernel of `Backend.run`. A row op is found by its own name."""
+    if "op" in arguments:
+        return _unit_that_registers(arguments["op"], arguments["geometry"])
+    return _unit_that_registers(kernel)
 
 
 @cache
-def observed_library(source: Path) -> Path:
-    """Build the emulation with counters. -Og inlines, but keeps every loop and branch."""
-    return _library(source, "-Og", "-g1", "-DOBSERVE", "-fsanitize-coverage=trace-pc")
+def _unit_that_registers(*names: str) -> Unit:
+    quoted = r",\s+".join(f'"{name}"' for name in names)
+    for files, _ in units["cuda_units"]():
+        if re.search(rf"(?m)^HYPERBOLIC_\w+\([^;]*{quoted}", files[-1].read_text("utf-8")):
+            return tuple(files)
+    raise CannotCountError(f"no CUDA unit registers {names}")
 
 
 @cache
-def idle_library(source: Path) -> Path:
-    """Build the module with launches that do nothing."""
-    return _library(source, "-O3")
-
-
-def _kernel_units(source: Path) -> list[list[Path]]:
-    """Return the files of each unit. `source` is csrc/, or a single file of kernels."""
-    if source != CSRC:
-        return [[source]]
-    return [files for files, _ in units["cuda_units"]() if files[0].suffix == ".cu"]
+def demangled(symbol: str) -> str:
+    """Return a kernel's name in C++, with its namespaces and its template's arguments."""
+    name = subprocess.check_output(["c++filt", "--no-params", symbol], text=True)
+    return name.strip().removeprefix("void ")
 
 
 @cache
-def _cubins(source: Path) -> list[bytes]:
-    """Compile with the flags of an install. Line information does not change the code."""
+def cubin(unit: Unit, symbol: str) -> bytes:
+    """Compile one kernel with the flags of an install. Line information does not change it."""
+    includes = "\n".join(f'#include "{file}"' for file in unit)
+    text = _ONE_KERNEL.format(includes=includes, name=demangled(symbol))
+    folder = ROOT / "build/budget/cuda"
+    source = folder / f"kernel-{hashlib.sha256(text.encode()).hexdigest()[:12]}.cu"
     command = [nvcc(), *_install["FLAGS"], *_install["target_flags"]("9.0"), "-cubin", "-lineinfo"]
-    folder, all_units = ROOT / "build/budget/cuda", [(files, []) for files in _kernel_units(source)]
-    with FileLock(folder.with_suffix(".lock")):
-        return [path.read_bytes() for path in units["compile_units"](command, all_units, folder)]
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(source.with_suffix(".lock")):
+        if not source.exists():
+            source.write_text(text, "utf-8")
+        (binary,) = units["compile_units"](command, [([source], [])], folder)
+        return bytes(binary.read_bytes())
 
 
-def _library(source: Path, *flags: str) -> Path:
-    """All the files form one unit after the observer, whose macros must reach every launch."""
-    files = [_OBSERVER, *dict.fromkeys(file for unit in _kernel_units(source) for file in unit)]
-    if source == CSRC:
-        files += [CSRC / "arguments.cpp", CSRC / "cuda/module.cu"]
-    return building.build("g++", [(files, [])], flags, [*EMULATED, *FOR_PYTHON], ["-shared"])
+@cache
+def observed_library(unit: Unit) -> Path:
+    """Build the emulation with counters."""
+    observer = [_OBSERVER.with_suffix(".cpp")], ["-O2", "-DOBSERVE"]
+    return _library(unit, observer, ([_OBSERVER, *unit], [*_INSTRUMENTED, "-DOBSERVE"]))
+
+
+@cache
+def idle_library(unit: Unit) -> Path:
+    """Build the module with launches that do nothing."""
+    return _library(unit, ([_OBSERVER, *unit], ["-O3"]))
+
+
+def _library(unit: Unit, *parts: tuple[list[Path], list[str]]) -> Path:
+    """Link the parts, and for a unit of csrc/ also the module through which Python calls it."""
+    if unit[0].is_relative_to(CSRC):
+        parts += (([_OBSERVER, CSRC / "arguments.cpp", CSRC / "cuda/module.cu"], ["-O3"]),)
+    return building.build("g++", parts, [], [*EMULATED, *FOR_PYTHON], ["-shared"])

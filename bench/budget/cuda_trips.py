@@ -3,41 +3,54 @@
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.budget import cuda_builds
-from bench.budget.counting import WARP, Profile
+from bench.budget.counting import Profile
+from bench.budget.cuda_builds import Unit
 from bench.budget.machine_code import CannotCountError, read_kernel
-from bench.budget.sampling import Launch, Sampler
+from bench.budget.sampling import Launch, RunProgram
 from bench.budget.sites import Site, describe, is_inside, is_loop, site_of
-
-
-@contextmanager
-def observing(source: Path, sampler: Sampler) -> Iterator[list[str]]:
-    """Let `sampler` run the blocks that it wants in place of each launch. Yield the memsets."""
-    library, fills = cuda_builds.observed_library(source), []
-
-    def on_launch(address: int, blocks: int, threads: int) -> None:
-        symbol = _symbols(library)[address]
-        launch = Launch(cuda_builds.cubin(source, symbol.name), symbol.name, blocks, threads, 0)
-        sampler.observe(launch, _host_kernel(source, symbol, threads // WARP).run)
-
-    observer = cuda_builds.module(library, "_observer")
-    observer.on_launch, observer.on_fill = on_launch, lambda: fills.append("memset")
-    try:
-        yield fills
-    finally:
-        del observer.on_launch, observer.on_fill
 
 
 class _Symbol(NamedTuple):
     name: str  # It is mangled as on the device.
     address: int
     size: int
+
+
+class HostLaunch(NamedTuple):
+    """A launch that the emulation is about to make. Only the blocks that are asked for run."""
+
+    unit: Unit
+    symbol: _Symbol
+    blocks: int
+    threads: int
+
+    def compiled(self) -> tuple[Launch, RunProgram]:
+        """Return the launch with nvcc's binary, and the function that runs one of its blocks."""
+        cubin = cuda_builds.cubin(self.unit, self.symbol.name)
+        launch = Launch(cubin, self.symbol.name, self.blocks, self.threads, 0)
+        return launch, _host_kernel(self.unit, self.symbol, launch.warps).run
+
+
+@contextmanager
+def reporting(
+    unit: Unit, on_launch: Callable[[HostLaunch], None], on_fill: Callable[[], None]
+) -> Iterator[None]:
+    """Call these in place of each of the unit's launches, and at each of its memsets."""
+    library = cuda_builds.observed_library(unit)
+    observer, symbols = cuda_builds.module(library, "_observer"), _symbols(library)
+    observer.on_launch = lambda at, *sizes: on_launch(HostLaunch(unit, symbols[at], *sizes))
+    observer.on_fill = on_fill
+    try:
+        yield
+    finally:
+        del observer.on_launch, observer.on_fill
 
 
 @cache
@@ -50,8 +63,8 @@ def _symbols(library: Path) -> dict[int, _Symbol]:
 class _HostKernel:
     """A kernel as GCC built it. observer.cpp says what its places are."""
 
-    def __init__(self, source: Path, symbol: _Symbol, warps: int) -> None:
-        library = cuda_builds.observed_library(source)
+    def __init__(self, unit: Unit, symbol: _Symbol, warps: int) -> None:
+        library = cuda_builds.observed_library(unit)
         self._size, self._warps = symbol.size, warps
         self._run_block = cuda_builds.module(library, "_observer").run_block
         self._direct: dict[Site, set[int]] = defaultdict(set)  # the places with a statement's code
@@ -60,15 +73,24 @@ class _HostKernel:
             self._direct[site].add(place)
             for depth in range(len(site) + 1):
                 self._all[site[:depth]].add(place)
-        blocks = read_kernel(cuda_builds.cubin(source, symbol.name), symbol.name).blocks
+        blocks = read_kernel(cuda_builds.cubin(unit, symbol.name), symbol.name).blocks
         sites = {instruction.site for block in blocks for instruction in block.instructions}
         self._matches = {site: self._matching(site) for site in sites}
         self._bodies = {loop: self._first_in_body(loop) for loop in filter(is_loop, self._all)}
+        self._stops: dict[frozenset[Site], list[int]] = {}
+        self._profiles: dict[object, Profile] = {}  # Blocks that are alike share one.
 
     def run(self, block: int, stop: Set[Site]) -> Profile | None:
-        stops = {place for site in stop for place in self._all.get(site, ())}
-        if (found := self._run_block(block, self._size, list(stops))) is None:
+        if (stop := frozenset(stop)) not in self._stops:
+            self._stops[stop] = [*{place for site in stop for place in self._all.get(site, ())}]
+        if (ran := self._run_block(block, self._size, self._stops[stop])) is None:
             return None
+        if (key := (tuple(ran[0]), ran[1])) not in self._profiles:
+            self._profiles[key] = self._profile(*ran)
+        return self._profiles[key]
+
+    def _profile(self, found: list[tuple[int, int]], bytes_moved: int) -> Profile:
+        """`found` has each place and its passes, in the order of their first passes."""
         passes, turn = dict(found), {place: turn for turn, (place, _) in enumerate(found)}
 
         def in_order(places: Set[int]) -> list[int]:
@@ -95,7 +117,7 @@ class _HostKernel:
         tests = {
             max(direct, key=passes.__getitem__): loop for loop, direct in passed.items() if direct
         }
-        profile = Profile(self._warps)
+        profile = Profile(self._warps, bytes_moved)
         for site, matches in self._matches.items():
             profile.visits[site] = max(map(visits, matches))
             if is_loop(site):

@@ -1,12 +1,12 @@
 """One work on one back end: its row of the table, and the loops behind it."""
 
 import re
-import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from bench.budget.counting import Part, issued
-from bench.budget.sampling import Observed
+from bench.budget.cuda_builds import demangled
+from bench.budget.sampling import Observed, standard_error
 from bench.budget.sites import describe
 
 
@@ -20,11 +20,16 @@ class Measurement(NamedTuple):
     def main(self) -> Observed:
         return max(self.observed, key=lambda one: issued(one.parts))
 
+    @property
+    def bytes_moved(self) -> float:
+        return sum(one.profile.bytes_moved for one in self.observed)
+
     def row(self) -> dict[str, str]:
         parts = [part for one in self.observed for part in one.parts]
         return {
             "instructions_per_pair": f"{issued(parts) / self.pairs:.1f}",
             "float64_per_pair": f"{sum(p.float64 for p in parts) / self.pairs:.2f}",
+            "bytes_per_pair": f"{self.bytes_moved / self.pairs:.1f}",
             "programs": str(self.main.at_work),
             "launches": str(len(self.observed) + len(self.others)),
             "host_us": f"{self.host_us:.0f}",
@@ -37,7 +42,10 @@ class Measurement(NamedTuple):
         yield "   all  float64  spills  unrolled  trips      all  float64  spills  share"
         for one in self.observed:
             launch, kernel = one.launch, one.launch.kernel
-            yield _demangled(launch.name)
+            yield (
+                f"{short_name(launch.name)}: {issued(one.parts) / self.pairs:.1f} instructions "
+                f"and {one.profile.bytes_moved / self.pairs:.1f} bytes per pair"
+            )
             yield (
                 f"  {launch.programs} programs ({one.at_work} at work, {one.sample} "
                 f"run) of {launch.warps} warps, {kernel.registers} registers, "
@@ -53,6 +61,10 @@ class Measurement(NamedTuple):
                     f"{part.spills / self.pairs:8.2f}{part.instructions / whole:7.1%}"
                     f"  {_indented(part)}"
                 )
+        yield (
+            f"In all, {self.bytes_moved / 1e9:.3f} GB are loaded and stored. Sampling leaves the "
+            f"instructions a standard error of {standard_error(self.observed):.1%}."
+        )
         if self.others:
             yield f"Launches whose instructions are not counted: {', '.join(self.others)}"
 
@@ -64,6 +76,6 @@ def _indented(part: Part) -> str:
     return "  " * depth + (describe(part.site) if part.loop else "outside the loops")
 
 
-def _demangled(name: str) -> str:
-    whole = subprocess.check_output(["c++filt", "--no-params", name], text=True)
-    return re.sub(r"\w+::|^void ", "", whole.strip())
+def short_name(symbol: str) -> str:
+    """Return a kernel's name without its namespaces."""
+    return re.sub(r"\w+::", "", demangled(symbol))

@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.budget.works import WORKS
 
 BACKENDS = "triton", "cuda"
-COUNTS = "instructions_per_pair", "float64_per_pair", "programs", "launches"
+COUNTS = "instructions_per_pair", "float64_per_pair", "bytes_per_pair", "programs", "launches"
 COLUMNS = "work", "backend", *COUNTS, "host_us"
 Row = dict[str, str]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import hyperbolic
-from bench import hyperboloid, inputs
+from bench import gpu_works, hyperboloid, inputs
 from bench.inputs import WIDTH
 
 NEIGHBOURS, ROWS = 10, 4096
@@ -19,7 +19,7 @@ Passes = Literal["forward", "backward", "both"]
 
 class Work(NamedTuple):
     set_up: Callable[[], Call]  # For a backward pass, this runs the forward one.
-    pairs: int  # ordered; for a row op, its rows
+    pairs: int  # ordered; for a row op or a step, its rows
     coordinates: int  # of its points
     sample: int = 4  # programs of a pass over pairs that are run
 
@@ -46,9 +46,9 @@ def _tree_loss(batch: int, words: int) -> Call:
     return loss_of(_points(batch * words), inputs.random_trees([words] * batch))
 
 
-def _tree_cross_entropy(words: int) -> Call:
-    op = partial(hyperbolic.tree_cross_entropy, trees=inputs.random_trees([words]))
-    return passes_of(op, [_points(words)], "backward", ())
+def _tree_cross_entropy(batch: int, words: int, passes: Passes) -> Call:
+    op = partial(hyperbolic.tree_cross_entropy, trees=inputs.random_trees([words] * batch))
+    return passes_of(op, [_points(batch * words)], passes, ())
 
 
 def _hierarchy_loss(nodes: int, is_trained: bool) -> Call:
@@ -65,6 +65,25 @@ def _softmax(count: int, passes: Passes) -> Call:
     sets = [_points(count), _points(count)]
     op = partial(hyperbolic.lorentz.cross_entropy, temperature=0.07, symmetric=True)
     return passes_of(op, sets, passes, ())
+
+
+def _contrastive(count: int, width: int, classes: int | None) -> Call:
+    with hyperbolic.use_backend("cpu"):
+        if classes is None:
+            given = hyperboloid.contrastive(width, count, "cpu")
+        else:
+            given = gpu_works.in_classes(width, classes, count, "cpu")
+    return passes_of(given.ours, list(given.tensors), "both", ())
+
+
+def _adam(tensors: int, rows: int, width: int) -> Call:
+    tables = [_points(rows, width) for _ in range(tensors)]
+    for table in tables:
+        table.grad = torch.randn_like(table)
+    optimizer = hyperbolic.optim.RiemannianAdam([{"params": tables, "space": "ball"}], 1e-5)
+    with hyperbolic.use_backend("cpu"):
+        optimizer.step()  # Only the first step makes the state.
+    return optimizer.step
 
 
 def _knn(queries: int, count: int) -> Call:
@@ -86,8 +105,9 @@ def tree_loss(batch: int, words: int) -> Work:
     return Work(partial(_tree_loss, batch, words), batch * words**2, batch * words * WIDTH)
 
 
-def tree_cross_entropy(words: int) -> Work:
-    return Work(partial(_tree_cross_entropy, words), words**2, words * WIDTH)
+def tree_cross_entropy(batch: int, words: int, passes: Passes) -> Work:
+    set_up = partial(_tree_cross_entropy, batch, words, passes)
+    return Work(set_up, batch * words**2, batch * words * WIDTH)
 
 
 def hierarchy_loss(nodes: int, is_trained: bool) -> Work:
@@ -102,6 +122,15 @@ def cdist(count: int, width: int, passes: Passes, op: Op = hyperbolic.cdist) -> 
 
 def softmax(count: int, passes: Passes) -> Work:
     return Work(partial(_softmax, count, passes), count**2, 2 * count * WIDTH)
+
+
+def contrastive(count: int, width: int, classes: int | None = None) -> Work:
+    """The symmetric loss and its gradients, with a learned temperature in float32."""
+    return Work(partial(_contrastive, count, width, classes), count**2, 2 * count * width)
+
+
+def adam(tensors: int, rows: int, width: int) -> Work:
+    return Work(partial(_adam, tensors, rows, width), tensors * rows, tensors * rows * width)
 
 
 def lorentz_row_op(op: str, passes: Passes) -> Work:
@@ -137,5 +166,10 @@ WORKS = {
     "lorentz.cross_entropy backward 4096x4096x64": softmax(4096, "backward"),
     "lorentz.expmap0 forward": lorentz_row_op("expmap0", "forward"),
     "lorentz.dist backward": lorentz_row_op("dist", "backward"),
-    "tree_cross_entropy backward 1x4096x64": tree_cross_entropy(4096),
+    "tree_cross_entropy backward 1x4096x64": tree_cross_entropy(1, 4096, "backward"),
+    "tree_cross_entropy 2x2048x64": tree_cross_entropy(2, 2048, "both"),
+    "lorentz.cross_entropy 4096x4096x512": contrastive(4096, 512),
+    "lorentz.cross_entropy 4096x4096x512 tight classes": contrastive(4096, 512, classes=100),
+    "Adam 1x82115x128": adam(1, 82115, 128),
+    "Adam 100x512x64": adam(100, 512, WIDTH),
 }

@@ -11,13 +11,14 @@ pytest.importorskip("triton")
 
 from bench.budget import table
 from bench.budget.works import WORKS
-from tests.gpu.known_counts import LONG_RUN, ROUNDS, SHORT_RUN
+from tests.gpu import known_counts
+from tests.gpu.known_counts import LONG_RUN, ROUNDS, SHORT_RUN, STORED
 from tests.support import ROOT, need_program, run, unavailable
 
 BUDGET = ROOT / "bench/results/gpu-budget.csv"
 QUICK = {("tree_loss 1x2048x64", "triton"), ("cdist forward 4096x4096x64", "triton")}
 # No pair of these works' points is close, so their main loops issue only what a fast tile needs.
-ONLY_FAST_TILES = {work for work in WORKS if "4096x4096" in work} | {
+ONLY_FAST_TILES = {work for work in WORKS if "4096x4096x64" in work} | {
     "tree_cross_entropy backward 1x4096x64",
     "tree_loss 8x4096x64",
     "tree_loss 1x2048x64",
@@ -45,6 +46,11 @@ print(json.dumps(found.row() | dict(
 """
 
 
+def output_of(*arguments):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
+    return run(sys.executable, *arguments, env=environment, cwd=ROOT).stdout
+
+
 def measured(backend, expression):
     """Evaluate a measurement in another process, since this one interprets Triton."""
     if backend == "cuda":
@@ -52,16 +58,14 @@ def measured(backend, expression):
     compiler = import_module(f"bench.budget.on_{backend}").compiler()
     if compiler != (counted_with := table.compilers(BUDGET)[backend]):
         unavailable(f"the budget is {counted_with}'s, and this is {compiler}: run make gpu-budget")
-    environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
-    done = run(sys.executable, "-c", REPORT.format(expression), env=environment, cwd=ROOT)
-    return json.loads(done.stdout)
+    return json.loads(output_of("-c", REPORT.format(expression)))
 
 
 def overruns(row, budget):
     """Describe each count that is over its budget. The host's time is a timing, and is ignored."""
     rises = [
         f"{count} rose from {budget[count]} to {row[count]}"
-        for count in ("instructions_per_pair", "float64_per_pair", "launches")
+        for count in ("instructions_per_pair", "float64_per_pair", "bytes_per_pair", "launches")
         # The table rounds to hundredths.
         if float(row[count]) >= max(1.1 * float(budget[count]), float(budget[count]) + 0.015)
     ]
@@ -91,12 +95,13 @@ def test_the_table_has_every_work():
     [
         ("instructions_per_pair", "109", "111"),
         ("float64_per_pair", "0.01", "0.02"),
+        ("bytes_per_pair", "10.9", "11.1"),
         ("launches", "4", "5"),
         ("programs", "120", "100"),
     ],
 )
 def test_an_overrun_is_named(count, near, beyond):
-    budget = dict(zip(table.COUNTS, ("100", "0.00", "128", "4"), strict=True))
+    budget = dict(zip(table.COUNTS, ("100", "0.00", "10.0", "128", "4"), strict=True))
     assert overruns(budget | {count: near}, budget) == []
     (message,) = overruns(budget | {count: beyond}, budget)
     assert message.startswith(count)
@@ -121,3 +126,24 @@ def test_a_kernel_whose_count_is_known(backend):
     assert 1 <= float64 / (a_round * sum(ROUNDS)) < 1.06, row["loops"]
     assert 1 < float(row["instructions_per_pair"]) / float64 < 2, row["loops"]
     assert (int(row["programs"]), row["launches"]) == (sum(map(bool, ROUNDS)), "1")
+    assert float(row["bytes_per_pair"]) == len(ROUNDS) * (128 * 8 + 4 + STORED * 8)
+
+
+def test_a_launch_whose_trips_come_from_a_sampled_launch():
+    row = measured("triton", "on_triton.measure(known_counts.CHAIN)")
+    writers = known_counts.READERS * known_counts.GROUP
+    trips = writers * (2 * known_counts.WRITER_TRIPS + known_counts.TRIPS_PER_WRITER)
+    assert 1 <= float(row["float64_per_pair"]) / (128 * trips) < 1.02, row["loops"]
+    programs = writers + known_counts.READERS
+    assert float(row["bytes_per_pair"]) == programs * 2 * 128 * 8 + writers * 2 * 4
+
+
+@pytest.mark.parametrize("backend", ["triton", pytest.param("cuda", marks=pytest.mark.full)])
+def test_the_launches_alone_are_listed(backend):
+    work = "tree_loss 1x2048x64"
+    listing = output_of("-m", "bench.budget", work, "--launches", "--backend", backend)
+    heading, *lines = listing.splitlines()
+    launches = table.rows(BUDGET)[work, backend]["launches"]
+    assert heading.startswith(f"{work} on {backend}: {launches} launches")
+    assert sum(int(line.partition(" x ")[2] or 1) for line in lines) == int(launches)
+    assert any(line.startswith("  prepare_kernel") for line in lines)

@@ -1,4 +1,4 @@
-// The kernel of __init__.py, in CUDA. Its only float64 instructions are those of `advance`.
+// The first kernel of __init__.py, in CUDA. Its only float64 instructions are those of `advance`.
 #include <cuda_runtime.h>
 
 __device__ __forceinline__ double advance(double x, int trips) {
@@ -6,23 +6,25 @@ __device__ __forceinline__ double advance(double x, int trips) {
   return x;
 }
 
-__global__ void known_kernel(double* values, const int* rounds, int long_run, int short_run) {
-  double x = values[threadIdx.x];
+__global__ void known_kernel(double* values, const int* rounds, int long_run, int short_run,
+                             unsigned stored) {
+  __shared__ double staged[128];
+  staged[threadIdx.x] = values[threadIdx.x];
+  __syncthreads();
+  double x = staged[127 - threadIdx.x];
   for (int round = 0; round < rounds[blockIdx.x]; ++round) {
     x = advance(x, long_run);
     if (round % 8 == 7) x = advance(x, short_run);
     // The one lane that takes this branch costs its warp's 32 instructions.
     if (threadIdx.x == 0) x = advance(x, long_run);
   }
-  values[threadIdx.x] = x;
+  if (threadIdx.x < stored) values[threadIdx.x] = x;
 }
 
 #ifndef __CUDACC__
-PYBIND11_MODULE(_cuda, module) {
-  module.def("launch", [](const std::vector<int>& rounds, int long_run, int short_run) {
-    std::vector<double> values(128);
-    const cudaLaunchConfig_t config{dim3(rounds.size()), dim3(128), nullptr};
-    cudaLaunchKernelEx(&config, known_kernel, values.data(), rounds.data(), long_run, short_run);
-  });
+extern "C" __attribute__((visibility("default"))) void launch_known_kernel(
+    int blocks, double* values, const int* rounds, int long_run, int short_run, unsigned stored) {
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(128), nullptr};
+  cudaLaunchKernelEx(&config, known_kernel, values, rounds, long_run, short_run, stored);
 }
 #endif
