@@ -81,8 +81,9 @@ def _reduced(_: Any, data: Any, dtype: Any) -> Any:
 
 
 def _common_value(scalar: Any) -> int:
+    """Triton also takes a tile for a condition, when it only asks whether it was given one."""
     if (values := scalar.handle.data).size != values.shape[-1]:
-        raise NotImplementedError
+        return 1
     if (values != values.flat[0]).any():
         raise _Parted(values.ravel())
     return int(values.flat[0])
@@ -112,8 +113,8 @@ def _along(batch: Any, grid: tuple[int, ...]) -> Iterator[None]:
     patch_tensor = interpreter._patch_lang_tensor
 
     def checked_tensor(self: Any, handle: Any, type: Any) -> None:
-        if handle.data.shape[:-1] != _dims(type):  # Some op has not kept the axis.
-            raise NotImplementedError
+        if handle is not None and handle.data.shape[:-1] != _dims(type):
+            raise NotImplementedError("an op has not kept the axis along the programs")
         new_tensor(self, handle, type)
 
     def reduce_within_programs(self: Any, inputs: Any) -> Any:

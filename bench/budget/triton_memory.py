@@ -210,7 +210,8 @@ def tracking_unknowns() -> Iterator[None]:
 
     def if_known(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def checked(value: Any) -> Any:
-            if launch := _blamed(value):
+            # Triton takes a whole tile for a condition only to ask whether it was given one.
+            if value.handle.data.size == 1 and (launch := _blamed(value)):
                 raise UnknownValue(launch)
             return convert(value)
 
