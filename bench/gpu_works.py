@@ -122,7 +122,7 @@ def matvec(rows: int, width: int) -> Work:
     return Work(f"mobius_matvec {rows}x{width}", prepare)
 
 
-def _in_classes(width: int, classes: int, count: int, device: str) -> Inputs:
+def in_classes(width: int, classes: int, count: int, device: str) -> Inputs:
     """Points of one class are a twentieth as far apart as the classes, and so are close pairs."""
     spread = hyperboloid.contrastive(width, count, device)
     centres = inputs.points(classes, width, device=device)[torch.arange(count) % classes]
@@ -134,7 +134,7 @@ def cross_entropy(count: int, width: int, classes: int | None = None) -> Work:
     if classes is None:
         name, build = f"{count}x{count}x{width}", partial(hyperboloid.contrastive, width)
         return Work(f"cross_entropy {name}", partial(_op, build, {"count": count}))
-    prepare = partial(_op, partial(_in_classes, width), {"count": count, "classes": classes})
+    prepare = partial(_op, partial(in_classes, width), {"count": count, "classes": classes})
     return Work(f"cross_entropy, {classes} tight classes", prepare)
 
 

@@ -194,6 +194,7 @@ TABLES: dict[str, Callable[[], str]] = {
             "back end",
             "instructions",
             "of them float64",
+            "bytes",
             "programs",
             "launches",
             "host µs",
