@@ -1,4 +1,4 @@
-"""The works that `cliffs.py` times, each with its yardstick. All take their gradients if they can."""
+"""The works that `cliffs.py` times, each with its yardstick. Each takes any gradients."""
 
 import math
 from collections.abc import Callable, Sequence

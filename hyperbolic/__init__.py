@@ -571,9 +571,9 @@ def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0
 def cone_angles(parents: Tensor, children: Tensor, *, c: CurvatureLike = 1.0) -> Tensor:
     """Return at each parent the angle between the outward direction and each child.
 
-    It is `cone_energy` with no aperture, for all pairs, without an array of `N M D` numbers. A child
-    that lies straight beyond its parent has the angle 0, and one straight before it has π. The angle
-    is also 0 for a child at its parent, and for a parent at the origin.
+    It is `cone_energy` with no aperture, for all pairs, and needs no array of N × M × D. A child
+    that lies straight beyond its parent has the angle 0, and one straight before it has π. The
+    angle is also 0 for a child at its parent, and for a parent at the origin.
 
     Args:
         parents: Points of the ball, `(..., N, D)`.

@@ -27,7 +27,7 @@ class Folding(NamedTuple):
         return math.prod([self.batch[at] for at in self.folded])
 
     def of_rows(self, values: Tensor, dims: int = 2) -> Tensor:
-        """Fold a tensor whose last `dims` dimensions belong to one item, and start with its rows."""
+        """Fold a tensor whose last `dims` dimensions belong to one item, with its rows first."""
         rank, (rows, *rest) = len(self.batch), values.shape[-dims:]
         order = [*self.kept, *self.folded, *range(rank, rank + dims)]
         values = values.expand(*self.batch, rows, *rest).permute(order)

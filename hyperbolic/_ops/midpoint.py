@@ -42,7 +42,7 @@ def weighted_midpoint(
 
 
 def _from_distances(lifted: Tensor, weights: Weights, c: Tensor) -> Tensor:
-    """Return the midpoints on the hyperboloid, by a formula that stays exact far from the origin."""
+    """Return the midpoints on the hyperboloid, by a formula that stays exact far out."""
     fractions, is_empty = weights.normalised()
     means = fractions.times(lifted)
     height, space = means[..., :1] + is_empty, means[..., 1:]

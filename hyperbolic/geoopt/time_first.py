@@ -184,7 +184,7 @@ def _projected(x: Tensor, v: Tensor, c: Tensor) -> Tensor:
 def _excess(
     xx: Tensor, xv: Tensor, vv: Tensor, time: Tensor, v_time: Tensor, dtype: torch.dtype
 ) -> Tensor:
-    """Return <x, v>, which is 0 for a tangent vector, from the products of the space coordinates."""
+    """Return <x, v>, which is 0 for a tangent vector, from products of the space coordinates."""
     of_times = time * v_time
     inner = xv - of_times
     # The projection would multiply mere rounding by x's time squared, so that much counts as 0.
