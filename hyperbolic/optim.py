@@ -7,11 +7,12 @@ A point is the last dimension of a parameter. Its space is the first of these th
    `Euclidean`, with one curvature. For any other, use `hyperbolic.geoopt.optim`.
 3. A parameter in a group such as `{"params": [x], "space": "ball", "c": 1.0}` lies in that space.
    `"lorentz"` is the hyperboloid, in space coordinates. `c` may be a tensor or a `Curvature`.
-4. Any other parameter is Euclidean, and takes torch's step.
+4. Any other parameter is Euclidean, and takes torch's step, in its own precision.
 
-A step computes in float64 and rounds once. On the ball it is added to the point, and on the
+A point's step computes in float64 and rounds once. On the ball it is added to the point, and on the
 hyperboloid and `PoincareBallExact` it follows the geodesic. A point goes no farther from the origin
-than its dtype can resolve. With a sparse gradient, only its rows move or decay.
+than its dtype can resolve. With a sparse gradient, only its rows move or decay. The parameters of a
+group that share a space and a dtype are stepped together, whatever their shapes.
 """
 
 import math
@@ -36,13 +37,13 @@ _FORMAT = 1  # Each group of a `state_dict` records this version under the key "
 _UNSUPPORTED = "amsgrad", "maximize", "decoupled_weight_decay", "differentiable"
 
 
-def _space_of(x: Tensor, group: Group) -> Space:
+def _space_of(x: Tensor, of_group: Space, of_manifold: Callable[[Any], Space | None]) -> Space:
     """Return the space of a parameter, by the rules at the top of this module."""
     if space := spaces.of_table_weight(x):
         return space
     if (manifold := getattr(x, "manifold", None)) is None:
-        return Space(group["space"], group["c"])
-    if space := spaces.of_manifold(manifold):
+        return of_group
+    if space := of_manifold(manifold):
         return space
     raise TypeError(
         f"a parameter lies on {type(manifold).__name__}, and these optimisers know the ball and "
@@ -53,6 +54,8 @@ def _space_of(x: Tensor, group: Group) -> Space:
 def _check_range(name: str, value: Any, below: float = math.inf) -> None:
     if not (checks.is_number(value) or isinstance(value, Tensor)):
         raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+    if isinstance(value, Tensor) and value.numel() != 1:
+        raise ValueError(f"{name} must be one number, got shape {tuple(value.shape)}")
     if not 0 <= value < below:
         limit = "finite" if below == math.inf else f"below {below}"
         raise ValueError(f"{name} must be at least 0 and {limit}, got {value}")
@@ -66,8 +69,9 @@ def _check_supported(group: Group) -> None:
 
 
 def _merged_group(current: Group, saved: Group) -> Group:
-    """Return a group with the saved options. It keeps its space, and a c that the model learns."""
+    """Return a group with the saved options. It keeps its space, a learned c, and `capturable`."""
     group, space = current | saved, saved.get("space")
+    group["capturable"] = current.get("capturable", False)
     if space is not None and current["space"] not in {None, space}:
         raise ValueError(
             f"this state is for the space {space!r}, but its group has {current['space']!r}"
@@ -87,7 +91,7 @@ class _Riemannian(torch.optim.Optimizer, ABC):
 
     _required_options: ClassVar[set[str]]  # A stored group that lacks one is another optimiser's.
     _state_keys: ClassVar[set[str]]  # So is a stored state that has a key besides these.
-    _update: Callable[..., None]  # This takes the step of one parameter.
+    _method: ClassVar[type[updates.Method]]  # This takes the step of one group.
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         super().__init__(params, defaults | {"space": None, "c": 1.0, "format": _FORMAT})
@@ -123,8 +127,9 @@ class _Riemannian(torch.optim.Optimizer, ABC):
         super().add_param_group(param_group)
         spaces.refresh_tables()
         try:
+            of_group = Space(param_group["space"], param_group["c"])
             for x in param_group["params"]:
-                if (space := _space_of(x, param_group)).geometry:
+                if (space := _space_of(x, of_group, spaces.of_manifold)).geometry:
                     checks.points("a parameter", x)
                     curvature.as_tensor(space.c, x)
         except (TypeError, ValueError):
@@ -143,16 +148,23 @@ class _Riemannian(torch.optim.Optimizer, ABC):
         Raises:
             ValueError: A gradient or a state has another shape or device than its parameter.
             TypeError: A parameter is complex, has no memory, or is sharded along its coordinates.
-            RuntimeError: A CUDA graph is being captured, which would freeze the count and the rate.
+            RuntimeError: A CUDA graph is being captured, and its replays would not be new steps,
+                for example because a group is not `capturable`.
         """
         return updates.run_step(self._move_all, closure)
 
     def _move_all(self) -> None:
+        if updates.is_capturing():
+            for group in self.param_groups:
+                self._method.check_capture(group, self.state)
         for group in self.param_groups:
             _check_supported(group)
-            for x in group["params"]:
-                if x.grad is not None:
-                    self._update(x, _space_of(x, group), group, self.state[x], as_geoopt=False)
+            of_group = Space(group["space"], group["c"])
+            with self._method(group, as_geoopt=False) as method:
+                for x in group["params"]:
+                    if (grad := x.grad) is not None:
+                        space = _space_of(x, of_group, method.space_of_manifold)
+                        method.step(x, grad, space, self.state[x])
 
     def state_dict(self) -> dict[str, Any]:
         """Collect the optimiser's state for storage.
@@ -183,6 +195,9 @@ class _Riemannian(torch.optim.Optimizer, ABC):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Load a state. An option or a space that it does not name stays as it is.
 
+        So does `capturable`. A capturable group whose `lr` is a tensor keeps that tensor, with the
+        stored value in it. The state gets new tensors, so load it before you capture a graph.
+
         Args:
             state_dict: The `state_dict()` of this optimiser, or of geoopt's or torch's of the same
                 kind.
@@ -198,11 +213,16 @@ class _Riemannian(torch.optim.Optimizer, ABC):
         super().load_state_dict(state_dict)
         for group, before, stored in zip(self.param_groups, current, saved, strict=True):
             group.update(_merged_group(before, group))
+            if group["capturable"] and isinstance(before["lr"], Tensor):
+                before["lr"].detach().fill_(float(group["lr"]))
+                group["lr"] = before["lr"]
             for x, number in zip(group["params"], stored["params"], strict=True):
-                # torch has rounded the state to the parameter's dtype, but a parameter in half
-                # precision keeps its state in float32.
                 for name, value in state_dict["state"].get(number, {}).items():
-                    if x.element_size() < 4 and isinstance(value, Tensor):
+                    if name == "step":
+                        self.state[x][name] = updates.stored_count(value, x, group["capturable"])
+                    elif x.element_size() < 4 and isinstance(value, Tensor):
+                        # torch has rounded the state to the parameter's dtype, but a parameter in
+                        # half precision keeps its state in float32.
                         self.state[x][name] = value.to(x.device, torch.float32, copy=True)
 
 
@@ -221,6 +241,9 @@ class RiemannianAdam(_Riemannian):
         eps: The number that is added to the square root of the variance.
         weight_decay: The factor of a penalty on all coordinates, whose gradient joins the loss's.
             On the hyperboloid that includes the time, which doubles the pull.
+        capturable: Whether a step may be captured in a CUDA graph, after one ordinary step. `step`
+            is then a tensor beside its parameter. Each replay reads `lr` afresh if that is a tensor
+            on the same device, and keeps the other options as they were at the capture.
 
     Example:
         >>> import torch, hyperbolic
@@ -234,7 +257,7 @@ class RiemannianAdam(_Riemannian):
 
     _required_options: ClassVar = {"betas"}
     _state_keys: ClassVar = {"step", "exp_avg", "exp_avg_sq"}
-    _update = staticmethod(updates.adam_step)
+    _method = updates.Adam
 
     def __init__(
         self,
@@ -243,8 +266,11 @@ class RiemannianAdam(_Riemannian):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
+        *,
+        capturable: bool = False,
     ) -> None:
-        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        options = {"betas": betas, "eps": eps, "capturable": capturable}
+        super().__init__(params, lr=lr, weight_decay=weight_decay, **options)
 
     def _check(self, group: Group) -> None:
         _check_range("eps", group["eps"])
@@ -269,6 +295,9 @@ class RiemannianSGD(_Riemannian):
             On the hyperboloid that includes the time, which doubles the pull.
         dampening: The fraction of each gradient that is kept out of the momentum.
         nesterov: Whether to use Nesterov's momentum, which needs a `momentum` and no `dampening`.
+        capturable: Whether a step may be captured in a CUDA graph, after one ordinary step. Each
+            replay reads `lr` afresh if that is a tensor on the parameters' device, and keeps the
+            other options as they were at the capture.
 
     Example:
         >>> import torch, hyperbolic
@@ -282,7 +311,7 @@ class RiemannianSGD(_Riemannian):
 
     _required_options: ClassVar = {"momentum", "dampening"}
     _state_keys: ClassVar = {"momentum_buffer", "momentum_time"}
-    _update = staticmethod(updates.sgd_step)
+    _method = updates.Sgd
 
     def __init__(
         self,
@@ -293,9 +322,10 @@ class RiemannianSGD(_Riemannian):
         *,
         dampening: float = 0,
         nesterov: bool = False,
+        capturable: bool = False,
     ) -> None:
         options = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
-        super().__init__(params, lr=lr, weight_decay=weight_decay, **options)
+        super().__init__(params, lr=lr, weight_decay=weight_decay, capturable=capturable, **options)
 
     def _check(self, group: Group) -> None:
         for name in "momentum", "dampening":

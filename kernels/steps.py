@@ -1,7 +1,8 @@
-"""The arguments of a Riemannian optimiser's step, which the reference and the kernels share."""
+"""The arguments of an optimiser's step, which the reference and the kernels share."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
 from hyperbolic.kernels.interface import Geometry
@@ -12,7 +13,7 @@ class StepRule(NamedTuple):
 
     The momentum becomes `momentum_decay` times itself plus `gradient_weight` times the Riemannian
     gradient. The point then moves against the gradient and the momentum, each at its rate. Adam
-    divides that move by sqrt(variance_scale variance) + variance_eps.
+    corrects the bias of both moments, and divides that move by sqrt(variance) + variance_eps.
     """
 
     weight_decay: float
@@ -21,12 +22,22 @@ class StepRule(NamedTuple):
     gradient_rate: float
     momentum_rate: float
     variance_decay: float = 0.0
-    variance_scale: float = 0.0
     variance_eps: float = 0.0
 
 
+class TensorList(list[Tensor]):
+    """Some tensors on one device. It names that device as a tensor does, for the back ends."""
+
+    @property
+    def device(self) -> torch.device:
+        return self[0].device
+
+
 class Step(NamedTuple):
-    """A step, which is taken in place. Its arrays are all float32 or all float64, with dense rows.
+    """A step on one or more tensors, which is taken in place. Each list has an item for each.
+
+    The arrays are contiguous, not empty, and all float32 or all float64. Each tensor may have
+    another shape, but no two may overlap. In Euclidean space, every element is stepped alone.
 
     In the ball, points stop at radius (1 - eps) / sqrt(c), and their margins are floored. `eps`
     bounds the hyperboloid too. There a point stops, and loses its momentum, where its image in the
@@ -37,16 +48,20 @@ class Step(NamedTuple):
     kept.
     """
 
-    x: Tensor  # (R, D)
-    grad: Tensor  # (K, D): the Euclidean gradient
-    rows: Tensor | None  # (K,) in int64, all different: the points that move; without it, all do
-    momentum: Tensor | None  # (R, D)
-    variance: Tensor | None  # (R, any width): Adam's, which is the same throughout a row
-    c: Tensor  # 0-d
-    geometry: Geometry
+    x: TensorList  # (..., D)
+    grad: list[Tensor]  # the Euclidean gradient: (..., D), or with `rows` (K, D)
+    momentum: list[Tensor] | None  # (..., D)
+    # Adam's variances are all (..., 1), or all (..., D). Within a point, they are the same.
+    variance: list[Tensor] | None
+    momentum_time: list[Tensor] | None  # (..., 1), for SGD's momentum where x has no time
+    # Adam's number of earlier steps. A tensor is 0-d, in float32, and on the device of x.
+    counts: list[int] | list[Tensor]
+    # (K,) in int64, all different: the points of a single tensor (R, D) that move, if not all do.
+    rows: Tensor | None
+    geometry: Geometry | Literal["euclidean"]
+    c: float | Tensor  # A tensor is 0-d, in float64, and on the device of x.
     eps: float
+    follows_geodesic: bool  # Otherwise, a step in the ball is added to the point.
+    has_time: bool  # whether the first coordinate of x, `grad` and `momentum` is the time
     rule: StepRule
-    follows_geodesic: bool = False  # Otherwise, a step in the ball is added to the point.
-    x_time: Tensor | None = None  # (R, 1); it is written, and never read
-    grad_time: Tensor | None = None  # (K, 1)
-    momentum_time: Tensor | None = None  # (R, 1)
+    lr: Tensor | None  # 0-d, in float32 or float64 on the device of x; it multiplies both rates

@@ -11,12 +11,63 @@
 
 namespace hyperbolic {
 
+// Returns 1 - decay^count, by repeated squaring. It keeps the differences from 1, which do not
+// cancel however close to 1 the decay is.
+HYPERBOLIC_INLINE double bias_correction(double decay, int64_t count) {
+  double total = 0;
+  for (double lost = 1 - decay; count > 0; count /= 2, lost *= 2 - lost) {
+    if (count % 2) total += lost * (1 - total);
+  }
+  return total;
+}
+
 // The momentum becomes `momentum_decay` times itself plus `gradient_weight` times the Riemannian
 // gradient. The point then moves against the gradient and the momentum, each at its rate. Adam
 // divides that move by sqrt(variance_scale variance) + variance_eps.
 struct StepRule {
   double weight_decay, momentum_decay, gradient_weight, gradient_rate, momentum_rate;
-  double variance_decay, variance_scale, variance_eps;
+  double variance_decay, variance_eps, variance_scale = 1;
+
+  // Applies Adam's bias corrections for the step of this number. The first has the number 1.
+  HYPERBOLIC_INLINE void correct_bias(int64_t number) {
+    momentum_rate /= bias_correction(momentum_decay, number);
+    variance_scale = 1 / bias_correction(variance_decay, number);
+  }
+};
+
+// The rule in Euclidean space, where each element has its own variance. Nothing there cancels, so
+// it computes in the elements' type, as torch does. `Real` is that type, or a vector of it.
+template <class Real>
+class EuclideanRule {
+ public:
+  HYPERBOLIC_INLINE EuclideanRule(const StepRule& rule, bool is_adam)
+      : has_decay_(rule.weight_decay != 0),
+        is_adam_(is_adam),
+        weight_decay_(rule.weight_decay),
+        momentum_decay_(rule.momentum_decay),
+        gradient_weight_(rule.gradient_weight),
+        gradient_rate_(rule.gradient_rate),
+        momentum_rate_(rule.momentum_rate),
+        variance_decay_(rule.variance_decay),
+        variance_weight_(1 - rule.variance_decay),
+        root_of_scale_(::sqrt(rule.variance_scale)),
+        variance_eps_(rule.variance_eps) {}
+
+  HYPERBOLIC_INLINE void apply(Real& x, Real gradient, Real& momentum, Real& variance) const {
+    if (has_decay_) gradient += weight_decay_ * x;  // Without it, an infinite x must stay so.
+    momentum = momentum_decay_ * momentum + gradient_weight_ * gradient;
+    Real move = gradient_rate_ * gradient + momentum_rate_ * momentum;
+    if (is_adam_) {
+      variance = variance_decay_ * variance + variance_weight_ * gradient * gradient;
+      move = move / (root_of_scale_ * square_root(variance) + variance_eps_);
+    }
+    x = x - move;
+  }
+
+ private:
+  const bool has_decay_, is_adam_;
+  const Real weight_decay_, momentum_decay_, gradient_weight_, gradient_rate_, momentum_rate_;
+  const Real variance_decay_, variance_weight_, root_of_scale_, variance_eps_;
 };
 
 // A vector, as its coefficients in the frame.

@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 from torch import Tensor
 
+from hyperbolic._core import modes
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Geometry
 
@@ -25,6 +26,9 @@ class Space(NamedTuple):
     c: CurvatureLike = 1.0
     has_time: bool = False  # whether the time is the first coordinate, as in geoopt's Lorentz
     follows_geodesic: bool = False  # Otherwise, a step in the ball is added to the point.
+
+
+EUCLIDEAN = Space()
 
 
 class Table(Protocol):
@@ -94,7 +98,7 @@ def of_manifold(manifold: Any) -> Space | None:
     kind: type = type(manifold)
     name = _geoopt_name(kind) if _STEP_METHODS.isdisjoint(vars(manifold)) else None
     if name == "Euclidean":
-        return Space()
+        return EUCLIDEAN
     if name is None or not name.startswith(("Lorentz", "PoincareBall", "Stereographic")):
         return None
     k = getattr(manifold, "k", None)  # A product of such manifolds has none.
@@ -102,6 +106,7 @@ def of_manifold(manifold: Any) -> Space | None:
         return None
     if name == "Lorentz":
         return Space("lorentz", 1 / k.double(), has_time=True)
-    if name.startswith("Stereographic") and k > 0:
+    # A CUDA graph cannot wait for the sign of k. Its kernel gives NaN on a sphere instead.
+    if name.startswith("Stereographic") and not modes.is_capturing(k.device) and k > 0:
         return None
     return Space("ball", -k, follows_geodesic=name.endswith("Exact"))

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import geoopt
-import torch
 from torch import Tensor
 
 from hyperbolic._parameters import shards, spaces, updates
+from hyperbolic._parameters.arrays import KERNEL_DTYPES, State
 from hyperbolic._parameters.spaces import Space
 from hyperbolic._parameters.updates import Group
 from hyperbolic.geoopt import fallbacks
@@ -24,9 +24,9 @@ class _Fused:
     _is_sparse = False
     _default_manifold: Any
     param_groups: list[Group]
-    state: dict[Tensor, updates.State]
+    state: dict[Tensor, State]
     stabilize_group: Callable[[Group], None]
-    _fused_step: Callable[..., None]
+    _method: type[updates.Method]
     # This counts a group's step, and gives the counts by which geoopt decides when to stabilize.
     _count_step: Callable[..., list[int]]
 
@@ -41,42 +41,56 @@ class _Fused:
 
         Raises:
             TypeError: A parameter is a `DTensor`, which has lost its manifold.
+            RuntimeError: A CUDA graph is being captured, which would freeze the count and the rate.
         """
         return updates.run_step(self._step_groups, closure)
 
     def _step_groups(self) -> None:
+        if updates.is_capturing():
+            raise RuntimeError(
+                "this step cannot be captured in a CUDA graph, since the graph would freeze its "
+                "count and its rate: use hyperbolic.optim with capturable=True"
+            )
         for group in self.param_groups:
-            moved = [x for x in group["params"] if x.grad is not None]
-            for x in moved:
-                if space := self._space_of(x, group):
-                    self._fused_step(x, space, group, self.state[x], as_geoopt=True)
-                else:
-                    self._step_as_geoopt(x, group)
+            moved = []
+            with self._method(group, as_geoopt=True) as method:
+                for x in group["params"]:
+                    if (grad := x.grad) is None:
+                        continue
+                    moved.append(x)
+                    if space := self._space_of(x, grad, group, method):
+                        method.step(x, grad, space, self.state[x])
+                    else:
+                        method.make_way()
+                        self._step_as_geoopt(x, group)
             counts, period = self._count_step(group, moved), group["stabilize"]
             if period is not None and any(count % period == 0 for count in counts):
                 self.stabilize_group(group)
 
-    def _space_of(self, x: Tensor, group: Group) -> Space | None:
+    def _space_of(
+        self, x: Tensor, grad: Tensor, group: Group, method: updates.Method
+    ) -> Space | None:
         """Return the space of x, or None to leave x to geoopt, which also reports bad gradients."""
-        assert x.grad is not None
         if shards.is_sharded(x):
             raise TypeError(
                 "a parameter is a DTensor, and sharding drops the manifold that geoopt's "
                 "optimisers go by: use hyperbolic.optim"
             )
-        if not isinstance(x, geoopt.ManifoldTensor):
+        if isinstance(x, geoopt.ManifoldTensor):
+            manifold = x.manifold
+        else:
+            manifold = self._default_manifold
             table = spaces.of_table_weight(x)
             if table is not None and table.geometry == "ball":
                 raise TypeError(
                     f"the weight of a BallEmbedding has become a {type(x).__name__}, which has no "
                     "manifold: use hyperbolic.optim"
                 )
-        if x.grad.is_sparse != self._is_sparse or group.get("amsgrad"):
+        if grad.is_sparse != self._is_sparse or group.get("amsgrad"):
             return None
-        if x.dtype not in {torch.float32, torch.float64}:
+        if x.dtype not in KERNEL_DTYPES:
             return None
-        manifold = x.manifold if isinstance(x, geoopt.ManifoldTensor) else self._default_manifold
-        space = spaces.of_manifold(manifold)
+        space = method.space_of_manifold(manifold)
         return None if space is None or (space.geometry and not x.ndim) else space
 
     def _step_as_geoopt(self, x: Tensor, group: Group) -> None:
@@ -91,14 +105,14 @@ class _Fused:
 
 
 class _Adam(_Fused):
-    _fused_step = staticmethod(updates.adam_step)
+    _method = updates.Adam
 
     def _count_step(self, group: Group, moved: list[Tensor]) -> list[int]:
         return [self.state[x]["step"] for x in moved]
 
 
 class _Sgd(_Fused):
-    _fused_step = staticmethod(updates.sgd_step)
+    _method = updates.Sgd
 
     def _count_step(self, group: Group, moved: list[Tensor]) -> list[int]:
         group["step"] = group.get("step", 0) + 1

@@ -1,6 +1,7 @@
 """The reference for an optimiser's step, whose arguments `kernels/steps.py` describes.
 
-Vectors are float64, and a number that belongs to a vector keeps the last dimension, as (..., 1).
+Points and their vectors are float64, and a number that belongs to a vector keeps the last
+dimension, as (..., 1). A Euclidean tensor is stepped in its own dtype.
 """
 
 from typing import NamedTuple
@@ -111,34 +112,88 @@ def _multiple_of_point(x: Tensor, v: Tensor, time: Tensor, c: Tensor, dtype: tor
     return torch.where(excess.abs() > _TANGENT_ULPS * torch.finfo(dtype).eps * terms, c * excess, 0)
 
 
-def step(call: Step) -> None:
-    """Take one step of Adam or SGD, and write the points and the state in place."""
-    rows, rule, c = slice(None) if call.rows is None else call.rows, call.rule, call.c
-    x, grad = call.x[rows].double(), call.grad.double()
+class _Arrays(NamedTuple):
+    """One tensor's items of the lists in `Step`."""
+
+    x: Tensor
+    grad: Tensor
+    momentum: Tensor | None
+    variance: Tensor | None
+    momentum_time: Tensor | None
+    counts: int | Tensor
+
+
+def _direction(
+    call: Step, count: int | Tensor, gradient: Tensor, momentum: Tensor, variance: Tensor | None
+) -> Tensor:
+    """Return the vector to move by, given the new momentum and variance."""
+    rule = call.rule
+    if variance is not None:
+        number = (count.double() if isinstance(count, Tensor) else count) + 1
+        size = variance.sqrt() / (1 - rule.variance_decay**number) ** 0.5 + rule.variance_eps
+        gradient, momentum = gradient / size, momentum / (1 - rule.momentum_decay**number) / size
+    u = -(rule.gradient_rate * gradient + rule.momentum_rate * momentum)
+    return u if call.lr is None else u * call.lr
+
+
+def _step_elements(call: Step, arrays: _Arrays) -> None:
+    (x, gradient, momentum, variance, _, count), rule = arrays, call.rule
+    if rule.weight_decay:
+        gradient = gradient + rule.weight_decay * x
+    if momentum is not None:
+        momentum.mul_(rule.momentum_decay).add_(gradient, alpha=rule.gradient_weight)
+    if variance is not None:
+        variance.mul_(rule.variance_decay).addcmul_(
+            gradient, gradient, value=1 - rule.variance_decay
+        )
+    x += _direction(call, count, gradient, gradient if momentum is None else momentum, variance)
+
+
+def _step_points(call: Step, arrays: _Arrays) -> None:
+    rows, rule = ... if call.rows is None else call.rows, call.rule
+    points, grad, momenta, variances, momentum_time, count = arrays
+    x_time = grad_time = None
+    if call.has_time:
+        x_time, points, grad_time, grad = (
+            points[..., :1],
+            points[..., 1:],
+            grad[..., :1],
+            grad[..., 1:],
+        )
+        if momenta is not None:
+            momentum_time, momenta = momenta[..., :1], momenta[..., 1:]
+
+    x, grad = points[rows].double(), grad.double()
+    c = call.c if isinstance(call.c, Tensor) else x.new_full((), call.c)
     space = (_OnBall if call.geometry == "ball" else _OnHyperboloid)(x, c, call)
-    momentum = torch.zeros_like(x) if call.momentum is None else call.momentum[rows].double()
+    momentum = torch.zeros_like(x) if momenta is None else momenta[rows].double()
     normal = x.new_zeros(())  # The momentum is a tangent vector plus this multiple of the point.
-    if call.grad_time is not None:
-        grad = grad + call.grad_time / _time(x, c) * x
-    if call.momentum_time is not None:
-        normal = _multiple_of_point(x, momentum, call.momentum_time[rows], c, call.x.dtype)
+    if grad_time is not None:
+        grad = grad + grad_time / _time(x, c) * x
+    if momentum_time is not None:
+        normal = _multiple_of_point(x, momentum, momentum_time[rows], c, points.dtype)
 
     gradient, variance = space.gradient(grad), None
     momentum = rule.momentum_decay * (momentum - normal * x) + rule.gradient_weight * gradient
-    u = -(rule.gradient_rate * gradient + rule.momentum_rate * momentum)
-    if call.variance is not None:
-        previous, decay = call.variance[rows, :1].double(), rule.variance_decay
+    if variances is not None:
+        previous, decay = variances[rows][..., :1].double(), rule.variance_decay
         variance = decay * previous + (1 - decay) * space.inner(gradient, gradient)
-        u = u / ((rule.variance_scale * variance).sqrt() + rule.variance_eps)
-    y, momentum = space.move(u, momentum)
+    y, momentum = space.move(_direction(call, count, gradient, momentum, variance), momentum)
 
     normal = rule.momentum_decay * normal
     for stored, value in (
-        (call.x, y),
-        (call.momentum, momentum + normal * x),
-        (call.variance, variance),
-        (call.x_time, _time(y, c)),
-        (call.momentum_time, dot(y, momentum) / _time(y, c) + normal * _time(x, c)),
+        (points, y),
+        (momenta, momentum + normal * x),
+        (variances, variance),
+        (x_time, _time(y, c)),
+        (momentum_time, dot(y, momentum) / _time(y, c) + normal * _time(x, c)),
     ):
         if stored is not None and value is not None:
             stored[rows] = value.to(stored.dtype)
+
+
+def step(call: Step) -> None:
+    """Take one step of Adam or SGD on each tensor, and write it and its state in place."""
+    lists = [getattr(call, name) or [None] * len(call.x) for name in _Arrays._fields]
+    for arrays in map(_Arrays, *lists):
+        (_step_elements if call.geometry == "euclidean" else _step_points)(call, arrays)

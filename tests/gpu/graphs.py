@@ -1,6 +1,8 @@
-"""Checks of CUDA graphs, which need a GPU as the default device."""
+"""Checks of CUDA graphs. They need a GPU as the default device, or recording.py's stand-in."""
 
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ import torch
 import hyperbolic
 from hyperbolic._core import backends
 from hyperbolic.kernels import tuning
-from tests.ops.samples import assert_near, both_passes, make_op
+from tests.ops.samples import assert_near, both_passes, make_op, points
 
 
 def _sample(name, width):
@@ -66,3 +68,99 @@ def compiled_with_graphs():
             torch.compiler.cudagraph_mark_step_begin()
             found = [result.clone() for result in both_passes(compiled, tensors, grad)]
             _assert_as_on_the_reference(found, op, tensors, grad)
+
+
+def assert_right_when_compiled(name):
+    """The calls are the warm-up, the capture and two replays, each on other values."""
+    op, tensors, grad = _sample(name, 64)
+    compiled = torch.compile(op, mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        tensors = [tensor * 0.9 for tensor in tensors]
+        torch.compiler.cudagraph_mark_step_begin()
+        found = [result.clone() for result in both_passes(compiled, tensors, grad)]
+        for result, right in zip(found, both_passes(op, tensors, grad), strict=True):
+            assert_near(result, right, 1e-4)
+
+
+OPTIMISERS = {
+    "adam": hyperbolic.optim.RiemannianAdam,
+    "sgd": partial(hyperbolic.optim.RiemannianSGD, momentum=0.5, dampening=0.25),
+}
+
+
+@contextmanager
+def _capture():
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        yield graph
+
+
+def _training(name, capturable):
+    """Return the same parameters on each call, with an optimiser and a schedule that halves lr.
+
+    They have many shapes, two dtypes, and a curvature that the same optimiser learns.
+    """
+    torch.manual_seed(0)
+    c = hyperbolic.nn.Curvature(0.7)
+    plain = [c.isp_c, points(2, 3), points(5, dtype=torch.bfloat16)]
+    on_hyperboloid = [points(3, 4), points(2, 2, 7)]
+    groups = [{"params": plain}, {"params": on_hyperboloid, "space": "lorentz", "c": c}]
+    lr = torch.tensor(0.125) if capturable else 0.125
+    groups = [group | {"lr": lr * 1} for group in groups]
+    optimiser = OPTIMISERS[name](groups, lr, capturable=capturable)
+    return plain + on_hyperboloid, optimiser, torch.optim.lr_scheduler.StepLR(optimiser, 1, 0.5)
+
+
+def _assert_steps_as_in_eager_mode(name, prepare):
+    """`prepare` takes a capturable optimiser after its first step, and returns the next steps."""
+    tensors, optimiser, schedule = _training(name, capturable=True)
+    twins, eager, eager_schedule = _training(name, capturable=False)
+    for x, twin in zip(tensors, twins, strict=True):
+        x.grad = twin.grad = torch.zeros_like(x)
+    step = optimiser.step
+    for number in range(3):
+        if number == 1:
+            step = prepare(optimiser)
+        for x in tensors:
+            x.grad.normal_()
+        for advance in step, schedule.step, eager.step, eager_schedule.step:
+            advance()
+        assert all(map(torch.equal, tensors, twins)), f"step {number + 1} differs"
+    assert all(state.get("step", 3) == 3 for state in optimiser.state.values())
+
+
+def assert_steps_replay(name, capture=_capture):
+    """Each replay must take its own gradients, count, learning rate and curvature."""
+
+    def captured(optimiser):
+        with capture() as graph:
+            optimiser.step()
+        return graph.replay
+
+    _assert_steps_as_in_eager_mode(name, captured)
+
+
+def assert_compiled_steps_are_right(name):
+    def compiled(optimiser):
+        return torch.compile(lambda: optimiser.step(), mode="reduce-overhead")
+
+    _assert_steps_as_in_eager_mode(name, compiled)
+
+
+def assert_many_steps_replay():
+    """The table of 150 tensors takes several launches. Other work then reuses freed memory."""
+    tensors = [points(1 + 7 * index, 2 + index % 70) for index in range(150)]
+    twins = [x.clone() for x in tensors]
+    for x, twin in zip(tensors, twins, strict=True):
+        x.grad = twin.grad = torch.randn_like(x)
+    optimiser, eager = (
+        OPTIMISERS["adam"]([{"params": params, "space": "ball"}], capturable=params is tensors)
+        for params in (tensors, twins)
+    )
+    optimiser.step()
+    eager.step()
+    with _capture() as graph:
+        optimiser.step()
+    for _ in range(3):
+        eager.step()
+        graph.replay()
+    assert all(map(torch.equal, tensors, twins))

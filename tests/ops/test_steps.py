@@ -1,7 +1,5 @@
 """The optimisers' kernels, on every back end. tests/dropin/test_optim.py compares with geoopt."""
 
-from functools import partial
-
 import mpmath
 import pytest
 import torch
@@ -19,38 +17,70 @@ SPACES = {
     "time first": Space("lorentz", 0.8, has_time=True),
     "flat ball": Space("ball", 0.0),
     "flat lorentz": Space("lorentz", 0.0),
+    "euclidean": Space(),
 }
 GROUP = {"lr": 0.1, "weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 0.01}
 GROUP |= {"momentum": 0.7, "dampening": 0.2, "nesterov": False}
+# Each is a method, whether it follows geoopt, and its options.
 METHODS = {
-    "adam": (partial(updates.adam_step, as_geoopt=False), {}),
-    "wide adam": (partial(updates.adam_step, as_geoopt=True), {}),
-    "sgd": (partial(updates.sgd_step, as_geoopt=False), {"momentum": 0}),
-    "momentum": (partial(updates.sgd_step, as_geoopt=False), {}),
-    "nesterov": (partial(updates.sgd_step, as_geoopt=True), {"nesterov": True, "dampening": 0}),
+    "adam": (updates.Adam, False, {}),
+    "wide adam": (updates.Adam, True, {}),
+    "sgd": (updates.Sgd, False, {"momentum": 0}),
+    "momentum": (updates.Sgd, False, {}),
+    "nesterov": (updates.Sgd, True, {"nesterov": True, "dampening": 0}),
 }
+SHAPES = [(37, 5), (1, 1), (0, 4), (70,), (2, 3, 2, 16), (4, 0), (300, 2), (2, 130)]
+
+
+def take_steps(tensors, space, method, states, **group):
+    kind, as_geoopt, options = METHODS[method]
+    with kind(GROUP | options | group, as_geoopt=as_geoopt) as steps:
+        for x, state in zip(tensors, states, strict=True):
+            if x.grad is not None:
+                steps.step(x, x.grad, SPACES[space], state)
+
+
+def assert_one_step_agrees(tensors, space, method, states, **group):
+    """Step the tensors together, and compare each with the reference's step on it alone."""
+    twins = [x.clone() for x in tensors]
+    twin_states = [
+        {k: v.clone() if torch.is_tensor(v) else v for k, v in s.items()} for s in states
+    ]
+    take_steps(tensors, space, method, states, **group)
+    for x, state, twin, twin_state in zip(tensors, states, twins, twin_states, strict=True):
+        twin.grad = x.grad
+        with hyperbolic.use_backend("reference"):
+            take_steps([twin], space, method, [twin_state], **group | {"capturable": False})
+        assert state.get("step") == twin_state.pop("step", None)
+        tolerance = VALUE_TOLERANCE[x.dtype] * (100 if x.dtype == torch.float64 else 1)
+        for name, right in ({"x": twin} | twin_state).items():
+            bound = tolerance * right.norm(dim=-1, keepdim=True)
+            assert ((state.get(name, x) - right).abs() <= bound).all(), name
+
+
+def assert_many_steps_agree(space, method, shapes, dtype=torch.float32):
+    """Every third tensor misses the first step, so that the counts and SGD's starts differ."""
+    tensors = [
+        points(*shape, dtype=dtype) if shape else torch.rand((), dtype=dtype) for shape in shapes
+    ]
+    states, lr = [{} for _ in shapes], torch.tensor(0.125, dtype=dtype)
+    for turn, group in enumerate([{}, {"capturable": True, "lr": lr}]):
+        for index, x in enumerate(tensors):
+            x.grad = None if (turn, index % 3) == (0, 1) else torch.randn_like(x) / 8
+        assert_one_step_agrees(tensors, space, method, states, **group)
 
 
 def assert_steps_agree(space, method, rows, width, dtype=torch.float32, sparse=False):
     """Compare two steps with the reference's. The rows include the origin and the clip radius."""
-    space, (step, options) = SPACES[space], METHODS[method]
     x, state = points(rows, width, dtype=dtype), {}
     x[0], x[-1] = 0, points(width, radius=0.9959 / 0.8**0.5)
-    tolerance = VALUE_TOLERANCE[dtype] * (100 if dtype == torch.float64 else 1)
     for _ in range(2):
         grad = torch.randn_like(x) / max(width, 1) ** 0.5
         grad[-1] = -x[-1] * 3
         if sparse:
             grad = (grad * (torch.arange(rows) % 3 != 1)[:, None]).to_sparse(1)
-        twin = x.clone(), {k: v.clone() if torch.is_tensor(v) else v for k, v in state.items()}
-        x.grad, twin[0].grad = grad, grad
-        step(x, space, GROUP | options, state)
-        with hyperbolic.use_backend("reference"):
-            step(twin[0], space, GROUP | options, twin[1])
-        for name, right in ({"x": twin[0]} | twin[1]).items():
-            if name != "step":
-                bound = tolerance * right.norm(dim=-1, keepdim=True)
-                assert ((state.get(name, x) - right).abs() <= bound).all(), name
+        x.grad = grad
+        assert_one_step_agrees([x], space, method, [state])
 
 
 @pytest.mark.parametrize("space", SPACES)
@@ -64,6 +94,49 @@ def test_each_method(kernel, dtype, space, method):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_each_size(kernel, dtype, space, rows, width, sparse):
     assert_steps_agree(space, "wide adam", rows, width, dtype, sparse)
+
+
+@pytest.mark.parametrize(
+    ("space", "method"),
+    [
+        *(("ball", "adam"), ("time first", "wide adam"), ("lorentz", "momentum")),
+        *(("euclidean", "adam"), ("euclidean", "nesterov")),
+    ],
+)
+def test_tensors_of_many_shapes(kernel, dtype, space, method):
+    assert_many_steps_agree(space, method, SHAPES, dtype)
+
+
+def test_a_momentum_with_a_time_of_its_own(kernel):
+    tensors = [points(5, 3), points(2, 8)]
+    states = [{"momentum_buffer": x.flip(0), "momentum_time": x[:, :1] + 1} for x in tensors]
+    for x in tensors:
+        x.grad = torch.randn_like(x)
+    assert_one_step_agrees(tensors, "lorentz", "momentum", states)
+
+
+@pytest.mark.parametrize("count", [0, 1, 6, 1000, 2**24 - 1])
+def test_the_bias_corrections_of_any_count(kernel, count):
+    x = points(3, 4, dtype=torch.float64)
+    x.grad, state = torch.randn_like(x), {"step": count, "exp_avg": x / 2, "exp_avg_sq": x * x}
+    assert_one_step_agrees(
+        [x], "euclidean", "adam", [state], betas=(0.999, 1 - 2**-24), capturable=True
+    )
+
+
+@pytest.mark.parametrize("name", ["Adam", "SGD"])
+def test_a_plain_parameter_takes_torchs_steps(backend, dtype, name):
+    """An infinite element, as a mask may have, stays so."""
+    x, options = torch.randn(3, 2, 2, 7, dtype=dtype), {"momentum": 0.9} if name == "SGD" else {}
+    x[0, 0, 0, 0] = -torch.inf
+    y, theirs = x.clone(), getattr(torch.optim, name)([x], 0.1, **options)
+    ours = getattr(optim, f"Riemannian{name}")([y], 0.1, **options)
+    for _ in range(3):
+        x.grad = y.grad = torch.randn_like(x)
+        theirs.step()
+        ours.step()
+    tolerance = 10 * torch.finfo(dtype).eps
+    torch.testing.assert_close(y, x, rtol=tolerance, atol=tolerance)
 
 
 def exact_adam(x, gradients, lr):
@@ -163,11 +236,16 @@ def test_points_stop_on_the_ball_where_project_stops_them(dtype, eps):
         assert margins.mean().item() == pytest.approx(eps, rel=0.1)
 
 
-def test_threads_do_not_change_a_step(threads):
-    start, grad, found = points(3000, 20), torch.randn(3000, 20), []
-    for count in 1, 3:
+@pytest.mark.parametrize("space", ["ball", None])
+def test_neither_threads_nor_other_tensors_change_a_step(threads, space):
+    starts, found = [points(*shape) for shape in [(3000, 21), *SHAPES, (500, 33)]], []
+    for count, is_alone in (1, True), (1, False), (3, False):
         threads(count)
-        found.append(start.clone())
-        found[-1].grad = grad
-        optim.RiemannianAdam([{"params": found[-1:], "space": "ball"}]).step()
-    assert torch.equal(*found)
+        tensors = [start.clone() for start in starts]
+        for x in tensors:
+            x.grad = x.flip(0).cos()
+        groups = [[x] for x in tensors] if is_alone else [tensors]
+        optim.RiemannianAdam([{"params": group, "space": space} for group in groups]).step()
+        found.append(torch.cat([x.flatten() for x in tensors]))
+    assert torch.equal(found[0], found[1])
+    assert torch.equal(found[0], found[2])

@@ -3,6 +3,7 @@
 //
 // As in a row op, the kernel takes a group of rows at a time, and each row's scalar work has one
 // lane. It takes six dot products of each row, and then writes the new point and momentum in place.
+// The threads divide the rows of all the tensors among themselves, as if those were one table.
 #include "ops/step.h"
 
 #include "cpu/elementary.h"
@@ -16,16 +17,17 @@ template <class T, bool kHasMomentum>
 class StepGroup {
  public:
   using Real = Vec<double>;
+  using Matrix = StepMatrix<T>;
 
   // If the group has fewer rows than lanes, the spare lanes repeat the last row.
-  StepGroup(const StepProblem& p, int64_t first, int count)
-      : p_(p), width_(p.width()), first_(first), count_(count) {
+  StepGroup(const StepProblem<T>& p, int64_t first, int count)
+      : p_(p), width_(p.width), first_(first), count_(count) {
     for (int r = 0; r < kRows; ++r) points_[r] = p.point(row_of(r));
   }
 
-  HYPERBOLIC_INLINE void run(const Ball<Real>& ball) {
+  HYPERBOLIC_INLINE void run(const StepRule& rule, const Ball<Real>& ball) {
     measure();
-    write(p_.step<T>(ball, frame_, numbers()));
+    write(p_.step(rule, ball, frame_, numbers()));
   }
 
  private:
@@ -46,14 +48,12 @@ class StepGroup {
   };
 
   HYPERBOLIC_INLINE int64_t row_of(int r) const { return first_ + smaller(r, count_ - 1); }
-  HYPERBOLIC_INLINE T* of_point(const Array& array, int r) const {
-    return array.at<T>(0, points_[r]);
-  }
+  HYPERBOLIC_INLINE T* of_point(const Matrix& array, int r) const { return array.row(points_[r]); }
 
   template <class Count>
   HYPERBOLIC_INLINE Row read(int r, int64_t at, Count count) const {
     return {load_as<double>(of_point(p_.x, r) + at, count),
-            load_as<double>(p_.grad.at<T>(0, row_of(r)) + at, count),
+            load_as<double>(p_.grad.row(row_of(r)) + at, count),
             kHasMomentum ? load_as<double>(of_point(p_.momentum, r) + at, count) : 0};
   }
 
@@ -67,9 +67,9 @@ class StepGroup {
 
   // Prefetches for the next group of a dense step. Otherwise memory would stand idle until then.
   HYPERBOLIC_INLINE void fetch_ahead(int r, int64_t at) const {
-    const auto fetch = [&](const Array& array, int64_t row) {
-      const int64_t offset = ((row + kRows) * array.stride[1] + at) * sizeof(T);
-      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(array.data) + offset));
+    const auto fetch = [&](const Matrix& array, int64_t row) {
+      const int64_t offset = ((row + kRows) * array.stride + at) * sizeof(T);
+      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(array.first) + offset));
     };
     fetch(p_.x, points_[r]), fetch(p_.grad, row_of(r));
     if (kHasMomentum) fetch(p_.momentum, points_[r]);
@@ -117,12 +117,11 @@ class StepGroup {
   }
 
   HYPERBOLIC_INLINE RowNumbers<Real> numbers() const {
-    const auto gather = [&](const Array& array, bool is_by_row) {
+    const auto gather = [&](const Matrix& array, bool is_by_row) {
       Raw<double> lanes{};
-      if (!array.given) return Real(lanes);
+      if (!array.first) return Real(lanes);
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r)
-        lanes[r] = *array.at<T>(0, is_by_row ? row_of(r) : points_[r]);
+      for (int r = 0; r < kRows; ++r) lanes[r] = *array.row(is_by_row ? row_of(r) : points_[r]);
       return Real(lanes);
     };
     return {gather(p_.variance, false), gather(p_.grad_time, true),
@@ -144,9 +143,9 @@ class StepGroup {
     fill(p_.momentum_time, next.momentum_time);
   }
 
-  HYPERBOLIC_INLINE void fill(const Array& array, Real values) const {
-    const int64_t width = array.size[2];
-    for (int r = 0; array.given && r < count_; ++r) {
+  HYPERBOLIC_INLINE void fill(const Matrix& array, Real values) const {
+    const int64_t width = array.width;
+    for (int r = 0; array.first && r < count_; ++r) {
       T* const row = of_point(array, r);
       if (width == 1) {
         *row = values.raw[r];
@@ -157,7 +156,7 @@ class StepGroup {
     }
   }
 
-  const StepProblem& p_;
+  const StepProblem<T>& p_;
   const int64_t width_, first_;
   const int count_;
   int64_t points_[kRows];
@@ -165,28 +164,82 @@ class StepGroup {
 };
 
 template <class T, bool kHasMomentum>
-HYPERBOLIC_FLATTEN void run_step(const StepProblem& given, Span rows) {
-  const StepProblem problem = given;  // The compiler knows that no store changes a local copy.
-  const Ball<Vec<double>> ball(problem.space, problem.space.c(0));
+HYPERBOLIC_FLATTEN void step_points(const StepCall& given, const StepTensor& tensor, Span rows) {
+  const StepCall call = given;  // The compiler knows that no store changes a local copy.
+  const StepProblem<T> problem(call, tensor);
+  const StepRule rule = call.rule(tensor);
+  const Ball<Vec<double>> ball(call.space, call.space.c(0));
   for (int64_t done = 0; done < rows.count; done += kLanes<double>) {
     const int count = smaller<int64_t>(kLanes<double>, rows.count - done);
-    StepGroup<T, kHasMomentum>(problem, rows.start + done, count).run(ball);
+    StepGroup<T, kHasMomentum>(problem, rows.start + done, count).run(rule, ball);
   }
+}
+
+template <class T>
+HYPERBOLIC_FLATTEN void step_elements(const StepCall& call, const StepTensor& tensor, Span span) {
+  const EuclideanRule<Vec<T>> rule(call.rule(tensor), call.is_adam);
+  const auto start = [&](void* array) {
+    return array ? static_cast<T*>(array) + span.start : nullptr;
+  };
+  T *const xs = start(tensor.x), *const grads = start(tensor.grad);
+  T *const momenta = start(tensor.momentum), *const variances = start(tensor.numbers);
+  for_each_vector<T>(span.count, [&](int64_t at, auto count) {
+    Vec<T> x = load(xs + at, count), momentum = 0, variance = 0;
+    if (momenta) momentum = load(momenta + at, count);
+    if (variances) variance = load(variances + at, count);
+    rule.apply(x, load(grads + at, count), momentum, variance);
+    store(xs + at, x, count);
+    if (momenta) store(momenta + at, momentum, count);
+    if (variances) store(variances + at, variance, count);
+  });
+}
+
+using StepKernel = void (*)(const StepCall&, const StepTensor&, Span rows);
+
+template <class T>
+StepKernel step_kernel_for(const StepCall& call) {
+  if (call.is_euclidean) return step_elements<T>;
+  return call.has_momentum ? step_points<T, true> : step_points<T, false>;
 }
 
 }  // namespace
 
 template <>
-RowKernel<StepProblem> compiled<HYPERBOLIC_SET, StepProblem>(const StepProblem& p) {
-  if (p.x.dtype == Dtype::kFloat32)
-    return p.momentum.given ? run_step<float, true> : run_step<float, false>;
-  return p.momentum.given ? run_step<double, true> : run_step<double, false>;
+StepKernel compiled<HYPERBOLIC_SET, StepCall>(const StepCall& call) {
+  return call.is_single ? step_kernel_for<float>(call) : step_kernel_for<double>(call);
 }
 
-HYPERBOLIC_REGISTER_ONCE(Step, "step", [](Arguments& arguments, const Context& context) {
-  const StepProblem p = read_op<StepProblem>(arguments);
-  const auto kernel = compiled_for<StepProblem, RowKernel<StepProblem>>(context.set, p);
-  launch_rows(p, 3 * p.width(), kernel, context);
-});
+#if HYPERBOLIC_SET == 0
+// Lays the tensors end to end, and gives each thread a stretch of the same cost.
+static void launch_step(Arguments& arguments, const Context& context) {
+  const StepCall call = read_op<StepCall>(arguments);
+  const auto kernel = compiled_for<StepCall, StepKernel>(context.set, call);
+  // A stretch holds whole units of rows. In Euclidean space those are whole vectors, so that an
+  // element meets the same instructions with any number of threads.
+  const int64_t unit = call.is_euclidean ? kTile : 1;
+  const auto unit_cost = [&](const StepTensor& t) { return 3 * unit * t.width + kRowCost; };
+  std::vector<StepTensor> tensors(arguments.length("x"));
+  int64_t total = 0;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    const StepTensor& tensor = tensors[index] = call.read_tensor(arguments, index);
+    total += divide_up(tensor.rows, unit) * unit_cost(tensor);
+  }
+  const int workers = int(clamp(total / kLeastRowCostPerThread, 1, std::max(context.threads, 1)));
+  run_in_parallel(context, workers, [&](int64_t worker) {
+    int64_t before = 0;  // the cost of the earlier tensors
+    for (const StepTensor& tensor : tensors) {
+      const auto first_row = [&](int64_t of_worker) {
+        const int64_t cost = std::max<int64_t>(total * of_worker / workers - before, 0);
+        return std::min(cost / unit_cost(tensor) * unit, tensor.rows);
+      };
+      const int64_t start = first_row(worker), end = first_row(worker + 1);
+      if (start < end) kernel(call, tensor, {start, end - start});
+      before += divide_up(tensor.rows, unit) * unit_cost(tensor);
+    }
+  });
+}
+
+HYPERBOLIC_REGISTER(Step, "step", launch_step);
+#endif
 
 }  // namespace hyperbolic
