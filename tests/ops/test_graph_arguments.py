@@ -3,10 +3,13 @@
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.utils._pytree import tree_leaves
 
 import hyperbolic as h
 from hyperbolic._core import modes
-from tests.ops.samples import OPS, make_op
+from tests.ops.samples import OPS, leaves, make_op
+from tests.ops.test_capture import move_to_meta
 
 X = torch.zeros(4, 3, device="meta")
 PAIRS = torch.zeros(2, 1, dtype=torch.int64, device="meta")
@@ -85,3 +88,21 @@ def test_an_eps_that_changes_is_read_on_the_device():
     for node in nodes:
         names = [argument.name for argument in node.target._schema.arguments]
         assert node.args[names.index("changing_eps")].meta["val"].is_meta
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", OPS)
+def test_no_compiled_pass_has_a_tensor_on_the_cpu(name):
+    """One such tensor would keep `reduce-overhead` from capturing the pass."""
+    values = []
+
+    def keep(module, inputs):
+        values.extend(tree_leaves([node.meta.get("val") for node in module.graph.nodes]))
+        return make_boxed_func(module.forward)
+
+    op, tensors = make_op(name)
+    op, tensors = move_to_meta(op), leaves(tensor.to("meta") for tensor in tensors)
+    torch.compiler.reset()
+    compiled = torch.compile(op, fullgraph=True, backend=aot_autograd(fw_compiler=keep))
+    compiled(*tensors, 0.8).sum().backward()
+    assert {value.device.type for value in values if torch.is_tensor(value)} == {"meta"}
