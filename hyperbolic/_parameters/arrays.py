@@ -38,32 +38,35 @@ def traits_if_ready(
     here they are in one piece, which reads each property once and looks for no cause. The one of
     `others` that is `per_point` may have the shape (..., 1).
     """
-    try:
-        dtype, shape, device, address = x.dtype, x.shape, x.device, x.data_ptr()
-        if not (address and dtype in KERNEL_DTYPES and all(shape)):
+    arrays = x, *others
+    for array in arrays:
+        if type(array).__torch_dispatch__ is not _PLAIN_DISPATCH:
             return None
-        itemsize, is_wide = dtype.itemsize, per_point is not None
-        for array in (x, *others):
-            found = shape
+    try:
+        dtype, shape, address = x.dtype, x.shape, x.data_ptr()
+        size, index, is_wide = shape.numel(), x.get_device(), per_point is not None
+        if not (size and address and dtype in KERNEL_DTYPES):
+            return None
+        itemsize = dtype.itemsize
+        for array in arrays:
+            elements = size
             if array is not x:
-                if array.dtype is not dtype or array.device != device or not array.data_ptr():
+                # Only the CPU and "meta" share an index, and a meta tensor has no address.
+                if array.dtype is not dtype or array.get_device() != index or not array.data_ptr():
                     return None
-                found = array.shape
-                if array is per_point and found == (*tuple(shape)[:-1], 1):
-                    is_wide = False
-                elif found != shape:
+                if array is per_point and shape and array.shape == (*tuple(shape)[:-1], 1):
+                    elements, is_wide = size // shape[-1], False
+                elif array.shape != shape:
                     return None
             if (
-                type(array).__torch_dispatch__ is not _PLAIN_DISPATCH
-                or not array.is_contiguous()
+                not array.is_contiguous()
                 or array.is_neg()
-                or (array.storage_offset() + found.numel()) * itemsize
-                > array.untyped_storage().nbytes()
+                or (array.storage_offset() + elements) * itemsize > array.untyped_storage().nbytes()
             ):
                 return None
     except RuntimeError:  # A tensor that is sparse, or inside a transform, lacks some of those.
         return None
-    return address, dtype, device, is_wide
+    return address, dtype, x.device, is_wide
 
 
 def new_state(x: Tensor) -> Tensor:

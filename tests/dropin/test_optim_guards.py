@@ -88,6 +88,25 @@ def test_a_tensor_without_its_memory_is_refused(make, parameter, part, spoil):
         optimiser.step()
 
 
+@pytest.mark.parametrize(
+    ("spoil", "error", "message"),
+    [
+        (lambda x: x.to("meta"), ValueError, "is on meta, but its parameter is on cpu"),
+        (torch.Tensor.to_sparse, TypeError, "must be a dense tensor"),
+        (lambda x: x.view(16, 3), ValueError, r"has shape \(16, 3\)"),
+        (FakeTensorMode().from_tensor, TypeError, "is a FakeTensor"),
+    ],
+)
+def test_a_state_that_changes_between_steps_is_checked_again(
+    make, parameter, spoil, error, message
+):
+    x = parameter(3)
+    state = (optimiser := stepped(stepped(make([x])))).state[x]
+    state[momentum_key(state)] = spoil(state[momentum_key(state)])
+    with pytest.raises(error, match=message):
+        optimiser.step()
+
+
 def test_a_subclass_with_its_own_operations_is_refused(make):
     with FakeTensorMode():
         x = torch.zeros(3, 2)

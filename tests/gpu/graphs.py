@@ -147,7 +147,7 @@ def assert_compiled_steps_are_right(name):
 
 
 def assert_many_steps_replay():
-    """The table of 150 tensors takes several launches. Other work then reuses freed memory."""
+    """The table of 150 tensors takes several launches, and the graph must keep them all."""
     tensors = [points(1 + 7 * index, 2 + index % 70) for index in range(150)]
     twins = [x.clone() for x in tensors]
     for x, twin in zip(tensors, twins, strict=True):
