@@ -23,9 +23,16 @@ const Argument& Arguments::take(const char* name, Argument::Kind kind) {
   constexpr const char* kFaults[] = {"must be a tensor", "must be a number", "must be a string"};
   Argument* const argument = find(name);
   require(argument, name, "is missing");
-  require(argument->kind == kind, name, kFaults[kind]);
   argument->is_read = true;
-  return *argument;
+  const Argument& value = index_ < argument->length ? argument->items[index_] : *argument;
+  require(value.kind == kind, name, kFaults[kind]);
+  return value;
+}
+
+size_t Arguments::length(const char* name) const {
+  const Argument* const argument = find(name);
+  require(argument && argument->kind == Argument::kList, name, "must be a list");
+  return argument->length;
 }
 
 void Arguments::refuse_unread() const {

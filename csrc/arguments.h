@@ -30,17 +30,21 @@ struct Scalar {
 
 // One named argument. Python's None is an array that is not given, and a bool is a number.
 struct Argument {
-  enum Kind { kArray, kNumber, kText };
+  enum Kind { kArray, kNumber, kText, kList };
 
   Argument(const char* name, const Array& array = {}) : name(name), kind(kArray), array(array) {}
   Argument(const char* name, double number) : name(name), kind(kNumber), number(number) {}
   Argument(const char* name, const char* text) : name(name), kind(kText), text(text) {}
+  Argument(const char* name, const Argument* items, size_t length)
+      : name(name), kind(kList), items(items), length(length) {}
 
   const char* name;
   Kind kind;
   Array array;
   double number = 0;
   const char* text = nullptr;
+  const Argument* items = nullptr;  // A list holds numbers, or contiguous matrices.
+  size_t length = 0;
   bool is_read = false;
 };
 
@@ -78,6 +82,10 @@ class Arguments {
     return static_cast<Element*>(dense(name, {1, 1, count}, dtype, presence).data);
   }
 
+  // Returns the length of a list. After `select`, every list is read as its item at that index.
+  size_t length(const char* name) const;
+  void select(size_t index) { index_ = index; }
+
   // Returns the argument of this name, or null.
   Argument* find(const char* name) const;
   void refuse_unread() const;
@@ -86,6 +94,7 @@ class Arguments {
   const Argument& take(const char* name, Argument::Kind kind);
 
   Argument *begin_, *end_;
+  size_t index_ = SIZE_MAX;
 };
 
 // Constructs an op, which reads its arguments, and checks that the call had no others.

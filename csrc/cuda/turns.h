@@ -41,14 +41,15 @@ void launch_rows(Kernel for_floats, Kernel for_doubles, const Problem& p, int64_
 // The base of those kernels' classes, which tells a lane its rows.
 class Turns {
  protected:
-  HYPERBOLIC_DEVICE Turns(RowPlan plan, int64_t rows)
+  // `block` is this block's place among those that share the `rows`.
+  HYPERBOLIC_DEVICE Turns(RowPlan plan, int64_t rows, unsigned block = blockIdx.x)
       : lanes_(plan.lanes),
         turns_(plan.turns),
         lane_(threadIdx.x & (lanes_ - 1)),
         my_turn_(lane_ & (turns_ - 1)),
         groups_(kWarp / lanes_),
         rows_(rows),
-        first_row_((int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp * groups_ * turns_ +
+        first_row_((int64_t{block} * kThreads + threadIdx.x) / kWarp * groups_ * turns_ +
                    threadIdx.x % kWarp / lanes_) {}
 
   // A turn beyond the last row repeats that row, so that every shuffle has its whole warp.

@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
+# A call may have lists of tensors, which its kernels reach through a table of addresses.
+in_tables = []
+
 
 def install():
     """Apply every change of this file."""
@@ -116,10 +119,20 @@ def check_addresses():
     """The interpreter follows any pointer, so a stray store would harm some later test instead."""
     from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 
-    launch, spans = InterpretedFunction.run, []
+    from hyperbolic.kernels.triton.backend import TritonBackend
+
+    launch, call, spans = InterpretedFunction.run, TritonBackend.run, []
+
+    def run_call(self, kernel, **arguments):
+        lists = [value for value in arguments.values() if isinstance(value, list)]
+        in_tables[:] = [item for items in lists for item in items]
+        try:
+            call(self, kernel, **arguments)
+        finally:
+            in_tables.clear()
 
     def run(self, *arguments, **options):
-        tensors = filter(torch.is_tensor, tree_leaves((arguments, options)))
+        tensors = filter(torch.is_tensor, tree_leaves((arguments, options, in_tables)))
         spans[:] = [_span(tensor) for tensor in tensors if tensor.numel()]
         return launch(self, *arguments, **options)
 
@@ -140,7 +153,7 @@ def check_addresses():
         check(pointers, mask)
         return store(self, pointers, value, mask, *rest)
 
-    InterpretedFunction.run = run
+    InterpretedFunction.run, TritonBackend.run = run, run_call
     InterpreterBuilder.create_masked_load = checked_load
     InterpreterBuilder.create_masked_store = checked_store
 

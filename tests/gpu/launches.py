@@ -18,7 +18,7 @@ from tests.gpu.stand_in import STREAM
 from tests.gpu.triton_cases import through_guard
 from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points, random_trees
 from tests.ops.test_kernels import LAYOUTS
-from tests.ops.test_steps import GROUP, METHODS, SPACES
+from tests.ops.test_steps import METHODS, SPACES, take_steps
 
 NUMBERS = "c", "eps", "temperature"
 # These ops take a c for each item of `make_op`'s batch. `knn` passes it on to the row op `dist`.
@@ -106,11 +106,14 @@ class Recorder(TritonBackend):
         x, pairs = points(40, width, dtype=dtype), torch.randint(40, (2, 50))
         ops.ranks(x, x, pairs, exclude=pairs)
 
-    def record_step(self, space, method, width, dtype=torch.float32, sparse=False):
+    def record_step(
+        self, space, method, width, dtype=torch.float32, sparse=False, count=1, **group
+    ):
         self._describe("step", width, dtype)
-        x, (step, options) = points(40, width, dtype=dtype), METHODS[method]
-        x.grad = x.to_sparse(1) if sparse else x.clone()
-        step(x, SPACES[space], GROUP | options, {})
+        tensors = [points(40, width, dtype=dtype) for _ in range(count)]
+        for x in tensors:
+            x.grad = x.to_sparse(1) if sparse else x.clone()
+        take_steps(tensors, space, method, [{} for _ in tensors], **group)
 
     def compare_keys(self, everything):
         """Check that `launch.key_of` never gives one key to calls that Triton tells apart.
@@ -179,6 +182,7 @@ class Recorder(TritonBackend):
         for name in OPS if everything else some:
             self.record(name, 40, 64)
         self.record_step("ball", "adam", 64)
+        self.record_step("euclidean", "adam", 64, capturable=True, lr=torch.tensor(0.1))
         compiled_once = len(self.binaries)
         for n, c in (2, 2.0), (16, 0.0), (17, 0.3), (600, 1e-3):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
@@ -197,7 +201,11 @@ class Recorder(TritonBackend):
             self.record_step("time first", "wide adam", 64, sparse=True)
             self.record_step("ball", "adam", 1, sparse=True)
             self.record("logsumexp", 40, 1)
-            self.record_step("geodesics", "sgd", 1100)
+            self.record_step("geodesics", "sgd", 1100, count=3)
+            self.record_step(
+                "lorentz", "adam", 64, count=100, capturable=True, lr=torch.tensor(0.1)
+            )
+            self.record_step("euclidean", "momentum", 3, torch.float64)
             self.record_step("lorentz", "momentum", 2, torch.float64)
             for name in OPS:
                 self.record(name, 40, 1100, torch.bfloat16, learns_c=True)

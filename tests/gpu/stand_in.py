@@ -47,6 +47,7 @@ def install(capability):
     import torch
 
     torch.cuda.is_available = lambda: True
+    torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.device_count = lambda: 1
     torch.cuda.current_device = lambda: 0
     torch.cuda.device = nullcontext

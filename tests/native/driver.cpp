@@ -37,22 +37,27 @@ int main() {
   for (size_t count; std::cin >> kernel >> count;) {
     std::list<std::string> words;
     const auto next_word = [&] { return std::cin >> word, words.emplace_back(word).c_str(); };
-    std::vector<Argument> list;
     Buffers buffers;
-    while (list.size() < count) {
-      const char* const name = next_word();
+    std::list<std::vector<Argument>> lists;
+    const auto read = [&](const auto& read, const char* name) -> Argument {
       const std::string kind = next_word();
-      if (kind == "none") list.emplace_back(name);
-      if (kind == "text") list.emplace_back(name, next_word());
-      if (kind == "number") list.emplace_back(name, std::stod(next_word()));
-      if (kind != "array") continue;
+      if (kind == "none") return Argument(name);
+      if (kind == "text") return {name, next_word()};
+      if (kind == "number") return {name, std::stod(next_word())};
+      if (kind == "list") {
+        std::vector<Argument>& items = lists.emplace_back();
+        for (int left = std::stoi(next_word()); left > 0; --left) items.push_back(read(read, name));
+        return {name, items.data(), items.size()};
+      }
       Array array{true, nullptr, Dtype(std::stoi(next_word()))};
       for (int dim = 0; dim < 3; ++dim) std::cin >> array.size[dim] >> array.stride[dim];
       std::vector<char>& bytes = buffers.emplace_back(std::stoul(next_word()));
       std::cin.ignore().read(bytes.data(), bytes.size());
       array.data = bytes.data();
-      list.emplace_back(name, array);
-    }
+      return {name, array};
+    };
+    std::vector<Argument> list;
+    while (list.size() < count) list.push_back(read(read, next_word()));
     std::cout << run(kernel.c_str(), {list.data(), count}) << '\n';
     for (const std::vector<char>& bytes : buffers) std::cout.write(bytes.data(), bytes.size());
     std::cout.flush();

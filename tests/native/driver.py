@@ -1,8 +1,8 @@
 """A back end whose kernels run in a program built from driver.cpp, and the checks that use it.
 
 A request is the kernel's name and the number of arguments, and then each argument's name, kind and
-value, as words. A tensor is followed by its memory. The reply is a line with the number of GPU
-launches, and then the memory of every tensor again.
+value, as words. A tensor is followed by its memory, and a list by its items. The reply is a line
+with the number of GPU launches, and then the memory of every tensor again.
 """
 
 import ctypes
@@ -14,6 +14,7 @@ import torch
 
 import hyperbolic
 from hyperbolic._core import backends
+from hyperbolic._ops.rows import as_rows
 from hyperbolic.kernels.native import TORCH_TYPES, NativeBackend
 from tests.ops.samples import OPS, assert_matches_reference, make_op
 
@@ -28,19 +29,28 @@ class DriverBackend(NativeBackend):
 
     def run(self, kernel, **arguments):
         request, sent = [f"{kernel} {len(arguments)}".encode()], []
-        for name, value in arguments.items():
-            if isinstance(value, torch.Tensor):
+
+        def add(value):
+            if isinstance(value, list):
+                request.append(f"list {len(value)}".encode())
+                for item in value:  # The modules read a tensor in a list as a matrix.
+                    add(as_rows(torch.atleast_1d(item)) if torch.is_tensor(item) else item)
+            elif isinstance(value, torch.Tensor):
                 dims = [(1, 0)] * (3 - value.ndim) + [
                     *zip(value.shape, value.stride(), strict=True)
                 ]
                 span = 1 + sum((size - 1) * step for size, step in dims) if value.numel() else 0
                 memory = ctypes.string_at(value.data_ptr(), span * value.element_size())
-                words = name, "array", TORCH_TYPES[1][value.dtype], *sum(dims, ()), len(memory)
-                request += [" ".join(map(str, words)).encode(), memory]
+                words = "array", TORCH_TYPES[1][value.dtype], *sum(dims, ()), len(memory)
+                request.extend([" ".join(map(str, words)).encode(), memory])
                 sent.append((value, memory))
             else:
                 word = f"text {value}" if isinstance(value, str) else f"number {float(value or 0)}"
-                request.append(f"{name} {'none' if value is None else word}".encode())
+                request.append(b"none" if value is None else word.encode())
+
+        for name, value in arguments.items():
+            request.append(name.encode())
+            add(value)
         self.process.stdin.write(b" ".join(request) + b"\n")
         self.process.stdin.flush()
         reply = self.process.stdout.readline()

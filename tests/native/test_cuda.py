@@ -16,6 +16,7 @@ from tests.native.building import EMULATED, NATIVE, build, units
 from tests.native.driver import check_all_ops, running
 from tests.native.emulated_cuda import EmulatedCudaBackend
 from tests.ops.samples import points, random_trees
+from tests.ops.test_steps import assert_many_steps_agree
 from tests.support import run, unavailable
 
 SANITIZERS = {
@@ -39,6 +40,8 @@ def test_sanitizers(sanitizer, sizes):
         for name in "pairwise_loss", "tree_loss":
             compare_op(name, 70, 3)
         assert backend.launches == 2  # A batch of short sentences takes one launch.
+        assert_many_steps_agree("ball", "sgd", [(1 + n % 3, 2 + n % 7) for n in range(100)])
+        assert backend.launches == 2 + 2 * 2  # Each of those two steps takes two.
         for n, width in (0, 1), (3, 5), (33, 66):
             check_all_ops(n, width)
         for name in CASES if sizes == "all" else ("ranks", "adam on the ball", "tree softmax"):

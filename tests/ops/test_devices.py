@@ -13,7 +13,7 @@ from hyperbolic.probes import Examples, StructuralProbe
 from hyperbolic.probes.structural.tasks.losses import LOSSES
 from hyperbolic.probes.structural.training import loop as training
 from hyperbolic.probes.structural.training.schedule import Overrides, Schedule
-from tests.gpu.graphs import assert_replays
+from tests.gpu.graphs import OPTIMISERS, assert_replays, assert_steps_replay
 from tests.ops.conftest import GPU_KERNELS, HAS_GPU
 from tests.ops.samples import OPS, assert_near, both_passes, make_op, points, random_parents
 from tests.support import ROOT, run, run_python
@@ -138,6 +138,12 @@ def test_an_epoch_waits_for_the_device_only_to_read_its_loss(kernel):
 @pytest.mark.parametrize("name", OPS)
 def test_a_cuda_graph_replays_on_new_values(kernel, name):
     assert_replays(name, 33)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_each_replay_of_a_step_is_a_new_step(kernel, name):
+    assert_steps_replay(name)
 
 
 @pytest.mark.full

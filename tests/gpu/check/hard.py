@@ -170,9 +170,15 @@ def checks(device, folder):
             yield job("branches", name, check_branch, backend, name)
         for name in OPS:
             yield job("graphs", name, check_graph, graphs.assert_replays, name, 64)
+        for name in graphs.OPTIMISERS:
+            yield job("graphs", name, check_graph, graphs.assert_steps_replay, name)
+        yield job("graphs", "adam on many tensors", check_graph, graphs.assert_many_steps_replay)
     for check in graphs.captured_after_the_check, graphs.captured_before_the_check:
         yield job("graphs", check.__name__, check_graph, check, backend="auto")
     yield job("compiled", "cdist", with_default_device, graphs.compiled_with_graphs, backend="auto")
+    compiled = [(name, graphs.assert_compiled_steps_are_right) for name in graphs.OPTIMISERS]
+    for name, check in [*compiled, *((name, graphs.assert_right_when_compiled) for name in OPS)]:
+        yield job("graphs", f"compiled {name}", check_graph, check, name, backend="auto")
 
 
 def _label(shape):
