@@ -33,7 +33,6 @@ HYPERBOLIC_INLINE constexpr bool has(int vectors, int any) { return (vectors & a
 // The base of every row op, which says what follows from its shape.
 template <RowShape kShapeOfOp>
 struct RowFormula {
-  using Traits = RowFormula;
   static constexpr RowShape kShape = kShapeOfOp;
 
   // An op sets this if s must be formed in double precision and rounded once, even for a gradient.
@@ -44,6 +43,8 @@ struct RowFormula {
   static constexpr bool kMayExpandLargeS = false;
   // An op sets this if it knows k before any norm, and uses only xx and yy of the norms.
   static constexpr bool kHasFixedK = false;
+  // An op sets this if it takes a number for each row besides c, which is called its factor.
+  static constexpr bool kTakesFactor = false;
 
   static constexpr bool kFormsS = kShape == RowShape::kCombine || kShape == RowShape::kCompare;
   static constexpr bool kTakesY = kFormsS || kShape == RowShape::kRescale;
@@ -61,7 +62,8 @@ struct Norms {
   Real xx, x_length, yy, y_length;
   // Only kCombine gets this. It is free of the rounding of xx, which a long step would magnify.
   Real x_margin;
-  Real xy;  // only with kNeedsExactS
+  Real xy;      // only with kNeedsExactS
+  Real factor;  // only with kTakesFactor
 };
 
 // The dot products of s with itself, with x and with y, and its length.
@@ -97,7 +99,7 @@ struct Combination {
 template <class Real>
 struct RowGradients {
   Combination<Real> x, y;
-  Real c;
+  Real c, factor = 0;
 };
 
 // Returns the factor that keeps a point of this length inside the ball once it is rounded. The

@@ -3,7 +3,8 @@
 //
 // Both take op, geometry, x (R, D), y (R, D) or None, c, eps, floored and min_radius. c may have a
 // value for each row. The forward kernel also takes ceiling, and writes out. The backward one reads
-// grad, and writes grad_x, grad_y and grad_c.
+// grad, and writes grad_x, grad_y and grad_c. An op with a factor also takes `factor`, which is
+// passed as c is, and its backward kernel writes grad_factor.
 //
 // A row op is one struct in a header of row_ops/, as formulas/row_shapes.h describes, and a line
 // HYPERBOLIC_ROW_OP(Struct, "op", "geometry") after it. The build includes those headers at the end
@@ -15,14 +16,16 @@
 namespace hyperbolic {
 
 struct RowProblem {
-  Array x, y, out;             // (1, rows, width); a number is a row of width 1
-  Array grad, grad_x, grad_y;  // shaped as out, x and y; a backward pass has grad, and no out
-  double* grad_c = nullptr;    // (rows), if it is wanted
+  Array x, y, out;                // (1, rows, width); a number is a row of width 1
+  Array grad, grad_x, grad_y;     // shaped as out, x and y; a backward pass has grad, and no out
+  double* grad_c = nullptr;       // (rows), if it is wanted
+  double* grad_factor = nullptr;  // the same
+  Scalar factor{};
   Space space{};
 
-  // `Traits` is the op's `RowFormula`, which says what it takes and gives.
+  // The pointer is null. Its type is the op, whose `RowFormula` says what it takes and gives.
   template <class Traits>
-  RowProblem(Arguments& arguments, Traits, bool is_forward) {
+  RowProblem(Arguments& arguments, const Traits*, bool is_forward) {
     x = arguments.points("x", {1, kAny, kAny});
     y = arguments.dense("y", {1, rows(), Traits::kFormsS ? x.size[2] : kAny}, x.dtype, kOptional);
     require(y.given == Traits::kTakesY, "y", "does not fit the op");
@@ -30,6 +33,7 @@ struct RowProblem {
     space.read_eps(arguments);
     space.is_floored = arguments.number("floored");
     space.min_radius = arguments.number("min_radius");
+    if constexpr (Traits::kTakesFactor) factor = arguments.scalar("factor", rows());
     space.ceiling = is_forward ? arguments.number("ceiling") : 1;
     const Sizes result{1, rows(), Traits::kGivesNumber ? 1 : (Traits::kGivesY ? y : x).size[2]};
     if (is_forward) {
@@ -39,6 +43,8 @@ struct RowProblem {
       grad_x = arguments.like("grad_x", x);
       grad_y = arguments.like("grad_y", y);
       grad_c = arguments.vector<double>("grad_c", rows(), kOptional);
+      if constexpr (Traits::kTakesFactor)
+        grad_factor = arguments.vector<double>("grad_factor", rows(), kOptional);
     }
   }
 

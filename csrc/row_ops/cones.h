@@ -2,9 +2,11 @@
 // entailment cone of its parent x. formulas/row_shapes.h says how a row op is written.
 //
 // The cone opens away from the origin, and the sine of its half-aperture is 2 min_radius over
-// sqrt(c) times the parent's norm on the hyperboloid. The geodesic to the child leaves the parent
-// in the direction (outward, across). In either geometry, `across` is the child's part across the
-// parent's ray (formulas/ray.h). Each geometry has a formula for `outward`.
+// sqrt(c) times the parent's norm on the hyperboloid. The op's factor then multiplies that angle.
+//
+// The geodesic to the child leaves the parent in the direction (outward, across). In either
+// geometry, `across` is the child's part across the parent's ray (formulas/ray.h). Each geometry
+// has a formula for `outward`.
 #pragma once
 
 #include "formulas/hyperboloid_pair.h"
@@ -76,7 +78,7 @@ HYPERBOLIC_INLINE Outward<Real> outward_on_hyperboloid(const Norms<Real>& norms,
 
 template <class Real, bool kOnHyperboloid>
 struct Cone : RowFormula<RowShape::kCompare> {
-  static constexpr bool kNeedsExactS = true;
+  static constexpr bool kNeedsExactS = true, kTakesFactor = true;
   const Ball<Real>& ball;
   Norms<Real> norms;
   Real k;
@@ -102,13 +104,13 @@ struct Cone : RowFormula<RowShape::kCompare> {
       const Real opening =
           select(radius == 0, Real(0), select(norm > radius, radius / norm, Real(1)));
       const Real rest = square_root((1 - opening) * (1 + opening));
-      widening = select(rest > 0, opening / rest, Real(0));
+      widening = select(rest > 0, cone.norms.factor * opening / rest, Real(0));
+      const Real aperture = cone.norms.factor * angle_of(rest, opening);
       // A cone holds its apex, and the origin's cone holds every valid point. `of_origin` is 0,
       // unless an input is invalid, which makes it NaN.
       const Real of_origin = 0 * (outward.norm + cone.norms.yy + cone.ball.c);
-      excess =
-          select(cone.norms.x_length < kLeastParent, of_origin,
-                 select(extent == 0, Real(0), angle_of(cosine, sine) - angle_of(rest, opening)));
+      excess = select(cone.norms.x_length < kLeastParent, of_origin,
+                      select(extent == 0, Real(0), angle_of(cosine, sine) - aperture));
     }
 
     HYPERBOLIC_INLINE Real if_outside(Real value) const {

@@ -37,6 +37,7 @@ class Rows(NamedTuple):
     floored: bool = False
     eps: float = 0.0  # Above 0, a point that the op gives is clipped to radius (1 - eps) / sqrt(c).
     min_radius: float = 0.0  # This sets the apertures of entailment cones.
+    aperture_scale: float = 1.0  # This multiplies them.
 
 
 def clip_arguments(eps: float | None, x: Tensor) -> tuple[Tensor | None, float]:
@@ -56,9 +57,9 @@ class RowsOp(Op[Rows]):
     differentiable = batched = "x", "y", "c"
 
     def reference(self, call: Rows) -> Computation:
-        x, y, c, changing_eps, op, gives_number, geometry, floored, eps, min_radius = call
+        x, y, c, changing_eps, op, gives_number, geometry, floored, eps, *of_cones = call
         eps = eps if changing_eps is None else changing_eps.item()
-        return reference.rows(x, y, c, op, gives_number, geometry, floored, eps, min_radius)
+        return reference.rows(x, y, c, op, gives_number, geometry, floored, eps, *of_cones)
 
     def allocate(self, call: Rows, needs: Needs) -> Tensors:
         x = call.x
@@ -71,7 +72,9 @@ class RowsOp(Op[Rows]):
 
         The result has the width of y, if there is one, since a matvec passes its product as y.
         """
-        given, y, c, changing_eps, op, gives_number, geometry, floored, eps, min_radius = call
+        given, y, c, changing_eps, op, gives_number, geometry, floored, eps, min_radius, scale = (
+            call
+        )
         x, y = backend.points(given), y if y is None else backend.points(y)
         dtype = working_dtype(x) if gives_number else given.dtype
         if gives_number:
@@ -81,14 +84,14 @@ class RowsOp(Op[Rows]):
         backend.run(
             "rows", op=op, x=x, y=y, c=for_kernel(c), geometry=geometry, floored=floored,
             eps=eps if changing_eps is None else for_kernel(changing_eps), min_radius=min_radius,
-            ceiling=CEILINGS[dtype], out=out,
+            ceiling=CEILINGS[dtype], out=out, **({"factor": scale} if op == "cone_energy" else {}),
         )  # fmt: skip
         return (out if out.dtype == dtype else out.to(dtype),)
 
     def backward(
         self, backend: Backend, call: Rows, needs: Needs, grad: Tensor, saved: Tensors
     ) -> Tensors:
-        x, y, c, changing_eps, op, _, geometry, floored, eps, min_radius = call
+        x, y, c, changing_eps, op, _, geometry, floored, eps, min_radius, scale = call
         x, y = backend.points(x), y if y is None else backend.points(y)
         grad_x = x.new_empty(x.shape) if needs[0] else None
         grad_y = y.new_empty(y.shape) if needs[1] and y is not None else None
@@ -97,6 +100,7 @@ class RowsOp(Op[Rows]):
             "rows_backward", op=op, x=x, y=y, c=for_kernel(c), geometry=geometry, floored=floored,
             eps=eps if changing_eps is None else for_kernel(changing_eps), min_radius=min_radius,
             grad=backend.points(grad), grad_x=grad_x, grad_y=grad_y, grad_c=grad_c,
+            **({"factor": scale, "grad_factor": None} if op == "cone_energy" else {}),
         )  # fmt: skip
         return grad_x, grad_y, arguments.c_gradient(grad_c, c)
 
@@ -141,6 +145,7 @@ def apply(
     floored: bool = False,
     gives_number: bool = False,
     min_radius: float = 0.0,
+    aperture_scale: float = 1.0,
 ) -> Tensor:
     """Check the arguments of a row op, and return its result. Errors use the names in `inputs`."""
     rank, dim = checked_dim(inputs, dim)
@@ -166,7 +171,7 @@ def apply(
         y = as_rows(y)
 
     changing_eps, eps = clip_arguments(eps, x)
-    options = op, gives_number, geometry, floored, eps, min_radius
+    options = op, gives_number, geometry, floored, eps, min_radius, aperture_scale
     out = rows_op(Rows(as_rows(x), y, c, changing_eps, *options))
     if rank != 2:
         out = out.view(*x.shape[:-1], out.shape[1])
@@ -187,13 +192,21 @@ def measure(
 
 
 def angle_beyond_cone(
-    parent: Tensor, child: Tensor, c: CurvatureLike, min_radius: float, geometry: Geometry
+    parent: Tensor,
+    child: Tensor,
+    c: CurvatureLike,
+    min_radius: float,
+    geometry: Geometry,
+    aperture_scale: float,
 ) -> Tensor:
     """Check the arguments of `cone_energy`, and return its result."""
-    if not checks.is_number(min_radius):
-        raise TypeError(f"min_radius must be a number, got {type(min_radius).__name__}")
-    if not 0 <= min_radius < math.inf:
-        raise ValueError(f"min_radius must be finite and >= 0, got {min_radius}")
-    inputs, radius = {"parent": parent, "child": child}, float(min_radius)
-    out = apply("cone_energy", inputs, c, -1, geometry, gives_number=True, min_radius=radius)
+    for name, value in ("min_radius", min_radius), ("aperture_scale", aperture_scale):
+        if not checks.is_number(value):
+            raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be finite and >= 0, got {value}")
+    out = apply(
+        "cone_energy", {"parent": parent, "child": child}, c, -1, geometry, gives_number=True,
+        min_radius=float(min_radius), aperture_scale=float(aperture_scale),
+    )  # fmt: skip
     return out.squeeze(-1)

@@ -34,14 +34,21 @@ class _Direction(NamedTuple):
     lifted_length: Tensor  # the length of the parent on the hyperboloid
 
 
-def energy(parent: Tensor, child: Tensor, c: Tensor, geometry: str, min_radius: float) -> Tensor:
+def energy(
+    parent: Tensor,
+    child: Tensor,
+    c: Tensor,
+    geometry: str,
+    min_radius: float,
+    aperture_scale: float,
+) -> Tensor:
     """Return the angle (..., 1) by which each child misses its parent's cone, or 0 inside it."""
     if parent.shape[-1] == 0:  # The origin is the only point.
         return c * hyperboloid.dot(parent, child)
     is_origin = ball.size(parent).length < _MIN_PARENT_LENGTH
     parts = _components(parent + is_origin, child)  # The origin has no ray, so any will do.
     direction = (_in_ball if geometry == "ball" else _on_hyperboloid)(parent, child, parts, c)
-    excess = _angle(direction) - _aperture(direction.lifted_length, c, min_radius)
+    excess = _angle(direction) - aperture_scale * _aperture(direction.lifted_length, c, min_radius)
     return excess.relu() * ~is_origin  # Unlike a `where`, the product lets a NaN through.
 
 

@@ -88,6 +88,19 @@ def offset_between(x: Tensor, y: Tensor, c: Tensor) -> Offset:
     return offset(x, height(x, c), y, height(y, c), c)
 
 
+def add(x: Tensor, y: Tensor, c: Tensor) -> Tensor:
+    """Return the gyro-sum x ⊕ y, which is y after the translation that takes -x to the origin."""
+    return offset_between(y, -x, c).at_origin
+
+
+def residual(x: Tensor, y: Tensor, weight: Tensor, c: Tensor) -> Tensor:
+    """Return the midpoint of x and y, with the weights 1 and `weight`."""
+    sinh2 = c * norm2(offset_between(x, y, c).at_origin)  # of sqrt(c) times their distance
+    of_x, of_y = 1 / (1 + weight), weight / (1 + weight)
+    cosh_less_1 = sinh2 / (1 + (1 + sinh2).sqrt())
+    return (of_x * x + of_y * y) / (1 + 2 * of_x * of_y * cosh_less_1).sqrt()
+
+
 def _distance_per_length(x: Tensor, c: Tensor) -> Tensor:
     """Return the distance of x from the origin, divided by |x|."""
     return ratio_of(_asinh, ASINH, size(x), c)

@@ -73,10 +73,14 @@ def lorentz_logmap(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
     return hyperboloid.log(x, y, c)
 
 
+def lorentz_gyroadd(x: Tensor, y: Tensor, c: Tensor, floored: bool) -> Tensor:
+    return hyperboloid.add(x, y, c)
+
+
 _GIVES_POINT: list[Callable[..., Tensor]] = [expmap0, project, expmap, mobius_add]
 _ALL: list[Callable[..., Tensor]] = [*_GIVES_POINT, logmap0, dist0, logmap, dist]
 _ALL += [lorentz_expmap0, lorentz_logmap0, lorentz_dist0, lorentz_dist]
-_ALL += [lorentz_expmap, lorentz_logmap]
+_ALL += [lorentz_expmap, lorentz_logmap, lorentz_gyroadd]
 _ROW_OPS = {op.__name__: op for op in _ALL}
 
 
@@ -97,6 +101,7 @@ def rows(
     floored: bool,
     eps: float,
     min_radius: float,
+    aperture_scale: float,
 ) -> Computation:
     dtype = working_dtype(x) if gives_number else x.dtype
 
@@ -104,7 +109,7 @@ def rows(
         c = c[:, None] if c.ndim else c
         if op == "cone_energy":
             assert y is not None
-            return cones.energy(x, y, c, geometry, min_radius)
+            return cones.energy(x, y, c, geometry, min_radius, aperture_scale)
         function = _ROW_OPS[op if geometry == "ball" else f"{geometry}_{op}"]
         result = function(x, c, floored) if y is None else function(x, y, c, floored)
         if function not in _GIVES_POINT:
@@ -113,6 +118,15 @@ def rows(
 
     shape = (x.shape[0], 1 if gives_number else x.shape[1])
     return Computation((x, y, c), shape, dtype, [Part(compute)])
+
+
+def residual(x: Tensor, y: Tensor, weight: Tensor, c: Tensor) -> Computation:
+    def compute(x: Tensor, y: Tensor, weight: Tensor, c: Tensor) -> Tensor:
+        weight = nan_unless(weight >= 0, weight)
+        weight, c = (v[:, None] if v.ndim else v for v in (weight, c))
+        return hyperboloid.residual(x, y, weight, c)
+
+    return Computation((x, y, weight, c), x.shape, x.dtype, [Part(compute)])
 
 
 def mobius_matvec(

@@ -1,6 +1,6 @@
 """The hyperboloid's textbook formulas, as in exact.py. Points and vectors are space coordinates."""
 
-from tests.ops.exact import dot, mp, norm, scaled
+from tests.ops.exact import dot, mobius_add, mp, norm, scaled
 
 
 def _height(x, c):
@@ -43,6 +43,21 @@ def expmap(x, u, c):
 def logmap(x, y, c):
     z = mp.sqrt(c) * dist(x, y, c)[0]
     return scaled(1 / _over_argument(mp.sinh, z), _plus(y, scaled(-mp.re(mp.cosh(z)), x)))
+
+
+def gyroadd(x, y, c):
+    """Through the ball, so that it shares nothing with the library's boost."""
+    return from_ball(mobius_add(to_ball(x, c), to_ball(y, c), c), c)
+
+
+def midpoint(points, weights, c):
+    total = [dot(weights, coordinates) for coordinates in zip(*points, strict=True)]
+    height = dot(weights, [_height(x, c) for x in points])
+    return scaled(1 / mp.sqrt(height**2 - c * dot(total, total)), total)
+
+
+def residual(x, y, weight, c):
+    return midpoint([x, y], [1, *weight], c)
 
 
 def to_ball(x, c):

@@ -16,7 +16,7 @@ FARTHEST = {("ball", torch.float32): 15}  # Beyond it, float32 has no points lef
 _oracle = cache(lambda key: [])  # The back ends share their inputs, and so the slow answers.
 
 
-def textbook(geometry, min_radius, parent, child, c):
+def textbook(geometry, min_radius, scale, parent, child, c):
     """The angle is from the hyperbolic law of cosines, which is 0 / 0 at c = 0."""
     with mp.workdps(450):
         c = c or mp.mpf(10) ** -200
@@ -24,18 +24,18 @@ def textbook(geometry, min_radius, parent, child, c):
         cosh, sinh_parent = g_x * g_y - c * exact.dot(x, y), mp.sqrt(c) * exact.norm(x)
         angle = mp.acos(mp.re((g_y - g_x * cosh) / (sinh_parent * mp.sqrt(cosh**2 - 1))))
         aperture = mp.asin(min(1, 2 * min_radius / abs(sinh_parent)))
-        return [max(0, angle - aperture)]
+        return [max(0, angle - scale * aperture)]
 
 
-def check(place, parent, child, min_radius):
+def check(place, parent, child, min_radius, scale=1.0):
     def ours(parent, child, c):
-        return MODULES[place.geometry].cone_energy(parent, child, c=c, min_radius=min_radius)
+        return MODULES[place.geometry].cone_energy(parent, child, c=c, min_radius=min_radius, aperture_scale=scale)
 
     tensors = [place.rounded(parent), place.rounded(child), place.curvature()]
     grad = torch.ones((), dtype=place.dtype)
-    known = _oracle((place.geometry, min_radius, grad.device, *(str(t.tolist()) for t in tensors)))
+    known = _oracle((place.geometry, min_radius, scale, grad.device, *(str(t.tolist()) for t in tensors)))
     if not known:
-        known += exact.evaluate(partial(textbook, place.geometry, min_radius), tensors, grad)
+        known += exact.evaluate(partial(textbook, place.geometry, min_radius, scale), tensors, grad)
     right, *right_gradients = known
     value, *gradients = both_passes(ours, tensors, grad)
     assert_near(value, right, place.slack * VALUE_TOLERANCE[place.dtype])
@@ -70,6 +70,15 @@ def test_a_child_just_outside_a_narrow_cone(backend, geometry, dtype, radius, mi
     parent = parent if dtype == torch.float32 else parent.norm() * points(3, dtype=dtype, radius=1)
     aperture = 0.2 / parent.norm().item()
     assert 0 < check(place, parent, place.step(parent, 1, 2 * aperture), min_radius) < 3 * aperture
+
+
+@in_both
+@pytest.mark.parametrize(("radius", "scale"), [(0.1, 1.2), (1.5, 0.7), (1.5, 0), (7, 1.2)])
+def test_a_scaled_aperture(backend, geometry, dtype, radius, scale):
+    """At the first radius, the cone is a half space before it is scaled."""
+    place = Place(geometry, dtype, 0.3, radius)
+    parent = place.centre()
+    assert check(place, parent, place.step(parent, 0.7, 2.5), 0.1, scale) > 0
 
 
 def test_the_aperture_in_the_ball_is_that_of_ganea():
@@ -144,6 +153,8 @@ def test_a_point_outside_the_ball_gives_nan(backend):
         ({"min_radius": -0.1}, ValueError, "min_radius must be finite and >= 0"),
         ({"min_radius": math.nan}, ValueError, "min_radius must be finite and >= 0"),
         ({"min_radius": torch.tensor(0.1)}, TypeError, "min_radius must be a number"),
+        ({"aperture_scale": -1}, ValueError, "aperture_scale must be finite and >= 0"),
+        ({"aperture_scale": None}, TypeError, "aperture_scale must be a number"),
     ],
 )
 def test_wrong_arguments(geometry, wrong, error, message):

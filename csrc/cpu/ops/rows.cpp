@@ -37,14 +37,15 @@ class RowGroup {
  private:
   static constexpr int kRows = kLanes<double>;
   // If the op's k is fixed, one pass takes all its dot products, unless the rows are float64 and
-  // their
-  // norms need compensated sums.
+  // their norms need compensated sums.
   static constexpr bool kReadsOnce = kIsSingle<T> && Op::kHasFixedK;
 
   // Takes the dot products, and constructs the op's formula from the norms.
   template <bool kWithGrad>
   HYPERBOLIC_INLINE Op read(const Ball<Real>& ball, SDots<Real>& s_dots, GradDots<Real>& dots) {
     Norms<Real> norms{};
+    for (int r = 0; Op::kTakesFactor && r < count_; ++r)
+      norms.factor.raw[r] = p_.factor.at(first_ + r);
     if constexpr (kReadsOnce) {
       k_ = Op(norms, ball).k;
       take_s_dots<kWithGrad>(norms, s_dots, dots);
@@ -85,6 +86,7 @@ class RowGroup {
   HYPERBOLIC_INLINE void backward(const RowGradients<Real>& grad) const {
     // This comes first, so that compilers move the logarithms of grad.c under the condition.
     if (p_.grad_c) store(p_.grad_c + first_, grad.c, count_);
+    if (Op::kTakesFactor && p_.grad_factor) store(p_.grad_factor + first_, grad.factor, count_);
     if (Op::kFormsS && p_.grad_x.given && p_.grad_y.given) {
       combine_both(grad);
     } else {
@@ -380,7 +382,7 @@ HYPERBOLIC_FLATTEN void run_row_op(const RowProblem& p, Span rows) {
 #if HYPERBOLIC_SET == 0
 template <class Op, bool kForward>
 void launch_row_op(Arguments& arguments, const Context& context) {
-  const RowProblem p = read_op<RowProblem>(arguments, typename Op::Traits(), kForward);
+  const RowProblem p = read_op<RowProblem>(arguments, static_cast<const Op*>(nullptr), kForward);
   for (const Array* result : {&p.out, &p.grad_x, &p.grad_y}) prefer_huge_pages(*result);
   const auto kernel = compiled_for<Op, RowKernel<RowProblem>>(context.set, p);
   launch_rows(p, p.x.size[2] + p.y.size[2], kernel, context);

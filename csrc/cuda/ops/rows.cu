@@ -20,8 +20,8 @@ class RowGroup : Turns {
     const int64_t my_row = row_at(my_turn_);
     const Ball<double> ball(p_.space, p_.space.c(my_row));
     const Products products = take_products<!kForward && !Op::kGivesNumber>();
-    Norms<double> norms{products.xx, length(products.xx, p_.x, my_row), products.yy, 0, 0,
-                        products.xy};
+    Norms<double> norms{products.xx, length(products.xx, p_.x, my_row),          products.yy, 0, 0,
+                        products.xy, Op::kTakesFactor ? p_.factor.at(my_row) : 0};
     if constexpr (Op::kTakesY) norms.y_length = length(products.yy, p_.y, my_row);
     if constexpr (Op::kShape == RowShape::kCombine) norms.x_margin = x_margin(norms, ball.c);
     const Op op(norms, ball);
@@ -43,6 +43,7 @@ class RowGroup : Turns {
       if constexpr (Op::kGivesNumber) dots.x = *p_.grad.at<T>(0, my_row);
       const RowGradients<double> grad = op.backward(s_dots, dots);
       if (p_.grad_c && writes_number) p_.grad_c[my_row] = grad.c;
+      if (Op::kTakesFactor && p_.grad_factor && writes_number) p_.grad_factor[my_row] = grad.factor;
       if (p_.grad_x.given) combine<Op::kOfGradX, !Op::kNeedsExactS>(grad.x, p_.grad_x);
       if (Op::kTakesY && p_.grad_y.given)
         combine<Op::kOfGradY, !Op::kNeedsExactS>(grad.y, p_.grad_y);
@@ -198,7 +199,8 @@ __global__ __launch_bounds__(kThreads) void row_kernel(const __grid_constant__ R
 
 template <template <class> class Op, bool kForward>
 void launch_row_op(Arguments& arguments, const Context& context) {
-  const RowProblem p = read_op<RowProblem>(arguments, typename Op<double>::Traits(), kForward);
+  const RowProblem p =
+      read_op<RowProblem>(arguments, static_cast<const Op<double>*>(nullptr), kForward);
   const int64_t width = p.x.size[2] > p.y.size[2] ? p.x.size[2] : p.y.size[2];
   launch_rows(row_kernel<float, Op, kForward>, row_kernel<double, Op, kForward>, p, width, context);
 }

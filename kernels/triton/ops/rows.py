@@ -39,6 +39,6 @@ def rows(*, out: Tensor, **inputs: Any) -> None:
 @host_function
 def rows_backward(
     *, grad: Tensor, grad_x: Tensor | None, grad_y: Tensor | None, grad_c: Tensor | None,
-    **inputs: Any,
+    grad_factor: Tensor | None = None, **inputs: Any,
 ) -> None:  # fmt: skip
-    _launch(Outputs(None, grad_x, grad_y, grad_c), grad.contiguous(), **inputs)
+    _launch(Outputs(None, grad_x, grad_y, grad_c, grad_factor), grad.contiguous(), **inputs)

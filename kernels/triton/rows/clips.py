@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hyperbolic.kernels.triton import scalars
 from hyperbolic.kernels.triton.rows.structs import Ball
-from hyperbolic.kernels.triton.scalars import SpaceArgument, decode_float, encode_float
+from hyperbolic.kernels.triton.scalars import Scalar, SpaceArgument, decode_float, encode_float
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
 
 
@@ -18,6 +18,7 @@ class BallArgument(NamedTuple):
     """A `Ball` as the host passes it."""
 
     space: SpaceArgument
+    factor: Scalar
     eps: Pointer  # If eps lies on the device, the kernel derives the two clips from it instead.
     clip: Encoded
     tangent_clip: Encoded
@@ -32,16 +33,16 @@ def _radii(eps: float, ceiling: float, min_radius: float) -> tuple[Encoded, ...]
 
 
 def ball_argument(
-    c: float | Tensor, floored: bool, eps: float | Tensor, ceiling: float = 1, min_radius: float = 0
+    c: float | Tensor, floored: bool, eps: float | Tensor, ceiling: float = 1, min_radius: float = 0, factor: float | Tensor = 1
 ) -> BallArgument:
     address, value = (eps, 0.0) if isinstance(eps, Tensor) else (None, eps)
     space = scalars.space_argument(c, floored)
-    return BallArgument(space, address, *_radii(value, ceiling, min_radius))
+    return BallArgument(space, scalars.scalar(factor), address, *_radii(value, ceiling, min_radius))
 
 
 @triton.jit
 def read_ball(ball: BallArgument, row: Tile) -> Ball:
-    """Return the ball of these rows. If each has a c, they must all be in range."""
+    """Return the ball of these rows. If each has a c or a factor, they must all be in range."""
     space = scalars.read_space(ball.space, row)
     root_c = tl.sqrt(space.c)
     clip, tangent_clip = decode_float(ball.clip), decode_float(ball.tangent_clip)
@@ -49,4 +50,5 @@ def read_ball(ball: BallArgument, row: Tile) -> Ball:
         eps = tl.load(ball.eps)
         clip, tangent_clip = 1 - eps, 0.5 * tl.log((2 - eps) / eps)
     ceiling, min_radius = decode_float(ball.ceiling), decode_float(ball.min_radius)
-    return Ball(space.c, space.margin_floor, root_c, clip, tangent_clip, ceiling, min_radius)
+    factor = scalars.read_scalar(ball.factor, row)
+    return Ball(space.c, space.margin_floor, root_c, clip, tangent_clip, ceiling, min_radius, factor)

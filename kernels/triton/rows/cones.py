@@ -59,15 +59,17 @@ def _if_outside(excess: Tile, value: Tile) -> Tile:
 def _energy(outward: _Outward, y: RayParts, ball: Ball, norms: Norms, grad: Tile) -> Coefficients:
     """Return the energy, which is `excess` where that is positive, and its gradients.
 
-    `opening` is the sine of the half aperture, and `widening` is that angle's derivative in
-    -log(sqrt(c) reach). The cone of the origin holds every point.
+    `opening` is the sine of the half aperture, before the op's factor multiplies that angle.
+    `widening` is the product's derivative in -log(sqrt(c) reach). The origin's cone holds every
+    point.
     """
     extent, radius = hypotenuse(outward.value, y.across), 2 * ball.min_radius
     cosine, sine, reach = outward.value / extent, y.across / extent, ball.root_c * outward.reach
     opening = tl.where(radius == 0, 0.0, tl.where(reach > radius, radius / reach, 1.0))
     rest = tl.sqrt((1 - opening) * (1 + opening))
-    widening = tl.where(rest > 0, opening / rest, 0.0)
-    excess = tl.where(extent == 0, 0.0, _angle_of(cosine, sine) - _angle_of(rest, opening))
+    widening = tl.where(rest > 0, ball.factor * opening / rest, 0.0)
+    aperture = ball.factor * _angle_of(rest, opening)
+    excess = tl.where(extent == 0, 0.0, _angle_of(cosine, sine) - aperture)
     is_origin = norms.x_length * 2.0**330 < 1
     excess = tl.where(is_origin, 0 * (outward.reach + norms.yy + ball.c), excess)
 

@@ -35,7 +35,8 @@ def _sinh_bend_series(zz: Tile) -> Tile:
 
 
 @triton.jit
-def _sinh_scale(length: Tile, ball: Ball) -> Radial:
+def sinh_scale(length: Tile, ball: Ball) -> Radial:
+    """Return the exponential map at the origin, for a vector of this length."""
     z = ball.root_c * length
     zz, growth = z * z, tl.exp(_capped(z))
     near, series = _sinh_ratio_series(zz), _sinh_bend_series(zz)
@@ -44,7 +45,8 @@ def _sinh_scale(length: Tile, ball: Ball) -> Radial:
 
 
 @triton.jit
-def _asinh_scale(length: Tile, ball: Ball) -> Radial:
+def asinh_scale(length: Tile, ball: Ball) -> Radial:
+    """Return the logarithmic map at the origin, for a point of this length."""
     z = ball.root_c * length
     zz, cosh = z * z, cosh_of(z)
     series = -1 / 6 + zz * (3 / 20 + zz * (-15 / 112 + zz * (35 / 288 - zz * (315 / 2816))))
@@ -53,27 +55,28 @@ def _asinh_scale(length: Tile, ball: Ball) -> Radial:
 
 @row_op(gives="x")
 def lorentz_expmap0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
-    exp = _sinh_scale(norms.x_length, ball)
+    exp = sinh_scale(norms.x_length, ball)
     return radial_map(exp, exp.scale, g)
 
 
 @row_op(gives="x")
 def lorentz_logmap0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
-    log = _asinh_scale(norms.x_length, ball)
+    log = asinh_scale(norms.x_length, ball)
     return radial_map(log, log.scale, g)
 
 
 @row_op(gives="number")
 def lorentz_dist0(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
-    return radial.distance_to_origin(_asinh_scale(norms.x_length, ball), norms.x_length, g, 1)
+    return radial.distance_to_origin(asinh_scale(norms.x_length, ball), norms.x_length, g, 1)
 
 
 @triton.jit
-def _height_k(ball: Ball, norms: Norms) -> Tile:
+def height_k(ball: Ball, norms: Norms) -> Tile:
+    """Return the k with which s measures the distance of x and y."""
     return pair(ball, norms.xx, norms.yy).k
 
 
-@row_op(gives="number", k=_height_k)
+@row_op(gives="number", k=height_k)
 def lorentz_dist(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     heights = pair(ball, norms.xx, norms.yy)
     found, corrected = hyperboloid.exact(ball, heights, dots.s_length, dots.ys)
@@ -88,7 +91,7 @@ def lorentz_dist(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficient
     )
 
 
-@row_op(gives="x", k=_height_k)
+@row_op(gives="x", k=height_k)
 def lorentz_logmap(ball: Ball, norms: Norms, dots: SDots, g: GDots) -> Coefficients:
     """Return (y - cosh x) asinh(z) / z, where z = sqrt(c) S and cosh = sqrt(1 + z²).
 

@@ -35,6 +35,7 @@ class Outputs(NamedTuple):
     grad_x: Pointer = None
     grad_y: Pointer = None
     grad_c: Pointer = None  # (rows) float64
+    grad_factor: Pointer = None  # the same
 
 
 class _Rows(NamedTuple):
@@ -190,6 +191,8 @@ def row_kernel(
         tl.store(outputs.result + index, of.result.base, rows.is_row)
     if outputs.grad_c is not None:
         tl.store(outputs.grad_c + index, of.grad_c, rows.is_row)
+    if outputs.grad_factor is not None:
+        tl.store(outputs.grad_factor + index, of.grad_factor, rows.is_row)
     _write(outputs, inputs, rows, first, k, of, GIVES, HAS_S)
     if IS_WIDE:
         for at in range(CHUNK, end, CHUNK):

@@ -22,7 +22,7 @@ class RayParts(NamedTuple):
 
 
 @triton.jit
-def _has_direction(norms: Norms) -> Tile:
+def has_direction(norms: Norms) -> Tile:
     """Return whether there is a ray, and y is not negligible beside x."""
     return (norms.y_length * 2.0**200 > norms.x_length) & (norms.x_length > 0)
 
@@ -30,7 +30,7 @@ def _has_direction(norms: Norms) -> Tile:
 @triton.jit
 def ray_k(ball: Ball, norms: Norms) -> Tile:
     ratio = norms.x_length / norms.y_length
-    return tl.where(_has_direction(norms), tl.where(norms.xy > 0, -ratio, ratio), 1.0)
+    return tl.where(has_direction(norms), tl.where(norms.xy > 0, -ratio, ratio), 1.0)
 
 
 @triton.jit
@@ -39,7 +39,7 @@ def ray_parts(norms: Norms, dots: SDots, k: Tile) -> RayParts:
     length, per_length, of_s = norms.x_length, 1 / norms.x_length, 1 / k
     s_along, along = dots.xs * per_length, norms.xy * per_length
     sine2 = (1 - s_along / dots.s_length) * (1 + s_along / dots.s_length)
-    sine = tl.sqrt(tl.where(_has_direction(norms) & (sine2 > 2.0**-40), sine2, 0.0))
+    sine = tl.sqrt(tl.where(has_direction(norms) & (sine2 > 2.0**-40), sine2, 0.0))
     return RayParts(
         along=along,
         across=dots.s_length * tl.abs(of_s) * sine,

@@ -20,6 +20,7 @@ class Ball(NamedTuple):
     tangent_clip: Tile  # artanh(clip): the length of a tangent vector that expmap0 takes there
     ceiling: Tile  # the largest radius that stays below 1 when rounded to the output's dtype
     min_radius: Tile  # It sets the apertures of entailment cones.
+    factor: Tile  # Some ops take this number for each row, such as the weight of `residual`.
 
 
 class Norms(NamedTuple):
@@ -67,3 +68,13 @@ class Coefficients(NamedTuple):
     grad_x: Vector
     grad_y: Vector
     grad_c: Tile
+
+
+class CoefficientsWithFactor(NamedTuple):
+    """The same, for an op whose factor has a gradient."""
+
+    result: Vector
+    grad_x: Vector
+    grad_y: Vector
+    grad_c: Tile
+    grad_factor: Tile

@@ -1,0 +1,142 @@
+// CUDA's kernel for every stage of batch norm. ops/batch_norm.h has its arguments, and
+// formulas/batch_norm.h explains the vectors and the stages.
+//
+// A block takes one tile, and four neighbouring lanes share each point. A warp thus reads four
+// coordinates of eight points at once, which uses whole sectors of memory within two steps, in
+// either memory format. Later passes over the tile find it in cache.
+#include "cuda/context.h"
+#include "cuda/memory.h"
+#include "ops/batch_norm.h"
+
+namespace hyperbolic::batch_norm {
+
+constexpr int kSharingLanes = cuda::kThreads / kTilePoints;
+
+template <class T, class Stage>
+class BlockOfStage {
+ public:
+  HYPERBOLIC_DEVICE explicit BlockOfStage(const Problem& p)
+      : p_(p),
+        count_(p.points_in(blockIdx.x)),
+        slot_(threadIdx.x / kSharingLanes),
+        lane_(threadIdx.x % kSharingLanes) {}
+
+  HYPERBOLIC_DEVICE void run() const {
+    const Batch<double> batch = p_.batch<double>(take_shared_dots());
+    // A lane that has no point repeats the last one, so that every shuffle has its whole warp.
+    Point point{p_.offset(int64_t{blockIdx.x} * kTilePoints + smaller(slot_, count_ - 1)), 0};
+    const Answer<double> answer = Stage::at(batch, take_dots(batch, point));
+    if constexpr (Stage::kWrites) {
+      T* const out = static_cast<T*>(p_.out.data) + point.offset;
+      for (int64_t at = lane_; slot_ < count_ && at < p_.width(); at += kSharingLanes)
+        out[at * p_.inner()] = answer.vectors[0].combine<Stage::kUsed>(elements(point, at));
+    }
+    if constexpr (Stage::kVectors + Stage::kNumbers > 0) sum(point, answer);
+  }
+
+ private:
+  struct Point {
+    int64_t offset;
+    double k;  // across = x + k mean
+  };
+
+  HYPERBOLIC_DEVICE Vectors<double> elements(const Point& point, int64_t at) const {
+    const int64_t offset = point.offset + at * p_.inner();
+    const double grad = Stage::uses(kGrad) ? static_cast<const T*>(p_.grad.data)[offset] : 0;
+    const double x = static_cast<const T*>(p_.x.data)[offset];
+    Vectors<double> here = p_.elements<Stage>(at, x, grad);
+    if constexpr (Stage::uses(kMean)) here.across = ::fma(point.k, here.mean, x);
+    return here;
+  }
+
+  // Adds a sum up over so many lanes. The compiler never drops a shuffle, so this does nothing
+  // unless the stage uses all the vectors in the set `kNeeded`.
+  template <int kNeeded>
+  static HYPERBOLIC_DEVICE void collect(double& sum, int lanes = kSharingLanes) {
+    if constexpr ((Stage::kUsed & kNeeded) == kNeeded) sum = cuda::sum_lanes(sum, lanes);
+  }
+
+  HYPERBOLIC_DEVICE SharedDots take_shared_dots() const {
+    SharedDots dots;
+    for (int64_t at = threadIdx.x % cuda::kWarp; at < p_.width(); at += cuda::kWarp)
+      dots.add(p_.elements<Stage>(at, 0., 0.));
+    collect<kMean>(dots.mean_mean, cuda::kWarp), collect<kPull>(dots.mean_pull, cuda::kWarp);
+    collect<kBias>(dots.mean_bias, cuda::kWarp), collect<kBias>(dots.bias_bias, cuda::kWarp);
+    return dots;
+  }
+
+  // Returns the point's dot products, and sets its k.
+  HYPERBOLIC_DEVICE Dots<double> take_dots(const Batch<double>& batch, Point& point) const {
+    Dots<double> dots;
+#pragma unroll 4
+    for (int64_t at = lane_; at < p_.width(); at += kSharingLanes)
+      dots.add_first(elements(point, at));
+    collect<kAcross>(dots.x_x), collect<kMean>(dots.x_mean);
+    collect<kGrad>(dots.grad_mean), collect<kGrad>(dots.grad_bias);
+    if constexpr (Stage::uses(kMean)) {
+      point.k = batch.k(dots);
+#pragma unroll 4
+      for (int64_t at = lane_; at < p_.width(); at += kSharingLanes)
+        dots.add_second(elements(point, at));
+      collect<kAcross>(dots.across_across), collect<kGrad>(dots.across_grad);
+      collect<kBias>(dots.across_bias), collect<kPull>(dots.across_pull);
+    }
+    return dots;
+  }
+
+  // Writes the tile's sums. Here the four lanes share a coordinate, and divide the points.
+  HYPERBOLIC_DEVICE void sum(const Point& my_point, const Answer<double>& my_answer) const {
+    __shared__ Point points[kTilePoints];
+    __shared__ Answer<double> answers[kTilePoints];
+    if (lane_ == 0) points[slot_] = my_point, answers[slot_] = my_answer;
+    __syncthreads();
+    double* const sums = p_.sums.at<double>(0, blockIdx.x);
+    if constexpr (Stage::kVectors > 0) {
+      for (int64_t first = 0; first < p_.width(); first += kTilePoints) {
+        const int64_t at = smaller(first + slot_, p_.width() - 1);
+        double totals[Stage::kVectors] = {};
+#pragma unroll 2
+        for (int i = lane_; i < count_; i += kSharingLanes) {
+          const Vectors<double> here = elements(points[i], at);
+          for (int n = 0; n < Stage::kVectors; ++n)
+            totals[n] += answers[i].vectors[n].combine<Stage::kUsed>(here);
+        }
+        for (int n = 0; n < Stage::kVectors; ++n) {
+          collect<kAcross>(totals[n]);
+          if (lane_ == 0 && at == first + slot_) sums[n * p_.width() + at] = totals[n];
+        }
+      }
+    }
+    // Each number has a warp, which has a lane for each point.
+    static_assert(kTilePoints == cuda::kWarp);
+    const int n = threadIdx.x / cuda::kWarp, i = threadIdx.x % cuda::kWarp;
+    if (n < Stage::kNumbers) {
+      const double total = cuda::sum_lanes(i < count_ ? answers[i].numbers[n] : 0.);
+      if (i == 0) sums[Stage::kVectors * p_.width() + n] = total;
+    }
+  }
+
+  const Problem& p_;
+  const int count_;  // the number of points in this block's tile
+  const int slot_;   // which of them this thread works on
+  const int lane_;   // among the threads that share it
+};
+
+template <class T, class Stage>
+__global__ __launch_bounds__(cuda::kThreads) void stage_kernel(const __grid_constant__ Problem p) {
+  BlockOfStage<T, Stage>(p).run();
+}
+
+template <class Stage>
+void launch_stage(Arguments& arguments, const Context& context) {
+  const Problem p = read_op<Problem>(arguments, Stage());
+  const bool is_single = p.x.dtype == Dtype::kFloat32;
+  context.launch(is_single ? stage_kernel<float, Stage> : stage_kernel<double, Stage>, p.tiles(),
+                 p);
+}
+
+#define HYPERBOLIC_STAGE(Stage, name) HYPERBOLIC_REGISTER(Stage, name, launch_stage<Stage>)
+HYPERBOLIC_BATCH_NORM_STAGES(HYPERBOLIC_STAGE);
+#undef HYPERBOLIC_STAGE
+
+}  // namespace hyperbolic::batch_norm
