@@ -1,5 +1,5 @@
 // What batch norm computes for one point, on the CPU and in CUDA. ops/batch_norm.h has the kernels'
-// arguments, and hyperbolic/_ops/batch_norm.py says how the stages below follow each other.
+// arguments, and says how the stages below follow each other.
 //
 // Everything happens on the hyperboloid, to which a point of the ball is first lifted. With (+) for
 // gyro-addition, a point x becomes
@@ -216,11 +216,13 @@ struct Stage {
   static HYPERBOLIC_INLINE constexpr bool uses(int vector) { return (kUsed & vector) != 0; }
 };
 
-// Sums the lifted points. That gives the mean's direction. With no mean, `across` is x itself.
-struct Direction : Stage<0, 1, 0> {
+// Sums the lifted points, which gives the mean's direction, and their heights. With no mean,
+// `across` is x itself.
+struct Direction : Stage<0, 1, 1> {
   template <class Real>
   static HYPERBOLIC_INLINE Answer<Real> at(const Batch<Real>& batch, const Dots<Real>& dots) {
-    return {{{Lifted<Real>(batch, dots).lift, 0, 0, 0, 0}}, {}};
+    const Lifted<Real> x(batch, dots);
+    return {{{x.lift, 0, 0, 0, 0}}, {x.height, 0}};
   }
 };
 

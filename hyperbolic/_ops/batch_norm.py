@@ -1,11 +1,8 @@
 """Batch norm, as two ops: one measures a batch's statistics, and the other normalises the points.
 
-Each kernel is one stage, which is one pass over the points. A stage that sums over the points
-leaves a row of sums for each tile of them, and the rows are added here, so results repeat exactly.
-csrc/formulas/batch_norm.h has the stages' formulas, and csrc/ops/batch_norm.h their arguments.
-
-The mean and the bias are space coordinates of the hyperboloid, even for points of the ball. The
-deviation is the points' mean distance from their mean.
+csrc/ops/batch_norm.h lists their kernels' arguments, and csrc/formulas/batch_norm.h explains the
+formulas. The mean and the bias are space coordinates of the hyperboloid, even for points of the
+ball. The deviation is the points' mean distance from their mean.
 """
 
 import math
@@ -16,9 +13,11 @@ from torch import Tensor
 
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
+from hyperbolic._core.settings import settings
 from hyperbolic._ops.arguments import for_kernel
+from hyperbolic._ops.rows import Rows, rows_op
 from hyperbolic._ops.strict import after_checking
-from hyperbolic.kernels.interface import BATCH_NORM_TILE, CEILINGS, Backend, Geometry, Tensors
+from hyperbolic.kernels.interface import CEILINGS, Backend, Geometry, Tensors
 from hyperbolic.kernels.reference import batch_norm as reference
 from hyperbolic.kernels.reference.parts import Computation
 
@@ -45,24 +44,6 @@ class Normalise(NamedTuple):
     geometry: Geometry
 
 
-class _Stages:
-    """Runs the stages on the points of one call."""
-
-    def __init__(self, backend: Backend, call: Statistics | Normalise) -> None:
-        self.backend, self.x = backend, backend.points(call.x.contiguous())
-        self.count = self.x.shape[0] * self.x.shape[2]
-        self.common = {"x": self.x, "c": for_kernel(call.c), "geometry": call.geometry}
-
-    def run(self, stage: str, **arguments: Any) -> None:
-        self.backend.run(f"batch_norm_{stage}", **self.common, **arguments)
-
-    def sum(self, stage: str, size: int, **arguments: Any) -> Tensor:
-        """Run a stage that sums so many numbers over the points, and return the sums."""
-        sums = self.x.new_empty(-(-self.count // BATCH_NORM_TILE), size, dtype=torch.float64)
-        self.run(stage, sums=sums, **arguments)
-        return sums.sum(0)
-
-
 class StatisticsOp(Op[Statistics]):
     name, call = "batch_statistics", Statistics
 
@@ -73,10 +54,15 @@ class StatisticsOp(Op[Statistics]):
         return (call.x.new_empty(call.x.shape[1] + 1, dtype=torch.float64),)
 
     def forward(self, backend: Backend, call: Statistics, needs: Needs) -> Tensors:
-        stages = _Stages(backend, call)
-        total = stages.sum("direction", call.x.shape[1])
-        mean = total / stages.sum("light_cone", 2, mean=total).prod().sqrt()
-        return (torch.cat([mean, stages.sum("deviation", 1, mean=mean) / stages.count]),)
+        (statistics,), x = self.allocate(call, needs), backend.points(call.x.contiguous())
+        backend.run(
+            "batch_statistics",
+            x=x,
+            c=for_kernel(call.c),
+            geometry=call.geometry,
+            statistics=statistics,
+        )
+        return (statistics,)
 
 
 class NormaliseOp(Op[Normalise]):
@@ -92,51 +78,51 @@ class NormaliseOp(Op[Normalise]):
         return (call.x.new_empty(call.x.shape),)
 
     def forward(self, backend: Backend, call: Normalise, needs: Needs) -> Tensors:
-        stages = _Stages(backend, call)
-        out = stages.x.new_empty(call.x.shape)
-        stages.run("normalise", out=out, **self._shared_inputs(call)[0])
-        return (out.to(call.x.dtype),)
+        inputs, dtype = self._inputs(backend, call), call.x.dtype
+        out = inputs["x"].new_empty(call.x.shape)
+        backend.run("batch_norm", ceiling=CEILINGS[dtype], out=out, **inputs)
+        return (out if out.dtype == dtype else out.to(dtype),)
 
     def backward(
         self, backend: Backend, call: Normalise, needs: Needs, grad: Tensor, saved: Tensors
     ) -> Tensors:
-        stages, width = _Stages(backend, call), call.x.shape[1]
-        inputs, divisor = self._shared_inputs(call)
-        inputs["grad"] = backend.points(grad.contiguous())
+        """One pass gives the parameters' gradients, and a second gives those of x and c."""
+        inputs = self._inputs(backend, call)
         grad_x = grad_weight = grad_bias = grad_c = None
-        if call.is_training or needs[1] or needs[2]:
-            sums = stages.sum("shared_gradients", 3 * width + 2, **inputs)
-            grad_bias, grad_mean, directions, grad_scale, heights = sums.split([width] * 3 + [1, 1])
-            grad_weight = grad_scale / divisor
         if needs[0] or needs[3]:
-            if call.is_training:
-                grad_distance = grad_weight * inputs["scale"] / -stages.count
-                # If the centred points move, their mean moves by their sum over that of heights.
-                pull = torch.addcmul(grad_mean, grad_distance, directions, value=-1) / heights
-            else:
-                grad_distance, pull = divisor.new_zeros(1), divisor.new_zeros(width)
-            grad_x = stages.x.new_empty(call.x.shape)
-            grad_c = stages.sum(
-                "point_gradients", 1, pull=pull, grad_distance=grad_distance, out=grad_x, **inputs
-            )[0]
-        gradients = grad_x, grad_weight, grad_bias, grad_c
-        return tuple(
-            g if is_needed else None for g, is_needed in zip(gradients, needs, strict=True)
-        )
+            grad_x, grad_c = inputs["x"].new_empty(call.x.shape), inputs["bias"].new_empty(())
+        if needs[1] or needs[2]:
+            grad_weight, grad_bias = (inputs["bias"].new_empty(t.shape) for t in call[1:3])
+        backend.run(
+            "batch_norm_backward", grad=backend.points(grad.contiguous()), grad_x=grad_x,
+            grad_weight=grad_weight, grad_bias=grad_bias, grad_c=grad_c,
+            is_training=call.is_training, **inputs,
+        )  # fmt: skip
+        gradients = zip((grad_x, grad_weight, grad_bias, grad_c), needs, strict=True)
+        return tuple([gradient if is_needed else None for gradient, is_needed in gradients])
 
     @staticmethod
-    def _shared_inputs(call: Normalise) -> tuple[dict[str, Any], Tensor]:
-        """Return the kernels' arguments that all points share, and the divisor of the weight."""
-        statistics = call.statistics.contiguous()
-        divisor = statistics[-1:] + call.eps
-        vectors = {"mean": statistics[:-1], "bias": call.bias.double().contiguous()}
-        return vectors | {
-            "scale": call.weight / divisor,
-            "ceiling": CEILINGS[call.x.dtype],
-        }, divisor
+    def _inputs(backend: Backend, call: Normalise) -> dict[str, Any]:
+        """Return the arguments that both kernels take."""
+        return {
+            "x": backend.points(call.x.contiguous()),
+            "weight": call.weight.double(),
+            "bias": call.bias.double().contiguous(),
+            "c": for_kernel(call.c),
+            "statistics": call.statistics.contiguous(),
+            "offset": call.eps,
+            "geometry": call.geometry,
+        }
 
 
 statistics_op, normalise_op = register(StatisticsOp()), register(NormaliseOp())
+
+
+def along_geodesic(start: Tensor, end: Tensor, fraction: float, c: Tensor) -> Tensor:
+    """Return the point (D,) of the hyperboloid that lies this fraction of the way to `end`."""
+    start = start[None]
+    step = fraction * rows_op(Rows(start, end[None], c, None, "logmap", False, "lorentz"))
+    return rows_op(Rows(start, step, c, None, "expmap", False, "lorentz"))[0]
 
 
 def _memory_order(x: Tensor) -> list[int]:
@@ -164,7 +150,8 @@ def batch_norm(
 
     The caller has checked the arguments. Without `statistics`, those of x are measured.
     """
-    c = after_checking(c, geometry, x=x.movedim(dim, -1))
+    if settings.strict:
+        c = after_checking(c, geometry, x=x.movedim(dim, -1))
     order = _memory_order(x)
     shape, place = [x.shape[axis] for axis in order], order.index(dim % x.ndim)
     outer, inner = math.prod(shape[:place]), math.prod(shape[place + 1 :])

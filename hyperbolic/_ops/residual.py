@@ -74,8 +74,8 @@ class ResidualOp(Op[Residual]):
     def _inputs(backend: Backend, call: Residual) -> dict[str, Any]:
         """Return the arguments that both kernels take."""
         return {
-            "op": "residual", "geometry": "lorentz", "floored": False, "eps": 0.0, "min_radius": 0.0,
-            "x": backend.points(call.x), "y": backend.points(call.y),
+            "op": "residual", "geometry": "lorentz", "floored": False, "eps": 0.0,
+            "min_radius": 0.0, "x": backend.points(call.x), "y": backend.points(call.y),
             "factor": for_kernel(call.weight), "c": for_kernel(call.c),
         }  # fmt: skip
 

@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hyperbolic import lorentz
 from hyperbolic._core import checks
-from hyperbolic._ops.batch_norm import batch_norm
+from hyperbolic._ops.batch_norm import along_geodesic, batch_norm
 from hyperbolic._ops.rows import checked_dim
 from hyperbolic.curvature import Curvature, Curved, as_tensor
 from hyperbolic.kernels.interface import Geometry
@@ -103,7 +102,7 @@ class BatchNorm(Curved):
             given = torch.cat([self.running_mean, self.running_deviation]).detach().double()
         out, used = batch_norm(x, self.weight, self.bias, c, given, self.eps, self.dim, self.space)
         if self.training and self.momentum > 0:
-            self._track(used[:-1], used[-1:], c.detach())
+            self._track(used, c.detach())
         return out
 
     def _check_input(self, x: Tensor) -> None:
@@ -120,13 +119,11 @@ class BatchNorm(Curved):
                 f"{tuple(x.shape)}; call eval() to use the running statistics"
             )
 
-    @torch.no_grad()
-    def _track(self, mean: Tensor, deviation: Tensor, c: Tensor) -> None:
+    def _track(self, statistics: Tensor, c: Tensor) -> None:
         """Move the running statistics towards those of a batch."""
-        start = self.running_mean.double()[None]
-        step = self.momentum * lorentz.logmap(start, mean[None], c=c)
-        self.running_mean.copy_(lorentz.expmap(start, step, c=c)[0])
-        self.running_deviation.lerp_(deviation.to(self.running_deviation.dtype), self.momentum)
+        mean, deviation = self.running_mean, self.running_deviation
+        mean.copy_(along_geodesic(mean.double(), statistics[:-1], self.momentum, c))
+        deviation.lerp_(statistics[-1:].to(deviation.dtype), self.momentum)
 
     def extra_repr(self) -> str:
         return (

@@ -5,7 +5,7 @@ These are the formulas of csrc/formulas/batch_norm.h, which explains them under 
 
     z = -mean ⊕ x,    w = scale ⊗ z,    out = bias ⊕ w.
 
-A stage returns two tuples: some linear combinations of the `Vectors`, and some numbers.
+A stage answers with some linear combinations of the `Vectors`, and some numbers.
 """
 
 from typing import NamedTuple
@@ -109,7 +109,11 @@ class _Gradients(NamedTuple):
     c: Tile
 
 
-Answer = tuple[tuple[Vectors, ...], tuple[Tile, ...]]
+class Answer(NamedTuple):
+    """What a stage gives for each point. One that has none of a kind gives a placeholder."""
+
+    vectors: tuple[Vectors, ...]
+    numbers: tuple[Tile, ...]
 
 
 @triton.jit
@@ -198,7 +202,7 @@ def _only_across(across: Tile) -> Vectors:
 def direction(batch: Batch, dots: Dots, IS_BALL: tl.constexpr) -> Answer:
     """Give the lifted point, whose sum has the mean's direction. With no mean, `across` is x."""
     lift = _lifted(batch, dots, IS_BALL).lift
-    return (_only_across(lift),), (lift,)
+    return Answer((_only_across(lift),), (lift,))
 
 
 @triton.jit
@@ -211,14 +215,14 @@ def light_cone(batch: Batch, dots: Dots, IS_BALL: tl.constexpr) -> Answer:
     large = x.height + batch.ball.root_c * tl.abs(x.along)
     small, is_ahead = (1 + batch.ball.c * x.across2) / large, x.along > 0
     numbers = tl.where(is_ahead, large, small), tl.where(is_ahead, small, large)
-    return (_only_across(large),), numbers
+    return Answer((_only_across(large),), numbers)
 
 
 @triton.jit
 def deviation(batch: Batch, dots: Dots, IS_BALL: tl.constexpr) -> Answer:
     """Give the distance from the mean."""
     z = _centred(batch, dots, IS_BALL)
-    return (_only_across(z.length),), (z.length * z.log.scale,)
+    return Answer((_only_across(z.length),), (z.length * z.log.scale,))
 
 
 @triton.jit
@@ -231,7 +235,7 @@ def normalise(batch: Batch, dots: Dots, IS_BALL: tl.constexpr) -> Answer:
         factor *= tl.where(radius > ceiling, ceiling / radius, 1.0)
     of_z = factor * out.of_z
     of_mean = of_z * out.z.along * batch.per_length
-    return (_without_grad(of_z * out.z.x.lift, of_mean, factor * out.of_bias),), (factor,)
+    return Answer((_without_grad(of_z * out.z.x.lift, of_mean, factor * out.of_bias),), (factor,))
 
 
 @triton.jit
@@ -260,7 +264,7 @@ def shared_gradients(batch: Batch, dots: Dots, IS_BALL: tl.constexpr) -> Answer:
         pull=nothing,
     )
     of_direction = _without_grad(z.per_length * lift, z.per_length * z_mean, nothing)
-    return (of_bias, of_mean, of_direction), (grad.scale, z.height)
+    return Answer((of_bias, of_mean, of_direction), (grad.scale, z.height))
 
 
 @triton.jit
@@ -292,4 +296,4 @@ def point_gradients(batch: Batch, dots: Dots, IS_BALL: tl.constexpr) -> Answer:
         bias=x.lift * grad.coupling,
         pull=x.lift,
     )
-    return (of_x,), (grad_c + 0.5 * grad_margin * x.lift * dots.x_x,)
+    return Answer((of_x,), (grad_c + 0.5 * grad_margin * x.lift * dots.x_x,))

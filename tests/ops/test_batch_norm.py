@@ -26,7 +26,9 @@ def textbook(geometry, given, x, weight, bias, c):
     """`given` holds the running mean and then the running deviation, or is None in training."""
     batch = [formulas.from_ball(p, c) if geometry == "ball" else p for p in rows(x)]
     mean = given[:-1] if given else formulas.midpoint(batch, [1] * len(batch), c)
-    deviation = given[-1] if given else sum(formulas.dist(p, mean, c)[0] for p in batch) / len(batch)
+    deviation = (
+        given[-1] if given else sum(formulas.dist(p, mean, c)[0] for p in batch) / len(batch)
+    )
     results = []
     for point in batch:
         step = formulas.logmap0(formulas.gyroadd(exact.scaled(-1, mean), point, c), c)
@@ -43,15 +45,23 @@ def check(place, batch, weight, is_training=True):
     statistics = [*layer.running_mean.tolist(), layer.running_deviation.item()]
     given = None if is_training else [*map(exact.mp.mpf, statistics)]
     bias = points(WIDTH, dtype=place.dtype, radius=0.8 * place.unit)
-    tensors = [place.rounded(batch), bias.new_tensor([weight * place.unit]), bias, place.curvature()]
+    tensors = [
+        place.rounded(batch),
+        bias.new_tensor([weight * place.unit]),
+        bias,
+        place.curvature(),
+    ]
     grad = torch.randn(batch.shape, dtype=place.dtype)
     known = _oracle((place, is_training, grad.device, *(str(t.tolist()) for t in tensors)))
     if not known:
         known += exact.evaluate(partial(textbook, place.geometry, given), tensors, grad)
     value, *gradients = both_passes(as_function(layer), tensors, grad)
     assert_near(value, known[0], place.slack * VALUE_TOLERANCE[place.dtype])
-    for found, right in zip(gradients, known[1:], strict=True):
+    for found, right in zip(gradients[:-1], known[1:-1], strict=True):
         assert_near(found, right, place.slack * GRADIENT_TOLERANCE[place.dtype])
+    # In the ball, c moves every point. As for a map, its gradient is measured against theirs.
+    terms = known[1].norm() * tensors[0].abs().max() ** 3 if place.geometry == "ball" else None
+    assert_near(gradients[-1], known[-1], place.slack * GRADIENT_TOLERANCE[place.dtype], terms)
 
 
 def around(place, spread):
@@ -101,7 +111,9 @@ def new_layer(features, geometry, **options):
 def all_results(layer, x, grad=None):
     x = x.detach().requires_grad_()
     out = layer(x)
-    grad = torch.linspace(-1, 2, out.numel()).cos().view(out.shape).to(out) if grad is None else grad
+    grad = (
+        torch.linspace(-1, 2, out.numel()).cos().view(out.shape).to(out) if grad is None else grad
+    )
     return [out.detach(), *torch.autograd.grad(out, [x, *layer.parameters()], grad)]
 
 
@@ -205,7 +217,9 @@ def test_half_precision_is_rounded_once(half):
     assert layer.to(half)(x).dtype == half
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)]
+)
 def test_the_layer_compiles_as_one_graph(compiler):
     layer = new_layer(3, "ball", c=nn.Curvature(), dim=1)
     twin = copy.deepcopy(layer)

@@ -29,11 +29,15 @@ def textbook(geometry, min_radius, scale, parent, child, c):
 
 def check(place, parent, child, min_radius, scale=1.0):
     def ours(parent, child, c):
-        return MODULES[place.geometry].cone_energy(parent, child, c=c, min_radius=min_radius, aperture_scale=scale)
+        return MODULES[place.geometry].cone_energy(
+            parent, child, c=c, min_radius=min_radius, aperture_scale=scale
+        )
 
     tensors = [place.rounded(parent), place.rounded(child), place.curvature()]
     grad = torch.ones((), dtype=place.dtype)
-    known = _oracle((place.geometry, min_radius, scale, grad.device, *(str(t.tolist()) for t in tensors)))
+    known = _oracle(
+        (place.geometry, min_radius, scale, grad.device, *(str(t.tolist()) for t in tensors))
+    )
     if not known:
         known += exact.evaluate(partial(textbook, place.geometry, min_radius, scale), tensors, grad)
     right, *right_gradients = known

@@ -44,7 +44,9 @@ def test_residual(backend, dtype, c, radius, kind):
         def formula(x, y, c, weight=weight):
             return formulas.residual(x, y, [weight], c)
 
-        check(lambda x, y, c, w=weight: lorentz.residual(x, y, w, c=c), formula, inputs, c, terms, 1)
+        check(
+            lambda x, y, c, w=weight: lorentz.residual(x, y, w, c=c), formula, inputs, c, terms, 1
+        )
 
 
 @at_each_place
@@ -105,6 +107,7 @@ def test_a_weight_of_zero_gives_x(backend):
     assert torch.equal(lorentz.residual(x, y, 0), x)
 
 
+@pytest.mark.full
 def test_a_number_as_the_weight_compiles():
     x, y = points(2, 4, 3)
     compiled = torch.compile(lorentz.residual, fullgraph=True, backend="aot_eager")

@@ -21,7 +21,8 @@ class BlockOfStage {
         slot_(threadIdx.x / kSharingLanes),
         lane_(threadIdx.x % kSharingLanes) {}
 
-  HYPERBOLIC_DEVICE void run() const {
+  // `sums` has a row for each block.
+  HYPERBOLIC_DEVICE void run(double* sums) const {
     const Batch<double> batch = p_.batch<double>(take_shared_dots());
     // A lane that has no point repeats the last one, so that every shuffle has its whole warp.
     Point point{p_.offset(int64_t{blockIdx.x} * kTilePoints + smaller(slot_, count_ - 1)), 0};
@@ -31,7 +32,8 @@ class BlockOfStage {
       for (int64_t at = lane_; slot_ < count_ && at < p_.width(); at += kSharingLanes)
         out[at * p_.inner()] = answer.vectors[0].combine<Stage::kUsed>(elements(point, at));
     }
-    if constexpr (Stage::kVectors + Stage::kNumbers > 0) sum(point, answer);
+    if constexpr (Stage::kVectors + Stage::kNumbers > 0)
+      sum(point, answer, sums + blockIdx.x * p_.sums<Stage>());
   }
 
  private:
@@ -85,12 +87,12 @@ class BlockOfStage {
   }
 
   // Writes the tile's sums. Here the four lanes share a coordinate, and divide the points.
-  HYPERBOLIC_DEVICE void sum(const Point& my_point, const Answer<double>& my_answer) const {
+  HYPERBOLIC_DEVICE void sum(const Point& my_point, const Answer<double>& my_answer,
+                             double* sums) const {
     __shared__ Point points[kTilePoints];
     __shared__ Answer<double> answers[kTilePoints];
     if (lane_ == 0) points[slot_] = my_point, answers[slot_] = my_answer;
     __syncthreads();
-    double* const sums = p_.sums.at<double>(0, blockIdx.x);
     if constexpr (Stage::kVectors > 0) {
       for (int64_t first = 0; first < p_.width(); first += kTilePoints) {
         const int64_t at = smaller(first + slot_, p_.width() - 1);
@@ -123,20 +125,73 @@ class BlockOfStage {
 };
 
 template <class T, class Stage>
-__global__ __launch_bounds__(cuda::kThreads) void stage_kernel(const __grid_constant__ Problem p) {
-  BlockOfStage<T, Stage>(p).run();
+__global__ __launch_bounds__(cuda::kThreads) void stage_kernel(const __grid_constant__ Problem p,
+                                                               double* sums) {
+  BlockOfStage<T, Stage>(p).run(sums);
 }
 
-template <class Stage>
-void launch_stage(Arguments& arguments, const Context& context) {
-  const Problem p = read_op<Problem>(arguments, Stage());
-  const bool is_single = p.x.dtype == Dtype::kFloat32;
-  context.launch(is_single ? stage_kernel<float, Stage> : stage_kernel<double, Stage>, p.tiles(),
-                 p);
+// A block of `totals_kernel` takes so many columns, which fill a sector of memory.
+constexpr int kTotalsPerBlock = 4, kThreadsPerTotal = cuda::kThreads / kTotalsPerBlock;
+
+// Adds up the rows of `sums`, in a fixed order.
+__global__ __launch_bounds__(cuda::kThreads) void totals_kernel(const double* sums, int64_t rows,
+                                                                int64_t columns, double factor,
+                                                                double* totals) {
+  __shared__ double parts[cuda::kThreads];
+  const int64_t column = int64_t{blockIdx.x} * kTotalsPerBlock + threadIdx.x % kTotalsPerBlock;
+  double part = 0;
+  if (column < columns) {
+#pragma unroll 8
+    for (int64_t row = threadIdx.x / kTotalsPerBlock; row < rows; row += kThreadsPerTotal)
+      part += sums[row * columns + column];
+  }
+  parts[threadIdx.x] = part;
+  __syncthreads();
+  if (threadIdx.x >= kTotalsPerBlock || column >= columns) return;
+  for (int i = 1; i < kThreadsPerTotal; ++i) part += parts[i * kTotalsPerBlock + threadIdx.x];
+  totals[column] = factor * part;
 }
 
-#define HYPERBOLIC_STAGE(Stage, name) HYPERBOLIC_REGISTER(Stage, name, launch_stage<Stage>)
-HYPERBOLIC_BATCH_NORM_STAGES(HYPERBOLIC_STAGE);
-#undef HYPERBOLIC_STAGE
+template <class Step>
+__global__ __launch_bounds__(cuda::kThreads) void each_kernel(int64_t count,
+                                                              const __grid_constant__ Step step) {
+  const int64_t at = int64_t{blockIdx.x} * cuda::kThreads + threadIdx.x;
+  if (at < count) step(at);
+}
+
+// The GPU as the `Device` that ops/batch_norm.h describes.
+class Device {
+ public:
+  explicit Device(const Context& context) : context_(context) {}
+
+  double* allocate(int64_t count) const {
+    return static_cast<double*>(context_.allocate(context_.allocator, count * sizeof(double)));
+  }
+
+  template <class Step>
+  void for_each(int64_t count, const Step& step) const {
+    context_.launch(each_kernel<Step>, divide_up(count, cuda::kThreads), count, step);
+  }
+
+  template <class Stage>
+  void run(const Problem& p, double* totals, double factor) const {
+    const int64_t tiles = p.tiles(), columns = p.sums<Stage>();
+    double* const sums = columns > 0 ? allocate(tiles * columns) : nullptr;
+    const bool is_single = p.x.dtype == Dtype::kFloat32;
+    context_.launch(is_single ? stage_kernel<float, Stage> : stage_kernel<double, Stage>, tiles, p,
+                    sums);
+    context_.launch(totals_kernel, divide_up(columns, kTotalsPerBlock), sums, tiles, columns,
+                    factor, totals);
+  }
+
+  void set_factors(const Problem& p, double* factors) const { run<LightCone>(p, factors, 1); }
+
+ private:
+  const Context& context_;
+};
+
+HYPERBOLIC_REGISTER(Statistics, "batch_statistics", launch_statistics<Device>);
+HYPERBOLIC_REGISTER(Forward, "batch_norm", launch_forward<Device>);
+HYPERBOLIC_REGISTER(Backward, "batch_norm_backward", launch_backward<Device>);
 
 }  // namespace hyperbolic::batch_norm

@@ -1,31 +1,31 @@
-"""The kernel for every stage of batch norm. `batch_norm_stages.py` has the stages' formulas.
+"""Batch norm, as one kernel for all its stages, whose formulas are in `batch_norm_stages.py`.
 
 A program takes one tile of points, a few coordinates at a time. It takes their dot products in two
 passes, calls the stage, and in a last pass writes or sums its combinations. Only the first pass
-waits for memory, since the others find the tile in cache.
+waits for memory, since the others find the tile in cache. The host functions then add up the tiles'
+sums, in a fixed order. csrc/ops/batch_norm.h lists their arguments.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from hyperbolic.kernels import tuning
-from hyperbolic.kernels.interface import BATCH_NORM_TILE
 from hyperbolic.kernels.triton import batch_norm_stages as stages
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.batch_norm_stages import Batch, Dots, Vectors
-from hyperbolic.kernels.triton.ops import KERNELS
+from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.rows.clips import BallArgument, ball_argument, read_ball
 from hyperbolic.kernels.triton.scalars import decode, encode
-from hyperbolic.kernels.triton.tiles import as_dtype, widen
+from hyperbolic.kernels.triton.tiles import _SPREADS_FIRST_AXIS, as_dtype, widen
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
 
 
 class Arrays(NamedTuple):
-    """The arguments that csrc/ops/batch_norm.h describes. One that a stage does not use is None."""
+    """What a stage reads and writes, with None for the rest. `sums` has a row for each tile."""
 
     x: Pointer
     grad: Pointer = None
@@ -56,8 +56,25 @@ def _shared(vector: Pointer, column: Tile, width: Tile) -> Tile:
 
 
 @triton.jit
-def _offsets(points: _Points, column: Tile, ARE_ROWS: tl.constexpr) -> Tile:
-    return points.offset + (column if ARE_ROWS else column * points.stride)
+def _turned(tile: Tile, ARE_ROWS: tl.constexpr) -> Tile:
+    """Transpose a tile on its way to or from memory, so that the threads run along that memory.
+
+    Unless the points are rows, Triton cannot tell that neighbouring points lie side by side.
+    """
+    return tile if ARE_ROWS or _SPREADS_FIRST_AXIS else tl.trans(tile)
+
+
+@triton.jit
+def _places(points: _Points, column: Tile, ARE_ROWS: tl.constexpr) -> tuple[Tile, Tile]:
+    """Return the offsets of some columns of the points, and their mask. Both are `_turned`."""
+    offsets = points.offset + (column if ARE_ROWS else column * points.stride)
+    return _turned(offsets, ARE_ROWS), _turned(points.is_point & (column < points.width), ARE_ROWS)
+
+
+@triton.jit
+def _load(array: Pointer, points: _Points, column: Tile, ARE_ROWS: tl.constexpr) -> Tile:
+    offsets, mask = _places(points, column, ARE_ROWS)
+    return widen(_turned(tl.load(array + offsets, mask, 0.0), ARE_ROWS))
 
 
 @triton.jit
@@ -65,9 +82,8 @@ def _elements(
     arrays: Arrays, points: _Points, column: Tile, k: Tile, ARE_ROWS: tl.constexpr
 ) -> Vectors:
     """Load some columns of the vectors, with across = x + k mean. A k of None leaves x as it is."""
-    at, mask = _offsets(points, column, ARE_ROWS), points.is_point & (column < points.width)
-    x = widen(tl.load(arrays.x + at, mask, 0.0))
-    grad = x if arrays.grad is None else widen(tl.load(arrays.grad + at, mask, 0.0))
+    x = _load(arrays.x, points, column, ARE_ROWS)
+    grad = x if arrays.grad is None else _load(arrays.grad, points, column, ARE_ROWS)
     mean = _shared(arrays.mean, column, points.width)
     if k is not None and arrays.mean is not None:
         x += k * mean
@@ -177,31 +193,81 @@ def batch_norm_kernel(
             at = _elements(arrays, points, column, k, ARE_ROWS)
             if arrays.out is not None:
                 values = as_dtype(_combine(arrays, vectors[0], at), arrays.out.dtype.element_ty)
-                to = arrays.out + _offsets(points, column, ARE_ROWS)
-                tl.store(to, values, points.is_point & (column < width))
+                offsets, mask = _places(points, column, ARE_ROWS)
+                tl.store(arrays.out + offsets, _turned(values, ARE_ROWS), mask)
             for n in tl.static_range(VECTORS):
                 terms = tl.where(points.is_point, _combine(arrays, vectors[n], at), 0.0)
                 total = tl.sum(terms, 0, keep_dims=True)
                 tl.store(arrays.sums + row + n * width + column, total, column < width)
 
 
-def _launch(
-    stage: Any, vectors: int, numbers: int, *,
-    x: Tensor, c: float | Tensor, geometry: str, ceiling: float = 1, **arrays: Tensor,
+class _Stages(NamedTuple):
+    """Runs stages on the points of one call."""
+
+    x: Tensor
+    c: float | Tensor
+    geometry: str
+    ceiling: float = 1
+
+    def run(self, stage: Any, vectors: int, numbers: int, **arrays: Tensor) -> Tensor:
+        """Run a stage that sums so many vectors and numbers, and return each tile's sums."""
+        x, tuned = self.x, tuning.for_device(self.x.device)
+        outer, width, inner = x.shape
+        programs = -(-outer * inner // tuned.norm_points)
+        sums = x.new_empty(programs, vectors * width + numbers, dtype=torch.float64)
+        launch.run(
+            batch_norm_kernel, programs, x.device, Arrays(x, sums=sums, **arrays),
+            encode(outer * inner), encode(inner), width,
+            ball_argument(self.c, False, 0.0, self.ceiling), stage, vectors, numbers,
+            self.geometry == "ball", tuned.norm_points, tuned.norm_chunk, inner == 1,
+            warps=tuned.norm_warps,
+        )  # fmt: skip
+        return sums
+
+
+@host_function
+def batch_statistics(*, x: Tensor, c: float | Tensor, geometry: str, statistics: Tensor) -> None:
+    run, mean, count = _Stages(x, c, geometry).run, statistics[:-1], x.shape[0] * x.shape[2]
+    total = run(stages.direction, 1, 0).sum(0)
+    torch.div(total, run(stages.light_cone, 0, 2, mean=total).sum(0).prod().sqrt(), out=mean)
+    torch.div(run(stages.deviation, 0, 1, mean=mean).sum(0), count, out=statistics[-1:])
+
+
+@host_function
+def batch_norm(
+    *, weight: Tensor, bias: Tensor, statistics: Tensor, offset: float, out: Tensor, **inputs: Any
+) -> None:
+    shared = {"mean": statistics[:-1], "bias": bias, "scale": weight / (statistics[-1] + offset)}
+    _Stages(**inputs).run(stages.normalise, 0, 0, out=out, **shared)
+
+
+@host_function
+def batch_norm_backward(
+    *, x: Tensor, c: float | Tensor, geometry: str, weight: Tensor, bias: Tensor,
+    statistics: Tensor, offset: float, is_training: bool, grad: Tensor, grad_x: Tensor | None,
+    grad_c: Tensor | None, grad_weight: Tensor | None, grad_bias: Tensor | None,
 ) -> None:  # fmt: skip
-    """Run a stage that sums so many vectors and numbers."""
-    (outer, width, inner), tuned = x.shape, tuning.for_device(x.device)
-    launch.run(
-        batch_norm_kernel, -(-outer * inner // BATCH_NORM_TILE), x.device, Arrays(x, **arrays),
-        encode(outer * inner), encode(inner), width, ball_argument(c, False, 0.0, ceiling),
-        stage, vectors, numbers, geometry == "ball", BATCH_NORM_TILE, tuned.norm_chunk, inner == 1,
-        warps=tuned.norm_warps,
-    )  # fmt: skip
-
-
-KERNELS["batch_norm_direction"] = partial(_launch, stages.direction, 1, 0)
-KERNELS["batch_norm_light_cone"] = partial(_launch, stages.light_cone, 0, 2)
-KERNELS["batch_norm_deviation"] = partial(_launch, stages.deviation, 0, 1)
-KERNELS["batch_norm_normalise"] = partial(_launch, stages.normalise, 0, 0)
-KERNELS["batch_norm_shared_gradients"] = partial(_launch, stages.shared_gradients, 3, 2)
-KERNELS["batch_norm_point_gradients"] = partial(_launch, stages.point_gradients, 0, 1)
+    run, (outer, width, inner), divisor = (
+        _Stages(x, c, geometry).run,
+        x.shape,
+        statistics[-1] + offset,
+    )
+    shared = {"grad": grad, "mean": statistics[:-1], "bias": bias, "scale": weight / divisor}
+    if is_training or grad_bias is not None:
+        sums = run(stages.shared_gradients, 3, 2, **shared).sum(0)
+        of_bias, of_mean, directions, of_scale, heights = sums.split([width] * 3 + [1, 1])
+        of_weight = torch.div(of_scale, divisor, out=grad_weight)
+        if grad_bias is not None:
+            grad_bias.copy_(of_bias)
+    if grad_x is None:
+        return
+    if is_training:
+        of_distance = of_weight * shared["scale"] / -(outer * inner)
+        # If the centred points move, their mean moves by their sum over the sum of their heights.
+        pull = torch.addcmul(of_mean, of_distance, directions, value=-1) / heights
+    else:  # Running statistics pass no gradient on.
+        of_distance, pull = bias.new_zeros(1), bias.new_zeros(width)
+    of_c = run(
+        stages.point_gradients, 0, 1, pull=pull, grad_distance=of_distance, out=grad_x, **shared
+    )
+    torch.sum(of_c, (0, 1), out=grad_c)

@@ -33,7 +33,12 @@ def _radii(eps: float, ceiling: float, min_radius: float) -> tuple[Encoded, ...]
 
 
 def ball_argument(
-    c: float | Tensor, floored: bool, eps: float | Tensor, ceiling: float = 1, min_radius: float = 0, factor: float | Tensor = 1
+    c: float | Tensor,
+    floored: bool,
+    eps: float | Tensor,
+    ceiling: float = 1,
+    min_radius: float = 0,
+    factor: float | Tensor = 1,
 ) -> BallArgument:
     address, value = (eps, 0.0) if isinstance(eps, Tensor) else (None, eps)
     space = scalars.space_argument(c, floored)
@@ -51,4 +56,6 @@ def read_ball(ball: BallArgument, row: Tile) -> Ball:
         clip, tangent_clip = 1 - eps, 0.5 * tl.log((2 - eps) / eps)
     ceiling, min_radius = decode_float(ball.ceiling), decode_float(ball.min_radius)
     factor = scalars.read_scalar(ball.factor, row)
-    return Ball(space.c, space.margin_floor, root_c, clip, tangent_clip, ceiling, min_radius, factor)
+    return Ball(
+        space.c, space.margin_floor, root_c, clip, tangent_clip, ceiling, min_radius, factor
+    )
