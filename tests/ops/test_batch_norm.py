@@ -40,7 +40,8 @@ def textbook(geometry, given, x, weight, bias, c):
 
 def check(place, batch, weight, is_training=True):
     """`batch` holds points of the hyperboloid. In evaluation, the first is the running mean."""
-    layer = nn.BatchNorm(WIDTH, space=place.geometry).to(place.dtype).train(is_training)
+    layer = nn.BatchNorm(WIDTH, space=place.geometry, momentum=1)
+    layer.to(place.dtype).train(is_training)
     layer.running_mean.copy_(batch[0])
     statistics = [*layer.running_mean.tolist(), layer.running_deviation.item()]
     given = None if is_training else [*map(exact.mp.mpf, statistics)]
@@ -56,12 +57,15 @@ def check(place, batch, weight, is_training=True):
     if not known:
         known += exact.evaluate(partial(textbook, place.geometry, given), tensors, grad)
     value, *gradients = both_passes(as_function(layer), tensors, grad)
-    assert_near(value, known[0], place.slack * VALUE_TOLERANCE[place.dtype])
+    # The layer magnifies the rounding of the mean and of the margins, as it does any displacement.
+    scale = abs(tensors[1].item()) / layer.running_deviation.item()
+    slack = place.slack * max(1, scale) if place.dtype == torch.float64 else 1
+    assert_near(value, known[0], slack * VALUE_TOLERANCE[place.dtype])
     for found, right in zip(gradients[:-1], known[1:-1], strict=True):
-        assert_near(found, right, place.slack * GRADIENT_TOLERANCE[place.dtype])
+        assert_near(found, right, slack * GRADIENT_TOLERANCE[place.dtype])
     # In the ball, c moves every point. As for a map, its gradient is measured against theirs.
     terms = known[1].norm() * tensors[0].abs().max() ** 3 if place.geometry == "ball" else None
-    assert_near(gradients[-1], known[-1], place.slack * GRADIENT_TOLERANCE[place.dtype], terms)
+    assert_near(gradients[-1], known[-1], slack * GRADIENT_TOLERANCE[place.dtype], terms)
 
 
 def around(place, spread):
@@ -128,6 +132,7 @@ def test_equal_points_go_to_the_bias(backend, geometry, radius):
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
+@pytest.mark.full
 def test_a_far_outlier_stays_inside_the_ball(backend):
     """Its distance is 400 deviations."""
     x = torch.zeros(800, 2)

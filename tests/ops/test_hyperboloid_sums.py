@@ -13,7 +13,7 @@ from tests.ops.samples import assert_near, both_passes, points
 from tests.ops.test_hyperboloid import CURVATURES, KINDS, RADII, check, height, norm2, pair
 
 # `make test` takes these places, and `make test-full` every curvature at every radius.
-QUICK = (0, 0.7), (0.3, 0.02), (0.3, 20)
+QUICK = (0, 0.7), (0.3, 20)
 at_each_place = pytest.mark.parametrize(
     ("c", "radius"),
     [
