@@ -566,7 +566,12 @@ def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0
 
 
 def cone_energy(
-    parent: Tensor, child: Tensor, *, c: CurvatureLike = 1.0, min_radius: float = 0.1
+    parent: Tensor,
+    child: Tensor,
+    *,
+    c: CurvatureLike = 1.0,
+    min_radius: float = 0.1,
+    aperture_scale: float = 1.0,
 ) -> Tensor:
     """Return the angle by which each child misses its parent's entailment cone.
 
@@ -579,6 +584,8 @@ def cone_energy(
         child: Points of the ball, which broadcast with `parent`.
         c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
         min_radius: The constant in the aperture, at least 0. A larger one gives wider cones.
+        aperture_scale: A number, at least 0, that multiplies the angle between a cone's axis and
+            its surface, as in HyCoCLIP.
 
     Returns:
         The angles in radians, `(...)`, with 0 for a child inside the cone.
@@ -589,4 +596,4 @@ def cone_energy(
         >>> hyperbolic.cone_energy(torch.tensor([0.5, 0.0]), children) > 0
         tensor([False,  True])
     """
-    return angle_beyond_cone(parent, child, c, min_radius, "ball")
+    return angle_beyond_cone(parent, child, c, min_radius, "ball", aperture_scale)

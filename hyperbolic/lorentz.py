@@ -18,6 +18,7 @@ from hyperbolic._ops.logsumexp import Temperature, row_logsumexp
 from hyperbolic._ops.midpoint import weighted_midpoint
 from hyperbolic._ops.pairwise_loss import padded_loss
 from hyperbolic._ops.ranks import rank_pairs
+from hyperbolic._ops.residual import weighted_sum
 from hyperbolic._ops.rows import angle_beyond_cone, apply, measure
 from hyperbolic._ops.sentence_loss import Penalty
 from hyperbolic._ops.tree_cross_entropy import softmax_over_trees
@@ -35,6 +36,7 @@ __all__ = [
     "expmap",
     "expmap0",
     "from_ball",
+    "gyroadd",
     "knn",
     "logmap",
     "logmap0",
@@ -42,6 +44,7 @@ __all__ = [
     "midpoint",
     "pairwise_loss",
     "ranks",
+    "residual",
     "time",
     "to_ball",
     "tree_cross_entropy",
@@ -463,6 +466,62 @@ def logmap(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Te
     return apply("logmap", {"x": x, "y": y}, c, dim, "lorentz")
 
 
+def gyroadd(x: Tensor, y: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
+    """Return `x ⊕ y`, which is `y` after the translation that takes the origin to `x`.
+
+    It is the ball's `mobius_add` on the hyperboloid, and is also known as a Lorentz boost. So
+    `gyroadd(-x, y)` is where `y` lies as seen from `x`. At `c = 0` it is `x + y`.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        y: Points of the hyperboloid, which broadcast with `x`.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The points, in the broadcast shape.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> x = lorentz.expmap0(torch.tensor([1.0, 0.0]))
+        >>> round(lorentz.dist0(lorentz.gyroadd(x, x)).item(), 4)  # Steps along a geodesic add up.
+        2.0
+    """
+    return apply("gyroadd", {"x": x, "y": y}, c, dim, "lorentz")
+
+
+def residual(
+    x: Tensor, y: Tensor, weight: float | Tensor = 1.0, *, c: CurvatureLike = 1.0, dim: int = -1
+) -> Tensor:
+    """Return the midpoint of `x` and `y` with the weights 1 and `weight`: a residual connection.
+
+    At `c = 0` it is `(x + weight y) / (1 + weight)`.
+
+    Args:
+        x: Points of the hyperboloid, `(..., D)`.
+        y: Points of the hyperboloid, which broadcast with `x`.
+        weight: The weight of `y`, at least 0. It is a number, or a tensor that may need a gradient
+            and broadcasts to the points' shape, with `dim` left out or of size 1.
+        c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
+        dim: The dimension that holds the coordinates.
+
+    Returns:
+        The points, in the broadcast shape.
+
+    Raises:
+        ValueError: A weight is negative or not finite. In a tensor on a GPU, such a weight makes
+            its points NaN instead.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> lorentz.residual(torch.tensor([3.0, 0.0]), torch.tensor([0.0, 3.0]))
+        tensor([0.6396, 0.6396])
+    """
+    return weighted_sum(x, y, weight, c, dim)
+
+
 def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0) -> Tensor:
     """Return the weighted Lorentzian centroid of the points, which is their hyperbolic mean.
 
@@ -489,7 +548,12 @@ def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0
 
 
 def cone_energy(
-    parent: Tensor, child: Tensor, *, c: CurvatureLike = 1.0, min_radius: float = 0.1
+    parent: Tensor,
+    child: Tensor,
+    *,
+    c: CurvatureLike = 1.0,
+    min_radius: float = 0.1,
+    aperture_scale: float = 1.0,
 ) -> Tensor:
     """Return the angle by which each child misses its parent's entailment cone.
 
@@ -502,6 +566,8 @@ def cone_energy(
         child: Points of the hyperboloid, which broadcast with `parent`.
         c: Minus the curvature, at least 0: a number, a tensor of one element, or a `Curvature`.
         min_radius: The constant in the aperture, at least 0. A larger one gives wider cones.
+        aperture_scale: A number, at least 0, that multiplies the angle between a cone's axis and
+            its surface, as in HyCoCLIP.
 
     Returns:
         The angles in radians, `(...)`, with 0 for a child inside the cone.
@@ -513,7 +579,7 @@ def cone_energy(
         >>> lorentz.cone_energy(torch.tensor([0.5, 0.0]), children) > 0
         tensor([False,  True])
     """
-    return angle_beyond_cone(parent, child, c, min_radius, "lorentz")
+    return angle_beyond_cone(parent, child, c, min_radius, "lorentz", aperture_scale)
 
 
 def time(x: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1, keepdim: bool = False) -> Tensor:

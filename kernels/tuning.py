@@ -47,6 +47,10 @@ class Tuning:
     step_chunk: int = 64
     step_loads: int = 2
     step_warps: int = 4
+    # A program of Triton's batch norm takes this many points, and reads so many columns at a time.
+    norm_points: int = 32
+    norm_chunk: int = 16
+    norm_warps: int = 4
     # A program of Triton's fused matvec takes this many rows.
     matvec_rows: int = 32
     matvec_warps: int = 8  # With 4, the product spills.

@@ -18,9 +18,11 @@ from hyperbolic.curvature import Curvature
 from hyperbolic.embeddings import BallEmbedding, LorentzEmbedding
 from hyperbolic.nn.classifiers import HyperplaneClassifier, PrototypeClassifier
 from hyperbolic.nn.linear import LorentzLinear, MobiusLinear
+from hyperbolic.nn.normalisation import BatchNorm
 
 __all__ = [
     "BallEmbedding",
+    "BatchNorm",
     "Curvature",
     "HyperplaneClassifier",
     "LorentzEmbedding",

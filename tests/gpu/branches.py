@@ -327,6 +327,25 @@ CASES |= {name: partial(row_op, name) for name in ROW_OPS}
 
 
 @case
+def sums_far_out_on_the_hyperboloid():
+    x = points(3, 4, radius=1e4)
+    y = torch.stack([points(4) - x[0], 2 * x[1], 0 * x[2]])
+    compare(lambda x, y, c: lorentz.gyroadd(x, y, c=c), [x, y], gives_vectors=True)
+
+
+@case
+def batch_norm_of_rows():
+    """The points fill more than a tile, and their coordinates more than one step of each loop."""
+    compare(*make_op("batch_norm", 17, 35), gives_vectors=True)
+
+
+@case
+def batch_norm_of_images():
+    op, (x, y) = make_op("lorentz_batch_norm", 7, 3, DOUBLE)
+    compare(op, [x.mT.contiguous().mT, y], gives_vectors=True)
+
+
+@case
 def rows_in_float32():
     for name in "expmap0", "expmap", "dist":
         compare_op(name, 3, 8)

@@ -37,7 +37,8 @@ def with_the_compiler(version, *arguments):
 def test_builds(version, target, flags):
     output = with_the_compiler(version, "-m", "tests.gpu.triton_builds", target, *flags)
     builds = list(map(json.loads, output.splitlines()))
-    assert {build["kernel"] for build in builds} == WITH_PRODUCTS | OTHERS
+    slow_ones = {"batch_norm_kernel"} if flags else set()
+    assert {build["kernel"] for build in builds} == WITH_PRODUCTS | OTHERS | slow_ones
     for build in builds:
         has_product = build["kernel"] in WITH_PRODUCTS and build["dtype"] != "torch.float64"
         assert (build["triton"], build["target"]) == (version or triton.__version__, target)

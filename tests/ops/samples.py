@@ -6,6 +6,9 @@ import torch
 from torch.nn.functional import normalize
 
 import hyperbolic
+from hyperbolic._ops.batch_norm import batch_norm
+from hyperbolic.curvature import as_tensor
+from hyperbolic.kernels.interface import working_dtype
 
 VALUE_TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-12}
 GRADIENT_TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-10}
@@ -36,6 +39,19 @@ def random_trees(lengths):
 def _warmed(c):
     """A temperature whose gradient shows in that of c."""
     return 1 + (c() if isinstance(c, hyperbolic.nn.Curvature) else c)
+
+
+def _first_of_each(y):
+    """The first coordinate of each point, or 0 if there is none, as the base of some weights."""
+    return y[..., :1].to(working_dtype(y)).sum(-1)
+
+
+def _batch_norm(x, y, c, geometry):
+    """The first point of y is the bias, and also sets the weight. No points have no statistics."""
+    bias = y.flatten(0, -2)[:1].to(working_dtype(y)).sum(0)
+    weight = 1 + bias[:1].sum(0, keepdim=True) / 4
+    given = None if x.numel() else x.new_ones(x.shape[-1] + 1, dtype=torch.float64)
+    return batch_norm(x, weight, bias, as_tensor(c, x), given, 0.01, -1, geometry)[0]
 
 
 def make_op(name, n=5, width=3, dtype=torch.float32):
@@ -72,7 +88,10 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         ),
         "expmap0": (lambda u, c: h.expmap0(u, c=c, **clip), [3 * x if clip else x]),
         "expmap": (lambda x, u, c: h.expmap(x, u, c=c, **{"eps": 0.2} if clip else {}), [x, y]),
-        "cone_energy": (lambda x, y, c: h.cone_energy(x, y, c=c), [x, y]),
+        "cone_energy": (lambda x, y, c: h.cone_energy(x, y, c=c, aperture_scale=0.7), [x, y]),
+        "gyroadd": (lambda x, y, c: h.gyroadd(x, y, c=c), [x, y]),
+        "residual": (lambda x, y, c: h.residual(x, y, _first_of_each(y).square(), c=c), [x, y]),
+        "batch_norm": (partial(_batch_norm, geometry="ball" if clip else "lorentz"), [x, y]),
         "dist0": (lambda x, c: h.dist0(x, c=c), [x]),
         "logmap0": (lambda x, c: h.logmap0(x, c=c), [x]),
         "project": (lambda x, c: h.project(x, c=c, eps=0.1), [2 * x]),
@@ -98,9 +117,10 @@ ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
 ROW_OPS += ["logmap0", "project", "logmap", "mobius_add", "dist"]
 ROW_OPS += ["cone_energy", "lorentz_cone_energy", "lorentz_expmap", "lorentz_logmap"]
 ROW_OPS += ["lorentz_expmap0", "lorentz_logmap0", "lorentz_dist0", "lorentz_dist"]
+ROW_OPS += ["lorentz_gyroadd", "lorentz_residual"]
 PAIR_OPS += ["knn", "logsumexp", "cross_entropy", "tree_cross_entropy"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
-OPS = PAIR_OPS + ROW_OPS
+OPS = [*PAIR_OPS, *ROW_OPS, "batch_norm"]
 
 
 def leaves(tensors):

@@ -71,7 +71,7 @@ def test_the_compiled_module_checks_for_itself():
     order, depth, offsets = TREES.order, TREES.preorder_depths, TREES.offsets
     of_pairs, of_rows = (
         (c, "ball", False, False),
-        (c, None, "expmap", False, "ball", False, 0.0, 0.0),
+        (c, None, "expmap", False, "ball", False, 0.0, 0.0, 1.0),
     )
     of_loss = c, "ball", True, False, 0
     for call in (
