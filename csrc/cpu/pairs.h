@@ -130,18 +130,10 @@ class PairWorker {
     scratch_.target.enter(tile);
     reducer_.enter(tile);
     gaps.compute(tile, rows, columns);
-    if (!needs_gradient())
-      weigh<Wanted::kValues>(tile, rows, columns);
-    else if (p_.grad_c)
-      weigh<Wanted::kAllGradients>(tile, rows, columns);
+    if (Geometry::kMapsToBall && gaps.method == Method::kScaledDifferences)
+      run_scaled_pairs(tile);
     else
-      weigh<Wanted::kPointGradients>(tile, rows, columns);
-    if (needs_grad_p(p_.grad_x)) {
-      if (tile.is_diagonal) mirror_triangle(gaps.values, rows.count);
-      add_weighted_points(rows, columns, kTile, 1);
-    }
-    if (!tile.is_diagonal && needs_grad_p(grad_columns()))
-      add_weighted_points(columns, rows, 1, kTile);
+      run_fast_pairs(tile, rows, columns);
     for (int at = 0; at < gaps.exact_count; ++at) {
       run_exact_pair(rows, gaps.exact[at] / kTile, columns, gaps.exact[at] % kTile);
     }
@@ -149,6 +141,34 @@ class PairWorker {
       reducer_.resolve(tile, [&](int i, int j) { return exact_root(rows, i, columns, j); });
     }
     reducer_.merge(tile);
+  }
+
+  void run_fast_pairs(const Tile& tile, const Panel<T>& rows, const Panel<T>& columns) {
+    weigh(tile, rows, columns);
+    if (needs_grad_p(p_.grad_x)) {
+      if (tile.is_diagonal) mirror_triangle(scratch_.gaps.values, rows.count);
+      add_weighted_points(rows, columns, kTile, 1);
+    }
+    if (!tile.is_diagonal && needs_grad_p(grad_columns()))
+      add_weighted_points(columns, rows, 1, kTile);
+  }
+
+  // These fast pairs give the gradients of x and c directly, and add nothing to those of p and a.
+  void run_scaled_pairs(const Tile& tile) {
+    const ScaledDifferences<T>& scaled = scratch_.gaps.scaled;
+    weigh(tile, scaled.rows.view, scaled.columns.view);
+    if (!needs_gradient()) return;
+    if (p_.grad_c) job_.grad_c += scaled.gradient_of_c(tile, scratch_.gaps.values);
+    scaled.add_gradients(tile, scratch_.gaps.values, p_.grad_x.given, grad_columns().given);
+  }
+
+  void weigh(const Tile& tile, const Panel<T>& rows, const Panel<T>& columns) {
+    if (!needs_gradient())
+      weigh<Wanted::kValues>(tile, rows, columns);
+    else if (p_.grad_c)
+      weigh<Wanted::kAllGradients>(tile, rows, columns);
+    else
+      weigh<Wanted::kPointGradients>(tile, rows, columns);
   }
 
   // Hands the fast pairs to the reducer. For a gradient, it then replaces each gap2 with -w, where
@@ -164,7 +184,7 @@ class PairWorker {
     T* const values = scratch_.gaps.values;
     // The matrix product usually gives only the sum of -w p_j, and the panel adds p_i times the
     // sum of w. If the product takes the differences p_i - p_j, that sum must stay 0.
-    const Real keeps_w = scratch_.gaps.from_differences ? 0 : 1;
+    const Real keeps_w = scratch_.gaps.method == Method::kGram ? 1 : 0;
     const T power = squared ? 2 : 1;
     const Needs needs = Reduction::needs(p_);
     Real loss = 0, grad_c = 0;
@@ -218,15 +238,14 @@ class PairWorker {
         scratch_.gaps.values, side_step, other_step,  other.points, other.stride,
         other.count,          side.grad, side.stride, true,         &scratch_.ahead,
         side.points};
-    if (scratch_.gaps.from_differences)
+    if (scratch_.gaps.method == Method::kDifferences)
       product<Form::kWeightedGap>(sum, side.count, p_.width());
     else
       product<Form::kProduct>(sum, side.count, p_.width());
   }
 
   TwoRows<T> two_rows(const Panel<T>& rows, int i, const Panel<T>& columns, int j) const {
-    return {segment_.template point<T>(*rows.source, rows.start + i),
-            segment_.template point<T>(*columns.source, columns.start + j), p_.width()};
+    return {rows.sources[i], columns.sources[j], p_.width()};
   }
 
   __attribute__((noinline)) double exact_root(const Panel<T>& rows, int i, const Panel<T>& columns,

@@ -17,11 +17,25 @@ struct WeightSums {
   Vec<T> gap2;  // of -w gap2, for the gradient of log a
 };
 
+// Copies a point, and fills its last vector up with zeros. Returns the gap floor that its
+// coordinates call for, which is 0 unless one of them is tiny and not 0.
+template <class T>
+HYPERBOLIC_INLINE T copy_point(const T* from, int64_t width, T* to) {
+  constexpr T kTiny = FastRange<T>::kTinyCoordinate;
+  Vec<T> least = 1;
+  for_each_vector<T>(width, [&](int64_t at, auto lanes) {
+    const Vec<T> v = load(from + at, lanes);
+    store(to + at, v);
+    least = minimum(v * v + select(v == 0, Vec<T>(1), 0), least);
+  });
+  return (least < kTiny * kTiny).lanes() ? FastRange<T>::kTinyGap2 : 0;
+}
+
 template <class T>
 struct Panel {
-  const Array* source = nullptr;
   int64_t start = 0, count = 0;  // within the segment
-  int64_t stride;
+  int64_t width, stride;
+  const T** sources;  // the address of each x
   // (count, stride): p, padded with zeros. It is all zeros for a point that is not fast.
   T* points;
   T* norm2;  // of p
@@ -34,18 +48,19 @@ struct Panel {
   WeightSums<T>* row_sums;
   WeightSums<T>* column_sums;  // For each point as a column, these have one lane.
   double* exact_grad_log_a;    // what the exact pairs add to the gradient of log a
-  // Exact pairs add their gradient here. That is `grad` itself unless the geometry maps to the
-  // ball.
+  // Exact pairs and scaled differences add their gradient here. That is `grad` itself unless the
+  // geometry maps to the ball.
   T* exact_grad;
   // Few points have exact pairs, so a separate row of `exact_grad` is cleared only on first use.
   bool* has_exact;
 
+  Panel() = default;
+
   template <class Geometry>
-  Panel(Arena& arena, int64_t capacity, int64_t width, const Geometry*) {
+  Panel(Arena& arena, int64_t capacity, int64_t width, const Geometry*)
+      : width(width), stride(stride_for(width)) {
     capacity = round_up(capacity, kLanes<T>);
-    stride = round_up(width, kLanes<T>);
-    // Rows a large power of two apart would compete for a few sets of the cache.
-    if (stride * sizeof(T) % 512 == 0) stride += kLanes<T>;
+    sources = arena.take<const T*>(capacity);
     points = arena.take<T>(capacity * stride);
     norm2 = arena.take<T>(capacity);
     a = arena.take<T>(capacity);
@@ -59,11 +74,18 @@ struct Panel {
     has_exact = arena.take<bool>(capacity);
   }
 
+  // Rows a large power of two apart would compete for a few sets of the cache.
+  static int64_t stride_for(int64_t width) {
+    const int64_t padded = round_up(width, kLanes<T>);
+    return padded * sizeof(T) % 512 == 0 ? padded + kLanes<T> : padded;
+  }
+
   // Returns a view of up to a tile's worth of these points, from `offset` on.
   Panel block(int64_t offset) const {
     Panel part = *this;
     part.start += offset;
     part.count = smaller<int64_t>(kTile, count - offset);
+    part.sources += offset;
     part.points += offset * stride;
     part.norm2 += offset;
     part.a += offset;
@@ -81,18 +103,17 @@ struct Panel {
   // Copies the points of a span in, and has the geometry prepare each.
   template <class Geometry, class Layout>
   void gather(const Geometry geometry, const Layout segment, const Array& array, Span span) {
-    source = &array;
     start = span.start;
     count = span.count;
-    const int64_t width = array.size[2];
     for (int64_t i = 0; i < kPrefetchDistance; ++i)
       fetch</* kToWrite = */ false>(segment, array, i);
     for (int64_t first = 0; first < count; first += kGroup) {
       for (int64_t i = first; i < first + kGroup; ++i) {
         fetch</* kToWrite = */ false>(segment, array, i + kPrefetchDistance);
-        pack(i, segment.template point<T>(array, start + smaller(i, count - 1)), width);
+        sources[i] = segment.template point<T>(array, start + smaller(i, count - 1));
+        gap_floor[i] = copy_point(sources[i], width, points + i * stride);
       }
-      store(exact_norm2 + first, group_norm2(points + first * stride, width));
+      store(exact_norm2 + first, group_norm2(points + first * stride));
     }
     for (int64_t i = 0; i < round_up(count, kLanes<T>); ++i) {
       const PreparedPoint point =
@@ -153,7 +174,7 @@ struct Panel {
       for (int64_t i = first; i < smaller(first + kLanes<T>, count); ++i) {
         const double minus_w = weights.w.raw[i - first], norm2_x = exact_norm2[i];
         const double grad_log_a = exact_grad_log_a[i] - 0.5 * weights.gap2.raw[i - first];
-        const T *x = segment.template point<T>(*source, start + i), *sums = grad + i * stride;
+        const T *x = sources[i], *sums = grad + i * stride;
         // The gradient of p is sums + of_x x.
         double of_x = -minus_w, x_dot_grad_p = 0;
         if (Geometry::kMapsToBall && gap_floor[i] < INFINITY) {
@@ -189,8 +210,8 @@ struct Panel {
     constexpr int kLine = 64 / sizeof(T), kMostLines = 4;
     if (i >= count) return;
     const T* row = segment.template point<T>(array, start + i);
-    const int64_t width = smaller<int64_t>(array.size[2], kMostLines * kLine);
-    for (int at = 0; at < width; at += kLine) __builtin_prefetch(row + at, kToWrite);
+    const int64_t end = smaller<int64_t>(width, kMostLines * kLine);
+    for (int at = 0; at < end; at += kLine) __builtin_prefetch(row + at, kToWrite);
   }
 
   // Returns the complete sums of the points from `first` on, with one point in each lane.
@@ -206,7 +227,7 @@ struct Panel {
   }
 
   HYPERBOLIC_INLINE double dot(const T* u, const T* v) const {
-    return sum_lanes(sum_over_vectors(source->size[2], [&](int64_t at, auto lanes) {
+    return sum_lanes(sum_over_vectors(width, [&](int64_t at, auto lanes) {
       return load_as<double>(u + at, lanes) * load_as<double>(v + at, lanes);
     }));
   }
@@ -215,28 +236,15 @@ struct Panel {
   template <class S>
   HYPERBOLIC_INLINE void combine(T* row, bool is_first, Vec<S> of_sums, const T* sums, Vec<S> of_x,
                                  const T* x) const {
-    for_each_vector<S>(source->size[2], [&](int64_t at, auto lanes) {
+    for_each_vector<S>(width, [&](int64_t at, auto lanes) {
       const Vec<S> part = of_sums * load_as<S>(sums + at) + of_x * load_as<S>(x + at, lanes);
       store(row + at, is_first ? part : load_as<S>(row + at, lanes) + part, lanes);
     });
   }
 
-  // Copies one point in, and gives it a gap floor if it has a tiny coordinate that is not 0.
-  HYPERBOLIC_INLINE void pack(int64_t i, const T* row, int64_t width) const {
-    constexpr T kTiny = FastRange<T>::kTinyCoordinate;
-    T* packed = points + i * stride;
-    Vec<T> least = 1;
-    for_each_vector<T>(width, [&](int64_t at, auto lanes) {
-      const Vec<T> v = load(row + at, lanes);
-      store(packed + at, v);
-      least = minimum(v * v + select(v == 0, Vec<T>(1), 0), least);
-    });
-    gap_floor[i] = (least < kTiny * kTiny).lanes() ? FastRange<T>::kTinyGap2 : 0;
-  }
-
   // Returns the squared norms of kGroup points. In float32 the points advance together, so that no
   // addition waits for the one before it.
-  HYPERBOLIC_INLINE Vec<double> group_norm2(const T* first, int64_t width) const {
+  HYPERBOLIC_INLINE Vec<double> group_norm2(const T* first) const {
     Vec<double> sums[kGroup] = {};
     if constexpr (kIsSingle<T>) {
       for (int64_t at = 0; at < width; at += kLanes<double>) {

@@ -12,6 +12,9 @@ enum class Form {
   kProduct,      // sum over k of a[r, k] b[k, v]
   kSquaredGap,   // sum over k of (a[r, k] - b[k, v])^2
   kWeightedGap,  // sum over k of a[r, k] (b[k, v] - centre[r, v])
+  // These two scale one term of the difference, and round the difference only once.
+  kSquaredScaledGap,   // sum over k of (a[r, k] + factors[r, v] b[k, v])^2
+  kWeightedScaledGap,  // sum over k of a[r, k] (b[k, v] + factors[r, k] centre[r, v])
 };
 
 // The operands of a product, with their strides. k takes `steps` values. `a` is read one element at
@@ -26,7 +29,8 @@ struct Product {
   int64_t out_row;
   bool accumulate;
   Lookahead* ahead;
-  const T* centre = nullptr;  // laid out as `out`
+  const T* centre = nullptr;   // laid out as `out`
+  const T* factors = nullptr;  // laid out as `out` or as `a`, whichever has the same indices
 };
 
 // Computes kRows rows by kVectors vectors of the result.
@@ -43,12 +47,19 @@ HYPERBOLIC_INLINE void product_block(const Product<T>& p, int row, int64_t colum
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         const Vec<T> right = load(b + v * kLanes<T>);
+        const int64_t in_out = corner + r * p.out_row + v * kLanes<T>;
         if constexpr (kForm == Form::kProduct) {
           sums[r][v] += left * right;
         } else if constexpr (kForm == Form::kSquaredGap) {
           sums[r][v] += (left - right) * (left - right);
+        } else if constexpr (kForm == Form::kWeightedGap) {
+          sums[r][v] += left * (right - load(p.centre + in_out));
+        } else if constexpr (kForm == Form::kSquaredScaledGap) {
+          const Vec<T> gap = exact_multiply_add(load(p.factors + in_out), right, left);
+          sums[r][v] += gap * gap;
         } else {
-          sums[r][v] += left * (right - load(p.centre + corner + r * p.out_row + v * kLanes<T>));
+          const Vec<T> factor = p.factors[(row + r) * p.a_row + step * p.a_step];
+          sums[r][v] += left * exact_multiply_add(factor, load(p.centre + in_out), right);
         }
       }
     }
@@ -79,8 +90,10 @@ HYPERBOLIC_INLINE void product_rows(const Product<T>& p, int row, int rows, int6
 template <Form kForm, class T, int kVectors = kVectorRegisters / 8>
 __attribute__((noinline)) void product(const Product<T> p, int rows, int64_t columns,
                                        int64_t column = 0) {
-  // The sums take three quarters of the registers, or three eighths where `centre` needs as many.
-  constexpr int kSums = kVectorRegisters * 3 / (kForm == Form::kWeightedGap ? 8 : 4);
+  // The sums take three quarters of the registers, or half of that where each has an operand of
+  // its own to keep in another.
+  constexpr bool kHasOperands = kForm != Form::kProduct && kForm != Form::kSquaredGap;
+  constexpr int kSums = kVectorRegisters * 3 / (kHasOperands ? 8 : 4);
   constexpr int kRows = kSums / kVectors < 8 ? kSums / kVectors : 8;
   for (; columns - column > (kVectors - 1) * kLanes<T>; column += kVectors * kLanes<T>) {
     product_rows<kForm, kRows, kVectors>(p, 0, rows, column);

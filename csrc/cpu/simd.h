@@ -149,15 +149,17 @@ struct Vec {
 #undef HYPERBOLIC_COMPARISON
 
 // Returns a b + c without rounding the product.
-HYPERBOLIC_INLINE Vec<double> exact_multiply_add(Vec<double> a, Vec<double> b, Vec<double> c) {
+template <class T>
+HYPERBOLIC_INLINE Vec<T> exact_multiply_add(Vec<T> a, Vec<T> b, Vec<T> c) {
 #if defined(__AVX2__) || defined(__aarch64__)
   return multiply_add(a, b, c);
 #else
-  // Halves of 26 bits have exact products, from which the product's rounding error follows
+  // The halves of two numbers have exact products, from which the rounding error of a b follows
   // (Dekker).
-  const auto high = [](Vec<double> v) { return v * (0x1p27 + 1) - (v * (0x1p27 + 1) - v); };
-  const Vec<double> a_high = high(a), a_low = a - a_high, b_high = high(b), b_low = b - b_high;
-  const Vec<double> product = a * b;
+  constexpr T kSplit = (kIsSingle<T> ? 0x1p12 : 0x1p27) + 1;
+  const auto high = [](Vec<T> v) { return v * kSplit - (v * kSplit - v); };
+  const Vec<T> a_high = high(a), a_low = a - a_high, b_high = high(b), b_low = b - b_high;
+  const Vec<T> product = a * b;
   return (c + product) +
          ((a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low);
 #endif
