@@ -44,8 +44,7 @@ class Gaps {
     while (run_ * run_ < width) run_ *= 2;
     const double roundings = (smaller(width, run_) + (width + run_ - 1) / run_ + 8) / 4.;
     closeness_ = roundings / (kIsSingle<T> ? 112 : 1792);
-    // These are cycles. An exact pair spends most of them on roots and divisions, unless it is
-    // wide.
+    // Both costs are rough counts of cycles: a pair's formulas, and then its coordinates.
     scaled_exact_cost_ = (250 + 0.8 * width) / (1 + width / (2. * kLanes<T>));
   }
 
@@ -71,6 +70,7 @@ class Gaps {
   static constexpr int kNarrow = 4;
   // So many rows are tried first, to notice a cluster before paying for its whole Gram product.
   static constexpr int kSampleRows = 6;
+  static constexpr int kDiagonalBand = 16;  // rows, which is a multiple of every vector's lanes
   // An exact pair costs this many times as much as using differences adds to one pair.
   static constexpr int kExactCost = 48;
   // Preparing even a small tile for scaled differences costs as much as this many exact pairs.
@@ -111,17 +111,19 @@ class Gaps {
     exact_count = below_floor_ = 0;
     if (was_saved()) read_tile(*saved_, block.tile, values);
     take_rows(0, sample);
-    if (gives_up(2 * sample * columns)) return false;
+    if (gives_up(sample * columns, true)) return false;
     if (sample < rows) take_rows(sample, rows);
-    return !gives_up(rows * columns / (1 + block.tile.is_diagonal));
+    return !gives_up(rows * columns / (1 + block.tile.is_diagonal), false);
   }
 
-  // Moves on to another method if that costs less for so many pairs than the exact ones do.
-  bool gives_up(int pairs) {
+  // Moves on to another method if that costs less for so many pairs than the exact ones do. A
+  // sample may mislead, and a tile that is complete would have to be computed twice.
+  bool gives_up(int pairs, bool is_sample) {
     const Method tried = method;
-    if (can_scale(p_) && (below_floor_ - kScaledSetupCost) * scaled_exact_cost_ > pairs)
+    const int exact_cost = (below_floor_ - kScaledSetupCost) * scaled_exact_cost_;
+    if (can_scale(p_) && exact_cost > (is_sample ? pairs : pairs + pairs / 2))
       method = Method::kScaledDifferences;
-    else if (exact_count * kExactCost > pairs)
+    else if (exact_count * kExactCost > (is_sample ? 2 * pairs : pairs))
       method = Method::kDifferences;
     return method != tried;
   }
@@ -153,21 +155,23 @@ class Gaps {
       transpose(columns.points, columns.stride, columns.count, width, transposed.points, kTile);
       transposed.is_current = true;
     }
-    const int step = block.tile.is_diagonal ? 2 * kLanes<T> : kTile;
-    for (int j = 0; j < columns.count; j += step) {
-      const int count = smaller(end, block.tile.rows_before(j + step)) - begin;
-      const int corner = begin * kTile + j;
+    // On the diagonal, each band of rows starts at the column that has the number of its first row.
+    const int band = block.tile.is_diagonal ? kDiagonalBand : kTile;
+    for (int i = begin, stop; i < end; i = stop) {
+      const int j = i / band * band, corner = i * kTile + j;
+      stop = smaller(j + band, end);
       const T* const factors = kForm == Form::kSquaredScaledGap ? scaled.factors + corner : nullptr;
       for (int64_t at = 0; at == 0 || at < width; at += run_) {
-        product<kForm, T>({rows.points + begin * rows.stride + at, rows.stride, 1,
+        product<kForm, T>({rows.points + i * rows.stride + at, rows.stride, 1,
                            transposed.points + at * kTile + j, kTile, smaller(run_, width - at),
                            values + corner, kTile, at > 0, &ahead_, nullptr, factors},
-                          count, smaller<int>(step, columns.count - j));
+                          stop - i, columns.count - j);
       }
     }
   }
 
-  // Turns those sums into gap2, and lists as exact the pairs whose gap2 is too small to trust.
+  // Turns dot products into gap2 if `kIsGram`, and lists as exact the pairs whose gap2 is too small
+  // to trust.
   template <bool kIsGram>
   __attribute__((noinline)) void screen(const Block& block, int begin, int end, T closeness) {
     const Panel<T> rows = block.rows, columns = block.columns;
@@ -208,7 +212,8 @@ class Gaps {
                               Vec<T> gap2, Mask<T> is_fast, uint64_t pairs) {
     const uint64_t fast = is_fast.lanes();
     if (__builtin_expect(fast != (1 << kLanes<T>)-1, false)) {
-      const uint64_t below = (gap2 < rows.gap_floor[i] + load(columns.gap_floor + j)).lanes();
+      uint64_t below = (gap2 < rows.gap_floor[i] + load(columns.gap_floor + j)).lanes();
+      if (was_saved()) below &= (gap2 >= 0).lanes();  // A pair that was exact stays so.
       gap2 = select(is_fast, gap2, -1);
       for (pairs &= ~fast; pairs; pairs &= pairs - 1) {
         const int lane = __builtin_ctzll(pairs);
@@ -225,7 +230,7 @@ class Gaps {
   Lookahead& ahead_;
   Transposed transposed_p_, transposed_x_;
   bool has_scaled_columns_ = false;
-  int below_floor_ = 0;  // This many of the exact pairs would be so even with differences.
+  int below_floor_ = 0;  // This many of the exact pairs need scaled differences to be fast.
   // An exact pair costs this many times as much as using scaled differences adds to one pair.
   int scaled_exact_cost_;
   int64_t run_ = 64;

@@ -9,6 +9,7 @@
 //   2. It turns the other gaps into distances (strip.h), and hands those to the reducer along with
 //      their targets. The reducer returns each pair's weight.
 //   3. It adds the weighted points to the gradients of both sides, by two matrix products.
+//      A tile of close pairs on the hyperboloid has its own products (scaled_differences.h).
 //   4. It computes the exact pairs one by one.
 //
 // A symmetric problem is visited in its upper triangle alone, where a pair serves both its points.
@@ -17,6 +18,7 @@
 #include "cpu/gaps.h"
 #include "cpu/strip.h"
 #include "cpu/targets/reader.h"
+#include "cpu/ties.h"
 #include "reductions/reduction.h"
 
 namespace hyperbolic {
@@ -138,7 +140,8 @@ class PairWorker {
       run_exact_pair(rows, gaps.exact[at] / kTile, columns, gaps.exact[at] % kTile);
     }
     if constexpr (Reduction::kHasBorderline) {
-      reducer_.resolve(tile, [&](int i, int j) { return exact_root(rows, i, columns, j); });
+      TiedRoots roots(columns, [&](int i, int j) { return exact_root(rows, i, columns, j); });
+      reducer_.resolve(tile, [&](int i, int j) { return roots.at(i, j); });
     }
     reducer_.merge(tile);
   }

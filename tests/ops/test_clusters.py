@@ -104,7 +104,7 @@ def test_any_curvature(kernel, dtype, kind, c):
 
 
 @pytest.mark.parametrize("squared", [False, True])
-@pytest.mark.parametrize("width", [2, 16, 200, pytest.param(768, marks=pytest.mark.full)])
+@pytest.mark.parametrize("width", [2, 33, pytest.param(768, marks=pytest.mark.full)])
 @pytest.mark.parametrize("kind", ["duplicates", "three cones"])
 def test_a_set_with_itself(kernel, dtype, kind, width, squared):
     """From a width of 32 on, the backward pass reads the gaps that the forward pass saved."""
@@ -134,8 +134,10 @@ def test_every_op(kernel, dtype, name):
     assert_matches_reference(op, tensors)
 
 
-def test_ranks(kernel, dtype):
-    x, y = clustered("three cones", 2 * 100, 9, 2, dtype).chunk(2)
+@pytest.mark.parametrize("kind", ["three cones", "duplicates"])
+def test_ranks(kernel, dtype, kind):
+    x, y = clustered(kind, 2 * 100, 9, 2, dtype).chunk(2)
+    y[::7] = -y[::7]  # These have the norms of the others, and are not their duplicates.
     pairs = torch.randint(100, (2, 300))
     with hyperbolic.use_backend("reference"):
         expected = lorentz.ranks(x, y, pairs)
