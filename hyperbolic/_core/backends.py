@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from hyperbolic._core import checks
+from hyperbolic._core import checks, constants
 from hyperbolic._core.guard import GuardedTriton
 from hyperbolic._core.op import REFERENCE, Call, Op
 from hyperbolic.kernels import tuning
@@ -34,6 +34,7 @@ LOADERS: dict[str, Callable[[], Backend]] = {
     "triton": _load_triton,
     "cuda": CudaBackend,
 }
+CPU = torch.device("cpu")
 _KERNELS_BY_DEVICE = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
 
 
@@ -101,11 +102,13 @@ def choose(
 def for_call(op: Op[Call], name: str, call: Call) -> Backend | GuardedTriton:
     """Check the value of c, if it is on the CPU, and choose the back end for this call."""
     x, c = call.x, call.c
-    if c.is_cpu and not c.ndim:
-        checks.curvature_value(c.item())
+    if (value := constants.number_in(c)) is not None:
+        checks.curvature_value(value)
     elif c.is_cpu and c.numel():
         for extreme in c.aminmax():
             checks.curvature_value(extreme.item())
+    if x.is_cpu:
+        return choose(name, CPU, False)
     device = x.device
     has_choice = x.is_cuda and name == "auto" and x.dtype != torch.float64
     return choose(name, device, has_choice and op.prefers_triton(call, tuning.for_device(device)))

@@ -30,7 +30,7 @@ _has_dual_level = _private("autograd.forward_ad._current_level") is not None
 _are_transforms_active = _private("_C._are_functorch_transforms_active")
 _dispatch_mode_count = _private("_C._len_torch_dispatch_stack")
 _is_tracing = _private("_C._is_tracing")
-_has_storage = _private("_C._has_storage")
+_keeps_graph = _private("_C._autograd._get_current_graph_task_keep_graph")
 _keys_of = _private("_C._dispatch_keys")
 _key_set = _private("_C.DispatchKeySet")
 _bits_of = _private("_C.DispatchKeySet.raw_repr")
@@ -78,17 +78,30 @@ def are_ordinary(tensors: Iterable[Tensor | None]) -> bool:
         if tensor is None:
             continue
         # The usual case comes first, because reading the dispatch keys takes microseconds.
-        has_memory = type(tensor) in _ORDINARY_TYPES and _has_storage(tensor) and tensor.data_ptr()
-        if has_memory and not tensor.is_neg():
-            continue
+        try:
+            if type(tensor) in _ORDINARY_TYPES and tensor.data_ptr() and not tensor.is_neg():
+                continue
+        except RuntimeError:  # It has no storage.
+            pass
         if _bits_of(_keys_of(tensor)) & ~_ordinary_bits:
             return False
     return True
 
 
+def frees_graph() -> bool:
+    """Return whether this backward pass frees what was saved for it. Ask only if `may_bypass()`."""
+    return not _keeps_graph()
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
     """Return `function.apply` without its Python wrapper, which ordinary tensors do not need."""
     return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def bare_backward(function: type[torch.autograd.Function]) -> None:
+    """Let autograd call `function.backward` itself, and not a Python wrapper that looks for it."""
+    if hasattr(function, "_backward_cls"):
+        function._backward_cls.apply = function.backward
 
 
 def rename(function: type[torch.autograd.Function], name: str) -> None:

@@ -47,6 +47,9 @@ class Op(ABC, Generic[Call]):
     batched: tuple[str, ...] = ()
     saved: tuple[str, ...] = ()  # `forward` leaves tensors of these names for `backward`.
     has_backward_kernel = True  # If it is False, `backward` is plain PyTorch on the saved tensors.
+    # If it is True, the saved tensors are the gradients for a result whose own gradient is 1.
+    # Autograd sums each to the shape of its input.
+    saves_gradients = False
 
     def __init__(self) -> None:
         fields = {name: _SCHEMA_TYPES[kind] for name, kind in get_type_hints(self.call).items()}

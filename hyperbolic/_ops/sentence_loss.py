@@ -18,6 +18,7 @@ from hyperbolic.kernels.interface import Backend, Tensors, working_dtype
 from hyperbolic.kernels.tuning import Tuning
 
 Penalty = Literal["l1", "l2"]
+PENALTIES = "l1", "l2"
 
 
 class LossCall(AnyCall, Protocol):
@@ -34,8 +35,8 @@ Loss = TypeVar("Loss", bound=LossCall)
 
 class SentenceLossOp(Op[Loss]):
     differentiable = "x", "c"
-    saved = "unit_grad_x", "unit_grad_c"  # These are the gradients if that of the loss is 1.
-    has_backward_kernel = False
+    saved = "unit_grad_x", "unit_grad_c"
+    has_backward_kernel, saves_gradients = False, True
 
     @abstractmethod
     def per_word(self, call: Loss, grad: Tensor) -> Tensor:
@@ -77,7 +78,7 @@ def sentences_favour_triton(x: Tensor, sentences: int, tuning: Tuning) -> bool:
 
 
 def check_options(penalty: str, reduction: str) -> None:
-    checks.choice("penalty", penalty, ("l1", "l2"))
+    checks.choice("penalty", penalty, PENALTIES)
     checks.choice("reduction", reduction, ("mean", "sum", "none"))
 
 
