@@ -28,7 +28,7 @@
 //   fast      A fast pair is computed with its tile, in the precision of the points.
 //   exact     Any other pair is computed alone, in float64, from the caller's points. That happens
 //             if its gap is too small to trust, or if one of its points is out of the safe range.
-//   gap floor Each point has one. A pair is fast only if its gap2 reaches the sum of its two.
+//   gap floor Each point has one. A gap2 from p is trusted only if it reaches the sum of the two.
 //   weight    The derivative of the loss in a pair's value.
 //   split     When there are too few rows to keep the machine busy, the columns are divided into
 //             splits (split-K). Each has partial results of its own, which are merged afterwards.

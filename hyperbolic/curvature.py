@@ -8,7 +8,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from hyperbolic._core import checks, modes
+from hyperbolic._core import checks, constants, modes
 
 
 class Curvature(nn.Module):
@@ -112,5 +112,4 @@ def as_tensor(c: CurvatureLike, x: Tensor, batch: Sequence[int] = ()) -> Tensor:
 def _constant(c: float) -> Tensor:
     """Return a checked number as a 0-d tensor on the CPU, which all eager calls share."""
     checks.curvature_value(c)
-    with torch.inference_mode(False):
-        return torch.full((), float(c), dtype=torch.float64, device="cpu")
+    return constants.tensor_of(c)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic import curvature
-from hyperbolic._core import checks
+from hyperbolic._core import checks, constants
 from hyperbolic._core.settings import settings
 from hyperbolic._ops.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
@@ -56,9 +56,8 @@ def per_row(c: Tensor, rows: int) -> Tensor:
 
 def for_kernel(number: Tensor) -> Tensor | float:
     """Return c, a temperature or an eps as a kernel takes it: one number on the CPU by value."""
-    if number.ndim:
-        return number.contiguous()
-    return number.item() if number.is_cpu else number
+    value = constants.number_in(number)
+    return number.contiguous() if value is None else value
 
 
 def empty_gradient(x: Tensor | None, is_needed: bool) -> Tensor | None:

@@ -16,7 +16,7 @@ NAMES = [
     "_C._are_functorch_transforms_active",
     "_C._len_torch_dispatch_stack",
     "_C._is_tracing",
-    "_C._has_storage",
+    "_C._autograd._get_current_graph_task_keep_graph",
     "_C._dispatch_keys",
     "_C.DispatchKeySet",
     "_C.DispatchKeySet.raw_repr",
