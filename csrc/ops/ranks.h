@@ -1,5 +1,5 @@
-// The kernel "ranks", which counts how many of a row's pairs are below each of the row's
-// thresholds.
+// The kernel "ranks", which makes a histogram of each row's pairs over the row's thresholds. A pair
+// counts once, for the lowest threshold that it is below, and the op then takes running sums.
 //
 // It takes x (B, N, D), y (B, M, D), c, geometry, the exclusions of targets/kept.h, and the four
 // arrays below. Pairs are compared by t (see glossary.h), which rises with the distance. A fast t
@@ -43,6 +43,18 @@ struct CountBelow : ReductionBase {
   struct Range {
     int64_t begin, end;
   };
+
+  // Returns the lowest threshold k of the range for which `is_below(k)` holds, by binary search. If
+  // there is none, the result is below `range.begin`.
+  template <class IsBelow>
+  static HYPERBOLIC_INLINE int64_t lowest_above(Range range, IsBelow is_below) {
+    int64_t found = range.begin - 1;
+    for (int64_t open = range.end - range.begin; open > 0; open >>= 1) {
+      const int64_t probe = smaller(found + ((open + 1) >> 1), range.end - 1);
+      found = is_below(probe) ? probe : found;
+    }
+    return found;
+  }
 
   // Returns the indices of the row's thresholds.
   HYPERBOLIC_INLINE Range of_row(int64_t row) const {

@@ -1,30 +1,45 @@
-"""`knn`: a search that has no gradient, and then the distances to the points that it found."""
+"""`knn`: a search that has no gradient, and the distances of `indexed_dist` to what it found.
 
-import math
+The search takes three steps. A kernel finds k candidates for each row in each split of the columns.
+`indexed_dist` measures all of them in float64. A last kernel puts each row's k nearest in order.
+"""
+
 import operator
-from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from hyperbolic._core import checks
+from hyperbolic._core import checks, modes
 from hyperbolic._core.bypass import register
-from hyperbolic._core.op import Needs, Op
+from hyperbolic._core.op import REFERENCE, Needs, Op
 from hyperbolic._core.small_calls import in_float64_on_cpu
 from hyperbolic._ops.arguments import flat_batch, for_kernel
-from hyperbolic._ops.rows import ROWS_OP, Rows, distance_call
+from hyperbolic._ops.indexed_dist import (
+    INDEXED_DIST_OP,
+    IndexedDist,
+    indexed_dist_op,
+    measure_pairs,
+    stored_points,
+)
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Geometry, Tensors, working_dtype
 from hyperbolic.kernels.reference import knn as reference
 from hyperbolic.kernels.reference.parts import Computation
 from hyperbolic.kernels.tuning import MOST_NEIGHBOURS, Tuning
 
-_GATHERED_ELEMENTS = 1 << 20  # At most this many coordinates are copied at a time.
+_MOST_SPLITS = 1024  # These fill a GPU even for one row, and more only add candidates.
+# The CPU scans y in place for up to this many queries. More would pay for the pair kernel's copies,
+# and more again for converting a y in half precision.
+_MOST_SCANNING, _MOST_SCANNING_HALVES = 12, 64
 
 
 class Nearest(NamedTuple):
-    """The result is each x's k nearest y as indices, (B, N, k), in any order. NaN is farthest."""
+    """The results are each x's k nearest y, (B, N, k), as indices and then as distances.
+
+    The nearest comes first, and NaN last. Neighbours that tie come in their order in y.
+    """
 
     x: Tensor  # (B, N, D)
     y: Tensor  # (B, M, D)
@@ -33,34 +48,69 @@ class Nearest(NamedTuple):
     k: int  # 0 < k <= M
 
 
+def _pairs_with(call: Nearest, indices: Tensor) -> IndexedDist:
+    return IndexedDist(call.x, call.y, None, indices, call.c, call.geometry)
+
+
+def _scans(backend: Backend, call: Nearest) -> bool:
+    """Return whether the queries are so few that the back end should scan y where it lies."""
+    most = _MOST_SCANNING_HALVES if call.y.element_size() < 4 else _MOST_SCANNING
+    return backend.scans_tables and call.x.shape[1] <= most
+
+
+def _candidates(backend: Backend, call: Nearest) -> Tensor:
+    """Return (B, N, splits k) columns, among which are the nearest. An empty slot has M or more."""
+    x, y, c, geometry, k = call
+    kernel = "nearest_candidates"
+    splits = backend.splits(x, y, least_columns=max(4 * k, y.shape[1] // _MOST_SPLITS))
+    if _scans(backend, call):  # A scan drops the more pairs, the longer it has run.
+        kernel, splits = "nearest_by_scanning", min(splits, -(-torch.get_num_threads() // len(x)))
+    candidates = x.new_empty(*x.shape[:2], splits * k, dtype=torch.int64)
+    keys = torch.empty_like(candidates, dtype=torch.float64)
+    backend.run(
+        kernel, x=x, y=y, c=for_kernel(c), geometry=geometry, k=k, keys=keys, candidates=candidates
+    )
+    return candidates
+
+
 class NearestOp(Op[Nearest]):
     name, call = "nearest", Nearest
-    batched = "x", "y", "c"
+    batched, saved = ("x", "y", "c"), ("distances",)
 
     def reference(self, call: Nearest) -> Computation:
         return reference.nearest(*call)
 
-    def allocate(self, call: Nearest, needs: Needs) -> Tensors:
-        return (call.x.new_empty(*call.x.shape[:2], call.k, dtype=torch.int64),)
+    def allocate(self, call: Nearest, needs: Needs) -> tuple[Tensor, Tensor]:
+        x, shape = call.x, (*call.x.shape[:2], call.k)
+        return x.new_empty(shape, dtype=torch.int64), x.new_empty(shape, dtype=working_dtype(x))
+
+    def run_forward(self, backend: Backend, call: Nearest, needs: Needs) -> Tensors:
+        if backend is not REFERENCE:
+            return self.forward(backend, call, needs)
+        indices = self.reference(call).value()
+        distances = INDEXED_DIST_OP.reference(_pairs_with(call, indices)).value()
+        return indices, distances.view(indices.shape)
 
     def forward(self, backend: Backend, call: Nearest, needs: Needs) -> Tensors:
-        """Triton writes the indices. The other kernels fill a heap for each row and split.
-
-        An entry of a heap is a number that rises with the distance, followed by the column.
-        """
-        x, y, k = backend.points(call.x), backend.points(call.y), call.k
-        shared = {"x": x, "y": y, "c": for_kernel(call.c), "geometry": call.geometry, "k": k}
-        if backend.has("nearest"):
-            (indices,) = self.allocate(call, needs)
-            backend.run("nearest", **shared, indices=indices)
-            return (indices,)
-        splits = backend.splits(x, y, least_columns=4 * k)
-        heaps = x.new_full((*x.shape[:2], splits * k, 2), math.inf, dtype=torch.float64)
-        backend.run("nearest_heaps", **shared, heaps=heaps.flatten(2))
-        keys, indices = heaps.unbind(-1)
-        if splits > 1:
-            indices = indices.gather(-1, keys.argsort(dim=-1, stable=True)[..., :k])
-        return (indices.long(),)
+        indices, distances = self.allocate(call, needs)
+        if not indices.numel():
+            return indices, distances
+        y = stored_points(backend, call.y) if _scans(backend, call) else backend.points(call.y)
+        call = call._replace(x=backend.points(call.x), y=y)
+        candidates = _candidates(backend, call)
+        measured = measure_pairs(backend, _pairs_with(call, candidates), torch.float64)
+        measured = measured.view(candidates.shape)
+        # A GPU's kernel compares each candidate with the others, which pays only for a small k.
+        if call.k <= MOST_NEIGHBOURS or backend.scans_tables:
+            backend.run(
+                "nearest_first", x=measured.flatten(0, 1), candidates=candidates.flatten(0, 1),
+                distances=distances.flatten(0, 1), indices=indices.flatten(0, 1),
+            )  # fmt: skip
+            return indices, distances
+        candidates, by_column = candidates.sort()
+        measured = measured.gather(2, by_column)
+        order = reference.nearest_first(measured)[..., : call.k]
+        return candidates.gather(2, order), distances.copy_(measured.gather(2, order))
 
     def prefers_triton(self, call: Nearest, tuning: Tuning) -> bool:
         (batch, queries, width), columns = call.x.shape, call.y.shape[1]
@@ -76,77 +126,11 @@ class NearestOp(Op[Nearest]):
 
     def comparable(self, call: Nearest, result: Tensor) -> Tensor:
         """Rounding may swap two neighbours that nearly tie, so their distances are compared."""
-        x, y, c, indices = map(in_float64_on_cpu, (call.x, call.y, call.c, result))
-        found = reference.indexed_dist(x, y, indices.clamp(0, y.shape[1] - 1), c, call.geometry)
-        return found.value().sort().values
+        found = IndexedDist(*map(in_float64_on_cpu, _pairs_with(call, result)))
+        return INDEXED_DIST_OP.reference(found).value()
 
 
-class IndexedDist(NamedTuple):
-    """The result is the distance from each x to each y that it names, (B, N, k)."""
-
-    x: Tensor  # (B, N, D)
-    y: Tensor  # (B, M, D)
-    indices: Tensor  # (B, N, k) in int64, each below M
-    c: Tensor  # 0-d or (B,)
-    geometry: Geometry
-
-
-def _runs(call: IndexedDist) -> Iterator[tuple[slice, tuple[Tensor, Tensor, Tensor], Rows]]:
-    """Cut the flattened pairs into runs, each of which is one call of the row op `dist`.
-
-    With each run come its pairs' rows in the flattened x and y, and their items in the batch.
-    """
-    (_, rows, k), (_, columns, width) = call.indices.shape, call.y.shape
-    flat, step = call.indices.flatten(), max(_GATHERED_ELEMENTS // max(width, 1), 1)
-    x, y, dtype = call.x.flatten(0, 1), call.y.flatten(0, 1), working_dtype(call.x)
-    for start in range(0, len(flat), step):
-        run = slice(start, min(start + step, len(flat)))
-        i = torch.arange(run.start, run.stop, device=y.device) // k
-        items = i // rows
-        j, c = items * columns + flat[run], call.c[items] if call.c.ndim else call.c
-        points = x.index_select(0, i).to(dtype), y.index_select(0, j).to(dtype)
-        yield run, (i, j, items), distance_call(*points, c, call.geometry)
-
-
-class IndexedDistOp(Op[IndexedDist]):
-    name, call = "indexed_dist", IndexedDist
-    differentiable, batched = ("x", "y", "c"), ("x", "y", "indices", "c")
-
-    def reference(self, call: IndexedDist) -> Computation:
-        return reference.indexed_dist(*call)
-
-    def allocate(self, call: IndexedDist, needs: Needs) -> tuple[Tensor]:
-        return (call.x.new_empty(call.indices.shape, dtype=working_dtype(call.x)),)
-
-    def forward(self, backend: Backend, call: IndexedDist, needs: Needs) -> Tensors:
-        (out,) = self.allocate(call, needs)
-        for run, _, rows in _runs(call):
-            (out.view(-1, 1)[run],) = ROWS_OP.forward(backend, rows, needs)
-        return (out,)
-
-    def backward(
-        self, backend: Backend, call: IndexedDist, needs: Needs, grad: Tensor, saved: Tensors
-    ) -> Tensors:
-        x, y, _, c, _ = call
-        shapes, dtypes = (x.shape, y.shape, c.shape), (grad.dtype, grad.dtype, torch.float64)
-        totals = [
-            x.new_zeros(shape, dtype=dtype) if need else None
-            for shape, dtype, need in zip(shapes, dtypes, needs, strict=True)
-        ]
-        grad = grad.reshape(-1, 1)
-        for run, places, rows in _runs(call):
-            parts = ROWS_OP.backward(backend, rows, needs, grad[run], ())
-            for total, at, part in zip(totals, places, parts, strict=True):
-                if total is None or part is None:
-                    continue
-                if total.ndim:
-                    (total.flatten(0, 1) if total.ndim > 1 else total).index_add_(0, at, part)
-                else:
-                    total += part
-        return tuple(totals)
-
-
-_nearest, _indexed_dist = register(NearestOp()), register(IndexedDistOp())
+_nearest = register(NearestOp())
 
 
 def search(
@@ -163,9 +147,15 @@ def search(
     if not 0 <= k <= y.shape[-2]:
         raise ValueError(f"k must be from 0 to {y.shape[-2]}, the number of points in y, got {k}")
     if k == 0:
-        indices = x.new_zeros(*x.shape[:2], 0, dtype=torch.int64)
-    else:  # The indices are sorted first, so that neighbours that tie come in their order in y.
-        indices = _nearest(Nearest(x.detach(), y.detach(), c.detach(), geometry, k)).sort().values
-    distances = _indexed_dist(IndexedDist(x, y, indices, c, geometry))
-    order, shape = reference.nearest_first(distances), (*batch, x.shape[1], k)
-    return distances.gather(-1, order).view(shape), indices.gather(-1, order).view(shape)
+        indices, distances = x.new_zeros(*x.shape[:2], 0, dtype=torch.int64), None
+    else:
+        found = _nearest(Nearest(x.detach(), y.detach(), c.detach(), geometry, k))
+        indices, distances = cast(tuple[Tensor, Tensor], found)
+    is_recorded = torch.is_grad_enabled() and (
+        x.requires_grad or y.requires_grad or c.requires_grad
+    )
+    # The search's distances have no gradient. The same kernel gives them again, with the same bits.
+    if distances is None or is_recorded or not modes.may_bypass():
+        distances = indexed_dist_op(IndexedDist(x, y, None, indices, c, geometry))
+    shape = *batch, x.shape[1], k
+    return distances.view(shape), indices.view(shape)

@@ -1,8 +1,9 @@
 """`ranks`: where given pairs rank among the distances of their rows, with no array over all pairs.
 
 Each ranked pair sets a threshold for its row, just beyond its own distance, so that its ties are
-below the threshold too. The kernel counts the row's pairs below each threshold. It compares them
-by t = sinh²(sqrt(c) d / 2) / c, which rises with the distance d and is cheaper to compute. A pair
+below the threshold too. The kernel counts each pair of the row once, for the lowest threshold that
+it is below, and running sums of those counts give the ranks. It compares pairs by
+t = sinh²(sqrt(c) d / 2) / c, which rises with the distance d and is cheaper to compute. A pair
 whose fast t is too near a threshold to tell is borderline, and is computed again exactly, so that
 a count is right to float64's precision whatever the dtype of the points.
 """
@@ -18,13 +19,13 @@ from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
 from hyperbolic._ops import exclusions
 from hyperbolic._ops.arguments import flat_batch, for_kernel, per_row
-from hyperbolic._ops.rows import ROWS_OP, distance_call, rows_op
+from hyperbolic._ops.indexed_dist import IndexedDist, measure_pairs, sort_stably
+from hyperbolic._ops.rows import distance_call, rows_op
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Geometry, Tensors, working_dtype
 from hyperbolic.kernels.reference import ranks as reference
 from hyperbolic.kernels.reference.parts import Computation
 
-_GATHERED_ELEMENTS = 1 << 18  # At most this many coordinates are copied at a time.
 _MOST_PARTIAL_COUNTS = 1 << 22  # The columns are split no further than this many counts allow.
 _LOWEST_THRESHOLD = torch.finfo(torch.float64).tiny  # Points that coincide must be below it.
 # A fast t is off by less than this fraction of itself, with room to spare.
@@ -44,15 +45,21 @@ class Ranks(NamedTuple):
 
 def _thresholds(backend: Backend, call: Ranks) -> Tensor:
     """Return the root of t at each pair's threshold, (B, K). A NaN gets infinity, so ranks last."""
-    (batch, _, width), c = call.x.shape, call.c[:, None] if call.c.ndim else call.c
-    roots, root_c = [], c.sqrt()
-    for i, j in call.pairs.split(max(_GATHERED_ELEMENTS // max(batch * width, 1), 1), 1):
-        x, y = call.x.index_select(1, i).double(), call.y.index_select(1, j).double()
-        rows = x.flatten(0, 1), y.flatten(0, 1), per_row(call.c, len(i))
-        (d,) = ROWS_OP.forward(backend, distance_call(*rows, call.geometry), ())
-        half = reference.plus_rounding(d.view(batch, len(i)), x, y, c, call.geometry) / 2
-        roots.append(torch.where(half * root_c < 1e-9, half, (half * root_c).sinh() / root_c))
-    return torch.cat(roots, 1).nan_to_num(math.inf, math.inf).clamp(min=_LOWEST_THRESHOLD)
+    x, y, pairs, _, c, geometry = call
+
+    def measure(x: Tensor, y: Tensor, pairs: Tensor) -> Tensor:
+        return measure_pairs(backend, IndexedDist(x, y, pairs, None, c, geometry), torch.float64)
+
+    radii = []
+    if geometry == "ball":
+        origin, zeros = x.new_zeros(len(x), 1, x.shape[2]), torch.zeros_like(pairs[0])
+        ends = zip((x, y), pairs, strict=True)
+        radii = [measure(points, origin, torch.stack([at, zeros])) for points, at in ends]
+    of_items = c[:, None] if c.ndim else c
+    half = reference.plus_rounding(measure(x, y, pairs), radii, of_items) / 2
+    root_c = of_items.sqrt()
+    roots = torch.where(half * root_c < 1e-9, half, (half * root_c).sinh() / root_c)
+    return roots.nan_to_num(math.inf, math.inf).clamp(min=_LOWEST_THRESHOLD)
 
 
 def _bands(roots: Tensor, dtype: torch.dtype) -> Tensor:
@@ -60,12 +67,6 @@ def _bands(roots: Tensor, dtype: torch.dtype) -> Tensor:
     t, error = roots.square(), _BORDERLINE[dtype]
     high = (t * (1 + error)).clamp(min=torch.finfo(dtype).tiny)
     return torch.stack([t * (1 - error), high], -1).to(dtype)
-
-
-def _sorted(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """Sort (B, K) integers stably. torch takes its fast radix sort only in one dimension."""
-    values, order = keys.squeeze(0).sort(stable=True)
-    return values.view_as(keys), order.view_as(keys)
 
 
 def _exclusions(call: Ranks) -> tuple[exclusions.Exclusions, Tensor | bool]:
@@ -106,16 +107,16 @@ class RanksOp(Op[Ranks]):
         batch, count = call.x.shape[0], call.pairs.shape[1]
         if not batch * count:
             return self.allocate(call, needs)
-        unsorted = _thresholds(backend, call)
+        x, y = backend.points(call.x), backend.points(call.y)
+        unsorted = _thresholds(backend, call._replace(x=x, y=y))
         # Positive floats are in the order of their bits, and integers sort faster.
-        _, descending = _sorted(-unsorted.view(torch.int64))
-        rows, by_row = _sorted(call.pairs[0].take(descending))
+        _, descending = sort_stably(-unsorted.view(torch.int64))
+        rows, by_row = sort_stably(call.pairs[0].take(descending))
         order = descending.gather(1, by_row)
         thresholds = unsorted.gather(1, order)
         starts = torch.searchsorted(rows[0], torch.arange(call.x.shape[1] + 1, device=rows.device))
         (excluded_starts, excluded), is_excluded = _exclusions(call)
 
-        x, y = backend.points(call.x), backend.points(call.y)
         splits = min(backend.splits(x, y), max(_MOST_PARTIAL_COUNTS // (batch * count), 1))
         counts = call.pairs.new_zeros(batch, splits, count)
         backend.run(
@@ -123,7 +124,11 @@ class RanksOp(Op[Ranks]):
             excluded_starts=excluded_starts, excluded=excluded, threshold_starts=starts,
             thresholds=thresholds, bands=_bands(thresholds, working_dtype(x)), counts=counts,
         )  # fmt: skip
-        counts = torch.empty_like(order).scatter_(1, order, counts.sum(1))
+        # Below a threshold are the pairs that count for it, or for a later one of its row.
+        counts = counts.sum(1)
+        running, last_of_row = counts.cumsum(1), starts[1:].take(rows) - 1
+        below = running.gather(1, last_of_row) - running + counts
+        counts = torch.empty_like(order).scatter_(1, order, below)
         # A pair is below its own threshold, so its count is its rank, unless it was left out.
         return (counts + ((unsorted == math.inf) | is_excluded),)
 

@@ -1,6 +1,7 @@
 """The definition of `ranks`, from all the distances in the rows of a few pairs at a time."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -11,27 +12,30 @@ from hyperbolic.kernels.reference.geometry import formulas_of
 from hyperbolic.kernels.reference.parts import Computation, Part
 
 
-def plus_rounding(d: Tensor, x: Tensor, y: Tensor, c: Tensor, geometry: str) -> Tensor:
+def plus_rounding(d: Tensor, radii: Sequence[Tensor], c: Tensor) -> Tensor:
     """Add to the distances d (B, K) what float64 may be off by. Up to there, all is a tie.
 
-    x and y are the points, (B, K, D), and c is 0-d or (B, 1).
+    c is 0-d or (B, 1). In the ball, `radii` has the distances of both points from the origin, since
+    the error grows as their margins shrink. On the hyperboloid it is empty.
     """
-    scale, of_points = formulas_of(geometry).scale, c[..., None] if c.ndim else c
-    of_margins = 2.0**-49 * (1 / scale(x, of_points) + 1 / scale(y, of_points))[..., 0]
-    return d + 2e-12 * d + of_margins * torch.minimum(d, c.rsqrt())
+    inverse_margins = sum((c.sqrt() * radius / 2).cosh().square() for radius in radii)
+    return d + 2e-12 * d + 2.0**-49 * inverse_margins * torch.minimum(d, c.rsqrt())
 
 
 def ranks(
     x: Tensor, y: Tensor, pairs: Tensor, exclude: Tensor | None, c: Tensor, geometry: str
 ) -> Computation:
     (batch, _, width), columns, count = x.shape, y.shape[1], pairs.shape[1]
+    formulas = formulas_of(geometry)
 
     def compute(items: slice, run: slice, x: Tensor, y: Tensor, c: Tensor) -> Tensor:
         i, j = pairs[:, run]
         of_pairs, c = all_pairs.of_items(c, items), c[items, None] if c.ndim else c
-        d = all_pairs.distances(x[:, i, None], y[:, None], of_pairs, formulas_of(geometry))
+        d = all_pairs.distances(x[:, i, None], y[:, None], of_pairs, formulas)
         ranked = d[:, torch.arange(len(j), device=j.device), j]
-        thresholds = plus_rounding(ranked, x[:, i], y[:, j], c, geometry)
+        ends = (x[:, i, None], y[:, j, None]) if geometry == "ball" else ()
+        radii = [all_pairs.distances(v, 0 * v, of_pairs, formulas)[..., 0] for v in ends]
+        thresholds = plus_rounding(ranked, radii, c)
         every = torch.arange(columns, device=i.device)
         is_ahead: Tensor = d <= thresholds.nan_to_num(math.inf, math.inf)[..., None]
         is_ahead &= every != j[:, None]

@@ -84,6 +84,25 @@ def test_a_pair_counts_once_at_any_radius(backend, dtype, name):
     assert found.sort().values.tolist() == [list(range(1, 9))] * 8
 
 
+@each_geometry
+def test_many_thresholds_in_a_row(kernel, dtype, name):
+    """The first row ranks every column, some of which are copies. The second has few pairs."""
+    x, y = points(2, 4, dtype=dtype), points(270, 4, dtype=dtype)
+    y[100:140] = y[0]
+    every = torch.cartesian_prod(torch.arange(1), torch.arange(270)).T
+    pairs = torch.cat([every[:, 5:], every[:, 99:105], torch.tensor([[1, 1], [0, 7]])], 1)
+    assert_ranks(GEOMETRIES[name], x, y, pairs, random_pairs(2, 270, 30))
+
+
+def test_a_whole_long_row():
+    """Each point has a thousand copies."""
+    count = 10**5
+    order = torch.randperm(count)
+    x, y = torch.zeros(1, 1), (order // 1000 / 101)[:, None]
+    pairs = torch.stack([torch.zeros_like(order), torch.arange(count)])
+    assert torch.equal(hyperbolic.ranks(x, y, pairs), order // 1000 * 1000 + 1000)
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1.0])
 def test_a_set_against_itself(backend, scale):
     x = scale * torch.cat([points(6, 5, radius=1 - 1e-6), points(5) + 1e-6 * points(6, 5)])

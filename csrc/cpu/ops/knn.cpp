@@ -3,6 +3,7 @@
 //
 // The reducer stores a tile's t. It then compares each row, a vector at a time, with the bound that
 // the farthest entry of the row's heap sets, and offers the heap only the few columns that pass.
+// A few queries take knn_scan.cpp instead.
 #include "ops/knn.h"
 #include "cpu/pairs.h"
 
@@ -38,9 +39,9 @@ class Reducer<Nearest, T> : public ReducerBase {
 
   void merge(const Tile& tile) const {
     for (int i = 0; i < tile.rows.count; ++i) {
-      Neighbour* heap = nearest_.heap<Neighbour>(tile.segment, tile.rows.start + i, split_);
+      const Heap<double> heap = nearest_.heap<double>(tile.segment, tile.rows.start + i, split_);
       const T* row = memory_.values + i * kTile;
-      const Vec<T> most = t_bound<T>(heap->key);
+      const Vec<T> most = t_bound<T>(heap.keys[0]);
       const uint64_t exact = memory_.exact[i];
       uint64_t candidates = exact;
       for (int j = 0; j < tile.columns.count; j += kLanes<T>) {
@@ -49,7 +50,7 @@ class Reducer<Nearest, T> : public ReducerBase {
       for (; candidates; candidates &= candidates - 1) {
         const int j = __builtin_ctzll(candidates);
         const T key = exact >> j & 1 ? row[j] : hyperbolic::square_root(row[j]);
-        offer(heap, nearest_.k, key, tile.columns.start + j);
+        heap.offer(nearest_.k, key, tile.columns.start + j);
       }
       memory_.exact[i] = 0;
     }
@@ -63,6 +64,41 @@ class Reducer<Nearest, T> : public ReducerBase {
 
 }  // namespace
 
-HYPERBOLIC_CPU_PAIR_OP(NearestHeaps, "nearest_heaps");
+// Several jobs add to each heap, and a split may have no job. So all heaps are emptied first.
+struct NearestFromEmptyHeaps : NearestCandidates {
+  explicit NearestFromEmptyHeaps(Arguments& arguments) : NearestCandidates(arguments) {
+    for (int64_t row = 0; row < segments * x.size[1]; ++row) {
+      const Heap<double> heaps = reduction.heap<double>(row / x.size[1], row % x.size[1], 0);
+      for (int64_t slot = 0; slot < reduction.keys.size[2]; ++slot) heaps.clear(slot);
+    }
+  }
+};
+
+HYPERBOLIC_CPU_PAIR_OP(NearestFromEmptyHeaps, "nearest_candidates");
+
+#if HYPERBOLIC_SET == 0
+static void launch_nearest_first(Arguments& arguments, const Context& context) {
+  const NearestFirst p = read_op<NearestFirst>(arguments);
+  const int64_t wanted = p.x.elements() * kRowCost / kLeastRowCostPerThread;
+  const int workers = int(clamp(wanted, 1, clamp(p.rows(), 1, std::max(context.threads, 1))));
+  run_in_parallel(context, workers, [&](int64_t worker) {
+    struct Entry : Ranked<double> {
+      int64_t slot;
+    };
+    std::vector<Entry> entries(p.count());
+    const int64_t end = p.rows() * (worker + 1) / workers;
+    for (int64_t row = p.rows() * worker / workers; row < end; ++row) {
+      for (int64_t slot = 0; slot < p.count(); ++slot)
+        entries[slot] = {p.candidate(row, slot), slot};
+      const auto last = entries.begin() + p.k();
+      std::nth_element(entries.begin(), last, entries.end());
+      std::sort(entries.begin(), last);
+      for (int64_t rank = 0; rank < p.k(); ++rank) p.write(row, entries[rank].slot, rank);
+    }
+  });
+}
+#endif
+
+HYPERBOLIC_REGISTER_ONCE(NearestFirst, "nearest_first", launch_nearest_first);
 
 }  // namespace hyperbolic

@@ -1,9 +1,9 @@
 // The count behind `ranks` on the CPU. ops/ranks.h has its arguments and defines a band, and
 // cpu/pairs.h has the kernel that calls this reducer.
 //
-// The reducer stores a tile's t, and then compares each row with each of its thresholds, which
-// gives a bit for each column. The thresholds descend, so a row stops at the first that no pair is
-// below.
+// The reducer stores a tile's t. A row with few thresholds is compared with one after another,
+// which gives a bit for each column, and stops at the first that no pair is below. In a row with
+// many, each pair finds its threshold by binary search.
 #include "ops/ranks.h"
 #include "cpu/pairs.h"
 #include "cpu/targets/kept.h"
@@ -34,10 +34,7 @@ class Reducer<CountBelow, T> : public ReducerBase {
   }
 
   Term<double> add(const ExactVisit& visit, double kept) const {
-    const CountBelow::Range range = below_.of_row(first_row_ + visit.i);
-    for (int64_t k = range.begin; kept > 0 && k < range.end; ++k) {
-      counts_[k] += visit.root_t < below_.roots_of(segment_)[k];
-    }
+    if (kept > 0) count_exact(below_.of_row(first_row_ + visit.i), visit.root_t);
     return {};
   }
 
@@ -49,19 +46,25 @@ class Reducer<CountBelow, T> : public ReducerBase {
     const Band<T>* const bands = below_.bands_of<T>(segment_);
     int64_t* const counts = counts_;
     for (int i = 0; i < tile.rows.count; ++i) {
-      const Row row(memory_.t + i * kTile);
-      const CountBelow::Range range = below_.of_row(first_row_ + i);
-      for (int64_t k = range.begin; k < range.end; ++k) {
-        const uint64_t maybe = in_tile & row.columns_below(bands[k].high);
-        if (!maybe) break;
-        const uint64_t sure = in_tile & row.columns_below(bands[k].low);
-        counts[k] += __builtin_popcountll(sure);
-        if (maybe != sure) counts[k] += count_exactly(i, maybe & ~sure, k, exact_root);
-      }
+      const Range range = below_.of_row(first_row_ + i);
+      if (range.begin >= range.end) continue;
+      const T* const t = memory_.t + i * kTile;
+      const Row row(t);
+      const uint64_t columns = in_tile & row.columns_below(bands[range.begin].high);
+      if (!columns) continue;
+      uint64_t borderline = range.end - range.begin <= kMostWalked
+                                ? count_by_walking(row, columns, range, bands, counts)
+                                : count_by_searching(t, columns, range, bands, counts);
+      for (; borderline; borderline &= borderline - 1)
+        count_exact(range, exact_root(i, __builtin_ctzll(borderline)));
     }
   }
 
  private:
+  using Range = CountBelow::Range;
+  // Comparing a row with this many thresholds costs about as much as a search for each column.
+  static constexpr int kMostWalked = 256;
+
   struct Row {
     static constexpr int kVectors = kTile / kLanes<T>;
     Vec<T> t[kVectors];
@@ -78,14 +81,39 @@ class Reducer<CountBelow, T> : public ReducerBase {
     }
   };
 
-  // Returns how many of these borderline columns of row i are truly below the threshold.
-  template <class ExactRoot>
-  __attribute__((cold, noinline)) int count_exactly(int i, uint64_t columns, int64_t threshold,
-                                                    ExactRoot exact_root) const {
-    int count = 0;
-    for (; columns; columns &= columns - 1)
-      count += exact_root(i, __builtin_ctzll(columns)) < below_.roots_of(segment_)[threshold];
-    return count;
+  // These two count the `columns` of a row, all of which may be below its first threshold. They
+  // return those that are borderline instead.
+  static HYPERBOLIC_INLINE uint64_t count_by_walking(const Row& row, uint64_t columns, Range range,
+                                                     const Band<T>* bands, int64_t* counts) {
+    uint64_t borderline = 0;
+    for (int64_t k = range.begin; columns; ++k) {
+      const uint64_t sure = columns & row.columns_below(bands[k].low);
+      borderline |= columns & ~sure;
+      columns = k + 1 < range.end ? sure & row.columns_below(bands[k + 1].high) : 0;
+      counts[k] += __builtin_popcountll(sure & ~columns);
+    }
+    return borderline;
+  }
+
+  static uint64_t count_by_searching(const T* t, uint64_t columns, Range range,
+                                     const Band<T>* bands, int64_t* counts) {
+    uint64_t borderline = 0;
+    for (; columns; columns &= columns - 1) {
+      const int j = __builtin_ctzll(columns);
+      const int64_t k = CountBelow::lowest_above({range.begin + 1, range.end},
+                                                 [&](int64_t at) { return t[j] < bands[at].high; });
+      const bool is_sure = t[j] < bands[k].low;
+      counts[k] += is_sure;
+      borderline |= uint64_t{!is_sure} << j;
+    }
+    return borderline;
+  }
+
+  __attribute__((noinline)) void count_exact(Range range, double root_t) const {
+    const double* const roots = below_.roots_of(segment_);
+    const int64_t k =
+        CountBelow::lowest_above(range, [&](int64_t at) { return root_t < roots[at]; });
+    if (k >= range.begin) ++counts_[k];
   }
 
   const CountBelow& below_;

@@ -26,10 +26,10 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
   HYPERBOLIC_DEVICE void start(const Rows& rows) {
     if (threadIdx.x < kPairs / 32) memory_.has_passed[threadIdx.x] = 0;
     if (int(threadIdx.x) >= rows.count) return;
-    heap_ = nearest_.heap<Entry>(rows.segment, rows.first + threadIdx.x, rows.split);
+    heap_ = nearest_.heap<T>(rows.segment, rows.first + threadIdx.x, rows.split);
     memory_.bound[threadIdx.x] = INFINITY;
 #pragma unroll 1
-    for (int64_t at = 0; at < nearest_.k; ++at) heap_[at] = {T(INFINITY), 0};
+    for (int64_t at = 0; at < nearest_.k; ++at) heap_.clear(at);
   }
 
   HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, NoValue) const {
@@ -45,7 +45,7 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
 
   HYPERBOLIC_DEVICE void merge(const Tile& tile) const {
     if constexpr (kRows == 1) thin_out();
-    if (!heap_) return;
+    if (!heap_.keys) return;
     const int first = threadIdx.x * Shape::kColumns;
 #pragma unroll 1
     for (int j = 0; j < tile.columns; j += 32) {
@@ -53,26 +53,14 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
 #pragma unroll 1
       for (unsigned left = word; left; left &= left - 1) {
         const int column = j + __ffs(left) - 1;
-        offer(heap_, nearest_.k, memory_.keys[first + column], tile.first_column + column);
-        memory_.bound[threadIdx.x] = t_bound(heap_->key);
+        heap_.offer(nearest_.k, memory_.keys[first + column], tile.first_column + column);
+        memory_.bound[threadIdx.x] = t_bound(heap_.keys[0]);
       }
       word = 0;
     }
   }
 
-  HYPERBOLIC_DEVICE void finish(const Rows&) const {
-#pragma unroll 1
-    for (int64_t at = 0; heap_ && at < nearest_.k; ++at) {
-      const Neighbour wide{heap_[at].key, double(heap_[at].index)};
-      memcpy(heap_ + at, &wide, sizeof wide);
-    }
-  }
-
  private:
-  // The heap holds these until `finish` turns them into `Neighbour`s, so that a float32 sweep
-  // compares no doubles.
-  using Entry = Ranked<T, int64_t>;
-
   HYPERBOLIC_DEVICE void pass(int i, int j, T key) const {
     const unsigned at = i * Shape::kColumns + j;
     memory_.keys[at] = key;
@@ -99,9 +87,35 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
 
   const Nearest& nearest_;
   Memory& memory_;
-  Entry* heap_ = nullptr;  // of this thread's row
+  Heap<T> heap_{};  // of this thread's row; its keys are in T, so float32 compares no doubles
 };
 
-HYPERBOLIC_CUDA_PAIR_OP(NearestHeaps, "nearest_heaps");
+HYPERBOLIC_CUDA_PAIR_OP(NearestCandidates, "nearest_candidates");
+
+// A thread takes one candidate, and counts those of its row that are nearer. Most threads soon
+// reach k, and stop.
+__global__ __launch_bounds__(kThreads) void nearest_first_kernel(
+    const __grid_constant__ NearestFirst p) {
+  constexpr int kPerTrip = 8;  // So many loads are in flight before the count is tested.
+  const int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const int64_t row = at / p.count(), slot = at - row * p.count();
+  if (row >= p.rows()) return;
+  const Ranked<double> mine = p.candidate(row, slot);
+  int rank = 0;
+#pragma unroll 1
+  for (int64_t first = 0; first < p.count() && rank < p.k(); first += kPerTrip) {
+#pragma unroll
+    for (int n = 0; n < kPerTrip; ++n)
+      rank += p.candidate(row, first + n < p.count() ? first + n : slot) < mine;
+  }
+  if (rank < p.k()) p.write(row, slot, rank);
+}
+
+static void launch_nearest_first(Arguments& arguments, const Context& context) {
+  const NearestFirst p = read_op<NearestFirst>(arguments);
+  context.launch(nearest_first_kernel, divide_up(p.x.elements(), kThreads), p);
+}
+
+HYPERBOLIC_REGISTER(NearestFirst, "nearest_first", launch_nearest_first);
 
 }  // namespace hyperbolic::cuda

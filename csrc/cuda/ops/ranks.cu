@@ -1,9 +1,10 @@
 // The count behind `ranks` in CUDA. ops/ranks.h has its arguments and defines a band, and
 // cuda/sweep.h has the kernel that calls this reducer.
 //
-// The threads store a tile's t in shared memory. The threads of each row then divide its thresholds
-// among them, and count the columns below each. The counts are integers, so the order of the atomic
-// additions does not matter.
+// The threads store a tile's t in shared memory. If a row has few thresholds, its threads divide
+// those among them, and count the columns between each and the next. If it has many, they divide
+// the columns, and find each one's threshold by binary search. The counts are integers, so the
+// order of the atomic additions does not matter.
 #include "cuda/launch_pairs.h"
 #include "cuda/targets/kept.h"
 #include "ops/ranks.h"
@@ -13,6 +14,7 @@ namespace hyperbolic::cuda {
 template <class T, class Shape>
 class Reducer<CountBelow, T, Shape> : public ReducerBase {
   static constexpr int kLanes = kThreads / Shape::kRows;
+  static constexpr int kMostWalked = 32;  // thresholds of a row
 
  public:
   struct Memory {
@@ -40,11 +42,10 @@ class Reducer<CountBelow, T, Shape> : public ReducerBase {
 
   HYPERBOLIC_DEVICE bool is_borderline(int i, T t) const {
     const CountBelow::Range range = memory_.ranges[i];
-#pragma unroll 1
-    for (int64_t k = range.begin; k < range.end && t < memory_.bands[k].high; ++k) {
-      if (t >= memory_.bands[k].low) return true;
-    }
-    return false;
+    const Band<T>* const bands = memory_.bands;
+    const int64_t k =
+        CountBelow::lowest_above(range, [&](int64_t at) { return t < bands[at].high; });
+    return k >= range.begin && t >= bands[k].low;
   }
 
   HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
@@ -53,30 +54,43 @@ class Reducer<CountBelow, T, Shape> : public ReducerBase {
   }
 
   HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, bool is_kept) const {
-    const CountBelow::Range range = memory_.ranges[visit.i];
-#pragma unroll 1
-    for (int64_t k = range.begin; is_kept && k < range.end && visit.root_t < memory_.roots[k];
-         ++k) {
-      atomicAdd(memory_.counts + k, 1ull);
-    }
+    if (is_kept)
+      count_one(memory_.ranges[visit.i],
+                [&](int64_t k) { return visit.root_t < memory_.roots[k]; });
     return {};
   }
 
   HYPERBOLIC_DEVICE void merge(const Tile&) const {
     const int i = threadIdx.x / kLanes;
     const CountBelow::Range range = memory_.ranges[i];
+    const Band<T>* const bands = memory_.bands;
+    if (range.end - range.begin > kMostWalked) {
+#pragma unroll 1
+      for (int j = threadIdx.x % kLanes; j < Shape::kColumns; j += kLanes)
+        count_one(range, [&](int64_t k) { return memory_.t[i][j] < bands[k].low; });
+      return;
+    }
 #pragma unroll 1
     for (int64_t k = range.begin + threadIdx.x % kLanes; k < range.end; k += kLanes) {
-      const T low = memory_.bands[k].low;
-      unsigned count = 0;
+      const T low = bands[k].low, next = k + 1 < range.end ? bands[k + 1].low : 0;
+      unsigned below = 0, below_next = 0;
 #pragma unroll 16
-      for (int j = 0; j < Shape::kColumns; ++j) count += memory_.t[i][j] < low;
-      if (count == 0) break;
-      atomicAdd(memory_.counts + k, static_cast<unsigned long long>(count));
+      for (int j = 0; j < Shape::kColumns; ++j)
+        below += memory_.t[i][j] < low, below_next += memory_.t[i][j] < next;
+      if (below > below_next)
+        atomicAdd(memory_.counts + k, static_cast<unsigned long long>(below - below_next));
+      if (below_next == 0) break;
     }
   }
 
  private:
+  // Counts a pair for the lowest threshold k for which `is_below(k)` holds.
+  template <class IsBelow>
+  HYPERBOLIC_DEVICE void count_one(CountBelow::Range range, IsBelow is_below) const {
+    const int64_t k = CountBelow::lowest_above(range, is_below);
+    if (k >= range.begin) atomicAdd(memory_.counts + k, 1ull);
+  }
+
   const CountBelow& below_;
   Memory& memory_;
 };

@@ -1,9 +1,9 @@
 """The search of `knn`, on the pair engine (`pairs/__init__.py`).
 
 Each program keeps a list of k columns for each of its rows, in registers. It compares pairs by
-their keys, which rise with the distance. Of two equal keys, the earlier column wins. torch's sort
-then merges the lists of all splits and both passes, and uses the whole device even for a single
-row. Lists too long for the registers are found by sorting the distances of `cdist` instead.
+their keys, which rise with the distance. Of two equal keys, the earlier column wins. The lists of
+all splits and both passes are the candidates, which the op measures and hands to `nearest_first`.
+Lists too long for the registers are found by sorting the distances of `cdist` instead.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from hyperbolic.kernels import tuning
 from hyperbolic.kernels.interface import working_dtype
-from hyperbolic.kernels.reference.knn import nearest_first
+from hyperbolic.kernels.reference import knn as reference
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.ops.cdist import cdist
@@ -24,15 +24,16 @@ from hyperbolic.kernels.triton.pairs.choices import Reduction, Target
 from hyperbolic.kernels.triton.pairs.engine import Engine
 from hyperbolic.kernels.triton.pairs.structs import BLOCK, Pairs, Work
 from hyperbolic.kernels.triton.scalars import INF, decode, encode
-from hyperbolic.kernels.triton.tiles import any_of
+from hyperbolic.kernels.triton.tiles import any_of, folded, load_folded, sum_folded
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
 
 _NO_COLUMN = tl.constexpr(2**31 - 1)
+# A program of `nearest_first` compares this many candidates with so many others at a time.
+_RANKED, _OTHERS = tl.constexpr(128), tl.constexpr(16)
 
 
 class _Arguments(NamedTuple):
-    keys: Pointer  # (segments, rows, splits, 2 passes, k) float64: the root of each t
-    columns: Pointer  # It has the same shape, in int32.
+    candidates: Pointer  # (segments, rows, splits, 2 passes, k) int64
     k: Encoded
     splits: Encoded
 
@@ -92,10 +93,7 @@ class Nearest(Reduction):
         slot, k = tl.arange(0, PLAN.reduction.slots)[None, :], decode(reduction.k)
         split = (work.rows.start + i) * decode(reduction.splits) + work.split
         at = (split * 2 + PASS) * k + slot
-        is_stored = (i < work.rows.count) & (slot < k)
-        keys = state.keys if PASS == 1 else tl.sqrt(state.keys.to(tl.float64))
-        tl.store(reduction.keys + at, keys, is_stored)
-        tl.store(reduction.columns + at, state.columns, is_stored)
+        tl.store(reduction.candidates + at, state.columns, (i < work.rows.count) & (slot < k))
 
 
 def _nearest_by_sorting(x: Tensor, y: Tensor, indices: Tensor, **space: Any) -> None:
@@ -105,22 +103,56 @@ def _nearest_by_sorting(x: Tensor, y: Tensor, indices: Tensor, **space: Any) -> 
     for part, found in zip(x.split(rows, 1), indices.split(rows, 1), strict=True):
         distances = x.new_empty(*part.shape[:2], columns, dtype=working_dtype(x))
         cdist(x=part, y=y, out=distances, **space)
-        found.copy_(nearest_first(distances)[..., :k])
+        found.copy_(reference.nearest_first(distances)[..., :k])
 
 
 @host_function
-def nearest(*, k: int, indices: Tensor, **pairs: Any) -> None:
-    """Write each row's k nearest columns into `indices` (B, N, k)."""
+def nearest_candidates(*, k: int, keys: Tensor, candidates: Tensor, **pairs: Any) -> None:
+    """Write each row's `candidates` (B, N, 2 splits k). The lists need no `keys` in memory."""
     if k > tuning.MOST_NEIGHBOURS:
-        _nearest_by_sorting(indices=indices, **pairs)
+        _nearest_by_sorting(indices=candidates.fill_(_NO_COLUMN.value)[..., :k], **pairs)
         return
+    if pairs["x"].dtype == torch.float64:  # There is no fast pass to write half of the lists.
+        candidates.fill_(_NO_COLUMN.value)
     engine = Engine(Target(), Nearest(launch.block_size(k, 16, tuning.MOST_NEIGHBOURS)), **pairs)
-    splits = engine.splits()
-    shape = *indices.shape[:2], splits * 2 * k
-    # The lists start empty, since float64 has no fast pass to write half of them.
-    keys = indices.new_full(shape, torch.inf, dtype=torch.float64)
-    columns = indices.new_empty(shape, dtype=torch.int32)
-    engine.visit((None, _Arguments(keys, columns, encode(k), encode(splits))), splits)
-    columns, by_column = columns.sort()
-    by_key = keys.gather(2, by_column).argsort(dim=2, stable=True)
-    indices.copy_(columns.gather(2, by_key[..., :k]))
+    splits = candidates.shape[2] // (2 * k)
+    engine.visit((None, _Arguments(candidates, encode(k), encode(splits))), splits)
+
+
+@triton.jit
+def _key_of(distances: Tile) -> Tile:
+    """A NaN ranks as infinity does. An empty slot has a NaN, and its column puts it last of all."""
+    return tl.where(distances < INF, distances, INF)
+
+
+@triton.jit
+def nearest_first_kernel(
+    measured: Pointer, candidates: Pointer, distances: Pointer, indices: Pointer,
+    rows: Encoded, per_row: Encoded, given_k: Encoded, OTHERS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Count for each candidate those of its row that are nearer, until all have reached k."""
+    count, k = decode(per_row), decode(given_k)
+    at = tl.program_id(0).to(tl.int64) * _RANKED + tl.arange(0, _RANKED)[:, None]
+    row, exists = at // count, at < decode(rows) * count
+    distance, column = tl.load(measured + at, exists, 0.0), tl.load(candidates + at, exists, 0)
+    key, rank, first = _key_of(distance), tl.where(exists, 0, k), tl.zeros((), tl.int64)
+    while (first < count) & any_of(rank < k):
+        # If the slots were in order, Triton would spread each candidate's over many threads.
+        slot = first + (folded(OTHERS, 1) ^ 1)
+        others, is_read = row * count + slot, (rank < k) & (slot < count)
+        keys = _key_of(load_folded(measured + others, is_read))
+        is_earlier = load_folded(candidates + others, is_read) < column
+        rank += sum_folded((is_read & ((keys < key) | ((keys == key) & is_earlier))).to(tl.int32))
+        first += OTHERS
+    tl.store(indices + row * k + rank, column, rank < k)
+    tl.store(distances + row * k + rank, distance, rank < k)
+
+
+@host_function
+def nearest_first(*, x: Tensor, candidates: Tensor, distances: Tensor, indices: Tensor) -> None:
+    """Write the k nearest of each row's candidates (R, C) in order. x has their distances."""
+    sizes = map(encode, (*x.shape, indices.shape[1]))
+    launch.run(
+        nearest_first_kernel, -(-x.numel() // _RANKED.value), x.device,
+        x, candidates, distances, indices, *sizes, _OTHERS.value, warps=4,
+    )  # fmt: skip

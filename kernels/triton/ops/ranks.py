@@ -1,9 +1,10 @@
 """The kernel of `ranks`, on the pair engine (`pairs/__init__.py`).
 
-Each row has some thresholds, and the kernel counts the row's pairs below each of them. The
-thresholds of one row are contiguous, in descending order. All rows of a tile go down theirs at
-once, and a row stops at the first that none of its pairs is below. A fast pair that is too near a
-threshold to tell is borderline, and goes to the close pass.
+Each row has some thresholds, which are contiguous, in descending order. The kernel counts each pair
+once, for the lowest threshold of its row that it is below. All rows of a tile do so at once, in
+rounds. In each, a row finds the threshold of its farthest remaining pair by binary search, and
+takes all the pairs that share it. A fast pair that is too near a threshold to tell is borderline,
+and goes to the close pass.
 
 The counts are added atomically. They are integers, so the order of the additions does not matter.
 """
@@ -35,14 +36,35 @@ class _Arguments(NamedTuple):
 
 @triton.jit
 def _thresholds_of(reduction: _Arguments, work: Work, i: Tile) -> tuple[Tile, Tile]:
-    """Return where the thresholds of the rows i begin, and where they end."""
-    first, is_row = work.rows.index * decode(reduction.per_segment), i < work.rows.count
-    begin = first + tl.load(reduction.starts + i, is_row, 0)
-    return begin, first + tl.load(reduction.starts + i + 1, is_row, 0)
+    """Return where the thresholds of the rows i begin, and how many they have."""
+    begin = tl.load(reduction.starts + i, i < work.rows.count, 0)
+    count = tl.load(reduction.starts + i + 1, i < work.rows.count, 0) - begin
+    return work.rows.index * decode(reduction.per_segment) + begin, count.to(tl.int32)
+
+
+@triton.jit
+def _below_first(keys: Tile, limits: Pointer, count: Tile) -> Tile:
+    """Return the keys with -1 for those that are below no limit, which marks a pair as done."""
+    return tl.where(keys < tl.load(limits, count > 0, -INF), keys, -1.0)
+
+
+@triton.jit
+def _next_round(
+    keys: Tile, limits: Pointer, count: Tile, STRIDE: tl.constexpr
+) -> tuple[Tile, Tile]:
+    """Return the lowest of each row's limits above its largest key, and which keys share that."""
+    largest, undecided = tl.max(keys, 1, keep_dims=True), tl.max(count) - 1
+    at = tl.zeros(largest.shape, tl.int32)
+    while undecided > 0:
+        probe = at + ((undecided + 1) >> 1)
+        limit = tl.load(limits + probe.to(tl.int64) * STRIDE, probe < count, -INF)
+        at = tl.where(largest < limit, probe, at)
+        undecided >>= 1
+    return at, keys >= tl.load(limits + (at + 1).to(tl.int64) * STRIDE, at + 1 < count, 0.0)
 
 
 class Count(Reduction):
-    """Counts the included pairs below each threshold."""
+    """Counts each included pair for the lowest threshold that it is below."""
 
     HAS_BORDERLINE = True
 
@@ -50,15 +72,14 @@ class Count(Reduction):
     @triton.jit
     def is_borderline(reduction: _Arguments, work: Work, i: Tile, t: Tile) -> Tile:
         """Return which pairs have their t in the band around one of their row's thresholds."""
-        at, end = _thresholds_of(reduction, work, i)
-        least, is_near = tl.min(t, 1, keep_dims=True), tl.zeros(t.shape, tl.int1)
-        # A bare `while` would keep Triton from pipelining the loop over tiles.
-        if any_of(at < end):
-            while any_of(at < end):
-                low = tl.load(reduction.bands + 2 * at, at < end, INF)
-                high = tl.load(reduction.bands + 2 * at + 1, at < end, 0.0)
-                is_near |= (t >= low) & (t < high)
-                at = tl.where(least < low, at + 1, end)
+        first, count = _thresholds_of(reduction, work, i)
+        lows, is_near = reduction.bands + 2 * first, tl.zeros(t.shape, tl.int1)
+        t = _below_first(t, lows + 1, count)
+        if any_of(t >= 0):  # A bare `while` would keep Triton from pipelining the loop over tiles.
+            while any_of(t >= 0):
+                at, is_taken = _next_round(t, lows + 1, count, 2)
+                is_near |= is_taken & (t >= tl.load(lows + 2 * at.to(tl.int64), count > 0, INF))
+                t = tl.where(is_taken, -1.0, t)
         return is_near
 
     @staticmethod
@@ -66,18 +87,19 @@ class Count(Reduction):
     def add(
         reduction: _Arguments, state: Tile, work: Work, pairs: Pairs, PLAN: tl.constexpr
     ) -> tuple[Tile, Tile]:
+        first, count = _thresholds_of(reduction, work, pairs.i)
+        # No fast pair lies in a band, so in float32 the band's lower end will do.
+        STRIDE: tl.constexpr = 1 if pairs.key.dtype == tl.float64 else 2
+        limits = (reduction.thresholds if STRIDE == 1 else reduction.bands) + STRIDE * first
         keys = tl.where(pairs.is_computed & (pairs.target > 0), pairs.key, INF)
-        at, end = _thresholds_of(reduction, work, pairs.i)
-        counts = reduction.counts + work.rows.index * decode(reduction.unused_counts)
-        if any_of(at < end):
-            while any_of(at < end):
-                if keys.dtype == tl.float64:
-                    limit = tl.load(reduction.thresholds + at, at < end, 0.0)
-                else:  # No fast pair lies in the band, so its lower end will do.
-                    limit = tl.load(reduction.bands + 2 * at, at < end, 0.0)
-                count = tl.sum((keys < limit).to(tl.int32), 1, keep_dims=True)
-                tl.atomic_add(counts + at, count.to(tl.int64), count > 0, "relaxed")
-                at = tl.where(count > 0, at + 1, end)
+        keys = _below_first(keys, limits, count)
+        counts = reduction.counts + work.rows.index * decode(reduction.unused_counts) + first
+        if any_of(keys >= 0):
+            while any_of(keys >= 0):
+                at, is_taken = _next_round(keys, limits, count, STRIDE)
+                taken = tl.sum(is_taken.to(tl.int32), 1, keep_dims=True)
+                tl.atomic_add(counts + at, taken.to(tl.int64), taken > 0, "relaxed")
+                keys = tl.where(is_taken, -1.0, keys)
         return state, pairs.target
 
 
