@@ -26,10 +26,17 @@ template <class Real>
 class ListedPair {
  public:
   Real k;
-  Real s_length = 0, ys = 0;  // The kernel sets these to |s| and y . s.
+  Real s_length, ys;  // The kernel sets these to |s| and y . s.
 
+  ListedPair() = default;
   HYPERBOLIC_INLINE ListedPair(GeometryName geometry, Real c, Real xx, Real yy)
-      : k(-1), is_ball_(geometry == GeometryName::kBall), c_(c), xx_(xx), yy_(yy) {
+      : k(-1),
+        s_length(0),
+        ys(0),
+        is_ball_(geometry == GeometryName::kBall),
+        c_(c),
+        xx_(xx),
+        yy_(yy) {
     if (!is_ball_) k = Heights<Real>(c, c, xx, yy).k;  // k does not depend on the root of c.
   }
 

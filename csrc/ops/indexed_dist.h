@@ -5,8 +5,9 @@
 // range gives NaN.
 //
 // The backward kernel gives the gradient of x alone, so the op calls it again with the sides
-// swapped. Its pairs are sorted by row. Each point's terms are then adjacent, and are added in a
-// fixed order without atomics.
+// swapped. It takes the pairs in the order of their rows. Each point's terms are then adjacent, and
+// are added in a fixed order without atomics. A GPU gets them sorted, with `starts`, and the CPU
+// sorts them itself.
 #pragma once
 
 #include "formulas/listed_pair.h"
@@ -29,7 +30,7 @@ struct IndexedPairs {
   Array grad;    // (1, B, K): the gradient of each distance
   Array starts;  // (1, B, N + 1) in int64: where each row's pairs begin
   Array grad_x;  // shaped as x
-  Array grad_c;  // (1, B, K) in float64: each pair's gradient in c, if that is wanted
+  Array grad_c;  // (1, B, K) in float64: the pairs' gradients in c, in any order, if wanted
 
   IndexedPairs(Arguments& arguments, bool is_forward) {
     x = read_stored_points(arguments, "x", {kAny, kAny, kAny});
@@ -47,7 +48,7 @@ struct IndexedPairs {
       const Dtype dtype = is_single() ? Dtype::kFloat32 : Dtype::kFloat64;
       require(count() > 0, "rows", "must not be empty");
       grad = arguments.dense("grad", of_pairs, dtype);
-      starts = arguments.dense("starts", {1, items(), x.size[1] + 1}, Dtype::kInt64);
+      starts = arguments.dense("starts", {1, items(), x.size[1] + 1}, Dtype::kInt64, kOptional);
       grad_x = arguments.dense("grad_x", {items(), x.size[1], width()}, dtype);
       grad_c = arguments.dense("grad_c", of_pairs, Dtype::kFloat64, kOptional);
     }
@@ -57,6 +58,9 @@ struct IndexedPairs {
   HYPERBOLIC_INLINE int64_t width() const { return x.size[2]; }
   HYPERBOLIC_INLINE int64_t count() const { return columns.size[2]; }
   HYPERBOLIC_INLINE bool is_single() const { return x.dtype != Dtype::kFloat64; }
+  HYPERBOLIC_INLINE bool has_halves() const {
+    return x.dtype >= Dtype::kFloat16 || y.dtype >= Dtype::kFloat16;
+  }
 
   // These three return an index that has been clamped to its range.
   HYPERBOLIC_INLINE int64_t row(int64_t item, int64_t pair) const {

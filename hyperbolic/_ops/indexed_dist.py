@@ -23,11 +23,15 @@ class IndexedDist(NamedTuple):
     """The result is the distance of each pair, (B, K). The pairs come in one of two forms."""
 
     x: Tensor  # (B, N, D)
-    y: Tensor  # (B, M, D)
+    y: Tensor | None  # (B, M, D); without it, x is on both sides
     pairs: Tensor | None  # (2, K) in int64: the rows and the columns, for every item
     neighbours: Tensor | None  # (B, N, k) in int64: the columns of each row, so that K is N k
     c: Tensor  # 0-d or (B,)
     geometry: Geometry
+
+
+def _other_side(call: IndexedDist) -> Tensor:
+    return call.x if call.y is None else call.y
 
 
 def _listed(call: IndexedDist) -> tuple[Tensor | None, Tensor]:
@@ -64,12 +68,34 @@ def measure_pairs(backend: Backend, call: IndexedDist, dtype: torch.dtype) -> Te
     (rows, columns), batch = _listed(call), call.x.shape[0]
     out = call.x.new_empty(batch, columns.shape[1], dtype=dtype)
     if out.numel():
+        x = stored_points(backend, call.x)
         backend.run(
-            "indexed_dist", x=stored_points(backend, call.x), y=stored_points(backend, call.y),
+            "indexed_dist", x=x, y=x if call.y is None else stored_points(backend, call.y),
             c=for_kernel(call.c), geometry=call.geometry, columns=columns.expand(batch, -1),
             rows=None if rows is None else rows.expand(batch, -1), out=out,
         )  # fmt: skip
     return out
+
+
+def _gradient_of_rows(
+    backend: Backend, call: IndexedDist, points: tuple[Tensor, Tensor],
+    indices: tuple[Tensor, Tensor], grad: Tensor, grad_c: Tensor | None,
+) -> Tensor:  # fmt: skip
+    """Return the gradient of the first of two sides, and write each pair's into `grad_c`."""
+    (x, y), (rows, columns), batch, starts = points, indices, len(grad), None
+    columns = columns.expand(batch, -1)
+    if not backend.sorts_pairs:
+        rows, order = sort_stably(rows)
+        every = torch.arange(x.shape[1] + 1, device=x.device).expand(len(rows), -1)
+        starts = torch.searchsorted(rows, every.contiguous()).expand(batch, -1)
+        columns, grad = (v.gather(1, order.expand(batch, -1)) for v in (columns, grad))
+    grad_x = x.new_empty(x.shape, dtype=working_dtype(x))
+    backend.run(
+        "indexed_dist_backward", x=x, y=y, c=for_kernel(call.c), geometry=call.geometry,
+        rows=rows.expand(batch, -1), columns=columns, starts=starts, grad=grad.contiguous(),
+        grad_x=grad_x, grad_c=grad_c,
+    )  # fmt: skip
+    return grad_x
 
 
 class IndexedDistOp(Op[IndexedDist]):
@@ -85,10 +111,15 @@ class IndexedDistOp(Op[IndexedDist]):
         return (call.x.new_empty(call.x.shape[0], count, dtype=working_dtype(call.x)),)
 
     def check_values(self, call: IndexedDist) -> None:
-        rows, columns = call.x.shape[1], call.y.shape[1]
-        # With no points, no index is in range.
-        if call.pairs is not None and (call.pairs.is_cpu or not rows * columns):
-            checks.pair_values("pairs", call.pairs, rows, columns)
+        pairs, rows, columns = call.pairs, call.x.shape[1], _other_side(call).shape[1]
+        if pairs is None or not pairs.numel():
+            return
+        if pairs.is_cpu:  # One pass over the indices is enough unless one of them is wrong.
+            least, most = (ends.tolist() for ends in (pairs.amin(1), pairs.amax(1)))
+            if min(least) >= 0 and most[0] < rows and most[1] < columns:
+                return
+        if pairs.is_cpu or not rows * columns:  # With no points, no index is in range.
+            checks.pair_values("pairs", pairs, rows, columns)
 
     def forward(self, backend: Backend, call: IndexedDist, needs: Needs) -> Tensors:
         return (measure_pairs(backend, call, working_dtype(call.x)),)
@@ -99,32 +130,21 @@ class IndexedDistOp(Op[IndexedDist]):
         """The kernel serves one side at a time. Either side gives the whole gradient of c."""
         if not grad.numel():
             inputs = zip((call.x, call.y, call.c), needs, strict=True)
-            return tuple([v.new_zeros(v.shape) if need else None for v, need in inputs])
-        (rows, columns), batch = _rows_and_columns(call), grad.shape[0]
-        x, y = stored_points(backend, call.x), stored_points(backend, call.y)
-
-        def of_side(
-            x: Tensor, y: Tensor, rows: Tensor, columns: Tensor, grad_c: Tensor | None
-        ) -> Tensor:
-            rows, order = sort_stably(rows)
-            points = torch.arange(x.shape[1] + 1, device=x.device).expand(len(rows), -1)
-            starts, order = torch.searchsorted(rows, points.contiguous()), order.expand(batch, -1)
-            grad_x = x.new_empty(x.shape, dtype=working_dtype(x))
-            backend.run(
-                "indexed_dist_backward", x=x, y=y, c=for_kernel(call.c), geometry=call.geometry,
-                rows=rows.expand(batch, -1), columns=columns.expand(batch, -1).gather(1, order),
-                starts=starts.expand(batch, -1), grad=grad.gather(1, order), grad_x=grad_x,
-                grad_c=grad_c,
-            )  # fmt: skip
-            return grad_x
-
+            return tuple([None if v is None or not n else v.new_zeros(v.shape) for v, n in inputs])
+        (rows, columns), x = _rows_and_columns(call), stored_points(backend, call.x)
+        y = x if call.y is None else stored_points(backend, call.y)
+        if call.y is None:  # One pass serves both sides if it has each pair in both orders.
+            rows, columns = torch.cat([rows, columns], 1), torch.cat([columns, rows], 1)
+            grad = torch.cat([grad, grad], 1)
         of_pairs = grad.new_empty(grad.shape, dtype=torch.float64) if needs[2] else None
-        grad_x = grad_y = None
+        grad_x = grad_y = grad_c = None
         if needs[0] or not needs[1]:
-            grad_x = of_side(x, y, rows, columns, of_pairs)
+            grad_x = _gradient_of_rows(backend, call, (x, y), (rows, columns), grad, of_pairs)
         if needs[1]:
-            grad_y = of_side(y, x, columns, rows, None if needs[0] else of_pairs)
-        grad_c = c_gradient(None if of_pairs is None else of_pairs.sum(1), call.c)
+            left = None if needs[0] else of_pairs
+            grad_y = _gradient_of_rows(backend, call, (y, x), (columns, rows), grad, left)
+        if of_pairs is not None:
+            grad_c = c_gradient(of_pairs.sum(1) / (2 if call.y is None else 1), call.c)
         return grad_x if needs[0] else None, grad_y, grad_c
 
 
@@ -137,9 +157,6 @@ def listed_distances(
 ) -> Tensor:
     """Check the arguments of `indexed_dist`, and return its result."""
     checks.points("y", y, "(..., M, D)")
-    # If both sides are one view, autograd adds their gradients in place.
-    batch, x, other, c = flat_batch(x, None if y is x else y, c, geometry)
-    call = IndexedDist(
-        x, x if other is None else other, checks.pairs("pairs", pairs, x), None, c, geometry
-    )
-    return indexed_dist_op(call).view(*batch, pairs.shape[1])
+    batch, x, y, c = flat_batch(x, None if y is x else y, c, geometry)
+    pairs = checks.pairs("pairs", pairs, x)
+    return indexed_dist_op(IndexedDist(x, y, pairs, None, c, geometry)).view(*batch, pairs.shape[1])

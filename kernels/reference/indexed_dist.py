@@ -12,12 +12,13 @@ from hyperbolic.kernels.reference.parts import Computation, Part, nan_unless
 
 
 def indexed_dist(
-    x: Tensor, y: Tensor, rows: Tensor, columns: Tensor, c: Tensor, geometry: str
+    x: Tensor, y: Tensor | None, rows: Tensor, columns: Tensor, c: Tensor, geometry: str
 ) -> Computation:
     """`rows` and `columns` are (B, K), or (1, K) if the items share them."""
     (batch, _, width), count = x.shape, rows.shape[1]
 
-    def compute(items: slice, run: slice, x: Tensor, y: Tensor, c: Tensor) -> Tensor:
+    def compute(items: slice, run: slice, x: Tensor, y: Tensor | None, c: Tensor) -> Tensor:
+        y = x if y is None else y
         given_i, given_j = (at.expand(batch, -1)[items, run] for at in (rows, columns))
         i, j = given_i.clamp(0, x.shape[1] - 1), given_j.clamp(0, y.shape[1] - 1)
         item = torch.arange(len(x), device=x.device)[:, None]

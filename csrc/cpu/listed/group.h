@@ -10,9 +10,6 @@
 namespace hyperbolic {
 namespace {
 
-// Returns how many numbers a scratch row takes, so that it holds whole vectors of any set.
-HYPERBOLIC_INLINE int64_t scratch_width(int64_t width) { return round_up(width, 16); }
-
 template <class T>
 class ListedGroup {
  public:
@@ -20,15 +17,16 @@ class ListedGroup {
   static constexpr int kSize = kLanes<double>;
   static constexpr int kSpareRows = 16;  // This is two for each pair of the widest set.
 
+  ListedGroup() = default;
   // `spare` has kSpareRows scratch rows, for points that are stored in half precision.
   ListedGroup(const Space& space, const Array& x, const Array& y, int64_t item, T* spare)
-      : geometry_(space.geometry), c_(space.c(item)), x_(x), y_(y), item_(item), spare_(spare) {}
+      : geometry_(space.geometry), c_(space.c(item)), x_(&x), y_(&y), item_(item), spare_(spare) {}
 
   // Gives a lane the pair of row i and column j.
   HYPERBOLIC_INLINE void set(int lane, int64_t i, int64_t j) {
-    const int64_t width = x_.size[2], step = scratch_width(width);
-    pairs_[lane] = {point_as(x_, item_, i, spare_ + 2 * lane * step),
-                    point_as(y_, item_, j, spare_ + (2 * lane + 1) * step), width};
+    const int64_t width = x_->size[2];
+    pairs_[lane] = {point_as(*x_, item_, i, spare_, 2 * lane),
+                    point_as(*y_, item_, j, spare_, 2 * lane + 1), width};
   }
 
   const TwoRows<T>& points(int lane) const { return pairs_[lane]; }
@@ -76,11 +74,11 @@ class ListedGroup {
   }
 
  private:
-  const GeometryName geometry_;
-  const double c_;
-  const Array &x_, &y_;
-  const int64_t item_;
-  T* const spare_;
+  GeometryName geometry_;
+  double c_;
+  const Array *x_, *y_;
+  int64_t item_;
+  T* spare_;
   TwoRows<T> pairs_[kSize];
 };
 

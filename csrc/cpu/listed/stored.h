@@ -63,12 +63,17 @@ HYPERBOLIC_INLINE Vec<float> load_stored(const Float16* from, Count count) {
 #endif
 }
 
-// Returns the coordinates of a point in T. Those in half precision are converted into `spare`,
-// which must have room for whole vectors.
+// Returns how many numbers a scratch row takes, so that it holds whole vectors of any set.
+HYPERBOLIC_INLINE int64_t scratch_width(int64_t width) { return round_up(width, 16); }
+
+// Returns the coordinates of a point in T. Those in half precision are converted into the scratch
+// row of `spares` that has the number `slot`.
 template <class T>
-HYPERBOLIC_INLINE const T* point_as(const Array& points, int64_t item, int64_t index, T* spare) {
+HYPERBOLIC_INLINE const T* point_as(const Array& points, int64_t item, int64_t index, T* spares,
+                                    int slot) {
   if constexpr (kIsSingle<T>) {
     const auto convert = [&](const auto* row) {
+      T* const spare = spares + slot * scratch_width(points.size[2]);
       for_each_vector<T>(points.size[2], [&](int64_t at, auto count) {
         store(spare + at, load_stored(row + at, count));
       });

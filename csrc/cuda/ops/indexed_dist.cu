@@ -138,6 +138,7 @@ void launch_indexed_dist(Arguments& arguments, const Context& context) {
   const IndexedPairs p = read_op<IndexedPairs>(arguments, kForward);
   const Dtype dtype = p.is_single() ? Dtype::kFloat32 : Dtype::kFloat64;
   require(p.x.dtype == dtype && p.y.dtype == dtype, "the points", "must be float32 or float64");
+  require(kForward || p.starts.given, "starts", "must not be None");
   p.is_single() ? launch_indexed_dist_in<float>(p, context)
                 : launch_indexed_dist_in<double>(p, context);
 }
