@@ -100,7 +100,7 @@ class NearestOp(Op[Nearest]):
         candidates = _candidates(backend, call)
         measured = measure_pairs(backend, _pairs_with(call, candidates), torch.float64)
         measured = measured.view(candidates.shape)
-        # A GPU's kernel compares each candidate with the others, which pays only for a small k.
+        # A GPU's kernel goes over the candidates about k times, which pays only for a small k.
         if call.k <= MOST_NEIGHBOURS or backend.scans_tables:
             backend.run(
                 "nearest_first", x=measured.flatten(0, 1), candidates=candidates.flatten(0, 1),

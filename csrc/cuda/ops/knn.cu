@@ -92,28 +92,42 @@ class Reducer<Nearest, T, Shape> : public ReducerBase {
 
 HYPERBOLIC_CUDA_PAIR_OP(NearestCandidates, "nearest_candidates");
 
-// A thread takes one candidate, and counts those of its row that are nearer. Most threads soon
-// reach k, and stop.
+// A group of `lanes`, a power of two, divides a row's candidates among them. In each of k rounds it
+// finds the nearest that comes after the previous round's.
 __global__ __launch_bounds__(kThreads) void nearest_first_kernel(
-    const __grid_constant__ NearestFirst p) {
-  constexpr int kPerTrip = 8;  // So many loads are in flight before the count is tested.
-  const int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  const int64_t row = at / p.count(), slot = at - row * p.count();
-  if (row >= p.rows()) return;
-  const Ranked<double> mine = p.candidate(row, slot);
-  int rank = 0;
+    const __grid_constant__ NearestFirst p, int lanes) {
+  // The groups beyond the last row repeat it, so that every shuffle has its whole warp.
+  const int64_t mine = int64_t{blockIdx.x} * (kThreads / lanes) + threadIdx.x / lanes;
+  const int64_t row = smaller(mine, p.rows() - 1);
+  const int count = p.count(), k = p.k();
+  Ranked<double> previous{-1, 0};
 #pragma unroll 1
-  for (int64_t first = 0; first < p.count() && rank < p.k(); first += kPerTrip) {
-#pragma unroll
-    for (int n = 0; n < kPerTrip; ++n)
-      rank += p.candidate(row, first + n < p.count() ? first + n : slot) < mine;
+  for (int rank = 0; rank < k; ++rank) {
+    Ranked<double> best{INFINITY, INT64_MAX};
+    int best_slot = -1;
+#pragma unroll 4
+    for (int slot = threadIdx.x & (lanes - 1); slot < count; slot += lanes) {
+      const Ranked<double> candidate = p.candidate(row, slot);
+      if (previous < candidate && candidate < best) best = candidate, best_slot = slot;
+    }
+    previous = best;
+#pragma unroll 1
+    for (int step = lanes / 2; step > 0; step /= 2) {
+      const Ranked<double> other{__shfl_xor_sync(~0u, previous.key, step),
+                                 __shfl_xor_sync(~0u, previous.column, step)};
+      if (other < previous) previous = other;
+    }
+    if (row == mine && best_slot >= 0 && !(previous < best)) p.write(row, best_slot, rank);
   }
-  if (rank < p.k()) p.write(row, slot, rank);
 }
 
 static void launch_nearest_first(Arguments& arguments, const Context& context) {
+  constexpr int kSlotsPerLane = 8;
   const NearestFirst p = read_op<NearestFirst>(arguments);
-  context.launch(nearest_first_kernel, divide_up(p.x.elements(), kThreads), p);
+  require(p.count() <= INT32_MAX / 2, "candidates", "has too many columns");
+  int lanes = 1;
+  while (lanes < kWarp && lanes * kSlotsPerLane < p.count()) lanes *= 2;
+  context.launch(nearest_first_kernel, divide_up(p.rows(), kThreads / lanes), p, lanes);
 }
 
 HYPERBOLIC_REGISTER(NearestFirst, "nearest_first", launch_nearest_first);
