@@ -17,6 +17,7 @@ from hyperbolic._core.settings import strict, use_backend
 from hyperbolic._ops.arguments import Reduction
 from hyperbolic._ops.cdist import all_pairs
 from hyperbolic._ops.cross_entropy import contrastive_loss
+from hyperbolic._ops.indexed_dist import listed_distances
 from hyperbolic._ops.knn import search
 from hyperbolic._ops.logsumexp import Temperature, row_logsumexp
 from hyperbolic._ops.midpoint import weighted_midpoint
@@ -43,6 +44,7 @@ __all__ = [
     "dist0",
     "expmap",
     "expmap0",
+    "indexed_dist",
     "knn",
     "logmap",
     "logmap0",
@@ -90,6 +92,35 @@ def cdist(
         tensor([1.0000, 1.0986, 1.2465])
     """
     return all_pairs(x, y, c, "ball", squared)
+
+
+def indexed_dist(x: Tensor, y: Tensor, pairs: Tensor, *, c: CurvatureLike = 1.0) -> Tensor:
+    """Return the distance of each listed pair of points, such as the edges of a graph.
+
+    This is `dist(x[..., pairs[0], :], y[..., pairs[1], :])` without those two copies. Neither pass
+    makes an array of `K × D`, and the gradients have the same bits on every run.
+
+    Args:
+        x: Points of the ball, `(..., N, D)`.
+        y: Points of the ball, `(..., M, D)`, or `x` again. The batch dimensions broadcast.
+        pairs: The index in `x` and the index in `y` of each pair, `(2, K)`, for every item of the
+            batch. They may come in any order, and may repeat.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that broadcasts to
+            the batch shape `(...)`, which gives each head or item its own.
+
+    Returns:
+        The distances, `(..., K)`.
+
+    Raises:
+        ValueError: An index is out of range. On a GPU, that pair's distance is NaN instead.
+
+    Example:
+        >>> import torch, hyperbolic
+        >>> x = torch.tensor([[0.0, 0.0], [0.5, 0.0], [-0.5, 0.0]])
+        >>> hyperbolic.indexed_dist(x, x, torch.tensor([[0, 1], [1, 2]]))
+        tensor([1.0986, 2.1972])
+    """
+    return listed_distances(x, y, pairs, c, "ball")
 
 
 def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from hyperbolic._ops.arguments import Reduction
 from hyperbolic._ops.cdist import all_pairs
 from hyperbolic._ops.composed import on_rows
 from hyperbolic._ops.cross_entropy import contrastive_loss
+from hyperbolic._ops.indexed_dist import listed_distances
 from hyperbolic._ops.knn import search
 from hyperbolic._ops.logsumexp import Temperature, row_logsumexp
 from hyperbolic._ops.midpoint import weighted_midpoint
@@ -35,6 +36,7 @@ __all__ = [
     "expmap",
     "expmap0",
     "from_ball",
+    "indexed_dist",
     "knn",
     "logmap",
     "logmap0",
@@ -77,6 +79,36 @@ def cdist(
         tensor([3.0000, 1.8184, 1.2459])
     """
     return all_pairs(x, y, c, "lorentz", squared)
+
+
+def indexed_dist(x: Tensor, y: Tensor, pairs: Tensor, *, c: CurvatureLike = 1.0) -> Tensor:
+    """Return the distance of each listed pair of points, such as the edges of a graph.
+
+    This is `dist(x[..., pairs[0], :], y[..., pairs[1], :])` without those two copies. Neither pass
+    makes an array of `K × D`, and the gradients have the same bits on every run.
+
+    Args:
+        x: Points of the hyperboloid, `(..., N, D)`.
+        y: Points of the hyperboloid, `(..., M, D)`, or `x` again. The batch dimensions broadcast.
+        pairs: The index in `x` and the index in `y` of each pair, `(2, K)`, for every item of the
+            batch. They may come in any order, and may repeat.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor that broadcasts to
+            the batch shape `(...)`, which gives each head or item its own.
+
+    Returns:
+        The distances, `(..., K)`.
+
+    Raises:
+        ValueError: An index is out of range. On a GPU, that pair's distance is NaN instead.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> x = torch.tensor([[0.0, 0.0], [0.5, 0.0], [-0.5, 0.0]])
+        >>> lorentz.indexed_dist(x, x, torch.tensor([[0, 1], [1, 2]]))
+        tensor([0.4812, 0.9624])
+    """
+    return listed_distances(x, y, pairs, c, "lorentz")
 
 
 def knn(x: Tensor, y: Tensor, k: int, *, c: CurvatureLike = 1.0) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,7 @@ class CpuBackend(NativeBackend):
         BackendUnavailableError: The module is not built, or the processor lacks the set.
     """
 
-    keeps_gaps = reduces_both_sides = True
+    keeps_gaps = reduces_both_sides = scans_tables = sorts_pairs = True
 
     def __init__(self, instruction_set: str | None = None) -> None:
         try:

@@ -55,6 +55,11 @@ class Backend:
     keeps_gaps = False
     # This says whether one pass over the pairs gives results for the columns as well as the rows.
     reduces_both_sides = False
+    # This says whether a few queries can scan y where it lies. That kernel and `indexed_dist` then
+    # read half precision, whatever `points` does with it.
+    scans_tables = False
+    # This says whether the backward kernel of `indexed_dist` sorts its pairs itself.
+    sorts_pairs = False
 
     def accepts(self, device: torch.device) -> bool:
         """Return whether the back end has kernels for this type of device."""

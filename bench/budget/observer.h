@@ -19,7 +19,9 @@ void switch_fibers(FiberContext* from, FiberContext* to);
 }  // namespace observer
 
 #define ucontext_t observer::FiberContext
+#ifdef OBSERVE  // Only then is observer.cpp linked.
 #define swapcontext observer::switch_fibers
+#endif
 #include <cuda_runtime.h>
 #undef ucontext_t
 #undef swapcontext

@@ -15,6 +15,7 @@ from hyperbolic._core import backends
 from hyperbolic._core.checks import TARGET_DTYPES
 from hyperbolic._core.settings import settings
 from hyperbolic._ops.cdist import Cdist, CdistOp
+from hyperbolic._ops.indexed_dist import INDEXED_DIST_OP, IndexedDist
 from hyperbolic._ops.pairwise_loss import PairwiseLossOp
 from hyperbolic._ops.rows import ROWS_OP, Rows, distance_call, rows_op
 from hyperbolic._ops.tree_loss import TreeLossOp
@@ -28,6 +29,7 @@ from tests.ops.samples import (
     random_trees,
 )
 from tests.ops.test_floor import case as floored_case
+from tests.ops.test_indexed_dist import assert_as_gathered
 from tests.ops.test_kernels import hard_points
 from tests.ops.test_knn import assert_finds_the_nearest
 from tests.ops.test_ranks import assert_ranks, near_ties, random_pairs
@@ -311,6 +313,30 @@ def nearest_among_close_points_and_nan():
         assert hyperbolic.knn(x[:1], x[:3], k)[1].tolist() == [[0, 2, 1][:k]]
 
 
+@case
+def nearest_in_float64():
+    assert_finds_the_nearest(points(2, 3, dtype=DOUBLE), points(9, 3, dtype=DOUBLE), 2)
+
+
+@case
+def listed_pairs():
+    """The second point has whole runs of pairs, which are summed apart."""
+    pairs = random_pairs(4, 9, 135)
+    pairs[0, 3:] = 1
+    assert_as_gathered(hyperbolic, points(4, 35), points(9, 35), pairs)
+    compare_op("lorentz_indexed_dist", 3, 5, DOUBLE)
+
+
+@case
+def a_listed_pair_out_of_range():
+    pairs = torch.tensor([[0, -1, 1, 2**40, 2], [1, 0, 3, 0, 0]])
+    call = IndexedDist(*points(2, 1, 3, 4), pairs, None, torch.tensor(1.0, dtype=DOUBLE), "ball")
+    (found,) = INDEXED_DIST_OP.forward(backend(), call, ())
+    assert found.isnan().tolist() == [[False, True, True, True, False]]
+    grad = INDEXED_DIST_OP.backward(backend(), call, (True, False, False), found * 0 + 1, ())[0]
+    assert grad.isnan().any(2).tolist() == [[False, True, False]]
+
+
 def row_op(name):
     """Rows at the origin, in the range of each series, in the open and at the clip."""
     op, tensors = make_op(name, 3, 6, DOUBLE)
@@ -488,6 +514,12 @@ def ranks_among_near_ties():
     (x, close), far = near_ties(12, 12), points(260, 12, radius=0.95)
     pairs = torch.tensor([[0] * 6, [0, 1, 2, 3, 4, 20]])
     assert_ranks(hyperbolic, x, torch.cat([close, far]), pairs, torch.tensor([[0], [5]]))
+
+
+@case
+def ranks_of_a_whole_row():
+    pairs = torch.cartesian_prod(torch.arange(1), torch.arange(36)).T
+    assert_ranks(hyperbolic, points(1, 12), points(45, 12), pairs)
 
 
 CASES |= {

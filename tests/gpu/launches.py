@@ -21,7 +21,7 @@ from tests.ops.test_kernels import LAYOUTS
 from tests.ops.test_steps import GROUP, METHODS, SPACES
 
 NUMBERS = "c", "eps", "temperature"
-# These ops take a c for each item of `make_op`'s batch. `knn` passes it on to the row op `dist`.
+# These ops take a c for each item of `make_op`'s batch.
 PER_ITEM = {"knn": [1.0, 0.5], "tree_loss": [1.0, 0.5, 0.0], "lorentz_cdist": [1.0, 0.5]}
 
 
@@ -81,8 +81,6 @@ class Recorder(TritonBackend):
         for name in arguments.keys() & self._by_address:
             arguments[name] = torch.as_tensor(arguments[name], dtype=torch.float64)
         super().run(kernel, **arguments)
-        if kernel == "nearest":  # Nothing runs, so the indices are made up.
-            arguments["indices"].zero_()
 
     def _describe(self, name, width, dtype, learns_c=False, by_address=()):
         self._label = {"op": name, "width": width, "dtype": str(dtype), "learns_c": learns_c}
@@ -171,7 +169,7 @@ class Recorder(TritonBackend):
                 hyperbolic.ranks(x, x, pairs, exclude=exclude)
         real = launched.pop(threading.current_thread())
         untried = {name for name, _ in real.difference(*launched.values())}
-        assert untried == {"row_kernel"}, untried
+        assert untried == {"row_kernel", "listed_pair_kernel", "listed_sums_kernel"}, untried
 
     def record_ops(self, everything):
         """Compile and launch some kinds of call, or with `everything` a great many."""

@@ -22,7 +22,7 @@ WITH_PRODUCTS = [*PAIR_OPS, "matvec", "matvec_tangent"]
 KERNELS = {
     "cdist": ("cdist", "out"),
     "cdist_backward": ("cdist", "grad_x"),
-    "nearest_heaps": ("knn", "heaps"),
+    "nearest_candidates": ("knn", "candidates"),
     "pairwise_loss": ("pairwise_loss", "grad_x"),
     "tree_loss": ("lorentz_tree_loss", "loss"),
     "logsumexp": ("logsumexp", "row_statistics"),
@@ -94,7 +94,7 @@ def test_tritons_kernels_pass(use_guard, name):
 
 @pytest.mark.parametrize("name", [name for name in KERNELS if name != "ranks"])
 def test_a_wrong_kernel_is_named_and_never_serves(use_guard, name):
-    changes = {"nearest_heaps": lambda heaps: heaps.mul_(0.5)}
+    changes = {"nearest_candidates": lambda candidates: candidates.add_(1)}
     changes["logsumexp"] = lambda statistics: statistics[:, 1::3].mul_(1.003)  # only the sums
     changes["tree_cross_entropy"] = lambda statistics: statistics[:, 1].mul_(1.003)
     wrong, other = spoil(Counted(), name, changes.get(name, lambda out: out.mul_(1.001))), Counted()

@@ -21,7 +21,7 @@ from tests.ops.samples import OPS, assert_matches_reference, make_op
 class DriverBackend(NativeBackend):
     def __init__(self, process, is_cpu):
         self.process, self.launches = process, 0
-        self.keeps_gaps = self.reduces_both_sides = is_cpu
+        self.keeps_gaps = self.reduces_both_sides = self.scans_tables = self.sorts_pairs = is_cpu
 
     def parallel_rows(self, device):
         return 512

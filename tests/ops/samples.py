@@ -46,6 +46,10 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
     if name.startswith("lorentz_"):
         h, clip, name, x, y = hyperbolic.lorentz, {}, name.removeprefix("lorentz_"), 3 * x, 3 * y
     diagonal = torch.arange(n - 1).expand(2, -1) if n else None
+    # The last point of x has no edge, and others have several.
+    edges = torch.stack(
+        [torch.arange(2 * n) ** 2 % max(n - 1, 1), torch.arange(2 * n).flip(0) // 2]
+    )
     if name.startswith("pairwise_loss"):
         target, lengths = torch.randint(-1, 5, (2, n, n)) + 0.5, torch.tensor([n, n // 2])
         options = {"penalty": "l2", "squared": False} if name.endswith("l2") else {}
@@ -79,6 +83,8 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         "logmap": (lambda x, y, c: h.logmap(x, y, c=c), [x, y]),
         "mobius_add": (lambda x, y, c: h.mobius_add(x, y, c=c, eps=0.2), [x, y]),
         "dist": (lambda x, y, c: h.dist(x, y, c=c), [x, y]),
+        "indexed_dist": (lambda x, y, c: h.indexed_dist(x, y, edges, c=c), [x, y]),
+        "indexed_dist_self": (lambda x, c: h.indexed_dist(x, x, edges, c=c), [x]),
         "knn": (lambda x, y, c: h.knn(x, y, min(n, 3), c=c)[0], [x, y]),
         "logsumexp": (
             lambda x, y, c: h.logsumexp(x, y, c=c, temperature=_warmed(c), exclude=diagonal),
@@ -98,8 +104,9 @@ ROW_OPS = ["matvec", "matvec_tangent", "expmap0", "expmap", "dist0"]
 ROW_OPS += ["logmap0", "project", "logmap", "mobius_add", "dist"]
 ROW_OPS += ["cone_energy", "lorentz_cone_energy", "lorentz_expmap", "lorentz_logmap"]
 ROW_OPS += ["lorentz_expmap0", "lorentz_logmap0", "lorentz_dist0", "lorentz_dist"]
-PAIR_OPS += ["knn", "logsumexp", "cross_entropy", "tree_cross_entropy"]
+PAIR_OPS += ["indexed_dist", "knn", "logsumexp", "cross_entropy", "tree_cross_entropy"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
+PAIR_OPS += ["indexed_dist_self"]
 OPS = PAIR_OPS + ROW_OPS
 
 

@@ -28,6 +28,7 @@ def targets(x):
 OPS = {
     "cdist": lambda h, x, y, c: h.cdist(x, y, c=c),
     "cdist_self": lambda h, x, y, c: h.cdist(x + y[..., :1, :] / 99, c=c, squared=True),
+    "indexed_dist": lambda h, x, y, c: h.indexed_dist(x, y, torch.tensor(PAIRS), c=c),
     "knn": lambda h, x, y, c: h.knn(x, y, 3, c=c)[0],
     "logsumexp": lambda h, x, y, c: h.logsumexp(x, y, c=c, temperature=0.5),
     "cross_entropy": lambda h, x, y, c: h.cross_entropy(

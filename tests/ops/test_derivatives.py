@@ -6,8 +6,6 @@ import hyperbolic
 from hyperbolic.kernels.reference import pairs
 from tests.ops.samples import OPS, PAIR_OPS, assert_near, both_passes, leaves, make_op, points
 
-ATOMICS = {"knn": 1e-12}  # On a GPU, torch adds a shared neighbour's gradients in any order.
-
 
 def small_op(name):
     op, tensors = make_op(name, 3, 2, torch.float64)
@@ -16,15 +14,13 @@ def small_op(name):
 
 @pytest.mark.parametrize("name", OPS)
 def test_first_derivatives(backend, name):
-    assert gradcheck(
-        *small_op(name), fast_mode=True, check_forward_ad=True, nondet_tol=ATOMICS.get(name, 0)
-    )
+    assert gradcheck(*small_op(name), fast_mode=True, check_forward_ad=True)
 
 
 @pytest.mark.slow_per_op
 @pytest.mark.parametrize("name", OPS)
 def test_second_derivatives(backend, name):
-    assert gradgradcheck(*small_op(name), fast_mode=True, nondet_tol=ATOMICS.get(name, 0))
+    assert gradgradcheck(*small_op(name), fast_mode=True)
 
 
 @pytest.mark.slow_per_op

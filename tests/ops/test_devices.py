@@ -28,7 +28,6 @@ def test_results_repeat_exactly(kernel, name, monkeypatch):
     tensors.append(torch.tensor(0.8))
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     try:
-        torch.use_deterministic_algorithms(name == "knn")
         first = both_passes(op, tensors)
         torch.use_deterministic_algorithms(True)  # This also fills every new tensor with NaN.
         assert all(map(torch.equal, both_passes(op, tensors), first))

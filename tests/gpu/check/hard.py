@@ -69,8 +69,6 @@ def large_results(name, count, width):
     if name == "clustered":
         tensors = [hard_points("two_clusters", count, width, torch.float32)]
     tensors.append(torch.tensor(0.8))
-    if name == "knn":  # Its gradient is summed by torch's atomics, in no fixed order.
-        return lambda: [op(*tensors)]
     return partial(both_passes, op, tensors)
 
 
