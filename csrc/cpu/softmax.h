@@ -1,4 +1,5 @@
-// The online softmax on the CPU, for the reducers that keep the statistics of formulas/softmax.h.
+// The online softmax on the CPU, for the reducers that keep the statistics of formulas/softmax.h,
+// and what the launchers need before and after the pairs. reductions/softmax.h explains the steps.
 #pragma once
 
 #include "cpu/elementary.h"
@@ -38,6 +39,48 @@ __attribute__((noinline)) void add_to_statistics(const T* values, const Tile& ti
     }
   }
 }
+
+#if HYPERBOLIC_SET == 0
+// Makes every split's statistics those of no pairs. A split has so many `rows` of the array, and
+// the first of them has the minima.
+template <class T>
+void clear_statistics(const Array& statistics, int rows) {
+  for_each_row<double>(statistics, [&](double* values, int64_t, int64_t row) {
+    std::fill_n(values, statistics.size[2], row % rows == 0 ? kNoMinimum<T> : 0);
+  });
+}
+
+// Runs a finishing step for `count` points on all threads, and returns the sum of its results.
+// `step` takes a `Span` of points, and reads so many `elements` for each. The spans do not depend
+// on the number of threads, so neither does the sum.
+template <class Step>
+Totals add_up(const Context& context, int64_t count, int64_t elements, Step step) {
+  const int64_t length = divide_up(kLeastRowCostPerThread, elements + 2 * kRowCost);
+  std::vector<Totals> of_spans(divide_up(count, length));
+  const int64_t spans = of_spans.size(), workers = clamp(spans, 1, std::max(context.threads, 1));
+  run_in_parallel(context, int(workers), [&](int64_t worker) {
+    for (int64_t at = spans * worker / workers; at < spans * (worker + 1) / workers; ++at) {
+      of_spans[at] = step(Span{at * length, smaller(length, count - at * length)});
+    }
+  });
+  Totals totals{};
+  for (const Totals& of_span : of_spans) totals += of_span;
+  return totals;
+}
+
+// Does as `add_up` for a batch of segments with so many `points` each, by `step(segment, point)`.
+template <class Step>
+Totals add_up_batch(const Context& context, int64_t segments, int64_t points, int64_t elements,
+                    Step step) {
+  return add_up(context, segments * points, elements, [&](Span span) {
+    Totals totals{};
+    for (int64_t at = span.start; at < span.start + span.count; ++at) {
+      totals += step(at / points, at % points);
+    }
+    return totals;
+  });
+}
+#endif
 
 }  // namespace
 }  // namespace hyperbolic

@@ -1,8 +1,8 @@
-// The online softmax in CUDA, for the reducers that keep the statistics of formulas/softmax.h.
+// The online softmax in CUDA, for the reducers that keep the statistics of formulas/softmax.h, and
+// the sum of a finishing step's results. reductions/softmax.h explains the steps.
 #pragma once
 
-#include <float.h>
-
+#include "cuda/context.h"
 #include "cuda/tiles.h"
 #include "reductions/softmax.h"
 
@@ -16,7 +16,6 @@ class RunningSoftmax {
   static constexpr int kLanes = kThreads / Shape::kRows, kEach = Shape::kColumns / kLanes;
   // Spare columns avoid bank conflicts. In float64, they would not fit beside a reader of trees.
   static constexpr int kSpare = Shape::kRows > 1 && kIsSingle<T> ? kLanes : 0;
-  static constexpr T kNoMinimum = kIsSingle<T> ? FLT_MAX : DBL_MAX;
 
  public:
   struct Memory {
@@ -30,7 +29,7 @@ class RunningSoftmax {
 
   // `rate` is the temperature's `exponent_rate`.
   HYPERBOLIC_DEVICE RunningSoftmax(Memory& memory, T rate) : memory_(memory), rate_(rate) {
-    memory_.minimum[threadIdx.x] = kNoMinimum;
+    memory_.minimum[threadIdx.x] = kNoMinimum<T>;
   }
 
   // Every place in a tile must be given a value. An infinite one leaves the pair out.
@@ -66,7 +65,7 @@ class RunningSoftmax {
     __syncthreads();
     if (int(threadIdx.x) >= rows) return;
     const int first = threadIdx.x * kLanes;
-    T minimum = kNoMinimum;
+    T minimum = kNoMinimum<T>;
     for (int lane = first; lane < first + kLanes; ++lane)
       minimum = smaller(memory_.minimum[lane], minimum);
     Statistics<double> total{0, 0};
@@ -85,5 +84,39 @@ class RunningSoftmax {
   const T rate_;
   CompensatedSum<T> sum_, moment_;
 };
+
+// Returns the sums over the block's threads, which must all call this. Only thread 0 gets them.
+HYPERBOLIC_DEVICE Totals sum_block(Totals totals) {
+  __shared__ Totals of_warps[kThreads / kWarp];
+  totals = {sum_lanes(totals.loss), sum_lanes(totals.slope), sum_lanes(totals.count)};
+  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = totals;
+  __syncthreads();
+  for (int warp = 1; threadIdx.x == 0 && warp < kThreads / kWarp; ++warp) totals += of_warps[warp];
+  return totals;
+}
+
+// Stores the sums over the block's threads in its place in `of_blocks`, unless that is null.
+HYPERBOLIC_DEVICE void store_block_totals(Totals totals, Totals* of_blocks) {
+  if (!of_blocks) return;
+  totals = sum_block(totals);
+  if (threadIdx.x == 0) of_blocks[blockIdx.x] = totals;
+}
+
+// One block adds up the totals of a finishing step's blocks, in a fixed order, and stores the loss.
+template <class T, class Op>
+__global__ __launch_bounds__(kThreads) void total_kernel(const LossResults results,
+                                                         const Totals* of_blocks, int64_t blocks) {
+  Totals totals{};
+  for (int64_t block = threadIdx.x; block < blocks; block += kThreads) totals += of_blocks[block];
+  totals = sum_block(totals);
+  if (threadIdx.x == 0) results.set_total<T>(totals, Op::kEmptyMean);
+}
+
+// Returns scratch memory for so many elements.
+template <class Element>
+Element* allocate(const Context& context, int64_t count) {
+  const size_t bytes = clamp(count * sizeof(Element), 16, INT64_MAX);
+  return static_cast<Element*>(context.allocate(context.allocator, bytes));
+}
 
 }  // namespace hyperbolic::cuda

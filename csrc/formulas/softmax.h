@@ -5,9 +5,16 @@
 // falls. A term is computed as 2^-exponent.
 #pragma once
 
+#include <float.h>
+
 #include "formulas/real.h"
 
 namespace hyperbolic {
+
+// The host cannot check a temperature on the device, so one that is out of range becomes NaN here.
+HYPERBOLIC_INLINE double checked_temperature(double temperature) {
+  return temperature > 0 && temperature < INFINITY ? temperature : NAN;
+}
 
 // Returns the exponent for each unit of a value, 1 / (temperature ln 2). It is clamped so that a
 // product of 0 and infinity cannot occur.
@@ -76,6 +83,51 @@ struct Statistics {
   // minimum as a term under the new one.
   HYPERBOLIC_INLINE Statistics rescaled(Real weight, Real exponent) const {
     return {sum * weight, (moment + exponent * sum) * weight};
+  }
+};
+
+// This is the minimum of no values. It is finite, so that it can be subtracted.
+template <class T>
+constexpr T kNoMinimum = kIsSingle<T> ? FLT_MAX : DBL_MAX;
+
+// A softmax over some values, in float64. By default it has none.
+struct Softmax {
+  double minimum = kNoMinimum<double>;
+  Statistics<double> sums{0, 0};
+
+  // Returns the sums relative to a minimum that is at most this one.
+  HYPERBOLIC_INLINE Statistics<double> sums_from(double lower, double rate) const {
+    const SoftmaxTerm<double> rescaling(minimum - lower, rate);
+    return sums.rescaled(rescaling.weight, rescaling.exponent);
+  }
+
+  // Returns the softmax over the values of both. `rate` is the temperature's `exponent_rate`.
+  HYPERBOLIC_INLINE Softmax merged(const Softmax& other, double rate) const {
+    const double lower = smaller(other.minimum, minimum);
+    const Statistics<double> ours = sums_from(lower, rate), theirs = other.sums_from(lower, rate);
+    return {lower, {ours.sum + theirs.sum, ours.moment + theirs.moment}};
+  }
+
+  // Returns the mean of (value - minimum) / temperature under the softmax's probabilities.
+  HYPERBOLIC_INLINE double mean_excess() const { return kLn2 * sums.moment / sums.sum; }
+};
+
+// The choice between a softmax over some right answers and one over the wrong ones. No member is
+// found as a difference from 1, so a tiny loss keeps its digits.
+struct Choice {
+  double loss;        // -log of the probability of the right answers
+  double wrong;       // the probability of the wrong ones
+  double of_softmax;  // the weight of the nearest wrong answer, times the temperature
+  double slope;       // the loss's derivative in the temperature, times the temperature
+
+  HYPERBOLIC_INLINE Choice(const Softmax& rights, const Softmax& wrongs, double temperature) {
+    const double lead = (rights.minimum - wrongs.minimum) / temperature;
+    const double log_odds = ::log(wrongs.sums.sum / rights.sums.sum) + lead;
+    const double lesser_odds = ::exp(-::fabs(log_odds));
+    loss = (log_odds > 0 ? log_odds : 0) + log_1p(lesser_odds);
+    wrong = (log_odds > 0 ? 1 : lesser_odds) / (1 + lesser_odds);
+    of_softmax = wrong == 0 ? 0 : -wrong / wrongs.sums.sum;
+    slope = wrong == 0 ? 0 : wrong * (wrongs.mean_excess() - rights.mean_excess() - lead);
   }
 };
 

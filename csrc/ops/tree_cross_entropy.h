@@ -1,13 +1,14 @@
 // The kernels "tree_cross_entropy" and "tree_cross_entropy_backward": for each word, an online
 // softmax over its distances to the other words of its tree, and the sums that compare it with the
-// tree. _ops/tree_cross_entropy.py turns those into the loss.
+// tree. _ops/tree_cross_entropy.py defines the loss, and reductions/softmax.h the steps.
 //
 // A pair's target weight is decay^(path length - 1). A word is not paired with itself.
 //
 // Both take x (W, D), c, geometry, squared, temperature and decay. Their layout adds offsets and
-// order, and their target adds depth. The forward kernel updates statistics. The backward one reads
-// weights, and writes grad_x and grad_c. Statistics and weights are indexed by a word's position in
-// preorder, and not by its row of x.
+// order, and their target adds depth. The forward kernel uses statistics as scratch memory, and
+// writes weights and the `LossResults`. The backward one reads weights and the `WeightScale`, and
+// writes grad_x and grad_c. An array over the words is indexed by their positions in preorder, and
+// not by their rows of x.
 #pragma once
 
 #include "layouts/packed.h"
@@ -63,7 +64,7 @@ struct TargetSums {
 // This reduction updates each word's statistics.
 struct TreeStatistics : TreeSoftmax {
   // This is (splits, 5, W) in float64. A split has the softmax's minimum, sum and moment, and then
-  // the two `TargetSums`. The caller merges the splits.
+  // the two `TargetSums`.
   Array statistics;
   static constexpr int kWeightRow = 3, kWeightedRow = 4;
 
@@ -100,14 +101,18 @@ HYPERBOLIC_INLINE Real pair_weight(Real value, Real path, const WordWeights<Real
 struct TreeWeights : TreeSoftmax {
   static constexpr bool kHasGradient = true, kLeavesOut = true;
   Array weights;  // (3, W): a row for each member of `WordWeights`
+  WeightScale lacking;
 
   void read(Arguments& arguments, const PairProblem& p) {
     TreeSoftmax::read(arguments, p);
+    lacking.read(arguments, p.x);
     weights = arguments.dense("weights", {1, 3, p.x.size[1]}, p.x.dtype);
   }
 
   // A pair's weight covers both of its orders already, so this cancels the target's factor.
-  HYPERBOLIC_INLINE double scale(int64_t) const { return 1. / TreePaths::kOrders; }
+  HYPERBOLIC_INLINE double scale(int64_t) const {
+    return lacking.at(temperature) / TreePaths::kOrders;
+  }
 };
 
 template <class Reduction>
@@ -118,7 +123,45 @@ struct TreeCrossEntropyPass : PairOp<Packed, TreePaths, Reduction> {
   }
 };
 
-using TreeCrossEntropy = TreeCrossEntropyPass<TreeStatistics>;
+struct TreeCrossEntropy : TreeCrossEntropyPass<TreeStatistics> {
+  static constexpr double kEmptyMean = 0;
+  Array weights;  // as in `TreeWeights`
+  LossResults results;
+
+  explicit TreeCrossEntropy(Arguments& arguments) : TreeCrossEntropyPass(arguments) {
+    weights = arguments.dense("weights", {1, 3, x.size[1]}, x.dtype);
+    results.read(arguments, x);
+  }
+
+  // Takes the finishing step for word i of a tree, whose loss is the mean over its words.
+  template <class T>
+  HYPERBOLIC_INLINE Totals finish_word(const Packed::Segment& tree, int64_t i) const {
+    const Array& statistics = reduction.statistics;
+    const int64_t position = tree.start + i, splits = statistics.size[0];
+    const double temperature = checked_temperature(reduction.temperature.at(0));
+    const Softmax softmax = merge_splits(splits, temperature, [&](int64_t split) {
+      return StoredStatistics(statistics, split, 0, position);
+    });
+    TargetSums<double> targets{0, 0};
+    for (int64_t split = 0; split < splits; ++split) {
+      targets.weight += *statistics.at<double>(split, TreeStatistics::kWeightRow, position);
+      targets.weighted += *statistics.at<double>(split, TreeStatistics::kWeightedRow, position);
+    }
+
+    const bool has_pairs = tree.count > 1;
+    const double share = 1. / tree.count;
+    *weights.at<T>(0, 0, position) = T(softmax.minimum);
+    *weights.at<T>(0, 1, position) = has_pairs ? T(-share / softmax.sums.sum) : 0;
+    *weights.at<T>(0, 2, position) = has_pairs ? T(share / targets.weight) : 0;
+    if (!has_pairs) return results.set(0, position, {0, 0, 0});
+    // This is the mean of (value - minimum) / temperature under the target's probabilities.
+    const double excess = (targets.weighted / targets.weight - softmax.minimum) / temperature;
+    return results.set(0, position,
+                       {share * (excess + ::log(softmax.sums.sum)),
+                        share * (softmax.mean_excess() - excess) / temperature, i == 0 ? 1. : 0.});
+  }
+};
+
 using TreeCrossEntropyBackward = TreeCrossEntropyPass<TreeWeights>;
 
 }  // namespace hyperbolic

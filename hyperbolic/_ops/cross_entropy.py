@@ -1,23 +1,155 @@
-"""`cross_entropy`: a softmax over distances, built from `logsumexp` and the row op `dist`.
+"""`cross_entropy`: a softmax over distances, against each row's right answer.
 
-The kernel sums over the wrong answers alone, and the right answer's logit joins afterwards, in
-float64. That way a small loss keeps its digits.
+The passes over the pairs are those of `logsumexp`, and `softmax.py` explains the weights and the
+slopes. The forward pass sums over the wrong answers alone. The finishing kernel measures the right
+answer, and joins the two in float64. That way a small loss keeps its digits.
+
+In a symmetric loss, the rows whose target is one column are that column's members. Each is a wrong
+answer for the others. A row that is left out is still a wrong answer for every column.
 """
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hyperbolic._core import checks, modes
-from hyperbolic._ops import logsumexp
-from hyperbolic._ops.arguments import Reduction, per_row
-from hyperbolic._ops.cdist import Cdist, cdist_op
-from hyperbolic._ops.logsumexp import IGNORED, Logsumexp, Temperature
-from hyperbolic._ops.rows import distance_call, rows_op
+from hyperbolic._core.bypass import register
+from hyperbolic._core.op import Needs, Op
+from hyperbolic._ops import logsumexp, softmax
+from hyperbolic._ops.arguments import Reduction
+from hyperbolic._ops.logsumexp import LOGSUMEXP_OP, Logsumexp, Passes
+from hyperbolic._ops.softmax import Temperature
 from hyperbolic.curvature import CurvatureLike
-from hyperbolic.kernels.interface import Geometry, working_dtype
-from hyperbolic.kernels.reference.parts import nan_unless
+from hyperbolic.kernels.interface import Backend, Geometry, Tensors, working_dtype
+from hyperbolic.kernels.reference import cross_entropy as reference
+from hyperbolic.kernels.reference.cross_entropy import IGNORED
+from hyperbolic.kernels.reference.parts import Computation
+from hyperbolic.kernels.tuning import Tuning
+
+
+class CrossEntropy(NamedTuple):
+    """The result is 0-d, or for the reduction "none" it is (B, N) in float64."""
+
+    target: Tensor | None  # (B, N) in int64; without it, row i goes with column i
+    x: Tensor  # These seven fields are those of `Logsumexp`.
+    y: Tensor
+    exclude: Tensor | None
+    temperature: Tensor
+    c: Tensor
+    geometry: Geometry
+    squared: bool
+    symmetric: bool
+    reduction: str
+
+    @property
+    def pairs(self) -> Logsumexp:
+        return Logsumexp(*self[1:-2])
+
+    @property
+    def has_shares(self) -> bool:
+        """Whether a column may have several members, whose losses have different gradients."""
+        return self.symmetric and self.target is not None and self.reduction == "none"
+
+
+def _check_target_values(target: Tensor, columns: int) -> None:
+    if target.numel():
+        least, greatest = target.aminmax()
+        if least.item() < 0 or greatest.item() >= columns:
+            checks.index_values(f"target, unless it is {IGNORED},", target, columns, IGNORED)
+
+
+class CrossEntropyOp(Op[CrossEntropy]):
+    """The op for a reduced loss. Its result has no batch dimension, into which vmap could fold."""
+
+    name, call = "cross_entropy", CrossEntropy
+    differentiable = "x", "y", "temperature", "c"
+    saved = "slopes", "row_weights", "column_weights", "shares"
+
+    def reference(self, call: CrossEntropy) -> Computation:
+        return reference.cross_entropy(*call)
+
+    def allocate(self, call: CrossEntropy, needs: Needs) -> Tensors:
+        x, dtype = call.x, working_dtype(call.x)
+        batch, rows, _ = x.shape
+        return (
+            *softmax.empty_loss(x, call.reduction),
+            x.new_empty(batch, 3, rows, dtype=dtype),
+            x.new_empty(batch, 2, call.y.shape[1], dtype=dtype) if call.symmetric else None,
+            x.new_empty(batch, rows, dtype=dtype) if call.has_shares else None,
+        )
+
+    def check_values(self, call: CrossEntropy) -> None:
+        LOGSUMEXP_OP.check_values(call.pairs)
+        if call.target is not None and call.target.is_cpu:
+            _check_target_values(call.target, call.y.shape[1])
+
+    def forward(self, backend: Backend, call: CrossEntropy, needs: Needs) -> Tensors:
+        """Every point's weights are as in `logsumexp`, and a row's third is its right answer's.
+
+        A row's share is what that third weight gains for each unit of another member's gradient.
+        """
+        passes = Passes(backend, call.pairs, True, call.target)
+        of_rows, of_columns = passes.statistics(call.symmetric)
+        loss, slopes, row_weights, column_weights, shares = outputs = self.allocate(call, needs)
+        backend.run(
+            "cross_entropy_finish", **passes.pairs, reduction=call.reduction,
+            row_statistics=of_rows, column_statistics=of_columns, loss=loss, slopes=slopes,
+            row_weights=row_weights, column_weights=column_weights, shares=shares,
+        )  # fmt: skip
+        return outputs
+
+    def backward(
+        self, backend: Backend, call: CrossEntropy, needs: Needs, grad: Tensor, saved: Tensors
+    ) -> Tensors:
+        slopes, row_weights, column_weights, shares = saved
+        assert slopes is not None
+        assert row_weights is not None
+        weights = row_weights, column_weights if call.symmetric else None
+        passes = Passes(backend, call.pairs, True, call.target)
+        if call.reduction == "none":
+            scaled = _scaled_weights(call, grad, *weights, shares)
+            grad_x, grad_y, grad_c = passes.gradients(needs, *scaled)
+        else:
+            grad_x, grad_y, grad_c = passes.gradients(needs, *weights, grad, slopes)
+        grad_temperature = softmax.temperature_gradient(slopes, grad) if needs[2] else None
+        return grad_x, grad_y, grad_temperature, grad_c
+
+    def prefers_triton(self, call: CrossEntropy, tuning: Tuning) -> bool:
+        return LOGSUMEXP_OP.prefers_triton(call.pairs, tuning)
+
+    def small_values(self, call: CrossEntropy, x: Tensor, y: Tensor) -> dict[str, Any]:
+        return LOGSUMEXP_OP.small_values(call.pairs, x, y) | {"target": torch.arange(len(x))[None]}
+
+
+class CrossEntropyOfRowsOp(CrossEntropyOp):
+    """The same op for the reduction "none"."""
+
+    name, batched = "cross_entropy_of_rows", ("target", "x", "y", "c")
+
+
+def _scaled_weights(
+    call: CrossEntropy, grad: Tensor, of_rows: Tensor, of_columns: Tensor | None,
+    shares: Tensor | None,
+) -> tuple[Tensor, Tensor | None]:  # fmt: skip
+    """Return the weights of the rows and of the columns, for losses with the gradient (B, N)."""
+    of_rows = softmax.scaled_weights(of_rows, grad.to(of_rows.dtype))
+    if of_columns is None:
+        return of_rows, None
+    (batch, rows), columns = grad.shape, call.y.shape[1]
+    sums = grad.new_zeros(batch, columns + 1)  # The last place takes the rows that are no members.
+    if call.target is None:
+        sums[:, :rows] = grad
+    else:
+        assert shares is not None
+        place = call.target.masked_fill(call.target < 0, columns).clamp_(max=columns)
+        of_others = sums.scatter_add_(1, place, grad).gather(1, place) - grad
+        of_rows[:, 2] += softmax.times_gradient(shares, of_others)
+    return of_rows, softmax.scaled_weights(of_columns, sums[:, :columns].to(of_rows.dtype))
+
+
+_reduced_loss, _losses_of_rows = register(CrossEntropyOp()), register(CrossEntropyOfRowsOp())
 
 
 def contrastive_loss(
@@ -34,53 +166,35 @@ def contrastive_loss(
 ) -> Tensor:
     """Check the arguments of `cross_entropy`, and return its result."""
     checks.choice("reduction", reduction, ("mean", "sum", "none"))
-    batch, call = logsumexp.checked_call(x, y, c, temperature, squared, exclude, geometry)
-    # A point's gradient has two parts, which must be added before it is rounded to half precision.
-    call = call._replace(x=call.x.to(working_dtype(x)), y=call.y.to(working_dtype(x)))
-    rows, columns = call.x.shape[1], call.y.shape[1]
-    skipped = _checked_target(target, batch, call)
-    is_used, column = skipped != IGNORED, skipped.clamp(0, max(columns - 1, 0))
-    if target is None:
-        pair = call.x, call.y[:, :rows]
-    else:  # A row that is left out may hold anything, and a gradient of 0 would not mask a NaN.
-        chosen, mask = call.y.take_along_dim(column[..., None], 1), is_used[..., None]
-        pair = torch.where(mask, call.x, 0), torch.where(mask, chosen, 0)
-    # In a symmetric loss, a row that is left out is still a wrong answer for the columns.
-    call = call._replace(x=call.x if symmetric else pair[0], skipped=skipped)
-    wrong = logsumexp.logsumexp_op(call._replace(both_ways=bool(symmetric)))
-    right = _aligned_distances(*pair, call).double() / -call.temperature
-    losses = _negative_log_likelihood(wrong[:, :rows], right, is_used)
-    if symmetric:
-        # Several rows may have one target. Each is then a wrong answer for the others' column.
-        rights = right if target is None else _logsumexp_by_target(right, column, is_used, columns)
-        of_columns = _negative_log_likelihood(wrong[:, rows:].gather(1, column), rights, is_used)
-        losses = (losses + (of_columns + (rights - right))) / 2
-
-    if not modes.is_readable(skipped):  # A target out of range could not raise, so it gives NaN.
-        losses = nan_unless(~is_used | (column == skipped), losses)
-    losses = torch.where(is_used, losses, 0)
+    batch, pairs = logsumexp.checked_call(x, y, c, temperature, squared, exclude, geometry)
+    target = _checked_target(target, batch, pairs)
+    # Under vmap, a reduced loss would take one call for each item.
+    if reduction != "none" and not modes.may_be_transformed():
+        return _reduced_loss(CrossEntropy(target, *pairs, bool(symmetric), reduction))
+    losses = _losses_of_rows(CrossEntropy(target, *pairs, bool(symmetric), "none"))
     if reduction == "none":
-        return losses.to(working_dtype(x)).view(*batch, rows)
-    return (losses.sum() / (is_used.sum() if reduction == "mean" else 1)).to(working_dtype(x))
+        return losses.to(working_dtype(x)).view(*batch, x.shape[-2])
+    count = losses.numel() if target is None else (target != IGNORED).sum()
+    return (losses.sum() / (count if reduction == "mean" else 1)).to(working_dtype(x))
 
 
 def _checked_target(
     target: Tensor | Sequence[int] | None, batch: Sequence[int], call: Logsumexp
-) -> Tensor:
-    """Return each row's column, as (B, N) in int64."""
+) -> Tensor | None:
+    """Return each row's column, as (B, N) in int64, or None if that is the row's own index."""
     (items, rows, _), columns, device = call.x.shape, call.y.shape[1], call.x.device
     if target is None:
         if rows > columns:
             raise ValueError(
                 f"without a target, x[i] goes with y[i], but x has {rows} points and y {columns}"
             )
-        return torch.arange(rows, device=device).expand(items, rows)
+        return None
     if rows and not columns:
         raise ValueError("y has no points for the target to name")
     if not isinstance(target, Tensor):
         target = checks.integers("target", target)
-        if modes.is_readable(target):
-            logsumexp.check_target_values(target, columns)
+        if not call.x.is_cpu and modes.is_readable(target):
+            _check_target_values(target, columns)
         target = checks.beside_or_on_cpu("target", target, call.x).to(device, non_blocking=True)
     checks.tensor("target", target, checks.INTEGER_DTYPES)
     checks.same_device("target", target, call.x)
@@ -88,26 +202,3 @@ def _checked_target(
     if target.shape[-1:] != (rows,) or checks.broadcast("target", target.shape, shape) != shape:
         raise ValueError(f"target must have shape {tuple(shape)}, got {tuple(target.shape)}")
     return target.long().expand(shape).reshape(items, rows)
-
-
-def _aligned_distances(x: Tensor, y: Tensor, call: Logsumexp) -> Tensor:
-    """Return the distance from each x to the y in the same place, (B, N), squared if asked."""
-    shape, c = x.shape[:2], per_row(call.c, x.shape[1])
-    x, y = x.flatten(0, 1), y.flatten(0, 1)
-    if call.squared:  # The square of `dist` would lack its second derivative where points meet.
-        return cdist_op(Cdist(x[:, None], y[:, None], c, call.geometry, True)).view(shape)
-    return rows_op(distance_call(x, y, c, call.geometry)).view(shape)
-
-
-def _negative_log_likelihood(wrong: Tensor, right: Tensor, is_used: Tensor) -> Tensor:
-    """Return log(1 + exp(wrong - right)). Beyond 40 that equals the difference, to the last bit."""
-    return torch.nn.functional.softplus(torch.where(is_used, wrong - right, 0), threshold=40)
-
-
-def _logsumexp_by_target(right: Tensor, column: Tensor, is_used: Tensor, columns: int) -> Tensor:
-    """Return for each row the log-sum-exp of the logits of all rows with the same target."""
-    right, place = torch.where(is_used, right, 0), torch.where(is_used, column, columns)
-    zeros = right.new_zeros(right.shape[0], columns + 1)  # The last place takes the unused rows.
-    maxima = zeros.scatter_reduce(1, place, right.detach(), "amax", include_self=False)
-    maximum = maxima.gather(1, place)
-    return maximum + zeros.scatter_add(1, place, (right - maximum).exp()).gather(1, place).log()

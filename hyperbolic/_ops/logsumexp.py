@@ -1,18 +1,11 @@
 """`logsumexp`: for each point, log Σ exp(-d / temperature) over the points of another set.
 
-This is an online softmax. For each row, the kernel keeps three statistics of its distances:
-
-- the running minimum;
-- the sum of the terms exp((minimum - d) / temperature), none of which exceeds 1;
-- the moment: the sum of each term times its exponent, -log2(term). It gives the gradient of the
-  temperature.
-
-With `squared`, d stands for the squared distance throughout.
+`softmax.py` explains the statistics, the weights and the slopes. `cross_entropy` makes the same two
+passes over the pairs, and calls them through this file.
 """
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,176 +13,148 @@ from torch import Tensor
 from hyperbolic._core import checks, modes
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
-from hyperbolic._ops import arguments, exclusions
+from hyperbolic._ops import arguments, exclusions, softmax
 from hyperbolic._ops.arguments import for_kernel
+from hyperbolic._ops.softmax import Temperature
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Geometry, Tensors, working_dtype
 from hyperbolic.kernels.reference import logsumexp as reference
 from hyperbolic.kernels.reference.parts import Computation, nan_unless
 from hyperbolic.kernels.tuning import Tuning
 
-Temperature: TypeAlias = float | Tensor
-IGNORED = -100  # As in torch, this target leaves its row out.
-
 
 class Logsumexp(NamedTuple):
-    """The result is (B, N) in float64. With `both_ways` the columns' follow, (B, N + M)."""
+    """The result is (B, N)."""
 
     x: Tensor  # (B, N, D)
     y: Tensor  # (B, M, D)
-    skipped: Tensor | None  # (B, N) in int64: a column that each row leaves out, unless negative
-    exclude: Tensor | None  # (2, K) in int64: the rows and columns of more pairs to leave out
+    exclude: Tensor | None  # (2, K) in int64: the rows and columns of pairs to leave out
     temperature: Tensor  # 0-d
     c: Tensor  # 0-d or (B,)
     geometry: Geometry
     squared: bool
-    both_ways: bool
 
 
-def check_target_values(target: Tensor, columns: int) -> None:
-    checks.index_values(f"target, unless it is {IGNORED},", target, columns, IGNORED)
+class Passes:
+    """The two passes over the pairs of a call.
 
-
-def empty_statistics(x: Tensor, splits: int, count: int = 3) -> Tensor:
-    """Return (B, splits, count, N). The minimum starts finite, so that it can be subtracted."""
-    statistics = x.new_zeros(x.shape[0], splits, count, x.shape[1], dtype=torch.float64)
-    statistics[:, :, 0] = torch.finfo(working_dtype(x)).max
-    return statistics
-
-
-def merged(statistics: Tensor, temperature: Tensor) -> Tensor:
-    """Merge the statistics of the splits, (B, splits, 3, N), into those of whole rows."""
-    if statistics.shape[1] == 1:
-        return statistics[:, 0]
-    minima, sums, moments = statistics.unbind(2)
-    minimum = minima.amin(1, keepdim=True)
-    exponents = ((minima - minimum) / (temperature * math.log(2))).clamp(max=2048)
-    weights = torch.exp2(-exponents)
-    moment = ((moments + exponents * sums) * weights).sum(1)
-    return torch.stack([minimum[:, 0], (sums * weights).sum(1), moment], 1)
-
-
-def _kernel_inputs(backend: Backend, call: Logsumexp) -> dict[str, Any]:
-    """Return the arguments that both kernels take. `skipped` arrives flat, as (B N,).
-
-    A back end that takes a second pass for the columns also needs the exclusions by column.
+    With `has_answers`, each row has a right answer, which neither its softmax nor its column's
+    takes. `target` (B, N) names those, and without it row i has column i.
     """
-    rows, columns = call.x.shape[1], call.y.shape[1]
-    by_row, by_column = exclusions.from_pairs(call.exclude, rows, columns), exclusions.NO_EXCLUSIONS
-    if call.exclude is not None and not backend.reduces_both_sides:
-        by_column = exclusions.from_pairs(call.exclude.flip(0), columns, rows)
-    return {
-        "x": backend.points(call.x), "y": backend.points(call.y), "c": for_kernel(call.c),
-        "geometry": call.geometry, "squared": call.squared,
-        "temperature": for_kernel(call.temperature),
-        "skipped": None if call.skipped is None else call.skipped.contiguous().view(-1),
-        "excluded_starts": by_row[0], "excluded": by_row[1],
-        "column_excluded_starts": by_column[0], "column_excluded": by_column[1],
-    }  # fmt: skip
+
+    def __init__(
+        self, backend: Backend, call: Logsumexp, has_answers: bool = False,
+        target: Tensor | None = None,
+    ) -> None:  # fmt: skip
+        self.backend, self.call = backend, call
+        self.x, self.y = backend.points(call.x), backend.points(call.y)
+        # A kernel that measures pairs takes these. It gets the targets flat, as (B N,).
+        self.pairs: dict[str, Any] = {
+            "x": self.x, "y": self.y, "c": for_kernel(call.c), "geometry": call.geometry,
+            "squared": call.squared, "temperature": for_kernel(call.temperature),
+            "target": None if target is None else target.contiguous().view(-1),
+        }  # fmt: skip
+        # A back end that takes a second pass for the columns also needs the exclusions by column.
+        rows, columns = call.x.shape[1], call.y.shape[1]
+        by_row = exclusions.from_pairs(call.exclude, rows, columns)
+        by_column = exclusions.NO_EXCLUSIONS
+        if call.exclude is not None and not backend.reduces_both_sides:
+            by_column = exclusions.from_pairs(call.exclude.flip(0), columns, rows)
+        self.left_out = {
+            "has_answers": has_answers, "excluded_starts": by_row[0], "excluded": by_row[1],
+            "column_excluded_starts": by_column[0], "column_excluded": by_column[1],
+        }  # fmt: skip
+
+    def statistics(self, of_columns: bool) -> tuple[Tensor, Tensor | None]:
+        """Return those of the rows, (B, 3 splits, N), and if they are wanted of the columns."""
+        rows = self._empty_statistics(self.x, self.y)
+        columns = self._empty_statistics(self.y, self.x) if of_columns else None
+        self.backend.run(
+            "logsumexp", **self.pairs, **self.left_out,
+            row_statistics=rows, column_statistics=columns,
+        )  # fmt: skip
+        return rows, columns
+
+    def gradients(
+        self, needs: Needs, row_weights: Tensor, column_weights: Tensor | None = None,
+        grad: Tensor | None = None, slopes: Tensor | None = None,
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:  # fmt: skip
+        """Return the gradients of x, y and c, given the weights of the rows and of the columns.
+
+        For a reduced loss, the kernel applies its gradient `grad`, and the factor in its `slopes`.
+        """
+        needs_x, needs_y, _, needs_c = needs
+        grad_x = arguments.empty_gradient(self.x, needs_x)
+        grad_y = arguments.empty_gradient(self.y, needs_y)
+        grad_c = arguments.empty_c_gradient(self.x, self.x.shape[0], needs_c)
+        if needs_x or needs_y or needs_c:
+            self.backend.run(
+                "logsumexp_backward", **self.pairs, **self.left_out,
+                row_weights=row_weights, column_weights=column_weights, grad=grad, slopes=slopes,
+                grad_x=grad_x, grad_y=grad_y, grad_c=grad_c,
+            )  # fmt: skip
+        return grad_x, grad_y, arguments.c_gradient(grad_c, self.call.c)
+
+    def _empty_statistics(self, x: Tensor, y: Tensor) -> Tensor:
+        batch, rows, _ = x.shape
+        return x.new_empty(batch, 3 * self.backend.splits(x, y), rows, dtype=torch.float64)
 
 
 class LogsumexpOp(Op[Logsumexp]):
     name, call = "logsumexp", Logsumexp
-    differentiable, batched = ("x", "y", "temperature", "c"), ("x", "y", "skipped", "c")
-    saved = ("statistics",)
+    differentiable, batched = ("x", "y", "temperature", "c"), ("x", "y", "c")
+    saved = "slopes", "weights"
 
     def reference(self, call: Logsumexp) -> Computation:
         return reference.logsumexp(*call)
 
     def allocate(self, call: Logsumexp, needs: Needs) -> Tensors:
-        batch, rows, _ = call.x.shape
-        count = rows + call.y.shape[1] if call.both_ways else rows
-        shapes = (batch, count), (batch, 3, count)
-        return tuple(call.x.new_empty(shape, dtype=torch.float64) for shape in shapes)
+        x, dtype = call.x, working_dtype(call.x)
+        batch, rows, _ = x.shape
+        out, weights = (
+            x.new_empty(batch, rows, dtype=dtype),
+            x.new_empty(batch, 2, rows, dtype=dtype),
+        )
+        return out, x.new_empty(batch, rows, dtype=torch.float64), weights
 
     def check_values(self, call: Logsumexp) -> None:
-        rows, columns = call.x.shape[1], call.y.shape[1]
-        if call.temperature.is_cpu:
-            checks.temperature_value(call.temperature.item())
-        if call.skipped is not None and call.skipped.is_cpu:
-            check_target_values(call.skipped, columns)
+        softmax.check_temperature_value(call.temperature)
         if call.exclude is not None and call.exclude.is_cpu:
-            checks.pair_values("exclude", call.exclude, rows, columns)
+            checks.pair_values("exclude", call.exclude, call.x.shape[1], call.y.shape[1])
 
     def forward(self, backend: Backend, call: Logsumexp, needs: Needs) -> Tensors:
-        """The kernel takes the statistics of the rows and of the columns as (B, 3 splits, N)."""
-        x, y = call.x, call.y
-        sides = [empty_statistics(x, backend.splits(x, y))]
-        if call.both_ways:
-            sides.append(empty_statistics(y, backend.splits(y, x)))
+        """A row's two weights are its minimum, and the factor on its terms."""
+        passes = Passes(backend, call)
+        out, slopes, weights = outputs = self.allocate(call, needs)
         backend.run(
-            "logsumexp",
-            **_kernel_inputs(backend, call),
-            row_statistics=sides[0].flatten(1, 2),
-            column_statistics=sides[1].flatten(1, 2) if call.both_ways else None,
-        )
-        statistics = torch.cat([merged(side, call.temperature) for side in sides], 2)
-        minimum, total, _ = statistics.unbind(1)
-        return total.log() - minimum / call.temperature, statistics
+            "logsumexp_finish", x=passes.x, temperature=passes.pairs["temperature"],
+            row_statistics=passes.statistics(of_columns=False)[0],
+            out=out, slopes=slopes, row_weights=weights,
+        )  # fmt: skip
+        return outputs
 
     def backward(
         self, backend: Backend, call: Logsumexp, needs: Needs, grad: Tensor, saved: Tensors
     ) -> Tensors:
-        """The kernel takes two weights for each row, and with `both_ways` each column, (B, 2, N).
-
-        They are the row's minimum distance, and the gradient of the loss in that distance. Each of
-        the row's other distances has that gradient times its term.
-        """
-        (needs_x, needs_y, needs_temperature, needs_c), temperature = needs, call.temperature
-        (statistics,), (batch, rows, _) = saved, call.x.shape
-        assert statistics is not None
-        minimum, total, moment = statistics.unbind(1)
-        has_none = (grad == 0) | (total == 0)  # Such a row has no gradient, even if it holds NaN.
-        grad_x = arguments.empty_gradient(call.x, needs_x)
-        grad_y = arguments.empty_gradient(call.y, needs_y)
-        grad_c, grad_temperature = arguments.empty_c_gradient(call.x, batch, needs_c), None
-        if needs_temperature:
-            mean_logit = minimum / temperature + math.log(2) * moment / total
-            grad_temperature = torch.where(has_none, 0, grad * mean_logit).sum() / temperature
-        if needs_x or needs_y or needs_c:
-            weight = torch.where(has_none, 0, grad / (total * -temperature))
-            weights = torch.stack([minimum, weight], 1).to(working_dtype(call.x))
-            backend.run(
-                "logsumexp_backward", **_kernel_inputs(backend, call),
-                row_weights=weights[..., :rows],
-                column_weights=weights[..., rows:] if call.both_ways else None,
-                grad_x=grad_x, grad_y=grad_y, grad_c=grad_c,
-            )  # fmt: skip
-        return grad_x, grad_y, grad_temperature, arguments.c_gradient(grad_c, call.c)
+        slopes, weights = saved
+        assert slopes is not None
+        assert weights is not None
+        scaled = softmax.scaled_weights(weights, grad)
+        grad_x, grad_y, grad_c = Passes(backend, call).gradients(needs, scaled)
+        grad_temperature = softmax.temperature_gradient(slopes, grad) if needs[2] else None
+        return grad_x, grad_y, grad_temperature, grad_c
 
     def prefers_triton(self, call: Logsumexp, tuning: Tuning) -> bool:
         batch, rows, width = call.x.shape
         return tuning.matrix_favours_triton(batch, rows, call.y.shape[1], width)
 
     def small_values(self, call: Logsumexp, x: Tensor, y: Tensor) -> dict[str, Any]:
-        rows = torch.arange(len(x))
-        values = {"x": x[None], "y": y[None], "skipped": rows[None]}
-        exclude = exclusions.small_like(call.exclude, rows)
-        return values | {"exclude": exclude, "temperature": x.new_tensor(0.25)}
+        exclude = exclusions.small_like(call.exclude, torch.arange(len(x)))
+        return {"x": x[None], "y": y[None], "exclude": exclude, "temperature": x.new_tensor(0.25)}
 
 
-logsumexp_op = register(LogsumexpOp())
-
-
-def _goes_unchecked(values: Tensor) -> bool:
-    """Return whether `check_values` will pass over these. Forward mode never reaches it."""
-    return not values.is_cpu or modes.in_forward_mode()
-
-
-def checked_temperature(temperature: Temperature, x: Tensor) -> Tensor:
-    """Return a 0-d float64 tensor. A bad value that cannot be read here becomes NaN."""
-    if not isinstance(temperature, Tensor):
-        if not checks.is_number(temperature):
-            kind = type(temperature).__name__
-            raise TypeError(f"temperature must be a number or a tensor, got {kind}")
-        checks.temperature_value(temperature)
-        # An input on the CPU would keep a compiled graph out of CUDA graphs.
-        device = x.device if torch.compiler.is_compiling() else "cpu"
-        return modes.number_as_tensor(temperature, device)
-    temperature = checks.one_number("temperature", temperature, x)
-    if not _goes_unchecked(temperature):
-        return temperature
-    return nan_unless((temperature > 0) & (temperature < math.inf), temperature)
+LOGSUMEXP_OP = LogsumexpOp()
+_logsumexp = register(LOGSUMEXP_OP)
 
 
 def checked_call(
@@ -204,12 +169,13 @@ def checked_call(
     """Check the arguments of `logsumexp`, and return the user's batch shape and the call."""
     checks.points("y", y, "(..., M, D)")
     batch, x, y, c = arguments.flat_batch(x, y, c, geometry)
-    temperature = checked_temperature(temperature, x)
+    temperature = softmax.checked_temperature(temperature, x)
     if exclude is not None:
         exclude = checks.pairs("exclude", exclude, x)
-        if _goes_unchecked(exclude):
+        # `check_values` passes over a tensor on a GPU, and forward mode never reaches it.
+        if not exclude.is_cpu or modes.in_forward_mode():
             c = nan_unless(checks.are_pairs(exclude, x.shape[1], y.shape[1]), c)
-    return batch, Logsumexp(x, y, None, exclude, temperature, c, geometry, bool(squared), False)
+    return batch, Logsumexp(x, y, exclude, temperature, c, geometry, bool(squared))
 
 
 def row_logsumexp(
@@ -223,4 +189,4 @@ def row_logsumexp(
 ) -> Tensor:
     """Check the arguments of `logsumexp`, and return its result."""
     batch, call = checked_call(x, y, c, temperature, squared, exclude, geometry)
-    return logsumexp_op(call).to(working_dtype(x)).view(*batch, x.shape[-2])
+    return _logsumexp(call).view(*batch, x.shape[-2])

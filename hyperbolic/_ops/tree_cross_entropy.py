@@ -6,7 +6,7 @@ For a word i, the sums below run over the other words j of its tree. With d for 
     Σ q_j d_j / temperature + log Σ exp(-d_j / temperature),    where q_j ∝ decay^(t_j - 1).
 
 `decay` is exp(-sharpness), so a neighbour's weight is 1, even if `decay` is 0. The forward kernel
-keeps five statistics for each word. The first three are those of `logsumexp.py`. The last two are
+keeps five statistics for each word. The first three are those of `softmax.py`. The last two are
 the sum of the weights decay^(t - 1), and the sum of each weight times its d.
 
 Arrays over the words follow the depth-first preorder, and not the order of the rows of x.
@@ -21,10 +21,10 @@ from torch import Tensor
 from hyperbolic._core import checks
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
-from hyperbolic._ops import arguments, logsumexp, tree_loss
+from hyperbolic._ops import arguments, softmax, tree_loss
 from hyperbolic._ops.arguments import Reduction, for_kernel
-from hyperbolic._ops.logsumexp import Temperature
 from hyperbolic._ops.sentence_loss import sentences_favour_triton
+from hyperbolic._ops.softmax import Temperature
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Geometry, Tensors, working_dtype
 from hyperbolic.kernels.reference import tree_cross_entropy as reference
@@ -34,9 +34,9 @@ from hyperbolic.trees import Trees
 
 
 class TreeCrossEntropy(NamedTuple):
-    """The result is each tree's loss, (B,) in float64. The first four are as in `TreeLoss`."""
+    """The result is 0-d, or for the reduction "none" it is each tree's loss, (B,) in float64."""
 
-    x: Tensor
+    x: Tensor  # These four fields are those of `TreeLoss`.
     order: Tensor
     depth: Tensor
     offsets: Tensor
@@ -45,74 +45,81 @@ class TreeCrossEntropy(NamedTuple):
     geometry: Geometry
     squared: bool
     decay: float  # from 0 to 1
+    reduction: str
 
 
 def _kernel_inputs(backend: Backend, call: TreeCrossEntropy) -> dict[str, Any]:
     """Return the arguments that both kernels take."""
-    numbers = {"c": for_kernel(call.c), "temperature": for_kernel(call.temperature)}
-    return call._asdict() | numbers | {"x": backend.points(call.x)}
+    x, order, depth, offsets, temperature, c, geometry, squared, decay, _ = call
+    return {
+        "x": backend.points(x), "order": order, "depth": depth, "offsets": offsets,
+        "temperature": for_kernel(temperature), "c": for_kernel(c), "geometry": geometry,
+        "squared": squared, "decay": decay,
+    }  # fmt: skip
+
+
+def _empty_outputs(call: TreeCrossEntropy) -> tuple[Tensor, Tensor, Tensor]:
+    """Return where the forward kernel writes the loss, the slopes and the weights, (3, W)."""
+    x = call.x
+    weights = x.new_empty(3, x.shape[0], dtype=working_dtype(x))
+    return *softmax.empty_loss(x, call.reduction), weights
 
 
 class TreeCrossEntropyOp(Op[TreeCrossEntropy]):
     name, call = "tree_cross_entropy", TreeCrossEntropy
-    differentiable, saved = ("x", "temperature", "c"), ("statistics",)
+    differentiable, saved = ("x", "temperature", "c"), ("slopes", "weights")
 
     def reference(self, call: TreeCrossEntropy) -> Computation:
         return reference.tree_cross_entropy(*call)
 
     def allocate(self, call: TreeCrossEntropy, needs: Needs) -> Tensors:
-        shapes = (call.offsets.shape[0] - 1,), (5, call.x.shape[0])
-        return tuple(call.x.new_empty(shape, dtype=torch.float64) for shape in shapes)
+        loss, slopes, weights = _empty_outputs(call)
+        if call.reduction == "none":
+            loss = loss.new_empty(call.offsets.shape[0] - 1)
+        return loss, slopes, weights
 
     def check_values(self, call: TreeCrossEntropy) -> None:
-        if call.temperature.is_cpu:
-            checks.temperature_value(call.temperature.item())
+        softmax.check_temperature_value(call.temperature)
 
     def forward(self, backend: Backend, call: TreeCrossEntropy, needs: Needs) -> Tensors:
-        """The kernel fills (splits, 5, W). A split that it leaves alone counts as empty."""
-        x, temperature, lengths = call.x, call.temperature, call.offsets.diff()
-        mean_length = len(x) // max(len(lengths), 1)  # A word meets only the words of its tree.
-        splits = backend.splits(x[None], x[None, :mean_length])
-        parts = logsumexp.empty_statistics(x[None], splits, count=5)[0]
-        backend.run("tree_cross_entropy", **_kernel_inputs(backend, call), statistics=parts)
-        statistics = parts[0]
-        if splits > 1:
-            softmax = logsumexp.merged(parts[None, :, :3], temperature)[0]
-            statistics = torch.cat([softmax, parts[:, 3:].sum(0)])
-        minimum, total, _, weight, weighted = statistics.unbind()
-        losses = (weighted / weight - minimum) / temperature + total.log()
-        if not len(lengths):  # torch cannot reduce over no segments.
-            return x.new_zeros(0, dtype=torch.float64), statistics
-        sums = torch.segment_reduce(losses, "sum", offsets=call.offsets, unsafe=True)
-        return torch.where(lengths > 1, sums / lengths, 0), statistics
+        """The kernel keeps its statistics in (splits, 5, W).
+
+        It writes three weights for each word: its minimum d, a factor for its softmax terms, and
+        one for its target weights. Each of a pair's two words adds those two products to the
+        gradient in its d.
+        """
+        x, words, trees, splits = call.x, call.x.shape[0], call.offsets.shape[0] - 1, 1
+        if not backend.reduces_both_sides:  # A word meets only the words of its tree.
+            splits = backend.splits(x[None], x[None, : words // max(trees, 1)])
+        loss, slopes, weights = _empty_outputs(call)
+        backend.run(
+            "tree_cross_entropy", **_kernel_inputs(backend, call), reduction=call.reduction,
+            statistics=slopes.new_empty(splits, 5, words),
+            loss=loss, slopes=slopes, weights=weights,
+        )  # fmt: skip
+        if call.reduction == "none" and trees:  # torch cannot reduce over no segments.
+            loss = torch.segment_reduce(loss, "sum", offsets=call.offsets, unsafe=True)
+        return loss, slopes, weights
 
     def backward(
         self, backend: Backend, call: TreeCrossEntropy, needs: Needs, grad: Tensor, saved: Tensors
     ) -> Tensors:
-        """The kernel takes three weights for each word, (3, W), in the working dtype.
-
-        They are its minimum d, a factor for its softmax terms, and one for its target weights. A
-        pair's d has the gradient that those two products add up to, for each of its two words.
-        """
-        (needs_x, needs_temperature, needs_c), (statistics,) = needs, saved
-        assert statistics is not None
-        x, temperature, lengths = call.x, call.temperature, call.offsets.diff()
-        minimum, total, moment, weight, weighted = statistics.unbind()
-        of_trees = torch.where(lengths > 1, grad / (lengths * temperature), 0)
-        scale = tree_loss.per_word(of_trees, call.offsets, len(x))
-        has_none = scale == 0  # Such a word has no gradient, even if its statistics hold NaN.
-        grad_x, grad_temperature = arguments.empty_gradient(x, needs_x), None
-        grad_c = arguments.empty_c_gradient(x, len(lengths), needs_c)
-        if needs_temperature:  # It is proportional to the mean d under the softmax, less that of q.
-            excess = (minimum - weighted / weight) / temperature + math.log(2) * moment / total
-            grad_temperature = torch.where(has_none, 0, scale * excess).sum()
+        (needs_x, needs_temperature, needs_c), (slopes, weights), x = needs, saved, call.x
+        assert slopes is not None
+        assert weights is not None
+        grad_x = arguments.empty_gradient(x, needs_x)
+        grad_c = arguments.empty_c_gradient(x, call.offsets.shape[0] - 1, needs_c)
+        is_reduced = call.reduction != "none"
+        if not is_reduced:
+            grad = tree_loss.per_word(grad, call.offsets, x.shape[0])
+            weights = softmax.scaled_weights(weights, grad.to(weights.dtype))
         if needs_x or needs_c:
-            weights = torch.stack([minimum, -scale / total, scale / weight])
-            weights[1:].masked_fill_(has_none, 0)
             backend.run(
-                "tree_cross_entropy_backward", **_kernel_inputs(backend, call),
-                weights=weights.to(working_dtype(x)), grad_x=grad_x, grad_c=grad_c,
+                "tree_cross_entropy_backward", **_kernel_inputs(backend, call), weights=weights,
+                grad=grad if is_reduced else None, slopes=slopes if is_reduced else None,
+                grad_x=grad_x, grad_c=grad_c,
             )  # fmt: skip
+        grad_temperature = softmax.temperature_gradient(slopes, grad) if needs_temperature else None
         return grad_x, grad_temperature, arguments.c_gradient(grad_c, call.c)
 
     def prefers_triton(self, call: TreeCrossEntropy, tuning: Tuning) -> bool:
@@ -145,11 +152,7 @@ def softmax_over_trees(
         raise ValueError(f"sharpness must be >= 0, and may be infinite, got {sharpness}")
     c = tree_loss.checked_curvature_of_trees(x, trees, c, geometry)
     arrays = trees.order, trees.preorder_depths, trees.offsets
-    temperature, decay = logsumexp.checked_temperature(temperature, x), math.exp(-sharpness)
-    call = TreeCrossEntropy(x, *arrays, temperature, c, geometry, bool(squared), decay)
-    losses = _tree_cross_entropy(call)
-    if reduction != "none":
-        losses = losses.sum()
-    if reduction == "mean":
-        losses = losses / (trees.offsets.diff() > 1).sum().clamp(min=1)
-    return losses.to(working_dtype(x))
+    temperature, decay = softmax.checked_temperature(temperature, x), math.exp(-sharpness)
+    options = geometry, bool(squared), decay, reduction
+    loss = _tree_cross_entropy(TreeCrossEntropy(x, *arrays, temperature, c, *options))
+    return loss.to(working_dtype(x)) if reduction == "none" else loss

@@ -6,7 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from hyperbolic.kernels.reference import losses, pairs
+from hyperbolic.kernels.interface import working_dtype
+from hyperbolic.kernels.reference import logsumexp, losses, pairs
 from hyperbolic.kernels.reference.parts import Computation, Part
 
 
@@ -22,7 +23,7 @@ def _path_lengths(depth: Tensor, rows: slice) -> Tensor:
 
 def tree_cross_entropy(
     x: Tensor, order: Tensor, depth: Tensor, offsets: Tensor, temperature: Tensor, c: Tensor,
-    geometry: str, squared: bool, decay: float,
+    geometry: str, squared: bool, decay: float, reduction: str,
 ) -> Computation:  # fmt: skip
     trees = len(offsets) - 1
 
@@ -32,7 +33,8 @@ def tree_cross_entropy(
         x, c = x[order[words] - words.start], c[tree].sum() if c.ndim else c
         paths = _path_lengths(depth[words], rows)
         is_other = paths > 0
-        logits = pairs.distances_where(is_other, x[rows], x, c, geometry, squared) / -temperature
+        d = pairs.distances_where(is_other, x[rows], x, c, geometry, squared)
+        logits = logsumexp.logits_of(d, temperature)
         if len(x) < 2:  # This is 0, in a form that has derivatives.
             return logits.sum().expand(min(trees, 1))
         q = torch.where(is_other, decay ** (paths - 1).clamp(min=0).double(), 0)
@@ -43,4 +45,6 @@ def tree_cross_entropy(
         Part(partial(compute, tree, words, rows), words, tree)
         for tree, words, rows in losses.tree_blocks(offsets, x.shape[1])
     ]
-    return Computation((x, temperature, c), (trees,), torch.float64, parts)
+    of_trees = Computation((x, temperature, c), (trees,), torch.float64, parts)
+    count = (offsets.diff() > 1).sum().clamp(min=1)
+    return logsumexp.reduced(of_trees, reduction, count, working_dtype(x))

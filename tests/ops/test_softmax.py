@@ -2,6 +2,8 @@
 
 import math
 import sys
+from functools import partial
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +11,9 @@ from torch.nn import functional
 
 import hyperbolic
 from hyperbolic import lorentz
+from hyperbolic._ops.cross_entropy import CrossEntropyOp
+from hyperbolic._ops.logsumexp import LogsumexpOp
+from hyperbolic.kernels.cpu import CpuBackend
 from tests.ops import exact, exact_hyperboloid
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
@@ -20,7 +25,7 @@ from tests.ops.samples import (
 )
 from tests.support import ROOT, run
 
-DOUBLE = torch.float64
+DOUBLE, ONE = torch.float64, torch.ones(())
 
 
 @pytest.fixture(params=[hyperbolic, lorentz], ids=["ball", "lorentz"])
@@ -73,7 +78,8 @@ def test_logsumexp(backend, ops, dtype, shape, squared):
 @pytest.mark.parametrize("size", [5, 140])
 @pytest.mark.parametrize("target", ["none", "permuted", "repeated and ignored"])
 @pytest.mark.parametrize("symmetric", [False, True])
-def test_cross_entropy(backend, ops, dtype, size, target, symmetric):
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_cross_entropy(backend, ops, dtype, size, target, symmetric, reduction):
     x, y = points(size, 12, dtype=dtype), points(size + 3, 12, dtype=dtype)
     y[:2] = x[:2] * 0.999
     given = {"none": None, "permuted": torch.randperm(size)}.get(target, torch.arange(size) // 2)
@@ -85,22 +91,22 @@ def test_cross_entropy(backend, ops, dtype, size, target, symmetric):
 
     def theirs(*inputs):
         logits = logits_of(ops, *inputs, exclude=exclude)
-        losses = functional.cross_entropy(logits, answers, reduction="none")
+        losses = functional.cross_entropy(logits, answers, reduction=reduction)
         if not symmetric:
             return losses
         rows = torch.arange(size).masked_fill(answers < 0, -100)
         columns = logits.T[answers.clamp(min=0)]
-        return (losses + functional.cross_entropy(columns, rows, reduction="none")) / 2
+        return (losses + functional.cross_entropy(columns, rows, reduction=reduction)) / 2
 
     def ours(x, y, t, c):
-        options = {"symmetric": symmetric, "exclude": exclude, "reduction": "none"}
+        options = {"symmetric": symmetric, "exclude": exclude, "reduction": reduction}
         return ops.cross_entropy(x, y, given, c=c, temperature=t, **options)
 
     assert_same(ours, theirs, x, y)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
-def test_a_batch_reduces_over_all_rows_that_count(ops, reduction):
+def test_a_batch_reduces_over_all_rows_that_count(backend, ops, reduction):
     target = torch.tensor([[0, -100, 3], [2, 2, 1]])
 
     def theirs(*inputs):
@@ -146,6 +152,25 @@ def test_a_tiny_loss_keeps_its_digits(backend, ops):
     assert right < 1e-8
     assert_near(found[0], right, 1e-4)
     assert 0 < found[1].norm() < 100 * right
+
+
+def test_a_tiny_loss_of_one_member_keeps_its_gradient(backend, ops):
+    """Rows 0 and 1 share a column, which row 0 all but fills. Only its loss has a gradient."""
+    y = (0.8 if ops is hyperbolic else 4.4) * torch.eye(3)
+    x, target, grad = 0.99 * y, torch.tensor([0, 0, 2]), torch.tensor([1.0, 0, 0])
+
+    def theirs(x, y):
+        logits = logits_of(ops, x, y, 0.15, 1.0)
+        odds = (torch.stack([logits[0, 1:], logits[1:, 0]]) - logits[0, 0]).exp().sum(1)
+        return odds.log1p().mean().expand(3)
+
+    options = {"temperature": 0.15, "symmetric": True, "reduction": "none"}
+    found = both_passes(lambda x, y: ops.cross_entropy(x, y, target, **options), [x, y], grad)
+    right = both_passes(theirs, [x, y], grad.double())
+    assert right[0][0] < 1e-8
+    assert_near(found[0][0], right[0][0], 1e-4)
+    for ours, expected in zip(found[1:], right[1:], strict=True):
+        assert_near(ours, expected, 1e-4)
 
 
 @pytest.mark.parametrize("temperature", [1e-300, 1e-30, 1e-6, 1e30, 1e300])
@@ -201,6 +226,60 @@ def test_an_ignored_row_may_hold_anything(backend, ops):
     right = both_passes(lambda x, y: ops.cross_entropy(x[::2], y, [4, 0]), [x, y])
     for ours, theirs in zip(found, right, strict=True):
         assert_near(ours, theirs, 1e-5)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_a_mean_over_no_rows_is_nan_without_a_gradient(backend, symmetric):
+    def loss(x, y, t):
+        target = torch.full(x.shape[:1], -100)
+        return lorentz.cross_entropy(x, y, target, temperature=t, symmetric=symmetric)
+
+    for rows in 0, 3:
+        value, *gradients = both_passes(loss, [points(rows, 4), points(5, 4), torch.tensor(0.5)])
+        assert value.isnan()
+        assert not any(gradient.any() for gradient in gradients)
+
+
+def test_the_gradient_of_an_ignored_row_may_be_nan(backend):
+    tensors, target = [points(3, 4), points(5, 4), torch.tensor(0.5)], torch.tensor([4, -100, 4])
+
+    def loss(x, y, t):
+        return lorentz.cross_entropy(x, y, target, temperature=t, symmetric=True, reduction="none")
+
+    found, right = (both_passes(loss, tensors, torch.tensor([1, g, 2])) for g in (math.nan, 0.0))
+    assert all(map(torch.equal, found, right))
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision_rounds_each_gradient_once(backend, ops, half):
+    x, y, target = points(6, 8, dtype=half), points(4, 8, dtype=half), torch.arange(6) % 4
+
+    def loss(x, y):
+        return ops.cross_entropy(x, y, target, temperature=0.3, symmetric=True)
+
+    found, right = both_passes(loss, [x, y]), both_passes(loss, [x.float(), y.float()])
+    assert [result.dtype for result in found] == [torch.float32, half, half]
+    for ours, theirs in zip(found, right, strict=True):
+        assert_near(ours, theirs, torch.finfo(ours.dtype).eps / 2 + 1e-5)
+
+
+def test_a_loss_is_one_node_of_autograd():
+    x, y, temperature = leaves([points(2, 3, 4), points(2, 3, 4), torch.tensor(0.5, dtype=DOUBLE)])
+    loss = lorentz.cross_entropy(x, y, temperature=temperature, symmetric=True)
+    inputs = [node.variable for node, _ in loss.grad_fn.next_functions if node is not None]
+    assert [*map(id, inputs)] == [id(x), id(y), id(temperature)]
+
+
+def test_vmap_takes_a_mean_for_each_item_in_one_call():
+    x, y, target = points(4, 3, 2), points(4, 5, 2), torch.tensor([0, -100, 0]).repeat(4, 1)
+    loss = partial(lorentz.cross_entropy, symmetric=True)
+    with mock.patch.object(CpuBackend, "run", autospec=True, side_effect=CpuBackend.run) as kernel:
+        found = torch.vmap(torch.func.grad_and_value(loss))(x, y, target)
+    assert kernel.call_count == 3
+    for item in range(4):
+        value, grad = both_passes(partial(loss, y=y[item], target=target[item]), [x[item]], ONE)
+        assert_near(found[0][item], grad, 1e-5)
+        assert_near(found[1][item], value, 1e-6)
 
 
 @pytest.mark.parametrize("shape", [(3, 3000), (3000, 3000), (3000, 3)], ids=str)
@@ -271,6 +350,29 @@ def test_bad_values_give_nan_in_forward_mode():
     for bad in {"temperature": torch.tensor(-1.0)}, {"exclude": torch.tensor([[0], [-1]])}:
         found = torch.func.jvp(lambda x, bad=bad: lorentz.logsumexp(x, y, **bad), (x,), (x,))
         assert found[0].isnan().all()
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Skip the checks of values, as the tensors on a GPU do."""
+    for op in LogsumexpOp, CrossEntropyOp:
+        monkeypatch.setattr(op, "check_values", lambda *_: None)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_a_target_out_of_range_gives_nan_on_a_gpu(backend, unchecked, symmetric):
+    target = torch.tensor([1, -1, 4, -100, 2**32 + 1, -(2**40), 1])
+    loss = partial(lorentz.cross_entropy, points(7, 2), points(4, 2), target, symmetric=symmetric)
+    assert loss(reduction="none").isnan().tolist() == [False, True, True, False, True, True, False]
+    assert loss().isnan()
+
+
+@pytest.mark.parametrize("op", [lorentz.logsumexp, lorentz.cross_entropy])
+def test_a_bad_temperature_gives_nan_on_a_gpu(backend, unchecked, op):
+    for bad in -1.0, 0.0, math.inf, math.nan:
+        tensors = [points(3, 2), points(4, 2), torch.tensor(bad)]
+        results = both_passes(lambda x, y, t: op(x, y, temperature=t), tensors)
+        assert all(result.isnan().all() for result in results)
 
 
 def test_a_batch_gathered_across_processes(tmp_path):

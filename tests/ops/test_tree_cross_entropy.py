@@ -73,6 +73,26 @@ def test_long_trees(backend, dtype, shape, words):
     assert_matches_definition(points(words + 2, 20, dtype=dtype), trees, sharpness=0.5)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_reductions(backend, dtype, reduction):
+    """The mean is over the three trees that have a pair."""
+    trees, x = random_trees([5, 1, 0, 2, 17]), points(25, 6, dtype=dtype)
+
+    def op(x, temperature, c):
+        options = {"temperature": temperature, "reduction": reduction}
+        return hyperbolic.tree_cross_entropy(x, trees, c=c, **options)
+
+    def exact(*inputs):
+        total = by_definition(hyperbolic, trees, 2.0, True, *inputs).sum()
+        return (total / 3 if reduction == "mean" else total).to(dtype)
+
+    tensors = [x, *torch.tensor([0.7, 0.8], dtype=torch.float64)]
+    results = (both_passes(f, tensors, torch.tensor(-3, dtype=dtype)) for f in (op, exact))
+    tolerances = [VALUE_TOLERANCE[dtype]] + [GRADIENT_TOLERANCE[dtype]] * 3
+    for found, right, tolerance in zip(*results, tolerances, strict=True):
+        assert_near(found, right, tolerance)
+
+
 @pytest.mark.parametrize("count", [2, 5])
 def test_threads_share_one_long_tree(dtype, threads, count):
     threads(count)

@@ -48,16 +48,13 @@ class Reducer<SoftmaxStatistics, T> : public ReducerBase {
   int split_ = 0;
 };
 
-// Copies in the minimum and the weight of each of a tile's rows and columns, and weighs each pair
-// by them.
+// Copies in the weights of a tile's rows and columns, and weighs each pair by them.
 template <class T>
 class Reducer<SoftmaxWeights, T> : public ReducerBase {
  public:
-  struct Side {
-    T minimum[kTile], weight[kTile];
-  };
   struct Memory {
-    Side rows, columns;
+    PointWeights<T> rows[kTile];
+    T column_minimum[kTile], column_weight[kTile];
   };
 
   Reducer(const PairProblem&, const SoftmaxWeights& sides, Memory& memory)
@@ -67,40 +64,44 @@ class Reducer<SoftmaxWeights, T> : public ReducerBase {
         has_columns_(sides.columns.given) {}
 
   void enter(const Tile& tile) const {
-    stage(sides_.rows, tile.segment, tile.rows, memory_.rows);
-    if (has_columns_) stage(sides_.columns, tile.segment, tile.columns, memory_.columns);
+    const Span rows = tile.rows, columns = tile.columns;
+    for (int i = 0; i < rows.count; ++i) {
+      memory_.rows[i] =
+          sides_.point<T>(sides_.rows, tile.segment, rows.start + i, columns.start, columns.count);
+    }
+    if (!has_columns_) return;
+    const size_t bytes = columns.count * sizeof(T);
+    memcpy(memory_.column_minimum, sides_.columns.at<T>(tile.segment, 0, columns.start), bytes);
+    memcpy(memory_.column_weight, sides_.columns.at<T>(tile.segment, 1, columns.start), bytes);
   }
 
   HYPERBOLIC_INLINE Term<Vec<T>> add(const FastVisit<Vec<T>>& visit, Vec<T> kept) const {
-    const Side& columns = memory_.columns;
-    return {0, weight_of(visit.i, select(kept > 0, visit.value, INFINITY),
-                         load(columns.minimum + visit.j), load(columns.weight + visit.j))};
+    const PointWeights<T>& row = memory_.rows[visit.i];
+    const Vec<T> of_softmaxes =
+        weight_of(row, select(kept > 0, visit.value, INFINITY),
+                  load(memory_.column_minimum + visit.j), load(memory_.column_weight + visit.j));
+    const Vec<T> columns = lane_numbers<T>() + T(visit.j);
+    return {0, select(columns == row.answer, Vec<T>(row.of_answer), of_softmaxes)};
   }
 
   // The value is rounded to T, as it was in the forward pass.
   Term<double> add(const ExactVisit& visit, double kept) const {
-    const Side& columns = memory_.columns;
-    if (kept == 0) return {};
-    return {0,
-            weight_of<T>(visit.i, visit.value, columns.minimum[visit.j], columns.weight[visit.j])};
+    const PointWeights<T>& row = memory_.rows[visit.i];
+    if (kept == 0) return {0, row.answer == visit.j ? row.of_answer : 0};
+    return {0, weight_of<T>(row, visit.value, memory_.column_minimum[visit.j],
+                            memory_.column_weight[visit.j])};
   }
 
  private:
-  static void stage(const Array& weights, int64_t segment, Span span, Side& to) {
-    memcpy(to.minimum, weights.at<T>(segment, 0, span.start), span.count * sizeof(T));
-    memcpy(to.weight, weights.at<T>(segment, 1, span.start), span.count * sizeof(T));
-  }
-
   template <class Real>
-  HYPERBOLIC_INLINE Real weight_of(int i, Real value, Real column_minimum,
+  HYPERBOLIC_INLINE Real weight_of(const PointWeights<T>& row, Real value, Real column_minimum,
                                    Real column_weight) const {
-    const Side& rows = memory_.rows;
-    const Real of_row = softmax_weight<Real>(value, rows.minimum[i], rows.weight[i], rate_);
+    const Real of_row = softmax_weight<Real>(value, row.minimum, row.of_softmax, rate_);
     if (!has_columns_) return of_row;
     return of_row + softmax_weight<Real>(value, column_minimum, column_weight, rate_);
   }
 
-  const SoftmaxSides& sides_;
+  const SoftmaxWeights& sides_;
   Memory& memory_;
   T rate_;
   bool has_columns_;
@@ -108,7 +109,37 @@ class Reducer<SoftmaxWeights, T> : public ReducerBase {
 
 }  // namespace
 
-HYPERBOLIC_CPU_PAIR_OP(Logsumexp, "logsumexp");
+template <>
+PairKernel compiled<HYPERBOLIC_SET, Logsumexp>(const Logsumexp& p) {
+  return pair_kernel(p);
+}
+
+#if HYPERBOLIC_SET == 0
+template <class T>
+static void launch_statistics(const Logsumexp& p, const Context& context) {
+  clear_statistics<T>(p.reduction.rows, 3);
+  clear_statistics<T>(p.reduction.columns, 3);
+  launch_pairs_in<T>(p, context);
+}
+
+HYPERBOLIC_REGISTER(Logsumexp, "logsumexp", [](Arguments& arguments, const Context& context) {
+  const auto p = read_op<Logsumexp>(arguments);
+  p.x.dtype == Dtype::kFloat32 ? launch_statistics<float>(p, context)
+                               : launch_statistics<double>(p, context);
+});
+
+HYPERBOLIC_REGISTER(LogsumexpFinish, "logsumexp_finish",
+                    [](Arguments& arguments, const Context& context) {
+                      const auto p = read_op<LogsumexpFinish>(arguments);
+                      add_up_batch(
+                          context, p.x.size[0], p.x.size[1], 0, [&](int64_t segment, int64_t row) {
+                            p.x.dtype == Dtype::kFloat32 ? p.finish_row<float>(segment, row)
+                                                         : p.finish_row<double>(segment, row);
+                            return Totals{};
+                          });
+                    });
+#endif
+
 HYPERBOLIC_CPU_PAIR_OP(LogsumexpBackward, "logsumexp_backward");
 
 }  // namespace hyperbolic

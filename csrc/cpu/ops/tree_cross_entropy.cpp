@@ -144,7 +144,40 @@ class Reducer<TreeWeights, T> : public ReducerBase {
 
 }  // namespace
 
-HYPERBOLIC_CPU_PAIR_OP(TreeCrossEntropy, "tree_cross_entropy");
+template <>
+PairKernel compiled<HYPERBOLIC_SET, TreeCrossEntropy>(const TreeCrossEntropy& p) {
+  return pair_kernel(p);
+}
+
+#if HYPERBOLIC_SET == 0
+template <class T>
+static void launch_tree_cross_entropy(const TreeCrossEntropy& p, const Context& context) {
+  p.layout.check(p);
+  clear_statistics<T>(p.reduction.statistics, 5);
+  launch_pairs_in<T>(p, context);
+  const Totals totals = add_up(context, p.x.size[1], 0, [&](Span words) {
+    const int64_t *const offsets = p.layout.offsets, end = words.start + words.count;
+    int64_t index = std::upper_bound(offsets, offsets + p.segments, words.start) - offsets - 1;
+    Totals of_words{};
+    for (int64_t position = words.start; position < end; ++index) {
+      const auto tree = p.segment(index);
+      for (; position < smaller(tree.start + tree.count, end); ++position) {
+        of_words += p.finish_word<T>(tree, position - tree.start);
+      }
+    }
+    return of_words;
+  });
+  if (p.results.is_reduced) p.results.set_total<T>(totals, p.kEmptyMean);
+}
+
+HYPERBOLIC_REGISTER(TreeCrossEntropy, "tree_cross_entropy",
+                    [](Arguments& arguments, const Context& context) {
+                      const auto p = read_op<TreeCrossEntropy>(arguments);
+                      p.x.dtype == Dtype::kFloat32 ? launch_tree_cross_entropy<float>(p, context)
+                                                   : launch_tree_cross_entropy<double>(p, context);
+                    });
+#endif
+
 HYPERBOLIC_CPU_PAIR_OP(TreeCrossEntropyBackward, "tree_cross_entropy_backward");
 
 }  // namespace hyperbolic

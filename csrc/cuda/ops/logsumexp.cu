@@ -42,63 +42,78 @@ class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
   RunningSoftmax<T, Shape> softmax_;
 };
 
-// Keeps the minimum and the weight of each of a tile's rows and columns in shared memory, and
-// weighs each pair by them. A point's weight is that of its nearest pair.
+// Keeps the weights of a tile's rows and columns in shared memory, and weighs each pair by them.
 template <class T, class Shape>
 class Reducer<SoftmaxWeights, T, Shape> : public ReducerBase {
-  struct alignas(2 * sizeof(T)) PointWeight {
-    T minimum, weight;
-  };
-
  public:
   struct Memory {
-    PointWeight rows[Shape::kRows], columns[Shape::kColumns];
+    PointWeights<T> rows[Shape::kRows], columns[Shape::kColumns];
   };
 
   HYPERBOLIC_DEVICE Reducer(const PairProblem&, const SoftmaxWeights& sides, Memory& memory)
       : sides_(sides), memory_(memory), rate_(exponent_rate<T>(sides.temperature.at(0))) {}
 
-  HYPERBOLIC_DEVICE void start(const Rows& rows) {
-    segment_ = rows.segment;
-    if (threadIdx.x < Shape::kRows)
-      memory_.rows[threadIdx.x] = read_point(sides_.rows, rows.first, rows.count);
-  }
+  HYPERBOLIC_DEVICE void start(const Rows& rows) { rows_ = &rows; }
 
+  // The first threads read the columns' weights, and the next ones those of the rows.
   HYPERBOLIC_DEVICE void enter(const Tile& tile) const {
-    if (threadIdx.x < Shape::kColumns)
-      memory_.columns[threadIdx.x] = read_point(sides_.columns, tile.first_column, tile.columns);
+    static_assert(Shape::kRows + Shape::kColumns <= kThreads);
+    const int j = threadIdx.x, i = j - Shape::kColumns;
+    constexpr PointWeights<T> kNoPoint{0, 0, 0, -1};
+    if (i < 0) {
+      memory_.columns[j] = sides_.columns.given && j < tile.columns
+                               ? sides_.point<T>(sides_.columns, rows_->segment,
+                                                 tile.first_column + j, rows_->first, rows_->count)
+                               : kNoPoint;
+    } else if (i < Shape::kRows) {
+      memory_.rows[i] = sides_.rows.given && i < rows_->count
+                            ? sides_.point<T>(sides_.rows, rows_->segment, rows_->first + i,
+                                              tile.first_column, tile.columns)
+                            : kNoPoint;
+    }
   }
 
   HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
-    return {0, weight_of(visit.i, visit.j, is_kept ? visit.value : T(INFINITY))};
+    return {0, weight_of(visit.i, visit.j, visit.value, is_kept)};
   }
 
   // The value is rounded to T, as it was in the forward pass.
   HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, bool is_kept) const {
-    return {0, is_kept ? weight_of(visit.i, visit.j, T(visit.value)) : 0};
+    return {0, weight_of(visit.i, visit.j, T(visit.value), is_kept)};
   }
 
  private:
-  // Reads this thread's point, among the `count` points from `first` on.
-  HYPERBOLIC_DEVICE PointWeight read_point(const Array& weights, int64_t first, int count) const {
-    if (!weights.given || int(threadIdx.x) >= count) return {0, 0};
-    const int64_t point = first + threadIdx.x;
-    return {*weights.at<T>(segment_, 0, point), *weights.at<T>(segment_, 1, point)};
+  // Either side may be x, whose points have the answers.
+  HYPERBOLIC_DEVICE T weight_of(int i, int j, T value, bool is_kept) const {
+    const PointWeights<T> row = memory_.rows[i], column = memory_.columns[j];
+    const T of_softmaxes = softmax_weight(value, row.minimum, row.of_softmax, rate_) +
+                           softmax_weight(value, column.minimum, column.of_softmax, rate_);
+    const T of_answer = row.answer == j ? row.of_answer : column.answer == i ? column.of_answer : 0;
+    return is_kept ? of_softmaxes : of_answer;
   }
 
-  HYPERBOLIC_DEVICE T weight_of(int i, int j, T value) const {
-    const PointWeight row = memory_.rows[i], column = memory_.columns[j];
-    return softmax_weight(value, row.minimum, row.weight, rate_) +
-           softmax_weight(value, column.minimum, column.weight, rate_);
-  }
-
-  const SoftmaxSides& sides_;
+  const SoftmaxWeights& sides_;
   Memory& memory_;
   const T rate_;
-  int64_t segment_;
+  const Rows* rows_;
 };
 
+// Each thread finishes one row.
+template <class T>
+__global__ __launch_bounds__(kThreads) void logsumexp_kernel(
+    const __grid_constant__ LogsumexpFinish p) {
+  const int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x, rows = p.x.size[1];
+  if (at < p.x.size[0] * rows) p.finish_row<T>(at / rows, at % rows);
+}
+
+static void launch_logsumexp_finish(Arguments& arguments, const Context& context) {
+  const auto p = read_op<LogsumexpFinish>(arguments);
+  context.launch(p.x.dtype == Dtype::kFloat32 ? logsumexp_kernel<float> : logsumexp_kernel<double>,
+                 divide_up(p.x.size[0] * p.x.size[1], kThreads), p);
+}
+
 HYPERBOLIC_CUDA_PAIR_OP(Logsumexp, "logsumexp");
+HYPERBOLIC_REGISTER(LogsumexpFinish, "logsumexp_finish", launch_logsumexp_finish);
 HYPERBOLIC_CUDA_PAIR_OP(LogsumexpBackward, "logsumexp_backward");
 
 }  // namespace hyperbolic::cuda

@@ -128,7 +128,33 @@ class Reducer<TreeWeights, T, Shape> : public ReducerBase {
   int first_column_;
 };
 
-HYPERBOLIC_CUDA_PAIR_OP(TreeCrossEntropy, "tree_cross_entropy");
+// A block finishes a slot of a tree, with a thread for each word.
+template <class T>
+__global__ __launch_bounds__(kThreads) void tree_words_kernel(
+    const __grid_constant__ TreeCrossEntropy p, Totals* of_blocks) {
+  const Slot<TreeCrossEntropy> slot(p, blockIdx.x, kThreads);
+  const int64_t i = slot.first + threadIdx.x;
+  Totals totals = i < slot.segment.count ? p.finish_word<T>(slot.segment, i) : Totals{};
+  if (!slot.segment.is_valid) totals = {NAN, NAN, 1};
+  store_block_totals(totals, of_blocks);
+}
+
+template <class T>
+static void launch_tree_words(const TreeCrossEntropy& p, const Context& context) {
+  const int64_t blocks = p.x.size[1] > 0 ? p.layout.slot_count(p, kThreads) : 0;
+  Totals* const of_blocks = p.results.is_reduced ? allocate<Totals>(context, blocks) : nullptr;
+  context.launch(tree_words_kernel<T>, blocks, p, of_blocks);
+  if (of_blocks) context.launch(total_kernel<T, TreeCrossEntropy>, 1, p.results, of_blocks, blocks);
+}
+
+static void launch_tree_cross_entropy(Arguments& arguments, const Context& context) {
+  launch_pairs<TreeCrossEntropy>(arguments, context);
+  const TreeCrossEntropy p(arguments);
+  p.x.dtype == Dtype::kFloat32 ? launch_tree_words<float>(p, context)
+                               : launch_tree_words<double>(p, context);
+}
+
+HYPERBOLIC_REGISTER(TreeCrossEntropy, "tree_cross_entropy", launch_tree_cross_entropy);
 HYPERBOLIC_CUDA_PAIR_OP(TreeCrossEntropyBackward, "tree_cross_entropy_backward");
 
 }  // namespace hyperbolic::cuda

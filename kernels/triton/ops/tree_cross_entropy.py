@@ -1,8 +1,9 @@
 """`tree_cross_entropy` and its backward pass, on the pair engine (`pairs/__init__.py`).
 
-`hyperbolic/_ops/tree_cross_entropy.py` defines the loss, and computes it from five statistics of
-each word. The first three are those of the online softmax in `logsumexp.py`. The others are the sum
-of the word's target weights decay^(path length - 1), and the sum of each times its pair's value.
+`hyperbolic/_ops/tree_cross_entropy.py` defines the loss, which a finishing kernel (`softmax.py`)
+computes from five statistics of each word. The first three are those of the online softmax in
+`logsumexp.py`. The others are the sum of the word's target weights decay^(path length - 1), and the
+sum of each times its pair's value.
 
 The engine's target is the path length. It is 0 only on the diagonal, so the softmax, which counts
 the pairs whose target is positive, leaves out each word's pair with itself.
@@ -20,6 +21,17 @@ from torch import Tensor
 from hyperbolic.kernels.triton.formulas import add_compensated
 from hyperbolic.kernels.triton.ops import host_function
 from hyperbolic.kernels.triton.ops.logsumexp import Logsumexp, exponent_rate, final_term
+from hyperbolic.kernels.triton.ops.softmax import (
+    POINTS,
+    Loss,
+    Results,
+    WeightScale,
+    merge_parts,
+    prepare_statistics,
+    read_temperature,
+    store_results,
+    weight_scale,
+)
 from hyperbolic.kernels.triton.pairs.choices import Reduction
 from hyperbolic.kernels.triton.pairs.engine import Engine
 from hyperbolic.kernels.triton.pairs.indexing import attribute, attribute_at, has_attributes
@@ -195,6 +207,7 @@ class TreeWeights(Reduction):
 
     is_double: bool
     SKIPS_ZERO_WEIGHTS = True
+    scale = staticmethod(weight_scale)
 
     @staticmethod
     @triton.jit
@@ -214,6 +227,36 @@ class TreeWeights(Reduction):
         return rates, tl.where(pairs.is_computed & (pairs.target > 0), weights, 0.0)
 
 
+@triton.jit
+def tree_words_kernel(
+    results: Results, layout: Struct, statistics: Pointer, given_parts: Encoded,
+    given_temperature: Scalar, weights: Pointer, WORDS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Finish a block of the words of a tree, whose loss is the mean over its words."""
+    tree, words = packed.segment_of(layout, tl.program_id(0), WORDS), decode(layout.size)
+    start, count, _, is_valid = packed.extent(layout, tree)
+    before = tl.maximum(tl.program_id(0) - packed.first_block(layout, tree, WORDS), 0)
+    i = before * WORDS + tl.arange(0, WORDS)
+    at, is_word, parts = start + i, i < count, decode(given_parts)
+    temperature = read_temperature(given_temperature)
+    softmax = merge_parts(statistics + at, is_word, words, parts, temperature, 5)
+    weight, weighted = tl.zeros((WORDS,), tl.float64), tl.zeros((WORDS,), tl.float64)
+    for part in range(parts):
+        weight += tl.load(statistics + (5 * part + 3) * words + at, is_word, 0.0)
+        weighted += tl.load(statistics + (5 * part + 4) * words + at, is_word, 0.0)
+
+    has_pairs = is_word & (count > 1)
+    share = tl.where(is_valid, 1 / count.to(tl.float64), float("nan"))
+    tl.store(weights + at, softmax.minimum, is_word)
+    tl.store(weights + words + at, tl.where(has_pairs, -share / softmax.total, 0.0), is_word)
+    tl.store(weights + 2 * words + at, tl.where(has_pairs, share / weight, 0.0), is_word)
+    # This is the mean of (value - minimum) / temperature under the target's probabilities.
+    excess = (weighted / weight - softmax.minimum) / temperature
+    loss = tl.where(has_pairs, share * (excess + tl.log(softmax.total)), 0.0)
+    slope = tl.where(has_pairs, share * (softmax.mean_excess - excess) / temperature, 0.0)
+    store_results(results, at, is_word, loss, slope, has_pairs & (i == 0))
+
+
 def _arguments(per_word: Tensor, temperature: float | Tensor, decay: float) -> _Arguments:
     decay_rate = encode_float(-math.log2(decay) if decay else _STEEPEST_RATE)
     return _Arguments(scalar(temperature), decay_rate, encode(per_word.shape[-1]), per_word)
@@ -231,23 +274,34 @@ def _engine(
 
 @host_function
 def tree_cross_entropy(
-    *, depth: Tensor, temperature: float | Tensor, decay: float, statistics: Tensor, **inputs: Any
-) -> None:
-    """Write two parts of `statistics` for each split. The op has marked every part as empty."""
+    *, depth: Tensor, temperature: float | Tensor, decay: float, statistics: Tensor, reduction: str,
+    loss: Tensor, slopes: Tensor, weights: Tensor, **inputs: Any,
+) -> None:  # fmt: skip
+    """Write the loss, the slopes and the weights. Each split takes two parts of `statistics`."""
     engine = _engine(TreePaths(), TreeStatistics, target_source=depth.contiguous(), **inputs)
     # The engine is right with any number of splits. The op made room for those of one long tree,
     # and many short trees fill the device with fewer.
     splits = min(engine.splits(), len(statistics) // 2)
+    prepare_statistics(statistics, inputs["x"])
     engine.visit((None, _arguments(statistics, temperature, decay)), splits)
+
+    offsets, words = inputs["offsets"].contiguous(), statistics.shape[2]
+    layout = packed.Arguments(encode(len(offsets) - 1), encode(words), offsets, None)
+    Loss(reduction, loss, slopes, 0.0).finish(
+        tree_words_kernel, packed.count_blocks(len(offsets) - 1, words, POINTS),
+        layout, statistics, encode(2 * splits), scalar(temperature), weights, POINTS,
+    )  # fmt: skip
 
 
 @host_function
 def tree_cross_entropy_backward(
     *, depth: Tensor, temperature: float | Tensor, decay: float, weights: Tensor,
-    grad_x: Tensor | None, grad_c: Tensor | None, **inputs: Any,
+    grad: Tensor | None, slopes: Tensor | None, grad_x: Tensor | None, grad_c: Tensor | None,
+    **inputs: Any,
 ) -> None:  # fmt: skip
     """Write the gradients, given the three numbers of each word that `_Arguments` describes."""
     reduction = _arguments(weights.contiguous(), temperature, decay)
     source = _Source(depth.contiguous(), reduction)
     engine = _engine(PathsAndFactors(), TreeWeights, target_source=source, **inputs)
-    engine.gradients((None, reduction), grad_x=grad_x, grad_c=grad_c)
+    lacking = WeightScale(reduction.temperature, grad, slopes)
+    engine.gradients((None, reduction), grad_x=grad_x, grad_c=grad_c, merging=lacking)
