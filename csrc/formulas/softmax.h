@@ -117,8 +117,8 @@ struct Softmax {
 struct Choice {
   double loss;        // -log of the probability of the right answers
   double wrong;       // the probability of the wrong ones
-  double of_softmax;  // the weight of the nearest wrong answer, times the temperature
-  double slope;       // the loss's derivative in the temperature, times the temperature
+  double of_softmax;  // the weight of the nearest wrong answer
+  double slope;       // the loss's derivative in the temperature
 
   HYPERBOLIC_INLINE Choice(const Softmax& rights, const Softmax& wrongs, double temperature) {
     const double lead = (rights.minimum - wrongs.minimum) / temperature;
@@ -126,8 +126,9 @@ struct Choice {
     const double lesser_odds = ::exp(-::fabs(log_odds));
     loss = (log_odds > 0 ? log_odds : 0) + log_1p(lesser_odds);
     wrong = (log_odds > 0 ? 1 : lesser_odds) / (1 + lesser_odds);
-    of_softmax = wrong == 0 ? 0 : -wrong / wrongs.sums.sum;
-    slope = wrong == 0 ? 0 : wrong * (wrongs.mean_excess() - rights.mean_excess() - lead);
+    of_softmax = wrong == 0 ? 0 : -wrong / (wrongs.sums.sum * temperature);
+    slope =
+        wrong == 0 ? 0 : wrong * (wrongs.mean_excess() - rights.mean_excess() - lead) / temperature;
   }
 };
 

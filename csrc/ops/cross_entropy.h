@@ -59,9 +59,9 @@ struct CrossEntropy : PairOp<Padded, NoTarget, SoftmaxStatistics> {
     const Choice choice(right_of(segment, row), wrongs, temperature);
     *row_weights.at<T>(segment, 0, row) = T(wrongs.minimum);
     *row_weights.at<T>(segment, 1, row) = is_used ? T(part * choice.of_softmax) : 0;
-    *row_weights.at<T>(segment, 2, row) = is_used ? T(part * choice.wrong) : 0;
+    *row_weights.at<T>(segment, 2, row) = is_used ? T(part * choice.wrong / temperature) : 0;
     if (shares.given) *shares.at<T>(0, segment, row) = 0;
-    const Totals totals{part * choice.loss, part * choice.slope / temperature, 1};
+    const Totals totals{part * choice.loss, part * choice.slope, 1};
     return results.set(segment, row, is_used ? totals : Totals{});
   }
 
@@ -101,13 +101,13 @@ struct CrossEntropy : PairOp<Padded, NoTarget, SoftmaxStatistics> {
     members.for_each([&](int64_t row) {
       const double excess = (right_of(segment, row).minimum - all_rights.minimum) / temperature;
       const double among_members = ::exp(-excess) / sum;
-      const double share = -0.5 * (1 - choice.wrong) * among_members;
+      const double share = -0.5 * (1 - choice.wrong) * among_members / temperature;
       const double missed = (1 - among_members) + choice.wrong * among_members;
-      *row_weights.at<T>(segment, 2, row) += T(0.5 * missed + others * share);
+      *row_weights.at<T>(segment, 2, row) += T(0.5 * missed / temperature + others * share);
       if (shares.given) *shares.at<T>(0, segment, row) = T(share);
       const double loss = choice.loss + (::log(sum) + excess);
-      const double slope = choice.slope + (all_rights.mean_excess() - excess);
-      totals += results.add(segment, row, {0.5 * loss, 0.5 * slope / temperature, 0});
+      const double slope = choice.slope + (all_rights.mean_excess() - excess) / temperature;
+      totals += results.add(segment, row, {0.5 * loss, 0.5 * slope, 0});
     });
     return totals;
   }

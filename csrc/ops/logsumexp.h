@@ -54,45 +54,44 @@ struct SoftmaxStatistics : SoftmaxSides {
   Splits splits() const { return {rows.size[1] / 3, columns.given ? columns.size[1] / 3 : 0}; }
 };
 
-// What the backward pass knows of a point within one tile.
+// The right answer of a point of x, as one tile sees it.
 template <class T>
-struct alignas(16) PointWeights {
-  T minimum;     // the least value in its softmax
-  T of_softmax;  // the weight of the pair that has that value
-  T of_answer;   // the weight of its pair with its right answer
-  T answer;      // that answer's index in the tile, or -1 if it is not there
+struct alignas(2 * sizeof(T)) Answer {
+  T weight;
+  T place;  // its index among the tile's points of y, or -1 if it is not one of them
 };
 
-// This reduction weighs each pair by its term in its row, plus its term in its column. A right
-// answer is in neither, and has a weight of its own. The arrays are (B, 2, points), or (B, 3, N)
-// for rows that have answers, with the first members of `PointWeights`.
+// This reduction weighs each pair by its term in its row, plus its term in its column. Its arrays
+// are (B, 2, points), with each point's minimum value and the weight of the pair that has it. A
+// right answer is in no softmax, and the array of x has a third row for the weights of those.
 struct SoftmaxWeights : SoftmaxSides {
   static constexpr bool kHasGradient = true, kLeavesOut = true;
+  bool has_answers, is_swapped = false;
   const int64_t* target;
   WeightScale lacking;
 
   void read(Arguments& arguments, const PairProblem& p) {
-    const int64_t members = arguments.number("has_answers") ? 3 : 2;
+    has_answers = arguments.number("has_answers");
     temperature = arguments.scalar("temperature");
-    rows = arguments.dense("row_weights", {p.segments, members, p.x.size[1]}, p.x.dtype);
+    rows = arguments.dense("row_weights", {p.segments, 2 + has_answers, p.x.size[1]}, p.x.dtype);
     columns = arguments.dense("column_weights", {p.segments, 2, p.y.size[1]}, p.x.dtype, kOptional);
     target = arguments.vector<const int64_t>("target", p.segments * p.x.size[1], kOptional);
     lacking.read(arguments, p.x);
   }
 
-  HYPERBOLIC_INLINE double scale(int64_t) const { return lacking.at(temperature); }
+  void swap_sides() { SoftmaxSides::swap_sides(), is_swapped = !is_swapped; }
 
-  // Reads a point of one side, for a tile with `count` points of the other side from `first` on.
+  HYPERBOLIC_INLINE double scale(int64_t) const { return lacking.get(); }
+
+  // Returns the answer of a point of x, for a tile with `count` points of y from `first` on.
   template <class T>
-  HYPERBOLIC_INLINE PointWeights<T> point(const Array& side, int64_t segment, int64_t index,
-                                          int64_t first, int64_t count) const {
-    const T* const at = side.at<T>(segment, 0, index);
-    PointWeights<T> weights{at[0], at[side.stride[1]], 0, -1};
-    if (side.size[1] == 2) return weights;
-    const int64_t answer = target ? target[segment * side.size[2] + index] : index;
-    weights.of_answer = at[2 * side.stride[1]];
-    if (answer >= first && answer < first + count) weights.answer = T(int(answer - first));
-    return weights;
+  HYPERBOLIC_INLINE Answer<T> answer(int64_t segment, int64_t point, int64_t first,
+                                     int count) const {
+    if (!has_answers) return {0, -1};
+    const Array& of_x = is_swapped ? columns : rows;
+    const int64_t index = target ? target[segment * of_x.size[2] + point] : point;
+    if (index < first || index >= first + count) return {0, -1};
+    return {*of_x.at<T>(segment, 2, point), T(int(index - first))};
   }
 };
 
@@ -135,7 +134,7 @@ struct LogsumexpFinish {
     *slopes.at<double>(0, segment, row) =
         sum == 0 ? 0 : (nearest + softmax.mean_excess()) / temperature;
     *weights.at<T>(segment, 0, row) = T(softmax.minimum);
-    *weights.at<T>(segment, 1, row) = sum == 0 ? 0 : T(-1 / sum);
+    *weights.at<T>(segment, 1, row) = sum == 0 ? 0 : T(-1 / (sum * temperature));
   }
 };
 

@@ -110,9 +110,7 @@ struct TreeWeights : TreeSoftmax {
   }
 
   // A pair's weight covers both of its orders already, so this cancels the target's factor.
-  HYPERBOLIC_INLINE double scale(int64_t) const {
-    return lacking.at(temperature) / TreePaths::kOrders;
-  }
+  HYPERBOLIC_INLINE double scale(int64_t) const { return lacking.get() / TreePaths::kOrders; }
 };
 
 template <class Reduction>
@@ -149,16 +147,16 @@ struct TreeCrossEntropy : TreeCrossEntropyPass<TreeStatistics> {
     }
 
     const bool has_pairs = tree.count > 1;
-    const double share = 1. / tree.count;
+    const double share = 1. / tree.count, scale = share / temperature;
     *weights.at<T>(0, 0, position) = T(softmax.minimum);
-    *weights.at<T>(0, 1, position) = has_pairs ? T(-share / softmax.sums.sum) : 0;
-    *weights.at<T>(0, 2, position) = has_pairs ? T(share / targets.weight) : 0;
+    *weights.at<T>(0, 1, position) = has_pairs ? T(-scale / softmax.sums.sum) : 0;
+    *weights.at<T>(0, 2, position) = has_pairs ? T(scale / targets.weight) : 0;
     if (!has_pairs) return results.set(0, position, {0, 0, 0});
     // This is the mean of (value - minimum) / temperature under the target's probabilities.
     const double excess = (targets.weighted / targets.weight - softmax.minimum) / temperature;
     return results.set(0, position,
                        {share * (excess + ::log(softmax.sums.sum)),
-                        share * (softmax.mean_excess() - excess) / temperature, i == 0 ? 1. : 0.});
+                        scale * (softmax.mean_excess() - excess), i == 0 ? 1. : 0.});
   }
 };
 

@@ -4,7 +4,7 @@
 // A forward pass has two steps. The pass over the pairs leaves each point's statistics, for each
 // split. A finishing step then merges those in float64, and writes the point's result, its
 // derivative in the temperature (its slope), and its weights. The weights are what the backward
-// pass needs of a point if the result's gradient is 1, and they lack the factor 1 / temperature.
+// pass needs of a point if the result's gradient is 1.
 #pragma once
 
 #include "formulas/softmax.h"
@@ -110,11 +110,10 @@ struct WeightScale {
     is_single = x.dtype == Dtype::kFloat32;
   }
 
-  HYPERBOLIC_INLINE double at(const Scalar& temperature) const {
-    const double given = !grad       ? 1
-                         : is_single ? *static_cast<const float*>(grad) * slopes[1]
-                                     : *static_cast<const double*>(grad) * slopes[1];
-    return given / checked_temperature(temperature.at(0));
+  HYPERBOLIC_INLINE double get() const {
+    if (!grad) return 1;
+    return slopes[1] *
+           (is_single ? *static_cast<const float*>(grad) : *static_cast<const double*>(grad));
   }
 };
 

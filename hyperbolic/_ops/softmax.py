@@ -11,7 +11,7 @@ A finishing kernel merges those of the splits in float64. Beside the result, it 
 backward pass needs, for a gradient of 1:
 
 - The weights, (..., K, points) in the working dtype. A point's first is its minimum. The others are
-  factors from which the backward kernel forms the gradient in each d, times the temperature.
+  factors from which the backward kernel forms the gradient in each d.
 - The slopes, in float64, which are the derivatives of the points' results in the temperature. A
   reduced loss has two instead: its own derivative, and the factor 1 / count of a mean, or else 1.
 """

@@ -48,13 +48,17 @@ class Reducer<SoftmaxStatistics, T> : public ReducerBase {
   int split_ = 0;
 };
 
-// Copies in the weights of a tile's rows and columns, and weighs each pair by them.
+// Copies in the minimum and the weight of each of a tile's rows and columns, and the rows' right
+// answers, and weighs each pair by them.
 template <class T>
 class Reducer<SoftmaxWeights, T> : public ReducerBase {
  public:
+  struct Side {
+    T minimum[kTile], weight[kTile];
+  };
   struct Memory {
-    PointWeights<T> rows[kTile];
-    T column_minimum[kTile], column_weight[kTile];
+    Side rows, columns;
+    Answer<T> answers[kTile];
   };
 
   Reducer(const PairProblem&, const SoftmaxWeights& sides, Memory& memory)
@@ -64,39 +68,44 @@ class Reducer<SoftmaxWeights, T> : public ReducerBase {
         has_columns_(sides.columns.given) {}
 
   void enter(const Tile& tile) const {
-    const Span rows = tile.rows, columns = tile.columns;
-    for (int i = 0; i < rows.count; ++i) {
-      memory_.rows[i] =
-          sides_.point<T>(sides_.rows, tile.segment, rows.start + i, columns.start, columns.count);
+    stage(sides_.rows, tile.segment, tile.rows, memory_.rows);
+    if (has_columns_) stage(sides_.columns, tile.segment, tile.columns, memory_.columns);
+    for (int i = 0; i < tile.rows.count; ++i) {
+      memory_.answers[i] = sides_.answer<T>(tile.segment, tile.rows.start + i, tile.columns.start,
+                                            tile.columns.count);
     }
-    if (!has_columns_) return;
-    const size_t bytes = columns.count * sizeof(T);
-    memcpy(memory_.column_minimum, sides_.columns.at<T>(tile.segment, 0, columns.start), bytes);
-    memcpy(memory_.column_weight, sides_.columns.at<T>(tile.segment, 1, columns.start), bytes);
   }
 
   HYPERBOLIC_INLINE Term<Vec<T>> add(const FastVisit<Vec<T>>& visit, Vec<T> kept) const {
-    const PointWeights<T>& row = memory_.rows[visit.i];
+    const Side& columns = memory_.columns;
+    const Answer<T> answer = memory_.answers[visit.i];
     const Vec<T> of_softmaxes =
-        weight_of(row, select(kept > 0, visit.value, INFINITY),
-                  load(memory_.column_minimum + visit.j), load(memory_.column_weight + visit.j));
-    const Vec<T> columns = lane_numbers<T>() + T(visit.j);
-    return {0, select(columns == row.answer, Vec<T>(row.of_answer), of_softmaxes)};
+        weight_of(visit.i, select(kept > 0, visit.value, INFINITY), load(columns.minimum + visit.j),
+                  load(columns.weight + visit.j));
+    const Mask<T> is_answer = lane_numbers<T>() + T(visit.j) == answer.place;
+    return {0, select(is_answer, Vec<T>(answer.weight), of_softmaxes)};
   }
 
   // The value is rounded to T, as it was in the forward pass.
   Term<double> add(const ExactVisit& visit, double kept) const {
-    const PointWeights<T>& row = memory_.rows[visit.i];
-    if (kept == 0) return {0, row.answer == visit.j ? row.of_answer : 0};
-    return {0, weight_of<T>(row, visit.value, memory_.column_minimum[visit.j],
-                            memory_.column_weight[visit.j])};
+    const Side& columns = memory_.columns;
+    const Answer<T> answer = memory_.answers[visit.i];
+    if (kept == 0) return {0, answer.place == visit.j ? answer.weight : 0};
+    return {0,
+            weight_of<T>(visit.i, visit.value, columns.minimum[visit.j], columns.weight[visit.j])};
   }
 
  private:
+  static void stage(const Array& weights, int64_t segment, Span span, Side& to) {
+    memcpy(to.minimum, weights.at<T>(segment, 0, span.start), span.count * sizeof(T));
+    memcpy(to.weight, weights.at<T>(segment, 1, span.start), span.count * sizeof(T));
+  }
+
   template <class Real>
-  HYPERBOLIC_INLINE Real weight_of(const PointWeights<T>& row, Real value, Real column_minimum,
+  HYPERBOLIC_INLINE Real weight_of(int i, Real value, Real column_minimum,
                                    Real column_weight) const {
-    const Real of_row = softmax_weight<Real>(value, row.minimum, row.of_softmax, rate_);
+    const Side& rows = memory_.rows;
+    const Real of_row = softmax_weight<Real>(value, rows.minimum[i], rows.weight[i], rate_);
     if (!has_columns_) return of_row;
     return of_row + softmax_weight<Real>(value, column_minimum, column_weight, rate_);
   }

@@ -70,7 +70,7 @@ struct SearchedMembers {
 
 // Each segment has so many `points`: its rows, or its columns if this kernel takes those too.
 template <class T, class Geometry>
-__global__ __launch_bounds__(kThreads) void cross_entropy_rows_kernel(
+__global__ __launch_bounds__(kThreads, kBlocksOfFinish) void cross_entropy_rows_kernel(
     const __grid_constant__ CrossEntropy p, int64_t points, Totals* of_blocks) {
   const int64_t at = int64_t{blockIdx.x} * kSlotRows + threadIdx.x / kLanesPerPoint;
   const int64_t segment = smaller(at / points, p.segments - 1), i = at - segment * points;
@@ -93,7 +93,7 @@ __global__ __launch_bounds__(kThreads) void cross_entropy_rows_kernel(
 
 // Each warp takes one column.
 template <class T>
-__global__ __launch_bounds__(kThreads) void cross_entropy_columns_kernel(
+__global__ __launch_bounds__(kThreads, kBlocksOfFinish) void cross_entropy_columns_kernel(
     const __grid_constant__ CrossEntropy p, Totals* of_blocks) {
   const int64_t at = int64_t{blockIdx.x} * (kThreads / kWarp) + threadIdx.x / kWarp;
   const int64_t rows = p.x.size[1], segment = at / p.y.size[1], column = at % p.y.size[1];

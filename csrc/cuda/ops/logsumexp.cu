@@ -42,54 +42,72 @@ class Reducer<SoftmaxStatistics, T, Shape> : public ReducerBase {
   RunningSoftmax<T, Shape> softmax_;
 };
 
-// Keeps the weights of a tile's rows and columns in shared memory, and weighs each pair by them.
+// Keeps the minimum and the weight of each of a tile's rows and columns in shared memory, and
+// weighs each pair by them. A point's weight is that of its nearest pair.
 template <class T, class Shape>
 class Reducer<SoftmaxWeights, T, Shape> : public ReducerBase {
+  struct alignas(2 * sizeof(T)) PointWeight {
+    T minimum, weight;
+  };
+
  public:
   struct Memory {
-    PointWeights<T> rows[Shape::kRows], columns[Shape::kColumns];
+    PointWeight rows[Shape::kRows], columns[Shape::kColumns];
+    Answer<T> answers[Shape::kColumns];  // of the rows, or of the columns if the sides are swapped
   };
 
   HYPERBOLIC_DEVICE Reducer(const PairProblem&, const SoftmaxWeights& sides, Memory& memory)
       : sides_(sides), memory_(memory), rate_(exponent_rate<T>(sides.temperature.at(0))) {}
 
-  HYPERBOLIC_DEVICE void start(const Rows& rows) { rows_ = &rows; }
+  HYPERBOLIC_DEVICE void start(const Rows& rows) {
+    rows_ = &rows;
+    if (threadIdx.x < Shape::kRows)
+      memory_.rows[threadIdx.x] = read_point(sides_.rows, rows.first, rows.count);
+  }
 
-  // The first threads read the columns' weights, and the next ones those of the rows.
+  // The first threads read the columns, and the others the answers.
   HYPERBOLIC_DEVICE void enter(const Tile& tile) const {
-    static_assert(Shape::kRows + Shape::kColumns <= kThreads);
-    const int j = threadIdx.x, i = j - Shape::kColumns;
-    constexpr PointWeights<T> kNoPoint{0, 0, 0, -1};
-    if (i < 0) {
-      memory_.columns[j] = sides_.columns.given && j < tile.columns
-                               ? sides_.point<T>(sides_.columns, rows_->segment,
-                                                 tile.first_column + j, rows_->first, rows_->count)
-                               : kNoPoint;
-    } else if (i < Shape::kRows) {
-      memory_.rows[i] = sides_.rows.given && i < rows_->count
-                            ? sides_.point<T>(sides_.rows, rows_->segment, rows_->first + i,
-                                              tile.first_column, tile.columns)
-                            : kNoPoint;
+    static_assert(Shape::kRows <= Shape::kColumns && 2 * Shape::kColumns <= kThreads);
+    const int at = threadIdx.x - Shape::kColumns;
+    const bool is_swapped = sides_.is_swapped;
+    if (at < 0) {
+      memory_.columns[threadIdx.x] = read_point(sides_.columns, tile.first_column, tile.columns);
+    } else if (at < (is_swapped ? tile.columns : rows_->count)) {
+      memory_.answers[at] = sides_.answer<T>(
+          rows_->segment, (is_swapped ? tile.first_column : rows_->first) + at,
+          is_swapped ? rows_->first : tile.first_column, is_swapped ? rows_->count : tile.columns);
     }
   }
 
   HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, bool is_kept) const {
-    return {0, weight_of(visit.i, visit.j, visit.value, is_kept)};
+    const T of_softmaxes = weight_of(visit.i, visit.j, visit.value);
+    return {0, is_kept ? of_softmaxes : left_out_weight(visit.i, visit.j)};
   }
 
   // The value is rounded to T, as it was in the forward pass.
   HYPERBOLIC_DEVICE Term<double> add(const ExactVisit& visit, bool is_kept) const {
-    return {0, weight_of(visit.i, visit.j, T(visit.value), is_kept)};
+    return {0, is_kept ? weight_of(visit.i, visit.j, T(visit.value))
+                       : left_out_weight(visit.i, visit.j)};
   }
 
  private:
-  // Either side may be x, whose points have the answers.
-  HYPERBOLIC_DEVICE T weight_of(int i, int j, T value, bool is_kept) const {
-    const PointWeights<T> row = memory_.rows[i], column = memory_.columns[j];
-    const T of_softmaxes = softmax_weight(value, row.minimum, row.of_softmax, rate_) +
-                           softmax_weight(value, column.minimum, column.of_softmax, rate_);
-    const T of_answer = row.answer == j ? row.of_answer : column.answer == i ? column.of_answer : 0;
-    return is_kept ? of_softmaxes : of_answer;
+  // Reads this thread's point, among the `count` points from `first` on.
+  HYPERBOLIC_DEVICE PointWeight read_point(const Array& weights, int64_t first, int count) const {
+    if (!weights.given || int(threadIdx.x) >= count) return {0, 0};
+    const int64_t point = first + threadIdx.x;
+    return {*weights.at<T>(rows_->segment, 0, point), *weights.at<T>(rows_->segment, 1, point)};
+  }
+
+  HYPERBOLIC_DEVICE T weight_of(int i, int j, T value) const {
+    const PointWeight row = memory_.rows[i], column = memory_.columns[j];
+    return softmax_weight(value, row.minimum, row.weight, rate_) +
+           softmax_weight(value, column.minimum, column.weight, rate_);
+  }
+
+  // Returns the weight of a pair that the softmaxes leave out, which is 0 unless it is an answer.
+  HYPERBOLIC_DEVICE T left_out_weight(int i, int j) const {
+    const Answer<T> answer = memory_.answers[sides_.is_swapped ? j : i];
+    return answer.place == (sides_.is_swapped ? i : j) ? answer.weight : 0;
   }
 
   const SoftmaxWeights& sides_;
@@ -100,7 +118,7 @@ class Reducer<SoftmaxWeights, T, Shape> : public ReducerBase {
 
 // Each thread finishes one row.
 template <class T>
-__global__ __launch_bounds__(kThreads) void logsumexp_kernel(
+__global__ __launch_bounds__(kThreads, kBlocksOfFinish) void logsumexp_kernel(
     const __grid_constant__ LogsumexpFinish p) {
   const int64_t at = int64_t{blockIdx.x} * kThreads + threadIdx.x, rows = p.x.size[1];
   if (at < p.x.size[0] * rows) p.finish_row<T>(at / rows, at % rows);

@@ -130,7 +130,7 @@ class Reducer<TreeWeights, T, Shape> : public ReducerBase {
 
 // A block finishes a slot of a tree, with a thread for each word.
 template <class T>
-__global__ __launch_bounds__(kThreads) void tree_words_kernel(
+__global__ __launch_bounds__(kThreads, kBlocksOfFinish) void tree_words_kernel(
     const __grid_constant__ TreeCrossEntropy p, Totals* of_blocks) {
   const Slot<TreeCrossEntropy> slot(p, blockIdx.x, kThreads);
   const int64_t i = slot.first + threadIdx.x;

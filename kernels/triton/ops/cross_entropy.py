@@ -89,7 +89,7 @@ class _Choice(NamedTuple):
     loss: Tile  # -log of the probability of the right answers
     wrong: Tile  # the probability of the wrong ones
     of_softmax: Tile  # the factor on their terms
-    slope: Tile  # the loss's derivative in the temperature, times the temperature
+    slope: Tile  # the loss's derivative in the temperature
 
 
 @triton.jit
@@ -215,11 +215,12 @@ def _choose(rights: Softmax, wrongs: Softmax, temperature: Tile) -> _Choice:
     log_odds = tl.log(wrongs.total / rights.total) + lead
     lesser_odds = tl.exp(-tl.abs(log_odds))
     wrong = tl.where(log_odds > 0, 1.0, lesser_odds) / (1 + lesser_odds)
+    spread = wrongs.mean_excess - rights.mean_excess - lead
     return _Choice(
         loss=tl.where(log_odds > 0, log_odds, 0.0) + log1p(lesser_odds),
         wrong=wrong,
-        of_softmax=tl.where(wrong == 0, 0.0, -wrong / wrongs.total),
-        slope=tl.where(wrong == 0, 0.0, wrong * (wrongs.mean_excess - rights.mean_excess - lead)),
+        of_softmax=tl.where(wrong == 0, 0.0, -wrong / (wrongs.total * temperature)),
+        slope=tl.where(wrong == 0, 0.0, wrong * spread / temperature),
     )
 
 
@@ -252,12 +253,13 @@ def _finish_columns(
 
     excess = (right.minimum - all_rights.minimum) / temperature
     among_members = tl.exp(-excess) / all_rights.total
-    share = -(1 - choice.wrong) * among_members
+    share = -(1 - choice.wrong) * among_members / temperature
     if members.shares is not None:
         tl.store(members.shares + rows.at, tl.where(rows.has_answer, 0.5 * share, 0.0), rows.is_row)
     loss = choice.loss + (tl.log(all_rights.total) + excess)
     missed = (1 - among_members) + choice.wrong * among_members
-    return loss, choice.slope + (all_rights.mean_excess - excess), missed + others * share
+    slope = choice.slope + (all_rights.mean_excess - excess) / temperature
+    return loss, slope, missed / temperature + others * share
 
 
 @triton.jit
@@ -272,7 +274,8 @@ def cross_entropy_kernel(
         value = tl.load(members.rights + rows.at, rows.is_row, 0.0)
     right = Softmax(value, tl.full(value.shape, 1, tl.float64), tl.zeros_like(value))
     wrongs = _wrongs(of_rows, count, rows, rows.index, temperature)
-    loss, of_answer, of_softmax, slope = _choose(right, wrongs, temperature)
+    loss, wrong, of_softmax, slope = _choose(right, wrongs, temperature)
+    of_answer = wrong / temperature
     if of_columns.statistics is not None:
         more = _finish_columns(p, of_columns, members, rows, right, temperature)
         loss, slope = 0.5 * (loss + more[0]), 0.5 * (slope + more[1])
@@ -283,7 +286,7 @@ def cross_entropy_kernel(
     tl.store(weights, wrongs.minimum, rows.is_row)
     tl.store(weights + count, tl.where(is_used, of_softmax, 0.0), rows.is_row)
     tl.store(weights + 2 * count, tl.where(is_used, of_answer, 0.0), rows.is_row)
-    loss, slope = tl.where(is_used, loss, 0.0), tl.where(is_used, slope / temperature, 0.0)
+    loss, slope = tl.where(is_used, loss, 0.0), tl.where(is_used, slope, 0.0)
     store_results(results, rows.at, rows.is_row, loss, slope, is_used)
 
 

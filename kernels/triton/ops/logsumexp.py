@@ -272,7 +272,7 @@ def logsumexp_kernel(
     tl.store(slopes + at, tl.where(total == 0, 0.0, (nearest + mean_excess) / temperature), is_row)
     to = weights + segment * 2 * rows + row
     tl.store(to, minimum, is_row)
-    tl.store(to + rows, tl.where(total == 0, 0.0, -1 / total), is_row)
+    tl.store(to + rows, tl.where(total == 0, 0.0, -1 / (total * temperature)), is_row)
 
 
 @host_function
@@ -301,5 +301,5 @@ def logsumexp_backward(
     rows = _Side(None, weights, inputs["target"]) if inputs["has_answers"] else _Side(weights)
     columns = _Side(None if column_weights is None else column_weights.contiguous())
     sides = (of_x, _Weights(number, rows, columns)), (of_y, _Weights(number, columns, rows))
-    lacking = WeightScale(number, grad, slopes)
+    lacking = WeightScale(grad, slopes)
     engine.gradients(*sides, grad_x=grad_x, grad_y=grad_y, grad_c=grad_c, merging=lacking)

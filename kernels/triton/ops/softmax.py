@@ -48,9 +48,8 @@ class Results(NamedTuple):
 
 
 class WeightScale(NamedTuple):
-    """What the weights of a backward pass lack. Only a reduced loss has the last two."""
+    """What the weights of a backward pass lack. Both are None unless the loss was reduced."""
 
-    temperature: Scalar
     grad: Pointer
     slopes: Pointer
 
@@ -68,7 +67,7 @@ def weight_scale(lacking: WeightScale, segment: Segment) -> Tile:
     given = tl.full((), 1, tl.float64)
     if lacking.grad is not None:
         given = tl.load(lacking.grad).to(tl.float64) * tl.load(lacking.slopes + 1)
-    return given / read_temperature(lacking.temperature)
+    return given
 
 
 def prepare_statistics(statistics: Tensor, x: Tensor) -> None:

@@ -247,13 +247,14 @@ def tree_words_kernel(
 
     has_pairs = is_word & (count > 1)
     share = tl.where(is_valid, 1 / count.to(tl.float64), float("nan"))
+    scale = share / temperature
     tl.store(weights + at, softmax.minimum, is_word)
-    tl.store(weights + words + at, tl.where(has_pairs, -share / softmax.total, 0.0), is_word)
-    tl.store(weights + 2 * words + at, tl.where(has_pairs, share / weight, 0.0), is_word)
+    tl.store(weights + words + at, tl.where(has_pairs, -scale / softmax.total, 0.0), is_word)
+    tl.store(weights + 2 * words + at, tl.where(has_pairs, scale / weight, 0.0), is_word)
     # This is the mean of (value - minimum) / temperature under the target's probabilities.
     excess = (weighted / weight - softmax.minimum) / temperature
     loss = tl.where(has_pairs, share * (excess + tl.log(softmax.total)), 0.0)
-    slope = tl.where(has_pairs, share * (softmax.mean_excess - excess) / temperature, 0.0)
+    slope = tl.where(has_pairs, scale * (softmax.mean_excess - excess), 0.0)
     store_results(results, at, is_word, loss, slope, has_pairs & (i == 0))
 
 
@@ -303,5 +304,5 @@ def tree_cross_entropy_backward(
     reduction = _arguments(weights.contiguous(), temperature, decay)
     source = _Source(depth.contiguous(), reduction)
     engine = _engine(PathsAndFactors(), TreeWeights, target_source=source, **inputs)
-    lacking = WeightScale(reduction.temperature, grad, slopes)
+    lacking = WeightScale(grad, slopes)
     engine.gradients((None, reduction), grad_x=grad_x, grad_c=grad_c, merging=lacking)
