@@ -32,9 +32,9 @@ from hyperbolic.kernels.tuning import Tuning
 class CrossEntropy(NamedTuple):
     """The result is 0-d, or for the reduction "none" it is (B, N) in float64."""
 
-    target: Tensor | None  # (B, N) in int64; without it, row i goes with column i
-    x: Tensor  # These seven fields are those of `Logsumexp`.
+    x: Tensor  # The fields that `Logsumexp` has too mean the same here.
     y: Tensor
+    target: Tensor | None  # (B, N) in int64; without it, row i goes with column i
     exclude: Tensor | None
     temperature: Tensor
     c: Tensor
@@ -45,7 +45,7 @@ class CrossEntropy(NamedTuple):
 
     @property
     def pairs(self) -> Logsumexp:
-        return Logsumexp(*self[1:-2])
+        return Logsumexp(self.x, self.y, *self[3:-2])
 
     @property
     def has_shares(self) -> bool:
@@ -126,7 +126,7 @@ class CrossEntropyOp(Op[CrossEntropy]):
 class CrossEntropyOfRowsOp(CrossEntropyOp):
     """The same op for the reduction "none"."""
 
-    name, batched = "cross_entropy_of_rows", ("target", "x", "y", "c")
+    name, batched = "cross_entropy_of_rows", ("x", "y", "target", "c")
 
 
 def _scaled_weights(
@@ -168,10 +168,11 @@ def contrastive_loss(
     checks.choice("reduction", reduction, ("mean", "sum", "none"))
     batch, pairs = logsumexp.checked_call(x, y, c, temperature, squared, exclude, geometry)
     target = _checked_target(target, batch, pairs)
+    given = pairs.x, pairs.y, target, *pairs[2:], bool(symmetric)
     # Under vmap, a reduced loss would take one call for each item.
     if reduction != "none" and not modes.may_be_transformed():
-        return _reduced_loss(CrossEntropy(target, *pairs, bool(symmetric), reduction))
-    losses = _losses_of_rows(CrossEntropy(target, *pairs, bool(symmetric), "none"))
+        return _reduced_loss(CrossEntropy(*given, reduction))
+    losses = _losses_of_rows(CrossEntropy(*given, "none"))
     if reduction == "none":
         return losses.to(working_dtype(x)).view(*batch, x.shape[-2])
     count = losses.numel() if target is None else (target != IGNORED).sum()

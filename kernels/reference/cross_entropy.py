@@ -34,7 +34,7 @@ def _losses_of_pairs(logits: Tensor, is_right: Tensor, is_wrong: Tensor) -> Tens
 
 
 def cross_entropy(
-    target: Tensor | None, x: Tensor, y: Tensor, exclude: Tensor | None, temperature: Tensor,
+    x: Tensor, y: Tensor, target: Tensor | None, exclude: Tensor | None, temperature: Tensor,
     c: Tensor, geometry: str, squared: bool, symmetric: bool, reduction: str,
 ) -> Computation:  # fmt: skip
     (batch, rows, width), columns = x.shape, y.shape[1]
