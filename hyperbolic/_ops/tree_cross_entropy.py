@@ -153,6 +153,6 @@ def softmax_over_trees(
     c = tree_loss.checked_curvature_of_trees(x, trees, c, geometry)
     arrays = trees.order, trees.preorder_depths, trees.offsets
     temperature, decay = softmax.checked_temperature(temperature, x), math.exp(-sharpness)
-    options = geometry, bool(squared), decay, reduction
-    loss = _tree_cross_entropy(TreeCrossEntropy(x, *arrays, temperature, c, *options))
+    call = TreeCrossEntropy(x, *arrays, temperature, c, geometry, bool(squared), decay, reduction)
+    loss = _tree_cross_entropy(call)
     return loss.to(working_dtype(x)) if reduction == "none" else loss
