@@ -18,13 +18,14 @@ from hyperbolic._ops.arguments import Reduction
 from hyperbolic._ops.cdist import all_pairs
 from hyperbolic._ops.cross_entropy import contrastive_loss
 from hyperbolic._ops.knn import search
-from hyperbolic._ops.logsumexp import Temperature, row_logsumexp
+from hyperbolic._ops.logsumexp import row_logsumexp
 from hyperbolic._ops.midpoint import weighted_midpoint
 from hyperbolic._ops.mobius_matvec import multiply
 from hyperbolic._ops.pairwise_loss import padded_loss
 from hyperbolic._ops.ranks import rank_pairs
 from hyperbolic._ops.rows import angle_beyond_cone, apply, measure
 from hyperbolic._ops.sentence_loss import Penalty
+from hyperbolic._ops.softmax import Temperature
 from hyperbolic._ops.tree_cross_entropy import softmax_over_trees
 from hyperbolic._ops.tree_loss import packed_loss
 from hyperbolic.curvature import CurvatureLike

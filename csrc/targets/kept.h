@@ -24,6 +24,7 @@ struct Exclusions {
 
 struct Kept : NoTarget {
   Exclusions rows, columns;  // The columns' lists name the same pairs, for use after `swap_sides`.
+  bool skips_diagonal = false;  // whether each row leaves out the column of its own index
 
   void read(Arguments& arguments, const PairProblem& p) {
     rows.read(arguments, "excluded_starts", "excluded", p.x.size[1]);
@@ -35,7 +36,7 @@ struct Kept : NoTarget {
   // `first` on. There are at most 64 of those.
   HYPERBOLIC_INLINE uint64_t excluded_columns(const PairProblem& p, int64_t segment, int64_t row,
                                               int64_t first, int count) const {
-    uint64_t bits = 0;
+    uint64_t bits = skips_diagonal ? bit_of(row, first, count) : 0;
     if (rows.skipped) bits = bit_of(rows.skipped[segment * p.x.size[1] + row], first, count);
     for (int j = 0; columns.skipped && j < count; ++j) {
       bits |= uint64_t{columns.skipped[segment * p.y.size[1] + first + j] == row} << j;

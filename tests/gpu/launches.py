@@ -14,6 +14,7 @@ from hyperbolic._core.settings import settings
 from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.backend import TritonBackend
+from hyperbolic.kernels.triton.ops import KERNELS
 from tests.gpu.stand_in import STREAM
 from tests.gpu.triton_cases import through_guard
 from tests.ops.samples import OPS, PAIR_OPS, both_passes, leaves, make_op, points, random_trees
@@ -101,6 +102,13 @@ class Recorder(TritonBackend):
         x = points(40, 64).requires_grad_()
         hyperbolic.tree_cross_entropy(x, random_trees([40]), **options).backward()
 
+    def record_members(self):
+        """Finish a symmetric loss with a target. The pairs are left out, as they compile slowly."""
+        self._describe("cross_entropy", 64, torch.float32)
+        x = points(40, 64)
+        with patch.dict(KERNELS, logsumexp=lambda **_: None):
+            hyperbolic.lorentz.cross_entropy(x, x, torch.arange(40) // 2, symmetric=True)
+
     def record_ranks(self, ops, width, dtype=torch.float32):
         self._describe("ranks", width, dtype)
         x, pairs = points(40, width, dtype=dtype), torch.randint(40, (2, 50))
@@ -179,6 +187,8 @@ class Recorder(TritonBackend):
         for name in OPS if everything else some:
             self.record(name, 40, 64)
         self.record_step("ball", "adam", 64)
+        self.record_members()
+        self.record_tree_softmax(0.5, 2.0)  # Its mean has other binaries than `make_op`'s losses.
         compiled_once = len(self.binaries)
         for n, c in (2, 2.0), (16, 0.0), (17, 0.3), (600, 1e-3):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:

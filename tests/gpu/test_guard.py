@@ -27,7 +27,7 @@ KERNELS = {
     "tree_loss": ("lorentz_tree_loss", "loss"),
     "logsumexp": ("logsumexp", "row_statistics"),
     "logsumexp_backward": ("cross_entropy", "grad_x"),
-    "tree_cross_entropy": ("tree_cross_entropy", "statistics"),
+    "tree_cross_entropy": ("tree_cross_entropy", "loss"),
     "tree_cross_entropy_backward": ("lorentz_tree_cross_entropy", "grad_x"),
     "rows": ("matvec", "out"),
     "ranks": (None, "counts"),
@@ -96,7 +96,6 @@ def test_tritons_kernels_pass(use_guard, name):
 def test_a_wrong_kernel_is_named_and_never_serves(use_guard, name):
     changes = {"nearest_heaps": lambda heaps: heaps.mul_(0.5)}
     changes["logsumexp"] = lambda statistics: statistics[:, 1::3].mul_(1.003)  # only the sums
-    changes["tree_cross_entropy"] = lambda statistics: statistics[:, 1].mul_(1.003)
     wrong, other = spoil(Counted(), name, changes.get(name, lambda out: out.mul_(1.001))), Counted()
     use_guard(wrong, other)
     with pytest.warns(RuntimeWarning, match="at width 32 .* are off by .* using the cuda back end"):

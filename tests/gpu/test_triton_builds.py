@@ -15,6 +15,8 @@ from tests.gpu.miscompiles import overwritten_operands, undefined_descriptors  #
 SHARED_LIMIT = 99 * 1024  # A block may have this much on sm_86, 89 and 120, and more elsewhere.
 WITH_PRODUCTS = {"fast_kernel", "close_kernel", "matvec_kernel"}
 OTHERS = {"prepare_kernel", "finish_kernel", "segment_sums_kernel", "row_kernel", "step_kernel"}
+OTHERS |= {"logsumexp_kernel", "cross_entropy_kernel", "rights_kernel", "members_kernel"}
+OTHERS |= {"tree_words_kernel", "total_kernel"}
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
 # A build at D = 64 in float32 may spill this many bytes. test_budget.py allows none in a hot loop.

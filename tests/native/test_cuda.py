@@ -71,8 +71,8 @@ def test_a_word_out_of_range_spoils_its_trees_cross_entropy():
     trees, numbers = random_trees([4, 3]), torch.ones(2, dtype=torch.float64)
     trees.order[5] = 2**40
     arrays = trees.order, trees.preorder_depths, trees.offsets
-    call = TreeCrossEntropy(points(7, 4), *arrays, *numbers, "ball", True, 0.5)
-    losses, _ = TreeCrossEntropyOp().forward(EmulatedCudaBackend(), call, ())
+    call = TreeCrossEntropy(points(7, 4), *arrays, *numbers, "ball", True, 0.5, "none")
+    losses, *_ = TreeCrossEntropyOp().forward(EmulatedCudaBackend(), call, ())
     assert losses.isnan().tolist() == [False, True]
 
 
