@@ -48,8 +48,8 @@ class Reducer<SoftmaxStatistics, T> : public ReducerBase {
   int split_ = 0;
 };
 
-// Copies in the minimum and the weight of each of a tile's rows and columns, and weighs each pair
-// by them.
+// Copies in the minimum and the weight of each of a tile's rows and columns, and the rows' right
+// answers, and weighs each pair by them.
 template <class T>
 class Reducer<SoftmaxWeights, T> : public ReducerBase {
  public:
@@ -58,6 +58,7 @@ class Reducer<SoftmaxWeights, T> : public ReducerBase {
   };
   struct Memory {
     Side rows, columns;
+    Answer<T> answers[kTile];
   };
 
   Reducer(const PairProblem&, const SoftmaxWeights& sides, Memory& memory)
@@ -69,18 +70,27 @@ class Reducer<SoftmaxWeights, T> : public ReducerBase {
   void enter(const Tile& tile) const {
     stage(sides_.rows, tile.segment, tile.rows, memory_.rows);
     if (has_columns_) stage(sides_.columns, tile.segment, tile.columns, memory_.columns);
+    for (int i = 0; i < tile.rows.count; ++i) {
+      memory_.answers[i] = sides_.answer<T>(tile.segment, tile.rows.start + i, tile.columns.start,
+                                            tile.columns.count);
+    }
   }
 
   HYPERBOLIC_INLINE Term<Vec<T>> add(const FastVisit<Vec<T>>& visit, Vec<T> kept) const {
     const Side& columns = memory_.columns;
-    return {0, weight_of(visit.i, select(kept > 0, visit.value, INFINITY),
-                         load(columns.minimum + visit.j), load(columns.weight + visit.j))};
+    const Answer<T> answer = memory_.answers[visit.i];
+    const Vec<T> of_softmaxes =
+        weight_of(visit.i, select(kept > 0, visit.value, INFINITY), load(columns.minimum + visit.j),
+                  load(columns.weight + visit.j));
+    const Mask<T> is_answer = lane_numbers<T>() + T(visit.j) == answer.place;
+    return {0, select(is_answer, Vec<T>(answer.weight), of_softmaxes)};
   }
 
   // The value is rounded to T, as it was in the forward pass.
   Term<double> add(const ExactVisit& visit, double kept) const {
     const Side& columns = memory_.columns;
-    if (kept == 0) return {};
+    const Answer<T> answer = memory_.answers[visit.i];
+    if (kept == 0) return {0, answer.place == visit.j ? answer.weight : 0};
     return {0,
             weight_of<T>(visit.i, visit.value, columns.minimum[visit.j], columns.weight[visit.j])};
   }
@@ -100,7 +110,7 @@ class Reducer<SoftmaxWeights, T> : public ReducerBase {
     return of_row + softmax_weight<Real>(value, column_minimum, column_weight, rate_);
   }
 
-  const SoftmaxSides& sides_;
+  const SoftmaxWeights& sides_;
   Memory& memory_;
   T rate_;
   bool has_columns_;
@@ -108,7 +118,37 @@ class Reducer<SoftmaxWeights, T> : public ReducerBase {
 
 }  // namespace
 
-HYPERBOLIC_CPU_PAIR_OP(Logsumexp, "logsumexp");
+template <>
+PairKernel compiled<HYPERBOLIC_SET, Logsumexp>(const Logsumexp& p) {
+  return pair_kernel(p);
+}
+
+#if HYPERBOLIC_SET == 0
+template <class T>
+static void launch_statistics(const Logsumexp& p, const Context& context) {
+  clear_statistics<T>(p.reduction.rows, 3);
+  clear_statistics<T>(p.reduction.columns, 3);
+  launch_pairs_in<T>(p, context);
+}
+
+HYPERBOLIC_REGISTER(Logsumexp, "logsumexp", [](Arguments& arguments, const Context& context) {
+  const auto p = read_op<Logsumexp>(arguments);
+  p.x.dtype == Dtype::kFloat32 ? launch_statistics<float>(p, context)
+                               : launch_statistics<double>(p, context);
+});
+
+HYPERBOLIC_REGISTER(LogsumexpFinish, "logsumexp_finish",
+                    [](Arguments& arguments, const Context& context) {
+                      const auto p = read_op<LogsumexpFinish>(arguments);
+                      add_up_batch(
+                          context, p.x.size[0], p.x.size[1], 0, [&](int64_t segment, int64_t row) {
+                            p.x.dtype == Dtype::kFloat32 ? p.finish_row<float>(segment, row)
+                                                         : p.finish_row<double>(segment, row);
+                            return Totals{};
+                          });
+                    });
+#endif
+
 HYPERBOLIC_CPU_PAIR_OP(LogsumexpBackward, "logsumexp_backward");
 
 }  // namespace hyperbolic
