@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from hyperbolic import curvature
 from hyperbolic._core import checks, constants
 from hyperbolic._core.settings import settings
-from hyperbolic._ops import folding
+from hyperbolic._ops.folding import Folding, find_folding
 from hyperbolic._ops.strict import after_checking
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Geometry, working_dtype
@@ -44,24 +44,31 @@ def flat_batch(
     return batch, _flattened(x, batch), y, c.flatten() if c.ndim else c
 
 
-def folded(
-    x: Tensor, y: Tensor, c: CurvatureLike, geometry: Geometry
-) -> tuple[folding.Folding, Tensor, Tensor, CurvatureLike] | None:
-    """If several items of the batch meet the same y, return a folding, and x, y and c under it.
+class Folded(NamedTuple):
+    """A call's x, y and c, after the items that share a y have been folded into one."""
 
-    The caller runs its op on those, and unfolds the result. This returns None for most calls.
+    folding: Folding
+    x: Tensor
+    y: Tensor
+    c: CurvatureLike
+
+
+def folded(x: Tensor, y: Tensor, c: CurvatureLike, geometry: Geometry) -> Folded | None:
+    """Return None, as for most calls, unless several items of the batch meet the same y.
+
+    The caller then runs its op on the result, and unfolds what that gives.
     """
-    if not isinstance(x, Tensor) or x.ndim < 3:
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor)) or x.ndim < 3:
         return None
     batch, c_shape = batch_shape(x, y), c.shape if isinstance(c, Tensor) else ()
-    if (fold := folding.find(x, y, c_shape)) is None:
+    if (fold := find_folding(x, y, c_shape)) is None:
         return None
     if settings.strict:  # Its messages must give the user's indices.
         flat_batch(x, y, c, geometry)
     if isinstance(c, Tensor) and c.numel() != 1:
         checks.number_per_item("the curvature c", c, x, batch)
         c = fold.of_shared(c, dims=0)
-    return fold, fold.of_rows(x), fold.of_shared(y), c
+    return Folded(fold, fold.of_rows(x), fold.of_shared(y), c)
 
 
 def _flattened(x: Tensor, batch: Sequence[int]) -> Tensor:

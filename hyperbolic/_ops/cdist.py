@@ -102,9 +102,8 @@ def all_pairs(
     floored: bool = False,
 ) -> Tensor:
     """Check the arguments of `cdist`, and return its result."""
-    if y is not None and (folded := arguments.folded(x, y, c, geometry)):
-        fold, x, y, c = folded
-        return fold.unfold(all_pairs(x, y, c, geometry, squared, floored))
+    if y is not None and (one := arguments.folded(x, y, c, geometry)):
+        return one.folding.unfold(all_pairs(one.x, one.y, one.c, geometry, squared, floored))
     batch, x, y, c = arguments.flat_batch(x, y, c, geometry)
     out = cdist_op(Cdist(x, y, c, geometry, bool(squared), floored))
     return out if len(batch) == 1 else out.view(*batch, *out.shape[1:])

@@ -245,9 +245,8 @@ def all_angles(parents: Tensor, children: Tensor, c: CurvatureLike, geometry: Ge
     checks.points("children", children, "(..., M, D)")
     checks.alike("children", children, parents)
     checks.same_width("children", children, parents)
-    if folded := arguments.folded(parents, children, c, geometry):
-        fold, x, y, c = folded
-        return fold.unfold(all_angles(x, y, c, geometry))
+    if one := arguments.folded(parents, children, c, geometry):
+        return one.folding.unfold(all_angles(one.x, one.y, one.c, geometry))
     batch, x, y, c = arguments.flat_batch(parents, children, c, geometry)
     out = _cone_angles(ConeAngles(x, y, c, geometry))
     return out.view(*batch, *out.shape[1:])

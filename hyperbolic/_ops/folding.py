@@ -37,10 +37,14 @@ class Folding(NamedTuple):
         """Drop the folded dimensions from a tensor that does not vary along them, such as y."""
         return values[(None,) * (len(self.batch) + dims - values.ndim)].squeeze(self.folded)
 
-    def of_pairs(self, pairs: Tensor, rows: int, columns: int, name: str) -> Tensor:
-        """Repeat pairs (2, K) for each item. A row that is out of range stays out of range."""
+    def of_pairs(self, name: str, pairs: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """Check the pairs (2, K) of the user's x and y, and repeat them for each item.
+
+        Where they cannot be read, a row that is out of range stays out of range.
+        """
+        pairs, rows = checks.pairs(name, pairs, x), x.shape[-2]
         if modes.is_readable(pairs):  # The message must speak of the user's rows.
-            checks.pair_values(name, pairs, rows, columns)
+            checks.pair_values(name, pairs, rows, y.shape[-2])
         i, j = pairs.unbind()
         firsts = rows * torch.arange(self.copies, device=pairs.device)[:, None]
         i = torch.where((i >= 0) & (i < rows), firsts + i, -1)
@@ -56,7 +60,7 @@ class Folding(NamedTuple):
         ).contiguous()
 
 
-def find(x: Tensor, y: Tensor, c_shape: Sequence[int] = ()) -> Folding | None:
+def find_folding(x: Tensor, y: Tensor, c_shape: Sequence[int] = ()) -> Folding | None:
     """Return the folding for x (..., N, D) and y (..., M, D), or None if no items share a y.
 
     Items with different curvatures stay apart. `c_shape` is the shape of c as the user gave it.

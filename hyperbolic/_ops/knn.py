@@ -15,7 +15,7 @@ from hyperbolic._core import checks, modes
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import REFERENCE, Needs, Op
 from hyperbolic._core.small_calls import in_float64_on_cpu
-from hyperbolic._ops.arguments import flat_batch, for_kernel
+from hyperbolic._ops.arguments import flat_batch, folded, for_kernel
 from hyperbolic._ops.indexed_dist import (
     INDEXED_DIST_OP,
     IndexedDist,
@@ -138,6 +138,9 @@ def search(
 ) -> tuple[Tensor, Tensor]:
     """Check the arguments of `knn`, and return its result."""
     checks.points("y", y, "(..., M, D)")
+    if one := folded(x, y, c, geometry):
+        nearest, columns = search(one.x, one.y, k, one.c, geometry)
+        return one.folding.unfold(nearest), one.folding.unfold(columns)
     batch, x, y, c = flat_batch(x, y, c, geometry)
     if not isinstance(k, int | torch.SymInt):
         try:

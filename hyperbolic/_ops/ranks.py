@@ -18,7 +18,7 @@ from hyperbolic._core import checks
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
 from hyperbolic._ops import exclusions
-from hyperbolic._ops.arguments import flat_batch, for_kernel, per_row
+from hyperbolic._ops.arguments import flat_batch, folded, for_kernel, per_row
 from hyperbolic._ops.indexed_dist import IndexedDist, measure_pairs, sort_stably
 from hyperbolic._ops.rows import distance_call, rows_op
 from hyperbolic.curvature import CurvatureLike
@@ -151,6 +151,10 @@ def rank_pairs(
 ) -> Tensor:
     """Check the arguments of `ranks`, and return its result."""
     checks.points("y", y, "(..., M, D)")
+    if one := folded(x, y, c, geometry):
+        pairs = one.folding.of_pairs("pairs", pairs, x, y)
+        exclude = None if exclude is None else one.folding.of_pairs("exclude", exclude, x, y)
+        return one.folding.unfold(rank_pairs(one.x, one.y, pairs, one.c, exclude, geometry))
     batch, x, y, c = flat_batch(x, y, c, geometry)
     x, y, c, pairs = x.detach(), y.detach(), c.detach(), checks.pairs("pairs", pairs, x)
     exclude = None if exclude is None else checks.pairs("exclude", exclude, x)

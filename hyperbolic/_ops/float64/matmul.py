@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic._ops import folding
 from hyperbolic._ops.float64 import eager
+from hyperbolic._ops.folding import find_folding
 
 
 def matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     """Return a (..., N, K) times b (..., K, M), summed in float64 and then rounded to `dtype`."""
-    if fold := folding.find(a, b):  # Items that share b are multiplied as one matrix.
+    if fold := find_folding(a, b):  # Items that share b are multiplied as one matrix.
         return fold.unfold(matmul(fold.of_rows(a), fold.of_shared(b), dtype))
     kernels = eager.kernels_for(a, b)
     if kernels is None:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic._ops import folding
 from hyperbolic._ops.float64 import eager
 from hyperbolic._ops.float64.lifting import ROUGH_BELOW, Lifting, lift
+from hyperbolic._ops.folding import find_folding
 from hyperbolic.kernels.interface import Geometry
 from hyperbolic.kernels.reference import ball
 
@@ -39,7 +39,7 @@ def _definition(geometry: Geometry, weights: Tensor, x: Tensor, c: Tensor) -> Te
 
 def dense_means(weights: Tensor, x: Tensor, c: Tensor, geometry: Geometry) -> Tensor:
     """Return the midpoints for weights (..., N, M) and points (..., M, D) below float64."""
-    if fold := folding.find(weights, x):
+    if fold := find_folding(weights, x):
         return fold.unfold(dense_means(fold.of_rows(weights), fold.of_shared(x), c, geometry))
     kernels = eager.kernels_for(weights, x, c)
     if kernels is None:
