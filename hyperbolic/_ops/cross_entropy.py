@@ -8,16 +8,18 @@ In a symmetric loss, the rows whose target is one column are that column's membe
 answer for the others. A row that is left out is still a wrong answer for every column.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from hyperbolic._core import checks, modes
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
-from hyperbolic._ops import logsumexp, softmax
+from hyperbolic._ops import arguments, logsumexp, softmax
 from hyperbolic._ops.arguments import Reduction
 from hyperbolic._ops.logsumexp import LOGSUMEXP_OP, Logsumexp, Passes
 from hyperbolic._ops.softmax import Temperature
@@ -166,8 +168,20 @@ def contrastive_loss(
 ) -> Tensor:
     """Check the arguments of `cross_entropy`, and return its result."""
     checks.choice("reduction", reduction, ("mean", "sum", "none"))
+    one = arguments.folded(x, y, c, geometry)
+    if one and not (symmetric and (exclude is not None or x.shape[-2] >= y.shape[-2])):
+        loss = partial(
+            contrastive_loss,
+            temperature=temperature,
+            squared=squared,
+            symmetric=False,
+            reduction=reduction,
+            geometry=geometry,
+        )
+        return _against_a_shared_table(x, y, target, c, symmetric, exclude, one, loss)
     batch, pairs = logsumexp.checked_call(x, y, c, temperature, squared, exclude, geometry)
-    target = _checked_target(target, batch, pairs)
+    target = _checked_target(target, batch, x, y)
+    target = None if target is None else target.reshape(pairs.x.shape[:2])
     given = pairs.x, pairs.y, target, *pairs[2:], bool(symmetric)
     # Under vmap, a reduced loss would take one call for each item.
     if reduction != "none" and not modes.may_be_transformed():
@@ -179,11 +193,36 @@ def contrastive_loss(
     return (losses.sum() / (count if reduction == "mean" else 1)).to(working_dtype(x))
 
 
+def _against_a_shared_table(
+    x: Tensor, y: Tensor, target: Tensor | Sequence[int] | None, c: CurvatureLike, symmetric: bool,
+    exclude: Tensor | None, one: arguments.Folded, loss: Callable[..., Tensor],
+) -> Tensor:  # fmt: skip
+    """Return the loss of a batch whose items share y. `loss` is a one-way loss with its options."""
+    fold, columns = one.folding, y.shape[-2]
+    places = torch.arange(x.shape[-2], device=x.device).expand(*fold.batch, -1)
+    target = _checked_target(target, fold.batch, x, y)
+    target = places if target is None else target
+    exclude = None if exclude is None else fold.of_pairs("exclude", exclude, x, y)
+    if symmetric:  # The two parts of a point's gradient must be added before it is rounded.
+        x, y = x.to(working_dtype(x)), y.to(working_dtype(x))
+    of_rows = loss(
+        fold.of_rows(x), fold.of_shared(y), fold.of_rows(target, 1), one.c, exclude=exclude
+    )
+    of_rows = fold.unfold(of_rows) if of_rows.ndim else of_rows
+    if not symmetric:
+        return of_rows
+    # A column's softmax is over the rows of one item, and only the targets' columns count.
+    tables = torch.arange(y.shape[:-2].numel(), device=y.device).view(*y.shape[:-2], 1)
+    chosen = embedding(tables * columns + target.clamp(0, columns - 1), y.flatten(0, -2))
+    is_ignored = target == IGNORED
+    return (of_rows + loss(chosen, x, places.masked_fill(is_ignored, IGNORED), c, exclude=None)) / 2
+
+
 def _checked_target(
-    target: Tensor | Sequence[int] | None, batch: Sequence[int], call: Logsumexp
+    target: Tensor | Sequence[int] | None, batch: Sequence[int], x: Tensor, y: Tensor
 ) -> Tensor | None:
-    """Return each row's column, as (B, N) in int64, or None if that is the row's own index."""
-    (items, rows, _), columns, device = call.x.shape, call.y.shape[1], call.x.device
+    """Return each row's column, as (*batch, N) in int64, or None if that is the row's own index."""
+    rows, columns, device = x.shape[-2], y.shape[-2], x.device
     if target is None:
         if rows > columns:
             raise ValueError(
@@ -194,12 +233,12 @@ def _checked_target(
         raise ValueError("y has no points for the target to name")
     if not isinstance(target, Tensor):
         target = checks.integers("target", target)
-        if not call.x.is_cpu and modes.is_readable(target):
+        if not x.is_cpu and modes.is_readable(target):
             _check_target_values(target, columns)
-        target = checks.beside_or_on_cpu("target", target, call.x).to(device, non_blocking=True)
+        target = checks.beside_or_on_cpu("target", target, x).to(device, non_blocking=True)
     checks.tensor("target", target, checks.INTEGER_DTYPES)
-    checks.same_device("target", target, call.x)
+    checks.same_device("target", target, x)
     shape = [*batch, rows]
     if target.shape[-1:] != (rows,) or checks.broadcast("target", target.shape, shape) != shape:
         raise ValueError(f"target must have shape {tuple(shape)}, got {tuple(target.shape)}")
-    return target.long().expand(shape).reshape(items, rows)
+    return target.long().expand(shape)

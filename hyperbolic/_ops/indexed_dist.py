@@ -12,7 +12,7 @@ from torch import Tensor
 from hyperbolic._core import checks
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
-from hyperbolic._ops.arguments import c_gradient, flat_batch, for_kernel
+from hyperbolic._ops.arguments import c_gradient, flat_batch, folded, for_kernel
 from hyperbolic.curvature import CurvatureLike
 from hyperbolic.kernels.interface import Backend, Geometry, Tensors, working_dtype
 from hyperbolic.kernels.reference import indexed_dist as reference
@@ -157,6 +157,9 @@ def listed_distances(
 ) -> Tensor:
     """Check the arguments of `indexed_dist`, and return its result."""
     checks.points("y", y, "(..., M, D)")
+    if one := folded(x, y, c, geometry):
+        pairs = one.folding.of_pairs("pairs", pairs, x, y)
+        return one.folding.unfold(listed_distances(one.x, one.y, pairs, one.c, geometry))
     batch, x, y, c = flat_batch(x, None if y is x else y, c, geometry)
     pairs = checks.pairs("pairs", pairs, x)
     return indexed_dist_op(IndexedDist(x, y, pairs, None, c, geometry)).view(*batch, pairs.shape[1])

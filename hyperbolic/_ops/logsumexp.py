@@ -188,5 +188,9 @@ def row_logsumexp(
     geometry: Geometry,
 ) -> Tensor:
     """Check the arguments of `logsumexp`, and return its result."""
+    if one := arguments.folded(x, y, c, geometry):
+        exclude = None if exclude is None else one.folding.of_pairs("exclude", exclude, x, y)
+        options = temperature, squared, exclude, geometry
+        return one.folding.unfold(row_logsumexp(one.x, one.y, one.c, *options))
     batch, call = checked_call(x, y, c, temperature, squared, exclude, geometry)
     return _logsumexp(call).view(*batch, x.shape[-2])
