@@ -1,12 +1,14 @@
-"""The base class and the helpers that the linear layers and the classifiers share."""
+"""The base class and the helpers that the layers share."""
 
+import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hyperbolic._core import checks
 from hyperbolic.curvature import Curvature, Curved
+from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.kernels.reference import hyperboloid
 
 
@@ -36,6 +38,27 @@ def check_input(x: Tensor, in_features: int, weight: Tensor) -> None:
     checks.alike("the layer's weight", weight, x)
     if x.shape[-1] != in_features:
         raise ValueError(f"x must have shape (..., {in_features}), got {tuple(x.shape)}")
+
+
+def follows_autocast(x: Tensor) -> bool:
+    """Return whether autocast chooses the dtype of a product with x."""
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def for_product(x: Tensor) -> Tensor:
+    """Return a factor of a product, with half precision widened unless autocast is to choose."""
+    return x if follows_autocast(x) else x.to(working_dtype(x))
+
+
+def reset_planes(weight: Tensor, bias: Tensor | None) -> None:
+    """Draw the planes of a Poincaré layer through the origin, with rows of about the length 1/2.
+
+    With that length an output equals the distance from its plane, so that a deep network neither
+    collapses to the origin nor runs to the boundary.
+    """
+    nn.init.normal_(weight, std=0.5 / math.sqrt(max(math.prod(weight.shape[1:]), 1)))
+    if bias is not None:
+        nn.init.zeros_(bias)
 
 
 def with_height(x: Tensor, c: Tensor) -> Tensor:

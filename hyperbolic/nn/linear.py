@@ -1,17 +1,23 @@
-"""Linear layers, which map points to points: one for the ball, and one for the hyperboloid."""
+"""Linear layers, which map points to points: two for the ball, and one for the hyperboloid."""
 
 import math
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from hyperbolic._core.checks import margin_if_given
 from hyperbolic._ops import mobius_matvec, rows
-from hyperbolic._ops.composed import checked_curvature
-from hyperbolic.curvature import Curvature, Curved
-from hyperbolic.kernels.interface import working_dtype
-from hyperbolic.nn._common import ClippingLayer, check_input, with_height
+from hyperbolic._ops.poincare_output import poincare_output
+from hyperbolic._ops.squared_norms import squared_norms
+from hyperbolic._ops.strict import after_checking
+from hyperbolic.curvature import Curvature, Curved, as_tensor
+from hyperbolic.nn._common import (
+    ClippingLayer,
+    check_input,
+    follows_autocast,
+    for_product,
+    reset_planes,
+)
 
 
 class MobiusLinear(ClippingLayer):
@@ -82,6 +88,69 @@ class MobiusLinear(ClippingLayer):
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
 
 
+class PoincareLinear(Curved):
+    """The fully connected layer of Shimizu et al. (2021), on the Poincaré ball.
+
+    Each output has a hyperplane, at right angles to the line through the origin along its row of
+    `weight`. The layer multiplies the signed distance of `x` from that plane by twice the row's
+    length. The result is the point that has these distances from the coordinate planes. At `c = 0`
+    that is `2 * (x @ weight.T - bias * weight.norm(dim=-1))`. The parameters are Euclidean, so any
+    optimiser works.
+
+    Args:
+        in_features: The width of the input points.
+        out_features: The width of the output points.
+        bias: Whether the layer has a bias. Without one, the planes pass through the origin.
+        c: Minus the curvature: a number that is at least 0, or a `Curvature`.
+
+    Attributes:
+        weight: The planes' normals, `(out_features, in_features)`. It is the paper's `Z`.
+        bias: Half of each plane's signed distance from the origin, `(out_features,)`, or None. It
+            is the paper's `r`.
+
+    Example:
+        >>> import torch, hyperbolic
+        >>> layer = hyperbolic.nn.PoincareLinear(2, 2, bias=False)
+        >>> _ = layer.load_state_dict({"weight": torch.eye(2) / 2})  # This is the identity.
+        >>> layer(torch.tensor([0.3, -0.5])).detach()
+        tensor([ 0.3000, -0.5000])
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, c: float | Curvature = 1.0
+    ) -> None:
+        super().__init__(c)
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = nn.Parameter(torch.empty(out_features, in_features))
+        self.bias = nn.Parameter(torch.empty(out_features)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw planes through the origin at random, with rows of about the length 1/2."""
+        reset_planes(self.weight, self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Apply the layer. Its matrix product follows autocast, and the rest is in float64.
+
+        Args:
+            x: Points of the ball, `(..., in_features)`.
+
+        Returns:
+            Points of the ball, `(..., out_features)`, in the dtype of `x`.
+        """
+        check_input(x, self.in_features, self.weight)
+        c = after_checking(as_tensor(self.c, x), "ball", x=x)
+        points, weight = for_product(x), for_product(self.weight)
+        zz = squared_norms(points, c, -1)
+        product = nn.functional.linear(points, weight)
+        return poincare_output(
+            product, zz, weight, self.bias, c, dim=-1, tangent=False, dtype=x.dtype
+        )
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
+
+
 class LorentzLinear(Curved):
     """A linear layer on the hyperboloid.
 
@@ -126,20 +195,21 @@ class LorentzLinear(Curved):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Apply the layer. It computes in float32 or float64, even under autocast.
+        """Apply the layer. Its matrix product follows autocast.
 
         Args:
             x: Points of the hyperboloid, `(..., in_features)`.
 
         Returns:
-            Points of the hyperboloid, `(..., out_features)`, in the dtype of `x`.
+            Points of the hyperboloid, `(..., out_features)`. They have the dtype of `x`, or under
+            autocast the dtype that `torch.nn.Linear` would give.
         """
         check_input(x, self.in_features, self.weight)
-        c, dtype = checked_curvature(self.c, x), working_dtype(x)
-        bias = None if self.bias is None else self.bias.to(dtype)
-        with nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False):
-            out = nn.functional.linear(with_height(x.to(dtype), c), self.weight.to(dtype), bias)
-        return out.to(x.dtype)
+        points, weight = for_product(x), for_product(self.weight)
+        bias = None if self.bias is None else for_product(self.bias)
+        height = (1 + squared_norms(points, self.c, -1)).sqrt()
+        out = nn.functional.linear(torch.cat([height.to(points.dtype), points], -1), weight, bias)
+        return out if follows_autocast(x) else out.to(x.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"

@@ -121,7 +121,7 @@ def test_a_point_outside_the_ball_gives_nan():
         head(x)
 
 
-@pytest.mark.parametrize("layer", [nn.HyperplaneClassifier, nn.LorentzLinear])
+@pytest.mark.parametrize("layer", [nn.HyperplaneClassifier, nn.LorentzLinear, nn.PoincareLinear])
 @pytest.mark.parametrize("batch", [(), (0,), (2, 5)])
 def test_any_batch_shape(layer, batch):
     assert layer(3, 4)(points(*batch, 3)).shape == (*batch, 4)
