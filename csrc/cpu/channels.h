@@ -1,5 +1,5 @@
 // Cuts the points of layouts/channels.h into groups, which have one point in each lane of a vector.
-// A kernel then treats both memory formats alike.
+// A kernel then treats both memory formats alike. It computes in `Number`, on arrays of `T`.
 #pragma once
 
 #include "cpu/kernels.h"
@@ -11,11 +11,11 @@ namespace {
 
 // Calls `visit(group)` for the groups in a span of points. Unless the points are rows, a group ends
 // with its item, so that its lanes are adjacent in memory.
-template <class Visit>
+template <class Number, class Visit>
 HYPERBOLIC_INLINE void for_each_group(const Channels& layout, Span points, Visit visit) {
   const int64_t end = points.start + points.count;
   for (int64_t first = points.start, count; first < end; first += count) {
-    count = smaller<int64_t>(kLanes<double>, end - first);
+    count = smaller<int64_t>(kLanes<Number>, end - first);
     if (!layout.has_rows()) count = smaller(count, layout.positions - first % layout.positions);
     visit(Span{first, count});
   }
@@ -23,61 +23,61 @@ HYPERBOLIC_INLINE void for_each_group(const Channels& layout, Span points, Visit
 
 // Asks for the memory that a later group will need. Its coordinates may lie in more pages than the
 // hardware prefetcher follows. The address may be past the end, and so is formed as an integer.
-template <class T>
+template <class Number, class T>
 HYPERBOLIC_INLINE void fetch_for_later(const Channels& layout, const T* at) {
-  const int64_t bytes = layout.has_rows() ? kLanes<double> * layout.width * sizeof(T) : 128;
+  const int64_t bytes = layout.has_rows() ? kLanes<Number> * layout.width * sizeof(T) : 128;
   __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(at) + bytes));
 }
 
 // Calls `use(k, vector)` for each coordinate k of a group, in order. The spare lanes hold 0.
-template <class T, class Use>
+template <class T, class Number, class Use>
 HYPERBOLIC_INLINE void read_group(const Channels& layout, const Array& array, Span group, Use use) {
   const T* const first = layout.point<T>(array, group.start);
   if (!layout.has_rows()) {
     for (int64_t k = 0; k < layout.width; ++k) {
-      fetch_for_later(layout, first + k * layout.positions);
-      use(k, load_as<double>(first + k * layout.positions, int(group.count)));
+      fetch_for_later<Number>(layout, first + k * layout.positions);
+      use(k, load_as<Number>(first + k * layout.positions, int(group.count)));
     }
     return;
   }
-  for_each_vector<double>(layout.width, [&](int64_t at, auto count) {
-    Vec<double> square[kLanes<double>];
+  for_each_vector<Number>(layout.width, [&](int64_t at, auto count) {
+    Vec<Number> square[kLanes<Number>];
 #pragma GCC unroll 8
-    for (int r = 0; r < kLanes<double>; ++r) {
+    for (int r = 0; r < kLanes<Number>; ++r) {
       const T* const from = first + (r < group.count ? r : 0) * layout.width + at;
-      fetch_for_later(layout, from);
-      square[r] = r < group.count ? load_as<double>(from, count) : Vec<double>(0);
+      fetch_for_later<Number>(layout, from);
+      square[r] = r < group.count ? load_as<Number>(from, count) : Vec<Number>(0);
     }
     transpose_square(square);
 #pragma GCC unroll 8
-    for (int i = 0; i < kLanes<double>; ++i) {
+    for (int i = 0; i < kLanes<Number>; ++i) {
       if (at + i < layout.width) use(at + i, square[i]);
     }
   });
 }
 
 // Writes `value(k)` as each coordinate k of a group.
-template <class T, class Value>
+template <class T, class Number, class Value>
 HYPERBOLIC_INLINE void write_group(const Channels& layout, const Array& array, Span group,
                                    Value value) {
   T* const first = layout.point<T>(array, group.start);
   if (!layout.has_rows()) {
     for (int64_t k = 0; k < layout.width; ++k) {
-      fetch_for_later(layout, first + k * layout.positions);
+      fetch_for_later<Number>(layout, first + k * layout.positions);
       store(first + k * layout.positions, value(k), int(group.count));
     }
     return;
   }
-  for_each_vector<double>(layout.width, [&](int64_t at, auto count) {
-    Vec<double> square[kLanes<double>];
+  for_each_vector<Number>(layout.width, [&](int64_t at, auto count) {
+    Vec<Number> square[kLanes<Number>];
 #pragma GCC unroll 8
-    for (int i = 0; i < kLanes<double>; ++i)
-      square[i] = at + i < layout.width ? value(at + i) : Vec<double>(0);
+    for (int i = 0; i < kLanes<Number>; ++i)
+      square[i] = at + i < layout.width ? value(at + i) : Vec<Number>(0);
     transpose_square(square);
 #pragma GCC unroll 8
-    for (int r = 0; r < kLanes<double>; ++r) {
+    for (int r = 0; r < kLanes<Number>; ++r) {
       if (r >= group.count) continue;
-      fetch_for_later(layout, first + r * layout.width + at);
+      fetch_for_later<Number>(layout, first + r * layout.width + at);
       store(first + r * layout.width + at, square[r], count);
     }
   });

@@ -25,96 +25,88 @@ HYPERBOLIC_INLINE Result from_parts(Part part) {
   return from_parts<Result>(part, std::make_integer_sequence<int, kParts>{});
 }
 
+template <class T>
 struct InterleavedMask {
-  Mask<double> parts[kParts];
+  Mask<T> parts[kParts];
 
   HYPERBOLIC_INLINE InterleavedMask operator&&(const InterleavedMask& other) const {
     return from_parts<InterleavedMask>([&](int i) { return parts[i] && other.parts[i]; });
   }
 };
 
-#define HYPERBOLIC_ON_PARTS(Result, name, expression)                                       \
-  friend HYPERBOLIC_INLINE Result name(const Interleaved& left, const Interleaved& right) { \
-    return from_parts<Result>([&](int i) {                                                  \
-      const Vec<double> a = left.parts[i], b = right.parts[i];                              \
-      return expression;                                                                    \
-    });                                                                                     \
+// These define a function of one number, a, or of two, a and b, by what it does to each part.
+#define HYPERBOLIC_UNARY(name, ...)                                 \
+  friend HYPERBOLIC_INLINE Interleaved name(const Interleaved& x) { \
+    return from_parts<Interleaved>([&](int i) {                     \
+      const Vec<T> a = x.parts[i];                                  \
+      return __VA_ARGS__;                                           \
+    });                                                             \
+  }
+#define HYPERBOLIC_BINARY(Result, name, ...)                                         \
+  friend HYPERBOLIC_INLINE Result name(const Interleaved& x, const Interleaved& y) { \
+    return from_parts<Result>([&](int i) {                                           \
+      const Vec<T> a = x.parts[i], b = y.parts[i];                                   \
+      return __VA_ARGS__;                                                            \
+    });                                                                              \
   }
 
+template <class T>
 struct Interleaved {
-  static constexpr bool kIsSingle = false;
-  Vec<double> parts[kParts];
+  static constexpr bool kIsSingle = Vec<T>::kIsSingle;
+  using Bits = typename Mask<T>::Bits;
+  Vec<T> parts[kParts];
 
   Interleaved() = default;
   // These two give every part the same value.
-  HYPERBOLIC_INLINE Interleaved(Vec<double> value)
+  HYPERBOLIC_INLINE Interleaved(Vec<T> value)
       : Interleaved(from_parts<Interleaved>([&](int) { return value; })) {}
-  HYPERBOLIC_INLINE Interleaved(double value) : Interleaved(Vec<double>(value)) {}
-
-  // Returns `function` of each part.
-  template <class Function>
-  HYPERBOLIC_INLINE Interleaved map(Function function) const {
-    return from_parts<Interleaved>([&](int i) { return function(parts[i]); });
-  }
+  HYPERBOLIC_INLINE Interleaved(double value) : Interleaved(Vec<T>(value)) {}
 
   // Combines the parts into one, in order.
   template <class Combine>
-  HYPERBOLIC_INLINE Vec<double> reduce(Combine combine) const {
-    Vec<double> result = parts[0];
+  HYPERBOLIC_INLINE Vec<T> reduce(Combine combine) const {
+    Vec<T> result = parts[0];
     for (int i = 1; i < kParts; ++i) result = combine(result, parts[i]);
     return result;
   }
 
-  HYPERBOLIC_INLINE Vec<double> sum() const {
-    return reduce([](Vec<double> a, Vec<double> b) { return a + b; });
+  HYPERBOLIC_INLINE Vec<T> sum() const {
+    return reduce([](Vec<T> a, Vec<T> b) { return a + b; });
   }
 
-  HYPERBOLIC_ON_PARTS(Interleaved, operator+, a + b)
-  HYPERBOLIC_ON_PARTS(Interleaved, operator-, a - b)
-  HYPERBOLIC_ON_PARTS(Interleaved, operator*, (a * b))
-  HYPERBOLIC_ON_PARTS(Interleaved, operator/, a / b)
-  HYPERBOLIC_ON_PARTS(Interleaved, minimum, minimum(a, b))
-  HYPERBOLIC_ON_PARTS(Interleaved, larger, Vec<double>(b.raw > a.raw ? b.raw : a.raw))
-  HYPERBOLIC_ON_PARTS(InterleavedMask, operator<, a < b)
-  HYPERBOLIC_ON_PARTS(InterleavedMask, operator>, a > b)
-  HYPERBOLIC_ON_PARTS(InterleavedMask, operator>=, a >= b)
+  HYPERBOLIC_UNARY(operator-, -a)
+  HYPERBOLIC_UNARY(sign, sign(a))
+  HYPERBOLIC_UNARY(magnitude, Raw<T>(Bits(a.raw) & ~Bits(Vec<T>(-0.).raw)))
+  HYPERBOLIC_UNARY(square_root, square_root(a))
+  HYPERBOLIC_UNARY(power_of_two, power_of_two(a))
+  HYPERBOLIC_BINARY(Interleaved, operator+, a + b)
+  HYPERBOLIC_BINARY(Interleaved, operator-, a - b)
+  HYPERBOLIC_BINARY(Interleaved, operator*, (a * b))
+  HYPERBOLIC_BINARY(Interleaved, operator/, a / b)
+  HYPERBOLIC_BINARY(Interleaved, minimum, minimum(a, b))
+  HYPERBOLIC_BINARY(Interleaved, larger, Vec<T>(b.raw > a.raw ? b.raw : a.raw))
+  HYPERBOLIC_BINARY(InterleavedMask<T>, operator<, a < b)
+  HYPERBOLIC_BINARY(InterleavedMask<T>, operator>, a > b)
+  HYPERBOLIC_BINARY(InterleavedMask<T>, operator>=, a >= b)
 
-  HYPERBOLIC_INLINE Interleaved operator-() const {
-    return map([](Vec<double> v) { return -v; });
-  }
   HYPERBOLIC_INLINE void operator+=(const Interleaved& other) { *this = *this + other; }
+
+  friend HYPERBOLIC_INLINE Interleaved select(const InterleavedMask<T>& mask, const Interleaved& a,
+                                              const Interleaved& b) {
+    return from_parts<Interleaved>(
+        [&](int i) { return select(mask.parts[i], a.parts[i], b.parts[i]); });
+  }
+
+  friend HYPERBOLIC_INLINE Interleaved log_1p(const Interleaved& x) {
+    Interleaved k, f;
+#pragma GCC unroll 4
+    for (int i = 0; i < kParts; ++i) split_1p(x.parts[i], k.parts[i], f.parts[i]);
+    return log_from_parts(k, f);
+  }
 };
 
-#undef HYPERBOLIC_ON_PARTS
-
-HYPERBOLIC_INLINE Interleaved select(const InterleavedMask& mask, const Interleaved& a,
-                                     const Interleaved& b) {
-  return from_parts<Interleaved>(
-      [&](int i) { return select(mask.parts[i], a.parts[i], b.parts[i]); });
-}
-
-HYPERBOLIC_INLINE Interleaved sign(const Interleaved& x) {
-  return x.map([](Vec<double> v) { return sign(v); });
-}
-
-HYPERBOLIC_INLINE Interleaved magnitude(const Interleaved& x) {
-  return x.map([](Vec<double> v) { return Raw<double>(Raw<int64_t>(v.raw) & INT64_MAX); });
-}
-
-HYPERBOLIC_INLINE Interleaved square_root(const Interleaved& x) {
-  return x.map([](Vec<double> v) { return square_root(v); });
-}
-
-HYPERBOLIC_INLINE Interleaved power_of_two(const Interleaved& shifted) {
-  return shifted.map([](Vec<double> v) { return power_of_two(v); });
-}
-
-HYPERBOLIC_INLINE Interleaved log_1p(const Interleaved& x) {
-  Interleaved k, f;
-#pragma GCC unroll 4
-  for (int i = 0; i < kParts; ++i) split_1p(x.parts[i], k.parts[i], f.parts[i]);
-  return log_from_parts(k, f);
-}
+#undef HYPERBOLIC_UNARY
+#undef HYPERBOLIC_BINARY
 
 }  // namespace
 }  // namespace hyperbolic

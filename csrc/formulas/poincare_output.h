@@ -1,5 +1,6 @@
 // The last step of the Poincare layers (Shimizu et al. 2021), which turns the products of a point
-// with the rows of the weight into a point of the ball. The CPU and CUDA compute it in float64.
+// with the rows of the weight into a point of the ball. CUDA computes it in float64. So does the
+// CPU, but for the moderate points that cpu/ops/poincare_output.cpp takes in float32.
 //
 // Each output has a hyperplane, which is given by its row of the weight and its bias. Then:
 //
@@ -19,8 +20,11 @@ namespace hyperbolic::poincare {
 // These limits are those of the definition, which explains them.
 constexpr double kShortestRow2 = 0x1p-120, kFarthestPlane = 300;
 constexpr double kLargestExponent = 40, kLongestDistance = 0x1p40;
-// Below the first, sinh and asinh change no number. Below the second, a square takes a series.
-constexpr double kLinearBelow = 1e-9, kSeriesBelow = 1e-3;
+// Below this, sinh and asinh change no number.
+constexpr double kLinearBelow = 1e-9;
+// A derivative in a smaller square than this would cancel, and takes its series.
+template <class Real>
+constexpr double kSeriesBelow = kIsSingle<Real> ? 0.125 : 1e-3;
 
 template <class Real>
 struct Curvature : Ball<Real> {
@@ -45,10 +49,23 @@ struct SinhCosh {
   Real sinh, cosh;
 };
 
+// Does as `decay` does, in single precision, for 0 <= x <= 80.
+template <class Real>
+HYPERBOLIC_INLINE Decay<Real> single_decay(Real x) {
+  const Real shifted = 0x1.8p23 - x * (1 / kLn2), k = shifted - 0x1.8p23;
+  const Real r = (-x - k * 0x1.62e4p-1) - k * 0x1.7f7d1cp-20, power = power_of_two(shifted);
+  const Real growth = r * polynomial(r, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040);
+  return {power + power * growth, (1 - power) - power * growth};
+}
+
 // It takes z >= 0.
 template <class Real>
 HYPERBOLIC_INLINE SinhCosh<Real> sinh_cosh(Real z) {
-  const Decay<Real> e = decay(z);
+  Decay<Real> e;
+  if constexpr (kIsSingle<Real>)
+    e = single_decay(z);
+  else
+    e = decay(z);
   const Real sinh = e.lost * (0.5 + 0.5 / e.left);
   return {sinh, sinh + e.left};
 }
@@ -68,7 +85,7 @@ struct SinhRatio {
     const SinhCosh<Real> of_z = sinh_cosh(z);
     cosh = of_z.cosh;
     value = select(z < kLinearBelow, Real(1), of_z.sinh / z);
-    slope = select(square < kSeriesBelow, sinh_series(square), 0.5 * (cosh - value) / square);
+    slope = select(square < kSeriesBelow<Real>, sinh_series(square), 0.5 * (cosh - value) / square);
   }
 };
 
@@ -221,10 +238,11 @@ HYPERBOLIC_INLINE Real backward(Real product, Real g, const Input<Real>& input,
   if (needs_c) {
     const Real sinh = to_plane.sinh, v = plane.power * to_plane.d;
     const Real qq = space.c * sinh * sinh, tt = space.c * v * v;
-    const Real series = polynomial(qq, -1. / 6, 3. / 20, -15. / 112, 35. / 288, -315. / 2816);
-    const Real d_in_c = select(qq < kSeriesBelow, sinh * sinh * sinh * series,
+    const Real series = polynomial(qq, -1. / 6, 3. / 20, -15. / 112, 35. / 288, -315. / 2816,
+                                   693. / 6656, -1001. / 10240, 6435. / 69632);
+    const Real d_in_c = select(qq < kSeriesBelow<Real>, sinh * sinh * sinh * series,
                                (sinh * to_plane.slope - to_plane.d) * space.half_per_c);
-    const Real w_in_c = select(tt < kSeriesBelow, v * v * v * sinh_series(tt),
+    const Real w_in_c = select(tt < kSeriesBelow<Real>, v * v * v * sinh_series(tt),
                                (v * at.slope - at.w) * space.half_per_c);
     sums.c += grad_d * d_in_c + grad_w * w_in_c - 0.5 * back.of_w * at.w * at.w;
   }

@@ -5,8 +5,9 @@
 // weight_norm2 (outputs), bias (outputs) or None, one c, and tangent. The forward kernel also takes
 // ceiling, and writes out. The backward one reads grad, and writes grad_x, grad_zz and sums.
 //
-// `sums` is (splits, 3, outputs). The points are split into so many parts (split-K), and each gives
-// its share of the gradients of weight_norm2, bias and c. The last is right only with needs_c.
+// Both also take splits, the number of parts into which the points are cut (split-K). `sums` is
+// (splits, 3, outputs), with each part's share of the gradients of weight_norm2, bias and c. The
+// last is right only with needs_c.
 #pragma once
 
 #include "formulas/poincare_output.h"
@@ -18,6 +19,7 @@ struct PoincareOutput : Channels {
   Array x, out, grad, grad_x, sums;
   const double *zz, *weight_norm2, *bias;
   double* grad_zz = nullptr;
+  int64_t splits;
   bool is_tangent, needs_c = false;
   Space space{};
 
@@ -28,6 +30,8 @@ struct PoincareOutput : Channels {
     bias = arguments.vector<const double>("bias", width, kOptional);
     is_tangent = arguments.number("tangent");
     space.given_c = arguments.scalar("c");
+    splits = arguments.number("splits");
+    require(splits > 0, "splits", "must be positive");
     if (is_forward) {
       space.ceiling = arguments.number("ceiling");
       out = read(arguments, "out");
@@ -35,13 +39,10 @@ struct PoincareOutput : Channels {
       grad = read(arguments, "grad");
       grad_x = read(arguments, "grad_x");
       grad_zz = arguments.vector<double>("grad_zz", points());
-      sums = arguments.dense("sums", {kAny, 3, width}, Dtype::kFloat64);
-      require(splits() > 0, "sums", "must have a split");
+      sums = arguments.dense("sums", {splits, 3, width}, Dtype::kFloat64);
       needs_c = arguments.number("needs_c");
     }
   }
-
-  HYPERBOLIC_INLINE int64_t splits() const { return sums.size[0]; }
 };
 
 }  // namespace hyperbolic

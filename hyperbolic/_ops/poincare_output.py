@@ -21,7 +21,7 @@ from hyperbolic.kernels.reference import poincare_output as reference
 from hyperbolic.kernels.reference.parts import Computation
 
 # The parameters' gradients are summed over parts of the points (split-K). The parts follow from
-# the shape alone, so the number of threads does not change the sums.
+# the shape alone, so the number of threads changes no result.
 _POINTS_PER_SPLIT, _MOST_SPLITS = 128, 512
 
 
@@ -46,6 +46,7 @@ def _inputs(call: PoincareOutput) -> dict[str, Any]:
         "bias": None if call.bias is None else call.bias.double().contiguous(),
         "c": for_kernel(call.c),
         "tangent": call.tangent,
+        "splits": min(max(-(-call.zz.numel() // _POINTS_PER_SPLIT), 1), _MOST_SPLITS),
     }
 
 
@@ -67,12 +68,11 @@ class PoincareOutputOp(Op[PoincareOutput]):
     def backward(
         self, backend: Backend, call: PoincareOutput, needs: Needs, grad: Tensor, saved: Tensors
     ) -> Tensors:
-        x, zz = call.x, call.zz
-        splits = min(max(-(-zz.numel() // _POINTS_PER_SPLIT), 1), _MOST_SPLITS)
+        x, zz, inputs = call.x, call.zz, _inputs(call)
         grad_x, grad_zz = x.new_empty(x.shape), zz.new_empty(zz.shape)
-        sums = x.new_empty(splits, 3, x.shape[1], dtype=torch.float64)
+        sums = x.new_empty(inputs["splits"], 3, x.shape[1], dtype=torch.float64)
         backend.run(
-            "poincare_output_backward", **_inputs(call), grad=grad.to(x.dtype).contiguous(),
+            "poincare_output_backward", **inputs, grad=grad.to(x.dtype).contiguous(),
             grad_x=grad_x, grad_zz=grad_zz.view(-1), sums=sums, needs_c=needs[4],
         )  # fmt: skip
         # The dispatcher's results may not share their memory, so each is summed apart.

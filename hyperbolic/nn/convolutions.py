@@ -181,7 +181,7 @@ class PoincareConv2d(_Convolution):
         reset_planes(self.weight, self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Apply the layer. Its convolution follows autocast, and the rest is in float64.
+        """Apply the layer. Its convolution follows autocast, and the rest does not.
 
         Args:
             x: Images, `(batch, in_channels, H, W)` or `(in_channels, H, W)`, in either memory

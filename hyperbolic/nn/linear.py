@@ -130,7 +130,7 @@ class PoincareLinear(Curved):
         reset_planes(self.weight, self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Apply the layer. Its matrix product follows autocast, and the rest is in float64.
+        """Apply the layer. Its matrix product follows autocast, and the rest does not.
 
         Args:
             x: Points of the ball, `(..., in_features)`.

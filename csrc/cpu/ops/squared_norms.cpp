@@ -10,9 +10,10 @@ namespace {
 template <class T>
 HYPERBOLIC_FLATTEN void write_squared_norms(const SquaredNorms& p, Span points) {
   const double c = p.space.c(0);
-  for_each_group(p, points, [&](Span group) {
+  for_each_group<double>(p, points, [&](Span group) {
     Vec<double> sum = 0;
-    read_group<T>(p, p.x, group, [&](int64_t, Vec<double> x) { sum = multiply_add(x, x, sum); });
+    read_group<T, double>(p, p.x, group,
+                          [&](int64_t, Vec<double> x) { sum = multiply_add(x, x, sum); });
     store(p.out + group.start, c * sum, int(group.count));
   });
 }

@@ -82,9 +82,9 @@ __global__ __launch_bounds__(kThreads) void outputs_kernel(const __grid_constant
                                                            const Plane<double>* planes,
                                                            const KeptPoint* kept) {
   const Curvature<double> space(p.space);
-  const int64_t split = blockIdx.x % p.splits(), output = groups.group(blockIdx.x / p.splits());
-  const int64_t start = p.points() * split / p.splits();
-  const int64_t end = output < p.width ? p.points() * (split + 1) / p.splits() : 0;
+  const int64_t split = blockIdx.x % p.splits, output = groups.group(blockIdx.x / p.splits);
+  const int64_t start = p.points() * split / p.splits;
+  const int64_t end = output < p.width ? p.points() * (split + 1) / p.splits : 0;
   const Plane<double> plane = planes[smaller(output, p.width - 1)];
   PlaneSums<double> sums{0, 0, 0, 0};
 #pragma unroll 1
@@ -123,7 +123,7 @@ void launch_in(const PoincareOutput& p, const Context& context) {
                  kept);
   if constexpr (!kForward) {
     groups = LaneGroups::along(p.positions, !p.has_rows());
-    context.launch(outputs_kernel<T>, groups.blocks_for(p.width) * p.splits(), p, groups, planes,
+    context.launch(outputs_kernel<T>, groups.blocks_for(p.width) * p.splits, p, groups, planes,
                    kept);
   }
 }

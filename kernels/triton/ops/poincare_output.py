@@ -209,7 +209,10 @@ class _Call:
 
 
 @host_function
-def poincare_output(*, out: Tensor, ceiling: float, tangent: bool, **inputs: Any) -> None:
+def poincare_output(
+    *, out: Tensor, ceiling: float, tangent: bool, splits: int, **inputs: Any
+) -> None:
+    """Only the backward pass has a use for the splits."""
     call = _Call(None, **inputs)
     call.run(points_kernel, call.tiles, out, None, None, encode_float(ceiling), flag=tangent)
 
@@ -217,9 +220,9 @@ def poincare_output(*, out: Tensor, ceiling: float, tangent: bool, **inputs: Any
 @host_function
 def poincare_output_backward(
     *, grad: Tensor, grad_x: Tensor, grad_zz: Tensor, sums: Tensor, tangent: bool, needs_c: bool,
-    **inputs: Any,
+    splits: int, **inputs: Any,
 ) -> None:  # fmt: skip
-    call, splits = _Call(grad, **inputs), len(sums)
+    call = _Call(grad, **inputs)
     kept = grad.new_empty(len(grad_zz), 5, dtype=torch.float64)
     call.run(points_kernel, call.tiles, None, grad_zz, kept, None, flag=tangent)
     call.run(outputs_kernel, call.chunks * splits, kept, grad_x, sums, encode(splits), flag=needs_c)
