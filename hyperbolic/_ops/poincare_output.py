@@ -96,6 +96,8 @@ def poincare_output(
     """
     x = flattened(product, dim).to(working_dtype(product))
     zz, c = zz.reshape(x.shape[0], x.shape[2]), curvature.as_tensor(c, x)
+    if weight.stride(1) == 1:  # A kernel in the format channels_last then flattens without a copy.
+        weight = weight.movedim(1, -1)
     weight_norm2 = squared_norms(weight.flatten(1), 1.0, -1).squeeze(-1)
     out = _poincare_output(PoincareOutput(x, zz, weight_norm2, bias, c, tangent, CEILINGS[dtype]))
     return restored(out.to(dtype), product, dim)

@@ -71,11 +71,11 @@ class _Convolution(Curved):
 
         self.weight = parameter(out_channels, in_channels // groups, *self.kernel_size)
         self.bias = parameter(out_channels) if bias else None
-        self._add_parameters()
+        self._extend()
         self.reset_parameters()
 
-    def _add_parameters(self) -> None:
-        """Create the parameters that the layer has besides `weight` and `bias`."""
+    def _extend(self) -> None:
+        """Set what the layer has besides `weight` and `bias`, so that it needs no `__init__`."""
 
     def reset_parameters(self) -> None:
         raise NotImplementedError
@@ -172,7 +172,7 @@ class PoincareConv2d(_Convolution):
         (torch.Size([2, 16, 4, 4]), True)
     """
 
-    def _add_parameters(self) -> None:
+    def _extend(self) -> None:
         joined = self.in_channels * math.prod(self.kernel_size)
         self._beta_ratio = math.exp(_log_beta(joined) - _log_beta(self.in_channels))
 
@@ -236,7 +236,7 @@ class LorentzConv2d(_Convolution):
         torch.Size([2, 16, 8, 8])
     """
 
-    def _add_parameters(self) -> None:
+    def _extend(self) -> None:
         self.time_weight = nn.Parameter(self.weight.new_empty(self.out_channels))
 
     def reset_parameters(self) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hyperbolic._core.checks import margin_if_given
+from hyperbolic._core.settings import settings
 from hyperbolic._ops import mobius_matvec, rows
 from hyperbolic._ops.poincare_output import poincare_output
 from hyperbolic._ops.squared_norms import squared_norms
@@ -139,7 +140,9 @@ class PoincareLinear(Curved):
             Points of the ball, `(..., out_features)`, in the dtype of `x`.
         """
         check_input(x, self.in_features, self.weight)
-        c = after_checking(as_tensor(self.c, x), "ball", x=x)
+        c = self.c  # A number must stay one, since a CUDA graph refuses a tensor on the CPU.
+        if settings.strict:
+            c = after_checking(as_tensor(c, x), "ball", x=x)
         points, weight = for_product(x), for_product(self.weight)
         zz = squared_norms(points, c, -1)
         product = nn.functional.linear(points, weight)

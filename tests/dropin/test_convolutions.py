@@ -12,6 +12,7 @@ from torch.nn.functional import one_hot
 
 import hyperbolic
 from hyperbolic import nn
+from hyperbolic._core import modes
 from tests.ops.samples import assert_near, both_passes, points
 from tests.support import from_the_docs
 
@@ -179,6 +180,13 @@ def test_torchs_transforms(kind):
     assert torch.autograd.gradgradcheck(layer, [x.requires_grad_()], fast_mode=True)
     assert torch.equal(pickle.loads(pickle.dumps(layer))(x), expected[0])
     assert layer.to("meta")(x.to("meta")).shape == expected[0].shape
+
+
+@for_each_layer
+def test_the_capture_of_a_cuda_graph_takes_a_number_as_c(kind, monkeypatch):
+    layer, x = small_layer(kind, c=0.8)
+    monkeypatch.setattr(modes, "is_capturing", lambda device=None: True)
+    assert layer.to("meta")(x.to("meta")).is_meta
 
 
 @pytest.mark.full

@@ -7,8 +7,11 @@ import torch
 
 import hyperbolic
 from hyperbolic import nn
+from hyperbolic._core import backends
+from hyperbolic._ops.poincare_output import PoincareOutput, PoincareOutputOp
 from hyperbolic.kernels.interface import CEILINGS
 from tests.ops import exact
+from tests.ops.conftest import CPU_LOADERS
 from tests.ops.exact import mp
 from tests.ops.placing import NEAR, Place, as_function, rows
 from tests.ops.samples import GRADIENT_TOLERANCE, VALUE_TOLERANCE, assert_near, both_passes, points
@@ -46,7 +49,10 @@ def layer_and_point(name, place):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize(("c", "radius"), [*NEAR, (0.3, 12)])
+@pytest.mark.parametrize(
+    ("c", "radius"),
+    [(0, 0.7), (1, 2), (0.3, 12), *(pytest.param(*at, marks=pytest.mark.full) for at in NEAR)],
+)
 def test_against_many_digits(backend, dtype, name, c, radius):
     place = Place("ball", dtype, c, radius)
     layer, x = layer_and_point(name, place)
@@ -73,7 +79,7 @@ def test_a_result_whose_sinh_would_overflow_has_the_right_direction(backend):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize("c", [1e-3, 1.0])
+@pytest.mark.parametrize("c", [1.0, pytest.param(1e-3, marks=pytest.mark.full)])
 def test_no_finite_input_overflows_or_leaves_the_ball(backend, name, c):
     sizes = torch.tensor([0, 1e-40, 1e-10, 1, 100, 1e15, 1e30])
     radii = torch.tensor([0, 1e-40, 1e-10, 0.5, 1 - 2**-22], dtype=torch.float64)[:, None]
@@ -113,3 +119,23 @@ def test_the_number_of_threads_changes_no_bit(threads):
         value, _, _, grad_bias, _ = both_passes(as_function(layer), tensors)
         results.append([value, grad_bias])
     assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("kernel", CPU_LOADERS, indirect=True)
+@pytest.mark.parametrize("outputs", [1, 7, 150])
+@pytest.mark.parametrize(
+    ("of_weight", "of_bias", "c"), [(1, 0, 1), (1, 0.3, 0), (0.1, 1, 1), (3, 0.1, 0.3), (9, 0, 1)]
+)
+def test_float32_keeps_the_contract_for_each_point(kernel, outputs, of_weight, of_bias, c):
+    """The points run from the origin to the boundary, so some splits are taken in float64."""
+    radii = torch.linspace(0, 4, 384, dtype=torch.float64).tanh()[:, None]
+    x, weight = points(384, 5, radius=radii), of_weight * points(outputs, 5, radius=0.5)
+    zz, norm2 = c * x.double().square().sum(1, keepdim=True), weight.double().square().sum(1)
+    tensors = [(x @ weight.T)[..., None], zz, norm2, of_bias * torch.randn(outputs)]
+    call = PoincareOutput(*tensors, zz.new_tensor(c), False, CEILINGS[torch.float32])
+    op, grad, needs = PoincareOutputOp(), torch.randn(384, outputs, 1), [True] * 5
+    (value,) = op.forward(backends.load(kernel), call, needs)
+    gradients, right = op.backward(backends.load(kernel), call, needs, grad, ()), op.reference(call)
+    assert ((value - right.value()).norm(dim=1) <= 1e-5 * right.value().norm(dim=1)).all()
+    for found, expected in zip(gradients, right.gradients(grad, needs), strict=True):
+        assert_near(found, expected, 1e-4)
