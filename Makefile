@@ -70,6 +70,7 @@ bench: build
 	$(BENCH) bench/test_embeddings.py --csv bench/results/embeddings.csv
 	$(BENCH) bench/test_probes.py --csv bench/results/probes.csv
 	$(BENCH) bench/test_ops.py --suite hyperboloid --csv bench/results/hyperboloid.csv
+	$(BENCH) bench/test_ops.py --suite layers --csv bench/results/layers.csv
 	$(BIN)/python -m bench.report
 
 # Counts from the sm_90 machine code, with no GPU. `python -m bench.budget --help` shows more.

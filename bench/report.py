@@ -31,6 +31,8 @@ LABELS = {
     "fused adam": "torch's fused Adam",
     "drop-in": "the geoopt drop-in",
     "tree loss": "`tree_loss`, forward",
+    "hypll": "hypll",
+    "hypll's norm": "hypll's `HBatchNorm2d`",
     "faiss": "FAISS",
     "keops": "KeOps",
     "mm": "matrix product, `torch.mm`",
@@ -182,6 +184,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "other baselines": lambda: long_table(timings("cpu"), ["hyperbolic", *MAIN_BASELINES]),
     "scale": scale_table,
     "hyperboloid": lambda: long_table(timings("hyperboloid")),
+    "layers": lambda: long_table(timings("layers")),
     "embeddings": lambda: long_table(timings("embeddings")),
     "encoding": encoding_table,
     "documents": lambda: long_table(

@@ -15,10 +15,16 @@ from bench.inputs import Function, Inputs
 from bench.workloads import SUITES, Workload
 
 PRODUCTS = "mm", "onednn"
-FLOORS = "euclidean", "dot products", "ball", *PRODUCTS  # These compute something else.
+FLOORS = (
+    "euclidean",
+    "dot products",
+    "ball",
+    "hypll's norm",
+    *PRODUCTS,
+)  # These compute something else.
 # Any kind that `implementation` does not name is our op.
 RIVALS = "hyperbolic", *FLOORS, "compiled", "faiss", "one thread"
-OTHERS = "eager", "geoopt", "keops", "ten times"
+OTHERS = "eager", "geoopt", "keops", "hypll", "ten times"
 # The Gram formula is wrong on a cluster, and loses digits of its gradient near the boundary.
 BASELINE_ERRORS = {"cluster": math.inf, "trained": 0.2}
 
@@ -55,7 +61,7 @@ def implementation(inputs: Inputs, kind: str) -> Function:
     if kind in {"compiled", "dot products"}:
         torch.compiler.reset()
         return torch.compile(inputs.others.get(kind, inputs.plain), fullgraph=True, dynamic=False)
-    if kind in {*FLOORS, "keops", "faiss"}:
+    if kind in {*FLOORS, "keops", "faiss", "hypll"}:
         return inputs.others[kind]
     return inputs.plain if kind == "eager" else inputs.ours
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
-from bench import hyperboloid, inputs
+from bench import hyperboloid, inputs, layers
 from bench.inputs import EUCLIDEAN, WIDTH, Inputs
 
 # geoopt's broadcast holds a dozen arrays of this many elements.
@@ -134,4 +134,21 @@ def hyperboloid_workloads() -> Iterator[Workload]:
         yield Workload(name, "4096x100x128", build, 4096, ("compiled",))
 
 
-SUITES = {"cpu": cpu_workloads, "hyperboloid": hyperboloid_workloads}
+def layer_workloads() -> Iterator[Workload]:
+    build = partial(layers.linear, 512)
+    yield Workload("PoincareLinear", "4096x512x512", build, 4096, ("euclidean", "hypll"))
+    of_images = [
+        ("PoincareConv2d", partial(layers.convolution, "PoincareConv2d"), ("hypll",)),
+        ("LorentzConv2d", partial(layers.convolution, "LorentzConv2d"), ()),
+        ("BatchNorm, ball", partial(layers.batch_norm, "ball"), ("hypll's norm",)),
+        ("BatchNorm, lorentz", partial(layers.batch_norm, "lorentz"), ()),
+    ]
+    for (op, make, peers), data in product(of_images, layers.FORMATS):
+        build = partial(make, 64, 32, data)
+        yield Workload(op, "16x64x32x32", build, 16, ("euclidean", *peers), data)
+    for space in "ball", "lorentz":
+        op, build = f"a step of the ResNet, {space}", partial(layers.resnet_step, space)
+        yield Workload(op, "128x1x8x8", build, 128, ("euclidean",), has_backward=False)
+
+
+SUITES = {"cpu": cpu_workloads, "hyperboloid": hyperboloid_workloads, "layers": layer_workloads}

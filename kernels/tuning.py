@@ -51,6 +51,11 @@ class Tuning:
     norm_points: int = 32
     norm_chunk: int = 16
     norm_warps: int = 4
+    # A tile of the layers' kernels has this many points, and this many coordinates of each. A
+    # thread then has 4 elements, whose float64 work fills its registers.
+    layer_points: int = 16
+    layer_chunk: int = 32
+    layer_warps: int = 4
     # A program of Triton's fused matvec takes this many rows.
     matvec_rows: int = 32
     matvec_warps: int = 8  # With 4, the product spills.

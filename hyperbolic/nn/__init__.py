@@ -17,7 +17,8 @@ Example:
 from hyperbolic.curvature import Curvature
 from hyperbolic.embeddings import BallEmbedding, LorentzEmbedding
 from hyperbolic.nn.classifiers import HyperplaneClassifier, PrototypeClassifier
-from hyperbolic.nn.linear import LorentzLinear, MobiusLinear
+from hyperbolic.nn.convolutions import LorentzConv2d, PoincareConv2d
+from hyperbolic.nn.linear import LorentzLinear, MobiusLinear, PoincareLinear
 from hyperbolic.nn.normalisation import BatchNorm
 
 __all__ = [
@@ -25,8 +26,11 @@ __all__ = [
     "BatchNorm",
     "Curvature",
     "HyperplaneClassifier",
+    "LorentzConv2d",
     "LorentzEmbedding",
     "LorentzLinear",
     "MobiusLinear",
+    "PoincareConv2d",
+    "PoincareLinear",
     "PrototypeClassifier",
 ]

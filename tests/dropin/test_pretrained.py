@@ -12,7 +12,7 @@ transformers = pytest.importorskip("transformers")
 
 WIDTH = 32
 LAYERS = [nn.MobiusLinear, nn.PrototypeClassifier, nn.HyperplaneClassifier, nn.LorentzLinear]
-LAYERS += [nn.BallEmbedding, nn.LorentzEmbedding]
+LAYERS += [nn.PoincareLinear, nn.BallEmbedding, nn.LorentzEmbedding]
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ from hyperbolic._ops.cdist import Cdist, CdistOp
 from hyperbolic._ops.pairwise_loss import PairwiseLossOp
 from hyperbolic._ops.rows import ROWS_OP, Rows, distance_call, rows_op
 from hyperbolic._ops.tree_loss import TreeLossOp
+from tests.ops.placing import as_function
 from tests.ops.samples import (
     GRADIENT_TOLERANCE,
     ROW_OPS,
@@ -497,6 +498,25 @@ def close_rows():
     x = points(19, 60)
     y = torch.where(torch.arange(19)[:, None] % 3 == 0, x + 1e-7 * points(19, 60), points(19, 60))
     compare(lambda x, y, c: hyperbolic.dist(x, y, c=c), [x, y])
+
+
+@case
+def a_poincare_layer_across_tiles():
+    compare(*make_op("poincare_linear", 9, 35), gives_vectors=True)
+
+
+@case
+def a_poincare_layer_in_two_splits():
+    compare(*make_op("poincare_conv", 3, 67, DOUBLE), gives_vectors=True)
+
+
+@case
+def a_poincare_layer_whose_sinh_would_overflow():
+    """The first two outputs nearly tie, so the direction of the result depends on both."""
+    weight = torch.tensor([[500.0, 0], [500, 0.5], [-1, 2]], dtype=DOUBLE)
+    x = torch.tensor([[0.5, 0.3], [1e-4, 1e-4]], dtype=DOUBLE)
+    op = as_function(hyperbolic.nn.PoincareLinear(2, 3, bias=False))
+    compare(lambda x, c: op(x, weight, None, c), [x], gives_vectors=True)
 
 
 @case

@@ -16,6 +16,8 @@ SHARED_LIMIT = 99 * 1024  # A block may have this much on sm_86, 89 and 120, and
 WITH_PRODUCTS = {"fast_kernel", "close_kernel", "matvec_kernel"}
 OTHERS = {"prepare_kernel", "finish_kernel", "segment_sums_kernel", "row_kernel", "step_kernel"}
 OTHERS |= {"euclidean_step_kernel", "table_kernel"}
+# Only a build of everything includes these.
+OF_LAYERS = {"squared_norms_kernel", "planes_kernel", "points_kernel", "outputs_kernel"}
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
 # A build at D = 64 in float32 may spill this many bytes. test_budget.py allows none in a hot loop.
@@ -38,7 +40,7 @@ def with_the_compiler(version, *arguments):
 def test_builds(version, target, flags):
     output = with_the_compiler(version, "-m", "tests.gpu.triton_builds", target, *flags)
     builds = list(map(json.loads, output.splitlines()))
-    slow_ones = {"batch_norm_kernel"} if flags else set()
+    slow_ones = {"batch_norm_kernel", *OF_LAYERS} if flags else set()
     assert {build["kernel"] for build in builds} == WITH_PRODUCTS | OTHERS | slow_ones
     for build in builds:
         has_product = build["kernel"] in WITH_PRODUCTS and build["dtype"] != "torch.float64"

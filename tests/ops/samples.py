@@ -6,7 +6,11 @@ import torch
 from torch.nn.functional import normalize
 
 import hyperbolic
+from hyperbolic._core.settings import settings
 from hyperbolic._ops.batch_norm import batch_norm
+from hyperbolic._ops.poincare_output import poincare_output
+from hyperbolic._ops.squared_norms import squared_norms
+from hyperbolic._ops.strict import after_checking
 from hyperbolic.curvature import as_tensor
 from hyperbolic.kernels.interface import working_dtype
 
@@ -54,6 +58,16 @@ def _batch_norm(x, y, c, geometry):
     return batch_norm(x, weight, bias, as_tensor(c, x), given, 0.01, -1, geometry)[0]
 
 
+def _last_step(x, y, c, dim, tangent):
+    """A Poincaré layer without its product, which x stands for. y gives its other inputs."""
+    y = y.to(working_dtype(y))
+    if settings.strict:
+        c = after_checking(as_tensor(c, y), "ball", x=y)
+    weight = y.movedim(dim, 0).flatten(1)[:, :3] + 0.4
+    zz, bias = squared_norms(y, c, dim), weight.sum(1) / 4
+    return poincare_output(x, zz, weight, bias, c, dim=dim, tangent=tangent, dtype=x.dtype)
+
+
 def make_op(name, n=5, width=3, dtype=torch.float32):
     """A function of some tensors and then c, and those tensors."""
     x, y = points(2, n, width, dtype=dtype), points(2, n, width, dtype=dtype)
@@ -98,6 +112,8 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         "logmap": (lambda x, y, c: h.logmap(x, y, c=c), [x, y]),
         "mobius_add": (lambda x, y, c: h.mobius_add(x, y, c=c, eps=0.2), [x, y]),
         "dist": (lambda x, y, c: h.dist(x, y, c=c), [x, y]),
+        "poincare_linear": (partial(_last_step, dim=-1, tangent=False), [x, y]),
+        "poincare_conv": (partial(_last_step, dim=-2, tangent=True), [x, y]),
         "knn": (lambda x, y, c: h.knn(x, y, min(n, 3), c=c)[0], [x, y]),
         "logsumexp": (
             lambda x, y, c: h.logsumexp(x, y, c=c, temperature=_warmed(c), exclude=diagonal),
@@ -120,7 +136,7 @@ ROW_OPS += ["lorentz_expmap0", "lorentz_logmap0", "lorentz_dist0", "lorentz_dist
 ROW_OPS += ["lorentz_gyroadd", "lorentz_residual"]
 PAIR_OPS += ["knn", "logsumexp", "cross_entropy", "tree_cross_entropy"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
-OPS = [*PAIR_OPS, *ROW_OPS, "batch_norm"]
+OPS = [*PAIR_OPS, *ROW_OPS, "batch_norm", "poincare_linear", "poincare_conv"]
 
 
 def leaves(tensors):

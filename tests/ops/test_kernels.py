@@ -182,7 +182,7 @@ def test_half_precision_is_computed_in_float32(backend, name, half):
     grad = torch.rand(op(*tensors, c).shape).to(half)
     right = both_passes(op, [*(t.float() for t in tensors), c], grad.float())
     found = both_passes(op, [*tensors, c], grad.to(op(*tensors, c).dtype))
-    of_points = "matvec", "expmap", "add", "logmap", "project", "residual", "batch_norm"
+    of_points = "matvec", "expmap", "add", "logmap", "project", "residual", "batch_norm", "poincare"
     is_point = any(part in name for part in of_points)
     assert [t.dtype for t in found] == [
         half if is_point else c.dtype,
