@@ -40,6 +40,14 @@ class Distance(NamedTuple):
     slope_in_c: Tile  # d's derivative in c, with t held fixed
 
 
+class NearPair(NamedTuple):
+    """How float32 finds the gap of a close pair: p_x - p_y = p_per_x (x - (k + k_low) y)."""
+
+    p_per_x: Tile
+    k: Tile
+    k_low: Tile  # what rounding took from k
+
+
 class ExactPair(NamedTuple):
     """The distance of a close pair, measured from coordinate differences, and its derivatives."""
 
@@ -68,9 +76,11 @@ def _high_half(value: Tile) -> Tile:
 
 @triton.jit
 def exact_fma(a: Tile, b: Tile, c: Tile) -> Tile:
-    """Return a b + c in float64, without the rounding of the product."""
+    """Return a b + c, without the rounding of the product, which the interpreter would round."""
     total = c + a * b if _IS_INTERPRETED else tl.fma(a, b, c)
-    if _IS_INTERPRETED:  # The interpreter rounds a b, so the error is added back (Dekker).
+    if _IS_INTERPRETED and total.dtype == tl.float32:
+        total = (c.to(tl.float64) + a.to(tl.float64) * b.to(tl.float64)).to(tl.float32)
+    elif _IS_INTERPRETED:  # The error is added back (Dekker).
         a_high, b_high = _high_half(a), _high_half(b)
         a_low, b_low = a - a_high, b - b_high
         error = (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low

@@ -69,6 +69,12 @@ def any_of(is_true: Tile) -> Tile:
 
 
 @triton.jit
+def bit_number(bit: Tile) -> Tile:
+    """Return n for each integer 2ⁿ, which is its exponent as a float. For 0, return -127."""
+    return (bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127
+
+
+@triton.jit
 def squares(v: Tile, IS_DOUBLE: tl.constexpr) -> Squares:
     plain = sum_folded(v * v)
     up, down = plain, plain

@@ -41,8 +41,10 @@ def tensor_core(products, core):
 
 def in_halves(x, has_low):
     """As `prepare` splits them, but with the unit multiplied back in."""
-    unit = np.ldexp(SINGLE(1), np.frexp(abs(x).max(1, keepdims=True))[1] - 9)
-    high = (x / unit).astype(np.float16)
+    is_wide = x.shape[1] > MOST_CHUNK
+    size = np.linalg.norm(x, np.inf if is_wide else 2, axis=1, keepdims=True)
+    unit = np.ldexp(SINGLE(1), np.frexp(size)[1] - (9 if is_wide else 12))
+    high = (x / unit if is_wide else np.floor(x / unit + SINGLE(0.5))).astype(np.float16)
     low = (x / unit - high).astype(np.float16) * has_low
     return high.astype(float) * unit, low.astype(float) * unit
 
@@ -58,13 +60,16 @@ def pairs_at(share, width, random):
 
 
 def worst_distance_error(core, width, share, has_low=True):
-    """As `gram_tile`."""
+    """As `gram.py` computes t, for a tile or for a window."""
     random = np.random.default_rng(width)
     x, y = pairs_at(share, width, random)
     (x_high, x_low), (y_high, y_low) = in_halves(x, has_low), in_halves(y, has_low)
     dots = np.zeros(PAIRS, SINGLE)
+    terms = [x_low * y_high, x_high * y_low, x_high * y_high]
+    if width <= MOST_CHUNK:
+        terms.insert(0, x_low * y_low)
+    terms = [np.pad(term, [(0, 0), (0, -width % 16)]) for term in terms]
     for at in range(0, width, MOST_CHUNK):
-        terms = x_low * y_high, x_high * y_low, x_high * y_high
         dots += tensor_core(np.hstack([term[:, at : at + MOST_CHUNK] for term in terms]), core)
     a_x, a_y = random.uniform(1, 2, (2, PAIRS)).astype(SINGLE)
     of_x = (a_x * ((x_high + x_low) ** 2).sum(1)).astype(SINGLE)
@@ -76,7 +81,9 @@ def worst_distance_error(core, width, share, has_low=True):
 
 
 @pytest.mark.parametrize("core", CORES)
-@pytest.mark.parametrize("width", [2, 32, 64, 448, 768, pytest.param(8192, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "width", [2, 32, 50, 64, 65, 448, 768, pytest.param(8192, marks=pytest.mark.full)]
+)
 def test_a_pair_at_the_threshold_is_within_the_budget(core, width):
     assert worst_distance_error(core, width, closeness(width)) < BUDGET
 
@@ -84,6 +91,12 @@ def test_a_pair_at_the_threshold_is_within_the_budget(core, width):
 @pytest.mark.parametrize("width", [64, 768])
 def test_half_of_the_threshold_would_not(width):
     assert worst_distance_error("sm_80", width, closeness(width) / 2) > BUDGET
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_the_high_halves_of_narrow_points_have_an_exact_product(core):
+    x, y = (in_halves(p, False)[0] for p in pairs_at(0.06, MOST_CHUNK, np.random.default_rng(0)))
+    assert (tensor_core(x * y, core) == (x * y).sum(1)).all()
 
 
 @pytest.mark.parametrize("core", CORES)

@@ -11,9 +11,13 @@ from tests.support import ROOT, installed_apart, run
 triton = pytest.importorskip("triton")
 
 from tests.gpu.miscompiles import overwritten_operands, undefined_descriptors  # noqa: E402
+from tests.gpu.stand_in import SHARED_KIB  # noqa: E402
 
 SHARED_LIMIT = 99 * 1024  # A block may have this much on sm_86, 89 and 120, and more elsewhere.
-WITH_PRODUCTS = {"fast_kernel", "close_kernel", "matvec_kernel"}
+# The stages of these follow the card's shared memory, and the stand-in driver holds them to that.
+LARGE_PRODUCTS = {"measure_kernel", "gradient_kernel"}
+WITH_PRODUCTS = {"fast_kernel", "close_kernel", "matvec_kernel", *LARGE_PRODUCTS}
+OVER_WINDOWS = {"visit_kernel", "weigh_kernel", "exact_kernel"}
 OTHERS = {"prepare_kernel", "finish_kernel", "segment_sums_kernel", "row_kernel", "step_kernel"}
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
@@ -37,14 +41,15 @@ def with_the_compiler(version, *arguments):
 def test_builds(version, target, flags):
     output = with_the_compiler(version, "-m", "tests.gpu.triton_builds", target, *flags)
     builds = list(map(json.loads, output.splitlines()))
-    assert {build["kernel"] for build in builds} == WITH_PRODUCTS | OTHERS
+    assert {build["kernel"] for build in builds} == WITH_PRODUCTS | OVER_WINDOWS | OTHERS
     for build in builds:
         has_product = build["kernel"] in WITH_PRODUCTS and build["dtype"] != "torch.float64"
         assert (build["triton"], build["target"]) == (version or triton.__version__, target)
         assert bool(build["tensor_cores"]) == has_product, build
         assert build["float32_dots"] == build["tf32x3_dots"], build
-        assert build["shared"] <= SHARED_LIMIT, build
-        assert build["is_pipelined"] or build["kernel"] != "fast_kernel", build
+        is_large = build["kernel"] in LARGE_PRODUCTS
+        assert build["shared"] <= (1024 * SHARED_KIB[target] if is_large else SHARED_LIMIT), build
+        assert build["is_pipelined"] or not (is_large or build["kernel"] == "fast_kernel"), build
         assert build["miscompiles"] == [], build
         # Integers give one sum in any order.
         assert build["atomics"] in ([[], ["u64"]] if build["op"] == "ranks" else [[]]), build

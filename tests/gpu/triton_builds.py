@@ -35,6 +35,21 @@ def describe(built):
     }
 
 
+def record_windows(recorder):
+    """Compile the kernels for two sets of wide points, and check that no size needs another."""
+    import torch
+
+    from hyperbolic import lorentz
+
+    recorder._describe("lorentz_cross_entropy", 128, torch.float32)
+    counts = []
+    for points in 40, 1, 4200:
+        x, y = (torch.zeros(points, 128, requires_grad=True) for _ in "xy")
+        lorentz.cross_entropy(x, y, symmetric=True).backward()
+        counts.append(len(recorder.binaries))
+    assert len(set(counts)) == 1, "a new length needs a new binary"
+
+
 def main(capability, everything):
     driver = stand_in.install(capability)
     # These import torch, which comes after the driver.
@@ -45,6 +60,7 @@ def main(capability, everything):
     with tuning.override(tuning.estimate(divmod(capability, 10), multiprocessors=132)):
         recorder.compare_keys(everything)
         recorder.record_ops(everything)
+        record_windows(recorder)
     for built, label in recorder.binaries.items():
         print(json.dumps(label | describe(built)))
 

@@ -7,7 +7,12 @@ The pair engine knows distances only through that formula. A geometry is a modul
     point            some coordinates of p
     point_gradients  how the gradients of p and log a make those of x and c
 
-The close pass measures a pair by a vector s, which is short when the two points are close:
+A close pair is near if float32 can measure it, from the differences of its coordinates:
+
+    near_pair        its `NearPair`, from each point's a and what rounding took from that
+    near_difference  some coordinates of the gap of p, divided by `p_per_x`
+
+Any other is exact, and is measured in float64 by a vector s, which is short for close points:
 
     pair             what is known of the pair from its two squared norms
     difference       some coordinates of s

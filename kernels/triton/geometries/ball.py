@@ -8,7 +8,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import ExactPair, margin_of, prescale_of, unit_distance
+from hyperbolic.kernels.triton.formulas import (
+    ExactPair,
+    NearPair,
+    margin_of,
+    prescale_of,
+    unit_distance,
+)
 from hyperbolic.kernels.triton.scalars import Space
 from hyperbolic.kernels.triton.types import Tile
 
@@ -35,6 +41,17 @@ def scales_of(space: Space, norm2: Tile) -> Scales:
 @triton.jit
 def point(x: Tile, scales: Scales) -> Tile:
     return x
+
+
+@triton.jit
+def near_pair(a_x: Tile, a_x_low: Tile, a_y: Tile, a_y_low: Tile) -> NearPair:
+    ones = tl.full(a_x.shape, 1, tl.float32)
+    return NearPair(ones, ones, tl.zeros_like(ones))
+
+
+@triton.jit
+def near_difference(pair: NearPair, x: Tile, y: Tile) -> Tile:
+    return x - y
 
 
 @triton.jit

@@ -2,7 +2,7 @@
 
 With the height g = sqrt(1 + c|x|²), p = x / (1 + g) and a = (1 + g) / 2.
 
-A close pair is measured by s = x + k y, with k = -g_x / g_y. For S = sinh(d sqrt(c)) / sqrt(c),
+An exact pair is measured by s = x + k y, with k = -g_x / g_y. For S = sinh(d sqrt(c)) / sqrt(c),
 
     S² = |s|² + c (y · s)²,    dd/dx = (g_y / g_x) s / S.
 
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from hyperbolic.kernels.triton.formulas import ExactPair, exact_fma, log1p, prescale_of
+from hyperbolic.kernels.triton.formulas import ExactPair, NearPair, exact_fma, log1p, prescale_of
 from hyperbolic.kernels.triton.scalars import INF, Space
 from hyperbolic.kernels.triton.types import Tile
 
@@ -27,12 +27,13 @@ class Scales(NamedTuple):
     a: Tile
     is_fast: Tile  # whether t (1 + c t) stays within float32 for any two such points
     p_per_x: Tile  # p = p_per_x x
-    # p is rounded, so a fast pair's squared gap must reach the sum of this for its two points.
+    # A pair is exact unless its squared gap reaches the sum of this for its two points.
     least_gap2: Tile
+    least_gap2_for_c: Tile  # This takes its place if the gradient of c is wanted.
 
 
 class Pair(NamedTuple):
-    """A close pair, whose s is x + k y + shift y. The shift makes up for the rounding of k."""
+    """An exact pair, whose s is x + k y + shift y. The shift makes up for the rounding of k."""
 
     xx: Tile
     yy: Tile
@@ -54,10 +55,22 @@ class Corrected(NamedTuple):
 
 @triton.jit
 def scales_of(space: Space, norm2: Tile) -> Scales:
+    """Three things limit the gap at which a pair may be measured through p.
+
+    - A near pair's difference is exact to about 2⁻⁴⁶ |p|.
+    - The gradient of p is rounded in every direction, but along the ray x gets only 1 / g of it.
+      That magnifies the error by up to 2a, unless the gap exceeds the margin 1 / a, and so lies
+      mostly across the ray.
+    - The gradient of c is what remains when the two points' parts along the ray cancel. That
+      magnifies the error by |p| / gap.
+    """
     a = 0.5 + 0.5 * tl.sqrt(1 + space.c * norm2)
     p_per_x = 0.5 / a
     is_fast = (a <= 2.0**24) & (tl.maximum(0.25 * norm2, space.c) <= 2.0**70)
-    return Scales(a, is_fast, p_per_x, 2.0**-8 * p_per_x * p_per_x * norm2)
+    # Far out, |p|² stands for 1 / c.
+    p_norm2, share = p_per_x * p_per_x * norm2, tl.where(a <= 8, 0.0, 4 * p_per_x * p_per_x)
+    least_gap2 = tl.maximum(share, 2.0**-44) * p_norm2
+    return Scales(a, is_fast, p_per_x, least_gap2, tl.maximum(share, 2.0**-12) * p_norm2)
 
 
 @triton.jit
@@ -78,6 +91,20 @@ def point_gradients(
     p_per_x = tl.where(is_finite, 1 / (1 + g), 0.0)
     outward = tl.where(is_finite, (grad_log_a - p_per_x * along) * p_per_x / (2 * g), 0.0)
     return p_per_x, 2 * space.c * outward, tl.where(is_finite, outward * norm2, 0.0)
+
+
+@triton.jit
+def near_pair(a_x: Tile, a_x_low: Tile, a_y: Tile, a_y_low: Tile) -> NearPair:
+    """Since p = x / 2a, the factor k is a_x / a_y. Its two parts hold 46 bits."""
+    per_a_y = 1 / a_y
+    k = a_x * per_a_y
+    remainder = exact_fma(-k, a_y, a_x) + (a_x_low - k * a_y_low)
+    return NearPair(0.5 / a_x, k, remainder * per_a_y)
+
+
+@triton.jit
+def near_difference(pair: NearPair, x: Tile, y: Tile) -> Tile:
+    return exact_fma(-pair.k, y, x) - pair.k_low * y
 
 
 @triton.jit

@@ -15,6 +15,9 @@ It then launches up to four kernels:
     close.py    the close pass: the pairs for which those products cancel, one by one
     finish.py   for each point: adds up the partial results, and applies the chain rule
 
+For two sets of wide points, `windows/` takes the place of the two passes in a gradient and in a
+visit from both sides. It computes each product once, and stores it.
+
 The package's `__init__.py` defines c, d, p, a and t. These terms belong to the engine:
 
     segment     a batch item or a sentence; a pair never crosses segments
@@ -26,6 +29,9 @@ The package's `__init__.py` defines c, d, p, a and t. These terms belong to the 
     attribute   one of the float32 numbers that `prepare.py` stores for each point
     value       a pair's distance, or its square if `PLAN.squared` is set
     weight      the gradient of the op's result in a pair's value
+    fast        a pair whose t is accurate from a matrix product; any other is close
+    near        a close pair that float32 can measure from its differences (`near.py`)
+    exact       a close pair that needs float64
     wide        points with more coordinates than one chunk
     PLAN        all that is known at compile time (`plan.py`)
 """

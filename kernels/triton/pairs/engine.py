@@ -1,7 +1,7 @@
 """The host's side of the pair engine. It allocates scratch memory, and launches the kernels.
 
-An op makes an `Engine`, and calls `visit` for a result or `gradients` for a backward pass.
-`__init__.py` explains the engine and its terms.
+An op makes an `Engine`, and calls `visit` or `visit_both` for a result, or `gradients` for a
+backward pass. `__init__.py` explains the engine and its terms.
 """
 
 from types import ModuleType
@@ -22,13 +22,15 @@ from hyperbolic.kernels.triton.pairs.layouts import padded
 from hyperbolic.kernels.triton.pairs.plan import MOST_CHUNK, plan
 from hyperbolic.kernels.triton.pairs.prepare import prepare_kernel
 from hyperbolic.kernels.triton.pairs.structs import Partials, Points, Problem
+from hyperbolic.kernels.triton.pairs.windows.host import Windows
 from hyperbolic.kernels.triton.scalars import encode, space_argument
 from hyperbolic.kernels.tuning import Tuning, for_device
 
 _GEOMETRIES = {"ball": ball, "lorentz": hyperboloid}
 _MOST_SPLIT_COLUMNS = 1 << 17  # Over more columns, the float32 sums of a gradient would drift.
 _BLOCK, _SMALL_BLOCK, _VECTOR = structs.BLOCK.value, structs.SMALL_BLOCK.value, structs.VECTOR.value
-_NO_GRADIENT = Gradient(Partials(encode(1)), None, None)
+_NO_PARTIALS = Partials(encode(1))
+_NO_GRADIENT = Gradient(_NO_PARTIALS, _NO_PARTIALS, None, None)
 
 # These are the target's arguments and the reduction's, as the kernels get them.
 Arguments = tuple[Any, Any]
@@ -82,9 +84,14 @@ class Engine:
         self.device, self.segments = x.device, x.shape[0] if segments is None else segments
         self.tuning = tuned = for_device(self.device)
         width, self.space = x.shape[-1], space_argument(c, floored)
+        # A window needs the sizes of the segments on the host, and products to store.
+        has_windows = (
+            y is not None and width > MOST_CHUNK and x.dtype != torch.float64
+            and layout is padded and indices[0] is None and not reduction.HAS_BORDERLINE
+        )  # fmt: skip
         self.plan = plan(
-            _GEOMETRIES[geometry], layout, target, reduction, squared, y is None, width,
-            tuned.tile_columns, _least_tiles(tuned, width), tuned.pair_stages,
+            _GEOMETRIES[geometry], layout, target, reduction, squared, y is None, has_windows,
+            width, tuned.tile_columns, _least_tiles(tuned, width), tuned.pair_stages,
         )  # fmt: skip
         self.padded_width = max(-(-width // self.plan.chunk), 1) * self.plan.chunk
         self.x = self._side(x, indices)
@@ -98,9 +105,37 @@ class Engine:
         layout = self.plan.layout
         return count_splits(self.tuning, x.points.rows, y.points.rows, layout, self.segments, 0)
 
+    def splits_for_both(self) -> tuple[int, int]:
+        """Return the splits of the rows and of the columns for `visit_both`.
+
+        It is right with any others too, but with fewer it takes more memory for large sets.
+        """
+        rows, columns = self.splits(), self.splits(transposed=True)
+        if not self.plan.has_windows:
+            return rows, columns
+        windows = self._windows()
+        return max(rows, windows.least_splits(False)), max(columns, windows.least_splits(True))
+
     def visit(self, arguments: Arguments, splits: int, transposed: bool = False) -> None:
         """Pass every pair to the reduction. With `transposed`, the points of y are the rows."""
-        self._over_pairs(arguments, Partials(encode(splits)), splits, transposed)
+        partials = Partials(encode(splits))
+        self._over_pairs(arguments, partials, partials, splits, transposed)
+
+    def visit_both(
+        self, row_arguments: Arguments, row_splits: int,
+        column_arguments: Arguments, column_splits: int,
+    ) -> None:  # fmt: skip
+        """Do a visit and a transposed one. For wide points, the two share their products.
+
+        The reduction must place its results by `Work`, and not by the number of its program.
+        """
+        if self.plan.has_windows:
+            of_x = self._problem(row_arguments, _NO_PARTIALS, False)
+            of_y = self._problem(column_arguments, _NO_PARTIALS, True)
+            self._windows().visit_both(of_x, row_splits, of_y, column_splits)
+        else:
+            self.visit(row_arguments, row_splits)
+            self.visit(column_arguments, column_splits, transposed=True)
 
     def gradients(
         self, arguments: Arguments, transposed_arguments: Arguments | None = None, *,
@@ -109,58 +144,95 @@ class Engine:
     ) -> None:  # fmt: skip
         """Visit the pairs, merge the reduction's results, and write the gradients that are wanted.
 
-        A visit gives the gradient of its rows alone, so y takes a second one, with its points as
-        the rows and `transposed_arguments`. A symmetric problem is visited even with no gradient.
-        `merging` is the argument of the reduction's `merge` and `scale`.
+        A symmetric problem is visited once, even with no gradient. `merging` is the argument of the
+        reduction's `merge` and `scale`.
+
+        With two sets, `transposed_arguments` serve the visits that have the points of y as their
+        rows. The reduction must give a pair the same weight from either side, and must store no
+        result, since the engine chooses from which sides and in which splits a pair is visited.
         """
-        of_x = of_y = _NO_GRADIENT
         has_y, c_by_block = self.y is not self.x, None
         if grad_c is not None:
+            self.plan = self.plan.for_grad_c
             c_by_block = grad_c.new_empty(self._small_blocks(has_y))
-        if grad_x is not None or grad_c is not None or not has_y:
-            of_x = self._gradient(arguments, False, grad_x, c_by_block)
-        if has_y and (grad_y is not None or grad_c is not None):
+        of_x = self._gradient(False, grad_x, c_by_block)
+        of_y = self._gradient(True, grad_y, c_by_block) if has_y else _NO_GRADIENT
+        sides = [(arguments, of_x, False)] if of_x is not _NO_GRADIENT or not has_y else []
+        if of_y is not _NO_GRADIENT:
             assert transposed_arguments is not None
-            of_y = self._gradient(transposed_arguments, True, grad_y, c_by_block)
+            sides.append((transposed_arguments, of_y, True))
+        if not self.plan.has_windows:
+            for given, gradient, transposed in sides:
+                splits = self.splits(transposed)
+                if gradient is _NO_GRADIENT:
+                    self.visit(given, splits)
+                else:
+                    self._over_pairs(given, gradient.fast, gradient.close, splits, transposed)
+        elif sides:
+            exact: list[Problem | None] = [None, None]
+            exact_splits = [0, 0]
+            for given, gradient, transposed in sides:
+                exact[transposed] = self._problem(given, gradient.close, transposed)
+                exact_splits[transposed] = self.splits(transposed)
+            weights = self._problem(arguments, _NO_PARTIALS, False)
+            self._windows().gradients(weights, [of_x.fast, of_y.fast], exact, exact_splits)
         self._over_points(finish_kernel, of_y is not _NO_GRADIENT, merging, of_x, of_y)
         if grad_c is not None:
             self.plan.layout.sum_by_segment(self.x.points.layout, c_by_block, _SMALL_BLOCK, grad_c)
 
     def _gradient(
-        self, arguments: Arguments, transposed: bool, grad: Tensor | None, c_by_block: Tensor | None
+        self, transposed: bool, grad: Tensor | None, c_by_block: Tensor | None
     ) -> Gradient:
+        """Allocate one side's partial gradients. The kernels start them, so none is filled."""
+        if grad is None and c_by_block is None:
+            return _NO_GRADIENT
         side, splits = self.y if transposed else self.x, self.splits(transposed)
-        partials = Partials(encode(splits))
-        if grad is not None or c_by_block is not None:
-            x, count = side.points.rows, side.positions * splits
+        x, has_c = side.points.rows, c_by_block is not None and not transposed
+
+        def partials(splits: int, is_close: bool) -> Partials:
+            count = side.positions * splits
             size, dtype = count * self.padded_width, working_dtype(x)
-            # The close pass only adds to these sums, and float64 has no fast pass to start them.
-            allocate = x.new_zeros if side.points.halves is None else x.new_empty
-            has_c = c_by_block is not None and not transposed
-            partials = Partials(
-                splits=partials.splits,
-                grad_p=allocate(size, dtype=dtype),
-                compensation=x.new_empty(size, dtype=dtype),
-                grad_log_a=allocate(count, dtype=torch.float64),
-                grad_c=allocate(count, dtype=torch.float64) if has_c else None,
-                close_grad_x=None if self.plan.geometry.P_IS_X else x.new_zeros(size, dtype=dtype),
+            return Partials(
+                splits=encode(splits),
+                grad=x.new_empty(size, dtype=dtype),
+                grad_log_a=x.new_empty(count, dtype=torch.float64),
+                grad_c=x.new_empty(count, dtype=torch.float64) if has_c else None,
+                is_written=x.new_empty(count, dtype=torch.int32) if is_close else None,
+                compensation=x.new_empty(size, dtype=dtype) if is_close else None,
             )
-        self._over_pairs(arguments, partials, splits, transposed)
-        return Gradient(partials, grad, c_by_block)
+
+        fast = _NO_PARTIALS
+        if self.plan.has_windows:
+            fast = partials(self._windows().product_splits(transposed), is_close=False)
+        elif side.points.halves is not None:
+            fast = partials(splits, is_close=False)
+        return Gradient(fast, partials(splits, is_close=True), grad, c_by_block)
+
+    def _windows(self) -> Windows:
+        return Windows(self.x.points, self.y.points, self.plan, self.tuning, self.kind)
+
+    def _problem(self, arguments: Arguments, partials: Partials, transposed: bool) -> Problem:
+        rows, columns = (self.y, self.x) if transposed else (self.x, self.y)
+        return Problem(rows.points, columns.points, self.space, *arguments, partials)
 
     def _over_pairs(
-        self, arguments: Arguments, partials: Partials, splits: int, transposed: bool
+        self, arguments: Arguments, fast: Partials, close: Partials, splits: int, transposed: bool
     ) -> None:
-        rows, columns = (self.y, self.x) if transposed else (self.x, self.y)
-        has_fast_pass, programs = rows.points.halves is not None, rows.blocks * splits
-        # Here the fast pass tells the close pass which of each program's tiles to revisit.
-        masks = rows.points.rows.new_empty(programs, dtype=torch.int32) if has_fast_pass else None
-        problem = Problem(rows.points, columns.points, self.space, *arguments, partials)
-        kind = self.kind, transposed, launch.kind_of(*arguments, partials)
-        shared = programs, self.device, problem, masks, self.plan
-        if has_fast_pass:
-            launch.run(fast_kernel, *shared, kind=kind, warps=self.tuning.pair_warps)
-        launch.run(close_kernel, *shared, kind=kind, warps=self.tuning.close_warps)
+        rows, tuned, masks = self.y if transposed else self.x, self.tuning, None
+        programs = rows.blocks * splits
+        kind = self.kind, transposed, launch.kind_of(*arguments, close)
+
+        def run(kernel: Any, partials: Partials, warps: int) -> None:
+            problem = self._problem(arguments, partials, transposed)
+            launch.run(
+                kernel, programs, self.device, problem, masks, self.plan, kind=kind, warps=warps
+            )
+
+        if rows.points.halves is not None:
+            # Here the fast pass tells the close pass which of each program's tiles to revisit.
+            masks = rows.points.rows.new_empty(programs, dtype=torch.int32)
+            run(fast_kernel, fast, tuned.pair_warps)
+        run(close_kernel, close, tuned.close_warps)
 
     def _over_points(self, kernel: Any, includes_y: bool, *arguments: Any) -> None:
         launch.run(

@@ -58,7 +58,7 @@ def _grad_p_at(
     """Return the addresses of one chunk of this split's partial gradients of the rows' p."""
     partial = indexing.partial_at(problem.partials, work.rows, rows.index, work.split)
     column = offset + tl.arange(0, PLAN.chunk)[None, :]
-    return problem.partials.grad_p + partial * indexing.padded_width(problem.x, PLAN) + column
+    return problem.partials.grad + partial * indexing.padded_width(problem.x, PLAN) + column
 
 
 @triton.jit
@@ -67,9 +67,8 @@ def _add_weighted_points(
     rows: Panel, columns: Panel, PLAN: tl.constexpr,
 ) -> Tile:  # fmt: skip
     """Add Σ_j w_ij p_j over one tile to `weighted_p`. `weights` is w_ij times column j's unit."""
-    unit, per_unit = gram.unit_of(tl.max(tl.abs(weights), 1, keep_dims=True))
-    halves = gram.split_in_halves(weights * per_unit)
-    if PLAN.is_wide:  # These sums do not fit the registers, so they are kept in `grad_p`.
+    unit, halves = gram.split_weights(weights)
+    if PLAN.is_wide:  # These sums do not fit the registers, so they are kept in memory.
         padded = indexing.padded_width(problem.x, PLAN)
         has_sums = rows.index < tl.where(tile == work.first_tile, 0, work.rows.count)
         tl.debug_barrier()  # Another thread may have written them last.
@@ -92,7 +91,7 @@ def _visit_tile(
 ) -> _Carried:  # fmt: skip
     """Hand one tile's pairs to the reduction, and add their gradients to the running sums."""
     first_column = indexing.column_at(work, tile, PLAN)
-    columns = gram.load_panel(problem.y, work.columns, first_column, 1, PLAN)
+    columns = gram.load_panel(problem.y, work.columns, first_column, PLAN.columns, 1, PLAN)
     is_pair = (rows.index < work.rows.count) & (columns.index < work.columns.count)
     at = Indices(rows.index, columns.index, columns.first, is_pair, MAY_BE_DIAGONAL)
     if MAY_BE_DIAGONAL:  # A target needs many registers there, so it comes before the distances.
@@ -111,7 +110,7 @@ def _visit_tile(
     state, weight = PLAN.reduction.add(problem.reduction, carried.state, work, pairs, PLAN)
 
     sums = carried.gradient
-    if problem.partials.grad_p is not None:
+    if problem.partials.grad is not None:
         grad_d = 2 * distance.d * weight if PLAN.squared else weight
         # The slope is d's derivative in t. Near the boundary of the ball it is tiny and each a is
         # huge, so those are multiplied first.
@@ -159,13 +158,13 @@ def fast_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
     """Visit the program's tiles, and store in `masks` which of them had close pairs."""
     work = indexing.work_of(problem, PLAN)
     curvature = fast_curvature(read_space(problem.space, work.rows.index))
-    rows = gram.load_panel(problem.x, work.rows, work.first_row, 0, PLAN)
+    rows = gram.load_panel(problem.x, work.rows, work.first_row, BLOCK, 0, PLAN)
     zeros = tl.zeros((BLOCK, 1), tl.float32)
     carried = _Carried(
         cursor=PLAN.target.start(work, indexing.column_at(work, work.first_tile, PLAN), PLAN),
         state=PLAN.reduction.start(problem.reduction, tl.float32, PLAN),
         revisit=tl.zeros((BLOCK, 1), tl.int32),
-        gradient=_Gradient(zeros, zeros, zeros, tl.zeros(rows.halves.high.shape, tl.float32)),
+        gradient=_Gradient(zeros, zeros, zeros, tl.zeros((BLOCK, PLAN.chunk), tl.float32)),
     )
     # Tiles on the diagonal need more registers, so they get a separate loop.
     off_diagonal = work.first_tile
@@ -178,5 +177,5 @@ def fast_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
 
     tl.store(masks + tl.program_id(0), _union(carried.revisit))
     PLAN.reduction.store(problem.reduction, carried.state, work, 0, PLAN)
-    if problem.partials.grad_p is not None:
+    if problem.partials.grad is not None:
         _store_gradient(carried.gradient, problem, work, rows, PLAN)

@@ -2,13 +2,18 @@
 
 import hashlib
 import inspect
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from types import ModuleType
 
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.pairs.choices import Reduction, Target
-from hyperbolic.kernels.triton.pairs.structs import BLOCK, FIRST_OF_TARGET
+from hyperbolic.kernels.triton.pairs.structs import (
+    A_LEAST_GAP2,
+    A_LEAST_GAP2_FOR_C,
+    BLOCK,
+    FIRST_OF_TARGET,
+)
 
 # Tensor cores truncate as they add, so a longer product would need a higher `closeness`.
 MOST_CHUNK = 64
@@ -18,10 +23,11 @@ def closeness(width: int) -> float:
     """Return the threshold below which a pair is close.
 
     It bounds the pair's squared gap, divided by the sum of the squared norms of its centred points.
-    The first term allows for the error of the sum within one chunk, and the second for the sum of
-    the chunks. tests/gpu/test_tensor_cores.py holds the bit-level model that they come from.
+    Narrow points have an almost exact product (`gram.py`). For wide ones, the first term allows for
+    the error of the sum within one chunk, and the second for the sum of the chunks.
+    tests/gpu/test_tensor_cores.py holds the bit-level model that these numbers come from.
     """
-    return 0.16 + width // (8 * MOST_CHUNK) / 50
+    return 1 / 16 if width <= MOST_CHUNK else 0.16 + width // (8 * MOST_CHUNK) / 50
 
 
 @dataclass(frozen=True, eq=False)  # `plan` makes each only once, so identity is equality.
@@ -34,6 +40,7 @@ class Plan:
     is_symmetric: bool  # whether x is paired with itself
     chunk: int  # the number of coordinates in one product
     is_wide: bool  # whether the points have more coordinates than that
+    has_windows: bool  # whether gradients and `visit_both` store their products (`windows/`)
     closeness: float
     columns: int  # the number of columns in a tile
     tiles_per_block: int  # how many tiles make BLOCK columns
@@ -41,7 +48,7 @@ class Plan:
     stages: int  # the depth of the pipeline of loads
     attributes: int  # how many each point has
     has_least_gap: bool  # whether a fast pair must also reach the geometry's `least_gap2`
-    close_in_float32: bool  # whether the close pass tries float32 before float64
+    least_gap: int  # the attribute that holds the one in force, counted back from `attributes`
 
     @cached_property
     def cache_key(self) -> str:
@@ -52,6 +59,11 @@ class Plan:
             parts += inspect.getmembers(choice, lambda member: isinstance(member, int))
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
+    @cached_property
+    def for_grad_c(self) -> "Plan":
+        """The plan for the passes that give the gradient of c."""
+        return replace(self, least_gap=A_LEAST_GAP2_FOR_C.value) if self.has_least_gap else self
+
     def __repr__(self) -> str:
         """Triton tells plans apart by this, and puts it into the names of functions."""
         return "_".join(_name(getattr(self, field.name)) for field in fields(self))
@@ -61,7 +73,9 @@ def _name(value: object) -> str:
     if isinstance(value, Target | Reduction):
         parts = inspect.getmodule(value), type(value).__name__, *vars(value).values()
         return "_".join(map(_name, parts))
-    return value.__name__.rpartition(".")[2] if isinstance(value, ModuleType) else str(value)
+    if isinstance(value, ModuleType):
+        return value.__name__.rpartition(".")[2]
+    return str(value).replace("-", "minus")
 
 
 _shared = cache(Plan)
@@ -70,17 +84,16 @@ _shared = cache(Plan)
 @cache
 def plan(
     geometry: ModuleType, layout: ModuleType, target: Target, reduction: Reduction, squared: bool,
-    is_symmetric: bool, width: int, columns: int, least_tiles: int, stages: int,
+    is_symmetric: bool, has_windows: bool, width: int, columns: int, least_tiles: int, stages: int,
 ) -> Plan:  # fmt: skip
     """Return the plan for these choices. Widths that need no different code share one."""
     chunk = launch.block_size(width, 16, MOST_CHUNK)  # `tl.dot` needs at least 16.
-    # If p is not x, then it is rounded. That spoils the gap of two points that are very near each
-    # other, whatever the centre, and only float64 can measure it from the x themselves.
-    is_rounded = not geometry.P_IS_X
+    # If p is not x, then some pairs cannot be measured through p, whatever the centre.
+    has_least_gap = not geometry.P_IS_X
     return _shared(
         geometry, layout, target, reduction, squared, is_symmetric, chunk, is_wide=width > chunk,
-        closeness=closeness(width), columns=columns, tiles_per_block=BLOCK.value // columns,
-        least_tiles=least_tiles, stages=stages,
-        attributes=FIRST_OF_TARGET.value + target.ATTRIBUTES + int(is_rounded),
-        has_least_gap=is_rounded, close_in_float32=not (is_rounded or reduction.HAS_BORDERLINE),
+        has_windows=has_windows, closeness=closeness(width), columns=columns,
+        tiles_per_block=BLOCK.value // columns, least_tiles=least_tiles, stages=stages,
+        attributes=FIRST_OF_TARGET.value + target.ATTRIBUTES + (3 if has_least_gap else 0),
+        has_least_gap=has_least_gap, least_gap=A_LEAST_GAP2.value,
     )  # fmt: skip

@@ -14,7 +14,15 @@ import triton.language as tl
 from hyperbolic.kernels.triton.formulas import add_compensated
 from hyperbolic.kernels.triton.pairs import gram, indexing
 from hyperbolic.kernels.triton.pairs.indexing import attribute_at, padded_width
-from hyperbolic.kernels.triton.pairs.structs import A_NORM2, SMALL_BLOCK, UNIT, A, Points, Segment
+from hyperbolic.kernels.triton.pairs.structs import (
+    A_LOW,
+    A_NORM2,
+    SMALL_BLOCK,
+    UNIT,
+    A,
+    Points,
+    Segment,
+)
 from hyperbolic.kernels.triton.scalars import Space, SpaceArgument, decode, read_space
 from hyperbolic.kernels.triton.tiles import widen
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Struct, Tile
@@ -71,6 +79,30 @@ def _centred(rows: _Rows, sample: _Rows, offset: Tile, PLAN: tl.constexpr) -> Ti
 
 
 @triton.jit
+def _unit(rows: _Rows, sample: _Rows, padded: Tile, PLAN: tl.constexpr) -> tuple[Tile, Tile]:
+    """Return the unit of each point's halves, and its inverse. `gram.py` explains the two kinds."""
+    if PLAN.is_wide:
+        size = tl.zeros((SMALL_BLOCK, 1), tl.float32)
+        for offset in range(0, padded, PLAN.chunk):
+            coordinates = tl.abs(_centred(rows, sample, offset, PLAN))
+            size = tl.maximum(size, tl.max(coordinates, 1, keep_dims=True))
+    else:
+        p = _centred(rows, sample, 0, PLAN)
+        # A square may underflow, but the point's norm is then too small to matter to a fast pair.
+        size = tl.maximum(tl.sqrt(tl.sum(p * p, 1, keep_dims=True)), 2.0**-58)
+    return gram.unit_of(size, 9 if PLAN.is_wide else 12)
+
+
+@triton.jit
+def _store_least_gaps(rows: _Rows, segment: Segment, index: Tile, PLAN: tl.constexpr) -> None:
+    a, mask = rows.scales.a, indexing.has_attributes(segment, index)
+    values = a - a.to(tl.float32), a * rows.scales.least_gap2, a * rows.scales.least_gap2_for_c
+    for n in tl.static_range(3):
+        to = attribute_at(segment, index, PLAN.attributes + A_LOW + n, PLAN)
+        tl.store(to, tl.where(rows.is_fast, values[n], 0.0), mask)
+
+
+@triton.jit
 def _prepare(
     points: Points, block: Tile, x: Points, given_space: SpaceArgument, target_source: Struct,
     PLAN: tl.constexpr,
@@ -88,14 +120,11 @@ def _prepare(
         x_segment = indexing.segment_at(x, segment.index, PLAN)
         spread = tl.arange(0, SMALL_BLOCK)[:, None] * tl.maximum(x_segment.count // SMALL_BLOCK, 1)
         sample, padded = _measure(x, x_segment, spread, space, PLAN), padded_width(points, PLAN)
-        largest = tl.zeros((SMALL_BLOCK, 1), tl.float32)
-        for offset in range(0, padded, PLAN.chunk):
-            size = tl.abs(_centred(rows, sample, offset, PLAN))
-            largest = tl.maximum(largest, tl.max(size, 1, keep_dims=True))
-        unit, per_unit = gram.unit_of(largest)
+        unit, per_unit = _unit(rows, sample, padded, PLAN)
         centred_norm2 = tl.zeros((SMALL_BLOCK, 1), tl.float64)
         for offset in range(0, padded, PLAN.chunk):
-            halves = gram.split_in_halves(_centred(rows, sample, offset, PLAN) * per_unit)
+            scaled = _centred(rows, sample, offset, PLAN) * per_unit
+            halves = gram.split_in_halves(scaled, not PLAN.is_wide)
             to = points.halves + position * (2 * padded) + offset
             to += tl.arange(0, PLAN.chunk)[None, :]
             tl.store(to, halves.high, is_point)
@@ -109,8 +138,7 @@ def _prepare(
         tl.store(attribute_at(segment, index, A_NORM2, PLAN), centred_norm2 * unit * unit * a, mask)
         tl.store(attribute_at(segment, index, UNIT, PLAN), unit, mask)
         if PLAN.has_least_gap:
-            a_least_gap2 = tl.where(rows.is_fast, rows.scales.a * rows.scales.least_gap2, 0.0)
-            tl.store(attribute_at(segment, index, PLAN.attributes - 1, PLAN), a_least_gap2, mask)
+            _store_least_gaps(rows, segment, index, PLAN)
 
 
 @triton.jit

@@ -20,9 +20,11 @@ SMALL_BLOCK = tl.constexpr(16)
 VECTOR = tl.constexpr(4)
 
 # These number a point's attributes: its scale a, a |p - centre|², and the unit of its halves. The
-# first two are 0 if the fast pass cannot take the point. The target's attributes follow. Last, with
-# `PLAN.has_least_gap`, comes a times the geometry's `least_gap2`.
+# first two are 0 if the fast pass cannot take the point. The target's attributes follow. With
+# `PLAN.has_least_gap` three more come last, which are counted back from `PLAN.attributes`: what
+# rounding took from a, and a times each of the geometry's two least squared gaps.
 A, A_NORM2, UNIT, FIRST_OF_TARGET = map(tl.constexpr, range(4))
+A_LOW, A_LEAST_GAP2, A_LEAST_GAP2_FOR_C = map(tl.constexpr, range(-3, 0))
 
 
 class Points(NamedTuple):
@@ -37,16 +39,20 @@ class Points(NamedTuple):
 
 
 class Partials(NamedTuple):
-    """What each split adds to the gradients of its rows. Without gradients, all arrays are None."""
+    """What each split adds to the gradients of its rows. Without gradients, all arrays are None.
+
+    The fast pass and the close pass each have their own.
+    """
 
     splits: Encoded
-    grad_p: Pointer = None  # (positions, splits, padded width)
-    compensation: Pointer = None  # the rounding errors of the close pass's sums, in the same shape
+    # (positions, splits, padded width): the gradient of p in the fast pass, and of x in the other.
+    grad: Pointer = None
     grad_log_a: Pointer = None  # (positions, splits) float64
     # This is like `grad_log_a`, with every a held fixed. Only x has it, so that a pair counts once.
     grad_c: Pointer = None
-    # If p is not x, the close pass adds gradients of x to this array, and leaves `grad_p` alone.
-    close_grad_x: Pointer = None
+    # The last two are the close pass's. It writes the other arrays only where it has some pairs.
+    is_written: Pointer = None  # (positions, splits) int32
+    compensation: Pointer = None  # the rounding errors of `grad`
 
 
 class Problem(NamedTuple):
