@@ -75,6 +75,14 @@ def bit_number(bit: Tile) -> Tile:
 
 
 @triton.jit
+def count_bits(words: Tile) -> Tile:
+    """Add up the bits of each int32, in twos, in fours, in bytes, and at last by a product."""
+    words -= words >> 1 & 0x55555555
+    words = (words & 0x33333333) + (words >> 2 & 0x33333333)
+    return (words + (words >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24
+
+
+@triton.jit
 def squares(v: Tile, IS_DOUBLE: tl.constexpr) -> Squares:
     plain = sum_folded(v * v)
     up, down = plain, plain

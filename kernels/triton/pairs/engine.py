@@ -105,17 +105,6 @@ class Engine:
         layout = self.plan.layout
         return count_splits(self.tuning, x.points.rows, y.points.rows, layout, self.segments, 0)
 
-    def splits_for_both(self) -> tuple[int, int]:
-        """Return the splits of the rows and of the columns for `visit_both`.
-
-        It is right with any others too, but with fewer it takes more memory for large sets.
-        """
-        rows, columns = self.splits(), self.splits(transposed=True)
-        if not self.plan.has_windows:
-            return rows, columns
-        windows = self._windows()
-        return max(rows, windows.least_splits(False)), max(columns, windows.least_splits(True))
-
     def visit(self, arguments: Arguments, splits: int, transposed: bool = False) -> None:
         """Pass every pair to the reduction. With `transposed`, the points of y are the rows."""
         partials = Partials(encode(splits))
@@ -127,7 +116,8 @@ class Engine:
     ) -> None:  # fmt: skip
         """Do a visit and a transposed one. For wide points, the two share their products.
 
-        The reduction must place its results by `Work`, and not by the number of its program.
+        The reduction must place its results by `Work`, and not by the number of its program. The
+        splits should be those of `Backend.splits`, which are short enough for the windows.
         """
         if self.plan.has_windows:
             of_x = self._problem(row_arguments, _NO_PARTIALS, False)

@@ -13,7 +13,7 @@ import triton.language as tl
 from hyperbolic.kernels.triton.pairs import indexing
 from hyperbolic.kernels.triton.pairs.structs import SMALL_BLOCK, Partials, Points, Segment
 from hyperbolic.kernels.triton.scalars import SpaceArgument, decode, read_space
-from hyperbolic.kernels.triton.tiles import any_of, widen
+from hyperbolic.kernels.triton.tiles import widen
 from hyperbolic.kernels.triton.types import Encoded, Pointer, Struct, Tile
 
 
@@ -36,26 +36,15 @@ class _Splits(NamedTuple):
 
 
 @triton.jit
-def _fast_splits(
-    fast: Partials, segment: Segment, index: Tile, columns: Tile, PLAN: tl.constexpr
+def _splits(
+    partials: Partials, segment: Segment, index: Tile, columns: Tile, PLAN: tl.constexpr
 ) -> _Splits:
     if PLAN.has_windows:
-        count = decode(fast.splits).to(tl.int32)
+        count = decode(partials.splits).to(tl.int32)
     else:  # Any later splits had no tile, and stored nothing.
-        tiles, per_split = indexing.divide_tiles(columns, fast, PLAN)
+        tiles, per_split = indexing.divide_tiles(columns, partials, PLAN)
         count = tl.cdiv(tiles, per_split)
-    return _Splits(indexing.partial_at(fast, segment, index, 0), count, index < segment.count)
-
-
-@triton.jit
-def _close_splits(close: Partials, segment: Segment, index: Tile) -> _Splits:
-    """Count no splits at all if none of them was written, as is usual."""
-    first, count = indexing.partial_at(close, segment, index, 0), decode(close.splits).to(tl.int32)
-    is_point, written = index < segment.count, tl.zeros((SMALL_BLOCK, 8), tl.int32)
-    for offset in range(0, count, 8):
-        split = offset + tl.arange(0, 8)[None, :]
-        written |= tl.load(close.is_written + first + split, is_point & (split < count), 0)
-    return _Splits(first, tl.where(any_of(written), count, 0), is_point)
+    return _Splits(indexing.partial_at(partials, segment, index, 0), count, index < segment.count)
 
 
 @triton.jit
@@ -89,8 +78,9 @@ def _write_gradients(
     space = read_space(given_space, segment.index)
     index = first + tl.arange(0, SMALL_BLOCK)[:, None]
     is_point, columns = index < segment.count, indexing.segment_at(y, segment.index, PLAN).count
-    fast = _fast_splits(gradient.fast, segment, index, columns, PLAN)
-    close, is_written = _close_splits(gradient.close, segment, index), gradient.close.is_written
+    fast = _splits(gradient.fast, segment, index, columns, PLAN)
+    close = _splits(gradient.close, segment, index, columns, PLAN)
+    is_written = gradient.close.is_written
     row = PLAN.layout.rows_of(x.layout, segment, index)[0] * x.width
     padded, lane = indexing.padded_width(x, PLAN), tl.arange(0, PLAN.chunk)[None, :]
 
@@ -119,8 +109,7 @@ def _write_gradients(
             grad_p = _add_splits(gradient.fast.grad, None, fast, padded, column)
             point = tl.load(x.rows + row + column, is_point & (of_x != 0) & (column < x.width), 0.0)
             total = (scale * of_p) * grad_p + (scale * of_x) * widen(point)
-            if close.count > 0:
-                total += scale * _add_splits(gradient.close.grad, is_written, close, padded, column)
+            total += scale * _add_splits(gradient.close.grad, is_written, close, padded, column)
             is_inside = (index < segment.capacity) & (column < x.width)
             tl.store(gradient.grad_x + row + column, tl.where(is_point, total, 0.0), is_inside)
 

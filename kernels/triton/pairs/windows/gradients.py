@@ -33,6 +33,7 @@ from hyperbolic.kernels.triton.scalars import decode
 from hyperbolic.kernels.triton.tiles import (
     any_of,
     bit_number,
+    count_bits,
     folded,
     load_folded,
     store_folded,
@@ -134,20 +135,24 @@ def _add_parts(parts: Pointer, to: Pointer, sums: Sums, partials: Partials, shar
 @triton.jit
 def _add_near_pairs(
     x: Points, y: Points, window: Window, partials: Partials, share: _Share, words: Pointer,
-    first: Tile, later: Tile, TRANSPOSED: tl.constexpr, PLAN: tl.constexpr,
+    first: Tile, has_close: Tile, TRANSPOSED: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
     """Add the near pairs of up to 64 blocks of columns, from the column `first` on.
 
-    Each row has a word for each block, at `words`. `later` has a bit for each word that is not 0.
+    Each row has a word for each block, at `words`. Only those that `has_close` marks are written.
     """
     i, column = share.first_row + tl.arange(0, SQUARE)[:, None], share.offset + folded(SQUARE)
+    all_words = load_folded(words + folded(64, 4), has_close)
+    counts = count_bits(all_words.to(tl.int32)) + count_bits((all_words >> 32).to(tl.int32))
+    rounds = tl.max(sum_folded(counts))
+    # `pending` is what is left of a row's word, and `later` has a bit for each word still to come.
+    later = sum_folded(tl.where(all_words != 0, tl.full((), 1, tl.int64) << folded(64, 4), 0))
     is_fast = attribute(share.rows, i, A, PLAN) > 0
     x_i = near.coordinates(x, share.rows, i, is_fast, column, PLAN)
     pending, block = tl.zeros_like(later), tl.zeros(later.shape, tl.int32)
-    has_more = any_of(later != 0)
-    while has_more:
-        total, rounds = tl.zeros(x_i.shape, tl.float32), 0
-        while has_more & (rounds < _ROUNDS):
+    for start in range(0, rounds, _ROUNDS):
+        total = tl.zeros(x_i.shape, tl.float32)
+        for _ in range(tl.minimum(rounds - start, _ROUNDS)):
             step = tl.where(pending == 0, later & -later, 0)  # This is the lowest bit, if needed.
             block = tl.where(step != 0, bit_number(step), block)
             pending |= tl.load(words + block, step != 0, 0)
@@ -159,7 +164,6 @@ def _add_near_pairs(
             pair = near.pair_of(share.rows, i, share.columns, j, w != 0, PLAN)
             y_j = near.coordinates(y, share.columns, j, w != 0, column, PLAN)
             total += 2 * pair.p_per_x * w * PLAN.geometry.near_difference(pair, x_i, y_j)
-            has_more, rounds = any_of((later | pending) != 0), rounds + 1
         padded = padded_width(x, PLAN)
         to = partials.grad + partial_at(partials, share.rows, i, share.split) * padded + column
         tl.debug_barrier()  # Another thread may have written these sums last.
@@ -180,16 +184,15 @@ def _add_gradient(
         if sums.grad_c is not None:
             _add_parts(sums.grad_c, partials.grad_c, sums, partials, share)
     for first in range(share.first_column, share.end_column, 64 * BLOCK):
-        block = folded(64, 4)
-        j = first + block * BLOCK
+        j = first + folded(64, 4) * BLOCK
         kinds = kind_at(window, place, share.first_row, j, TRANSPOSED)
         has_close = tl.load(kinds, j < share.end_column, FAST) != FAST
         if any_of(has_close):
             words = words_of(sums, place.segment, place.rows, i, place.columns)
             words += (first - place.columns.first) // BLOCK
-            is_set = load_folded(words + block, has_close) != 0
-            later = sum_folded(tl.where(is_set, tl.full((), 1, tl.int64) << block, 0))
-            _add_near_pairs(x, y, window, partials, share, words, first, later, TRANSPOSED, PLAN)
+            _add_near_pairs(
+                x, y, window, partials, share, words, first, has_close, TRANSPOSED, PLAN
+            )
 
 
 @triton.jit

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.pairs import structs
-from hyperbolic.kernels.triton.pairs.plan import Plan
+from hyperbolic.kernels.triton.pairs.plan import MOST_CHUNK, Plan
 from hyperbolic.kernels.triton.pairs.structs import Partials, Points, Problem
 from hyperbolic.kernels.triton.pairs.windows import gradients, measure, visits
 from hyperbolic.kernels.triton.pairs.windows.window import SQUARE, Range, Splits, Sums, Window
@@ -35,6 +35,18 @@ def _whole(count: int, unit: int) -> int:
     return max(_ceil(count, unit), 1) * unit
 
 
+def least_splits(tuning: Tuning, y: Tensor) -> int:
+    """Return into how many splits `Engine.visit_both` needs the points y divided.
+
+    A reduction's state cannot outlast a launch, so a window is made of whole splits. With fewer of
+    them, the windows of large sets would leave the device idle, or outgrow `window_pairs`.
+    """
+    if y.shape[-1] <= MOST_CHUNK:
+        return 1
+    per_split = max(math.isqrt(tuning.window_pairs) // 4, SQUARE.value)
+    return min(_ceil(y.shape[-2], per_split), _MOST_VISIT_SPLITS)
+
+
 class _Part(NamedTuple):
     """One window, as the host sees it. Each pair of numbers has that of x, and then that of y."""
 
@@ -57,14 +69,6 @@ class Windows:
         self._like: Tensor = x.rows
         self._blocks = _ceil(x.rows.shape[1], _BLOCK), _ceil(y.rows.shape[1], _BLOCK)
         self._area = max(tuning.window_pairs // _BLOCK**2, 1)
-
-    def least_splits(self, transposed: bool) -> int:
-        """Return how many splits `visit_both` needs for its windows to fill the device.
-
-        A reduction's state cannot outlast a launch, so a window is made of whole splits.
-        """
-        per_split = max(math.isqrt(self._area) // 4, _SQUARE)
-        return min(_ceil(self._blocks[not transposed], per_split), _MOST_VISIT_SPLITS)
 
     def visit_both(self, of_x: Problem, x_splits: int, of_y: Problem, y_splits: int) -> None:
         """Pass every pair to the reduction, once with x as the rows and once with y."""

@@ -26,7 +26,7 @@ from hyperbolic.kernels.triton.pairs.windows.window import (
     words_of,
 )
 from hyperbolic.kernels.triton.scalars import INF, decode
-from hyperbolic.kernels.triton.tiles import any_of, bit_number
+from hyperbolic.kernels.triton.tiles import any_of, bit_number, count_bits
 from hyperbolic.kernels.triton.types import Pointer, Tile
 
 _WORDS = tl.constexpr(SQUARE.value // 32)  # A row of a square has this many words of 32 bits.
@@ -53,18 +53,10 @@ def _store_words(
 
 
 @triton.jit
-def _count_bits(words: Tile) -> Tile:
-    """Add up the bits of each word, in twos, in fours, in bytes, and at last by a product."""
-    words -= words >> 1 & 0x55555555
-    words = (words & 0x33333333) + (words >> 2 & 0x33333333)
-    return (words + (words >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24
-
-
-@triton.jit
 def _list_bits(words: Tile, to: Pointer) -> Tile:
     """Store SQUARE × row + column for each bit that is set, in order, and return their number."""
     pending = tl.reshape(words, (SQUARE * _WORDS,))
-    counts, first = _count_bits(pending), 32 * tl.arange(0, SQUARE * _WORDS)
+    counts, first = count_bits(pending), 32 * tl.arange(0, SQUARE * _WORDS)
     slot = tl.cumsum(counts, 0) - counts
     for _ in range(tl.max(counts)):
         bit = pending & -pending  # This is each word's lowest bit.
