@@ -164,7 +164,7 @@ def fast_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
         cursor=PLAN.target.start(work, indexing.column_at(work, work.first_tile, PLAN), PLAN),
         state=PLAN.reduction.start(problem.reduction, tl.float32, PLAN),
         revisit=tl.zeros((BLOCK, 1), tl.int32),
-        gradient=_Gradient(zeros, zeros, zeros, tl.zeros((BLOCK, PLAN.chunk), tl.float32)),
+        gradient=_Gradient(zeros, zeros, zeros, tl.full((BLOCK, PLAN.chunk), 0.0, tl.float32)),
     )
     # Tiles on the diagonal need more registers, so they get a separate loop.
     off_diagonal = work.first_tile

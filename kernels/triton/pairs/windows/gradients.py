@@ -198,11 +198,12 @@ def _add_gradient(
 @triton.jit
 def gradient_kernel(
     x: Points, y: Points, window: Window, x_sums: Sums, y_sums: Sums, of_x: Partials,
-    of_y: Partials, x_programs: Encoded, STAGES: tl.constexpr, PLAN: tl.constexpr,
+    of_y: Partials, x_programs: Encoded,
+    HAS_X: tl.constexpr, HAS_Y: tl.constexpr, STAGES: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The first `x_programs` take x, and the others y. A side whose sums are None has none."""
+    """The first `x_programs` take x, and the others y. HAS_X and HAS_Y say which have any."""
     program = tl.program_id(0) - decode(x_programs).to(tl.int32)
-    if x_sums is not None and program < 0:
+    if HAS_X and program < 0:
         _add_gradient(x, y, window, x_sums, of_x, tl.program_id(0), False, STAGES, PLAN)
-    if y_sums is not None and program >= 0:
+    if HAS_Y and program >= 0:
         _add_gradient(y, x, window, y_sums, of_y, program, True, STAGES, PLAN)

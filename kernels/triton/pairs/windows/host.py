@@ -88,7 +88,8 @@ class Windows:
             self._measure(part, None, None)
             arguments = of_x, of_y, part.window, *splits, encode(programs[0])
             self._run(visits.visit_kernel, sum(programs), arguments, kind, self._tuning.pair_warps)
-            self._run(visits.exact_kernel, sum(programs), arguments, kind, self._tuning.close_warps)
+            of_both = *arguments, True, True
+            self._run(visits.exact_kernel, sum(programs), of_both, kind, self._tuning.close_warps)
 
     def product_splits(self, transposed: bool) -> int:
         """Return how many splits the product for one side's gradient needs to fill the device."""
@@ -116,6 +117,7 @@ class Windows:
         ]
         sides = [problem and (problem.target, problem.reduction) for problem in (weights, *exact)]
         kind = launch.kind_of(*sides, *products)
+        wanted = [problem is not None for problem in exact]
         for part in self._parts(shape):
             (rows, columns), window = part.lengths, part.window
             if sums[1] is not None:  # Each block of x leaves one part of the sums of y.
@@ -124,10 +126,10 @@ class Windows:
 
             splits = _splits(columns, exact_splits[0]), _splits(rows, exact_splits[1])
             programs = [part.segments * part.lengths[side] * exact_splits[side] for side in (0, 1)]
-            arguments: tuple[Any, ...] = *exact, window, *splits, encode(programs[0])
+            arguments: tuple[Any, ...] = *exact, window, *splits, encode(programs[0]), *wanted
             self._run(visits.exact_kernel, sum(programs), arguments, kind, tuned.close_warps)
 
-            arguments = weights, window, _splits(columns, weight_splits), *sums
+            arguments = weights, window, _splits(columns, weight_splits), *sums, *wanted
             count = part.segments * rows * weight_splits
             self._run(visits.weigh_kernel, count, arguments, kind, tuned.pair_warps)
 
@@ -137,7 +139,7 @@ class Windows:
                 for side, length in enumerate(part.lengths)
             ]  # fmt: skip
             arguments = *self._points, window, *sums, *products, encode(programs[0])
-            arguments += (tuned.product_stages,)
+            arguments += *wanted, tuned.product_stages
             self._run(
                 gradients.gradient_kernel, sum(programs), arguments, kind, tuned.product_warps
             )
@@ -179,7 +181,8 @@ class Windows:
 
     def _measure(self, part: _Part, *sums: Sums | None) -> None:
         squares = part.segments * math.prod(_ceil(length, _SQUARE) for length in part.lengths)
-        arguments = *self._points, part.window, *sums, self._tuning.product_stages
+        wanted = [of_side is not None for of_side in sums]  # Triton 3.6 cannot test that itself.
+        arguments = *self._points, part.window, *sums, *wanted, self._tuning.product_stages
         kind = launch.kind_of(*sums)
         self._run(measure.measure_kernel, squares, arguments, kind, self._tuning.product_warps)
 

@@ -68,9 +68,9 @@ def _list_bits(words: Tile, to: Pointer) -> Tile:
 @triton.jit
 def measure_kernel(
     x: Points, y: Points, window: Window, of_x: Sums, of_y: Sums,
-    STAGES: tl.constexpr, PLAN: tl.constexpr,
+    HAS_X: tl.constexpr, HAS_Y: tl.constexpr, STAGES: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`of_x` and `of_y` are None for a side whose gradient is not wanted."""
+    """HAS_X and HAS_Y say whose gradient is wanted. The sums of any other side are None."""
     across = tl.cdiv(decode(window.columns.length).to(tl.int32), 2)  # the squares in a row
     place, first_row = locate(window, tl.program_id(0) // across, SQUARE, False)
     first_column = place.columns.first + tl.program_id(0) % across * SQUARE
@@ -89,11 +89,11 @@ def measure_kernel(
     kind = tl.full((), FAST, tl.int32)
     if tl.min(tl.min(t, 1)) < 0:
         words = _as_words(is_close)
-        if of_x is not None:
+        if HAS_X:
             _store_words(
                 words, of_x, place.segment, place.rows, first_row, place.columns, first_column
             )
-        if of_y is not None:
+        if HAS_Y:
             _store_words(
                 _as_words(tl.trans(is_close)), of_y, place.segment, place.columns, first_column,
                 place.rows, first_row,

@@ -50,17 +50,17 @@ def _work_of(
 @triton.jit
 def _visit(
     problem: Problem, window: Window, splits: Splits, program: Tile, x_sums: Sums, y_sums: Sums,
-    TRANSPOSED: tl.constexpr, PLAN: tl.constexpr,
+    HAS_X: tl.constexpr, HAS_Y: tl.constexpr, TRANSPOSED: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Visit the fast and the near pairs. If a side has `Sums`, replace each pair's t by its w."""
+    """Visit the fast and the near pairs. For either side's gradient, replace each t by its w."""
     work, place = _work_of(problem, window, splits, program, TRANSPOSED, PLAN)
     curvature = fast_curvature(read_space(problem.space, work.rows.index))
     i = work.first_row + tl.arange(0, BLOCK)[:, None]
     cursor = PLAN.target.start(work, work.first_tile * PLAN.columns, PLAN)
     state = PLAN.reduction.start(problem.reduction, tl.float32, PLAN)
     a_i = attribute(work.rows, i, A, PLAN)
-    grad_log_a = tl.zeros((BLOCK, PLAN.columns), tl.float32)
-    grad_c = tl.zeros((BLOCK, PLAN.columns), tl.float32)
+    grad_log_a = tl.full((BLOCK, PLAN.columns), 0.0, tl.float32)
+    grad_c = tl.full((BLOCK, PLAN.columns), 0.0, tl.float32)
     for tile in tl.range(work.first_tile, work.end_tile, num_stages=PLAN.stages):
         first = tile * PLAN.columns
         j = first + tl.arange(0, PLAN.columns)[None, :]
@@ -76,7 +76,7 @@ def _visit(
         pairs = Pairs(i, j, is_pair, is_computed, t, value, *targets)
         state, weight = PLAN.reduction.add(problem.reduction, state, work, pairs, PLAN)
         cursor = PLAN.target.advance(cursor, work, first, PLAN)
-        if x_sums is not None or y_sums is not None:  # The formulas are those of `fast.py`.
+        if HAS_X or HAS_Y:  # The formulas are those of `fast.py`.
             grad_d = 2 * distance.d * weight if PLAN.squared else weight
             w = grad_d * (distance.slope * a_i * attribute(work.columns, j, A, PLAN))
             tl.store(window.pairs + at, tl.where(stored < 0, 0.0, w))
@@ -84,13 +84,13 @@ def _visit(
             of_log_a = grad_d * (distance.slope * t)
             grad_log_a += of_log_a
             grad_c += grad_d * distance.slope_in_c
-            if y_sums is not None:
+            if HAS_Y:
                 block = (work.first_row - place.rows.first) // BLOCK
                 to = y_sums.grad_log_a + sum_at(y_sums, place.segment, place.columns, j, block)
                 tl.store(to, tl.sum(of_log_a, 0, keep_dims=True))
 
     PLAN.reduction.store(problem.reduction, state, work, 0, PLAN)
-    if x_sums is not None:
+    if HAS_X:
         part = sum_at(x_sums, place.segment, place.rows, i, work.split)
         tl.store(x_sums.grad_log_a + part, tl.sum(grad_log_a, 1, keep_dims=True))
         if x_sums.grad_c is not None:
@@ -105,17 +105,18 @@ def visit_kernel(
     """Visit the fast and the near pairs from both sides."""
     program = tl.program_id(0) - decode(x_programs).to(tl.int32)
     if program < 0:
-        _visit(of_x, window, x_splits, tl.program_id(0), None, None, False, PLAN)
+        _visit(of_x, window, x_splits, tl.program_id(0), None, None, False, False, False, PLAN)
     else:
-        _visit(of_y, window, y_splits, program, None, None, True, PLAN)
+        _visit(of_y, window, y_splits, program, None, None, False, False, True, PLAN)
 
 
 @triton.jit
 def weigh_kernel(
-    problem: Problem, window: Window, splits: Splits, x_sums: Sums, y_sums: Sums, PLAN: tl.constexpr
-) -> None:
+    problem: Problem, window: Window, splits: Splits, x_sums: Sums, y_sums: Sums,
+    HAS_X: tl.constexpr, HAS_Y: tl.constexpr, PLAN: tl.constexpr,
+) -> None:  # fmt: skip
     """Store the weights of the fast and the near pairs, and the sums of each side that has them."""
-    _visit(problem, window, splits, tl.program_id(0), x_sums, y_sums, False, PLAN)
+    _visit(problem, window, splits, tl.program_id(0), x_sums, y_sums, HAS_X, HAS_Y, False, PLAN)
 
 
 @triton.jit
@@ -147,11 +148,11 @@ def _visit_exact(
 @triton.jit
 def exact_kernel(
     of_x: Problem, of_y: Problem, window: Window, x_splits: Splits, y_splits: Splits,
-    x_programs: Encoded, PLAN: tl.constexpr,
+    x_programs: Encoded, HAS_X: tl.constexpr, HAS_Y: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Visit the exact pairs from each side whose problem is not None."""
+    """Visit the exact pairs from the sides that HAS_X and HAS_Y name."""
     program = tl.program_id(0) - decode(x_programs).to(tl.int32)
-    if of_x is not None and program < 0:
+    if HAS_X and program < 0:
         _visit_exact(of_x, window, x_splits, tl.program_id(0), False, PLAN)
-    if of_y is not None and program >= 0:
+    if HAS_Y and program >= 0:
         _visit_exact(of_y, window, y_splits, program, True, PLAN)
