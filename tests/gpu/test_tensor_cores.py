@@ -67,7 +67,7 @@ def worst_distance_error(core, width, share, has_low=True):
     dots = np.zeros(PAIRS, SINGLE)
     terms = [x_low * y_high, x_high * y_low, x_high * y_high]
     if width <= MOST_CHUNK:
-        terms.insert(0, x_low * y_low)
+        terms = [x_low * y_low, x_high * y_low, x_low * y_high, x_high * y_high]
     terms = [np.pad(term, [(0, 0), (0, -width % 16)]) for term in terms]
     for at in range(0, width, MOST_CHUNK):
         dots += tensor_core(np.hstack([term[:, at : at + MOST_CHUNK] for term in terms]), core)

@@ -90,6 +90,8 @@ def _visit_tile(
     MAY_BE_DIAGONAL: tl.constexpr, PLAN: tl.constexpr,
 ) -> _Carried:  # fmt: skip
     """Hand one tile's pairs to the reduction, and add their gradients to the running sums."""
+    if MAY_BE_DIAGONAL:
+        rows = gram.load_panel(problem.x, work.rows, work.first_row, BLOCK, 0, PLAN)
     first_column = indexing.column_at(work, tile, PLAN)
     columns = gram.load_panel(problem.y, work.columns, first_column, PLAN.columns, 1, PLAN)
     is_pair = (rows.index < work.rows.count) & (columns.index < work.columns.count)
@@ -166,12 +168,14 @@ def fast_kernel(problem: Problem, masks: Pointer, PLAN: tl.constexpr) -> None:
         revisit=tl.zeros((BLOCK, 1), tl.int32),
         gradient=_Gradient(zeros, zeros, zeros, tl.full((BLOCK, PLAN.chunk), 0.0, tl.float32)),
     )
-    # Tiles on the diagonal need more registers, so they get a separate loop.
+    # Tiles on the diagonal need more registers, so they get a separate loop. It keeps nothing
+    # of the rows from one tile to the next, and they are loaded again after it.
     off_diagonal = work.first_tile
     if PLAN.is_symmetric:
         off_diagonal = tl.maximum(tl.minimum(work.end_tile, PLAN.tiles_per_block), off_diagonal)
-        for tile in tl.range(work.first_tile, off_diagonal, num_stages=1):
+        for tile in tl.range(work.first_tile, off_diagonal, num_stages=1, disable_licm=True):
             carried = _visit_tile(carried, problem, work, tile, rows, curvature, True, PLAN)
+        rows = gram.load_panel(problem.x, work.rows, work.first_row, BLOCK, 0, PLAN)
     for tile in tl.range(off_diagonal, work.end_tile, num_stages=PLAN.stages):
         carried = _visit_tile(carried, problem, work, tile, rows, curvature, False, PLAN)
 

@@ -62,10 +62,11 @@ def split_in_halves(values: Tile, IS_HIGH_WHOLE: tl.constexpr = False) -> Halves
 def product(left: Halves, right: Halves, WITH_LOWS: tl.constexpr = False) -> Tile:
     """Multiply two matrices. Tensor cores truncate as they add, so the small terms come first."""
     if WITH_LOWS:
-        small = tl.dot(left.low, right.high, tl.dot(left.low, right.low))
+        small = tl.dot(left.high, right.low, tl.dot(left.low, right.low))
+        small = tl.dot(left.low, right.high, small)
     else:
-        small = tl.dot(left.low, right.high)
-    return tl.dot(left.high, right.high, tl.dot(left.high, right.low, small))
+        small = tl.dot(left.high, right.low, tl.dot(left.low, right.high))
+    return tl.dot(left.high, right.high, small)
 
 
 @triton.jit
