@@ -34,6 +34,10 @@ class Tuning:
     pair_least_tiles: int = 4
     pair_least_wide_tiles: int = 1  # A tile of points wider than 64 has more work.
     pair_stages: int = 3  # The loads of this many tiles or chunks are in flight at once.
+    # For two sets of wide points, Triton stores the products of up to this many pairs at a time.
+    window_pairs: int = 1 << 24
+    product_warps: int = 8  # These serve the products of 128 by 128 that write and read them.
+    product_stages: int = 3  # Each takes 64 KiB of shared memory.
     close_warps: int = 4  # These serve the pass over close pairs.
     point_warps: int = 4  # These serve the passes over points, before and after the pairs.
     # Triton's search for more than MOST_NEIGHBOURS sorts this many distances at a time.
@@ -112,6 +116,8 @@ def estimate(capability: tuple[int, int], multiprocessors: int) -> Tuning:
         H100,
         # Only Hopper's products read their operands from shared memory. Elsewhere 4 warps spill.
         pair_warps=H100.pair_warps if capability == (9, 0) else 8,
+        # A third stage would not fit the shared memory of other cards.
+        product_stages=H100.product_stages if capability in {(8, 0), (9, 0)} else 2,
         least_width=H100.least_width if is_data_centre else _OTHER_CARDS_LEAST_WIDTH,
         least_work=H100.least_work * scale,
         least_wide_work=H100.least_wide_work * scale,

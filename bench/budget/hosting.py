@@ -61,7 +61,8 @@ def with_true_results(
 
     def complete(results: Tensors, op: Op[Any], call: Any, needs: Needs) -> None:
         true_results = op.forward(backends.load("cpu"), call, needs)
-        for result, true in zip(results, true_results, strict=True):
+        # The CPU may keep more for its backward pass.
+        for result, true in zip(results, true_results, strict=False):
             if result is not None and true is not None and result.shape == true.shape:
                 on_completed(result.copy_(true))
 

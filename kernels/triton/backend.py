@@ -10,6 +10,7 @@ from hyperbolic.kernels.triton import launch
 from hyperbolic.kernels.triton.ops import KERNELS
 from hyperbolic.kernels.triton.pairs.engine import count_splits
 from hyperbolic.kernels.triton.pairs.layouts import padded
+from hyperbolic.kernels.triton.pairs.windows.host import least_splits
 from hyperbolic.kernels.tuning import for_device
 
 _MODULES = launch.import_modules()  # Importing an op's file registers its kernels.
@@ -48,7 +49,9 @@ class TritonBackend(Backend):
 
     def splits(self, x: Tensor, y: Tensor, least_columns: int = 0) -> int:
         """Each split leaves two partial results: the fast pass's, and the close pass's."""
-        return 2 * count_splits(for_device(x.device), x, y, padded, x.shape[0], least_columns)
+        tuned = for_device(x.device)
+        splits = count_splits(tuned, x, y, padded, x.shape[0], least_columns)
+        return 2 * max(splits, least_splits(tuned, y))
 
     def run(self, kernel: str, **arguments: Any) -> None:
         KERNELS[kernel](**arguments)
