@@ -101,7 +101,7 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]
 def bare_backward(function: type[torch.autograd.Function]) -> None:
     """Let autograd call `function.backward` itself, and not a Python wrapper that looks for it."""
     if hasattr(function, "_backward_cls"):
-        function._backward_cls.apply = function.backward
+        function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
 
 
 def rename(function: type[torch.autograd.Function], name: str) -> None:

@@ -13,7 +13,7 @@ from hyperbolic.kernels.reference.parts import Computation, Part
 def cone_angles(x: Tensor, y: Tensor, c: Tensor, geometry: str) -> Computation:
     def compute(items: slice, rows: slice, x: Tensor, y: Tensor, c: Tensor) -> Tensor:
         parents, children = x[:, rows, None], y[:, None]
-        return cones.energy(parents, children, of_items(c, items), geometry, 0.0)[..., 0]
+        return cones.energy(parents, children, of_items(c, items), geometry, 0.0, 1.0)[..., 0]
 
     shape = x.shape[0], x.shape[1], y.shape[1]
     parts = [

@@ -48,7 +48,8 @@ def test_builds(version, target, flags):
     output = with_the_compiler(version, "-m", "tests.gpu.triton_builds", target, *flags)
     builds = list(map(json.loads, output.splitlines()))
     slow_ones = {"batch_norm_kernel", *OF_LAYERS} if flags else set()
-    assert {build["kernel"] for build in builds} == WITH_PRODUCTS | OVER_WINDOWS | OTHERS | slow_ones
+    expected = WITH_PRODUCTS | OVER_WINDOWS | OTHERS | slow_ones
+    assert {build["kernel"] for build in builds} == expected
     for build in builds:
         has_product = build["kernel"] in WITH_PRODUCTS and build["dtype"] != "torch.float64"
         assert (build["triton"], build["target"]) == (version or triton.__version__, target)

@@ -40,7 +40,7 @@ def combine(
             products or the combination. The formula gets the last one's, before the numbers.
     """
     if len(vectors) > 1:
-        vectors = torch.broadcast_tensors(*vectors)  # type: ignore[no-untyped-call]
+        vectors = torch.broadcast_tensors(*vectors)
     plan, kernels = _Plan(formula, len(vectors), have_times), eager.kernels_for(*vectors, *numbers)
     if kernels is None:
         return plan.definition(*vectors, *numbers).to(dtype)
@@ -103,7 +103,8 @@ class _Combination(torch.autograd.Function):
         with_grad = [kernels.dots(of_sum, vector) for vector in vectors]
         with torch.enable_grad():
             of_vectors, first = plan.formula(*leaves)
-            total = sum(a * dot for a, dot in zip(of_vectors, with_grad, strict=True))
+            parts = [a * dot for a, dot in zip(of_vectors, with_grad, strict=True)]
+            total = sum(parts[1:], parts[0])
             total = total if first is None else total + first * grad[..., :1]
             wanted = [leaf for leaf in leaves if leaf.requires_grad]
             found = iter(torch.autograd.grad(total.sum(), wanted, materialize_grads=True))

@@ -59,7 +59,7 @@ def kernels_for(*tensors: Tensor) -> Kernels | None:
     if not (is_eager and modes.are_ordinary(tensors) and memory.are_backed(tensors)):
         return None
     backend = backends.choose(settings.backend, tensors[0].device)
-    return Kernels(backend) if backend.has_float64_steps else None
+    return Kernels(backend) if isinstance(backend, Backend) and backend.has_float64_steps else None
 
 
 def kernels_for_backward(*tensors: Tensor) -> Kernels | None:
