@@ -78,12 +78,13 @@ class Backend:
         """Return x, or a copy of it, in a dtype and a layout that the kernels can read."""
         return x
 
-    def splits(self, x: Tensor, y: Tensor, least_columns: int = 0) -> int:
+    def splits(self, x: Tensor, y: Tensor, least_columns: int = 0, both_sides: bool = False) -> int:
         """Return into how many parts the columns of each row are to be split (split-K).
 
         When x (B, N, D) has too few rows to fill the device, each row's pairs with y (B, M, D) are
         reduced in several parts side by side, and the op merges the partial results. A part gets
-        at least `least_columns` columns.
+        at least `least_columns` columns. `both_sides` says that the same kernel also reduces the
+        columns, for which a back end may need more parts.
         """
         raise NotImplementedError
 

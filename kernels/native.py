@@ -38,7 +38,7 @@ class NativeBackend(Backend, ABC):
             x = x.float()
         return x if x.is_contiguous() or x.stride(-1) == 1 else x.contiguous()
 
-    def splits(self, x: Tensor, y: Tensor, least_columns: int = 0) -> int:
+    def splits(self, x: Tensor, y: Tensor, least_columns: int = 0, both_sides: bool = False) -> int:
         least_columns = max(least_columns, tuning.for_device(x.device).least_split_columns)
         wanted = self.parallel_rows(x.device) // max(x.shape[0] * x.shape[1], 1)
         return max(min(wanted, y.shape[1] // least_columns), 1)

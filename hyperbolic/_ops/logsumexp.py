@@ -67,8 +67,8 @@ class Passes:
 
     def statistics(self, of_columns: bool) -> tuple[Tensor, Tensor | None]:
         """Return those of the rows, (B, 3 splits, N), and if they are wanted of the columns."""
-        rows = self._empty_statistics(self.x, self.y)
-        columns = self._empty_statistics(self.y, self.x) if of_columns else None
+        rows = self._empty_statistics(self.x, self.y, of_columns)
+        columns = self._empty_statistics(self.y, self.x, True) if of_columns else None
         self.backend.run(
             "logsumexp", **self.pairs, **self.left_out,
             row_statistics=rows, column_statistics=columns,
@@ -95,9 +95,9 @@ class Passes:
             )  # fmt: skip
         return grad_x, grad_y, arguments.c_gradient(grad_c, self.call.c)
 
-    def _empty_statistics(self, x: Tensor, y: Tensor) -> Tensor:
-        batch, rows, _ = x.shape
-        return x.new_empty(batch, 3 * self.backend.splits(x, y), rows, dtype=torch.float64)
+    def _empty_statistics(self, x: Tensor, y: Tensor, both_sides: bool) -> Tensor:
+        (batch, rows, _), splits = x.shape, self.backend.splits(x, y, both_sides=both_sides)
+        return x.new_empty(batch, 3 * splits, rows, dtype=torch.float64)
 
 
 class LogsumexpOp(Op[Logsumexp]):

@@ -47,11 +47,11 @@ class TritonBackend(Backend):
     def has(self, kernel: str) -> bool:
         return kernel in KERNELS
 
-    def splits(self, x: Tensor, y: Tensor, least_columns: int = 0) -> int:
+    def splits(self, x: Tensor, y: Tensor, least_columns: int = 0, both_sides: bool = False) -> int:
         """Each split leaves two partial results: the fast pass's, and the close pass's."""
         tuned = for_device(x.device)
         splits = count_splits(tuned, x, y, padded, x.shape[0], least_columns)
-        return 2 * max(splits, least_splits(tuned, y))
+        return 2 * max(splits, least_splits(tuned, y) if both_sides else 1)
 
     def run(self, kernel: str, **arguments: Any) -> None:
         KERNELS[kernel](**arguments)
