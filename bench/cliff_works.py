@@ -117,11 +117,21 @@ def _one_query(dtype: torch.dtype, device: str) -> Calls:
 
 
 def _adam(rows: int, width: int, device: str) -> Calls:
-    ours, fused = (
-        gpu_works.adam_on(100, rows, width, device, rival) for rival in (None, gpu_works.Rival())
+    """At this rate, the points stay near their start however many steps are timed."""
+    starts = inputs.points(100, rows, width, device=device)
+    grads, tables = torch.randn_like(starts), [[*starts.clone()] for _ in range(3)]
+    for of_one in tables:
+        for table, grad in zip(of_one, grads, strict=True):
+            table.grad = grad
+    ours, reference = (
+        hyperbolic.optim.RiemannianAdam([{"params": of_one, "space": "ball"}], 1e-5)
+        for of_one in tables[:2]
     )
-    assert ours.error() < 1e-4
-    return ours.run, fused.run
+    ours.step()
+    with hyperbolic.use_backend("reference"):
+        reference.step()
+    torch.testing.assert_close(tables[0], tables[1], rtol=0, atol=1e-7)
+    return ours.step, torch.optim.Adam(tables[2], 1e-5, fused=True).step
 
 
 def _eight_points(device: str) -> Calls:

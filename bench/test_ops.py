@@ -15,13 +15,8 @@ from bench.inputs import Function, Inputs
 from bench.workloads import SUITES, Workload
 
 PRODUCTS = "mm", "onednn"
-FLOORS = (
-    "euclidean",
-    "dot products",
-    "ball",
-    "hypll's norm",
-    *PRODUCTS,
-)  # These compute something else.
+# These compute something else.
+FLOORS = "euclidean", "dot products", "ball", "hypll's norm", *PRODUCTS
 # Any kind that `implementation` does not name is our op.
 RIVALS = "hyperbolic", *FLOORS, "compiled", "faiss", "one thread"
 OTHERS = "eager", "geoopt", "keops", "hypll", "ten times"
