@@ -81,7 +81,7 @@ class Tuning:
 
     # "auto" takes Triton from these limits on. The work of a call is its pairs times their width.
     least_width: float = 32  # In fewer dimensions there is little product, and many close pairs.
-    least_work: float = 6.4e8
+    least_work: float = 5e8
     # CUDA C++ spreads pairs over the card, and never coordinates. A few wide pairs leave much of
     # the card idle, so products pay sooner for them.
     least_wide_work: float = 1.6e8

@@ -91,11 +91,12 @@ class Observer:
     Args:
         launches: Those that the driver saw for the same call, with their binaries.
         coordinates: As for `Sampler`.
+        windows: Those of `Sampler` to start from. They grow if they are too small.
     """
 
-    def __init__(self, launches: list[Launch], coordinates: int) -> None:
+    def __init__(self, launches: list[Launch], coordinates: int, windows: dict[str, int]) -> None:
         self._launches, self._coordinates = launches, coordinates
-        self._windows: dict[str, int] = {}
+        self._windows = windows
         # A launch that ran whole on known values is not run again. This has what it left.
         self._finished: dict[int, tuple[Observed, list[torch.UntypedStorage]]] = {}
         self._memory = triton_memory.Memory()

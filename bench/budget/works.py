@@ -22,6 +22,9 @@ class Work(NamedTuple):
     pairs: int  # ordered; for a row op or a step, its rows
     coordinates: int  # of its points
     sample: int = 4  # programs of a pass over pairs that are run
+    # For a Triton kernel of this name, so many adjacent programs must run for the next launch to
+    # find its input. Without this the count finds that out, but runs the work again for each try.
+    windows: tuple[tuple[str, int], ...] = ()
 
 
 def passes_of(op: Op, tensors: list[Tensor], passes: Passes, shape: tuple[int, ...]) -> Call:
@@ -138,7 +141,11 @@ def lorentz_row_op(op: str, passes: Passes) -> Work:
 
 
 def knn(queries: int, count: int) -> Work:
-    return Work(partial(_knn, queries, count), queries * count, (queries + count) * WIDTH)
+    set_up, windows = (
+        partial(_knn, queries, count),
+        (("fast_kernel", 4), ("close_kernel", 4), ("listed_pair_kernel", 64)),
+    )
+    return Work(set_up, queries * count, (queries + count) * WIDTH, windows=windows)
 
 
 def row_op(op: str, passes: Passes) -> Work:
