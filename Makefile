@@ -7,6 +7,10 @@ HAS_CARD := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 # With no card here, one GPU target is enough to develop against, and saves minutes.
 TARGETS := TORCH_CUDA_ARCH_LIST='$(or $(TORCH_CUDA_ARCH_LIST),$(if $(HAS_CARD),,9.0))'
 BUILD := $(TARGETS) $(BIN)/python setup.py --quiet build_ext --inplace
+# pip keeps at most one core busy, so the modules compile while it installs.
+SIDE_BY_SIDE := $(MAKE) --no-print-directory --jobs 2
+# The tests' workers fill the cores, so further threads would only spin while they wait.
+NO_SPINNING := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1
 # Triton 3.6, which the oldest torch brings, cannot interpret kernels with a later NumPy.
 TORCH_oldest := 'torch==2.11.*' 'numpy<2.4'
 TORCH_newest := --upgrade-package torch
@@ -18,19 +22,22 @@ CPU_KERNELS := $(addprefix -include ,$(wildcard csrc/cpu/ops/*.cpp csrc/row_ops/
   csrc/arguments.cpp -DHYPERBOLIC_SETS=3
 GPU_COMMANDS := gpu-check gpu-check-hard gpu-tune
 
-.PHONY: demo test test-full test-torch lint docs format bench build clean
+.PHONY: demo demo-modules test test-full test-torch lint docs format bench build clean
 .PHONY: gpu-budget gpu-modules gpu-rehearsal $(GPU_COMMANDS)
 
-# With no card here, the demo has no use for the CUDA module, which takes minutes to build.
-demo: .venv/.packages
-	$(if $(HAS_CARD),,HYPERBOLIC_BUILD_CUDA=0) $(BUILD)
+demo:
+	$(SIDE_BY_SIDE) .venv/.packages demo-modules
 	$(BIN)/hyperbolic demo
 
+# With no card here, the demo has no use for the CUDA module, which takes minutes to build.
+demo-modules: .venv/.tools
+	$(if $(HAS_CARD),,HYPERBOLIC_BUILD_CUDA=0) $(BUILD)
+
 test: build
-	$(BIN)/pytest -q -n auto --dist worksteal --durations 10 -m 'not full'
+	$(NO_SPINNING) $(BIN)/pytest -q -n auto --dist worksteal --durations 10 -m 'not full'
 
 test-full: build
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(NO_SPINNING) $(BIN)/pytest -q -n auto --dist worksteal
 
 test-torch: test-torch-oldest test-torch-newest
 
@@ -88,18 +95,22 @@ gpu-modules:
 gpu-rehearsal: build
 	$(MAKE) -j1 --keep-going $(GPU_COMMANDS) PYTHON=$(BIN)/python REHEARSE=1
 
-build: .venv/.built
+build:
+	$(SIDE_BY_SIDE) .venv/.packages .venv/.built
 
-.venv/.packages: pyproject.toml constraints.txt
+.venv/.tools: constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) pip setuptools pybind11
-	HYPERBOLIC_BUILD_CUDA=0 $(PIP) --no-build-isolation --editable '.[dev]'
 	touch $@
 
-# This reuses the objects that the install has left in build/, and adds the CUDA module.
-.venv/.built: .venv/.packages setup.py $(shell find csrc)
+.venv/.packages: .venv/.tools pyproject.toml
+	HYPERBOLIC_BUILD_MODULES=0 $(PIP) --no-build-isolation --editable '.[dev]'
+	touch $@
+
+.venv/.built: .venv/.tools setup.py $(shell find csrc)
 	$(BUILD)
 	touch $@
 
 clean:
-	rm -rf build hyperbolic/*.so hyperbolic/*.sha256 hyperbolic/_cuda_warning.txt .venv/.packages .venv/.built
+	rm -rf build hyperbolic/*.so hyperbolic/*.sha256 hyperbolic/_cuda_warning.txt
+	rm -f .venv/.tools .venv/.packages .venv/.built

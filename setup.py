@@ -1,5 +1,6 @@
 """Builds the compiled modules. They hold no torch, so one binary serves every version of it."""
 
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -65,6 +66,9 @@ OPTIONS = {"extra_compile_args": FLAGS, "extra_link_args": ["-pthread"]}
 MODULES = [Pybind11Extension("hyperbolic._cpu", ["csrc/cpu/module.cpp"], **OPTIONS)]
 if NVCC:
     MODULES.append(Pybind11Extension(CUDA_MODULE, ["csrc/cuda/module.cu"], optional=True))
+# The Makefile's editable install leaves the modules out, since it builds them at the same time.
+if os.environ.get("HYPERBOLIC_BUILD_MODULES") == "0":
+    MODULES = []
 
 # pyproject.toml has no way to state a licence that setuptools accepts both before and after 77.
 setup(cmdclass={"build_ext": BuildKernels}, ext_modules=MODULES, license="MIT")

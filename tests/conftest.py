@@ -1,5 +1,6 @@
 """Sets up what all tests share: Triton's interpreter, fixed seeds, and the folder of real data."""
 
+import gc
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,9 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.gpu import interpreter
+
+# With tens of thousands of collected cases, each of Python's full collections takes half a second.
+gc.set_threshold(50_000)
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")

@@ -41,6 +41,7 @@ if __name__ == "__main__":
 
     interpreter.install()
     interpreter.report_statements(SimpleNamespace(visit=visit, trip=visit))
+    torch.use_deterministic_algorithms(True, warn_only=True)  # Fresh memory then holds NaN.
     with hyperbolic.use_backend("triton"):
         for case in (branches.CASES | triton_cases.CASES).values():
             torch.manual_seed(0)

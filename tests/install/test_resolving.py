@@ -3,6 +3,7 @@
 import re
 import zipfile
 from importlib.metadata import requires
+from itertools import product
 
 import pytest
 
@@ -11,6 +12,13 @@ from tests.support import ROOT, uv
 PINS = ROOT / "constraints.txt"
 TORCH = re.search(r"^torch==(\S+)", PINS.read_text(), re.MULTILINE)[1]
 WAYS = {"pip install .": ["--extra", "geoopt"], "make": ["--extra", "dev", "--constraints", PINS]}
+# Each case waits for the network. These try each build and way on the oldest and newest Python.
+QUICK = {("3.10", "PyPI", "make"), ("3.10", "CPU", "pip install .")}
+QUICK |= {("3.14", "PyPI", "pip install ."), ("3.14", "CPU", "make")}
+CASES = [
+    pytest.param(*case, marks=() if case in QUICK else pytest.mark.full)
+    for case in product(["3.10", "3.11", "3.12", "3.13", "3.14"], ["PyPI", "CPU"], WAYS)
+]
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +34,7 @@ def cpu_build(tmp_path_factory):
     return ["--find-links", folder, "--constraints", folder / "cpu.txt"]
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("build", ["PyPI", "CPU"])
-@pytest.mark.parametrize("python", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+@pytest.mark.parametrize(("python", "build", "way"), CASES)
 def test_it_resolves(python, build, way, cpu_build):
     flags = ["--python-version", python, "--python-platform", "x86_64-manylinux_2_28"]
     flags += ["--only-binary", ":all:", "--no-header", "--no-annotate", *WAYS[way]]

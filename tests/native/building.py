@@ -15,8 +15,18 @@ units = runpy.run_path(str(ROOT / "csrc/units.py"))
 NATIVE, CSRC = ROOT / "tests/native", ROOT / "csrc"
 # With these flags, a host compiler builds CUDA source against emulation/cuda_runtime.h.
 EMULATED = ["-x", "c++", f"-I{NATIVE / 'emulation'}"]
+# GCC compiles these checks much sooner as calls than in line.
+ADDRESS_SANITIZER = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+ADDRESS_SANITIZER += ["--param=asan-instrumentation-with-call-threshold=0"]
 FOR_PYTHON = ["-fPIC", "-fvisibility=hidden"]
 FOR_PYTHON += [f"-I{folder}" for folder in (pybind11.get_include(), sysconfig.get_path("include"))]
+
+
+def emulated_units():
+    """Return the CUDA units joined into two, which compile their shared templates only once."""
+    files = dict.fromkeys(file for group, _ in units["cuda_units"]() for file in group)
+    rows = [file for file in files if file.stem == "rows" or file.parent.name == "row_ops"]
+    return [([file for file in files if file not in rows], []), (rows, [])]
 
 
 def build(compiler, all_units, flags, compile_flags=(), link_flags=(), folder=None):

@@ -6,12 +6,12 @@ import torch
 
 from hyperbolic.kernels.cuda import CudaBackend
 from hyperbolic.kernels.native import NativeBackend
-from tests.native.building import CSRC, EMULATED, FOR_PYTHON, build, load, units
+from tests.native.building import CSRC, EMULATED, FOR_PYTHON, build, emulated_units, load
 
 
 @cache
 def emulated_module(flags=("-O1",), folder=None):
-    all_units = [*units["cuda_units"](), ([CSRC / "cuda/module.cu"], [])]
+    all_units = [*emulated_units(), ([CSRC / "cuda/module.cu"], [])]
     library = build("c++", all_units, flags, [*EMULATED, *FOR_PYTHON], ["-shared"], folder)
     return load(library, "_cuda")
 

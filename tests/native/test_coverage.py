@@ -10,6 +10,8 @@ from tests.support import need_program, run, run_python
 # These files hold no kernel. They report errors, which test_arguments.py provokes and a GPU can.
 HOST_ONLY = {"arguments.cpp", "python.h", "cuda/module.cu", "cuda/context.h"}
 HOST_ONLY |= {"targets/target.h"}  # Its default steps are empty, and not every one has a caller.
+# The last flag takes away forced inlining, which would compile each formula many times.
+FLAGS = "-O0", "--coverage", "-Dalways_inline="
 # A process of its own runs the cases, because the counts are written when it exits.
 RUN_THE_CASES = """
 import pathlib, torch, hyperbolic
@@ -17,7 +19,7 @@ from hyperbolic._core import backends
 from tests.gpu.branches import CASES
 from tests.native.emulated_cuda import EmulatedCudaBackend, emulated_module
 
-module = emulated_module(("-O0", "--coverage"), pathlib.Path({folder!r}))
+module = emulated_module({flags!r}, pathlib.Path({folder!r}))
 backends.LOADERS["counted"] = lambda: EmulatedCudaBackend(module)
 with hyperbolic.use_backend("counted"):
     for case in CASES.values():
@@ -28,7 +30,7 @@ with hyperbolic.use_backend("counted"):
 
 def test_the_named_cases_reach_every_line(tmp_path):
     gcov, counts = need_program("gcov"), Counter()
-    run_python(RUN_THE_CASES.format(folder=str(tmp_path)))
+    run_python(RUN_THE_CASES.format(flags=FLAGS, folder=str(tmp_path)))
     for data in tmp_path.glob("*.gcda"):
         for file in json.loads(run(gcov, "--json-format", "--stdout", data).stdout)["files"]:
             if (path := Path(file["file"])).is_relative_to(CSRC):

@@ -4,7 +4,7 @@ import pytest
 
 from hyperbolic import _cpu
 from tests.gpu.branches import CASES, softmax, tree_softmax
-from tests.native.building import NATIVE, build, units
+from tests.native.building import ADDRESS_SANITIZER, NATIVE, build, units
 from tests.native.driver import check_all_ops, running
 from tests.ops.test_float64_steps import check_midpoints_and_planes, check_products
 from tests.support import need_program, run
@@ -37,8 +37,7 @@ def check_driver(compiler, *flags, runner=()):
 
 @pytest.mark.parametrize("name", SETS)
 def test_address_and_undefined_behaviour_sanitizers(name):
-    sanitize = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
-    check_driver("c++", "-Og", *sanitize, *FLAGS[name])
+    check_driver("c++", "-O0", *ADDRESS_SANITIZER, *FLAGS[name])
 
 
 @pytest.mark.full

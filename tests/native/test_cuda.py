@@ -12,22 +12,19 @@ import hyperbolic
 from hyperbolic._core import backends
 from hyperbolic._ops.tree_cross_entropy import TreeCrossEntropy, TreeCrossEntropyOp
 from tests.gpu.branches import CASES, compare_op
-from tests.native.building import EMULATED, NATIVE, build, units
+from tests.native.building import ADDRESS_SANITIZER, EMULATED, NATIVE, build, emulated_units
 from tests.native.driver import check_all_ops, running
 from tests.native.emulated_cuda import EmulatedCudaBackend
 from tests.ops.samples import points, random_trees
 from tests.ops.test_steps import assert_many_steps_agree
 from tests.support import run, unavailable
 
-SANITIZERS = {
-    "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
-    "thread": ["-fsanitize=thread"],
-}
+SANITIZERS = {"address": ["-O0", *ADDRESS_SANITIZER], "thread": ["-Og", "-fsanitize=thread"]}
 
 
 def sanitized(sanitizer, all_units):
     """Build a program on the emulation, and return the command that runs it."""
-    program = build("c++", all_units, ["-Og", *SANITIZERS[sanitizer]], EMULATED)
+    program = build("c++", all_units, SANITIZERS[sanitizer], EMULATED)
     # ThreadSanitizer cannot place its shadow memory under a recent kernel's address randomisation.
     return ["setarch", "-R", program]
 
@@ -36,7 +33,7 @@ def sanitized(sanitizer, all_units):
 @pytest.mark.parametrize("sizes", ["few", pytest.param("all", marks=pytest.mark.full)])
 def test_sanitizers(sanitizer, sizes):
     driver = [NATIVE / "driver.cpp"], ["-DEMULATED_CUDA"]
-    with running(sanitized(sanitizer, [*units["cuda_units"](), driver]), is_cpu=False) as backend:
+    with running(sanitized(sanitizer, [*emulated_units(), driver]), is_cpu=False) as backend:
         for name in "pairwise_loss", "tree_loss":
             compare_op(name, 70, 3)
         assert backend.launches == 2  # A batch of short sentences takes one launch.

@@ -1,6 +1,7 @@
 """Runs the named cases of tests/gpu/branches.py, which reach each branch of the GPU kernels.
 
-This file is not sampled, so `make test` runs every named case on both GPU back ends.
+This file is not sampled, so `make test` runs every named case on both GPU back ends. Under Triton's
+interpreter it runs them in tests/gpu/test_triton_coverage.py, and does not repeat them here.
 """
 
 import pytest
@@ -9,7 +10,9 @@ import torch
 from hyperbolic.kernels import tuning
 from tests.gpu import triton_cases
 from tests.gpu.branches import ACROSS_TILES, CASES
-from tests.ops.conftest import GPU_KERNELS
+from tests.ops.conftest import GPU_KERNELS, HAS_GPU
+
+TRITON = pytest.param("triton", marks=() if HAS_GPU else pytest.mark.full)
 
 
 @pytest.fixture(autouse=True)
@@ -21,13 +24,13 @@ def fresh_memory_holds_nan():
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("kernel", GPU_KERNELS, indirect=True)
+@pytest.mark.parametrize("kernel", [TRITON, *GPU_KERNELS[1:]], indirect=True)
 def test_a_branch(kernel, name):
     CASES[name]()
 
 
 @pytest.mark.parametrize("name", triton_cases.CASES)
-@pytest.mark.parametrize("kernel", ["triton"], indirect=True)
+@pytest.mark.parametrize("kernel", [TRITON], indirect=True)
 def test_a_branch_of_triton_alone(kernel, name):
     triton_cases.CASES[name]()
 

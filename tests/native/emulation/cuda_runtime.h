@@ -45,7 +45,9 @@ struct Barrier {
 };
 
 struct Fiber {
-  ucontext_t context;
+  ucontext_t start;
+  void* jump[5];  // This is where a fiber goes on, once it has started.
+  bool has_started;
   void* sanitizer;
   const Barrier* waits_at;
   unsigned generation;
@@ -65,9 +67,18 @@ inline int launches;
 
 EMULATION_UNSEEN inline dim3 thread_index() { return current; }
 
+// A jump may not start in the function that it ends in. AddressSanitizer would take this one for an
+// exit from every function on the stack.
+EMULATION_UNSEEN __attribute__((no_sanitize("address"))) inline void resume(Fiber& fiber) {
+  if (fiber.has_started) __builtin_longjmp(fiber.jump, 1);
+  setcontext(&fiber.start);
+}
+
+// `swapcontext` would do this with a system call, which would take most of a block's time.
 EMULATION_UNSEEN inline void switch_to(Fiber& from, Fiber& to) {
   EMULATION_TSAN(__tsan_switch_to_fiber(to.sanitizer, __tsan_switch_to_fiber_no_sync));
-  swapcontext(&from.context, &to.context);
+  from.has_started = true;
+  if (__builtin_setjmp(from.jump) == 0) resume(to);
 }
 
 EMULATION_UNSEEN inline void wait(Barrier& barrier, unsigned threads) {
@@ -130,9 +141,9 @@ EMULATION_UNSEEN inline void fiber_main() {
 EMULATION_UNSEEN inline void create(Fiber& fiber) {
   constexpr size_t kStackBytes = 1 << 17;
   alignas(64) static char stacks[kMostThreads][kStackBytes];
-  getcontext(&fiber.context);
-  fiber.context.uc_stack = {stacks[&fiber - fibers], 0, kStackBytes};
-  makecontext(&fiber.context, fiber_main, 0);
+  getcontext(&fiber.start);
+  fiber.start.uc_stack = {stacks[&fiber - fibers], 0, kStackBytes};
+  makecontext(&fiber.start, fiber_main, 0);
   fiber.sanitizer = &fiber;
   EMULATION_TSAN(fiber.sanitizer = __tsan_create_fiber(0));
 }
