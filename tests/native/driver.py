@@ -79,9 +79,10 @@ def running(command, is_cpu):
     assert process.returncode == 0, "a sanitizer has reported a fault: see the captured stderr"
 
 
-def check_all_ops(n, width):
-    """Compare every op and its gradients with the reference, with close pairs among the points."""
-    for name in OPS:
+def check_ops(n, width, names=OPS):
+    """Compare each op and its gradients with the reference, with close pairs among the points."""
+    for name in names:
+        torch.manual_seed(0)  # A new op must not change the points of the others.
         for dtype in torch.float32, torch.float64:
             op, tensors = make_op(name, n, width, dtype)
             if n > 2 and (x := tensors[0]).ndim == 3 and name.endswith(("cdist", "self", "loss")):

@@ -13,7 +13,7 @@ from hyperbolic._core import backends
 from hyperbolic._ops.tree_cross_entropy import TreeCrossEntropy, TreeCrossEntropyOp
 from tests.gpu.branches import CASES, compare_op
 from tests.native.building import ADDRESS_SANITIZER, EMULATED, NATIVE, build, emulated_units
-from tests.native.driver import check_all_ops, running
+from tests.native.driver import check_ops, running
 from tests.native.emulated_cuda import EmulatedCudaBackend
 from tests.ops.samples import points, random_trees
 from tests.ops.test_steps import assert_many_steps_agree
@@ -40,7 +40,7 @@ def test_sanitizers(sanitizer, sizes):
         assert_many_steps_agree("ball", "sgd", [(1 + n % 3, 2 + n % 7) for n in range(100)])
         assert backend.launches == 2 + 2 * 2  # Each of those two steps takes two.
         for n, width in (0, 1), (3, 5), (33, 66):
-            check_all_ops(n, width)
+            check_ops(n, width)
         for name in CASES if sizes == "all" else ("ranks", "adam on the ball", "tree softmax"):
             CASES[name]()
 
