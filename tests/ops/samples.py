@@ -6,7 +6,11 @@ import torch
 from torch.nn.functional import normalize
 
 import hyperbolic
+from hyperbolic._core.settings import settings
 from hyperbolic._ops.batch_norm import batch_norm
+from hyperbolic._ops.poincare_output import poincare_output
+from hyperbolic._ops.squared_norms import squared_norms
+from hyperbolic._ops.strict import after_checking
 from hyperbolic.curvature import as_tensor
 from hyperbolic.kernels.interface import working_dtype
 
@@ -52,6 +56,16 @@ def _batch_norm(x, y, c, geometry):
     weight = 1 + bias[:1].sum(0, keepdim=True) / 4
     given = None if x.numel() else x.new_ones(x.shape[-1] + 1, dtype=torch.float64)
     return batch_norm(x, weight, bias, as_tensor(c, x), given, 0.01, -1, geometry)[0]
+
+
+def _last_step(x, y, c, dim, tangent):
+    """A Poincaré layer without its product, which x stands for. y gives its other inputs."""
+    y = y.to(working_dtype(y))
+    if settings.strict:
+        c = after_checking(as_tensor(c, y), "ball", x=y)
+    weight = y.movedim(dim, 0).flatten(1)[:, :3] + 0.4
+    zz, bias = squared_norms(y, c, dim), weight.sum(1) / 4
+    return poincare_output(x, zz, weight, bias, c, dim=dim, tangent=tangent, dtype=x.dtype)
 
 
 def make_op(name, n=5, width=3, dtype=torch.float32):
@@ -108,6 +122,8 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         "dist": (lambda x, y, c: h.dist(x, y, c=c), [x, y]),
         "indexed_dist": (lambda x, y, c: h.indexed_dist(x, y, edges, c=c), [x, y]),
         "indexed_dist_self": (lambda x, c: h.indexed_dist(x, x, edges, c=c), [x]),
+        "poincare_linear": (partial(_last_step, dim=-1, tangent=False), [x, y]),
+        "poincare_conv": (partial(_last_step, dim=-2, tangent=True), [x, y]),
         "knn": (lambda x, y, c: h.knn(x, y, min(n, 3), c=c)[0], [x, y]),
         "logsumexp": (
             lambda x, y, c: h.logsumexp(x, y, c=c, temperature=_warmed(c), exclude=diagonal),
@@ -132,7 +148,7 @@ PAIR_OPS += ["indexed_dist", "knn", "logsumexp", "cross_entropy", "tree_cross_en
 PAIR_OPS += ["cone_angles"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
 PAIR_OPS += ["indexed_dist_self"]
-OPS = [*PAIR_OPS, *ROW_OPS, "batch_norm"]
+OPS = [*PAIR_OPS, *ROW_OPS, "batch_norm", "poincare_linear", "poincare_conv"]
 
 
 def leaves(tensors):

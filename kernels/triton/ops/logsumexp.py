@@ -248,9 +248,10 @@ def logsumexp(
         splits = statistics.shape[1] // 6  # Each has three statistics from each of two passes.
         return (target, _Outputs(scalar(temperature), statistics, encode(splits))), splits
 
-    engine.visit(*visit_for(of_x, row_statistics))
-    if column_statistics is not None:
-        engine.visit(*visit_for(of_y, column_statistics), transposed=True)
+    if column_statistics is None:
+        engine.visit(*visit_for(of_x, row_statistics))
+    else:
+        engine.visit_both(*visit_for(of_x, row_statistics), *visit_for(of_y, column_statistics))
 
 
 @triton.jit
