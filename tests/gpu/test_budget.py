@@ -16,7 +16,7 @@ from tests.gpu.known_counts import LONG_RUN, ROUNDS, SHORT_RUN, STORED
 from tests.support import ROOT, need_program, run, unavailable
 
 BUDGET = ROOT / "bench/results/gpu-budget.csv"
-QUICK = {("tree_loss 1x2048x64", "triton"), ("cdist forward 4096x4096x64", "triton")}
+QUICK = {("tree_loss 1x2048x64", "triton")}
 # No pair of these works' points is close, so their main loops issue only what a fast tile needs.
 ONLY_FAST_TILES = {work for work in WORKS if "4096x4096x64" in work} | {
     "tree_cross_entropy backward 1x4096x64",

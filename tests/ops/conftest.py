@@ -40,6 +40,10 @@ def is_too_slow(case):
     """Say whether a mark keeps a case out of `make test`, whatever the sample would cover."""
     if case.get_closest_marker("full"):
         return True
+    # This mark's function takes the case's parameters, and says whether it is one of the slow ones.
+    mark = case.get_closest_marker("slow_on_triton")
+    if mark and backend_of(case) == "triton" and mark.kwargs["where"](**parameters(case)):
+        return True
     is_slow_per_op = case.get_closest_marker("slow_per_op") is not None
     return is_slow_per_op and parameters(case)["name"] not in REPRESENTATIVE_OPS
 

@@ -68,6 +68,7 @@ def assert_same_passes(op, expected, tensors):
 @each_geometry
 @pytest.mark.parametrize("name", OPS)
 @pytest.mark.parametrize("size", [(5, 7, 3), (70, 300, 33)], ids=["small", "large"])
+@pytest.mark.slow_on_triton(where=lambda name, size, **_: size[0] > 5 and name != "knn")
 def test_each_item_has_its_curvature(backend, dtype, h, name, size):
     op = partial(OPS[name], h)
     assert_same_passes(op, looped(op), inputs(dtype, *size))

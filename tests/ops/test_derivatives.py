@@ -13,6 +13,7 @@ def small_op(name):
 
 
 @pytest.mark.parametrize("name", OPS)
+@pytest.mark.slow_on_triton(where=lambda name, **_: name not in {"cdist", "matvec", "dist"})
 def test_first_derivatives(backend, name):
     assert gradcheck(*small_op(name), fast_mode=True, check_forward_ad=True)
 

@@ -178,6 +178,7 @@ def test_where_the_usual_formula_gives_zero(backend, name, x, y, distance, gradi
 
 @pytest.mark.parametrize("radius", [1, 5, 12, 17])
 @pytest.mark.parametrize("width", [2, 32])
+@pytest.mark.slow_on_triton(where=lambda radius, width, **_: (radius, width) != (17, 32))
 def test_the_fast_pairs_of_one_ray(kernel, dtype, radius, width):
     """A gradient along the ray is tiny beside those that the rounding of p could bring."""
     x = points(1, width, dtype=torch.bfloat16, radius=math.sinh(radius)).to(dtype)

@@ -23,6 +23,7 @@ from tests.ops.samples import (
 @pytest.mark.parametrize(
     ("n", "width"), [(131, 10), (1, 1), (2, 2), (7, 5), (17, 16), (33, 67), (65, 33), (5, 4099)]
 )
+@pytest.mark.slow_on_triton(where=lambda name, width, **_: name in PAIR_OPS and width > 1000)
 def test_sizes(kernel, dtype, name, n, width):
     assert_matches_reference(*make_op(name, n, width, dtype))
 

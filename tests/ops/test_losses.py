@@ -38,6 +38,7 @@ def test_pairwise_loss_is_its_definition(squared, penalty):
 
 
 @pytest.mark.parametrize("shape", ["random", "chain", "star"])
+@pytest.mark.slow_on_triton(where=lambda shape, **_: shape != "random")
 def test_tree_loss_targets_are_shortest_paths(shape):
     make = {"random": random_parents, "chain": lambda n: [*range(1, n), -1]}
     sentences = [make.get(shape, lambda n: [-1] + [0] * (n - 1))(n) for n in (1, 150, 2, 17)]
