@@ -35,6 +35,7 @@ def test_distance_is_a_metric(ball):
     assert_near(h.cdist(x, x.clone(), c=c), d, 1e-5)
 
 
+@pytest.mark.slow_on_triton(where=lambda **_: True)
 @given(balls())
 def test_rotations_and_scalings_are_isometries(ball):
     x, c = ball
@@ -44,6 +45,7 @@ def test_rotations_and_scalings_are_isometries(ball):
     assert_near(h.cdist(x * c**0.5) / c**0.5, h.cdist(x, c=c), 1e-11)
 
 
+@pytest.mark.slow_on_triton(where=lambda **_: True)
 @given(balls())
 def test_expmap_travels_the_length_of_its_vector(ball):
     x, c = ball
@@ -77,6 +79,7 @@ def test_a_tangent_matvec_is_expmap0_and_then_matvec(ball):
     assert_near(h.mobius_matvec(m, 6 * x, tangent=True, **options), expected, 1e-11)
 
 
+@pytest.mark.slow_on_triton(where=lambda **_: True)
 @given(balls())
 def test_the_gyrogroup_laws(ball):
     x, c = ball

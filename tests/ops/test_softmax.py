@@ -62,6 +62,7 @@ def random_pairs(rows, columns, count):
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (3, 300, 8), (70, 130, 33), (300, 5, 2)], ids=str)
 @pytest.mark.parametrize("squared", [False, True])
+@pytest.mark.slow_on_triton(where=lambda shape, **_: max(shape[:2]) >= 300)
 def test_logsumexp(backend, ops, dtype, shape, squared):
     (rows, columns, width), options = shape, {"squared": squared}
     x, y = points(2, rows, width, dtype=dtype), points(columns, width, dtype=dtype)
