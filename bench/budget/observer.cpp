@@ -113,17 +113,6 @@ std::optional<std::pair<Passes, uint64_t>> run_block(unsigned block, size_t size
   return has_ended ? std::optional(std::pair(passes, bytes_moved)) : std::nullopt;
 }
 
-// A jump may not start in the function that it ends in.
-__attribute__((noinline)) void resume(FiberContext* fiber) {
-  if (fiber->is_suspended) __builtin_longjmp(fiber->jump, 1);
-  setcontext(fiber);
-}
-
-void switch_fibers(FiberContext* from, FiberContext* to) {
-  from->is_suspended = true;
-  if (__builtin_setjmp(from->jump) == 0) resume(to);
-}
-
 void report_launch(void* kernel, unsigned blocks, unsigned threads) {
   kernel_start = uintptr_t(kernel);
   Dl_info library;

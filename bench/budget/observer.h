@@ -4,27 +4,7 @@
 // it, a launch does nothing, so that only the host's time is left.
 #pragma once
 
-#include <ucontext.h>
-
-namespace observer {
-
-struct FiberContext : ucontext_t {
-  void* jump[5];
-  bool is_suspended;
-};
-
-// Does as `swapcontext` does, without its system call, which would take most of a block's time.
-void switch_fibers(FiberContext* from, FiberContext* to);
-
-}  // namespace observer
-
-#define ucontext_t observer::FiberContext
-#ifdef OBSERVE  // Only then is observer.cpp linked.
-#define swapcontext observer::switch_fibers
-#endif
 #include <cuda_runtime.h>
-#undef ucontext_t
-#undef swapcontext
 
 namespace observer {
 
