@@ -91,12 +91,15 @@ class Observer:
     Args:
         launches: Those that the driver saw for the same call, with their binaries.
         coordinates: As for `Sampler`.
-        windows: Those of `Sampler` to start from. They grow if they are too small.
+        longest_on_zeros: As in `Work`.
     """
 
-    def __init__(self, launches: list[Launch], coordinates: int, windows: dict[str, int]) -> None:
+    def __init__(
+        self, launches: list[Launch], coordinates: int, longest_on_zeros: str | None
+    ) -> None:
         self._launches, self._coordinates = launches, coordinates
-        self._windows = windows
+        self._longest_on_zeros = longest_on_zeros
+        self._windows: dict[str, int] = {}
         # A launch that ran whole on known values is not run again. This has what it left.
         self._finished: dict[int, tuple[Observed, list[torch.UntypedStorage]]] = {}
         self._memory = triton_memory.Memory()
@@ -155,7 +158,8 @@ class Observer:
             return (0,)
 
         executor.grid = run_sample
-        tracking = triton_memory.tracking_unknowns() if follows_sample else nullcontext()
+        is_tracked = follows_sample and launch.name != self._longest_on_zeros
+        tracking = triton_memory.tracking_unknowns() if is_tracked else nullcontext()
         with triton_memory.following(memory), tracking:
             _execute(executor, *arguments, **options)
         is_whole = sampler.observed[-1].sample == launch.programs

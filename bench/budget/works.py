@@ -22,9 +22,9 @@ class Work(NamedTuple):
     pairs: int  # ordered; for a row op or a step, its rows
     coordinates: int  # of its points
     sample: int = 4  # programs of a pass over pairs that are run
-    # For a Triton kernel of this name, so many adjacent programs must run for the next launch to
-    # find its input. Without this the count finds that out, but runs the work again for each try.
-    windows: tuple[tuple[str, int], ...] = ()
+    # The Triton kernel of this name takes its longest path on the zeros that a sample leaves. It is
+    # counted on those, as an upper bound, where its true input would take too long to interpret.
+    longest_on_zeros: str | None = None
 
 
 def passes_of(op: Op, tensors: list[Tensor], passes: Passes, shape: tuple[int, ...]) -> Call:
@@ -141,11 +141,7 @@ def lorentz_row_op(op: str, passes: Passes) -> Work:
 
 
 def knn(queries: int, count: int) -> Work:
-    set_up, windows = (
-        partial(_knn, queries, count),
-        (("fast_kernel", 4), ("close_kernel", 4), ("listed_pair_kernel", 64)),
-    )
-    return Work(set_up, queries * count, (queries + count) * WIDTH, windows=windows)
+    return Work(partial(_knn, queries, count), queries * count, (queries + count) * WIDTH)
 
 
 def row_op(op: str, passes: Passes) -> Work:
@@ -156,7 +152,7 @@ WORKS = {
     "tree_loss 8x4096x64": tree_loss(8, 4096),
     "cdist forward 4096x4096x64": cdist(4096, WIDTH, "forward"),
     "cdist backward 4096x4096x64": cdist(4096, WIDTH, "backward"),
-    "knn 4096x65536x64": knn(4096, 65536),
+    "knn 4096x65536x64": knn(4096, 65536)._replace(longest_on_zeros="nearest_first_kernel"),
     "tree_loss 1x2048x64": tree_loss(1, 2048),
     "tree_loss 32x512x64": tree_loss(32, 512),
     "knn 1x65536x64": knn(1, 65536),

@@ -19,6 +19,7 @@ from hyperbolic.kernels.reference.hyperboloid import dot
 # A few steps of arithmetic leave a tangent vector this many rounding errors from orthogonal.
 _TANGENT_ULPS = 8
 _MIN_SQUARED_LENGTH = 1e-30  # For a vector this short, sinh(z) / z rounds to 1.
+_LONGEST_STEP = 350  # The square of a longer step's cosh would overflow.
 _LOW = 64  # The textbook formulas lose up to the fourth power of a point's height in precision.
 
 
@@ -58,11 +59,11 @@ def expmap(x: Tensor, u: Tensor, c: Tensor, *, is_tangent: bool) -> Tensor:
         time = _time(xx, c)
         k = 0.0 if is_tangent else c * _excess(xx, xu, uu, time, u_time, u.dtype)
         along = xu + k * xx
-        squared = uu + k * (xu + along) - (along / time).square()
-        length = squared.clamp(min=_MIN_SQUARED_LENGTH).sqrt()
-        sinh = lorentz.expmap0(length, c=c)
-        cosh, growth = (1 + c * sinh * sinh).sqrt(), sinh / length
-        return Coefficients([cosh + growth * k, growth], cosh * time + growth * along / time)
+        step_time = along / time
+        squared = uu + k * (xu + along) - step_time * step_time
+        z = (c * squared).clamp(_MIN_SQUARED_LENGTH, _LONGEST_STEP**2).sqrt()
+        cosh, growth = z.cosh(), z.sinh() / z
+        return Coefficients([cosh + growth * k, growth], cosh * time + growth * step_time)
 
     if _has_digits_to_spare(x, c):
         return _combined(formula, [x, u], c, x.dtype)
@@ -190,8 +191,8 @@ def _excess(
     # The projection would multiply mere rounding by x's time squared, so that much counts as 0.
     with torch.no_grad():
         terms = xx.sqrt() * vv.sqrt() + of_times.abs()
-        is_rounding = inner.abs() <= _TANGENT_ULPS * torch.finfo(dtype).eps * terms
-    return inner - torch.where(is_rounding, inner.detach(), 0)
+        rounding = inner * (inner.abs() <= _TANGENT_ULPS * torch.finfo(dtype).eps * terms)
+    return inner - rounding.detach()
 
 
 def _combined(formula: Formula, vectors: list[Tensor], c: Tensor, dtype: torch.dtype) -> Tensor:
