@@ -31,6 +31,14 @@ def weighted_midpoint(
     checks.points("x", x, "(..., M, D)")
     if weights is None:
         return weighted_midpoint(x, x.new_ones(1, x.shape[-2]), c, geometry).squeeze(-2)
+    if isinstance(weights, Tensor) and weights.layout != torch.strided:
+        # torch.compile cannot trace a sparse tensor, and fails on the view of its values.
+        out: Tensor = torch.compiler.disable(_midpoints)(x, weights, c, geometry)
+        return out
+    return _midpoints(x, weights, c, geometry)
+
+
+def _midpoints(x: Tensor, weights: Tensor, c: CurvatureLike, geometry: Geometry) -> Tensor:
     matrix = weight_matrices.checked(weights, x)
     c = after_checking(checked_curvature(c, x), geometry, x=x)
     if x.dtype != torch.float64 and are_low(x, c, geometry, _LOW):

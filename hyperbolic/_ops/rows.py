@@ -132,7 +132,15 @@ def checked_dim(inputs: dict[str, Tensor], dim: int) -> tuple[int, int]:
 
 def with_dim_last(inputs: dict[str, Tensor], rank: int, dim: int) -> dict[str, Tensor]:
     """Return the inputs at the same rank, with their coordinates in the last dimension."""
-    return {name: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for name, v in inputs.items()}
+    moved = {name: v[(None,) * (rank - v.ndim)].movedim(dim, -1) for name, v in inputs.items()}
+    widths = [value.shape[-1] for value in moved.values()]
+    if dim != -1 and widths[0] != widths[-1]:  # Later messages would show the moved shapes.
+        shapes = " and ".join(f"{name} has shape {tuple(v.shape)}" for name, v in inputs.items())
+        raise ValueError(
+            f"the coordinates are at dimension {dim} from the end, where the sizes must match, "
+            f"but {shapes}; shapes are aligned at their ends, as in broadcasting"
+        )
+    return moved
 
 
 def apply(

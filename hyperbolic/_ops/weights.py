@@ -136,7 +136,18 @@ def _checked_sparse(weights: Tensor, x: Tensor) -> Weights:
         checks.pair_values("the indices of weights", pairs, *weights.shape)
     if (index := _first_negative(values)) is not None:
         raise _negative_weight(pairs[:, index[0]].tolist(), values[index[0]])
+    if values.requires_grad:
+        values.register_hook(_refuse_second_derivative)
     return _Sparse(Pattern(pairs, *weights.shape), values.double())
+
+
+def _refuse_second_derivative(_: Tensor) -> None:
+    """torch's sparse tensors would silently treat the gradient of their values as a constant."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "the gradient of sparse weights cannot be taken with create_graph=True, because torch "
+            "cannot differentiate it again: pass dense weights, or detach them"
+        )
 
 
 def _check_dtype(values: Tensor, x: Tensor) -> None:

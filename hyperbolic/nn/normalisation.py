@@ -1,6 +1,7 @@
 """Batch normalisation, as a layer for both geometries. `_ops/batch_norm.py` does its work."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from hyperbolic._core import checks
 from hyperbolic._ops.batch_norm import along_geodesic, batch_norm
 from hyperbolic._ops.rows import checked_dim
 from hyperbolic.curvature import Curvature, Curved, as_tensor
-from hyperbolic.kernels.interface import Geometry
+from hyperbolic.kernels.interface import Geometry, working_dtype
 
 
 class BatchNorm(Curved):
@@ -72,9 +73,23 @@ class BatchNorm(Curved):
         self.features, self.space, self.dim = features, space, dim
         self.momentum, self.eps = float(momentum), float(eps)
         self.weight, self.bias = nn.Parameter(torch.empty(1)), nn.Parameter(torch.empty(features))
-        self.register_buffer("running_mean", torch.empty(features))
-        self.register_buffer("running_deviation", torch.empty(1))
+        self.register_buffer("running_mean", torch.empty(features, dtype=working_dtype(self.bias)))
+        self.register_buffer("running_deviation", self.running_mean.new_empty(1))
         self.reset_parameters()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "BatchNorm":
+        """Keep the running statistics in float32 when the layer is cast to half precision.
+
+        There a small step towards a batch's statistics would be rounded away, and they would stall.
+        """
+        before = self.running_mean, self.running_deviation
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self.running_mean.element_size() < 4:
+            device = self.running_mean.device
+            self.running_mean, self.running_deviation = (
+                t.to(device, torch.float32) for t in before
+            )
+        return self
 
     def reset_running_stats(self) -> None:
         """Put the running mean at the origin, and set the running deviation to 1."""

@@ -260,3 +260,12 @@ def test_wrong_arguments(options, error, message):
     x = options.pop("x")
     with pytest.raises(error, match=message):
         nn.BatchNorm(**options)(x)
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_the_running_statistics_of_a_half_precision_layer_do_not_stall(half):
+    layer, x = nn.BatchNorm(4, space="lorentz").to(half), (3 + torch.randn(64, 4) / 100).to(half)
+    for _ in range(150):
+        trained = layer(x)
+    assert (layer.weight.dtype, layer.running_mean.dtype) == (half, torch.float32)
+    assert_near(layer.eval()(x), trained, 1e-2)

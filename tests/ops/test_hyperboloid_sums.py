@@ -134,3 +134,9 @@ def test_a_number_as_the_weight_compiles():
 def test_wrong_arguments(wrong, error, message):
     with pytest.raises(error, match=message):
         lorentz.residual(**{"x": torch.zeros(4, 3), "y": torch.zeros(4, 3)} | wrong)
+
+
+@pytest.mark.parametrize("op", [lorentz.gyroadd, lorentz.residual])
+def test_a_wrong_width_along_another_dim_is_told_in_the_callers_shapes(op):
+    with pytest.raises(ValueError, match=r"x has shape \(2, 4, 3, 3\) and y has shape \(4,\)"):
+        op(torch.zeros(2, 4, 3, 3), torch.ones(4), dim=1)

@@ -51,11 +51,32 @@ def test_layouts_and_dtypes(layout, kind):
     )
 
 
-def test_second_derivatives():
-    tensors = leaves([points(5, 2, dtype=torch.float64), torch.rand(7, dtype=torch.float64) + 0.1])
-    assert torch.autograd.gradgradcheck(
-        lambda x, w: lorentz.midpoint(x, matrix(w)), tensors, fast_mode=True
+def test_second_derivatives_in_the_points():
+    """The third row has one entry, so its midpoint coincides with a point."""
+    (x,), weights = (
+        leaves([points(5, 2, dtype=torch.float64)]),
+        matrix(torch.rand(7).double() + 0.1),
     )
+    assert torch.autograd.gradgradcheck(lambda x: lorentz.midpoint(x, weights), x)
+
+
+def test_a_second_derivative_through_the_weights_is_refused():
+    x, values = leaves([points(5, 2), torch.rand(7)])
+    out = lorentz.midpoint(x, matrix(values)).sum()
+    assert torch.autograd.grad(out, x, create_graph=True)[0].requires_grad
+    with pytest.raises(RuntimeError, match="sparse weights cannot be taken with create_graph"):
+        torch.autograd.grad(out, values, create_graph=True)
+
+
+def test_compiled_code_runs_it_eagerly():
+    weights, x = matrix(torch.rand(7)).coalesce(), points(5, 3)
+
+    def op(x):
+        return lorentz.midpoint(2 * x, weights).sin()
+
+    torch.compiler.reset()
+    found = both_passes(torch.compile(op, backend="aot_eager"), [x])
+    torch.testing.assert_close(found, both_passes(op, [x]))
 
 
 @pytest.mark.parametrize(("rows", "columns", "width"), [(0, 4, 3), (2, 0, 3), (2, 4, 0), (2, 4, 3)])
