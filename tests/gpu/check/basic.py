@@ -52,7 +52,8 @@ def random_examples(sentences, width, device):
 def train_probe(device):
     """Return the training loss of the first epoch and of the last, and the last dev loss."""
     torch.manual_seed(0)
-    sentences, epochs = (256, 4) if device == "cuda" else (4, 3)
+    # A rehearsal's epoch is one step. So few leave no warm-up, and the first of them overshoots.
+    sentences, epochs = (256, 4) if device == "cuda" else (4, 12)
     train, dev = (random_examples(count, 768, device) for count in (sentences, sentences // 2))
     probe = probes.StructuralProbe(768, 64).to(device)
     first, *_, last = probes.fit(probe, train, dev, epochs=epochs)
