@@ -67,6 +67,11 @@ def broadcast(name: str, shape: Sequence[int], x_shape: Sequence[int]) -> list[i
     return result
 
 
+def non_negative(name: str, value: float) -> None:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and >= 0, got {value}")
+
+
 def curvature_value(c: float) -> None:
     if not 0 <= c < math.inf:
         raise ValueError(f"c, which is minus the curvature, must be finite and >= 0, got {c}")

@@ -4,7 +4,6 @@ It runs on the kernels of the row ops, whose `factor` is its weight. It is an op
 that weight has a gradient.
 """
 
-import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -30,11 +29,6 @@ class Residual(NamedTuple):
     c: Tensor  # 0-d or (R,)
 
 
-def _check_weight(weight: float) -> None:
-    if not 0 <= weight < math.inf:
-        raise ValueError(f"weight must be finite and >= 0, got {weight}")
-
-
 class ResidualOp(Op[Residual]):
     name, call = "residual", Residual
     differentiable = batched = "x", "y", "weight", "c"
@@ -49,7 +43,7 @@ class ResidualOp(Op[Residual]):
         weight = call.weight
         if weight.is_cpu and weight.numel():
             for extreme in weight.aminmax() if weight.ndim else [weight]:
-                _check_weight(extreme.item())
+                checks.non_negative("weight", extreme.item())
 
     def forward(self, backend: Backend, call: Residual, needs: Needs) -> Tensors:
         inputs = self._inputs(backend, call)
@@ -88,7 +82,7 @@ def _as_tensor(weight: float | Tensor, x: Tensor, dim: int) -> Tensor:
     if not isinstance(weight, Tensor):
         if not checks.is_number(weight):
             raise TypeError(f"weight must be a number or a tensor, got {type(weight).__name__}")
-        _check_weight(weight)
+        checks.non_negative("weight", weight)
         return modes.number_as_tensor(weight, "cpu" if modes.may_bypass() else x.device)
     if weight.numel() == 1:
         return checks.one_number("weight", weight, x)

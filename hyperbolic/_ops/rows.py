@@ -211,8 +211,7 @@ def angle_beyond_cone(
     for name, value in ("min_radius", min_radius), ("aperture_scale", aperture_scale):
         if not checks.is_number(value):
             raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-        if not 0 <= value < math.inf:
-            raise ValueError(f"{name} must be finite and >= 0, got {value}")
+        checks.non_negative(name, value)
     out = apply(
         "cone_energy", {"parent": parent, "child": child}, c, -1, geometry, gives_number=True,
         min_radius=float(min_radius), aperture_scale=float(aperture_scale),

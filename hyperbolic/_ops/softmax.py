@@ -22,10 +22,11 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from hyperbolic._core import checks, modes
+from hyperbolic._core import checks, constants, modes
 from hyperbolic.kernels.interface import working_dtype
 
 Temperature: TypeAlias = float | Tensor
+_constant = lru_cache(maxsize=64)(constants.tensor_of)  # All eager calls share these tensors.
 
 
 def checked_temperature(temperature: Temperature, x: Tensor) -> Tensor:
@@ -40,13 +41,6 @@ def checked_temperature(temperature: Temperature, x: Tensor) -> Tensor:
         return _constant(temperature)
     # An input on the CPU would keep a compiled graph out of CUDA graphs.
     return modes.number_as_tensor(temperature, x.device if torch.compiler.is_compiling() else "cpu")
-
-
-@lru_cache(maxsize=64)
-def _constant(temperature: float) -> Tensor:
-    """Return the number as a 0-d tensor on the CPU, which all eager calls share."""
-    with torch.inference_mode(False):
-        return torch.full((), float(temperature), dtype=torch.float64, device="cpu")
 
 
 def check_temperature_value(temperature: Tensor) -> None:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from hyperbolic._core import checks
 from hyperbolic.curvature import Curvature, Curved
 from hyperbolic.kernels.interface import working_dtype
-from hyperbolic.kernels.reference import hyperboloid
 
 
 class ClippingLayer(Curved):
@@ -59,11 +58,3 @@ def reset_planes(weight: Tensor, bias: Tensor | None) -> None:
     nn.init.normal_(weight, std=0.5 / math.sqrt(max(math.prod(weight.shape[1:]), 1)))
     if bias is not None:
         nn.init.zeros_(bias)
-
-
-def with_height(x: Tensor, c: Tensor) -> Tensor:
-    """Prefix each point of the hyperboloid with its height, which gives (..., 1 + D).
-
-    The height is sqrt(c) times the time coordinate. Unlike the time, it is finite at c = 0.
-    """
-    return torch.cat([hyperboloid.height(x.double(), c).to(x.dtype), x], -1)

@@ -1,6 +1,5 @@
 """Batch normalisation, as a layer for both geometries. `_ops/batch_norm.py` does its work."""
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -68,8 +67,7 @@ class BatchNorm(Curved):
             raise ValueError(f"features must be at least 1, got {features}")
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must be from 0 to 1, got {momentum}")
-        if not 0 <= eps < math.inf:
-            raise ValueError(f"eps must be finite and >= 0, got {eps}")
+        checks.non_negative("eps", eps)
         self.features, self.space, self.dim = features, space, dim
         self.momentum, self.eps = float(momentum), float(eps)
         self.weight, self.bias = nn.Parameter(torch.empty(1)), nn.Parameter(torch.empty(features))
