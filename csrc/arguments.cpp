@@ -74,6 +74,12 @@ Array Arguments::points(const char* name, Sizes sizes) {
   return dense(name, sizes, dtype);
 }
 
+Array Arguments::stored_points(const char* name, Sizes sizes) {
+  const Dtype dtype = strided(name, sizes).dtype;
+  require(dtype <= Dtype::kBfloat16, name, "must have a floating dtype");
+  return dense(name, sizes, dtype);
+}
+
 Array Arguments::like(const char* name, const Array& model) {
   const Array array =
       dense(name, {model.size[0], model.size[1], model.size[2]}, model.dtype, kOptional);

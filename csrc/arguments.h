@@ -68,10 +68,12 @@ class Arguments {
   Scalar scalar(const char* name, int64_t items = 1);
   // Reads an array of any dtype, with any strides.
   Array strided(const char* name, Sizes sizes, Presence presence = kRequired);
-  // Reads an array whose last dimension is contiguous. So do the three functions after this one.
+  // Reads an array whose last dimension is contiguous. So do the four functions after this one.
   Array dense(const char* name, Sizes sizes, Dtype dtype, Presence presence = kRequired);
   // Reads an array in float32 or float64.
   Array points(const char* name, Sizes sizes);
+  // Reads points that may also be in half precision.
+  Array stored_points(const char* name, Sizes sizes);
   // Reads an optional array with the shape and the dtype of `model`, such as its gradient.
   Array like(const char* name, const Array& model);
 

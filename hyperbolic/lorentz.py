@@ -6,10 +6,12 @@ Dtypes and derivatives are as for the ball's ops.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 from torch import Tensor
 
 from hyperbolic._ops.arguments import Reduction
+from hyperbolic._ops.attention.arguments import attend
 from hyperbolic._ops.cdist import all_pairs
 from hyperbolic._ops.composed import on_rows
 from hyperbolic._ops.cone_angles import all_angles
@@ -31,6 +33,7 @@ from hyperbolic.kernels.reference import ball, hyperboloid
 from hyperbolic.trees import Trees
 
 __all__ = [
+    "attention",
     "cdist",
     "cone_angles",
     "cone_energy",
@@ -581,6 +584,58 @@ def midpoint(x: Tensor, weights: Tensor | None = None, *, c: CurvatureLike = 1.0
         tensor([0., 0.])
     """
     return weighted_midpoint(x, weights, c, "lorentz")
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | Tensor | None = None,
+    c: CurvatureLike = 1.0,
+    score: Literal["lorentzian", "distance"] = "lorentzian",
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Return for each query the midpoint of the values, weighted by a softmax over the keys.
+
+    Row i is `midpoint(v, softmax(-scale * s(q[i], k)))`, where `s` is the score. No N × M matrix is
+    stored. Masks and heads are those of torch's `scaled_dot_product_attention`, so the heads are
+    the last dimension of the batch.
+
+    Args:
+        q: The queries, which are points of the hyperboloid, `(..., N, D)`.
+        k: The keys, `(..., M, D)`.
+        v: The values, `(..., M, E)`. The batches of all three broadcast.
+        attn_mask: A tensor that broadcasts to `(..., N, M)`. A boolean one is True where a query
+            may see a key. A floating one is added to the logits, and may need a gradient.
+        is_causal: Whether query i sees only the keys up to i. A mask applies as well.
+        scale: The factor on the scores, at least 0, and by default `1 / sqrt(D)`. A tensor may
+            have a value for each head, `(heads,)`, and may need a gradient.
+        c: Minus the curvature, at least 0: a number, a `Curvature`, or a tensor like `scale`.
+        score: `"lorentzian"` for the squared Lorentzian distance, `2 (cosh(sqrt(c) d) - 1) / c`,
+            or `"distance"` for the distance `d` itself.
+        enable_gqa: Whether `k` and `v` may have fewer heads than `q`. Each of theirs then serves a
+            group of consecutive heads of `q`.
+
+    Returns:
+        Points of the hyperboloid, `(..., N, E)`, in the dtype of `v`. A query that sees no key
+        gives the origin, with the gradient 0.
+
+    Raises:
+        ValueError: The shapes do not fit, or `scale` is negative or not finite. For a tensor on a
+            GPU, a bad `scale` gives NaN instead.
+
+    Example:
+        >>> import torch
+        >>> from hyperbolic import lorentz
+        >>> x = torch.tensor([[0.5, 0.0], [-0.5, 0.0]])
+        >>> lorentz.attention(x, x, x, is_causal=True, scale=0.0)
+        tensor([[0.5000, 0.0000],
+                [0.0000, 0.0000]])
+    """
+    return attend(q, k, v, attn_mask, is_causal, scale, c, score, enable_gqa)
 
 
 def cone_angles(parents: Tensor, children: Tensor, *, c: CurvatureLike = 1.0) -> Tensor:

@@ -57,6 +57,9 @@ class CpuBackend(NativeBackend):
     def accepts(self, device: torch.device) -> bool:
         return device.type == "cpu"
 
+    def has(self, kernel: str) -> bool:
+        return kernel == "attention"
+
     def run(self, kernel: str, **arguments: Any) -> None:
         threads = torch.get_num_threads()
         self.module.run(kernel, arguments, TORCH_TYPES, self._set_index, threads, self.thread_pool)

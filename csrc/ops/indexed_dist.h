@@ -14,13 +14,6 @@
 
 namespace hyperbolic {
 
-// Reads points that may also be in half precision.
-inline Array read_stored_points(Arguments& arguments, const char* name, Sizes sizes) {
-  const Dtype dtype = arguments.strided(name, sizes).dtype;
-  require(dtype <= Dtype::kBfloat16, name, "must have a floating dtype");
-  return arguments.dense(name, sizes, dtype);
-}
-
 struct IndexedPairs {
   Space space{};
   Array x, y;
@@ -33,8 +26,8 @@ struct IndexedPairs {
   Array grad_c;  // (1, B, K) in float64: the pairs' gradients in c, in any order, if wanted
 
   IndexedPairs(Arguments& arguments, bool is_forward) {
-    x = read_stored_points(arguments, "x", {kAny, kAny, kAny});
-    y = read_stored_points(arguments, "y", {items(), kAny, width()});
+    x = arguments.stored_points("x", {kAny, kAny, kAny});
+    y = arguments.stored_points("y", {items(), kAny, width()});
     require(is_single() == (y.dtype != Dtype::kFloat64), "y", "has the wrong dtype");
     space.read(arguments, items());
     columns = arguments.dense("columns", {1, items(), kAny}, Dtype::kInt64);

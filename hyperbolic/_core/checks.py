@@ -33,16 +33,16 @@ def points(name: str, x: Tensor, shape: str = "(..., D)") -> None:
         raise ValueError(f"{name} must have shape {shape}, got {tuple(x.shape)}")
 
 
-def same_device(name: str, value: Tensor, x: Tensor) -> None:
+def same_device(name: str, value: Tensor, x: Tensor, x_name: str = "x") -> None:
     if value.device != x.device:
-        raise ValueError(f"{name} is on device {value.device}, but x is on {x.device}")
+        raise ValueError(f"{name} is on device {value.device}, but {x_name} is on {x.device}")
 
 
-def alike(name: str, value: Tensor, x: Tensor) -> None:
+def alike(name: str, value: Tensor, x: Tensor, x_name: str = "x") -> None:
     """Check that two tensors can be used together. Float64 mixes with no other dtype."""
-    same_device(name, value, x)
+    same_device(name, value, x, x_name)
     if (value.dtype == torch.float64) != (x.dtype == torch.float64):
-        raise TypeError(f"{name} has dtype {value.dtype}, but x has {x.dtype}")
+        raise TypeError(f"{name} has dtype {value.dtype}, but {x_name} has {x.dtype}")
 
 
 def same_width(name: str, value: Tensor, x: Tensor) -> None:
@@ -53,7 +53,9 @@ def same_width(name: str, value: Tensor, x: Tensor) -> None:
         )
 
 
-def broadcast(name: str, shape: Sequence[int], x_shape: Sequence[int]) -> list[int]:
+def broadcast(
+    name: str, shape: Sequence[int], x_shape: Sequence[int], x_name: str = "x"
+) -> list[int]:
     """Return the broadcast shape. torch's own function for that would import sympy."""
     rank = max(len(shape), len(x_shape))
     result = [1] * (rank - len(x_shape)) + list(x_shape)
@@ -62,9 +64,15 @@ def broadcast(name: str, shape: Sequence[int], x_shape: Sequence[int]) -> list[i
             result[at] = size
         elif size != 1 and size != result[at]:
             raise ValueError(
-                f"the shapes do not broadcast: {tuple(shape)} for {name}, {tuple(x_shape)} for x"
+                f"the shapes do not broadcast: {tuple(shape)} for {name}, "
+                f"{tuple(x_shape)} for {x_name}"
             )
     return result
+
+
+def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
+    sizes = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size == 1 or size == wanted for size, wanted in sizes)
 
 
 def non_negative(name: str, value: float) -> None:
@@ -117,8 +125,7 @@ def one_number(name: str, value: Tensor, x: Tensor) -> Tensor:
 def number_per_item(name: str, value: Tensor, x: Tensor, batch: Sequence[int]) -> Tensor:
     """Return a tensor that broadcasts to the batch shape of x, in that shape and in float64."""
     tensor(name, value, TARGET_DTYPES)
-    sizes = zip(reversed(value.shape), reversed(batch), strict=False)
-    if value.ndim > len(batch) or any(size != 1 and size != wanted for size, wanted in sizes):
+    if not broadcasts_to(value.shape, batch):
         raise ValueError(
             f"{name} must be one number, or broadcast to the batch shape {tuple(batch)}, "
             f"but has shape {tuple(value.shape)}"

@@ -37,10 +37,15 @@ def checked_temperature(temperature: Temperature, x: Tensor) -> Tensor:
         kind = type(temperature).__name__
         raise TypeError(f"temperature must be a number or a tensor, got {kind}")
     checks.temperature_value(temperature)
+    return as_constant(temperature, x)
+
+
+def as_constant(number: float, x: Tensor) -> Tensor:
+    """Return a checked number as the 0-d float64 tensor that a call on the points x takes."""
     if modes.may_bypass():
-        return _constant(temperature)
+        return _constant(number)
     # An input on the CPU would keep a compiled graph out of CUDA graphs.
-    return modes.number_as_tensor(temperature, x.device if torch.compiler.is_compiling() else "cpu")
+    return modes.number_as_tensor(number, x.device if torch.compiler.is_compiling() else "cpu")
 
 
 def check_temperature_value(temperature: Tensor) -> None:

@@ -22,7 +22,7 @@ struct NearestByScanning : PairProblem {
   explicit NearestByScanning(Arguments& arguments) {
     x = arguments.points("x", {kAny, kAny, kAny});
     segments = x.size[0];
-    y = read_stored_points(arguments, "y", {segments, kAny, width()});
+    y = arguments.stored_points("y", {segments, kAny, width()});
     require((x.dtype == Dtype::kFloat64) == (y.dtype == Dtype::kFloat64), "y",
             "has the wrong dtype");
     space.read(arguments, segments);

@@ -1,0 +1,127 @@
+// The kernels "attention" and "attention_backward": their arguments, formulas and precision.
+//
+// A point x of the hyperboloid has the height g = sqrt(1 + c|x|^2), and the rise h = |x|^2 / (1 + g),
+// which is (g - 1) / c. For a query q and a key k,
+//
+//   size = h_q + g_q h_k,   t = (size - q.k) / 2,   logit = -scale score + bias.
+//
+// t is that of formulas/pairs.h, and the score is 4 t or the distance. With the weights w of an
+// online softmax, a row adds up S = sum w v and T = sum w g_v, and its result is
+//
+//   o = S / n,   n^2 = T^2 - c|S|^2.
+//
+// That ignores the weights' total. So with a = dL/do . o, the backward pass needs no other sum:
+//
+//   dL/dS = (dL/do + c a o) / n,   dL/dT = -a g_o / n,   dL/dlogit = w (dL/dS . v + dL/dT g_v),
+//   dt/dq = (q g_k / g_q - k) / 2,   dt/dc = -(h_q - h_k)^2 / (4 g_q g_k).
+//
+// Far from the origin, both t and n^2 are small differences of large terms. So each row is first
+// taken in float32, and taken again in float64 if it passes one of the `AttentionLimits`. That
+// choice rests only on the keys to which the row gives a weight, so a hidden key cannot change even
+// its rounding. The gradients of a row's logits add up to 0, and what is left of that sum shows
+// their error. If the error is not small beside the gradients of a group of rows, as in a tight
+// cluster, the backward pass takes that whole group again in float64.
+//
+// A point that is not finite counts as the origin, with NaN for its logits. So it spoils only the
+// rows that see it. In float32 the same goes for a huge point, whose rows are then taken again.
+#pragma once
+
+#include "arguments.h"
+
+namespace hyperbolic {
+
+// kernels/triton/ repeats these. A call's `slack` multiplies the first three.
+struct AttentionLimits {
+  // This bounds the size of a logit's terms, times the root of the width. Their rounding errors add
+  // up to about 3e-5 at the limit, and a logit's error moves the result by no more than that.
+  static constexpr double kLogitSize = 512;
+  // This bounds T^2 / n^2, by which n^2 magnifies the errors of its terms.
+  static constexpr double kCancellation = 16;
+  // This bounds the estimated error of a gradient, as a fraction of its norm.
+  static constexpr double kGradientError = 1e-4;
+  // A point is huge if its squared norm is above this.
+  static constexpr double kHugeNorm2 = 1e20;
+  // If n^2 / T^2 is below this, rounding hides n even in float64. It is then taken to be the
+  // weights' total, as it is for a single point.
+  static constexpr double kHiddenNorm2 = 0x1p-46;
+
+  // The distance is a root of t, which magnifies the error of a close pair. This returns the
+  // fraction of `size` below which 2 t is close. Float32 leaves such a pair to float64, unless its
+  // points are equal, and float64 measures it from the differences of its coordinates.
+  static HYPERBOLIC_INLINE double close_fraction(bool computes_in_float64, bool gives_float64) {
+    return gives_float64 ? 0x1p-16 : computes_in_float64 ? 0x1p-38 : 0x1p-8;
+  }
+};
+
+struct Attention {
+  Array x, k, v;  // (B, N, D), (G, M, D), (G, M, E); each run of B / G items shares k and v
+  // (K, N, M), with any strides, or not given. In uint8 it is 0 for a hidden key, and otherwise it
+  // is the bias. Item b takes the matrix b / mask_run % K.
+  Array mask;
+  int64_t mask_run;
+  Scalar given_scale, given_c;
+  bool is_distance, is_causal;
+  double slack;
+  Array out;  // (B, N, E); only the forward kernel has it
+  // The forward kernel writes these two, if they are given, for the backward kernel.
+  Array midpoints;  // (B, N, E): a copy of `out`
+  // (B, N, 2): a row's largest logit, and 1 / n for weights that are 1 at that logit. Both are 0 for
+  // a row that sees nothing, and 1 / n is NaN for one that needs float64.
+  Array statistics;
+  Array grad, grad_x, grad_k, grad_v;
+  Array grad_mask;                                  // (B, N, M), zeroed by the caller, if wanted
+  double *grad_scale = nullptr, *grad_c = nullptr;  // one for each item, if wanted
+
+  HYPERBOLIC_INLINE Attention(Arguments& arguments, bool is_forward) {
+    x = arguments.stored_points("x", {kAny, kAny, kAny});
+    k = arguments.stored_points("k", {kAny, kAny, width()});
+    v = arguments.stored_points("v", {k.size[0], keys(), kAny});
+    require(k.size[0] > 0 && items() % k.size[0] == 0, "k", "has the wrong number of items");
+    require(is_single() == (k.dtype != Dtype::kFloat64), "k", "has the wrong dtype");
+    require(is_single() == (v.dtype != Dtype::kFloat64), "v", "has the wrong dtype");
+    mask = arguments.strided("mask", {kAny, rows(), keys()}, kOptional);
+    require(mask.dtype <= Dtype::kUint8 && mask.size[0] > 0, "mask", "is empty, or holds integers");
+    mask_run = int64_t(arguments.number("mask_run"));
+    require(mask_run > 0, "mask_run", "must be positive");
+    given_scale = arguments.scalar("scale", items());
+    given_c = arguments.scalar("c", items());
+    const char* const score = arguments.text("score");
+    is_distance = strcmp(score, "distance") == 0;
+    require(is_distance || strcmp(score, "lorentzian") == 0, "score", "is unknown");
+    is_causal = arguments.number("is_causal");
+    slack = arguments.number("slack");
+
+    const Dtype dtype = is_single() ? Dtype::kFloat32 : Dtype::kFloat64;
+    const Sizes of_result{items(), rows(), value_width()};
+    const Presence saved = is_forward ? kOptional : kRequired;
+    midpoints = arguments.dense("midpoints", of_result, dtype, saved);
+    statistics = arguments.dense("statistics", {items(), rows(), 2}, dtype, saved);
+    if (is_forward) {
+      out = arguments.dense("out", of_result, dtype);
+      return;
+    }
+    grad = arguments.dense("grad", of_result, dtype);
+    grad_x = arguments.dense("grad_x", {items(), rows(), width()}, dtype);
+    grad_k = arguments.dense("grad_k", {k.size[0], keys(), width()}, dtype);
+    grad_v = arguments.dense("grad_v", {k.size[0], keys(), value_width()}, dtype);
+    grad_mask = arguments.dense("grad_mask", {items(), rows(), keys()}, dtype, kOptional);
+    grad_scale = arguments.vector<double>("grad_scale", items(), kOptional);
+    grad_c = arguments.vector<double>("grad_c", items(), kOptional);
+  }
+
+  HYPERBOLIC_INLINE int64_t items() const { return x.size[0]; }
+  HYPERBOLIC_INLINE int64_t rows() const { return x.size[1]; }
+  HYPERBOLIC_INLINE int64_t keys() const { return k.size[1]; }
+  HYPERBOLIC_INLINE int64_t width() const { return x.size[2]; }
+  HYPERBOLIC_INLINE int64_t value_width() const { return v.size[2]; }
+  HYPERBOLIC_INLINE int64_t group_size() const { return items() / k.size[0]; }
+  HYPERBOLIC_INLINE bool is_single() const { return x.dtype != Dtype::kFloat64; }
+  HYPERBOLIC_INLINE int64_t mask_item(int64_t item) const { return item / mask_run % mask.size[0]; }
+
+  // Returns how many keys a row may see, from the first on.
+  HYPERBOLIC_INLINE int64_t keys_for(int64_t row) const {
+    return is_causal ? smaller(row + 1, keys()) : keys();
+  }
+};
+
+}  // namespace hyperbolic
