@@ -15,6 +15,7 @@ import torch
 import hyperbolic
 from hyperbolic._core import backends
 from hyperbolic._ops.rows import as_rows
+from hyperbolic.kernels.cpu import CpuBackend
 from hyperbolic.kernels.native import TORCH_TYPES, NativeBackend
 from tests.ops.samples import OPS, assert_matches_reference, make_op
 
@@ -23,7 +24,10 @@ class DriverBackend(NativeBackend):
     def __init__(self, process, is_cpu):
         self.process, self.launches = process, 0
         self.keeps_gaps = self.reduces_both_sides = self.scans_tables = self.sorts_pairs = is_cpu
-        self.has_float64_steps = is_cpu
+        self.has_float64_steps = self.is_cpu = is_cpu
+
+    def has(self, kernel):
+        return self.is_cpu and CpuBackend.has(self, kernel)
 
     def parallel_rows(self, device):
         return 512

@@ -32,7 +32,7 @@ UNSAMPLED_FILES = {"test_branches", "test_quick"}
 # call that has a gradient, and both geometries.
 REPRESENTATIVE_OPS = {"cdist", "cdist_self", "pairwise_loss", "tree_loss_l2", "knn"}
 REPRESENTATIVE_OPS |= {"lorentz_logsumexp", "cross_entropy", "matvec", "expmap0", "lorentz_dist"}
-REPRESENTATIVE_OPS |= {"tree_cross_entropy"}
+REPRESENTATIVE_OPS |= {"tree_cross_entropy", "lorentz_attention_distance"}
 CANDIDATES = pytest.StashKey[list]()  # The cases that the sample was chosen from.
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 import hyperbolic
 from hyperbolic._core.settings import settings
@@ -68,6 +68,21 @@ def _last_step(x, y, c, dim, tangent):
     return poincare_output(x, zz, weight, bias, c, dim=dim, tangent=tangent, dtype=x.dtype)
 
 
+def _causal_attention(q, k, v, c, mask):
+    """The origin comes first, since a query that saw one key alone would have the gradient 0."""
+    q, k, v = (pad(t, (0, 0, 1, 0)) for t in (q, k, v))
+    out = hyperbolic.lorentz.attention(q, k, v, mask, is_causal=True, scale=0.2, c=c)
+    return out[..., 1:, :]
+
+
+def _biased_attention(q, k, v, c):
+    """The heads share their keys and narrower values. q and k also give the bias and the scales."""
+    bias = _first_of_each(q)[..., None] * _first_of_each(k)[..., None, :] / 4
+    scale = 0.5 + _first_of_each(q)[..., :1].square().sum(-1) / 8
+    options = {"scale": scale, "c": c, "score": "distance", "enable_gqa": True}
+    return hyperbolic.lorentz.attention(q, k, v[..., v.shape[-1] // 3 :], bias, **options)
+
+
 def make_op(name, n=5, width=3, dtype=torch.float32):
     """A function of some tensors and then c, and those tensors."""
     x, y = points(2, n, width, dtype=dtype), points(2, n, width, dtype=dtype)
@@ -96,6 +111,12 @@ def make_op(name, n=5, width=3, dtype=torch.float32):
         op = partial(h.tree_cross_entropy, trees=trees, reduction="none")
         # If the temperature rose with c as the distances do, c's gradient could cancel to near 0.
         return lambda x, c: op(x, c=c, temperature=3 / _warmed(c)), [x.flatten(0, 1)]
+    if name == "attention":
+        mask = torch.rand(n + 1, n + 1) < 0.8
+        mask[:, :2] = True
+        return partial(_causal_attention, mask=mask), [x, y, 3 * points(*x.shape, dtype=dtype)]
+    if name == "attention_distance":
+        return _biased_attention, [x, *(3 * points(1, n + 2, width, dtype=dtype) for _ in "kv")]
     return {
         "cdist": (lambda x, y, c: h.cdist(x, y, c=c), [x, y[:, : (n + 1) // 2].clone()]),
         "cdist_self": (lambda x, c: h.cdist(x, c=c, squared=True), [x]),
@@ -147,7 +168,7 @@ ROW_OPS += ["lorentz_gyroadd", "lorentz_residual"]
 PAIR_OPS += ["indexed_dist", "knn", "logsumexp", "cross_entropy", "tree_cross_entropy"]
 PAIR_OPS += ["cone_angles"]
 PAIR_OPS += [f"lorentz_{name}" for name in PAIR_OPS if not name.endswith("l2")]
-PAIR_OPS += ["indexed_dist_self"]
+PAIR_OPS += ["indexed_dist_self", "lorentz_attention", "lorentz_attention_distance"]
 OPS = [*PAIR_OPS, *ROW_OPS, "batch_norm", "poincare_linear", "poincare_conv"]
 
 

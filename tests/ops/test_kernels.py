@@ -184,7 +184,7 @@ def test_half_precision_is_computed_in_float32(backend, name, half):
     right = both_passes(op, [*(t.float() for t in tensors), c], grad.float())
     found = both_passes(op, [*tensors, c], grad.to(op(*tensors, c).dtype))
     of_points = "matvec", "expmap", "add", "logmap", "project", "residual", "batch_norm", "poincare"
-    is_point = any(part in name for part in of_points)
+    is_point = any(part in name for part in (*of_points, "attention"))
     assert [t.dtype for t in found] == [
         half if is_point else c.dtype,
         *[half] * len(tensors),
