@@ -16,6 +16,8 @@ Example:
 # Stored pickles look each of these classes up in this module.
 from hyperbolic.curvature import Curvature
 from hyperbolic.embeddings import BallEmbedding, LorentzEmbedding
+from hyperbolic.nn.attention import LorentzAttention
+from hyperbolic.nn.cache import KeyValueCache
 from hyperbolic.nn.classifiers import HyperplaneClassifier, PrototypeClassifier
 from hyperbolic.nn.convolutions import LorentzConv2d, PoincareConv2d
 from hyperbolic.nn.linear import LorentzLinear, MobiusLinear, PoincareLinear
@@ -26,6 +28,8 @@ __all__ = [
     "BatchNorm",
     "Curvature",
     "HyperplaneClassifier",
+    "KeyValueCache",
+    "LorentzAttention",
     "LorentzConv2d",
     "LorentzEmbedding",
     "LorentzLinear",

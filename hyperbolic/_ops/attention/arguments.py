@@ -13,8 +13,6 @@ from hyperbolic._ops.attention.op import attention_op
 from hyperbolic._ops.softmax import as_constant
 from hyperbolic.curvature import CurvatureLike
 
-_MASK_DTYPES = (torch.bool, torch.float32, torch.float64, torch.float16, torch.bfloat16)
-
 
 def attend(
     q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None, is_causal: bool,
@@ -115,7 +113,7 @@ def _flat_mask(mask: Tensor, q: Tensor, shape: list[int]) -> tuple[Tensor, int]:
     `shape` is that of the logits. The mask is not repeated along its leading or its trailing batch
     dimensions, so one for each sequence, or for each head, is never copied.
     """
-    checks.tensor("attn_mask", mask, _MASK_DTYPES)
+    checks.tensor("attn_mask", mask, checks.MASK_DTYPES)
     checks.same_device("attn_mask", mask, q, "q")
     if mask.dtype == torch.float64:
         checks.alike("attn_mask", mask, q, "q")
