@@ -12,6 +12,7 @@ from torch.nn.functional import linear, normalize, pad
 import hyperbolic
 from bench import gpu_works, hyperboloid, inputs
 from bench.inputs import WIDTH, Function, Inputs
+from bench.measure import passes
 from hyperbolic import lorentz
 
 Call = Callable[[], object]
@@ -25,25 +26,10 @@ class Cliff(NamedTuple):
     threads: int | None = None
 
 
-def _passes(function: Function, tensors: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
-    """Return a call that gives the result, and then the gradients if there are any."""
-    leaves = [tensor.detach().requires_grad_() for tensor in tensors]
-    out = function(*leaves)
-    if not out.requires_grad:
-        return lambda: [function(*leaves)]
-    grad = torch.arange(out.numel(), device=out.device).cos().view(out.shape).to(out)
-
-    def run() -> list[Tensor]:
-        out = function(*leaves)
-        return [out.detach(), *torch.autograd.grad(out, leaves, grad)]
-
-    return run
-
-
 def _checked(function: Function, tensors: Sequence[Tensor], exact: Function | None = None) -> Call:
-    """Do as `_passes` does, after comparing with `exact`, or else the same function, in float64."""
-    run = _passes(function, tensors)
-    expected = _passes(exact or function, [tensor.double() for tensor in tensors])()
+    """Do as `passes` does, after comparing with `exact`, or else the same function, in float64."""
+    run = passes(function, tensors)
+    expected = passes(exact or function, [tensor.double() for tensor in tensors])()
     for found, right in zip(run(), expected, strict=True):
         assert (found - right).double().norm() <= 1e-4 * right.double().norm()
     return run
@@ -52,7 +38,7 @@ def _checked(function: Function, tensors: Sequence[Tensor], exact: Function | No
 def _beside_compiled(build: Callable[[str], Inputs], device: str) -> Calls:
     given = build(device)
     compiled = torch.compile(given.plain, fullgraph=True, dynamic=False)
-    return _checked(given.ours, given.tensors), _passes(compiled, given.tensors)
+    return _checked(given.ours, given.tensors), passes(compiled, given.tensors)
 
 
 def _in_a_cone(width: int, count: int, device: str) -> Inputs:
@@ -65,7 +51,7 @@ def _in_a_cone(width: int, count: int, device: str) -> Inputs:
 
 def _beside_spread(build: Callable[[int, int, str], Inputs], width: int, device: str) -> Calls:
     given, spread = build(width, 2048, device), hyperboloid.contrastive(width, 2048, device)
-    return _checked(given.ours, given.tensors, given.plain), _passes(spread.ours, spread.tensors)
+    return _checked(given.ours, given.tensors, given.plain), passes(spread.ours, spread.tensors)
 
 
 def _shared_table(op: str, device: str) -> Calls:
@@ -87,7 +73,7 @@ def _shared_table(op: str, device: str) -> Calls:
 
     if op == "midpoint":
         x = torch.rand(128, 8, len(y), device=device)
-    batched, flat = _passes(function, [x, y]), _passes(function, [x.flatten(0, 1), y])
+    batched, flat = passes(function, [x, y]), passes(function, [x.flatten(0, 1), y])
     for found, right in zip(batched(), flat(), strict=True):
         torch.testing.assert_close(found.flatten(), right.flatten())
     return batched, flat
@@ -136,7 +122,7 @@ def _adam(rows: int, width: int, device: str) -> Calls:
 
 def _eight_points(device: str) -> Calls:
     given = hyperboloid.contrastive(WIDTH, 8, device)
-    return _checked(given.ours, given.tensors, given.plain), _passes(
+    return _checked(given.ours, given.tensors, given.plain), passes(
         lorentz.cdist, given.tensors[:2]
     )
 
@@ -151,7 +137,7 @@ def _drop_in(method: str, device: str) -> Calls:
     x, y = theirs.expmap0(x), theirs.expmap0(y)
     u = u if method == "transp0" else theirs.proju(x, u)
     tensors = {"transp": (x, y, u), "logmap": (x, y)}.get(method, (x, u))
-    calls = [_passes(getattr(manifold, method), tensors) for manifold in (ours, theirs)]
+    calls = [passes(getattr(manifold, method), tensors) for manifold in (ours, theirs)]
     torch.testing.assert_close(calls[0]()[0], calls[1]()[0], rtol=1e-3, atol=1e-3)
     return calls[0], calls[1]
 
@@ -162,8 +148,8 @@ def _under_autocast(device: str) -> Calls:
         torch.autocast(device, torch.bfloat16),
     )
     x, weight, bias = given.tensors
-    plain = _passes(lowered(linear), [x, weight[:, 1:].contiguous(), bias])
-    return _passes(lowered(given.ours), given.tensors), plain
+    plain = passes(lowered(linear), [x, weight[:, 1:].contiguous(), bias])
+    return passes(lowered(given.ours), given.tensors), plain
 
 
 def _cone_angles(device: str) -> Calls:
@@ -175,7 +161,7 @@ def _cone_angles(device: str) -> Calls:
         ).acos()
 
     tensors = [*inputs.points(2, 512, 512, device=device)]
-    return _checked(lorentz.cone_angles, tensors, plain), _passes(plain, tensors)
+    return _checked(lorentz.cone_angles, tensors, plain), passes(plain, tensors)
 
 
 def _indexed_dist(device: str) -> Calls:
@@ -187,7 +173,7 @@ def _indexed_dist(device: str) -> Calls:
     def gathered(x: Tensor) -> Tensor:
         return lorentz.dist(x.index_select(0, pairs[0]), x.index_select(0, pairs[1]))
 
-    return _checked(lambda x: lorentz.indexed_dist(x, x, pairs), [x], gathered), _passes(
+    return _checked(lambda x: lorentz.indexed_dist(x, x, pairs), [x], gathered), passes(
         gathered, [x]
     )
 
