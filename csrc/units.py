@@ -26,15 +26,16 @@ Unit = tuple[list[Path], list[str]]
 
 
 def cpu_units(sets: Sequence[list[str]]) -> list[Unit]:
-    """Return two units for each instruction set, and one for the named arguments.
+    """Return three units for each instruction set, and one for the named arguments.
 
     The pairwise ops share a unit, because each would otherwise compile the matrix products again.
     """
     rows = [CSRC / "cpu/ops/rows.cpp", *sorted(CSRC.glob("row_ops/*.h"))]
-    others = sorted(set(CSRC.glob("cpu/ops/*.cpp")) - {*rows})
+    attention = [CSRC / "cpu/ops/attention.cpp"]
+    others = sorted(set(CSRC.glob("cpu/ops/*.cpp")) - {*rows, *attention})
     units = [
         (files, [*flags, f"-DHYPERBOLIC_SET={number}", f"-DHYPERBOLIC_SETS={len(sets)}"])
-        for files in (rows, others)
+        for files in (rows, others, attention)
         for number, flags in enumerate(sets)
     ]
     return [*units, ([CSRC / "arguments.cpp"], [])]

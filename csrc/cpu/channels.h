@@ -95,7 +95,7 @@ HYPERBOLIC_INLINE Span part_of(int64_t count, int64_t index, int64_t parts) {
 inline int workers_for(const Channels& layout, int cost, const Context& context) {
   const int64_t wanted =
       layout.points() * (layout.width * cost + kRowCost) / kLeastRowCostPerThread;
-  return int(clamp(wanted, 1, std::max(context.threads, 1)));
+  return threads_for(context, wanted);
 }
 #endif
 

@@ -34,6 +34,30 @@ inline void prefer_huge_pages([[maybe_unused]] const Array& result) {
 #endif
 }
 
+// Returns how many threads to use, for work that would keep `wanted` of them busy.
+inline int threads_for(const Context& context, double wanted) {
+  return int(std::clamp<double>(wanted, 1, std::max(context.threads, 1)));
+}
+
+// Aligned scratch memory for each of several threads. It is not initialised.
+class ThreadScratch {
+ public:
+  ThreadScratch(int threads, size_t bytes)
+      : lines_(divide_up(bytes, sizeof(Line))), memory_(new Line[threads * lines_]) {}
+
+  void* operator[](int64_t thread) const { return memory_.get() + thread * lines_; }
+
+ private:
+  struct alignas(kScratchAlignment) Line {
+    char bytes[kScratchAlignment];
+  };
+  size_t lines_;
+  std::unique_ptr<Line[]> memory_;
+};
+
+// A long call looks for Ctrl-C this often.
+constexpr std::chrono::milliseconds kSignalInterval(100);
+
 // Uses torch's thread pool, so that no second pool competes with it for the cores.
 //
 // Calls `work(worker)` for workers 0 to `workers` - 1, at the same time if threads are free. With a
@@ -73,6 +97,14 @@ void for_each_row(const Array& array, Visit visit) {
   }
 }
 
+template <class T>
+void add_rows(const Array& from, const Array& total) {
+  for_each_row<T>(from, [&](const T* terms, int64_t batch, int64_t row) {
+    T* sum = total.at<T>(batch, row);
+    for (int64_t i = 0; i < total.size[2]; ++i) sum[i] += terms[i];
+  });
+}
+
 // A copy of the problem for each split. Every split but the first adds the gradient of the shorter
 // side to an array of its own, and `merge` then adds those to the caller's.
 template <class T>
@@ -93,13 +125,8 @@ class SplitGradients {
   const PairProblem& operator[](int split) const { return problems_[split]; }
 
   void merge() const {
-    const Array& total = problems_[0].*side_;
-    for (size_t split = 1; split < problems_.size(); ++split) {
-      for_each_row<T>(problems_[split].*side_, [&](const T* copy, int64_t batch, int64_t row) {
-        T* sum = total.at<T>(batch, row);
-        for (int64_t i = 0; i < total.size[2]; ++i) sum[i] += copy[i];
-      });
-    }
+    for (size_t split = 1; split < problems_.size(); ++split)
+      add_rows<T>(problems_[split].*side_, problems_[0].*side_);
   }
 
  private:
@@ -113,14 +140,13 @@ class SplitGradients {
 template <class RunJob>
 void run_rounds(Schedule& schedule, const Context& context, RunJob run_job) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::milliseconds kInterval(100);
   std::vector<PairJob>& jobs = schedule.jobs;
-  Clock::time_point deadline = Clock::now() + kInterval;
+  Clock::time_point deadline = Clock::now() + kSignalInterval;
   for (size_t begin = 0, end = 0; begin < jobs.size();) {
     while (end < jobs.size() && jobs[end].round == jobs[begin].round) ++end;
     if (Clock::now() >= deadline) {
       context.check_signals();
-      deadline = Clock::now() + kInterval;
+      deadline = Clock::now() + kSignalInterval;
     }
     std::atomic<size_t> next{begin};
     const int workers = int(std::min<size_t>(schedule.threads, end - begin));
@@ -145,16 +171,9 @@ void run_schedule(const PairProblem& op, Schedule& schedule, PairKernel kernel,
       for_each_row<T>(*grad, [&](T* row, int64_t, int64_t) { std::fill_n(row, op.width(), T(0)); });
   }
   const SplitGradients<T> splits(op, schedule);
-
-  struct alignas(kScratchAlignment) Line {
-    char bytes[kScratchAlignment];
-  };
-  const size_t lines = kernel.scratch_bytes(op, schedule.most_rows) / sizeof(Line);
-  std::vector<std::unique_ptr<Line[]>> scratch(schedule.threads);
-  for (auto& memory : scratch) memory.reset(new Line[lines]);
-
+  const ThreadScratch scratch(schedule.threads, kernel.scratch_bytes(op, schedule.most_rows));
   run_rounds(schedule, context, [&](PairJob& job, int64_t worker) {
-    kernel.run(op, splits[job.split], job, scratch[worker].get());
+    kernel.run(op, splits[job.split], job, scratch[worker]);
   });
   splits.merge();
   if (!op.grad_c) return;
@@ -199,7 +218,7 @@ template <class Problem>
 void launch_rows(const Problem& p, int64_t elements, RowKernel<Problem> kernel,
                  const Context& context) {
   const int64_t rows = p.rows(), wanted = rows * (elements + kRowCost) / kLeastRowCostPerThread;
-  const int workers = int(clamp(wanted, 1, std::max(context.threads, 1)));
+  const int workers = threads_for(context, wanted);
   const Scalar& c = p.space.given_c;
   run_in_parallel(context, workers, [&](int64_t worker) {
     const int64_t end = rows * (worker + 1) / workers;

@@ -57,7 +57,7 @@ template <class Step>
 Totals add_up(const Context& context, int64_t count, int64_t elements, Step step) {
   const int64_t length = divide_up(kLeastRowCostPerThread, elements + 2 * kRowCost);
   std::vector<Totals> of_spans(divide_up(count, length));
-  const int64_t spans = of_spans.size(), workers = clamp(spans, 1, std::max(context.threads, 1));
+  const int64_t spans = of_spans.size(), workers = threads_for(context, spans);
   run_in_parallel(context, int(workers), [&](int64_t worker) {
     for (int64_t at = spans * worker / workers; at < spans * (worker + 1) / workers; ++at) {
       of_spans[at] = step(Span{at * length, smaller(length, count - at * length)});

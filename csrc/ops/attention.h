@@ -1,7 +1,7 @@
 // The kernels "attention" and "attention_backward": their arguments, formulas and precision.
 //
-// A point x of the hyperboloid has the height g = sqrt(1 + c|x|^2), and the rise h = |x|^2 / (1 + g),
-// which is (g - 1) / c. For a query q and a key k,
+// A point x of the hyperboloid has the height g = sqrt(1 + c|x|^2), and the rise h = |x|^2 / (1 +
+// g), which is (g - 1) / c. For a query q and a key k,
 //
 //   size = h_q + g_q h_k,   t = (size - q.k) / 2,   logit = -scale score + bias.
 //
@@ -22,28 +22,35 @@
 // their error. If the error is not small beside the gradients of a group of rows, as in a tight
 // cluster, the backward pass takes that whole group again in float64.
 //
-// A point that is not finite counts as the origin, with NaN for its logits. So it spoils only the
-// rows that see it. In float32 the same goes for a huge point, whose rows are then taken again.
+// A point that is out of range, such as a NaN, counts as the origin, with NaN for its logits. So it
+// spoils only the rows that see it. Float32 has a narrower range, and those rows are taken again.
 #pragma once
 
 #include "arguments.h"
 
 namespace hyperbolic {
 
-// kernels/triton/ repeats these. A call's `slack` multiplies the first three.
+// kernels/triton/ repeats these. A call's `slack` multiplies the first four.
 struct AttentionLimits {
   // This bounds the size of a logit's terms, times the root of the width. Their rounding errors add
   // up to about 3e-5 at the limit, and a logit's error moves the result by no more than that.
   static constexpr double kLogitSize = 512;
+  // This bounds the absolute value of a row's largest logit, which includes its bias.
+  static constexpr double kLargestLogit = 128;
   // This bounds T^2 / n^2, by which n^2 magnifies the errors of its terms.
   static constexpr double kCancellation = 16;
   // This bounds the estimated error of a gradient, as a fraction of its norm.
   static constexpr double kGradientError = 1e-4;
-  // A point is huge if its squared norm is above this.
-  static constexpr double kHugeNorm2 = 1e20;
   // If n^2 / T^2 is below this, rounding hides n even in float64. It is then taken to be the
   // weights' total, as it is for a single point.
   static constexpr double kHiddenNorm2 = 0x1p-46;
+
+  // Returns whether no product of a point's terms can overflow, or in float32 underflow.
+  static constexpr double kMostNorm2InFloat64 = 1e150;
+  static HYPERBOLIC_INLINE bool is_in_range(double norm2, double c, bool in_float32) {
+    if (in_float32) return norm2 == 0 || (norm2 >= 1e-20 && norm2 <= 1e20 && c * norm2 <= 1e8);
+    return norm2 <= kMostNorm2InFloat64 && c * norm2 <= kMostNorm2InFloat64;
+  }
 
   // The distance is a root of t, which magnifies the error of a close pair. This returns the
   // fraction of `size` below which 2 t is close. Float32 leaves such a pair to float64, unless its
@@ -65,8 +72,8 @@ struct Attention {
   Array out;  // (B, N, E); only the forward kernel has it
   // The forward kernel writes these two, if they are given, for the backward kernel.
   Array midpoints;  // (B, N, E): a copy of `out`
-  // (B, N, 2): a row's largest logit, and 1 / n for weights that are 1 at that logit. Both are 0 for
-  // a row that sees nothing, and 1 / n is NaN for one that needs float64.
+  // (B, N, 2): a row's largest logit, and 1 / n for weights that are 1 at that logit. 1 / n is NaN
+  // for a row that needs float64.
   Array statistics;
   Array grad, grad_x, grad_k, grad_v;
   Array grad_mask;                                  // (B, N, M), zeroed by the caller, if wanted
@@ -117,6 +124,9 @@ struct Attention {
   HYPERBOLIC_INLINE int64_t group_size() const { return items() / k.size[0]; }
   HYPERBOLIC_INLINE bool is_single() const { return x.dtype != Dtype::kFloat64; }
   HYPERBOLIC_INLINE int64_t mask_item(int64_t item) const { return item / mask_run % mask.size[0]; }
+
+  HYPERBOLIC_INLINE double scale(int64_t item) const { return given_scale.at(item); }
+  HYPERBOLIC_INLINE double c(int64_t item) const { return given_c.at(item); }
 
   // Returns how many keys a row may see, from the first on.
   HYPERBOLIC_INLINE int64_t keys_for(int64_t row) const {

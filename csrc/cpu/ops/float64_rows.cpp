@@ -160,8 +160,7 @@ namespace {
 template <class Problem>
 void launch_spans(const Problem& p, int64_t count, int64_t cost, const Context& context) {
   const auto kernel = compiled_for<Problem, RowKernel<Problem>>(context.set, p);
-  const int workers =
-      int(clamp(count * cost / kLeastRowCostPerThread, 1, std::max(context.threads, 1)));
+  const int workers = threads_for(context, count * cost / kLeastRowCostPerThread);
   run_in_parallel(context, workers, [&](int64_t worker) {
     const int64_t start = count * worker / workers;
     kernel(p, {start, count * (worker + 1) / workers - start});

@@ -248,7 +248,7 @@ void launch_indexed_dist(Arguments& arguments, const Context& context) {
   const PairsByRow by_row(p);
   const int64_t total = p.items() * p.count();
   const int64_t cost = total * (2 * p.width() + kRowCost) + p.grad_x.elements();
-  const int workers = int(clamp(cost / kLeastRowCostPerThread, 1, std::max(context.threads, 1)));
+  const int workers = threads_for(context, cost / kLeastRowCostPerThread);
   const int spare_rows = p.has_halves() ? kGroupsPerBatch * ListedGroup<float>::kSpareRows : 0;
   // The spare rows hold floats. The last term keeps the workers out of each other's cache lines.
   const int64_t each = (1 + spare_rows / 2) * scratch_width(p.width()) + kScratchAlignment;

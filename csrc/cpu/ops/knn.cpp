@@ -80,7 +80,7 @@ HYPERBOLIC_CPU_PAIR_OP(NearestFromEmptyHeaps, "nearest_candidates");
 static void launch_nearest_first(Arguments& arguments, const Context& context) {
   const NearestFirst p = read_op<NearestFirst>(arguments);
   const int64_t wanted = p.x.elements() * kRowCost / kLeastRowCostPerThread;
-  const int workers = int(clamp(wanted, 1, clamp(p.rows(), 1, std::max(context.threads, 1))));
+  const int workers = threads_for(context, smaller(wanted, p.rows()));
   run_in_parallel(context, workers, [&](int64_t worker) {
     struct Entry : Ranked<double> {
       int64_t slot;

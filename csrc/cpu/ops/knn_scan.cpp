@@ -194,8 +194,7 @@ static void launch_scan(Arguments& arguments, const Context& context) {
   const int64_t queries = p.x.size[1], columns = p.y.size[1];
   const int64_t splits = p.nearest.splits().of_rows, tasks = p.segments * splits;
   const double cost = double(p.segments) * columns * (queries + 1) * (p.width() + kRowCost);
-  const int64_t most = clamp(tasks, 1, std::max(context.threads, 1));
-  const int workers = int(std::clamp<double>(cost / kLeastPairCostPerThread, 1, most));
+  const int workers = threads_for(context, smaller<double>(cost / kLeastPairCostPerThread, tasks));
   const int64_t rows = queries + ListedGroup<double>::kSpareRows;
   const int64_t each = 2 * queries + rows * scratch_width(p.width());
   std::vector<double> scratch(workers * each);

@@ -148,8 +148,7 @@ void launch_matmul(Arguments& arguments, const Context& context) {
   prefer_huge_pages(p.out);
   const int64_t items = p.out.size[0], rows = p.out.size[1], columns = p.out.size[2];
   const double cost = double(p.out.elements()) * (p.x.size[2] + 8);
-  const int workers =
-      int(std::clamp<double>(cost / kLeastPairCostPerThread, 1, std::max(context.threads, 1)));
+  const int workers = threads_for(context, cost / kLeastPairCostPerThread);
   const int64_t across = divide_up(columns, Matmul::kBlock);
   const int64_t down =
       clamp(divide_up(workers, items * across), divide_up(rows, Matmul::kBlock), rows);

@@ -276,13 +276,9 @@ void launch(Arguments& arguments, const Context& context) {
   prefer_huge_pages(kForward ? p.out : p.grad_x);
   const Kernel kernel = compiled_for<PoincareOutput, Kernel>(context.set, p);
   const int workers = smaller<int64_t>(workers_for(p, kCost, context), p.splits);
-  struct alignas(kScratchAlignment) Line {
-    char bytes[kScratchAlignment];
-  };
-  const size_t lines = kernel.scratch_bytes(p.width) / sizeof(Line);
-  const std::unique_ptr<Line[]> scratch(new Line[workers * lines]);
+  const ThreadScratch scratch(workers, kernel.scratch_bytes(p.width));
   run_in_parallel(context, workers, [&](int64_t worker) {
-    kernel.run(p, part_of(p.splits, worker, workers), scratch.get() + worker * lines);
+    kernel.run(p, part_of(p.splits, worker, workers), scratch[worker]);
   });
 }
 #endif

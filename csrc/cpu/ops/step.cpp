@@ -224,7 +224,7 @@ static void launch_step(Arguments& arguments, const Context& context) {
     const StepTensor& tensor = tensors[index] = call.read_tensor(arguments, index);
     total += divide_up(tensor.rows, unit) * unit_cost(tensor);
   }
-  const int workers = int(clamp(total / kLeastRowCostPerThread, 1, std::max(context.threads, 1)));
+  const int workers = threads_for(context, total / kLeastRowCostPerThread);
   run_in_parallel(context, workers, [&](int64_t worker) {
     int64_t before = 0;  // the cost of the earlier tensors
     for (const StepTensor& tensor : tensors) {

@@ -1,0 +1,38 @@
+// What attention's launchers and its CPU kernels pass to each other.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "ops/attention.h"
+
+namespace hyperbolic::attention {
+
+// Some queries of one item, in ascending order. There are at most kAttentionRows of them.
+struct RowList {
+  int64_t item;
+  const int64_t* rows;
+  int count;
+};
+
+// A gradient of `scale` or of c, and the square of its estimated error.
+struct ScalarGradient {
+  double value = 0, error2 = 0;
+};
+
+// What the backward kernel adds to, as it takes the rows of one group of items.
+struct GradientSums {
+  Array grad_k, grad_v;  // (1, M, D) and (1, M, E)
+  double grad_x_norm2 = 0;
+  double error2 = 0;  // the squared error of grad_x, which is at least that of grad_k
+  ScalarGradient scale, c;
+};
+
+struct Kernels {
+  size_t (*scratch_bytes)(const Attention&);
+  // In float32, this may leave a row unwritten. It then sets that row's flag in `needs_float64`.
+  void (*forward)(const Attention&, RowList, bool in_float64, bool* needs_float64, void* scratch);
+  void (*scan)(const Attention&, int64_t item, int64_t row, void* scratch);
+  void (*backward)(const Attention&, RowList, bool in_float64, GradientSums&, void* scratch);
+  double (*norm2)(const Array& matrix);  // It takes a contiguous matrix in float32.
+};
+
+}  // namespace hyperbolic::attention
