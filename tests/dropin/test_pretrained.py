@@ -66,6 +66,18 @@ def test_a_loaded_weight_is_kept_beside_a_new_bias(checkpoint, layer, tmp_path):
     assert not head.bias.any()
 
 
+def test_new_attention_is_initialised_and_stored_attention_is_loaded(checkpoint, tmp_path):
+    make_head = partial(nn.LorentzAttention, head_curvatures=True)
+    model = model_with(make_head).from_pretrained(checkpoint)
+    assert model.head.scale.tolist() == model.head.head_c.tolist() == [1] * WIDTH
+    for parameter in model.head.parameters():
+        assert parameter.isfinite().all()
+        parameter.data.normal_()
+    model.save_pretrained(tmp_path)
+    loaded = type(model).from_pretrained(tmp_path)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
 def test_new_tables_are_initialised_and_stored_ones_are_loaded(checkpoint, tmp_path):
     def make_head(*_):
         return torch.nn.ModuleList([nn.Curvature(0.7), *(table(50, 4) for table in LAYERS[-2:])])
