@@ -40,8 +40,8 @@ def flat_batch(
     c = curvature.as_tensor(c, x, batch)
     if settings.strict:
         c = after_checking(c, geometry, c[..., None] if c.ndim else c, x=x, y=y)
-    y = None if y is None else _flattened(y, batch)
-    return batch, _flattened(x, batch), y, c.flatten() if c.ndim else c
+    y = None if y is None else flattened(y, batch)
+    return batch, flattened(x, batch), y, c.flatten() if c.ndim else c
 
 
 class Folded(NamedTuple):
@@ -71,10 +71,12 @@ def folded(x: Tensor, y: Tensor, c: CurvatureLike, geometry: Geometry) -> Folded
     return Folded(fold, fold.of_rows(x), fold.of_shared(y), c)
 
 
-def _flattened(x: Tensor, batch: Sequence[int]) -> Tensor:
-    if x.ndim == 3 and len(batch) == 1 and x.shape[0] == batch[0]:
-        return x
-    return x.expand(*batch, *x.shape[-2:]).reshape(math.prod(batch), *x.shape[-2:])
+def flattened(x: Tensor, batch: Sequence[int]) -> Tensor:
+    """Return the points x, (..., N, D), broadcast to this batch shape and then as (B, N, D)."""
+    shape = x.shape
+    if [*shape[:-2]] != [*batch]:
+        x = x.expand(*batch, *shape[-2:])
+    return x if x.ndim == 3 else x.reshape(math.prod(batch), *shape[-2:])
 
 
 def per_row(c: Tensor, rows: int) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hyperbolic import curvature
 from hyperbolic._core import checks
+from hyperbolic._ops.arguments import flattened
 from hyperbolic._ops.attention.call import SCORES, Attention
 from hyperbolic._ops.attention.op import attention_op
 from hyperbolic._ops.softmax import as_constant
@@ -29,7 +30,7 @@ def attend(
         mask, bias = (matrices, None) if matrices.dtype == torch.bool else (None, matrices)
     key_batch = _key_batch(batch, k, v)
     call = Attention(
-        _flattened(q, batch), _flattened(k, key_batch), _flattened(v, key_batch), mask, bias,
+        flattened(q, batch), _flat_heads(k, key_batch), _flat_heads(v, key_batch), mask, bias,
         scale.flatten() if scale.ndim else scale, c.flatten() if c.ndim else c,
         mask_run, score, bool(is_causal),
     )  # fmt: skip
@@ -87,10 +88,10 @@ def _key_batch(batch: list[int], k: Tensor, v: Tensor) -> list[int]:
     return shape
 
 
-def _flattened(points: Tensor, batch: Sequence[int]) -> Tensor:
+def _flat_heads(points: Tensor, batch: Sequence[int]) -> Tensor:
     if 1 < _heads(points) < (batch[-1] if batch else 1):  # k and v are in groups of two sizes.
         points = points.repeat_interleave(batch[-1] // _heads(points), -3)
-    return points.expand(*batch, -1, -1).reshape(math.prod(batch), *points.shape[-2:])
+    return flattened(points, batch)
 
 
 def _checked_scale(scale: float | Tensor | None, q: Tensor, batch: Sequence[int]) -> Tensor:
