@@ -65,6 +65,17 @@ class Tuning:
     matvec_warps: int = 8  # With 4, the product spills.
     matvec_chunk: int = 32  # One product takes up to this many coordinates.
     matvec_stages: int = 2
+    # Triton's attention takes tiles of 64 rows and 16, 32 or 64 columns in float32.
+    attention_columns: int = 32
+    attention_warps: int = 4
+    attention_stages: int = 2
+    attention_chunk: int = 64  # Wider points take a program for each chunk of this many.
+    # A row adds up this many keys at a time. For a few rows, each such run has its own program.
+    attention_run: int = 512
+    # These are its tiles in float64, of up to 64 each way. Few rows suit a short list of them.
+    exact_attention_rows: int = 16
+    exact_attention_columns: int = 32
+    exact_attention_warps: int = 4
     # The CUDA back end splits the columns of a search or a softmax until it has this many rows.
     cuda_parallel_rows: int = 16384
     # For its other ops, it splits them until it has this many blocks, of at least so many tiles.

@@ -28,12 +28,17 @@ def kind_of(value: Any) -> Hashable:
     return value if isinstance(value, bool | str) else None
 
 
+def made_up_points(count: int, width: int, seed: int = 0) -> Tensor:
+    """Return points within RADIUS of the origin, in float64 on the CPU."""
+    generator = torch.Generator("cpu").manual_seed(seed)
+    points = torch.randn(count, width, generator=generator, device="cpu").double()
+    radii = torch.linspace(RADIUS / 2, RADIUS, count, device="cpu")[:, None]
+    return radii * torch.nn.functional.normalize(points)
+
+
 def shrink(op: Op[Call], call: Any) -> Call | None:
     """Return a small call of the same kind, on the same device, if the op asks for a test."""
-    generator, width = torch.Generator("cpu").manual_seed(0), call.x.shape[-1]
-    points = torch.randn(ROWS + COLUMNS, width, generator=generator, device="cpu").double()
-    radii = torch.linspace(RADIUS / 2, RADIUS, len(points), device="cpu")[:, None]
-    x, y = (radii * torch.nn.functional.normalize(points)).split([ROWS, COLUMNS])
+    x, y = made_up_points(ROWS + COLUMNS, call.x.shape[-1]).split([ROWS, COLUMNS])
     y[0], y[-1] = 0.98 * x[-1], 0.98 * y[1]  # These close pairs give the exact path some work.
     with torch.device("cpu"):
         values = op.small_values(call, x, y)
@@ -45,7 +50,10 @@ def shrink(op: Op[Call], call: Any) -> Call | None:
 
 
 def matrix_like(real: Tensor, rows: int, columns: int) -> Tensor:
-    """Return (1, rows, columns) whole numbers from 1 to 3, with `real`'s stride of 1, if any."""
+    """Return (1, rows, columns) whole numbers from 1 to 3, with `real`'s stride of 1, if any.
+
+    A boolean matrix is False where the number is 1.
+    """
     *_, row_stride, column_stride = real.stride()
     if column_stride == 1:
         strides = columns, 1
@@ -54,7 +62,8 @@ def matrix_like(real: Tensor, rows: int, columns: int) -> Tensor:
     memory = _aligned_as(real, 2 * rows * columns)
     matrix = memory.as_strided((1, rows, columns), (len(memory), *strides))
     generator = torch.Generator("cpu").manual_seed(0)
-    return matrix.copy_(torch.randint(1, 4, matrix.shape, generator=generator, device="cpu"))
+    numbers = torch.randint(1, 4, matrix.shape, generator=generator, device="cpu")
+    return matrix.copy_(numbers > 1 if real.dtype == torch.bool else numbers)
 
 
 def in_float64_on_cpu(value: Any) -> Any:

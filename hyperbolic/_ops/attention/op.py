@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hyperbolic._core import checks, constants
+from hyperbolic._core import checks, constants, small_calls
 from hyperbolic._core.bypass import register
 from hyperbolic._core.op import Needs, Op
 from hyperbolic._ops import arguments
@@ -117,13 +117,26 @@ class AttentionOp(Op[Attention]):
         )
 
     def prefers_triton(self, call: Attention, tuning: Tuning) -> bool:
+        """CUDA C++ has no fused kernel, so Triton wins at every size."""
         return True
 
     def small_values(self, call: Attention, x: Tensor, y: Tensor) -> dict[str, Any]:
-        raise NotImplementedError
+        """At this scale, every eighth query is far enough out to be taken again in float64."""
+        x = x * torch.where(torch.arange(len(x)) % 8 == 7, 30, 1)[:, None]
+        v = small_calls.made_up_points(len(y), call.v.shape[2], seed=1)
+
+        def matrices(real: Tensor) -> Tensor:
+            expanded = real.expand(-1, call.x.shape[1], call.k.shape[1])
+            return small_calls.matrix_like(expanded, len(x), len(y))
+
+        return {
+            "x": x[None], "k": y[None], "v": v[None], "mask": matrices, "bias": matrices,
+            "scale": x.new_full((1,) if call.scale.ndim else (), 16),
+        }  # fmt: skip
 
     def variant(self, call: Attention) -> Hashable:
-        return call.v.shape[2]
+        mask = call.bias if call.mask is None else call.mask
+        return call.v.shape[2], mask is not None and mask.shape[2] < call.k.shape[1]
 
 
 attention_op = register(AttentionOp())
