@@ -5,9 +5,11 @@ import re
 import pytest
 
 from hyperbolic import _cpu
+from hyperbolic._ops.attention.call import SCORES
 from tests.gpu.branches import CASES, softmax, tree_softmax
 from tests.native.building import ADDRESS_SANITIZER, NATIVE, build, units
 from tests.native.driver import check_ops, running
+from tests.ops.attention_samples import check_each_path
 from tests.ops.samples import OPS, PAIR_OPS
 from tests.ops.test_float64_steps import check_midpoints_and_planes, check_products
 from tests.support import ROOT, need_program, run, unavailable
@@ -23,22 +25,26 @@ SEVERAL_PANELS = 520, 6
 # Both geometries share the code that walks the panels, and the hyperboloid's reference is slow.
 FEW_OPS = [name for name in OPS if name not in PAIR_OPS or not name.startswith("lorentz")]
 FEW_OPS += ["lorentz_cdist"]
+# Attention has large cases of its own, which do without the slow reference.
+WITHOUT_ATTENTION = [name for name in OPS if "attention" not in name]
 # These named cases add ranks, steps, a c for each item, and sides of very different lengths.
 NAMED = "ranks", "adam", "sgd", "momentum", "for each", "split"
 
 
-def check_driver(compiler, *flags, runner=(), ops_in_panels=OPS):
+def check_driver(compiler, *flags, runner=(), ops_in_panels=WITHOUT_ATTENTION):
     all_units = [*units["cpu_units"]([[]]), ([NATIVE / "driver.cpp"], [])]
     driver = build(compiler, all_units, ["-fno-math-errno", "-pthread", *flags])
     with running([*runner, driver], is_cpu=True):
         for n, width in SIZES:
-            check_ops(n, width)
+            check_ops(n, width, OPS if n < 64 else WITHOUT_ATTENTION)
         check_ops(*SEVERAL_PANELS, ops_in_panels)
         for name in (name for name in CASES if any(word in name for word in NAMED)):
             CASES[name]()
         softmax(16, 2000, 33)  # The threads split the columns, with statistics for each split.
         softmax(2000, 16, 33)
         tree_softmax([1100, 3], 5)  # The threads add to the statistics of one tree.
+        for score in SCORES:
+            check_each_path(score)
         check_products()
         check_midpoints_and_planes("ball", 1.5, 21)
 

@@ -56,6 +56,20 @@ def midpoint(points, weights, c):
     return scaled(1 / mp.sqrt(height**2 - c * dot(total, total)), total)
 
 
+def attention(queries, keys, values, bias, scale, c, score):
+    """Each argument before `scale` is a list of rows. So is the result."""
+
+    def weight(q, k, shift):
+        (d,) = dist(q, k, c)
+        chord = d * _over_argument(mp.sinh, mp.sqrt(c) * d / 2)
+        return mp.exp(shift - scale * (d if score == "distance" else chord**2))
+
+    return [
+        midpoint(values, [weight(q, *pair) for pair in zip(keys, shifts, strict=True)], c)
+        for q, shifts in zip(queries, bias, strict=True)
+    ]
+
+
 def residual(x, y, weight, c):
     return midpoint([x, y], [1, *weight], c)
 

@@ -30,8 +30,8 @@ class _Heads:
 
     def __init__(self, call: Attention, items: slice) -> None:
         self.call, self.items = call, items
-        self.x, self.is_query = finite_points(call.x[items].double())
-        (self.k, is_key), (self.v, is_value) = (finite_points(t.double()) for t in call[1:3])
+        sides = [finite_points(t.double().contiguous()) for t in (call.x[items], call.k, call.v)]
+        (self.x, self.is_query), (self.k, is_key), (self.v, is_value) = sides
         self.is_key = is_key & is_value
         ones = self.x.new_ones(len(call.x))
         scale, self.c = ((ones * number)[items, None, None] for number in (call.scale, call.c))
@@ -118,7 +118,7 @@ def backward(
     for block in _blocks(backend, call):
         heads, rows, keys, weights = block.heads, block.rows, block.keys, block.weights
         items, c, v, heights = heads.items, heads.c, block.v, block.heights
-        of_out = grad[items, rows].double()
+        of_out = grad[items, rows].double().contiguous()
         along = torch.where(block.has_norm, dot(of_out, block.out), 0)
         of_space = (of_out + c * along * block.out) / block.norm
         of_time = -along * block.out_heights / block.norm
