@@ -32,15 +32,18 @@ namespace hyperbolic {
 
 // kernels/triton/ repeats these. A call's `slack` multiplies the first four.
 struct AttentionLimits {
-  // This bounds the size of a logit's terms, times the root of the width. Their rounding errors add
-  // up to about 3e-5 at the limit, and a logit's error moves the result by no more than that.
+  // This bounds the size of a logit's terms, times the root of the number that are added in a row.
+  // Their rounding errors reach about 3e-5, and a logit's error moves the result by no more.
   static constexpr double kLogitSize = 512;
   // This bounds the absolute value of a row's largest logit, which includes its bias.
   static constexpr double kLargestLogit = 128;
   // This bounds T^2 / n^2, by which n^2 magnifies the errors of its terms.
-  static constexpr double kCancellation = 16;
+  static constexpr double kCancellation = 12;
   // This bounds the estimated error of a gradient, as a fraction of its norm.
   static constexpr double kGradientError = 1e-4;
+  // With its largest logit so bounded, a float32 row gives no weight to a key whose bias is below
+  // this. So it treats that key as hidden, as a mask of the dtype's least number means it to be.
+  static constexpr double kHidingBias = -8192;
   // If n^2 / T^2 is below this, rounding hides n even in float64. It is then taken to be the
   // weights' total, as it is for a single point.
   static constexpr double kHiddenNorm2 = 0x1p-46;
@@ -52,12 +55,13 @@ struct AttentionLimits {
     return norm2 <= kMostNorm2InFloat64 && c * norm2 <= kMostNorm2InFloat64;
   }
 
-  // The distance is a root of t, which magnifies the error of a close pair. This returns the
-  // fraction of `size` below which 2 t is close. Float32 leaves such a pair to float64, unless its
-  // points are equal, and float64 measures it from the differences of its coordinates.
-  static HYPERBOLIC_INLINE double close_fraction(bool computes_in_float64, bool gives_float64) {
-    return gives_float64 ? 0x1p-16 : computes_in_float64 ? 0x1p-38 : 0x1p-8;
-  }
+  // The t of a close pair is all that is left of far larger terms. Float32 leaves such a pair to
+  // float64, unless its points are equal, and float64 measures it from their differences. For the
+  // distance, whose root magnifies the error, 2 t is close below these fractions of `size`.
+  static constexpr double kCloseInFloat32 = 0x1p-8, kCloseInFloat64 = 0x1p-38;
+  // This larger fraction holds for a distance that is returned in float64. For both scores it also
+  // holds where scale * size * dscore/dt exceeds kSteepLogit, so that a logit would be 1e-6 off.
+  static constexpr double kCloseIfSteep = 0x1p-16, kSteepLogit = 0x1p31;
 };
 
 struct Attention {
@@ -72,7 +76,7 @@ struct Attention {
   Array out;  // (B, N, E); only the forward kernel has it
   // The forward kernel writes these two, if they are given, for the backward kernel.
   Array midpoints;  // (B, N, E): a copy of `out`
-  // (B, N, 2): a row's largest logit, and 1 / n for weights that are 1 at that logit. 1 / n is NaN
+  // (B, N, 2): a row's largest logit, and 1 / n for weights that are 1 at that logit. 1 / n is -1
   // for a row that needs float64.
   Array statistics;
   Array grad, grad_x, grad_k, grad_v;

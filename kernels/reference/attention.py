@@ -38,8 +38,8 @@ def midpoints(weights: Tensor, v: Tensor, c: Tensor) -> Tensor:
 
 def softmax_where(is_seen: Tensor, logits: Tensor) -> Tensor:
     """Return the softmax over the seen logits of each row. A row that sees none gets zeros."""
-    sees_any = is_seen.any(-1, keepdim=True)
-    return torch.where(is_seen, torch.where(is_seen | ~sees_any, logits, -math.inf).softmax(-1), 0)
+    hidden = torch.where(is_seen.any(-1, keepdim=True), -math.inf, 0)
+    return torch.where(is_seen, torch.where(is_seen, logits, hidden).softmax(-1), 0)
 
 
 def finite_points(points: Tensor) -> tuple[Tensor, Tensor]:

@@ -262,10 +262,16 @@ class Backward {
       const auto square = [](double value) { return value * value; };
       const double rounding2 =
           square(kRounding) * (double(rows.grad_logit2[i]) + rows.terms2[i] / 4);
-      const double error2 = (square(rows.residual[i]) + rounding2) / square(rows.total[i]);
+      const double logit_error2 = square(rows.residual[i]) + rounding2;
+      sums.logit_error2 += logit_error2;
+      sums.grad_logit_norm2 += rows.grad_logit2[i];
+      const double error2 = logit_error2 / square(rows.total[i]);
       sums.error2 += error2 * square(scale * rows.point_lever[i] / 2);
-      sums.scale.error2 += error2 * square(rows.scale_lever[i]);
       sums.c.error2 += error2 * square(scale * rows.c_lever[i]);
+      // The scale's gradient also has the scores' own errors, of a few roundings of their terms.
+      const double terms = rows.scale_lever[i] + rows.point_lever[i] * square_root(q.norm2[i]) / 4;
+      sums.scale.error2 += error2 * square(rows.scale_lever[i]) +
+                           rows.grad_logit2[i] * square(4 * kRounding * terms / rows.total[i]);
     }
   }
 

@@ -21,7 +21,8 @@ void read_mask(const Attention& p, int64_t item, int64_t row, Span keys, T* __re
       const S* const from = p.mask.at<S>(p.mask_item(item), row, keys.start);
       const auto bias = [](S value) {
         if constexpr (std::is_integral_v<S>) return value ? T(0) : T(-INFINITY);
-        return T(value);
+        const T given = value;
+        return kIsSingle<T> && given < T(AttentionLimits::kHidingBias) ? T(-INFINITY) : given;
       };
       const int64_t step = p.mask.stride[2];
       if (step == 1 && keys.count == kTile) {  // The compiler vectorises this loop.

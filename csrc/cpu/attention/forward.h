@@ -145,7 +145,7 @@ class Forward {
 
   HYPERBOLIC_INLINE bool has_exact_logits(const Strip& strip, int i) const {
     const double size = p_.scale(strip.queries.list.item) * strip.size[i];
-    return size * square_root(double(p_.width() < 16 ? 16 : p_.width())) <=
+    return size * square_root(double(clamp(p_.width(), 16, kTile))) <=
            AttentionLimits::kLogitSize * p_.slack;
   }
 

@@ -23,6 +23,7 @@ struct GradientSums {
   Array grad_k, grad_v;  // (1, M, D) and (1, M, E)
   double grad_x_norm2 = 0;
   double error2 = 0;  // the squared error of grad_x, which is at least that of grad_k
+  double grad_logit_norm2 = 0, logit_error2 = 0;  // the same for the rows that are in float32
   ScalarGradient scale, c;
 };
 

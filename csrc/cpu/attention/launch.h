@@ -148,7 +148,7 @@ class Gradients {
 
   // Returns empty sums that have the gradients of a split's keys and values.
   GradientSums sums_for(int64_t group, int64_t split) const {
-    GradientSums sums{p_.grad_k, p_.grad_v, 0, 0, {}, {}};
+    GradientSums sums{p_.grad_k, p_.grad_v, 0, 0, 0, 0, {}, {}};
     R* copy = split ? &copies_[(group * (splits_ - 1) + split - 1) * copy_size_] : nullptr;
     for (Array* grad : {&sums.grad_k, &sums.grad_v}) {
       grad->data = split ? copy : grad->at<R>(group, 0);
@@ -170,7 +170,7 @@ class Gradients {
       std::vector<int64_t> rows[2];  // those in float32, and those in float64
       for (int64_t row = 0; row < p_.rows(); ++row) {
         if ((item * blocks_per_item + row / threads_.block_rows) % splits_ != split) continue;
-        rows[all_in_float64 || std::isnan(p_.statistics.at<R>(item, row)[1])].push_back(row);
+        rows[all_in_float64 || p_.statistics.at<R>(item, row)[1] < 0].push_back(row);
       }
       sums.scale = sums.c = {};
       for (const bool in_float64 : {false, true}) {
@@ -184,13 +184,14 @@ class Gradients {
       of_scale_[item * splits_ + split] = sums.scale;
       of_c_[item * splits_ + split] = sums.c;
     }
+    if (p_.grad_mask.given && !is_within(sums.logit_error2, sums.grad_logit_norm2, 1)) return false;
     return sums.error2 == 0 || (is_within(sums.error2, sums.grad_x_norm2, 1) &&
                                 is_within(sums.error2, threads_.kernels.norm2(sums.grad_k), 1));
   }
 
   bool is_within(double error2, double norm2, double allowance) const {
     const double limit = allowance * AttentionLimits::kGradientError * p_.slack;
-    return error2 <= limit * limit * norm2 && norm2 < INFINITY;
+    return error2 == 0 || (error2 <= limit * limit * norm2 && norm2 < INFINITY);
   }
 
   // Adds up the splits' gradients of the scale or of c, and returns whether they are exact enough.
@@ -204,7 +205,7 @@ class Gradients {
       norm2 += result[item] * result[item], total += result[item];
     }
     // One number is often small by chance, so it gets more of the error that the contract allows.
-    return error2 == 0 || is_within(error2, given.stride == 0 ? total * total : norm2, 3);
+    return is_within(error2, given.stride == 0 ? total * total : norm2, 3);
   }
 
   void add_copies(int64_t group) const {

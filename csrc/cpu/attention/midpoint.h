@@ -39,7 +39,7 @@ struct RowResult {
     if (p.midpoints.given) write_row<double>(p.midpoints, item, row, values);
     if (!p.statistics.given) return;
     const double statistics[kLanes<double>] = {is_from_float64 ? 0 : largest_logit,
-                                               is_from_float64 ? NAN : inverse_norm};
+                                               is_from_float64 ? -1 : inverse_norm};
     write_row<double>(p.statistics, item, row, [&](int64_t) { return load(statistics); });
   }
 

@@ -19,7 +19,7 @@ class Scan {
   }
 
   void run(int64_t item, int64_t row) {
-    group_ = item / p_.group_size(), c_ = p_.c(item);
+    item_ = item, group_ = item / p_.group_size(), c_ = p_.c(item);
     query_.read(p_.x, item, 1, c_, [&](int) { return row; });
     memset(space_, 0, scratch_width(p_.value_width()) * sizeof(double));
     const double rate = query_.poison[0] - p_.scale(item);
@@ -69,15 +69,13 @@ class Scan {
     const Lift lift(norm2, c_);
     const Doubles size = query_.rise[0] + query_.height[0] * lift.rise;
     Doubles t = 0.5 * (size - sum_each(dots)) + poison(norm2);
-    if (!p_.is_distance) return 4 * t;
-
-    const double fraction = AttentionLimits::close_fraction(true, !p_.is_single());
-    for (uint64_t close = (2 * t < fraction * size).lanes(); close; close &= close - 1) {
+    for (uint64_t close = CloseTest<double>(p_, item_)(2 * t, size); close; close &= close - 1) {
       const int lane = __builtin_ctzll(close);
       t.raw[lane] = with_point(p_.k, group_, first + lane, spare_, [&](const auto* key) {
         return close_t(q, key, width, c_, query_.height[0] + lift.height.raw[lane]);
       });
     }
+    if (!p_.is_distance) return 4 * t;
     return Distance<Doubles>(t, Curvature<Doubles>(Curvature<double>(c_))).d;
   }
 
@@ -121,7 +119,7 @@ class Scan {
   PointTile<double> query_;
   double* space_;
   float* spare_;
-  int64_t group_;
+  int64_t item_, group_;
   double c_, largest_ = kLowest<double>;
   Doubles height_ = 0, total_ = 0;  // Their lanes add up to T, and to the weights' total.
 };

@@ -27,6 +27,35 @@ HYPERBOLIC_INLINE Vec<T> weight_of(Vec<T> logit, Vec<T> largest) {
 template <class T>
 constexpr T kLowest = kIsSingle<T> ? -FLT_MAX : -DBL_MAX;
 
+// Says which pairs are too close for their t to come from a dot product in T.
+template <class T>
+class CloseTest {
+ public:
+  HYPERBOLIC_INLINE CloseTest(const Attention& p, int64_t item)
+      : is_distance_(p.is_distance), steepness_(p.scale(item) / Limits::kSteepLogit) {
+    if (kIsSingle<T>)
+      fraction_ = Limits::kCloseInFloat32;
+    else if (is_distance_)
+      fraction_ = p.is_single() ? Limits::kCloseInFloat64 : Limits::kCloseIfSteep;
+    else  // Only the scale's gradient depends on the leading digits of a tiny Lorentzian score.
+      fraction_ = p.grad_scale ? 4 * Limits::kCloseInFloat64 : -1;
+  }
+
+  // Returns a bit for each lane.
+  HYPERBOLIC_INLINE uint64_t operator()(Vec<T> twice_t, Vec<T> size) const {
+    const uint64_t close = (twice_t < fraction_ * size).lanes();
+    if (kIsSingle<T>) return close;
+    const Vec<T> steep = steepness_ * size;  // The distance's slope is about 1 / sqrt(t).
+    const Mask<T> is_steep = is_distance_ ? 2 * steep * steep > twice_t : 4 * steep > 1;
+    return close | (is_steep && twice_t < Limits::kCloseIfSteep * size).lanes();
+  }
+
+ private:
+  using Limits = AttentionLimits;
+  bool is_distance_;
+  T steepness_, fraction_;
+};
+
 // Returns a close pair's t, from the differences of its coordinates. `heights` is g_q + g_k.
 template <class Q, class K>
 double close_t(const Q* q, const K* k, int64_t width, double c, double heights) {
@@ -111,9 +140,12 @@ class ScoreTile {
     if (!bias_.read(p, queries.list, keys.span)) return false;
     if (!keys.are_read) keys.read(p, item);
     const PointTile<T>&q = queries.points, &k = keys.keys;
-    multiply<T>({k[0], k.stride, 1}, queries.transposed, kTile, twice_t_[0], kTile,
-                {k.count, p.width(), q.count}, false);
-    subtract_from_sizes(p, q, k, p.c(item));
+    // A sum of equal terms drifts with their number, so a wide product is added up in runs.
+    for (int64_t at = 0; at == 0 || at < p.width(); at += kTile) {
+      multiply<T>({k[0] + at, k.stride, 1}, queries.transposed + at * kTile, kTile, twice_t_[0],
+                  kTile, {k.count, smaller<int64_t>(p.width() - at, kTile), q.count}, at > 0);
+    }
+    subtract_from_sizes(CloseTest<T>(p, item), q, k, p.c(item));
     if constexpr (kIsDistance) find_distances(q.lanes(), k.count, p.c(item));
     for (int i = 0; i < q.lanes(); i += kLanes<T>) {
       const Vec<T> rate = load(q.poison + i) - T(p.scale(item));
@@ -141,17 +173,16 @@ class ScoreTile {
   static constexpr T kLeftToFloat64 = -1;
 
   // Turns the dot products into 2 t.
-  void subtract_from_sizes(const Attention& p, const PointTile<T>& q, const PointTile<T>& k,
+  void subtract_from_sizes(CloseTest<T> is_close, const PointTile<T>& q, const PointTile<T>& k,
                            double c) {
-    const T fraction = AttentionLimits::close_fraction(!kIsSingle<T>, !p.is_single());
     for (int i = 0; i < q.lanes(); i += kLanes<T>) {
       const Vec<T> height = load(q.height + i), rise = load(q.rise + i);
       for (int j = 0; j < k.count; ++j) {
         const Vec<T> size = multiply_add(height, k.rise[j], rise);
         const Vec<T> twice_t = size - load(twice_t_[j] + i);
         store(twice_t_[j] + i, twice_t);
-        if constexpr (kIsDistance) {
-          for (uint64_t close = (twice_t < fraction * size).lanes(); close; close &= close - 1)
+        if constexpr (kIsDistance || !kIsSingle<T>) {
+          for (uint64_t close = is_close(twice_t, size); close; close &= close - 1)
             measure_close(q, i + __builtin_ctzll(close), k, j, c);
         }
       }
