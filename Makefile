@@ -78,6 +78,7 @@ bench: build
 	$(BENCH) bench/test_probes.py --csv bench/results/probes.csv
 	$(BENCH) bench/test_ops.py --suite hyperboloid --csv bench/results/hyperboloid.csv
 	$(BIN)/python -m bench.cliffs --csv bench/results/cliffs.csv
+	$(BIN)/python -m bench.attention --csv bench/results/attention.csv
 	$(BENCH) bench/test_ops.py --suite layers --csv bench/results/layers.csv
 	$(BIN)/python -m bench.report
 

@@ -160,6 +160,20 @@ def encoding_table() -> str:
     return table(["dtype", "words a second", *headings], cells)
 
 
+def attention_tables() -> tuple[str, str]:
+    """Return the table of times and memory, and that of errors."""
+    costs, errors = [], []
+    for row in read("attention"):
+        ours, rivals = float(row["ours, ms"]), (row["Euclidean, ms"], row["route, ms"])
+        ratios = [f"{ours / float(ms):.2f}" if ms else "" for ms in rivals]
+        of_cost = {name: row[name] for name in ("work", "ours, ms")}
+        of_cost |= zip(("time over Euclidean", "time over the route's"), ratios, strict=True)
+        costs.append(of_cost | {name: row[name] for name in row if name.endswith("MiB")})
+        if row["ours, distance"]:
+            errors.append({name: row[name] for name in row if not name.endswith(("ms", "MiB"))})
+    return csv_table(costs), csv_table(errors)
+
+
 def headline_table() -> str:
     columns = ("hyperbolic", "ms"), ("compiled", "×"), ("geoopt", "×")
     cells = [
@@ -185,6 +199,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "scale": scale_table,
     "hyperboloid": lambda: long_table(timings("hyperboloid")),
     "layers": lambda: long_table(timings("layers")),
+    "attention": lambda: attention_tables()[0],
+    "attention errors": lambda: attention_tables()[1],
     "embeddings": lambda: long_table(timings("embeddings")),
     "encoding": encoding_table,
     "documents": lambda: long_table(
