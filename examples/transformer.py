@@ -25,7 +25,7 @@ from hyperbolic.probes import InputError
 from hyperbolic.probes.data.textfile import GB, Limit, open_input
 
 WIDTH, HEADS, BLOCKS, ROTARY_BASE = 128, 4, 3, 10000
-TOKENS_IN_A_STEP, LEARNING_RATE = 2048, 6e-3
+TOKENS_IN_A_STEP, LEARNING_RATE, TEMPERATURE = 2048, 6e-3, 0.7
 MOST_READ, MOST_SCORED, SAMPLED = 10_000_000, 100_000, 200  # These count characters.
 RARE = "\N{REPLACEMENT CHARACTER}"  # It stands for those that are fewer than 1 in 100,000.
 
@@ -112,7 +112,7 @@ def read_tokens(path: Path, context: int) -> tuple[Tensor, Tensor, list[str]]:
         )
     end = len(text) - len(text) // 10
     common = {letter for letter, count in Counter(text[:end]).items() if count >= end / 100_000}
-    alphabet = [RARE, *sorted(common - {RARE})]
+    alphabet = [RARE, *sorted(common - {RARE} | {"\n"})]
     number = {letter: at for at, letter in enumerate(alphabet)}
     tokens = torch.tensor([number.get(letter, 0) for letter in text])
     return tokens[:end], tokens[end:], alphabet
@@ -153,22 +153,22 @@ def held_out_loss(model: nn.Module, tokens: Tensor, context: int) -> float:
 
 
 @torch.no_grad()
-def sample(model: Transformer, prompt: Tensor, count: int, context: int) -> list[int]:
+def sample(model: Transformer, prompt: list[int], count: int, context: int) -> list[int]:
     """Continue the prompt, one token at a time."""
-    tokens, caches = prompt.tolist(), []
+    tokens, caches = [*prompt], []
     for _ in range(count):
         new = tokens[-1:]
         if not caches or caches[0].length >= context:  # The model knows no longer context.
             new, caches = tokens[-max(context // 2, 1) :], [KeyValueCache() for _ in model.blocks]
         logits = model(torch.tensor([new]), caches)[0, -1]
-        tokens.append(torch.multinomial(torch.softmax(logits / 0.7, -1), 1).item())
+        tokens.append(torch.multinomial(torch.softmax(logits / TEMPERATURE, -1), 1).item())
     return tokens[len(prompt) :]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("text", type=Path)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--context", type=int, default=256, help="the characters in a window")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -184,12 +184,12 @@ def main() -> None:
         seconds = train(model, tokens, args.context, args.steps, args.seed)
         loss = held_out_loss(model, held_out, args.context)
         print(f"{name}: held-out loss {loss:.3f} nats, {1e3 * seconds:.1f} ms a step", flush=True)
-    prompt = torch.tensor([alphabet.index("\n") if "\n" in alphabet else int(held_out[0])])
-    written = sample(models["lorentz"], prompt, SAMPLED, args.context)
+    written = sample(models["lorentz"], [alphabet.index("\n")], SAMPLED, args.context)
     print("The Lorentz model writes:", "".join(alphabet[token] for token in written), sep="\n")
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="replace")  # The terminal may lack a character of the text.
     try:
         main()
     except (InputError, OSError) as error:

@@ -97,7 +97,7 @@ class LorentzAttention(Curved):
     @property
     def scale(self) -> Tensor:
         """Each head's factor on its scores, `(heads,)`."""
-        return self.log_scale.double().exp() * self.head_width**-0.5
+        return self.log_scale.double().exp() / math.sqrt(self.head_width)
 
     @property
     def head_c(self) -> float | Tensor:
@@ -148,12 +148,12 @@ class LorentzAttention(Curved):
             longer = None if cache is None else cache._with(k, v, self)
         if longer is not None:
             k, v = longer._held()
-        out = lorentz.attention(
+        heads = lorentz.attention(
             q, k, v, _joined_mask(attn_mask, key_mask, past if is_causal else 0, q, k),
             is_causal=is_causal and past == 0, scale=self.scale, c=self.head_c, score=self.score,
             enable_gqa=True,
         )  # fmt: skip
-        out = self.output(out.transpose(-3, -2).flatten(-2))
+        out: Tensor = self.output(heads.transpose(-3, -2).flatten(-2))
         if cache is not None and longer is not None:
             cache._become(longer)  # This comes last, so that a call that fails changes nothing.
         return out
@@ -191,7 +191,7 @@ class LorentzAttention(Curved):
 
     def _split(self, x: Tensor) -> Tensor:
         """Turn (..., N, heads * D) into (..., heads, N, D)."""
-        return x.unflatten(-1, (-1, self.head_width)).transpose(-3, -2)
+        return torch.unflatten(x, -1, (-1, self.head_width)).transpose(-3, -2)
 
     def _rotated(self, x: Tensor, start: int) -> Tensor:
         """A rotation is an isometry, so a score depends only on the difference of the positions."""
