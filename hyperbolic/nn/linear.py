@@ -208,13 +208,10 @@ class LorentzLinear(Curved):
             autocast the dtype that `torch.nn.Linear` would give.
         """
         check_input(x, self.in_features, self.weight)
-        points = for_product(rows.as_rows(x))
-        of_time, of_space = for_product(self.weight).split([1, self.in_features], 1)
+        points, weight = for_product(x), for_product(self.weight)
         bias = None if self.bias is None else for_product(self.bias)
-        height = (1 + squared_norms(points, self.c, -1)).sqrt().to(points.dtype)
-        # Joining the height to the points would copy them, and keep that copy for the gradient.
-        out = torch.addmm(nn.functional.linear(height, of_time, bias), points, of_space.T)
-        out = out.view(*x.shape[:-1], self.out_features)
+        height = (1 + squared_norms(points, self.c, -1)).sqrt()
+        out = nn.functional.linear(torch.cat([height.to(points.dtype), points], -1), weight, bias)
         return out if follows_autocast(x) else out.to(x.dtype)
 
     def extra_repr(self) -> str:
