@@ -66,7 +66,8 @@ class Tuning:
     matvec_chunk: int = 32  # One product takes up to this many coordinates.
     matvec_stages: int = 2
     # Triton's attention takes tiles of 64 rows and 16, 32 or 64 columns in float32.
-    attention_columns: int = 32
+    attention_columns: int = 64
+    attention_backward_columns: int = 32  # With more, the gradients do not fit the registers.
     attention_warps: int = 4
     attention_stages: int = 2
     attention_chunk: int = 64  # Wider points take a program for each chunk of this many.

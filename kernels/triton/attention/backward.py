@@ -73,7 +73,7 @@ class _RowSums(NamedTuple):
 @triton.jit
 def attention_seeds_kernel(
     problem: Problem, seeds: Points, grad: Points, midpoints: Pointer, statistics: Pointer,
-    PLAN: tl.constexpr,
+    totals: Pointer, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
     """Write the gradients of each row's sums. Float32 gives no weight to a row that it left out."""
     item, first, _ = structs.place(problem.x.count, BLOCK, 1)
@@ -87,7 +87,7 @@ def attention_seeds_kernel(
     at = item * view.count + row
     largest = tl.load(statistics + 2 * at, is_row, 0.0)
     per_n = widen(tl.load(statistics + 2 * at + 1, is_row, 0.0))
-    is_kept = is_row if PLAN.is_exact else is_row & (per_n == per_n)
+    is_kept = is_row if PLAN.is_exact else is_row & (per_n >= 0)
     per_n, results = tl.where(is_kept, per_n, 0.0), midpoints + at * PLAN.value_width
 
     oo, a, gg = tl.zeros_like(per_n), tl.zeros_like(per_n), tl.zeros_like(per_n)
@@ -118,16 +118,23 @@ def attention_seeds_kernel(
     tl.store(to + structs.OF_TOTAL * step, of_total, is_written)
     tl.store(to + structs.OF_C * step, 0.5 * a * oo, is_written)
     tl.store(to + structs.LARGEST * step, tl.where(is_kept, largest, INF), is_written)
+    if PLAN.is_exact:
+        tl.store(to + structs.LOGIT_FACTOR * step, tl.load(totals + at) != 1, is_row)
 
 
 @triton.jit
 def _weigh(pairs: Pairs, dots: Tile, seeds: Panel, v: Panel, PLAN: tl.constexpr) -> _Weighed:
     """`dots` has the products of the seeds with the values."""
-    weight = scores.exp(pairs.logit - attribute(seeds, structs.LARGEST))
-    rest = attribute(seeds, OF_HEIGHT) * attribute(v, HEIGHT)
+    excess = pairs.logit - attribute(seeds, structs.LARGEST)
+    of_height = attribute(seeds, OF_HEIGHT) * attribute(v, HEIGHT)
+    grad_weight = dots + of_height
     if PLAN.is_exact:
-        rest += attribute(seeds, structs.OF_TOTAL)
-    return _Weighed(weight, weight * (dots + rest), weight * (tl.abs(dots) + tl.abs(rest)))
+        # A huge logit could overflow, if this kernel rounded it otherwise than the forward one.
+        excess = tl.where(excess > 1, 1.0, excess)
+        grad_weight += attribute(seeds, structs.OF_TOTAL)
+        grad_weight *= attribute(seeds, structs.LOGIT_FACTOR)
+    weight = scores.exp(excess)
+    return _Weighed(weight, weight * grad_weight, weight * (tl.abs(dots) + tl.abs(of_height)))
 
 
 @triton.jit
@@ -236,13 +243,13 @@ def attention_queries_kernel(
         k = load_panel(keys, first_key, key, offset, False, PLAN)
         v = load_panel(values, first_key, key, 0, False, PLAN)
         sight = scores.sight_of(problem.mask, head, x.at, rows.keys[:, None], k.at, PLAN)
-        pairs = scores.measure(x, k, sight, head, RISE, PLAN)
+        pairs = scores.measure(x, k, panels.dots(x, k, PLAN), sight, head, RISE, PLAN)
         weighed = _weigh(pairs, panels.dots(seed, v, PLAN), seed, v, PLAN)
         if gradients.bias is not None:
             to = gradients.bias + at * keys.count + k.at
             tl.store(to, weighed.grad_logit, sight.is_seen & (offset == 0))
         sums = _add_row_sums(sums, weighed, pairs, x, k, seed, v, head, gradients.c is not None)
-        pull = scores.add_pull(pull, weighed.grad_logit, pairs, x, k, head, offset, PLAN)
+        pull = scores.add_pull(pull, weighed.grad_logit, pairs, x, k, head, offset, False, PLAN)
 
     column = offset + tl.arange(0, PLAN.chunk)[None, :]
     along = panels.multiple(pull.along * attribute(x, PER_HEIGHT), x.view, x.at, column, PLAN)
@@ -308,11 +315,11 @@ def attention_keys_kernel(
             x = load_panel(queries, start, rows.index, offset, False, PLAN)
             seed = load_panel(of_rows, start, rows.index, offset, False, PLAN)
             sight = scores.sight_of(problem.mask, head, x.at, rows.keys[None, :], k.at, PLAN)
-            pairs = scores.measure(k, x, sight, head, RISE, PLAN)
+            pairs = scores.measure(x, k, panels.dots(k, x, PLAN), sight, head, RISE, PLAN)
             weighed = _weigh(pairs, panels.dots(v, seed, PLAN), seed, v, PLAN)
             grad_height += row_sums(weighed.weight * attribute(seed, OF_HEIGHT))
             seed_sum += panels.weighted_sum(weighed.weight, seed, PLAN)
-            pull = scores.add_pull(pull, weighed.grad_logit, pairs, k, x, head, offset, PLAN)
+            pull = scores.add_pull(pull, weighed.grad_logit, pairs, k, x, head, offset, True, PLAN)
         of_key, toward = of_key + pull.along * attribute(k, PER_HEIGHT), pull.toward
         of_value += head.c * grad_height * attribute(v, PER_HEIGHT)
 

@@ -12,7 +12,13 @@ import triton
 import triton.language as tl
 
 from hyperbolic.kernels.triton.attention import retakes, scores, structs
-from hyperbolic.kernels.triton.attention.panels import attribute, load_panel, view_of, weighted_sum
+from hyperbolic.kernels.triton.attention.panels import (
+    attribute,
+    dots,
+    load_panel,
+    view_of,
+    weighted_sum,
+)
 from hyperbolic.kernels.triton.attention.structs import BLOCK, Problem, row_sums, zeros
 from hyperbolic.kernels.triton.scalars import INF, decode, read_space
 from hyperbolic.kernels.triton.tiles import folded, load_folded, store_folded, sum_folded, widen
@@ -98,7 +104,7 @@ def attention_sums_kernel(
             k = load_panel(keys, first_key, key, 0, False, PLAN)
             v = load_panel(values, first_key, key, offset, False, PLAN)
             sight = scores.sight_of(problem.mask, head, x.at, rows.keys[:, None], k.at, PLAN)
-            pairs = scores.measure(x, k, sight, head, structs.MARKED_RISE, PLAN)
+            pairs = scores.measure(x, k, dots(x, k, PLAN), sight, head, structs.MARKED_RISE, PLAN)
             largest = tl.maximum(run.largest, tl.max(pairs.logit, 1, keep_dims=True))
             weight = _weight(pairs.logit, largest)
             size = tl.max(tl.where(weight > 0, pairs.size, 0.0), 1, keep_dims=True)
@@ -140,9 +146,12 @@ def _merge_splits(
 @triton.jit
 def attention_midpoints_kernel(
     problem: Problem, partials: Partials, out: Pointer, copy: Pointer, statistics: Pointer,
-    PLAN: tl.constexpr,
+    totals: Pointer, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Write the results. In float32, a row that passes a limit gets NaN for its 1 / n."""
+    """Write the results. In float32, a row that passes a limit gets -1 for its 1 / n.
+
+    The last three arrays may be None. `totals` (B, N) receives each row's total weight.
+    """
     item, first, _ = structs.place(problem.x.count, BLOCK, 1)
     count, taken = decode(problem.x.count), retakes.rows_taken(problem, item)
     if first >= taken:
@@ -165,12 +174,17 @@ def attention_midpoints_kernel(
         is_accurate = size <= structs.LOGIT_SIZE * PLAN.slack
         is_accurate &= tl.abs(largest) <= structs.LARGEST_LOGIT * PLAN.slack
         is_accurate &= rest * (structs.CANCELLATION * PLAN.slack) >= 1
-        per_n = tl.where(is_accurate, per_n, float("nan"))
+        if problem.mask.entries is not None:
+            # The row may see only keys whose bias float32 took for a mask.
+            is_accurate &= ~sees_none | (problem.mask.entries.dtype.element_ty == tl.uint8)
+        per_n, largest = tl.where(is_accurate, per_n, -1.0), tl.where(is_accurate, largest, 0.0)
 
     at = item * count + row
     if statistics is not None:
         tl.store(statistics + 2 * at, largest, is_row)
         tl.store(statistics + 2 * at + 1, per_n, is_row)
+    if totals is not None:
+        tl.store(totals + at, sums.total, is_row)
     for offset in range(0, PLAN.value_width, PLAN.chunk):
         column, space = offset + folded(PLAN.chunk), sums.space
         if PLAN.value_width > PLAN.chunk:

@@ -87,7 +87,7 @@ def _is_accurate(margins: Margins, group: Tile) -> Tile:
 def attention_list_kernel(
     problem: Problem, statistics: Pointer, margins: Margins, STEP: tl.constexpr
 ) -> None:
-    """List an item's rows whose 1 / n is NaN, or all of them if its group's gradients failed."""
+    """List an item's rows whose 1 / n is -1, or all of them if its group's gradients failed."""
     item, count = tl.program_id(0).to(tl.int64), decode(problem.x.count)
     ranks = problem.retakes + item * (2 * count + 1)
     is_accurate = item >= 0
@@ -97,7 +97,7 @@ def attention_list_kernel(
     for first in range(0, count.to(tl.int32), STEP):
         row = first + tl.arange(0, STEP)
         per_n = tl.load(statistics + (item * count + row) * 2 + 1, row < count, 0.0)
-        is_listed = (row < count) & ~((per_n == per_n) & is_accurate)
+        is_listed = (row < count) & ((per_n < 0) | ~is_accurate)
         ones = is_listed.to(tl.int32)
         rank = listed + tl.cumsum(ones, 0) - ones
         tl.store(ranks + row, rank, row < count)

@@ -19,13 +19,16 @@ from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
 # These repeat `AttentionLimits` of csrc/ops/attention.h, which explains them.
 LOGIT_SIZE = tl.constexpr(512)
 LARGEST_LOGIT = tl.constexpr(128)
-CANCELLATION = tl.constexpr(16)
+CANCELLATION = tl.constexpr(12)
 GRADIENT_ERROR = tl.constexpr(1e-4)
+HIDING_BIAS = tl.constexpr(-8192)
 HIDDEN_NORM2 = tl.constexpr(2.0**-46)
 MOST_NORM2_IN_FLOAT64 = tl.constexpr(1e150)
-CLOSE_IN_FLOAT32, CLOSE_WHEN_RETAKEN, CLOSE_IN_FLOAT64 = 2.0**-8, 2.0**-38, 2.0**-16
-# These two are tighter here. Tensor cores round a narrow product no better than one of this width.
-LEAST_WIDTH = 16
+CLOSE_IN_FLOAT32, CLOSE_IF_STEEP = tl.constexpr(2.0**-8), tl.constexpr(2.0**-16)
+STEEP_LOGIT = tl.constexpr(2.0**31)
+# These differ from it.
+CLOSE_IN_FLOAT64 = tl.constexpr(2.0**-36)  # It holds for both scores.
+LEAST_WIDTH = 16  # Tensor cores round a narrower product no better than one of this width.
 HUGE = tl.constexpr(2.0**60)  # It bounds |x|², c|x|², c and scale², so t (1 + c t) fits float32.
 
 # A pass over points takes this many in each program, and so does a fast pass over pairs.
@@ -40,6 +43,9 @@ ATTRIBUTES = tl.constexpr(6)
 # A row's seed is the gradient of its sum S. Beside a unit, it has the gradients of T and of the
 # weights' total, that of c with the sums held fixed, and the row's largest logit.
 OF_HEIGHT, OF_TOTAL, OF_C, LARGEST = map(tl.constexpr, range(1, 5))
+# In float64 this is 0 if one key has all of the row's weight, and 1 otherwise. The gradients of
+# that row's logits would be nothing but rounding, which a huge point magnifies.
+LOGIT_FACTOR = tl.constexpr(5)
 
 
 class Plan(NamedTuple):
@@ -56,8 +62,8 @@ class Plan(NamedTuple):
     others: int  # and visits this many at a time.
     stages: int
     run: int  # The forward pass adds up this many keys before it adds them to the rest.
-    closeness: float  # A pair is close if 2 t is below this fraction of its size.
-    root_width: float
+    gives_float64: bool
+    root_width: float  # A logit's rounding error grows with this.
     slack: int
 
 

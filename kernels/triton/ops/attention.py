@@ -37,10 +37,7 @@ def _located(points: Tensor) -> tuple[Tensor, int, int]:
 
 
 class _Pass:
-    """A forward or a backward pass, whose points have been prepared.
-
-    `plans` has the fast plan and then the exact one, or for float64 only the exact one.
-    """
+    """A forward or a backward pass. Making one launches the kernel that prepares its points."""
 
     def __init__(
         self, results: tuple[Tensor | None, ...], *, x: Tensor, k: Tensor, v: Tensor,
@@ -58,27 +55,26 @@ class _Pass:
             is_distance=score == "distance", has_dense_mask=mask is None or mask.stride(2) == 1,
             is_exact=False, own=_BLOCK, others=tuned.attention_columns,
             stages=tuned.attention_stages, run=tuned.attention_run,
-            closeness=structs.CLOSE_IN_FLOAT32, root_width=max(width, structs.LEAST_WIDTH) ** 0.5,
+            gives_float64=not self.is_single, root_width=max(width, structs.LEAST_WIDTH) ** 0.5,
             slack=slack,
         )  # fmt: skip
         self.exact = self.fast._replace(
             is_exact=True, own=tuned.exact_attention_rows, others=tuned.exact_attention_columns,
             stages=1,
-            closeness=structs.CLOSE_WHEN_RETAKEN if self.is_single else structs.CLOSE_IN_FLOAT64,
         )  # fmt: skip
-        self.first = self.fast if self.is_single else self.exact
+        masks = _NO_MASK
         if mask is not None:
             masks = Mask(mask, *map(encode, (*mask.stride(), len(mask), mask_run)))
         self.problem = Problem(
-            self.points(x), self.points(k), self.points(v), _NO_MASK if mask is None else masks,
-            scalar(scale), space_argument(c, floored=False), encode(1 if is_causal else self.keys),
-            retakes=None,
+            self.points(x), self.points(k), self.points(v), masks, scalar(scale),
+            space_argument(c, floored=False), encode(1 if is_causal else self.keys), retakes=None,
         )  # fmt: skip
         # Our own arrays are all aligned, so only the caller's can tell two binaries apart.
         self._kind = launch.kind_of(self.problem, results)
         query_blocks = self.items * _parts(self.rows, _BLOCK)
         programs = query_blocks + self.groups * _parts(self.keys, _BLOCK)
-        self._launch(prepare.attention_prepare_kernel, programs, encode(query_blocks), self.first)
+        plan = self.fast if self.is_single else self.exact
+        self._launch(prepare.attention_prepare_kernel, programs, encode(query_blocks), plan)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float64) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
@@ -117,8 +113,9 @@ class _Pass:
         )
 
     def forward(
-        self, plan: Plan, out: Tensor, copy: Tensor | None, statistics: Tensor | None
-    ) -> None:
+        self, plan: Plan, out: Tensor, copy: Tensor | None, statistics: Tensor | None,
+        totals: Tensor | None = None,
+    ) -> None:  # fmt: skip
         """The keys are split if one tile holds an item's rows, as when decoding from a cache."""
         length = plan.run if self.rows <= _BLOCK else self.keys
         splits, chunks = _parts(self.seen_keys, length), _parts(plan.value_width, plan.chunk)
@@ -130,13 +127,15 @@ class _Pass:
         )  # fmt: skip
         programs = self.items * _parts(self.rows, plan.own) * splits * chunks
         self._over_pairs(forward.attention_sums_kernel, programs, partials, encode(chunks), plan)
-        self._over_rows(forward.attention_midpoints_kernel, partials, out, copy, statistics, plan)
+        results = out, copy, statistics, totals
+        self._over_rows(forward.attention_midpoints_kernel, partials, *results, plan)
 
     def backward(
-        self, plan: Plan, seeds: Points, grad: Points, midpoints: Tensor, statistics: Tensor,
-        gradients: backward.Gradients,
+        self, plan: Plan, seeds: Points, grad: Points, gradients: backward.Gradients,
+        *results: Tensor | None,
     ) -> retakes.Margins:  # fmt: skip
-        self._over_rows(backward.attention_seeds_kernel, seeds, grad, midpoints, statistics, plan)
+        """`results` are the midpoints and the statistics of `forward`, and in float64 its totals."""
+        self._over_rows(backward.attention_seeds_kernel, seeds, grad, *results, plan)
         chunks = _parts(plan.width, plan.chunk)
         key_chunks = max(chunks, _parts(plan.value_width, plan.chunk))
         over_queries = self.items * _parts(self.rows, plan.own) * chunks
@@ -170,7 +169,7 @@ def attention(
         statistics = out.new_empty(work.items, work.rows, 2)
     work.forward(work.fast, out, midpoints, statistics)
     work.list_retakes(statistics)
-    work.forward(work.exact, out, midpoints, None)  # The backward pass needs the NaN to stay.
+    work.forward(work.exact, out, midpoints, None)  # The backward pass needs the -1 to stay.
 
 
 @host_function
@@ -187,11 +186,13 @@ def attention_backward(
     by_row = [t if t is None else work.empty(work.items, work.rows) for t in (grad_scale, grad_c)]
     gradients = backward.Gradients(*written, *by_row)
     if work.is_single:
-        margins = work.backward(work.fast, seeds, incoming, midpoints, statistics, gradients)
+        fast = work.fast._replace(others=work.tuned.attention_backward_columns)
+        margins = work.backward(fast, seeds, incoming, gradients, midpoints, statistics, None)
         work.list_retakes(statistics, margins)
-        midpoints, statistics = work.empty(*midpoints.shape), work.empty(*statistics.shape)
-        work.forward(work.exact, midpoints, None, statistics)
-    work.backward(work.exact, seeds, incoming, midpoints, statistics, gradients)
+    midpoints, statistics = work.empty(*midpoints.shape), work.empty(*statistics.shape)
+    totals = work.empty(work.items, work.rows)
+    work.forward(work.exact, midpoints, None, statistics, totals)
+    work.backward(work.exact, seeds, incoming, gradients, midpoints, statistics, totals)
     for of_rows, of_items in zip(by_row, (grad_scale, grad_c), strict=True):
         if of_rows is not None:
             torch.sum(of_rows, 1, out=of_items)
