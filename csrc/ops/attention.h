@@ -41,6 +41,10 @@ struct AttentionLimits {
   static constexpr double kCancellation = 12;
   // This bounds the estimated error of a gradient, as a fraction of its norm.
   static constexpr double kGradientError = 1e-4;
+  // Gradients may be ten times as far off as results. So the CPU keeps a row's backward pass in
+  // float32 up to these multiples of kLogitSize and kCancellation, as most rows of a trained model
+  // are.
+  static constexpr double kLogitSizesInBackward = 4, kCancellationsInBackward = 8;
   // With its largest logit so bounded, a float32 row gives no weight to a key whose bias is below
   // this. So it treats that key as hidden, as a mask of the dtype's least number means it to be.
   static constexpr double kHidingBias = -8192;
@@ -77,7 +81,7 @@ struct Attention {
   // The forward kernel writes these two, if they are given, for the backward kernel.
   Array midpoints;  // (B, N, E): a copy of `out`
   // (B, N, 2): a row's largest logit, and 1 / n for weights that are 1 at that logit. 1 / n is -1
-  // for a row that needs float64.
+  // for a row whose backward pass needs float64.
   Array statistics;
   Array grad, grad_x, grad_k, grad_v;
   Array grad_mask;                                  // (B, N, M), zeroed by the caller, if wanted

@@ -45,7 +45,8 @@ class Backward {
       for (int index = 0; index < block.count; ++index)
         start(index, RowResult::saved(p_, block.item, block.rows[index], midpoint_));
     } else {
-      forward.run(block, start);
+      forward.run(block,
+                  [&](int index, const RowResult& result, InFloat64) { start(index, result); });
     }
     for (int s = 0; s < strips; ++s) start_strip(strips_[s]);
 

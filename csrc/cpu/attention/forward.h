@@ -43,8 +43,8 @@ class Forward {
     midpoints_ = arena.take<double>(kTile * padded_stride(p.value_width()));
   }
 
-  // Calls `use(index, result)` for the rows of the block in their order. It leaves out those for
-  // which float32 is not exact enough.
+  // Calls `use(index, result, passes)` for the rows of the block, in their order. In float32, it
+  // may leave out rows for which both passes need float64.
   template <class Use>
   void run(RowList block, Use use) {
     const int strips = strips_for(block.count);
@@ -62,12 +62,14 @@ class Forward {
       for (int i = 0; i < strip.queries.list.count; ++i) {
         const RowResult result(midpoints_ + i * stride, width, strip.height[i], strip.total[i],
                                strip.largest[i], p_.c(block.item));
-        if (!kIsSingle<T> || is_exact(strip, i, result)) use(s * kTile + i, result);
+        use(s * kTile + i, result, passes_in_float64(strip, i, result));
       }
     }
   }
 
  private:
+  using Limits = AttentionLimits;
+
   struct Strip {
     Queries<T> queries;
     double* space;  // S, as [coordinate][query]
@@ -112,7 +114,7 @@ class Forward {
 
     strip.is_given_up = kIsSingle<T>;
     for (int i = 0; i < q.count && strip.is_given_up; ++i)
-      strip.is_given_up = !has_exact_logits(strip, i);
+      strip.is_given_up = !(logit_size(strip, i) <= Limits::kLogitSizesInBackward);
   }
 
   HYPERBOLIC_INLINE Vec<T> largest_logit(int i, Vec<T> largest) const {
@@ -143,17 +145,22 @@ class Forward {
     store(strip.size + i, size);
   }
 
-  HYPERBOLIC_INLINE bool has_exact_logits(const Strip& strip, int i) const {
+  // Returns the size of a row's logits' terms, as a fraction of its limit.
+  HYPERBOLIC_INLINE double logit_size(const Strip& strip, int i) const {
     const double size = p_.scale(strip.queries.list.item) * strip.size[i];
-    return size * square_root(double(clamp(p_.width(), 16, kTile))) <=
-           AttentionLimits::kLogitSize * p_.slack;
+    const double root = square_root(double(clamp(p_.width(), 16, kTile)));
+    return size * root / (Limits::kLogitSize * p_.slack);
   }
 
   // A NaN fails these tests. So does a row with no weight, whose logits may have overflowed.
-  bool is_exact(const Strip& strip, int i, const RowResult& result) const {
-    return has_exact_logits(strip, i) &&
-           ::fabs(result.largest_logit) <= AttentionLimits::kLargestLogit * p_.slack &&
-           result.cancellation <= AttentionLimits::kCancellation * p_.slack;
+  InFloat64 passes_in_float64(const Strip& strip, int i, const RowResult& result) const {
+    const double size = logit_size(strip, i);
+    const double cancellation = result.cancellation / (Limits::kCancellation * p_.slack);
+    const bool suits_backward = kIsSingle<T> && size <= Limits::kLogitSizesInBackward &&
+                                cancellation <= Limits::kCancellationsInBackward &&
+                                ::fabs(result.largest_logit) <= Limits::kLargestLogit * p_.slack;
+    if (!suits_backward) return InFloat64::kBothPasses;
+    return size <= 1 && cancellation <= 1 ? InFloat64::kNeither : InFloat64::kForwardPass;
   }
 
   const Attention& p_;

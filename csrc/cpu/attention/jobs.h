@@ -13,6 +13,9 @@ struct RowList {
   int count;
 };
 
+// Says which passes of a row need float64.
+enum class InFloat64 : uint8_t { kBothPasses, kForwardPass, kNeither };
+
 // A gradient of `scale` or of c, and the square of its estimated error.
 struct ScalarGradient {
   double value = 0, error2 = 0;
@@ -29,8 +32,9 @@ struct GradientSums {
 
 struct Kernels {
   size_t (*scratch_bytes)(const Attention&);
-  // In float32, this may leave a row unwritten. It then sets that row's flag in `needs_float64`.
-  void (*forward)(const Attention&, RowList, bool in_float64, bool* needs_float64, void* scratch);
+  // `passes` has an entry for each row of the item, which starts as kBothPasses. In float32, the
+  // kernel sets those, and writes only the rows that get kNeither.
+  void (*forward)(const Attention&, RowList, bool in_float64, InFloat64* passes, void* scratch);
   void (*scan)(const Attention&, int64_t item, int64_t row, void* scratch);
   void (*backward)(const Attention&, RowList, bool in_float64, GradientSums&, void* scratch);
   double (*norm2)(const Array& matrix);  // It takes a contiguous matrix in float32.

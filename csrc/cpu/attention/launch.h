@@ -81,11 +81,11 @@ void launch_forward(Arguments& arguments, const Context& context) {
     });
   }
 
-  const auto needs_float64 = std::make_unique<bool[]>(items * rows);
+  std::vector<InFloat64> passes(items * rows, InFloat64::kBothPasses);
   const auto run = [&](const std::vector<RowList>& blocks, bool in_float64) {
     threads.run(blocks.size(), [&](int64_t job, void* scratch) {
       const RowList block = blocks[job];
-      threads.kernels.forward(p, block, in_float64, &needs_float64[block.item * rows], scratch);
+      threads.kernels.forward(p, block, in_float64, &passes[block.item * rows], scratch);
     });
   };
   std::vector<int64_t> every_row(rows);
@@ -93,12 +93,13 @@ void launch_forward(Arguments& arguments, const Context& context) {
   std::vector<RowList> blocks;
   for (int64_t item = 0; item < items; ++item) threads.cut(item, every_row, blocks);
   run(blocks, !p.is_single());
+  if (!p.is_single()) return;
 
   blocks.clear();
   std::vector<std::vector<int64_t>> left(items);
   for (int64_t item = 0; item < items; ++item) {
     for (int64_t row = 0; row < rows; ++row) {
-      if (needs_float64[item * rows + row]) left[item].push_back(row);
+      if (passes[item * rows + row] != InFloat64::kNeither) left[item].push_back(row);
     }
     threads.cut(item, left[item], blocks);
   }

@@ -33,13 +33,14 @@ struct RowResult {
   }
 
   // Writes the result, and whatever the call saves for its backward pass.
-  void write(const Attention& p, int64_t item, int64_t row, bool is_from_float64) const {
+  void write(const Attention& p, int64_t item, int64_t row, InFloat64 passes) const {
     const auto values = [&](int64_t at) { return load(midpoint + at); };
     write_row<double>(p.out, item, row, values);
     if (p.midpoints.given) write_row<double>(p.midpoints, item, row, values);
     if (!p.statistics.given) return;
-    const double statistics[kLanes<double>] = {is_from_float64 ? 0 : largest_logit,
-                                               is_from_float64 ? -1 : inverse_norm};
+    const bool is_used = passes != InFloat64::kBothPasses;
+    const double statistics[kLanes<double>] = {is_used ? largest_logit : 0,
+                                               is_used ? inverse_norm : -1};
     write_row<double>(p.statistics, item, row, [&](int64_t) { return load(statistics); });
   }
 

@@ -42,7 +42,7 @@ class Scan {
     }
     const RowResult result(space_, p_.value_width(), sum_lanes(height_), sum_lanes(total_),
                            largest_, c_);
-    result.write(p_, item, row, true);
+    result.write(p_, item, row, InFloat64::kBothPasses);
   }
 
  private:

@@ -11,13 +11,15 @@ namespace attention {
 namespace {
 
 template <class T, bool kIsDistance>
-void run_forward(const Attention& p, RowList block, bool* needs_float64, void* scratch) {
+void run_forward(const Attention& p, RowList block, InFloat64* passes, void* scratch) {
   Arena arena{uintptr_t(scratch)};
-  for (int i = 0; i < block.count; ++i) needs_float64[block.rows[i]] = true;
-  Forward<T, kIsDistance>(p, arena).run(block, [&](int index, const RowResult& result) {
-    result.write(p, block.item, block.rows[index], !kIsSingle<T>);
-    needs_float64[block.rows[index]] = false;
-  });
+  const auto use = [&](int index, const RowResult& result, InFloat64 found) {
+    const int64_t row = block.rows[index];
+    if (kIsSingle<T>) passes[row] = found;
+    if (!kIsSingle<T> || found == InFloat64::kNeither)
+      result.write(p, block.item, row, passes[row]);
+  };
+  Forward<T, kIsDistance>(p, arena).run(block, use);
 }
 
 template <class T, bool kIsDistance>
@@ -38,9 +40,9 @@ Kernels kernels() {
         if (p.grad.given) Backward<double, kIsDistance>(p, arena);
         return size_t(arena.next);
       },
-      [](const Attention& p, RowList block, bool in_float64, bool* needs_float64, void* scratch) {
-        in_float64 ? run_forward<double, kIsDistance>(p, block, needs_float64, scratch)
-                   : run_forward<float, kIsDistance>(p, block, needs_float64, scratch);
+      [](const Attention& p, RowList block, bool in_float64, InFloat64* passes, void* scratch) {
+        in_float64 ? run_forward<double, kIsDistance>(p, block, passes, scratch)
+                   : run_forward<float, kIsDistance>(p, block, passes, scratch);
       },
       [](const Attention& p, int64_t item, int64_t row, void* scratch) {
         Arena arena{uintptr_t(scratch)};
