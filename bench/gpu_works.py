@@ -9,19 +9,23 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 import hyperbolic
+from bench import attention as of_attention
 from bench import baselines, hyperboloid, inputs
 from bench.inputs import WIDTH, Function, Inputs
 from hyperbolic import lorentz, probes
 
 _REHEARSED_COUNT = 12
 _MODEL_WIDTH = 768
+_HEADS = 8
 
 
 class Rival(NamedTuple):
     mode: str | None = None  # of torch.compile
     uses_tf32: bool = False
+    is_euclidean: bool = False  # It then solves an easier problem, and is only a floor.
 
     def compile(self, function: Function) -> Function:
         torch.compiler.reset()
@@ -39,7 +43,7 @@ COMPILED = {
     "TF32": Rival(uses_tf32=True),
     "reduce-overhead": Rival("reduce-overhead"),
 }
-RIVALS = COMPILED | {"fused Adam": Rival()}
+RIVALS = COMPILED | {"via SDPA": Rival(), "Euclidean": Rival(is_euclidean=True)}
 
 
 class Prepared(NamedTuple):
@@ -242,7 +246,43 @@ def _adam(tensors: int, rows: int, width: int, device: str, rival: Rival | None)
 
 def adam(tensors: int, rows: int, width: int) -> Work:
     prepare = partial(_adam, tensors, rows, width)
-    return Work(f"Adam on {tensors} of {rows}x{width}", prepare, rivals=("fused Adam",))
+    return Work(f"Adam on {tensors} of {rows}x{width}", prepare, rivals=("Euclidean",))
+
+
+def _attention(
+    queries: int, keys: int, score: str, is_clustered: bool, device: str, rival: Rival | None
+) -> Prepared:
+    """As many queries as keys are causal. Fewer are decoding, which has no backward pass."""
+    is_causal, shape = queries == keys, (3, 1, _HEADS, _sized(keys, device), WIDTH)
+    q, k, v = (of_attention.in_clusters(1, *shape) if is_clustered else torch.randn(shape)).to(
+        device
+    )
+    tensors = q[..., :queries, :], k, v
+    function: Callable[..., Tensor] = partial(lorentz.attention, score=score)
+    if rival:
+        function = scaled_dot_product_attention if rival.is_euclidean else of_attention.through_sdpa
+
+    def passes(tensors: Sequence[Tensor]) -> list[Tensor]:
+        leaves = [tensor.detach().requires_grad_(is_causal) for tensor in tensors]
+        return _passes(partial(function, is_causal=is_causal), leaves, has_backward=is_causal)
+
+    def error() -> float:
+        with hyperbolic.use_backend("reference"):
+            expected = passes([tensor.double() for tensor in tensors])
+        return _worst_error(passes(tensors), expected)
+
+    return Prepared(partial(passes, tensors), error, can_be_captured=True)
+
+
+def attention(
+    queries: int, keys: int, score: str = "lorentzian", is_clustered: bool = False
+) -> Work:
+    """Only the Lorentzian score has a route through torch's attention."""
+    name = f"{_HEADS}x{keys}x{WIDTH}" if queries == keys else f"{queries} in {_HEADS}x{keys}"
+    kind = ", cluster" if is_clustered else "" if score == "lorentzian" else f", {score}"
+    rivals = ("via SDPA", "Euclidean") if score == "lorentzian" else ("Euclidean",)
+    prepare = partial(_attention, queries, keys, score, is_clustered)
+    return Work(f"attention {name}{kind}", prepare, rivals)
 
 
 WORKS = [
@@ -250,10 +290,13 @@ WORKS = [
     *(tree_loss(1, 1000), tree_loss(8, 4096), tree_cross_entropy(2, 2048)),
     *(cross_entropy(4096, 512), cross_entropy(4096, 512, classes=100)),
     *(knn(4096, 65536), knn(1, 65536)),
+    *(attention(2048, 2048), attention(2048, 2048, "distance")),
+    *(attention(2048, 2048, is_clustered=True), attention(1, 16384)),
     *(adam(1, 82115, 128), adam(100, 512, WIDTH)),
 ]
 # The works on which `make gpu-tune` judges each group of settings.
 FOR_TILES = [tree_loss(2, 4096), cdist(4096, WIDTH), cross_entropy(4096, 512), knn(2048, 32768)]
 FOR_SPLITS = [tree_loss(1, 1000), *FOR_TILES]
 FOR_MATVEC = [matvec(1 << 18, width) for width in (WIDTH, 128)]
+FOR_ATTENTION = [attention(2048, 2048), attention(2048, 2048, "distance")]
 FOR_CUDA_SPLITS = [knn(1, 65536), knn(256, 65536), knn(2048, 32768), cross_entropy(1024, WIDTH)]

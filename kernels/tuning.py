@@ -137,6 +137,7 @@ def estimate(capability: tuple[int, int], multiprocessors: int) -> Tuning:
         H100,
         # Only Hopper's products read their operands from shared memory. Elsewhere 4 warps spill.
         pair_warps=H100.pair_warps if capability == (9, 0) else 8,
+        attention_columns=H100.attention_columns if capability == (9, 0) else 32,
         # A third stage would not fit the shared memory of other cards.
         product_stages=H100.product_stages if capability in {(8, 0), (9, 0)} else 2,
         least_width=H100.least_width if is_data_centre else _OTHER_CARDS_LEAST_WIDTH,

@@ -185,7 +185,7 @@ class Recorder(TritonBackend):
     def record_ops(self, everything):
         """Compile and launch some kinds of call, or with `everything` a great many."""
         some = "cdist", "tree_loss", "matvec", "knn", "lorentz_logsumexp", "tree_cross_entropy"
-        for name in OPS if everything else some:
+        for name in OPS if everything else [*some, "lorentz_attention"]:
             self.record(name, 40, 64)
         self.record_step("ball", "adam", 64)
         self.record_step("euclidean", "adam", 64, capturable=True, lr=torch.tensor(0.1))
@@ -225,3 +225,4 @@ class Recorder(TritonBackend):
             for name in "cdist", "pairwise_loss", "cross_entropy", "lorentz_tree_loss":
                 self.record(name, 40, 32)
             self.record("tree_cross_entropy", 40, 32)
+            self.record("lorentz_attention", 40, 32)

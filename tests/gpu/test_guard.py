@@ -29,6 +29,8 @@ KERNELS = {
     "logsumexp_backward": ("cross_entropy", "grad_x"),
     "tree_cross_entropy": ("tree_cross_entropy", "loss"),
     "tree_cross_entropy_backward": ("lorentz_tree_cross_entropy", "grad_x"),
+    "attention": ("lorentz_attention", "out"),
+    "attention_backward": ("lorentz_attention_distance", "grad_x"),
     "rows": ("matvec", "out"),
     "ranks": (None, "counts"),
 }

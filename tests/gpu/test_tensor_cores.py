@@ -1,4 +1,4 @@
-"""The Triton back end's threshold for close pairs, and its fast distance, on models of a GPU.
+"""Triton's threshold for close pairs, its fast distance and attention's limits, on models of a GPU.
 
 The interpreter adds in float32. A tensor core multiplies float16 numbers exactly, aligns a few
 products and the running sum to the largest of them, truncates each, adds, and truncates again. The
@@ -12,10 +12,14 @@ import torch
 pytest.importorskip("triton")
 
 import triton.language as tl
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 import hyperbolic
+from hyperbolic import lorentz
 from hyperbolic.kernels.triton import formulas, launch
+from hyperbolic.kernels.triton.attention import structs
 from hyperbolic.kernels.triton.pairs.plan import MOST_CHUNK, closeness
+from tests.gpu.triton_attention_cases import retaken_rows
 
 # Products per addition, and the fraction bits that survive their alignment.
 CORES = {"sm_80": (8, 24), "sm_90": (16, 25)}
@@ -30,8 +34,8 @@ def truncate(values, largest, fraction_bits):
     return np.trunc(values / unit) * unit
 
 
-def tensor_core(products, core):
-    (block, fraction_bits), total = CORES[core], np.zeros(len(products))
+def tensor_core(products, core, start_from=0):
+    (block, fraction_bits), total = CORES[core], np.zeros(len(products)) + start_from
     for start in range(0, products.shape[1], block):
         terms = np.column_stack([total, products[:, start : start + block]])
         total = truncate(terms, abs(terms).max(1, keepdims=True), fraction_bits).sum(1)
@@ -120,3 +124,44 @@ def test_the_fast_distance_bears_the_hardwares_worst_logarithm_and_root(
     with hyperbolic.use_backend("triton"):
         found = hyperbolic.cdist(origin, y)
     torch.testing.assert_close(found.double(), 2 * y.double().atanh().T, rtol=FORMULAS, atol=0)
+
+
+@pytest.fixture(params=["sm_80", pytest.param("sm_90", marks=pytest.mark.full)])
+def attention_error(request, monkeypatch):
+    """Give a function that runs attention on the model, and returns the worst row's distance."""
+    if not launch.IS_INTERPRETED:
+        pytest.skip("a GPU has the real instructions")
+
+    def dot(_, left, right, total, *__):
+        products = left.data.astype(float)[:, None] * right.data.astype(float).T
+        sums = tensor_core(products.reshape(total.data.size, -1), request.param, total.data.ravel())
+        return TensorHandle(sums.reshape(total.data.shape), total.dtype.scalar)
+
+    def error(*tensors, **options):
+        tensors = [tensor.float() for tensor in tensors]
+        with hyperbolic.use_backend("triton"), retaken_rows() as counts:
+            found = lorentz.attention(*tensors, **options)
+        assert counts == [0]
+        right = lorentz.attention(*(tensor.double() for tensor in tensors), **options)
+        return lorentz.dist(found.double(), right).max()
+
+    monkeypatch.setattr(InterpreterBuilder, "create_dot", dot)
+    return error
+
+
+@pytest.mark.parametrize("width", [2, 16, 64, pytest.param(256, marks=pytest.mark.full)])
+def test_attentions_logits_at_their_limit_keep_half_of_the_contract(attention_error, width):
+    """A bias makes two distant values equally heavy, so the result shows any error of a logit."""
+    x = torch.from_numpy(pairs_at(0.5, width, np.random.default_rng(width))[0][:66]).double()
+    q, k = (4 * torch.nn.functional.normalize(x)).split([64, 2])  # Each pair has the size 16.
+    scale = 0.99 * structs.LOGIT_SIZE.value / (2 * 16 * max(width, structs.LEAST_WIDTH) ** 0.5)
+    bias = 2 * scale * (16 - q @ k.T)
+    assert attention_error(q, k, torch.tensor([[30.0], [-30.0]]), bias, scale=scale) < 5e-5
+
+
+@pytest.mark.parametrize("keys", [200, pytest.param(8192, marks=pytest.mark.full)])
+def test_attentions_sums_at_their_limit_keep_half_of_the_contract(attention_error, keys):
+    """All the values are equal, so every product and every sum is rounded the same way."""
+    v = (0.99 * (structs.CANCELLATION.value - 1) / 3) ** 0.5 * torch.ones(keys, 3)
+    bias = -torch.rand(64, 1) * (torch.arange(keys) > 0)
+    assert attention_error(torch.zeros(64, 1), torch.zeros(keys, 1), v, bias) < 5e-5

@@ -16,19 +16,22 @@ from tests.gpu.stand_in import SHARED_KIB  # noqa: E402
 SHARED_LIMIT = 99 * 1024  # A block may have this much on sm_86, 89 and 120, and more elsewhere.
 # The stages of these follow the card's shared memory, and the stand-in driver holds them to that.
 LARGE_PRODUCTS = {"measure_kernel", "gradient_kernel"}
-WITH_PRODUCTS = {"fast_kernel", "close_kernel", "matvec_kernel", *LARGE_PRODUCTS}
+OF_ATTENTION = {f"attention_{name}_kernel" for name in ("sums", "queries", "keys")}
+WITH_PRODUCTS = {"fast_kernel", "close_kernel", "matvec_kernel", *LARGE_PRODUCTS, *OF_ATTENTION}
 OVER_WINDOWS = {"visit_kernel", "weigh_kernel", "exact_kernel"}
 OTHERS = {"prepare_kernel", "finish_kernel", "segment_sums_kernel", "row_kernel", "step_kernel"}
 OTHERS |= {"euclidean_step_kernel", "table_kernel"}
 OTHERS |= {"listed_pair_kernel", "listed_sums_kernel", "nearest_first_kernel"}
 OTHERS |= {"logsumexp_kernel", "cross_entropy_kernel", "rights_kernel", "members_kernel"}
 OTHERS |= {"tree_words_kernel", "total_kernel"}
+OTHERS |= {f"attention_{name}_kernel" for name in ("prepare", "midpoints", "list", "seeds")}
 # Only a build of everything includes these.
 OF_LAYERS = {"squared_norms_kernel", "planes_kernel", "points_kernel", "outputs_kernel"}
 OLDEST = "3.6.0"
 EVERYTHING = [(None, 80), (None, 90), *((OLDEST, target) for target in (80, 89, 90, 100, 120))]
 # A build at D = 64 in float32 may spill this many bytes. test_budget.py allows none in a hot loop.
 SPILL_LIMIT = 128
+ATTENTION_SPILL_LIMIT = 1024  # Its builds here all have a mask or a learned bias.
 
 
 def with_the_compiler(version, *arguments):
@@ -52,18 +55,20 @@ def test_builds(version, target, flags):
     assert {build["kernel"] for build in builds} == expected
     for build in builds:
         has_product = build["kernel"] in WITH_PRODUCTS and build["dtype"] != "torch.float64"
+        has_product &= not build["float64_dots"]  # Attention takes some rows again in float64.
         assert (build["triton"], build["target"]) == (version or triton.__version__, target)
         assert bool(build["tensor_cores"]) == has_product, build
         assert build["float32_dots"] == build["tf32x3_dots"], build
-        is_large = build["kernel"] in LARGE_PRODUCTS
+        is_attention = build["kernel"] in OF_ATTENTION
+        is_large = build["kernel"] in LARGE_PRODUCTS or (is_attention and has_product)
         assert build["shared"] <= (1024 * SHARED_KIB[target] if is_large else SHARED_LIMIT), build
         assert build["is_pipelined"] or not (is_large or build["kernel"] == "fast_kernel"), build
         assert build["miscompiles"] == [], build
         # Integers give one sum in any order.
         assert build["atomics"] in ([[], ["u64"]] if build["op"] == "ranks" else [[]]), build
         assert build["rounded_constants"] == [], build
-        if build["is_default"]:
-            assert build["stack"] <= SPILL_LIMIT, build
+        if build["is_default"] and not build["float64_dots"]:
+            assert build["stack"] <= (ATTENTION_SPILL_LIMIT if is_attention else SPILL_LIMIT), build
 
 
 def test_an_operand_that_is_overwritten_too_early_is_seen():

@@ -26,6 +26,7 @@ def describe(built):
         "shared": built.metadata.shared,
         "float32_dots": len(re.findall(r"tt\.dot .*xf32> \* ", ir)),
         "tf32x3_dots": len(re.findall(r"tt\.dot .*inputPrecision = tf32x3", ir)),
+        "float64_dots": len(re.findall(r"tt\.dot .*xf64> \* ", ir)),
         "is_pipelined": "cp.async" in ptx,
         "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*(?:tf32|f16)", ptx))),
         "miscompiles": find_miscompiles(built),

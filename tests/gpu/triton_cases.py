@@ -11,7 +11,7 @@ import hyperbolic
 from hyperbolic._core import backends
 from hyperbolic._ops.mobius_matvec import Matvec, MatvecOp
 from hyperbolic.kernels import tuning
-from tests.gpu import triton_pair_cases
+from tests.gpu import triton_attention_cases, triton_pair_cases
 from tests.gpu.branches import assert_rows_near, backend, compare
 from tests.ops.samples import both_passes, points, random_trees
 
@@ -77,4 +77,4 @@ _FUNCTIONS = [
     a_tree_of_nan_whose_loss_has_no_gradient,
 ]
 CASES = {function.__name__.replace("_", " "): function for function in _FUNCTIONS}
-CASES |= triton_pair_cases.CASES
+CASES |= triton_pair_cases.CASES | triton_attention_cases.CASES

@@ -121,17 +121,19 @@ class AttentionOp(Op[Attention]):
         return True
 
     def small_values(self, call: Attention, x: Tensor, y: Tensor) -> dict[str, Any]:
-        """At this scale, every eighth query is far enough out to be taken again in float64."""
-        x = x * torch.where(torch.arange(len(x)) % 8 == 7, 30, 1)[:, None]
-        v = small_calls.made_up_points(len(y), call.v.shape[2], seed=1)
+        """The values fall as the keys move out, so the gradients of scale and c cannot cancel."""
+        ramp, width = torch.linspace(0, 1, len(y))[:, None], call.v.shape[2]
+        k = y * (1 + 8 * ramp)
+        v = small_calls.made_up_points(len(y), width, seed=1) + (1 - ramp) / max(width, 1) ** 0.5
+        x[len(x) // 2] *= 1e5  # This row is taken again in float64.
 
         def matrices(real: Tensor) -> Tensor:
             expanded = real.expand(-1, call.x.shape[1], call.k.shape[1])
             return small_calls.matrix_like(expanded, len(x), len(y))
 
         return {
-            "x": x[None], "k": y[None], "v": v[None], "mask": matrices, "bias": matrices,
-            "scale": x.new_full((1,) if call.scale.ndim else (), 16),
+            "x": x[None], "k": k[None], "v": v[None], "mask": matrices, "bias": matrices,
+            "scale": x.new_ones((1,) if call.scale.ndim else ()),
         }  # fmt: skip
 
     def variant(self, call: Attention) -> Hashable:

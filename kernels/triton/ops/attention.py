@@ -36,7 +36,7 @@ def _located(points: Tensor) -> tuple[Tensor, int, int]:
     return points, encode(item_stride // width), encode(point_stride // width)
 
 
-class _Pass:
+class Pass:
     """A forward or a backward pass. Making one launches the kernel that prepares its points."""
 
     def __init__(
@@ -161,7 +161,7 @@ class _Pass:
 def attention(
     *, out: Tensor, midpoints: Tensor | None, statistics: Tensor | None, **call: Any
 ) -> None:
-    work = _Pass((out, midpoints, statistics), **call)
+    work = Pass((out, midpoints, statistics), **call)
     if not work.is_single:
         work.forward(work.exact, out, midpoints, statistics)
         return
@@ -180,7 +180,7 @@ def attention_backward(
 ) -> None:  # fmt: skip
     located, midpoints, statistics = _located(grad), midpoints.contiguous(), statistics.contiguous()
     written = grad_x, grad_k, grad_v, grad_mask
-    work = _Pass((located[0], midpoints, statistics, *written, grad_scale, grad_c), **call)
+    work = Pass((located[0], midpoints, statistics, *written, grad_scale, grad_c), **call)
     seeds = work.points(work.empty(*grad.shape))
     incoming = Points(*located, *seeds[3:])
     by_row = [t if t is None else work.empty(work.items, work.rows) for t in (grad_scale, grad_c)]

@@ -20,7 +20,15 @@ from tests.gpu.check.session import KERNELS, TORCH, use_backend_for_good, with_d
 from tests.gpu.check.timings import assert_binaries_are_sound
 from tests.gpu.check.workers import PASSED, Job, SkipError
 from tests.gpu.test_tensor_cores import pairs_at
-from tests.ops.samples import GRADIENT_TOLERANCE, OPS, VALUE_TOLERANCE, both_passes, make_op
+from tests.ops.attention_samples import CONTRACT
+from tests.ops.samples import (
+    GRADIENT_TOLERANCE,
+    OPS,
+    VALUE_TOLERANCE,
+    assert_near,
+    both_passes,
+    make_op,
+)
 from tests.ops.test_kernels import hard_points
 from tests.support import ROOT
 from tests.support import run as run_program
@@ -33,15 +41,16 @@ LARGE = [
     *((name, 4096, 64) for name in ("cdist_self", "tree_loss_l2", "pairwise_loss_l2", "logsumexp")),
     *(("clustered", 4096, 64), ("lorentz_cross_entropy", 4096, 512), ("knn", 16384, 64)),
     ("tree_cross_entropy", 4096, 64),
+    *(("lorentz_attention", 2048, 64), ("lorentz_attention_distance", 1024, 128)),
     *((name, 1 << 17, 64) for name in ("matvec", "expmap")),
 ]
 REPEATS = 50
 THRESHOLD_WIDTHS = 32, 64, 448, 768
 # ptxas is known to miscompile the shape that the product of a gradient has at a width of 32.
 GUARDED = "cdist", "tree_loss", "pairwise_loss", "cross_entropy", "knn", "matvec", "ranks ball"
-GUARDED += ("tree_cross_entropy",)
+GUARDED += "tree_cross_entropy", "lorentz_attention", "lorentz_attention_distance"
 SANITIZED = "cdist", "tree_loss", "lorentz_cross_entropy", "knn", "matvec", "expmap"
-SANITIZED += ("tree_cross_entropy",)
+SANITIZED += "tree_cross_entropy", "lorentz_attention_distance"
 
 
 def check_branch(device, backend, name):
@@ -95,6 +104,12 @@ def _saved(folder, shape, backend):
 def compare_backends(shape, folder):
     """Each back end is within the tolerance of the truth, so within twice that of the other."""
     (value, *gradients), (other, *others) = (torch.load(_saved(folder, shape, k)) for k in KERNELS)
+    if "attention" in shape[0]:  # Its contract bounds a distance, and each gradient's whole norm.
+        farthest, tolerance = CONTRACT[torch.float32]
+        assert hyperbolic.lorentz.dist(value, other, c=0.8).max() <= 2 * farthest
+        for gradient, right in zip(gradients, others, strict=True):
+            assert_near(gradient, right, 2 * tolerance)
+        return
     if shape[0] not in {"matvec", "expmap"}:  # Each distance or loss is compared separately.
         value, other = value[..., None], other[..., None]
     branches.assert_rows_near(value, other, 2 * VALUE_TOLERANCE[torch.float32])

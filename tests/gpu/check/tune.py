@@ -41,11 +41,16 @@ def searches(multiprocessors):
     tiles = [{"tile_columns": c, "pair_warps": w} for c in (16, 32, 64) for w in (4, 8)]
     programs = [{"pair_programs": each * multiprocessors} for each in (1, 2, 4, 8)]
     matvec = [{"matvec_rows": r, "matvec_warps": w} for r in (32, 64, 128) for w in (4, 8)]
+    attention = [
+        {"attention_columns": forward, "attention_backward_columns": backward}
+        for forward, backward in ((32, 16), (32, 32), (64, 32), (64, 64))
+    ]
     rows = [{"cuda_parallel_rows": 1 << bits} for bits in range(12, 18)]
     return [
         Search("pair tiles", "triton", gpu_works.FOR_TILES, tiles, True),
         Search("Triton's splits", "triton", gpu_works.FOR_SPLITS, programs, False),
         Search("matvec tiles", "triton", gpu_works.FOR_MATVEC, matvec, True),
+        Search("attention's tiles", "triton", gpu_works.FOR_ATTENTION, attention, True),
         Search("CUDA's splits", "cuda", gpu_works.FOR_CUDA_SPLITS, rows, False),
     ]
 
@@ -192,11 +197,11 @@ def run(session):
     row = improve(session, row, of_cuda, unusable, path)
     measured = with_limits(session, row, path) if is_right else None
 
-    session.lines.append(f"{'':<22}{'estimate':>12}{'measured':>12}")
+    session.lines.append(f"{'':<28}{'estimate':>12}{'measured':>12}")
     tried = [field for search in (*of_triton, of_cuda) for field in search.candidates[0]]
     for field in *tried, *ladders():
         before, after = getattr(estimate, field), getattr(measured or row, field)
-        session.lines.append(f"{field:<22}{before:>12.6g}{after:>12.6g}")
+        session.lines.append(f"{field:<28}{before:>12.6g}{after:>12.6g}")
     if measured is None:
         session.lines.append("No row was written, since a check failed or a limit is not measured.")
         return
