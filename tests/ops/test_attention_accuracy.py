@@ -176,3 +176,10 @@ def test_equal_coordinates_whose_rounding_errors_line_up(score, width):
     with hyperbolic.use_backend("auto"):
         right = composed(*(t.double() for t in tensors), score)
     assert distances(fused(*tensors, score=score), right, tensors[-1]).max() <= 1e-4
+
+
+@pytest.mark.parametrize("value_radius", [1.6, 2.5])
+def test_the_gradient_of_c_for_peaked_rows(sides, score, value_radius):
+    """It is what is left of two terms, which must see the same rounding of the largest weight."""
+    x, v = sides(64, radius=5.5)[0], sides(33, radius=value_radius)[0]
+    assert_within_contract(arguments(x, x, v, scale=1), score=score, is_causal=True)

@@ -20,6 +20,7 @@ def test_first_derivatives(backend, name):
 
 @pytest.mark.slow_per_op
 @pytest.mark.parametrize("name", OPS)
+@pytest.mark.slow_on_triton(where=lambda name, **_: "attention" in name)
 def test_second_derivatives(backend, name):
     assert gradgradcheck(*small_op(name), fast_mode=True)
 
