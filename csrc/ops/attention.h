@@ -30,7 +30,7 @@
 
 namespace hyperbolic {
 
-// kernels/triton/ repeats these. A call's `slack` multiplies the first four.
+// kernels/triton/ repeats these. A call's `slack` multiplies those up to kBiasGradientError.
 struct AttentionLimits {
   // This bounds the size of a logit's terms, times the root of the number that are added in a row.
   // Their rounding errors reach about 3e-5, and a logit's error moves the result by no more.
@@ -39,8 +39,9 @@ struct AttentionLimits {
   static constexpr double kLargestLogit = 128;
   // This bounds T^2 / n^2, by which n^2 magnifies the errors of its terms.
   static constexpr double kCancellation = 12;
-  // This bounds the estimated error of a gradient, as a fraction of its norm.
-  static constexpr double kGradientError = 1e-4;
+  // These bound the estimated error of a gradient, as a fraction of its norm. The bias has a lower
+  // limit, since its gradient is judged before the terms of a broadcast are added.
+  static constexpr double kGradientError = 2e-4, kBiasGradientError = 1e-4;
   // Gradients may be ten times as far off as results. So the CPU keeps a row's backward pass in
   // float32 up to these multiples of kLogitSize and kCancellation, as most rows of a trained model
   // are.

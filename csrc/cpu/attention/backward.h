@@ -78,6 +78,7 @@ class Backward {
     // These are sums of w, and of w times the sizes of the score's derivatives in a point, in the
     // scale, and in c.
     T total[kTile], point_lever[kTile], scale_lever[kTile], c_lever[kTile];
+    T value_rise[kTile];  // the sum of w h_v
   };
 
   struct Strip {
@@ -117,9 +118,7 @@ class Backward {
       rows.grad_total[i] = (of_norm - a) * result.inverse_norm;
       rows.logit_factor[i] = !result.has_one_weight;
       rows.terms2[i] = sum_lanes(products2) + (a * height2) * (a * height2);
-      const double grad_c = of_norm * norm2 / 2;
-      sums.c.value += grad_c;
-      if (kIsSingle<T>) sums.c.error2 += (4 * kRounding * grad_c) * (4 * kRounding * grad_c);
+      sums.c.value += of_norm * norm2 / 2;
     });
   }
 
@@ -168,7 +167,7 @@ class Backward {
     const Vec<T> factor = load(rows.logit_factor + i), g = load(q.height + i), h = load(q.rise + i);
     const Vec<T> length = square_root(h * (1 + g)), c_factor = T(-0.25) / g;
     Vec<T> height_factor = 0, grad_scale = 0, grad_c = 0, residual = 0, grad_logit2 = 0;
-    Vec<T> total = 0, point_lever = 0, scale_lever = 0, c_lever = 0;
+    Vec<T> total = 0, point_lever = 0, scale_lever = 0, c_lever = 0, value_rise = 0;
     T(*const grad_t)[kTile] = grad_t_;
     T(*const grad_logits)[kTile] = p_.grad_mask.given ? grad_logits_ : nullptr;
 
@@ -200,13 +199,15 @@ class Backward {
           in_c += Distance(larger<T>(scores.t(j, i), 0), score, slope).slope_in_c(curvature);
         grad_c += dz * in_c;
         c_lever += w * in_c;
+        value_rise += w * v.rise[j];
       }
     }
     const auto add = [i](T* sums, Vec<T> terms) { store(sums + i, load(sums + i) + terms); };
     add(rows.height_factor, height_factor), add(rows.grad_scale, grad_scale);
     add(rows.grad_c, grad_c), add(rows.residual, residual), add(rows.grad_logit2, grad_logit2);
     add(rows.total, total), add(rows.point_lever, point_lever);
-    add(rows.scale_lever, scale_lever), add(rows.c_lever, c_lever);
+    add(rows.scale_lever, scale_lever), add(rows.c_lever, c_lever),
+        add(rows.value_rise, value_rise);
   }
 
   void write_mask_gradient(RowList list) const {
@@ -257,23 +258,30 @@ class Backward {
       sums.grad_x_norm2 += sum_lanes(squares);
       sums.scale.value -= rows.grad_scale[i];
       sums.c.value -= scale * rows.grad_c[i];
-      if (!kIsSingle<T> || !rows.is_used[i]) continue;
-
-      // The residual can be small by chance, so the rounding of its terms is added to it.
-      const auto square = [](double value) { return value * value; };
-      const double rounding2 =
-          square(kRounding) * (double(rows.grad_logit2[i]) + rows.terms2[i] / 4);
-      const double logit_error2 = square(rows.residual[i]) + rounding2;
-      sums.logit_error2 += logit_error2;
-      sums.grad_logit_norm2 += rows.grad_logit2[i];
-      const double error2 = logit_error2 / square(rows.total[i]);
-      sums.error2 += error2 * square(scale * rows.point_lever[i] / 2);
-      sums.c.error2 += error2 * square(scale * rows.c_lever[i]);
-      // The scale's gradient also has the scores' own errors, of a few roundings of their terms.
-      const double terms = rows.scale_lever[i] + rows.point_lever[i] * square_root(q.norm2[i]) / 4;
-      sums.scale.error2 += error2 * square(rows.scale_lever[i]) +
-                           rows.grad_logit2[i] * square(4 * kRounding * terms / rows.total[i]);
+      if (kIsSingle<T> && rows.is_used[i]) add_errors(rows, i, scale, q.norm2[i], sums);
     }
+  }
+
+  // Adds the squares of a row's estimated errors to the sums.
+  static void add_errors(const RowNumbers& rows, int i, double scale, double query_norm2,
+                         GradientSums& sums) {
+    const auto square = [](double value) { return value * value; };
+    const double total = rows.total[i], grad_logit2 = rows.grad_logit2[i];
+    const double point_lever = rows.point_lever[i] / total, score = rows.scale_lever[i] / total;
+    const double c_lever = scale * rows.c_lever[i] / total;
+    // A score is off by a few roundings of its terms, and each weight by the scale times that.
+    const double score_error = 4 * kRounding * (score + point_lever * square_root(query_norm2) / 4);
+    const double weight_error = scale * score_error + kRounding * (4 + ::fabs(rows.largest[i]));
+    // The residual can be small by chance, so the rounding of its terms is added to it.
+    const double logit_error2 =
+        square(rows.residual[i]) + square(kRounding) * (grad_logit2 + rows.terms2[i] / 4);
+
+    sums.logit_error2 += logit_error2;
+    sums.grad_logit_norm2 += grad_logit2;
+    sums.error2 += logit_error2 * square(scale * point_lever / 2);
+    sums.scale.error2 += logit_error2 * square(score) + grad_logit2 * square(score_error);
+    sums.c.error2 += logit_error2 * square(c_lever) +
+                     square(weight_error * rows.grad_height[i] * rows.value_rise[i] / 2);
   }
 
   const Attention& p_;

@@ -138,6 +138,8 @@ class Gradients {
   }
 
  private:
+  using Limits = AttentionLimits;
+
   int64_t count_splits() const {
     if (groups_ >= 4 * threads_.count) return 1;
     const int64_t wanted = threads_.count / std::gcd<int64_t>(threads_.count, groups_);
@@ -185,13 +187,16 @@ class Gradients {
       of_scale_[item * splits_ + split] = sums.scale;
       of_c_[item * splits_ + split] = sums.c;
     }
-    if (p_.grad_mask.given && !is_within(sums.logit_error2, sums.grad_logit_norm2, 1)) return false;
-    return sums.error2 == 0 || (is_within(sums.error2, sums.grad_x_norm2, 1) &&
-                                is_within(sums.error2, threads_.kernels.norm2(sums.grad_k), 1));
+    if (p_.grad_mask.given &&
+        !is_within(sums.logit_error2, sums.grad_logit_norm2, Limits::kBiasGradientError))
+      return false;
+    constexpr double kMost = Limits::kGradientError;
+    return sums.error2 == 0 || (is_within(sums.error2, sums.grad_x_norm2, kMost) &&
+                                is_within(sums.error2, threads_.kernels.norm2(sums.grad_k), kMost));
   }
 
-  bool is_within(double error2, double norm2, double allowance) const {
-    const double limit = allowance * AttentionLimits::kGradientError * p_.slack;
+  bool is_within(double error2, double norm2, double fraction) const {
+    const double limit = fraction * p_.slack;
     return error2 == 0 || (error2 <= limit * limit * norm2 && norm2 < INFINITY);
   }
 
@@ -205,8 +210,7 @@ class Gradients {
         result[item] += parts[at].value, error2 += parts[at].error2;
       norm2 += result[item] * result[item], total += result[item];
     }
-    // One number is often small by chance, so it gets more of the error that the contract allows.
-    return is_within(error2, given.stride == 0 ? total * total : norm2, 3);
+    return is_within(error2, given.stride == 0 ? total * total : norm2, Limits::kGradientError);
   }
 
   void add_copies(int64_t group) const {
