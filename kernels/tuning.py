@@ -129,15 +129,16 @@ def estimate(capability: tuple[int, int], multiprocessors: int) -> Tuning:
 
     A smaller card takes longer over the same work, so Triton wins its host time back sooner.
     """
-    is_data_centre = capability in _DATA_CENTRE_CAPABILITIES
+    is_data_centre, is_hopper = capability in _DATA_CENTRE_CAPABILITIES, capability == (9, 0)
     scale = multiprocessors / _H100_MULTIPROCESSORS
     if not is_data_centre:
         scale *= _OTHER_CARDS_HANDICAP
     return replace(
         H100,
-        # Only Hopper's products read their operands from shared memory. Elsewhere 4 warps spill.
-        pair_warps=H100.pair_warps if capability == (9, 0) else 8,
-        attention_columns=H100.attention_columns if capability == (9, 0) else 32,
+        # Only Hopper's products read their operands from shared memory. Elsewhere its tiles spill.
+        pair_warps=H100.pair_warps if is_hopper else 8,
+        attention_columns=H100.attention_columns if is_hopper else 32,
+        attention_backward_columns=H100.attention_backward_columns if is_hopper else 16,
         # A third stage would not fit the shared memory of other cards.
         product_stages=H100.product_stages if capability in {(8, 0), (9, 0)} else 2,
         least_width=H100.least_width if is_data_centre else _OTHER_CARDS_LEAST_WIDTH,

@@ -27,7 +27,7 @@ ONLY_FAST_TILES = {work for work in WORKS if "4096x4096x64" in work} | {
 CASES = [
     pytest.param(work, backend, marks=() if (work, backend) in QUICK else pytest.mark.full)
     for work in WORKS
-    for backend in table.BACKENDS
+    for backend in WORKS[work].backends
 ]
 REPORT = """
 import json

@@ -17,9 +17,10 @@ from tests.ops.attention_samples import (
     arguments,
     assert_within_a_percent,
     assert_within_contract,
+    both_ways,
     cloud,
 )
-from tests.ops.samples import both_passes
+from tests.ops.samples import assert_near, both_passes
 
 
 @contextmanager
@@ -76,6 +77,14 @@ def attention_of_close_and_coincident_pairs():
     assert_retakes([6, 6], arguments(q, k, near(1, 8, 3)), score="distance")
 
 
+def attention_between_two_far_clusters():
+    """A query's gradient is tiny here, beside what the rounding of its logits' gradients leaves."""
+    k, v = (cloud(1, 30, 9, radius=6, spread=spread) for spread in (1e-3, 1e-4))
+    tensors = arguments(cloud(1, 12, 9, radius=3), k, v)
+    (_, grad_q, *_), (_, right, *_) = both_ways(tensors, score="distance")
+    assert_near(grad_q, right, 1e-3)
+
+
 def attention_in_float64():
     q, k, v = cloud(1, 15, 3, radius=3, spread=1e-3).chunk(3, 1)
     assert_retakes([], arguments(q, k, v, dtype=DOUBLE), score="distance")
@@ -111,6 +120,7 @@ _FUNCTIONS = [
     attention_with_a_few_far_queries,
     attention_whose_gradients_alone_need_float64,
     attention_of_close_and_coincident_pairs,
+    attention_between_two_far_clusters,
     attention_in_float64,
     attention_in_half_precision,
     attention_with_a_row_that_sees_nothing,

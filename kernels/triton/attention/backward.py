@@ -169,9 +169,14 @@ def _add_row_sums(
 
 
 @triton.jit
+def _mean_residual(sums: _RowSums) -> Tile:
+    """Return the multiple of the weights by which the logits' gradients are too large."""
+    return sums.residual / tl.where(sums.total > 0, sums.total, 1.0)
+
+
+@triton.jit
 def _grad_scale(sums: _RowSums) -> Tile:
-    """Measure the scores from their mean, which is exact and takes the residual out again."""
-    return sums.grad_scale + sums.residual * sums.score / tl.where(sums.total > 0, sums.total, 1.0)
+    return sums.grad_scale + _mean_residual(sums) * sums.score
 
 
 @triton.jit
@@ -235,6 +240,7 @@ def attention_queries_kernel(
     at, is_row, none = item * x.view.count + x.at, rows.is_row[:, None], zeros(1, PLAN)
 
     pull = Pull(none, zeros(PLAN.chunk, PLAN))
+    of_weights = pull  # This is the pull that the weights would give as the logits' gradients.
     grad_c = attribute(seed, structs.OF_C)
     sums = _RowSums(none, grad_c, none, none, none, none, none, none, none, none, none)
     for tile in tl.range(0, tl.cdiv(tl.max(rows.keys), PLAN.others), num_stages=PLAN.stages):
@@ -250,7 +256,14 @@ def attention_queries_kernel(
             tl.store(to, weighed.grad_logit, sight.is_seen & (offset == 0))
         sums = _add_row_sums(sums, weighed, pairs, x, k, seed, v, head, gradients.c is not None)
         pull = scores.add_pull(pull, weighed.grad_logit, pairs, x, k, head, offset, False, PLAN)
+        if PLAN.is_exact:
+            of_weights = scores.add_pull(
+                of_weights, weighed.weight, pairs, x, k, head, offset, False, PLAN
+            )
 
+    if PLAN.is_exact:  # If the keys and the values are both tight clusters, the residual shows.
+        mean = _mean_residual(sums)
+        pull = Pull(pull.along - mean * of_weights.along, pull.toward - mean * of_weights.toward)
     column = offset + tl.arange(0, PLAN.chunk)[None, :]
     along = panels.multiple(pull.along * attribute(x, PER_HEIGHT), x.view, x.at, column, PLAN)
     grad_x = 0.5 * (along - pull.toward)

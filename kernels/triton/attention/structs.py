@@ -20,13 +20,13 @@ from hyperbolic.kernels.triton.types import Encoded, Pointer, Tile
 LOGIT_SIZE = tl.constexpr(512)
 LARGEST_LOGIT = tl.constexpr(128)
 CANCELLATION = tl.constexpr(12)
-GRADIENT_ERROR = tl.constexpr(1e-4)
 HIDING_BIAS = tl.constexpr(-8192)
 HIDDEN_NORM2 = tl.constexpr(2.0**-46)
 MOST_NORM2_IN_FLOAT64 = tl.constexpr(1e150)
 CLOSE_IN_FLOAT32, CLOSE_IF_STEEP = tl.constexpr(2.0**-8), tl.constexpr(2.0**-16)
 STEEP_LOGIT = tl.constexpr(2.0**31)
-# These differ from it.
+# These differ from it. A row that needs float64 also has its backward pass in float64 here.
+GRADIENT_ERROR = tl.constexpr(1e-4)  # It holds for every gradient.
 CLOSE_IN_FLOAT64 = tl.constexpr(2.0**-36)  # It holds for both scores.
 LEAST_WIDTH = 16  # Tensor cores round a narrower product no better than one of this width.
 HUGE = tl.constexpr(2.0**60)  # It bounds |x|², c|x|², c and scale², so t (1 + c t) fits float32.

@@ -134,7 +134,7 @@ class Pass:
         self, plan: Plan, seeds: Points, grad: Points, gradients: backward.Gradients,
         *results: Tensor | None,
     ) -> retakes.Margins:  # fmt: skip
-        """`results` are the midpoints and the statistics of `forward`, and in float64 its totals."""
+        """`results` are the midpoints, statistics and totals. Float32 needs no totals."""
         self._over_rows(backward.attention_seeds_kernel, seeds, grad, *results, plan)
         chunks = _parts(plan.width, plan.chunk)
         key_chunks = max(chunks, _parts(plan.value_width, plan.chunk))
