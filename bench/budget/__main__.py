@@ -1,6 +1,7 @@
 """Counts the instructions and the memory traffic of the GPU kernels on sm_90."""
 
 import argparse
+import sys
 from importlib import import_module
 from itertools import groupby
 from pathlib import Path
@@ -43,6 +44,9 @@ def main() -> None:
         counter = import_module(f"bench.budget.on_{backend}")
         for name in options.works or WORKS:
             work = WORKS[name]
+            if backend not in work.backends and not options.launches:
+                print(f"{name} has no kernel to count on {backend}", file=sys.stderr)
+                continue
             if options.launches:
                 print(f"{name} on {backend}: {_listed(counter.launches(work))}", flush=True)
                 continue

@@ -67,7 +67,7 @@ def _interpreter() -> ProcessPoolExecutor:
 
 def _observe(work: Work, earlier: list[Launch], counted: list[Launch]) -> list[Observed]:
     """Interpret the set-up, which makes the `earlier` launches, and then the call."""
-    observer = triton_trips.Observer(earlier + counted, work.coordinates, work.longest_on_zeros)
+    observer = triton_trips.Observer(earlier + counted, work.coordinates, work.counted_on_zeros)
 
     def run() -> None:
         with hosting.with_true_results(_Hosted(), observer.mark_as_known):

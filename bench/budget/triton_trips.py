@@ -91,14 +91,14 @@ class Observer:
     Args:
         launches: Those that the driver saw for the same call, with their binaries.
         coordinates: As for `Sampler`.
-        longest_on_zeros: As in `Work`.
+        counted_on_zeros: As in `Work`.
     """
 
     def __init__(
-        self, launches: list[Launch], coordinates: int, longest_on_zeros: str | None
+        self, launches: list[Launch], coordinates: int, counted_on_zeros: str | None
     ) -> None:
         self._launches, self._coordinates = launches, coordinates
-        self._longest_on_zeros = longest_on_zeros
+        self._counted_on_zeros = counted_on_zeros
         self._windows: dict[str, int] = {}
         # A launch that ran whole on known values is not run again. This has what it left.
         self._finished: dict[int, tuple[Observed, list[torch.UntypedStorage]]] = {}
@@ -158,7 +158,7 @@ class Observer:
             return (0,)
 
         executor.grid = run_sample
-        is_tracked = follows_sample and launch.name != self._longest_on_zeros
+        is_tracked = follows_sample and launch.name != self._counted_on_zeros
         tracking = triton_memory.tracking_unknowns() if is_tracked else nullcontext()
         with triton_memory.following(memory), tracking:
             _execute(executor, *arguments, **options)

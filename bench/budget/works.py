@@ -22,9 +22,10 @@ class Work(NamedTuple):
     pairs: int  # ordered; for a row op or a step, its rows
     coordinates: int  # of its points
     sample: int = 4  # programs of a pass over pairs that are run
-    # The Triton kernel of this name takes its longest path on the zeros that a sample leaves. It is
-    # counted on those, as an upper bound, where its true input would take too long to interpret.
-    longest_on_zeros: str | None = None
+    # The Triton kernel of this name is counted on the zeros that a sample leaves, since its true
+    # input would take too long to interpret. On those it takes its true path, or its longest.
+    counted_on_zeros: str | None = None
+    backends: tuple[str, ...] = ("triton", "cuda")  # These have kernels for it.
 
 
 def passes_of(op: Op, tensors: list[Tensor], passes: Passes, shape: tuple[int, ...]) -> Call:
@@ -77,6 +78,13 @@ def _contrastive(count: int, width: int, classes: int | None) -> Call:
         else:
             given = gpu_works.in_classes(width, classes, count, "cpu")
     return passes_of(given.ours, list(given.tensors), "both", ())
+
+
+def _attention(heads: int, queries: int, keys: int, score: str, passes: Passes) -> Call:
+    """As many queries as keys are causal. No row of these points is taken again in float64."""
+    q, k, v = (torch.randn(1, heads, count, WIDTH) / 4 for count in (queries, keys, keys))
+    op = partial(hyperbolic.lorentz.attention, is_causal=queries == keys, score=score)
+    return passes_of(op, [q, k, v], passes, q.shape)
 
 
 def _adam(tensors: int, rows: int, width: int) -> Call:
@@ -132,6 +140,15 @@ def contrastive(count: int, width: int, classes: int | None = None) -> Work:
     return Work(partial(_contrastive, count, width, classes), count**2, 2 * count * width)
 
 
+def attention(heads: int, queries: int, keys: int, score: str, passes: Passes) -> Work:
+    """Only the pairs that a causal mask leaves are counted."""
+    pairs = heads * (keys * (keys + 1) // 2 if queries == keys else queries * keys)
+    set_up = partial(_attention, heads, queries, keys, score, passes)
+    coordinates = heads * (queries + 2 * keys) * WIDTH
+    work = Work(set_up, pairs, coordinates, counted_on_zeros="attention_list_kernel")
+    return work._replace(backends=("triton",))
+
+
 def adam(tensors: int, rows: int, width: int) -> Work:
     return Work(partial(_adam, tensors, rows, width), tensors * rows, tensors * rows * width)
 
@@ -152,7 +169,7 @@ WORKS = {
     "tree_loss 8x4096x64": tree_loss(8, 4096),
     "cdist forward 4096x4096x64": cdist(4096, WIDTH, "forward"),
     "cdist backward 4096x4096x64": cdist(4096, WIDTH, "backward"),
-    "knn 4096x65536x64": knn(4096, 65536)._replace(longest_on_zeros="nearest_first_kernel"),
+    "knn 4096x65536x64": knn(4096, 65536)._replace(counted_on_zeros="nearest_first_kernel"),
     "tree_loss 1x2048x64": tree_loss(1, 2048),
     "tree_loss 32x512x64": tree_loss(32, 512),
     "knn 1x65536x64": knn(1, 65536),
@@ -173,6 +190,10 @@ WORKS = {
     "tree_cross_entropy 2x2048x64": tree_cross_entropy(2, 2048, "both"),
     "lorentz.cross_entropy 4096x4096x512": contrastive(4096, 512),
     "lorentz.cross_entropy 4096x4096x512 tight classes": contrastive(4096, 512, classes=100),
+    "attention forward 8x2048x64 causal": attention(8, 2048, 2048, "lorentzian", "forward"),
+    "attention backward 8x2048x64 causal": attention(8, 2048, 2048, "lorentzian", "backward"),
+    "attention forward 8x2048x64 causal distance": attention(8, 2048, 2048, "distance", "forward"),
+    "attention forward 8x1x16384x64": attention(8, 1, 16384, "lorentzian", "forward"),
     "Adam 1x82115x128": adam(1, 82115, 128),
     "Adam 100x512x64": adam(100, 512, WIDTH),
 }

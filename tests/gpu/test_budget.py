@@ -23,6 +23,7 @@ ONLY_FAST_TILES = {work for work in WORKS if "4096x4096x64" in work} | {
     "tree_loss 8x4096x64",
     "tree_loss 1x2048x64",
     "knn 4096x65536x64",
+    "attention forward 8x2048x64 causal",
 }
 CASES = [
     pytest.param(work, backend, marks=() if (work, backend) in QUICK else pytest.mark.full)
