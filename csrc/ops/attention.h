@@ -1,50 +1,57 @@
 // The kernels "attention" and "attention_backward": their arguments, formulas and precision.
 //
-// A point x of the hyperboloid has the height g = sqrt(1 + c|x|^2), and the rise h = |x|^2 / (1 +
-// g), which is (g - 1) / c. For a query q and a key k,
+// A point x of the hyperboloid has a height g and a rise h:
+//
+//   g = sqrt(1 + c|x|^2),   h = |x|^2 / (1 + g) = (g - 1) / c.
+//
+// A query q and a key k at the distance d have t = sinh^2(sqrt(c) d / 2) / c. Their score is 4 t or
+// d, and
 //
 //   size = h_q + g_q h_k,   t = (size - q.k) / 2,   logit = -scale score + bias.
 //
-// t is that of formulas/pairs.h, and the score is 4 t or the distance. With the weights w of an
-// online softmax, a row adds up S = sum w v and T = sum w g_v, and its result is
+// With the weights w of an online softmax, a row adds up S = sum w v and T = sum w g_v. It divides
+// by the Minkowski norm n of that sum, and so gets its result o:
 //
 //   o = S / n,   n^2 = T^2 - c|S|^2.
 //
-// That ignores the weights' total. So with a = dL/do . o, the backward pass needs no other sum:
+// Scaling all the weights leaves o as it is. So the gradient of a logit lacks the term that a
+// softmax usually subtracts. With a = dL/do . o,
 //
 //   dL/dS = (dL/do + c a o) / n,   dL/dT = -a g_o / n,   dL/dlogit = w (dL/dS . v + dL/dT g_v),
 //   dt/dq = (q g_k / g_q - k) / 2,   dt/dc = -(h_q - h_k)^2 / (4 g_q g_k).
 //
 // Far from the origin, both t and n^2 are small differences of large terms. So each row is first
-// taken in float32, and taken again in float64 if it passes one of the `AttentionLimits`. That
+// taken in float32, and taken again in float64 if it exceeds one of the `AttentionLimits`. That
 // choice rests only on the keys to which the row gives a weight, so a hidden key cannot change even
-// its rounding. The gradients of a row's logits add up to 0, and what is left of that sum shows
-// their error. If the error is not small beside the gradients of a group of rows, as in a tight
-// cluster, the backward pass takes that whole group again in float64.
+// its rounding.
+//
+// The gradients of a row's logits add up to 0, so their computed sum, the residual, shows their
+// error. If that is not small beside the gradients of a group of rows, as in a tight cluster, the
+// backward pass takes that whole group again in float64. There it also takes the residual out.
 //
 // A point that is out of range, such as a NaN, counts as the origin, with NaN for its logits. So it
-// spoils only the rows that see it. Float32 has a narrower range, and those rows are taken again.
+// spoils only the rows that see it. A row that sees a point which is only out of float32's narrower
+// range is taken again in float64.
 #pragma once
 
 #include "arguments.h"
 
 namespace hyperbolic {
 
-// kernels/triton/ repeats these. A call's `slack` multiplies those up to kBiasGradientError.
+// kernels/triton/ repeats these. The first five are multiplied by the call's `slack`.
 struct AttentionLimits {
-  // This bounds the size of a logit's terms, times the root of the number that are added in a row.
-  // Their rounding errors reach about 3e-5, and a logit's error moves the result by no more.
+  // This bounds the size of a logit's terms, times the root of the length of their dot product.
+  // Their rounding errors then reach about 3e-5, and move the result by no more than that.
   static constexpr double kLogitSize = 512;
   // This bounds the absolute value of a row's largest logit, which includes its bias.
   static constexpr double kLargestLogit = 128;
   // This bounds T^2 / n^2, by which n^2 magnifies the errors of its terms.
   static constexpr double kCancellation = 12;
-  // These bound the estimated error of a gradient, as a fraction of its norm. The bias has a lower
-  // limit, since its gradient is judged before the terms of a broadcast are added.
+  // These bound the estimated error of a gradient, as a fraction of its norm. The bias's is
+  // stricter, since the gradient of a broadcast bias is a sum of the terms that are judged.
   static constexpr double kGradientError = 2e-4, kBiasGradientError = 1e-4;
-  // Gradients may be ten times as far off as results. So the CPU keeps a row's backward pass in
-  // float32 up to these multiples of kLogitSize and kCancellation, as most rows of a trained model
-  // are.
+  // The contract allows gradients ten times the error of results. So the CPU keeps a row's backward
+  // pass in float32 up to these multiples of kLogitSize and kCancellation.
   static constexpr double kLogitSizesInBackward = 4, kCancellationsInBackward = 8;
   // With its largest logit so bounded, a float32 row gives no weight to a key whose bias is below
   // this. So it treats that key as hidden, as a mask of the dtype's least number means it to be.
@@ -64,8 +71,9 @@ struct AttentionLimits {
   // float64, unless its points are equal, and float64 measures it from their differences. For the
   // distance, whose root magnifies the error, 2 t is close below these fractions of `size`.
   static constexpr double kCloseInFloat32 = 0x1p-8, kCloseInFloat64 = 0x1p-38;
-  // This larger fraction holds for a distance that is returned in float64. For both scores it also
-  // holds where scale * size * dscore/dt exceeds kSteepLogit, so that a logit would be 1e-6 off.
+  // This larger fraction holds for the distance if the points are in float64. For both scores it
+  // also holds where scale * size * dscore/dt exceeds kSteepLogit, so that a logit would be 1e-6
+  // off.
   static constexpr double kCloseIfSteep = 0x1p-16, kSteepLogit = 0x1p31;
 };
 
@@ -77,8 +85,8 @@ struct Attention {
   int64_t mask_run;
   Scalar given_scale, given_c;
   bool is_distance, is_causal;
-  double slack;
-  Array out;  // (B, N, E); only the forward kernel has it
+  double slack;  // how many times the error of float32 the result can afford, for its dtype
+  Array out;     // (B, N, E); only the forward kernel has it
   // The forward kernel writes these two, if they are given, for the backward kernel.
   Array midpoints;  // (B, N, E): a copy of `out`
   // (B, N, 2): a row's largest logit, and 1 / n for weights that are 1 at that logit. 1 / n is -1

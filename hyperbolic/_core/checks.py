@@ -12,7 +12,6 @@ from hyperbolic._core import modes
 _POINT_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 TARGET_DTYPES = (*_POINT_DTYPES, *INTEGER_DTYPES)
-MASK_DTYPES = (torch.bool, *_POINT_DTYPES)
 PROJECTION_MARGIN = 1e-5  # This is the `eps` at which `project` and our optimisers stop a point.
 
 

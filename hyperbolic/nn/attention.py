@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hyperbolic import lorentz
 from hyperbolic._core import checks
 from hyperbolic._ops.attention.call import SCORES
+from hyperbolic._ops.attention.masks import plain_mask
 from hyperbolic.curvature import Curvature, Curved
 from hyperbolic.kernels.interface import working_dtype
 from hyperbolic.nn.cache import KeyValueCache
@@ -37,6 +38,7 @@ class LorentzAttention(Curved):
             of `c`. The layer's inputs and its result keep `c`.
         rotary_base: If it is given, such as 10000, queries and keys get rotary positions: for the
             token at `p`, coordinates `i` and `i + D / 2` turn by `p / rotary_base ** (2 i / D)`.
+            A call's queries and its keys both count on from the cache's length, or from 0.
 
     Attributes:
         query: The `LorentzLinear` of the queries. `key`, `value` and `output` are the others.
@@ -68,6 +70,10 @@ class LorentzAttention(Curved):
         kv_heads = heads if kv_heads is None else kv_heads
         key_features = features if key_features is None else key_features
         value_features = key_features if value_features is None else value_features
+        _check_sizes(
+            features=features, heads=heads, kv_heads=kv_heads, key_features=key_features,
+            value_features=value_features,
+        )  # fmt: skip
         _check_divides("heads", heads, "features", features)
         _check_divides("kv_heads", kv_heads, "heads", heads)
         checks.choice("score", score, SCORES)
@@ -176,17 +182,20 @@ class LorentzAttention(Curved):
     def _checked_length(self, cache: KeyValueCache, key: Tensor, is_causal: bool) -> int:
         if not isinstance(cache, KeyValueCache):
             raise TypeError(f"cache must be a KeyValueCache, got {type(cache).__name__}")
-        cache._check_layer(self)
+        cache._check_call(self)
         if cache.static and (is_causal or self.rotary_base is not None):
             raise ValueError(
                 "a static cache does not count the queries, so it cannot serve is_causal or "
                 "rotary positions"
             )
-        if cache.static and cache.length not in (0, key.shape[-2]):
-            raise ValueError(
-                f"the static cache holds {cache.length} keys, but key has {key.shape[-2]}: "
-                "pass the same key in each call"
-            )
+        if cache.static and cache.length:
+            *batch, _, length, _ = cache._held()[0].shape
+            if key.shape[:-1] != (*batch, length):
+                raise ValueError(
+                    f"the static cache holds {length} keys for the batch {tuple(batch)}, but key "
+                    f"has shape {tuple(key.shape)}: pass the same key in each call, and after "
+                    "`select` the same selection of it"
+                )
         return cache.length
 
     def _split(self, x: Tensor) -> Tensor:
@@ -205,13 +214,19 @@ class LorentzAttention(Curved):
         return turned.to(x.dtype)
 
     def extra_repr(self) -> str:
-        return f"{self.features}, {self.heads}, kv_heads={self.kv_heads}, score={self.score!r}"
+        return (
+            f"{self.features}, {self.heads}, kv_heads={self.kv_heads}, score={self.score!r}, "
+            f"head_curvatures={self.log_curvature is not None}, rotary_base={self.rotary_base}"
+        )
+
+
+def _check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, Integral) or size < 1:
+            raise ValueError(f"{name} must be an integer and > 0, got {size!r}")
 
 
 def _check_divides(name: str, divisor: int, of_name: str, multiple: int) -> None:
-    for which, size in (name, divisor), (of_name, multiple):
-        if not isinstance(size, Integral) or size < 1:
-            raise ValueError(f"{which} must be an integer and > 0, got {size!r}")
     if multiple % divisor:
         raise ValueError(f"{name} must divide {of_name}, got {divisor} and {multiple}")
 
@@ -241,8 +256,7 @@ def _joined_mask(
         is_seen = is_earlier if is_seen is None else is_seen & is_earlier
     if attn_mask is None:
         return is_seen
-    checks.tensor("attn_mask", attn_mask, checks.MASK_DTYPES)
-    checks.same_device("attn_mask", attn_mask, q, "query")
+    attn_mask = plain_mask(attn_mask, q, k, "query")
     shape = (*batch, q.shape[-3], rows, columns)
     # A mask (batch, N, M) would otherwise pass for one of the heads, where the two sizes agree.
     if 2 < attn_mask.ndim < len(shape) or not checks.broadcasts_to(attn_mask.shape, shape):

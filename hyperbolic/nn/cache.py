@@ -1,9 +1,11 @@
 """The keys and values that an attention layer keeps between the calls of decoding."""
 
-from typing import Any
+import operator
+from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
+from torch.utils.module_tracker import ModuleTracker
 
 from hyperbolic._core import checks, modes
 
@@ -13,8 +15,9 @@ class KeyValueCache:
 
     Without gradients, its memory doubles when it is full, so a token is appended in amortised
     constant time. With gradients, or in compiled code, each call copies the cache, and gradients
-    reach the earlier calls. A call without gradients detaches it from those. A call that raises an
-    error leaves it as it was.
+    reach the earlier calls. Appending without gradients detaches it from those, and so does a
+    pickle. A call that raises an error leaves it as it was. It cannot be used under activation
+    checkpointing, which would append each token twice.
 
     Args:
         static: Whether it keeps the keys and values of its first call, and appends none. Later
@@ -41,13 +44,14 @@ class KeyValueCache:
         """The number of tokens that it holds."""
         return self._length
 
-    def truncate(self, length: int) -> None:
+    def truncate(self, length: SupportsIndex) -> None:
         """Forget the later tokens, as after a rejected draft.
 
         Args:
             length: How many tokens to keep, from 0 to the number that it holds.
         """
-        if not isinstance(length, int) or not 0 <= length <= self._length:
+        length = operator.index(length)
+        if not 0 <= length <= self._length:
             raise ValueError(f"length must be an integer from 0 to {self._length}, got {length}")
         self._length = length
 
@@ -66,8 +70,9 @@ class KeyValueCache:
         self._may_write = not torch.is_grad_enabled()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy may serve a copy of the layer."""
-        return vars(self) | {"_layer_id": None}
+        """A copy may serve a copy of the layer. It leaves out the unused part of the buffers."""
+        held = [points.detach().clone() for points in self._held()]
+        return vars(self) | {"_layer_id": None, "_buffers": held}
 
     def __copy__(self) -> "KeyValueCache":
         """Two caches must not write into the same memory."""
@@ -78,10 +83,19 @@ class KeyValueCache:
     def _held(self) -> list[Tensor]:
         return [buffer[..., : self._length, :] for buffer in self._buffers]
 
-    def _check_layer(self, layer: object) -> None:
+    def _check_call(self, layer: object) -> None:
         """Compiled code skips this, since it would compile again for each layer."""
-        if not torch.compiler.is_compiling() and self._layer_id not in (None, id(layer)):
+        if torch.compiler.is_compiling():
+            return
+        if self._layer_id not in (None, id(layer)):
             raise ValueError("the cache is another layer's: give each layer a cache of its own")
+        if ModuleTracker().is_bw:
+            raise RuntimeError(
+                "a backward pass calls the layer again, as activation checkpointing does, but its "
+                "cache already holds these tokens: checkpoint only calls that have no cache"
+            )
+        if self.static and torch.is_grad_enabled():  # Autograd cannot save an inference tensor.
+            self._buffers = [t.clone() if t.is_inference() else t for t in self._buffers]
 
     def _with(self, keys: Tensor, values: Tensor, layer: object) -> "KeyValueCache":
         """Return a cache that also holds these. It may lie in the unused part of this one."""

@@ -8,7 +8,9 @@ from itertools import pairwise
 
 import pytest
 import torch
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import linear
+from torch.utils.checkpoint import checkpoint
 
 from hyperbolic import lorentz, nn
 from tests.ops.samples import assert_near
@@ -188,7 +190,7 @@ def test_a_static_cache_projects_its_keys_once(mode):
     assert_near(found, right, 1e-10)
     if mode is torch.enable_grad:
         assert_same_passes(found, right, [memory, *layer.parameters()])
-    with pytest.raises(ValueError, match="holds 7 keys, but key has 4"):
+    with pytest.raises(ValueError, match=r"holds 7 keys .* has shape \(2, 4, 16\)"):
         layer(x, cache=cache)
 
 
@@ -296,3 +298,37 @@ def applied(*shapes, **options):
 def test_wrong_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_causal_bias_of_torch_counts_the_cached_keys():
+    layer, x = nn.LorentzAttention(8, 2), torch.randn(7, 8)
+    found = layer(x[4:], x, attn_mask=causal_lower_right(3, 7))
+    assert_near(found, layer(x, is_causal=True)[4:], 1e-5)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpointing_with_a_cache_is_refused(use_reentrant):
+    layer, cache = nn.LorentzAttention(8, 2), nn.KeyValueCache()
+    x = torch.randn(5, 8, requires_grad=True)
+    out = checkpoint(partial(layer, cache=cache), x, use_reentrant=use_reentrant)
+    with pytest.raises(RuntimeError, match="checkpoint only calls that have no cache"):
+        out.sum().backward()
+    assert cache.length == 5
+
+
+def test_a_static_cache_keeps_its_batch_and_leaves_inference_mode():
+    layer, cache = nn.LorentzAttention(8, 2), nn.KeyValueCache(static=True)
+    x, memory = torch.randn(2, 2, 5, 8)
+    with torch.inference_mode():
+        expected = layer(x, memory, cache=cache)
+    assert torch.equal(layer(x, memory, cache=cache), expected)
+    with pytest.raises(ValueError, match=r"for the batch \(2,\)"):
+        layer(x[:1], memory[:1], cache=cache)
+
+
+@torch.no_grad()
+def test_a_pickled_cache_holds_only_its_tokens():
+    layer, cache = nn.LorentzAttention(8, 2), nn.KeyValueCache()
+    layer(torch.randn(500, 8), cache=cache)
+    cache.truncate(torch.tensor(3))
+    assert len(pickle.dumps(cache)) < 2000

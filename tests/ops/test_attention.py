@@ -4,12 +4,14 @@ from functools import cache, partial
 
 import pytest
 import torch
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention
 
 import hyperbolic
 from bench.measure import peak_mib
 from hyperbolic import lorentz
 from hyperbolic._core import backends
+from hyperbolic._ops.attention import arguments as attention_arguments
 from hyperbolic._ops.attention import blocks
 from tests.ops import exact, exact_hyperboloid
 from tests.ops.attention_samples import (
@@ -330,3 +332,35 @@ MISTAKES = [
 def test_a_mistake_is_named(error, message, changes):
     with pytest.raises(error, match=message):
         hyperbolic.lorentz.attention(**{"q": Q, "k": K, "v": K} | changes)
+
+
+@pytest.mark.parametrize("make", [causal_upper_left, causal_lower_right])
+@pytest.mark.parametrize(("rows", "keys"), [(5, 5), (3, 7)])
+def test_the_causal_biases_of_torch(make, rows, keys):
+    q, (k, v) = torch.randn(2, rows, 4), torch.randn(2, 2, keys, 4)
+    is_seen = torch.ones(rows, keys, dtype=torch.bool)
+    is_seen = is_seen.tril(keys - rows if make is causal_lower_right else 0)
+    found = lorentz.attention(q, k, v, make(rows, keys))
+    assert torch.equal(found, lorentz.attention(q, k, v, is_seen))
+    with pytest.raises(ValueError, match=f"for {rows} queries and {keys + 1} keys"):
+        lorentz.attention(q, k, v, make(rows, keys + 1))
+
+
+@pytest.mark.parametrize("is_expanded", [False, True])
+def test_keys_that_a_batch_shares_are_not_copied(is_expanded, monkeypatch):
+    def attend(q, k, v, bias, scale):
+        return lorentz.attention(q, k, v, bias, scale=scale, c=1 + scale, enable_gqa=True)
+
+    q, (k, v) = torch.randn(3, 5, 4, 6, 8), torch.randn(2, 1, 5, 2, 7, 8)
+    others = torch.randn(3, 1, 4, 1, 7), torch.rand(4)
+    copies = [t.repeat(3, 1, 1, 1, 1) for t in (k, v)]
+    value, grad_q, grad_k, *_ = both_passes(attend, [q, *copies, *others])
+    found = both_passes(attend, [q, k, v, *others])
+    assert_near(found[1], grad_q, 1e-5)
+    assert_near(found[2], grad_k.sum(0, keepdim=True), 1e-5)
+
+    calls, run = [], attention_arguments.attention_op
+    monkeypatch.setattr(attention_arguments, "attention_op", lambda c: calls.append(c) or run(c))
+    shared = [t.expand(3 if is_expanded else 1, -1, -1, -1, -1) for t in (k, v)]
+    assert torch.equal(attend(q, *shared, *others), value)
+    assert (calls[0].k.data_ptr(), len(calls[0].k)) == (k.data_ptr(), 10)

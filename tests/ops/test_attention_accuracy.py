@@ -183,3 +183,9 @@ def test_the_gradient_of_c_for_peaked_rows(sides, score, value_radius):
     """It is what is left of two terms, which must see the same rounding of the largest weight."""
     x, v = sides(64, radius=5.5)[0], sides(33, radius=value_radius)[0]
     assert_within_contract(arguments(x, x, v, scale=1), score=score, is_causal=True)
+
+
+@pytest.mark.parametrize("spread", [1e-2, 1e-3])
+def test_far_clusters_of_keys_and_of_values_seen_from_spread_queries(sides, score, spread):
+    k, v = (sides(radius=6, spread=spread)[0] for _ in range(2))
+    assert_within_contract(arguments(sides(radius=2)[0], k, v), score=score)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/attention/forward.h"
+#include "cpu/attention/row_numbers.h"
 
 namespace hyperbolic::attention {
 namespace {
@@ -50,43 +51,45 @@ class Backward {
     }
     for (int s = 0; s < strips; ++s) start_strip(strips_[s]);
 
+    double grad_x_norm2 = sweep(block, sums);
+    if constexpr (!kIsSingle<T>) {
+      if (residuals_show(block, grad_x_norm2)) {
+        for (int s = 0; s < strips; ++s) aim_at_residuals(strips_[s]);
+        grad_x_norm2 = sweep(block, sums);
+      }
+    }
+    sums.grad_x_norm2 += grad_x_norm2;
+    for (int s = 0; s < strips; ++s) {
+      const PointTile<T>& q = strips_[s].queries.points;
+      for (int i = 0; i < q.count; ++i)
+        strips_[s].rows.add_to(sums, i, p_.scale(block.item), q.norm2[i]);
+    }
+  }
+
+ private:
+  struct Strip {
+    Queries<T> queries;
+    T *grad_space, *grad_space_transposed;  // dL/dS, as [query][coordinate] and the reverse
+    T* weighted_keys;                       // the sum of dL/dt k / 2, as [coordinate][query]
+    RowNumbers<T> rows;
+  };
+
+  // Takes all of the block's tiles, and returns the squared norm of its queries' gradients.
+  double sweep(RowList block, GradientSums& sums) {
+    Strip* const end = strips_ + strips_for(block.count);
     for_each_key_tile(p_, block, keys_, [&] {
       bool has_sums = false;
-      for (Strip* strip = strips_; strip < strips_ + strips; ++strip) {
+      for (Strip* strip = strips_; strip < end; ++strip) {
         if (!scores_->compute(p_, strip->queries, keys_)) continue;
         add_tile(*strip, has_sums);
         has_sums = true;
       }
       if (has_sums) finish_keys(p_.c(block.item), sums);
     });
-    for (int s = 0; s < strips; ++s) finish_queries(strips_[s], sums);
+    double norm2 = 0;
+    for (Strip* strip = strips_; strip < end; ++strip) norm2 += write_queries(*strip);
+    return norm2;
   }
-
- private:
-  static constexpr double kRounding = 0x1p-24;  // of float32
-
-  // These are numbers of each query. Below, dz is the gradient of a logit, and w is its weight.
-  struct alignas(kScratchAlignment) RowNumbers {
-    T is_used[kTile];  // It is 0 for a row that sees nothing, or whose result has the gradient 0.
-    T largest[kTile];
-    T grad_height[kTile], grad_total[kTile];
-    T logit_factor[kTile];   // It is 0 if the result does not depend on the logits, and else 1.
-    T height_factor[kTile];  // the sum of dL/dt g_k / 2
-    T grad_scale[kTile], grad_c[kTile];
-    // These estimate the errors. The first is the sum of dz, which would be 0 without rounding.
-    T residual[kTile], grad_logit2[kTile], terms2[kTile];
-    // These are sums of w, and of w times the sizes of the score's derivatives in a point, in the
-    // scale, and in c.
-    T total[kTile], point_lever[kTile], scale_lever[kTile], c_lever[kTile];
-    T value_rise[kTile];  // the sum of w h_v
-  };
-
-  struct Strip {
-    Queries<T> queries;
-    T *grad_space, *grad_space_transposed;  // dL/dS, as [query][coordinate] and the reverse
-    T* weighted_keys;                       // the sum of dL/dt k / 2, as [coordinate][query]
-    RowNumbers rows;
-  };
 
   // Finds the gradients of a row's sums, from that of its result.
   void start_row(Strip& strip, int i, const RowResult& result, GradientSums& sums) {
@@ -111,7 +114,7 @@ class Backward {
         const Vec<double> sum = load_as<double>(grad + at, lanes) + c * of_norm * load(o + at);
         store(grad_space + at, sum * result.inverse_norm);
       });
-      RowNumbers& rows = strip.rows;
+      RowNumbers<T>& rows = strip.rows;
       rows.is_used[i] = 1;
       rows.largest[i] = result.largest_logit;
       rows.grad_height[i] = -of_norm * square_root(height2) * result.inverse_norm;
@@ -149,7 +152,7 @@ class Backward {
                 {k.count, q.count, q.width}, has_sums);
     multiply<T>({scores_->logits[0], kTile, 1}, strip.grad_space, value_stride_, weighted_grads_,
                 value_stride_, {v.count, q.count, v.width}, has_sums);
-    if (p_.grad_mask.given) write_mask_gradient(strip.queries.list);
+    if (p_.grad_mask.given) add_mask_gradient(strip.queries.list);
   }
 
   // For one vector of queries, this replaces the logits by their weights, and dL/dS . v by
@@ -157,7 +160,7 @@ class Backward {
   template <bool kNeedsC>
   void find_gradients(Strip& strip, int i) {
     const PointTile<T>&q = strip.queries.points, &k = keys_.keys, &v = keys_.values;
-    RowNumbers& rows = strip.rows;
+    RowNumbers<T>& rows = strip.rows;
     auto& scores = *scores_;
     const int64_t item = strip.queries.list.item;
     const Curvature<Vec<T>> curvature{Curvature<T>(T(p_.c(item)))};
@@ -185,13 +188,11 @@ class Backward {
       value_factors_[j] += w * grad_height;
       height_factor += half_grad_t * k.height[j];
       grad_scale += dz * score;
-      if constexpr (kIsSingle<T>) {
-        residual += dz;
-        grad_logit2 += dz * dz;
-        total += w;
-        point_lever += w * slope * (length + key_lengths_[j]);
-        scale_lever += w * score;
-      }
+      residual += dz;
+      grad_logit2 += dz * dz;
+      total += w;
+      scale_lever += w * score;
+      if constexpr (kIsSingle<T>) point_lever += w * slope * (length + key_lengths_[j]);
       if constexpr (kNeedsC) {
         const Vec<T> gap = h - k.rise[j];
         Vec<T> in_c = slope * (gap * c_factor) * (gap * inverse_heights_[j]);
@@ -210,11 +211,11 @@ class Backward {
         add(rows.value_rise, value_rise);
   }
 
-  void write_mask_gradient(RowList list) const {
+  void add_mask_gradient(RowList list) const {
     const auto write = [&](auto zero) {
       for (int i = 0; i < list.count; ++i) {
         auto* const to = p_.grad_mask.at<decltype(zero)>(list.item, list.rows[i], keys_.span.start);
-        for (int j = 0; j < keys_.span.count; ++j) to[j] = grad_logits_[j][i];
+        for (int j = 0; j < keys_.span.count; ++j) to[j] += grad_logits_[j][i];
       }
     };
     p_.is_single() ? write(float{}) : write(double{});
@@ -241,47 +242,53 @@ class Backward {
     }
   }
 
-  void finish_queries(const Strip& strip, GradientSums& sums) {
+  // Writes the gradients of the queries, and returns their squared norm.
+  double write_queries(const Strip& strip) {
     const PointTile<T>& q = strip.queries.points;
     const RowList list = strip.queries.list;
-    const RowNumbers& rows = strip.rows;
-    const double scale = p_.scale(list.item);
     transpose(strip.weighted_keys, kTile, int(q.width), q.count, weighted_points_, q.stride);
+    double norm2 = 0;
     for (int i = 0; i < q.count; ++i) {
-      const Vec<T> factor = rows.height_factor[i] / q.height[i];
+      const Vec<T> factor = strip.rows.height_factor[i] / q.height[i];
       Vec<T> squares = 0;
       write_row<T>(p_.grad_x, list.item, list.rows[i], [&](int64_t at) {
         const Vec<T> grad = factor * load(q[i] + at) - load(weighted_points_ + i * q.stride + at);
         squares += grad * grad;
         return grad;
       });
-      sums.grad_x_norm2 += sum_lanes(squares);
-      sums.scale.value -= rows.grad_scale[i];
-      sums.c.value -= scale * rows.grad_c[i];
-      if (kIsSingle<T> && rows.is_used[i]) add_errors(rows, i, scale, q.norm2[i], sums);
+      norm2 += sum_lanes(squares);
     }
+    return norm2;
   }
 
-  // Adds the squares of a row's estimated errors to the sums.
-  static void add_errors(const RowNumbers& rows, int i, double scale, double query_norm2,
-                         GradientSums& sums) {
-    const auto square = [](double value) { return value * value; };
-    const double total = rows.total[i], grad_logit2 = rows.grad_logit2[i];
-    const double point_lever = rows.point_lever[i] / total, score = rows.scale_lever[i] / total;
-    const double c_lever = scale * rows.c_lever[i] / total;
-    // A score is off by a few roundings of its terms, and each weight by the scale times that.
-    const double score_error = 4 * kRounding * (score + point_lever * square_root(query_norm2) / 4);
-    const double weight_error = scale * score_error + kRounding * (4 + ::fabs(rows.largest[i]));
-    // The residual can be small by chance, so the rounding of its terms is added to it.
-    const double logit_error2 =
-        square(rows.residual[i]) + square(kRounding) * (grad_logit2 + rows.terms2[i] / 4);
+  // Returns whether the rows' residuals are a visible part of their gradients, even in float64.
+  bool residuals_show(RowList block, double grad_x_norm2) const {
+    double in_queries2 = 0, in_logits2 = 0, grad_logit2 = 0;
+    for (int index = 0; index < block.count; ++index) {
+      const RowNumbers<T>& rows = strips_[index / kTile].rows;
+      const int i = index % kTile;
+      if (!rows.is_used[i]) continue;
+      // The score's gradient in q is no longer than its slope times sqrt(t (1 + c t)).
+      const double t = rows.scale_lever[i] / rows.total[i] / 4;
+      const double lever2 = kIsDistance ? 1 : 16 * ::fabs(t) * (1 + p_.c(block.item) * t);
+      in_queries2 += square(rows.residual[i] * p_.scale(block.item)) * lever2;
+      in_logits2 += square(rows.residual[i]);
+      grad_logit2 += rows.grad_logit2[i];
+    }
+    const double limit2 = square(AttentionLimits::kBiasGradientError * p_.slack);
+    return in_queries2 > limit2 * grad_x_norm2 ||
+           (p_.grad_mask.given && in_logits2 > limit2 * grad_logit2);
+  }
 
-    sums.logit_error2 += logit_error2;
-    sums.grad_logit_norm2 += grad_logit2;
-    sums.error2 += logit_error2 * square(scale * point_lever / 2);
-    sums.scale.error2 += logit_error2 * square(score) + grad_logit2 * square(score_error);
-    sums.c.error2 += logit_error2 * square(c_lever) +
-                     square(weight_error * rows.grad_height[i] * rows.value_rise[i] / 2);
+  // Sets the rows up for a second sweep, which adds the multiple of w that cancels each residual.
+  void aim_at_residuals(Strip& strip) {
+    RowNumbers<T>& rows = strip.rows;
+    for (int i = 0; i < strip.queries.points.count; ++i) {
+      memset(strip.grad_space + i * value_stride_, 0, value_stride_ * sizeof(T));
+      rows.grad_height[i] = 0;
+      rows.grad_total[i] = rows.is_used[i] ? -rows.residual[i] / rows.total[i] : 0;
+    }
+    memset(strip.grad_space_transposed, 0, p_.value_width() * kTile * sizeof(T));
   }
 
   const Attention& p_;

@@ -175,6 +175,9 @@ class Gradients {
         if ((item * blocks_per_item + row / threads_.block_rows) % splits_ != split) continue;
         rows[all_in_float64 || p_.statistics.at<R>(item, row)[1] < 0].push_back(row);
       }
+      for (const int64_t row : rows[true]) {  // An attempt in float32 may have added to these.
+        if (p_.grad_mask.given) std::fill_n(p_.grad_mask.at<R>(item, row), p_.keys(), 0);
+      }
       sums.scale = sums.c = {};
       for (const bool in_float64 : {false, true}) {
         std::vector<RowList> blocks;

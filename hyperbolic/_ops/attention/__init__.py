@@ -1,6 +1,6 @@
 """`lorentz.attention`: for each query, the midpoint of the values under a softmax over the keys.
 
-- `arguments.py` checks the user's arguments, and flattens their batch into a call.
+- `arguments.py` and `masks.py` check the user's arguments, and flatten their batch into a call.
 - `call.py` has the call, and `op.py` runs it on a back end's fused kernels.
 - `blocks.py` serves a back end that has none, with a block of rows at a time.
 

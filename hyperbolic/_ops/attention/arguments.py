@@ -1,6 +1,5 @@
 """Checks the arguments of `lorentz.attention`, and gives them a single batch dimension."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -10,6 +9,7 @@ from hyperbolic import curvature
 from hyperbolic._core import checks
 from hyperbolic._ops.arguments import flattened
 from hyperbolic._ops.attention.call import SCORES, Attention
+from hyperbolic._ops.attention.masks import causal_offset, checked_mask, flat_mask, unexpanded
 from hyperbolic._ops.attention.op import attention_op
 from hyperbolic._ops.softmax import as_constant
 from hyperbolic.curvature import CurvatureLike
@@ -24,15 +24,40 @@ def attend(
     checks.choice("score", score, SCORES)
     batch = _batch_shape(q, k, v, enable_gqa)
     scale, c = _checked_scale(scale, q, batch), curvature.as_tensor(c, q, batch)
-    mask, bias, mask_run = None, None, 1
-    if attn_mask is not None:
-        matrices, mask_run = _flat_mask(attn_mask, q, [*batch, q.shape[-2], k.shape[-2]])
-        mask, bias = (matrices, None) if matrices.dtype == torch.bool else (None, matrices)
+    if causal_offset(attn_mask, q.shape[-2], k.shape[-2]) == 0:
+        attn_mask, is_causal = None, True
+    mask = None if attn_mask is None else checked_mask(attn_mask, q, k, batch)
+    k, v = unexpanded(k, k.ndim - 2), unexpanded(v, v.ndim - 2)
+    options = score, bool(is_causal)
+    if (order := _shared_keys_last(batch, k, v)) is None:
+        return _attend(q, k, v, mask, scale, c, batch, *options)
+
+    def reordered(t: Tensor, dims: int) -> Tensor:
+        """`dims` counts the dimensions that follow the batch."""
+        return t[(None,) * (len(batch) + dims - t.ndim)].permute(*order, *range(-dims, 0))
+
+    q, k, v = (reordered(points, 2) for points in (q, k, v))
+    scale, c = (reordered(number, 0) if number.ndim else number for number in (scale, c))
+    mask = None if mask is None else reordered(mask, 2)
+    out = _attend(q, k, v, mask, scale, c, [batch[dim] for dim in order], *options)
+    return out.movedim([*range(len(batch))], order).contiguous()
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: Tensor, c: Tensor,
+    batch: list[int], score: str, is_causal: bool,
+) -> Tensor:  # fmt: skip
+    """Flatten the batch of checked arguments, and run the op."""
+    bias, mask_run = None, 1
+    if mask is not None:
+        mask, mask_run = flat_mask(mask, batch)
+        if mask.dtype != torch.bool:
+            mask, bias = None, mask
     key_batch = _key_batch(batch, k, v)
     call = Attention(
         flattened(q, batch), _flat_heads(k, key_batch), _flat_heads(v, key_batch), mask, bias,
         scale.flatten() if scale.ndim else scale, c.flatten() if c.ndim else c,
-        mask_run, score, bool(is_causal),
+        mask_run, score, is_causal,
     )  # fmt: skip
     return attention_op(call).view(*batch, q.shape[-2], v.shape[-1]).to(v.dtype)
 
@@ -75,12 +100,29 @@ def _batch_shape(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> list[int]
     return batch
 
 
+def _shared_keys_last(batch: list[int], k: Tensor, v: Tensor) -> list[int] | None:
+    """Return an order of the batch's dimensions in which items that share keys are consecutive.
+
+    It is None if they already are. Otherwise a prompt that a batch shares would be copied for each.
+    """
+    if k.ndim - 2 == len(batch) and k.shape[:-3] == tuple(batch[:-1]):
+        return None
+    dims = range(-len(batch), 0)
+    shared = [dim for dim in dims if batch[dim] > 1 and _sizes(dim, k, v) == [1, 1]]
+    order = [*(dim for dim in dims if dim not in shared), *shared]
+    return None if order == [*dims] else [dim + len(batch) for dim in order]
+
+
+def _sizes(dim: int, k: Tensor, v: Tensor) -> list[int]:
+    """Return their sizes along a dimension of the batch, which is counted from its end."""
+    return [points.shape[dim - 2] if points.ndim >= 2 - dim else 1 for points in (k, v)]
+
+
 def _key_batch(batch: list[int], k: Tensor, v: Tensor) -> list[int]:
     """Return the least batch shape for k and v in which consecutive items of q share an item."""
     shape = [*batch]
     for dim in range(-1, -len(batch) - 1, -1):
-        sizes = [points.shape[dim - 2] if points.ndim >= 2 - dim else 1 for points in (k, v)]
-        if sizes != [1, 1]:
+        if (sizes := _sizes(dim, k, v)) != [1, 1]:
             if min(sizes) > 0 and max(sizes) % min(sizes) == 0:
                 shape[dim] = max(sizes)
             break
@@ -106,28 +148,3 @@ def _checked_scale(scale: float | Tensor | None, q: Tensor, batch: Sequence[int]
         raise TypeError(f"scale must be a number, a tensor or None, got {type(scale).__name__}")
     checks.non_negative("scale", scale)
     return as_constant(scale, q)
-
-
-def _flat_mask(mask: Tensor, q: Tensor, shape: list[int]) -> tuple[Tensor, int]:
-    """Return the mask's distinct matrices, and how many consecutive items take the same one.
-
-    `shape` is that of the logits. The mask is not repeated along its leading or its trailing batch
-    dimensions, so one for each sequence, or for each head, is never copied.
-    """
-    checks.tensor("attn_mask", mask, checks.MASK_DTYPES)
-    checks.same_device("attn_mask", mask, q, "q")
-    if mask.dtype == torch.float64:
-        checks.alike("attn_mask", mask, q, "q")
-    if not checks.broadcasts_to(mask.shape, shape):
-        raise ValueError(
-            f"attn_mask must broadcast to (..., N, M), which is {tuple(shape)} here, "
-            f"but has shape {tuple(mask.shape)}"
-        )
-    mask = mask[(None,) * (len(shape) - mask.ndim)]
-    if not mask.requires_grad:  # The user's own `expand` is undone.
-        mask = mask[tuple([slice(1 if stride == 0 else None) for stride in mask.stride()])]
-    varying = [dim for dim, size in enumerate(mask.shape[:-2]) if size != 1]
-    first, end = (varying[0], varying[-1] + 1) if varying else (0, 0)
-    sizes = [size if first <= dim < end else -1 for dim, size in enumerate(shape)]
-    matrices = mask.expand(sizes).reshape(math.prod(shape[first:end]), *mask.shape[-2:])
-    return matrices, math.prod(shape[end:-2]) if varying else 1

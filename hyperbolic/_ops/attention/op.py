@@ -39,7 +39,7 @@ def _bias_gradient(of_items: Tensor, call: Attention) -> Tensor:
     """Add up the gradients (B, N, M) of the logits that share an element of the bias."""
     assert call.bias is not None
     count, rows, columns = call.bias.shape
-    by_matrix = of_items.unflatten(0, (-1, count, call.mask_run))
+    by_matrix: Tensor = of_items.unflatten(0, (-1, count, call.mask_run))
     return by_matrix.sum_to_size(1, count, 1, rows, columns).view(call.bias.shape)
 
 
@@ -95,7 +95,7 @@ class AttentionOp(Op[Attention]):
         grad_x, grad_k, grad_v = (t.new_empty(t.shape, dtype=dtype) for t in (x, k, v))
         grad_mask = x.new_zeros(items, rows, k.shape[1], dtype=dtype) if needs[3] else None
         grad_scale, grad_c = (arguments.empty_c_gradient(x, items, need) for need in needs[4:])
-        gradients = {
+        gradients: dict[str, Any] = {
             "grad_x": grad_x, "grad_k": grad_k, "grad_v": grad_v, "grad_mask": grad_mask,
             "grad_scale": grad_scale, "grad_c": grad_c,
         }  # fmt: skip
