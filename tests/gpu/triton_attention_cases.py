@@ -53,6 +53,11 @@ def attention_of_grouped_heads_across_tiles():
     assert_retakes([0, 0], arguments(*x), score="distance", is_causal=True)
 
 
+def attention_in_the_narrower_tiles_of_other_cards():
+    with tuning.override(tuning.estimate((8, 0), multiprocessors=108)):
+        assert_retakes([0, 0], arguments(*near(1, 105, 6).chunk(3, 1)), is_causal=True)
+
+
 def attention_of_wide_points_under_a_transposed_bias():
     x = near(1, 5, 70), near(1, 7, 70), near(1, 7, 130)
     assert_retakes([0, 0], arguments(*x, torch.randn(7, 5).T))
@@ -116,6 +121,7 @@ def attention_in_splits_has_the_bits_of_one_program():
 
 _FUNCTIONS = [
     attention_of_grouped_heads_across_tiles,
+    attention_in_the_narrower_tiles_of_other_cards,
     attention_of_wide_points_under_a_transposed_bias,
     attention_with_a_few_far_queries,
     attention_whose_gradients_alone_need_float64,

@@ -64,6 +64,7 @@ class _RowSums(NamedTuple):
     # The rest are weighted sums. A lever is the size of the terms by which a logit's gradient
     # enters another gradient.
     score: Tile
+    per_c: Tile  # the logit's derivative in c
     size: Tile
     x_lever: Tile
     k_lever: Tile
@@ -143,12 +144,14 @@ def _add_row_sums(
     head: Head, WITH_C: tl.constexpr,
 ) -> _RowSums:  # fmt: skip
     weight, grad_logit, terms = weighed
-    score, grad_c, c_lever = pairs.score, sums.grad_c, sums.c_lever
+    score, grad_c, per_c, c_lever = pairs.score, sums.grad_c, sums.per_c, sums.c_lever
     if WITH_C:
         bend = 0.25 * score.slope * attribute(x, PER_HEIGHT) * attribute(k, PER_HEIGHT) * pairs.drop
         norm = attribute(v, KLEIN_NORM)
         of_values = row_sums(weight * (0.5 * norm * norm * attribute(v, HEIGHT)))
-        grad_c += head.scale * row_sums(grad_logit * (bend * pairs.drop - score.slope_in_c))
+        fall = bend * pairs.drop - score.slope_in_c  # This is minus the score's derivative in c.
+        per_c += head.scale * row_sums(weight * fall)
+        grad_c += head.scale * row_sums(grad_logit * fall)
         grad_c += attribute(seeds, OF_HEIGHT) * of_values
         rises = attribute(x, RISE) + attribute(k, RISE)
         c_lever += row_sums(weight * (tl.abs(bend) * rises + tl.abs(score.slope_in_c)))
@@ -161,6 +164,7 @@ def _add_row_sums(
         sums.grad_logit2 + row_sums(grad_logit * grad_logit),
         sums.total + row_sums(weight),
         sums.score + row_sums(weight * score.d),
+        per_c,
         sums.size + row_sums(weight * tl.where(pairs.size < INF, pairs.size, 0.0)),
         sums.x_lever + row_sums(lever * attribute(k, HEIGHT)),
         sums.k_lever + row_sums(lever),
@@ -242,7 +246,7 @@ def attention_queries_kernel(
     pull = Pull(none, zeros(PLAN.chunk, PLAN))
     of_weights = pull  # This is the pull that the weights would give as the logits' gradients.
     grad_c = attribute(seed, structs.OF_C)
-    sums = _RowSums(none, grad_c, none, none, none, none, none, none, none, none, none)
+    sums = _RowSums(none, grad_c, none, none, none, none, none, none, none, none, none, none)
     for tile in tl.range(0, tl.cdiv(tl.max(rows.keys), PLAN.others), num_stages=PLAN.stages):
         first_key = tl.cast(tile, tl.int32) * PLAN.others
         key = first_key + tl.arange(0, PLAN.others)
@@ -271,7 +275,8 @@ def attention_queries_kernel(
     if gradients.scale is not None:
         tl.store(gradients.scale + at, _grad_scale(sums), is_row & (offset == 0))
     if gradients.c is not None:
-        tl.store(gradients.c + at, sums.grad_c, is_row & (offset == 0))
+        grad_c = sums.grad_c - _mean_residual(sums) * sums.per_c
+        tl.store(gradients.c + at, grad_c, is_row & (offset == 0))
     if not PLAN.is_exact:
         _store_margins(margins, gradients, sums, grad_x, x, seed, head, offset == 0, PLAN)
 
