@@ -10,6 +10,7 @@ import io
 import math
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -17,7 +18,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from torch import Tensor
-from torch.nn.functional import normalize, softplus
+from torch.nn.functional import embedding, normalize, softplus
 from tqdm import trange
 
 import hyperbolic
@@ -26,6 +27,7 @@ from hyperbolic.probes.errors import spelling
 from hyperbolic.probes.store.atomic import write_together
 
 BATCH, NEIGHBOURS, RATE, TEMPERATURE, LEAF_RADIUS = 256, 32, 0.2, 0.3, 8.0
+BURN_IN_DIM, TURNING_RATE, RADIUS_RATE = 10, 0.3, 0.1
 
 
 def closure(parents: dict[str, list[str]]) -> Tensor:
@@ -49,39 +51,85 @@ def initial_tangents(edges: Tensor, count: int, dim: int) -> Tensor:
     return normalize(directions) * LEAF_RADIUS * (1 - sizes.log() / math.log(count + 1))
 
 
-def train(edges: Tensor, count: int, dim: int, c: float, epochs: int) -> Tensor:
+def ranking_loss(
+    look_up: Callable[[Tensor], Tensor], nodes: Tensor, ancestors: Tensor, near: Tensor, c: float
+) -> Tensor:
+    """Return a batch's loss. `ancestors` has a row for each of its nodes, padded with -1.
+
+    Each ancestor of a node competes with the batch's other nodes, their ancestors and the nodes
+    in `near`. `look_up` gives the points of a list of nodes.
+    """
+    rows, places = (ancestors >= 0).nonzero().T
+    wanted = nodes, ancestors[rows, places], near
+    seen, columns = torch.cat(wanted).unique(return_inverse=True)
+    itself, above, _ = columns.split([len(part) for part in wanted])
+    y = look_up(seen)
+    x = y.index_select(0, itself)
+    # Neither a node itself nor one of its ancestors counts as a negative.
+    related = torch.cat([torch.arange(len(x)), rows]), torch.cat([itself, above])
+    wrong = lorentz.logsumexp(x, y, c=c, temperature=TEMPERATURE, exclude=torch.stack(related))
+    right = lorentz.dist(x.index_select(0, rows), y.index_select(0, above), c=c)
+    return softplus(wrong.index_select(0, rows) + right / TEMPERATURE).sum()
+
+
+def burn_in(ancestors: Tensor, dim: int, c: float, epochs: int) -> Tensor:
+    """Return tangents that start in random directions, and are trained in polar coordinates.
+
+    A Riemannian step hardly turns a point that is far out, whereas these steps turn it as fast at
+    any radius. In few dimensions subtrees cannot pass each other, so they get more at first.
+    """
+    count, width = len(ancestors), max(dim, BURN_IN_DIM)
+    directions = normalize(torch.randn(count, width, dtype=torch.float64)).requires_grad_()
+    radii = torch.full((count, 1), LEAF_RADIUS, dtype=torch.float64, requires_grad=True)
+    scales = torch.ones(width)
+
+    def look_up(nodes: Tensor) -> Tensor:
+        units = normalize(embedding(nodes, directions, sparse=True) * scales)
+        return lorentz.expmap0(units * embedding(nodes, radii, sparse=True), c=c)
+
+    # In flat space this is Adam with one second moment for each row. It has no momentum here,
+    # because a leaf gets only one step in an epoch, and its last gradient is long out of date.
+    groups = [{"params": [table], "space": "lorentz", "c": 0.0} for table in (directions, radii)]
+    optimizer = hyperbolic.optim.RiemannianAdam(groups, RADIUS_RATE, (0.0, 0.99), eps=1e-15)
+    for epoch in trange(epochs, desc="burn-in", unit="epoch"):
+        optimizer.param_groups[0]["lr"] = TURNING_RATE * 0.1 ** (epoch / epochs)
+        scales[dim:] = min(1, max(0, 2 - 3 * epoch / epochs))  # They fade in the middle third.
+        for nodes in torch.randperm(count).split(BATCH):
+            optimizer.zero_grad()
+            ranking_loss(look_up, nodes, ancestors[nodes], nodes[:0], c).backward()
+            optimizer.step()
+        directions.detach().copy_(normalize(directions.detach()))
+        radii.detach().clamp_(-2 * LEAF_RADIUS, 2 * LEAF_RADIUS)
+    return (normalize(directions[:, :dim]) * radii).detach()
+
+
+def train(
+    edges: Tensor, count: int, dim: int, c: float, epochs: int, start: str = "hierarchy"
+) -> Tensor:
     """Return trained points of the hyperboloid, (count, dim).
 
-    Each ancestor of a node competes with the batch's other nodes, their ancestors and some of their
-    nearest neighbours.
+    A random start spends the first half of the epochs on its burn-in.
     """
     table = hyperbolic.nn.LorentzEmbedding(count, dim, c=c, sparse=True, dtype=torch.float64)
-    start = lorentz.expmap0(initial_tangents(edges, count, dim), c=c)
-    points = table.weight.detach().copy_(start)
+    ancestors = by_node(edges[0], edges[1], count, -1)
+    if start == "random":
+        tangents = burn_in(ancestors, dim, c, epochs // 2)
+        epochs -= epochs // 2
+    else:
+        tangents = initial_tangents(edges, count, dim)
+    points = table.weight.detach().copy_(lorentz.expmap0(tangents, c=c))
     optimizer = hyperbolic.optim.RiemannianAdam(table.parameters(), RATE, (0.9, 0.99), eps=1e-15)
     steps = max(epochs, 1) * math.ceil(count / BATCH)
     schedule = torch.optim.lr_scheduler.LambdaLR(  # a warm-up, and a decay over the second half
         optimizer, lambda step: min(10 * (step + 1) / steps, 1, 2 - 2 * step / steps)
     )
-    ancestors = by_node(edges[0], edges[1], count, -1)
     for epoch in trange(epochs, unit="epoch"):
         if epoch % 5 == 0:
             nearest = lorentz.knn(points, points, min(NEIGHBOURS, count), c=c)[1]
         for nodes in torch.randperm(count).split(BATCH):
-            rows, places = (ancestors[nodes] >= 0).nonzero().T
-            negatives = nearest[nodes].gather(1, torch.randint(len(nearest.T), (len(nodes), 2)))
-            wanted = nodes, ancestors[nodes[rows], places], negatives.flatten()
-            seen, columns = torch.cat(wanted).unique(return_inverse=True)
-            itself, above, _ = columns.split([len(part) for part in wanted])
-            y = table(seen)
-            x = y.index_select(0, itself)
-            # Neither a node itself nor one of its ancestors counts as a negative.
-            related = torch.cat([torch.arange(len(x)), rows]), torch.cat([itself, above])
-            excluded = torch.stack(related)
-            wrong = lorentz.logsumexp(x, y, c=c, temperature=TEMPERATURE, exclude=excluded)
-            right = lorentz.dist(x.index_select(0, rows), y.index_select(0, above), c=c)
+            near = nearest[nodes].gather(1, torch.randint(len(nearest.T), (len(nodes), 2)))
             optimizer.zero_grad()
-            softplus(wrong.index_select(0, rows) + right / TEMPERATURE).sum().backward()
+            ranking_loss(table, nodes, ancestors[nodes], near.flatten(), c).backward()
             optimizer.step()
             schedule.step()
     return points
@@ -143,6 +191,12 @@ def main() -> None:
     parser.add_argument("--dim", type=int, default=10)
     parser.add_argument("--curvature", type=float, default=1.0, help="c; 0 is flat space")
     parser.add_argument("--epochs", type=int, help="by default 60, or 3,000 steps if that is more")
+    parser.add_argument(
+        "--start",
+        choices=["hierarchy", "random"],
+        default="hierarchy",
+        help="where the initial points come from; by default the hierarchy",
+    )
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     c, picture = args.curvature, args.out.with_name(args.out.name + ".png")
@@ -159,7 +213,8 @@ def main() -> None:
     edges, count = closure(parents), len(parents)
     epochs = max(60, 3000 // math.ceil(count / BATCH)) if args.epochs is None else args.epochs
     unit = float(c > 0)  # Any other curvature is the same space at another scale.
-    ball = lorentz.to_ball(train(edges, count, args.dim, unit, epochs), c=unit) / math.sqrt(c or 1)
+    points = train(edges, count, args.dim, unit, epochs, args.start)
+    ball = lorentz.to_ball(points, c=unit) / math.sqrt(c or 1)
     lines = (" ".join([name, *map(repr, x)]) for name, x in zip(names, ball.tolist(), strict=True))
     files = {args.out: "\n".join([f"{count} {args.dim}", *lines, ""]).encode()}
     write_together(files | ({picture: draw(ball, edges, names, c)} if args.dim == 2 else {}))

@@ -10,12 +10,16 @@ import torch
 
 import hyperbolic
 from examples import taxonomy
-from hyperbolic import probes
+from hyperbolic import lorentz, probes
 from tests.ops.samples import points
 
 
+def binary_tree(count):
+    return taxonomy.closure({str(n): [str(n // 2)] * (n > 1) for n in range(1, count + 1)})
+
+
 def test_the_scores_are_those_of_a_sort():
-    edges = taxonomy.closure({str(n): [str(n // 2)] * (n > 1) for n in range(1, 30)})
+    edges = binary_tree(29)
     ball, is_above = points(29, 3, dtype=torch.float64), torch.zeros(29, 29, dtype=torch.bool)
     is_above[edges[0], edges[1]] = True
     hits = is_above.gather(1, hyperbolic.cdist(ball).fill_diagonal_(torch.inf).argsort(1))
@@ -53,6 +57,32 @@ def test_a_crowded_disc_stays_finite(tmp_path, monkeypatch, c):
     _, _, ball = embed(monkeypatch, edges, out, f"--curvature {c} --epochs 1500")
     radii = hyperbolic.dist0(ball, c=c) * c**0.5
     assert 17 < radii.max() < 30  # beyond the reach of float32
+
+
+def test_a_random_start_knows_nothing_of_the_hierarchy(tmp_path, monkeypatch):
+    def start(branches):
+        edges, out = tmp_path / f"{branches}.csv", tmp_path / f"{branches}.txt"
+        edges.write_text("".join(f"{n},{(n - 1) // branches}\n" for n in range(1, 40)))
+        return embed(monkeypatch, edges, out, "--start random --epochs 0")[2]
+
+    assert torch.equal(start(2), start(5))
+
+
+@pytest.mark.parametrize("dim", [5, 12])  # with and without the burn-in's extra dimensions
+def test_a_random_start_finds_the_hierarchy(dim):
+    torch.manual_seed(0)
+    edges = binary_tree(250)
+    ball = lorentz.to_ball(taxonomy.train(edges, 250, dim, 1.0, 200, "random"))
+    rank, precision = taxonomy.scores(ball, edges, 1.0)
+    assert rank < 1.2
+    assert precision > 0.98
+
+
+@pytest.mark.parametrize("c", [0.0, 1.0])
+@pytest.mark.parametrize("count", [2, taxonomy.BATCH + 1])
+def test_a_burn_in_stays_finite_where_a_node_has_no_negative(count, c):
+    torch.manual_seed(0)
+    assert taxonomy.train(binary_tree(count), count, 1, c, 6, "random").isfinite().all()
 
 
 def exit_message(monkeypatch, edges, *options):
