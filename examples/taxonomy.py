@@ -44,7 +44,9 @@ def initial_tangents(edges: Tensor, count: int, dim: int) -> Tensor:
     vectors = normalize(torch.randn(count, dim)) * sizes**0.25 * (sizes < max(count / 3, 2))
     directions = vectors.index_add(0, edges[0], vectors[edges[1]])
     if dim == 2:  # Random directions would cross, so each subtree gets a separate wedge.
-        paths = torch.cat([by_node(*edges, count, count), torch.arange(count)[:, None]], 1)
+        paths = torch.cat(
+            [by_node(edges[0], edges[1], count, count), torch.arange(count)[:, None]], 1
+        )
         angles = paths.sort().values.unique(dim=0, return_inverse=True)[1] * math.tau / count
         vectors = torch.stack([angles.cos(), angles.sin()], 1)
         directions = vectors.index_add(0, edges[1], vectors[edges[0]])
@@ -161,9 +163,9 @@ def draw(ball: Tensor, edges: Tensor, names: list[str], c: float) -> bytes:
     axes = figure.add_subplot(aspect=1, xticks=[], yticks=[], frame_on=False)
     lines = torch.stack([ball, ball[lowest]], 1)[lowest >= 0]
     axes.add_collection(LineCollection(lines.tolist(), linewidths=0.3))
-    axes.scatter(*ball.T, s=2, color="black")
+    axes.scatter(ball[:, 0], ball[:, 1], s=2, color="black")
     for node in sizes.argsort(descending=True)[:6]:
-        axes.annotate(names[node], ball[node].tolist(), fontsize=8, parse_math=False)
+        axes.annotate(names[node], tuple(ball[node].tolist()), fontsize=8, parse_math=False)
     if c > 0:
         axes.add_patch(Circle((0, 0), c**-0.5, fill=False))
     figure.savefig(png := io.BytesIO(), format="png", dpi=200)
