@@ -91,7 +91,7 @@ def test_a_wide_unit_shares_no_code_and_runs_none_on_loading():
     objects = [*ROOT.glob("build/objects/*.o")] or unavailable("the module was built elsewhere")
     symbols = {unit: run("nm", "-C", "--defined-only", unit).stdout for unit in objects}
     wide = [unit for unit in objects if WIDE_KERNEL.search(symbols[unit])]
-    assert len(wide) >= 4  # AVX2 and AVX-512 have two units each.
+    assert len(wide) >= 6  # AVX2 and AVX-512 have three units each.
     for unit in wide:
         assert_shares_no_code(unit)
 

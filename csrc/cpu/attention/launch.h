@@ -128,11 +128,10 @@ class Gradients {
     threads_.run(groups_ * splits_, [&](int64_t job, void* scratch) {
       if (!run_job(job, !p_.is_single(), scratch)) run_job(job, true, scratch);
     });
-    if (!merge(of_scale_, p_.given_scale, p_.grad_scale) | !merge(of_c_, p_.given_c, p_.grad_c)) {
+    if (!merge_scalars()) {
       threads_.run(groups_ * splits_,
                    [&](int64_t job, void* scratch) { run_job(job, true, scratch); });
-      merge(of_scale_, p_.given_scale, p_.grad_scale);
-      merge(of_c_, p_.given_c, p_.grad_c);
+      merge_scalars();
     }
     if (splits_ > 1) threads_.run(groups_, [&](int64_t group, void*) { add_copies(group); });
   }
@@ -201,6 +200,11 @@ class Gradients {
   bool is_within(double error2, double norm2, double fraction) const {
     const double limit = fraction * p_.slack;
     return error2 == 0 || (error2 <= limit * limit * norm2 && norm2 < INFINITY);
+  }
+
+  bool merge_scalars() const {
+    const bool is_scale_exact = merge(of_scale_, p_.given_scale, p_.grad_scale);
+    return merge(of_c_, p_.given_c, p_.grad_c) && is_scale_exact;
   }
 
   // Adds up the splits' gradients of the scale or of c, and returns whether they are exact enough.
