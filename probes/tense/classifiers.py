@@ -2,15 +2,11 @@
 
 import copy
 import math
-from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import torch
 from joblib import Parallel, delayed
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from sklearn.multiclass import OneVsRestClassifier
+from scipy.special import log_expit, log_softmax
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
@@ -20,11 +16,13 @@ from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store import Array
 from hyperbolic.probes.store.hashes import array_hash
 from hyperbolic.probes.structural.probes.classic import EPS
+from hyperbolic.probes.tense import regression
 from hyperbolic.probes.tense.splits import folds
 from hyperbolic.probes.tense.stages import Arrays, cached
 
 _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)  # scikit-learn's C
 _FOLDS = 10
+_VERSION = 2  # It changes whenever the same vectors could give other predictions.
 _PARALLEL_ABOVE = 500_000  # Vectors with fewer elements than this do not repay extra processes.
 _RANK, _BATCH, _MAX_EPOCHS, _PATIENCE, _MIN_STEPS = 64, 64, 40, 4, 50
 _STEPS_PER_CHECK = 10  # On unseen forms the best loss often comes within the first epoch.
@@ -54,7 +52,7 @@ def predict(
         predicted, choice = (_logistic if probe == "logistic" else _poincare)(*inputs)
         return {"predicted": predicted, "choice": np.array(choice)}
 
-    key = probe, array_hash(vectors, classes, groups, is_train), seed, standardise
+    key = _VERSION, probe, array_hash(vectors, classes, groups, is_train), seed, standardise
     return cached("probe", key, fit)
 
 
@@ -69,41 +67,61 @@ def _logistic(
 ) -> tuple[Array, float]:
     """Return the predictions of L1-regularised logistic regression, and its cross-validated C.
 
-    The chosen C has the lowest mean log loss. Each fold counts equally, however large it is.
+    The chosen C has the lowest mean log loss. Each fold counts equally, however large it is. Each
+    fold's fit starts from its weights for the previous C.
     """
-    parts, losses = _folds(groups, classes, _FOLDS, seed), dict[float, float]()
+    features, parts = _features(vectors), _folds(groups, classes, _FOLDS, seed)
+    # Each class is told from the rest, but two classes need only one regression.
+    targets = classes == np.arange(classes.max() + 1)[:, None]
+    targets = targets[1:] if len(targets) == 2 else targets
+    masks = [np.isin(np.arange(len(classes)), fit) for fit, _ in parts]
+    weights = [np.zeros((len(targets), len(features)))] * len(parts)
+    losses, starts = dict[float, float](), dict[float, Array]()
     with Parallel(torch.get_num_threads() if vectors.size > _PARALLEL_ABOVE else 1) as parallel:
         for strength in _STRENGTHS:
-            model = _l1_regression(strength, seed)
-            by_fold = parallel(delayed(_held_out_loss)(model, vectors, classes, *p) for p in parts)
-            losses[strength] = float(np.mean(by_fold))
+            weights = parallel(
+                delayed(_fit)(features, targets, strength * mask, start)
+                for mask, start in zip(masks, weights, strict=True)
+            )
+            by_fold = [
+                -_log_probabilities(found, features[:, rest])[
+                    classes[rest], range(len(rest))
+                ].mean()
+                for found, (_, rest) in zip(weights, parts, strict=True)
+            ]
+            losses[strength], starts[strength] = float(np.mean(by_fold)), weights[0]
             if _is_past_the_best(list(losses.values())):
                 break
     best = min(losses, key=losses.__getitem__)
-    return _l1_regression(best, seed).fit(vectors, classes).predict(test), best
+    final = _fit(features, targets, np.full(len(classes), best), starts[best])
+    return _log_probabilities(final, _features(test)).argmax(0), best
 
 
 def _is_past_the_best(losses: list[float]) -> bool:
     """Return whether the search for C can stop, because the latest loss is above the lowest.
 
-    Weaker penalties are then worse still, and each takes about three times as long. While the
-    penalty keeps all weights at zero the loss only drifts, so a small rise counts only after the
-    loss has fallen.
+    Weaker penalties are then worse still, and take longer. While the penalty keeps all weights at
+    zero the loss only drifts, so a small rise counts only after the loss has fallen.
     """
     has_fallen = losses[0] > 1.02 * min(losses)
     return losses[-1] > (1 if has_fallen else 1.1) * min(losses)
 
 
-def _l1_regression(strength: float, seed: int) -> Any:
-    is_recent = tuple(map(int, version("scikit-learn").split(".")[:2])) >= (1, 8)
-    l1: dict[str, Any] = {"l1_ratio": 1} if is_recent else {"penalty": "l1"}
-    model = LogisticRegression(C=strength, solver="liblinear", tol=1e-3, **l1)
-    return OneVsRestClassifier(model.set_params(random_state=seed % 2**32))
+def _features(vectors: Array) -> Array:
+    """Return (width + 1, sentences). The last row is for the intercept, which is penalised too."""
+    return np.ascontiguousarray(np.vstack([vectors.T, np.ones(len(vectors))]), np.float32)
 
 
-def _held_out_loss(model: Any, vectors: Array, classes: Array, fit: Array, rest: Array) -> float:
-    probs = model.fit(vectors[fit], classes[fit]).predict_proba(vectors[rest].astype(np.float64))
-    return float(log_loss(classes[rest], probs, labels=model.classes_))
+def _fit(features: Array, targets: Array, costs: Array, starts: Array) -> Array:
+    pairs = zip(targets, starts, strict=True)
+    return np.stack([regression.fit(features, target, costs, start) for target, start in pairs])
+
+
+def _log_probabilities(weights: Array, features: Array) -> Array:
+    """Return (classes, sentences), from each regression's probability of its class."""
+    scores = weights @ features
+    scores = np.vstack([-scores, scores]) if len(scores) == 1 else scores
+    return np.asarray(log_softmax(log_expit(scores), 0))
 
 
 class _IntoBall(nn.Module):
