@@ -19,7 +19,8 @@ from hyperbolic.probes.tense.analysis import BINS
 from hyperbolic.probes.tense.settings import GOLD_POOLINGS, POOLINGS
 
 Entry = dict[str, Any]
-_MOST_COLUMNS, _PANEL_WIDTH, _PANEL_HEIGHT = 4, 2.6, 2.5
+# A figure is at most 7 inches wide, so that its text can be read at the width of a page.
+_MOST_COLUMNS, _WIDTH, _PANEL_HEIGHT = 3, 7.0, 2.5
 _INK, _HATCH = "#222222", "////"
 _CROSS: dict[str, Any] = {"marker": "x", "linestyle": "none", "markeredgewidth": 1.8}
 _UNSOUND_KEY = "unsound probe: no conclusion"
@@ -50,12 +51,13 @@ def draw_figure(studies: Sequence[Entry], distractor: str | None = None) -> Figu
     probes, names = (list(dict.fromkeys(key[i] for row in entries for key in row)) for i in (0, 1))
     rows = -(-len(names) // _MOST_COLUMNS)
     columns = -(-len(names) // rows)
-    figure = _figure(rows * len(probes), columns)
+    figure = _figure(rows * len(probes) * _PANEL_HEIGHT)
     grid = figure.subplots(rows * len(probes), columns, sharey=True, squeeze=False)
     for probe, panels in zip(probes, grid.reshape(len(probes), -1), strict=True):
         for name, axes in zip(names, panels, strict=False):
             _draw_bars(axes, [row.get((probe, name)) for row in entries], distractor)
-            axes.set_title(f"{name}\n{probe}", fontsize=10, parse_math=False)
+            title = f"{name}\n{probe}" if len(probes) > 1 else name
+            axes.set_title(title, fontsize=10, parse_math=False)
         for axes in panels[len(names) :]:
             axes.set_axis_off()
     figure.supxlabel(_in_words(distractor), fontsize=11)
@@ -73,8 +75,8 @@ def draw_figure(studies: Sequence[Entry], distractor: str | None = None) -> Figu
 def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figure:
     """Draw a language model's results by layer, with one line for each pooling.
 
-    Each study, model and probe has a column. The upper panel shows the balanced accuracy. The lower
-    one shows the rise in error from the distractor's lowest bin to the next.
+    Each study, model and probe has a row. The left panel shows the balanced accuracy. The right one
+    shows the rise in error from the distractor's lowest bin to the next.
 
     Args:
         studies: The results of one or more studies, from `run`, `probe_table` or `load_results`.
@@ -87,32 +89,32 @@ def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figu
         InputError: No study used a Hugging Face model, or a study lacks the distractor.
     """
     distractor = _checked_distractor(studies, distractor)
-    columns: dict[tuple[int, str, str], list[Entry]] = {}
+    rows: dict[tuple[int, str, str], list[Entry]] = {}
     for at, study in enumerate(studies):
         for entry in study["summary"]:
             if entry.get("pooling"):
-                columns.setdefault((at, entry["name"], entry["probe"]), []).append(entry)
-    if not columns:
+                rows.setdefault((at, entry["name"], entry["probe"]), []).append(entry)
+    if not rows:
         raise InputError("no study holds the layers of a Hugging Face model")
-    drawn = [entry for column in columns.values() for entry in column]
+    drawn = [entry for row in rows.values() for entry in row]
     poolings = [name for name in POOLINGS if any(entry["pooling"] == name for entry in drawn)]
-    is_one_kind = len({key[1:] for key in columns}) == 1
+    is_one_kind = len({key[1:] for key in rows}) == 1
 
-    figure = _figure(2, len(columns))
-    grid = figure.subplots(2, len(columns), sharex="col", sharey="row", squeeze=False)
-    for ((at, name, probe), entries), (above, below) in zip(columns.items(), grid.T, strict=True):
-        kind = "" if is_one_kind else f"\n{Path(name).name}\n{probe}"
-        above.set_title(title_of(studies[at]) + kind, fontsize=10, parse_math=False)
+    figure = _figure(1 + 0.7 * _PANEL_HEIGHT * len(rows))
+    grid = figure.subplots(len(rows), 2, sharex=is_one_kind or "row", sharey="col", squeeze=False)
+    for ((at, name, probe), entries), (left, right) in zip(rows.items(), grid, strict=True):
+        kind = "" if is_one_kind else f"\n{Path(name).name}, {probe}"
+        left.set_title(title_of(studies[at]) + kind, loc="left", fontsize=10, parse_math=False)
         for pooling in poolings:
             line = sorted((e for e in entries if e["pooling"] == pooling), key=lambda e: e["layer"])
-            _draw_lines(above, below, line, distractor, pooling)
-        below.axhline(0, color=_INK, linewidth=0.6)
-        below.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+            _draw_lines(left, right, line, distractor, pooling)
+        right.axhline(0, color=_INK, linewidth=0.6)
+        right.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+        left.set_ylabel("balanced accuracy (%)")
+        right.set_ylabel("rise in error (points)")
     for axes in grid.flat:
-        axes.spines[["top", "right"]].set_visible(False)
-    grid[0, 0].set_ylabel("balanced accuracy (%)")
-    first_bin = f"{_in_words(distractor)}: {_bin_names(distractor)[0]}"
-    grid[1, 0].set_ylabel(f"rise in error (points)\n{first_bin}")
+        _tidy(axes)
+    grid[0, 1].set_title(f"{_in_words(distractor)}: {_bin_names(distractor)[0]}", fontsize=10)
     figure.supxlabel("layer", fontsize=11)
     handles = [Line2D([], [], label=_with_bound(name), **_style(name)) for name in poolings]
     _add_legend(figure, handles, drawn)
@@ -152,9 +154,14 @@ def _last_layers(summary: list[Entry]) -> list[Entry]:
     return [e for e in summary if layers[e["name"]] == 1 or e["layer"] == last]
 
 
-def _figure(rows: int, columns: int) -> Figure:
-    size = max(_PANEL_WIDTH * columns + 0.5, 6), _PANEL_HEIGHT * rows + 1
-    return Figure(size, layout="constrained")
+def _figure(panels_height: float) -> Figure:
+    return Figure((_WIDTH, panels_height + 1), layout="constrained")
+
+
+def _tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.3)
+    axes.set_axisbelow(True)
 
 
 def _add_legend(figure: Figure, handles: Sequence[Artist], drawn: Sequence[Entry]) -> None:
@@ -207,11 +214,11 @@ def _draw_bars(axes: Axes, entries: Sequence[Entry | None], distractor: str) -> 
     axes.set_xticks(range(1, len(bins)), _bin_names(distractor))
     axes.set_xlim(0.4, len(bins) - 0.4)
     axes.axhline(0, color=_INK, linewidth=0.6)
-    axes.spines[["top", "right"]].set_visible(False)
+    _tidy(axes)
 
 
 def _draw_lines(
-    above: Axes, below: Axes, entries: Sequence[Entry], distractor: str, pooling: str
+    left: Axes, right: Axes, entries: Sequence[Entry], distractor: str, pooling: str
 ) -> None:
     """Draw one pooling's lines. An unsound layer has a cross for its accuracy, and no rise."""
     layers, style, gap = [entry["layer"] for entry in entries], _style(pooling), [float("nan")] * 3
@@ -222,10 +229,10 @@ def _draw_lines(
         return _in_percent(first[0], "rise") if first else gap
 
     accuracies = [_in_percent(entry, "balanced_accuracy") for entry in entries]
-    for axes, estimates in (above, accuracies), (below, list(map(rise, entries))):
+    for axes, estimates in (left, accuracies), (right, list(map(rise, entries))):
         values, lows, highs = ([estimate[at] for estimate in estimates] for at in range(3))
         axes.plot(layers, values, marker=".", **style)
         axes.fill_between(layers, lows, highs, color=style["color"], alpha=0.12, linewidth=0)
     for entry, (accuracy, _, _) in zip(entries, accuracies, strict=True):
         if not entry["is_sound"]:
-            above.plot(entry["layer"], accuracy, color=style["color"], **_CROSS)
+            left.plot(entry["layer"], accuracy, color=style["color"], **_CROSS)

@@ -15,6 +15,7 @@ from hyperbolic.probes.store.workers import Workers
 from hyperbolic.probes.tense import analysis, classifiers, diagnostics
 from hyperbolic.probes.tense.encoders.bags import train_skipgrams
 from hyperbolic.probes.tense.encoders.jobs import Encoded, Encoders, Job, jobs_of
+from hyperbolic.probes.tense.intervals import Outcomes
 from hyperbolic.probes.tense.settings import BAGS
 from hyperbolic.probes.tense.splits import Split
 
@@ -62,12 +63,12 @@ class Probing:
             | {"distractors": analysis.rises(self._by_split(sound or runs))}
         )
 
-    def _by_split(self, runs: Sequence[_Run]) -> list[analysis.Outcomes]:
+    def _by_split(self, runs: Sequence[_Run]) -> list[Outcomes]:
         by_seed = defaultdict(list)
         for run in runs:
             by_seed[run.entry["seed"]].append(run.is_wrong)
         splits = self.encoders.splits
-        return [analysis.Outcomes(splits[seed], np.stack(rows)) for seed, rows in by_seed.items()]
+        return [Outcomes(splits[seed], np.stack(rows)) for seed, rows in by_seed.items()]
 
     def _run_jobs(self, workers: Workers) -> list[_Run]:
         jobs, corpus = jobs_of(self.encoders.settings), self.encoders.corpus

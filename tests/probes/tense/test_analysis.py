@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from hyperbolic.probes.tense import analysis
+from hyperbolic.probes.tense.intervals import Outcomes
 from hyperbolic.probes.tense.splits import Split, folds, split_by_group
 
 
@@ -29,37 +30,16 @@ def wrong(*counts):
 def outcomes(*by_size, seed=0, distractors=CONFLICTS):
     truth = (np.arange(300) >= 200).astype(int)
     split = Split(seed, np.zeros(300, bool), truth, truth == 0, distractors)
-    return analysis.Outcomes(split, np.stack(by_size))
+    return Outcomes(split, np.stack(by_size))
 
 
-def test_intervals_across_sizes():
-    found = outcomes(wrong(10, 30, 50), wrong(10, 40, 50), wrong(20, 60, 60))
-    first, second, last = analysis.rises([found])["conflicts"]
-    assert (first["rise"], last["value"], last["n"]) == (0, 3, 100)
-    # The rises are 0.2, 0.3 and 0.4, and Student's t for two degrees of freedom is 4.3027.
-    found = second["rise_low"], second["rise"], second["rise_high"]
-    assert found == pytest.approx((0.3 - 0.24841, 0.3, 0.3 + 0.24841), abs=1e-4)
-
-
-def test_one_size_gets_a_bootstrap_interval():
-    found = [outcomes(wrong(20, 50, 50))]
-    summary, row = analysis.accuracies(found), analysis.rises(found)["conflicts"][1]
-    half = 1.96 * (0.0016 + 0.0025) ** 0.5
-    assert (summary["interval"], summary["accuracy"]) == ("bootstrap", pytest.approx(0.6))
-    assert summary["balanced_accuracy"] == pytest.approx((0.65 + 0.5) / 2)
-    assert (row["rise_low"], row["rise_high"]) == pytest.approx((0.3 - half, 0.3 + half), abs=0.015)
-
-
-def test_intervals_include_the_spread_across_seeds():
-    def half_width(*errors):
-        found = [outcomes(wrong(20, e, 50), seed=seed) for seed, e in enumerate(errors)]
-        row = analysis.rises(found)["conflicts"][1]
-        assert row["rise"] == pytest.approx(0.3)
-        return (row["rise_high"] - row["rise_low"]) / 2
-
-    alone = half_width(50)
-    assert half_width(50, 50, 50) == pytest.approx(alone, abs=0.01)
-    assert half_width(40, 50, 60) == pytest.approx(np.hypot(alone, 0.24841), abs=0.01)
+def test_the_estimates_are_means_over_the_sizes():
+    found = [outcomes(wrong(10, 30, 50), wrong(10, 40, 50), wrong(40, 80, 50))]
+    first, second, last = analysis.rises(found)["conflicts"]
+    assert (first["rise_low"], first["rise_high"], last["value"], last["n"]) == (0, 0, 3, 100)
+    assert (second["error"], second["rise"]) == pytest.approx((0.5, 0.3))
+    summary = analysis.accuracies(found)
+    assert (summary["accuracy"], summary["balanced_accuracy"]) == pytest.approx((0.6, 0.575))
 
 
 def test_a_bin_that_only_some_splits_fill():

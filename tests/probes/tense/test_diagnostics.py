@@ -96,7 +96,7 @@ def test_each_seed_repeats_the_split_and_the_training(tense_run, corpus, tmp_pat
     assert results["encoders"] == alone
     (summary,) = results["summary"]
     assert summary["accuracy"] == pytest.approx(np.mean([entry["accuracy"] for entry in alone]))
-    assert summary["interval"] == "bootstrap and across seeds"
+    assert summary["interval"] == "across sentences and seeds"
     rows = read_csv(tmp_path / "out/sentences.tsv", delimiter="\t")
     assert any(row["split"] != row["seed 4"] for row in rows)
 
