@@ -20,10 +20,18 @@ from hyperbolic.probes.data.tokens import DEFAULT_LANGUAGE
 from hyperbolic.probes.errors import InputError
 from hyperbolic.probes.store.output_folder import check_output_file
 from hyperbolic.probes.tense.labels.languages import LANGUAGES
-from hyperbolic.probes.tense.settings import BAGS, POOLINGS, PRESETS, RECURRENT, TenseSettings
+from hyperbolic.probes.tense.settings import (
+    BAGS,
+    DEFAULT_STEPS,
+    POOLINGS,
+    PRESETS,
+    RECURRENT,
+    TenseSettings,
+)
 
 _LANGUAGES = f"{', '.join(LANGUAGES)}, or a language's TOML file"
 _MODEL_OPTIONS = "layer", "layers", "pooling"
+_LIMITS = "steps", "epochs", "minutes"
 _COMMANDS = {
     "demo": ("tense:demo", "run a small study on synthetic sentences"),
     "label": ("tense:label", "print each sentence's main-clause tense as TSV"),
@@ -103,7 +111,9 @@ def _add_study_flags(command: Command) -> None:
     most = f"the most sentences to read from the corpus {default(usual.corpus_sentences)}"
     add("--corpus-sentences", type=int, metavar="N", help=most)
     add("--vocabulary", type=int, metavar="N", help=f"vocabulary size {default(usual.vocabulary)}")
-    add("--epochs", type=int, help=f"the most epochs for an autoencoder {default(usual.epochs)}")
+    steps = f"(default: {DEFAULT_STEPS}, unless --epochs or --minutes is given)"
+    add("--steps", type=int, help=f"the most training steps for an autoencoder {steps}")
+    add("--epochs", type=int, help="the most epochs for an autoencoder")
     add("--minutes", type=float, help="the most minutes of training for an autoencoder")
     add("--seed", type=int, help=f"the seed of the split and the training {default(usual.seed)}")
     add("--seeds", type=flags.integers, help="several seeds, such as 0-2, in place of --seed")
@@ -132,7 +142,7 @@ def _note_unused(args: Namespace, settings: TenseSettings) -> None:
     for is_used, reason, *options in (
         (has_bags, f"without {', '.join(BAGS)} among the encoders", "vectors"),
         (has_recurrent, "without a recurrent encoder", "recurrent_dims"),
-        (encoders & {"srn", "lstm"}, "without an autoencoder to train", "epochs", "minutes"),
+        (encoders & {"srn", "lstm"}, "without an autoencoder to train", *_LIMITS),
         (uses_dims, "where no encoder takes its size from it", "dims"),
         (encoders - {*BAGS, *RECURRENT}, "without a Hugging Face model", *_MODEL_OPTIONS),
         ("predicted-root" in settings.pooling, "without --pooling predicted-root", "depth"),

@@ -16,6 +16,7 @@ RECURRENT = ("srn", "lstm", "untrained-lstm")
 PROBES = ("logistic", "poincare")
 GOLD_POOLINGS = ("carrier", "root")  # They read the treebank's tree, so they are upper bounds.
 POOLINGS = ("mean", "first", "last", *GOLD_POOLINGS, "predicted-root")
+DEFAULT_STEPS = 20_000  # An autoencoder trains for this long if no limit is given.
 _LISTS = "encoders", "dims", "recurrent_dims", "vectors", "probes", "layers", "pooling", "seeds"
 _LARGEST_SIZE, _MOST_SEEDS = 65_536, 100
 PRESETS: dict[str, dict[str, Any]] = {
@@ -54,11 +55,13 @@ class TenseSettings:
         corpus_sentences: The largest number of sentences to read from the corpus.
         vocabulary: How many of the corpus's commonest words to keep, besides those of the probed
             sentences.
-        epochs: The largest number of epochs for each autoencoder.
+        epochs: The largest number of epochs for each autoencoder, or None for no limit.
         minutes: The longest training time for each autoencoder, or None for no limit.
         seed: The seed of the split, the encoders and the probes.
         seeds: Several seeds, in place of `seed`. Each one splits and trains anew.
         encoder_seed: A seed with which each encoder is trained only once, for all `seeds`.
+        steps: The largest number of training steps for each autoencoder. None means 20,000, unless
+            `epochs` or `minutes` sets another limit.
 
     Raises:
         InputError: A value is out of range, or two values conflict.
@@ -84,11 +87,12 @@ class TenseSettings:
     known_words: str = "carrier"
     corpus_sentences: int = 1_000_000
     vocabulary: int = 50_000
-    epochs: int = 10
+    epochs: int | None = None
     minutes: float | None = None
     seed: int = 0
     seeds: Sequence[int] | None = None
     encoder_seed: int | None = None
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -101,8 +105,11 @@ class TenseSettings:
                 raise InputError(f"{name} has an entry twice")
             if values is not None and not values and name != "vectors":
                 raise InputError(f"{name} is empty")
-        for name in "corpus_sentences", "vocabulary", "epochs":
+        for name in "corpus_sentences", "vocabulary":
             check_count(name, getattr(self, name))
+        for name in "steps", "epochs":
+            if (limit := getattr(self, name)) is not None:
+                check_count(name, limit)
         for size in *self.dims, *(self.recurrent_dims or ()):
             check_count("a size", size, _LARGEST_SIZE)
         check_among("a probe", self.probes, PROBES)

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from hyperbolic.probes.tense import stages
 from hyperbolic.probes.tense.encoders.autoencoder import Autoencoder, length_buckets
 from hyperbolic.probes.tense.encoders.corpus import LONGEST, SHORTEST, Corpus
 from hyperbolic.probes.tense.encoders.neighbours import word_vectors
+from hyperbolic.probes.tense.settings import DEFAULT_STEPS
 from hyperbolic.probes.tense.stages import Arrays, group, named
 
 _BATCH, _CLIP = 32, 1.0
@@ -25,8 +26,17 @@ _RATES = {"srn": 0.017, "lstm": 0.05}  # These are divided by the square root of
 _WORD_RATE = 0.01
 # The learning rate warms up, and the sentences grow to full length, over these numbers of steps.
 _WARMUP, _CURRICULUM_STEPS = 20, 2000
+_CURRICULUM_EPOCHS = 5  # A small corpus needs its full sentences before the gains run out.
 _STEPS_PER_CHECK, _PATIENCE, _MAX_HELD_OUT = 1000, 3, 1000
 _CLEAR_GAIN = 0.02  # True vectors must beat shuffled ones by this much in accuracy.
+
+
+class Limits(NamedTuple):
+    """A training ends at the first of these limits, or after `DEFAULT_STEPS` if none is set."""
+
+    steps: int | None = None
+    epochs: int | None = None
+    minutes: float | None = None
 
 
 def untrained(cell: str, corpus: Corpus, size: int, seed: int) -> Autoencoder:
@@ -39,13 +49,7 @@ def untrained(cell: str, corpus: Corpus, size: int, seed: int) -> Autoencoder:
 
 
 def trained(
-    cell: str,
-    corpus: Corpus,
-    size: int,
-    seed: int,
-    epochs: int,
-    minutes: float | None,
-    device: torch.device,
+    cell: str, corpus: Corpus, size: int, seed: int, limits: Limits, device: torch.device
 ) -> tuple[Autoencoder, dict[str, Any]]:
     """Return the autoencoder that was best on held-out sentences, and its reconstruction scores.
 
@@ -53,12 +57,13 @@ def trained(
     """
     if len(corpus) < 20:
         raise InputError(f"an autoencoder needs 20 sentences or more; the corpus has {len(corpus)}")
-    key = corpus.fingerprint, cell, size, seed, epochs, minutes
+    limits = limits if any(limits) else Limits(DEFAULT_STEPS)
+    key = corpus.fingerprint, cell, size, seed, limits._asdict(), _has_fast_bfloat16(device)
     checkpoint = stages.stage_path("checkpoint", key)
 
     def train() -> Arrays:
         start = untrained(cell, corpus, size, seed).to(device)
-        return _Training(start, cell, corpus, seed, epochs, minutes).run(checkpoint)
+        return _Training(start, cell, corpus, seed, limits).run(checkpoint)
 
     with torch.random.fork_rng(devices=[]):  # A new module draws weights, which are replaced.
         model, arrays = Autoencoder(cell, corpus, size), stages.cached("autoencoder", key, train)
@@ -69,21 +74,23 @@ def trained(
     return model, report | {"reads_backwards": True}
 
 
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    """Return whether the device is a CPU that multiplies in bfloat16, at twice float32's speed."""
+    has_instructions = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    has_library = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    return device.type == "cpu" and has_instructions and has_library
+
+
 class _Training:
     """The state of one autoencoder's training, all of which a checkpoint restores."""
 
     def __init__(
-        self,
-        model: Autoencoder,
-        cell: str,
-        corpus: Corpus,
-        seed: int,
-        epochs: int,
-        minutes: float | None,
+        self, model: Autoencoder, cell: str, corpus: Corpus, seed: int, limits: Limits
     ) -> None:
-        self.model, self.corpus, self.seed, self.epochs = model, corpus, seed, epochs
+        self.model, self.corpus, self.seed = model, corpus, seed
         table, size = model.embedding.weight, model.embedding.embedding_dim
         self.name, self.rates = f"{cell} {size}", (_RATES[cell] / size**0.5, _WORD_RATE)
+        self.is_mixed_precision = _has_fast_bfloat16(table.device)
         self.matrices = [parameter for parameter in model.parameters() if parameter is not table]
         # A step touches a few hundred of the table's rows, and only those are updated.
         self.optimizers = (
@@ -94,7 +101,9 @@ class _Training:
         order = np.random.default_rng(seed).permutation(len(corpus))
         self.held_out, self.train = np.split(order, [min(len(corpus) // 10, _MAX_HELD_OUT)])
         self.per_epoch = sum(1 for _ in length_buckets(self.lengths[self.train], _BATCH))
-        self.max_steps, self.max_seconds = epochs * self.per_epoch, 60 * (minutes or math.inf)
+        self.max_steps = min(limits.steps or math.inf, (limits.epochs or math.inf) * self.per_epoch)
+        self.max_seconds = 60 * (limits.minutes or math.inf)
+        self.curriculum_steps = min(_CURRICULUM_STEPS, _CURRICULUM_EPOCHS * self.per_epoch)
         # "loss" is the best held-out loss, "misses" counts the validations since then, and
         # "halvings" counts how often the learning rate was halved.
         self.progress = {"steps": 0, "seconds": 0.0, "loss": math.inf, "misses": 0, "halvings": 0}
@@ -129,11 +138,12 @@ class _Training:
                 stages.write_arrays(checkpoint, self._state())
                 bar.set_postfix(held_out_loss=f"{progress['loss']:.3f}")
         self.model.load_state_dict(group(self.best, "best"))
-        report = {"epochs": progress["steps"] / self.per_epoch, "seconds": progress["seconds"]}
+        report = {name: progress[name] for name in ("steps", "seconds")}
+        report["epochs"] = progress["steps"] / self.per_epoch
         return self.best | named("report", report | self.model.reconstruction(self._held_out()))
 
     def _batches(self) -> Iterator[Array]:
-        for epoch in range(self.epochs):
+        for epoch in count():
             random = np.random.default_rng([self.seed, epoch])
             order = random.permutation(self.train)
             batches = [order[batch] for batch in length_buckets(self.lengths[order], _BATCH)]
@@ -156,9 +166,11 @@ class _Training:
         second half of the training.
         """
         steps, spent = self.progress["steps"], self.spent
-        longest = SHORTEST + int(LONGEST * max(steps / _CURRICULUM_STEPS, 2 * spent))
+        longest = SHORTEST + int(LONGEST * max(steps / self.curriculum_steps, 2 * spent))
         factor = min((steps + 1) / _WARMUP, 1, 2 * (1 - spent)) / 2 ** self.progress["halvings"]
-        self.model(self._words(batch)[:, :longest]).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.is_mixed_precision):
+            loss = self.model(self._words(batch)[:, :longest])
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(self.matrices, _CLIP)
         for optimizer, rate in zip(self.optimizers, self.rates, strict=True):
             optimizer.param_groups[0]["lr"] = rate * factor

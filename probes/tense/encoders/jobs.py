@@ -134,8 +134,8 @@ class Encoders:
         if name == "untrained-lstm":
             model, details = autoencoder_training.untrained("lstm", corpus, size, seed), {}
         else:
-            limits = seed, settings.epochs, settings.minutes, device
-            model, report = autoencoder_training.trained(name, corpus, size, *limits)
+            limits = autoencoder_training.Limits(settings.steps, settings.epochs, settings.minutes)
+            model, report = autoencoder_training.trained(name, corpus, size, seed, limits, device)
             details = {"reconstruction": report}
         return model.to(device).sentence_vectors(self.numbers), details
 

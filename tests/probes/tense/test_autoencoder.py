@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from hyperbolic.probes.tense.encoders import autoencoder_training as training
+from hyperbolic.probes.tense.encoders.autoencoder_training import Limits
 from hyperbolic.probes.tense.encoders.corpus import Corpus
 from hyperbolic.probes.tense.encoders.neighbours import word_vectors
 
@@ -19,7 +20,7 @@ def corpus():
 
 @pytest.mark.parametrize("cell", ["srn", "lstm"])
 def test_it_learns_to_use_its_vector(corpus, cell):
-    model, report = training.trained(cell, corpus, 32, 0, 8, None, CPU)
+    model, report = training.trained(cell, corpus, 32, 0, Limits(epochs=8), CPU)
     assert report["accuracy"] > 0.5 > 0.25 > report["shuffled_accuracy"]
     assert report["uses_vector"]
     sentences = [[1, 2, 3], [4], [3, 2, 1]]
@@ -28,19 +29,45 @@ def test_it_learns_to_use_its_vector(corpus, cell):
 
 
 def test_one_that_has_had_no_time_is_inconclusive(corpus):
-    report = training.trained("lstm", corpus, 8, 0, 8, 1e-9, CPU)[1]
+    report = training.trained("lstm", corpus, 8, 0, Limits(minutes=1e-9), CPU)[1]
     assert report["epochs"] < 0.1
     assert not report["uses_vector"]
+
+
+def test_the_first_limit_ends_the_training(corpus, monkeypatch):
+    def report(*limits):
+        return training.trained("srn", corpus, 4, 0, Limits(*limits), CPU)[1]
+
+    monkeypatch.setattr(training, "DEFAULT_STEPS", 9)
+    assert (report()["steps"], report(20, 1)["steps"]) == (9, 20)
+    assert report(None, 1)["epochs"] == report(1000, 1)["epochs"] == 1
+    assert report(2 * report(None, 1)["steps"])["epochs"] == 2
+
+
+@pytest.mark.parametrize("cell", ["srn", "lstm"])
+def test_mixed_precision_keeps_the_gradient(corpus, cell):
+    if not training._has_fast_bfloat16(CPU):
+        pytest.skip("this processor trains in float32")
+    model = training.untrained(cell, corpus, 32, 0)
+    words = torch.randint(7, (32, 40), generator=torch.Generator().manual_seed(0))
+
+    def gradients(is_mixed):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            loss = model(words)
+        return [g.to_dense() for g in torch.autograd.grad(loss, list(model.parameters()))]
+
+    for mixed, exact in zip(gradients(True), gradients(False), strict=True):
+        assert (mixed - exact).norm() < 0.1 * exact.norm()
 
 
 def test_it_stops_early_without_gains(corpus, monkeypatch):
     monkeypatch.setitem(training._RATES, "srn", 0.0)
     monkeypatch.setattr(training, "_WORD_RATE", 0.0)
-    assert training.trained("srn", corpus, 4, 0, 50, None, CPU)[1]["epochs"] == 4
+    assert training.trained("srn", corpus, 4, 0, Limits(), CPU)[1]["epochs"] == 4
 
 
 def test_a_killed_run_resumes_to_the_same_weights(corpus, cache, monkeypatch):
-    whole = training.trained("lstm", corpus, 8, 0, 3, None, CPU)[0].state_dict()
+    whole = training.trained("lstm", corpus, 8, 0, Limits(170), CPU)[0].state_dict()
     monkeypatch.setenv("HYPERBOLIC_CACHE", str(cache / "other"))
     step, steps = training._Training._step, []
 
@@ -52,8 +79,8 @@ def test_a_killed_run_resumes_to_the_same_weights(corpus, cache, monkeypatch):
 
     monkeypatch.setattr(training._Training, "_step", dying_step)
     with pytest.raises(KeyboardInterrupt):
-        training.trained("lstm", corpus, 8, 0, 3, None, CPU)
-    resumed = training.trained("lstm", corpus, 8, 0, 3, None, CPU)[0].state_dict()
+        training.trained("lstm", corpus, 8, 0, Limits(170), CPU)
+    resumed = training.trained("lstm", corpus, 8, 0, Limits(170), CPU)[0].state_dict()
     assert 0 < steps[80] < 80
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
 

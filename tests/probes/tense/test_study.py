@@ -128,6 +128,7 @@ def test_a_bad_table(tmp_path, content, message):
         ("--encoders lstm --corpus absent.txt", "absent.txt: No such file"),
         ("--dims 0", "at least 1"),
         ("--dims 1000000000", "at most 65,536"),
+        ("--steps 0", "steps must be"),
         ("--epochs 99999999999999999999", "epochs must be at most"),
         ("--corpus-sentences 99999999999999999999", "must be at most"),
         ("--threads 99999999999999999999", "must be at most"),
