@@ -94,7 +94,9 @@ def _logistic(
                 break
     best = min(losses, key=losses.__getitem__)
     final = _fit(features, targets, np.full(len(classes), best), starts[best])
-    return _log_probabilities(final, _features(test)).argmax(0), best
+    # The penalty may leave every weight at zero, so a tie goes to the commonest class.
+    by_count = np.argsort(-np.bincount(classes), kind="stable")
+    return by_count[_log_probabilities(final, _features(test))[by_count].argmax(0)], best
 
 
 def _is_past_the_best(losses: list[float]) -> bool:

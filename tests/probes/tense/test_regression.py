@@ -58,3 +58,12 @@ def test_the_probe_tells_three_classes_apart():
     vectors = np.eye(3)[classes] + random.normal(0, 0.2, (600, 3))
     found = classifiers.predict("logistic", vectors, classes, groups, groups < 400, 0)
     assert (found["predicted"] == classes[400:]).mean() > 0.97
+
+
+@pytest.mark.parametrize("commonest", [0, 1])
+def test_a_probe_without_weights_gives_the_commonest_class(commonest, monkeypatch):
+    monkeypatch.setattr(classifiers, "_STRENGTHS", [0.001])
+    groups = np.arange(150)
+    classes = np.where(groups % 3, commonest, 1 - commonest)
+    found = classifiers.predict("logistic", np.ones((150, 2)), classes, groups, groups < 100, 0)
+    assert set(found["predicted"]) == {commonest}

@@ -51,7 +51,7 @@ def test_a_killed_run_repeats_no_stage(splits, corpus, tmp_path, monkeypatch):
         with pytest.raises(TypeError):
             run()
     monkeypatch.setattr(bags, "import_gensim", None)
-    monkeypatch.setattr(classifiers, "LogisticRegression", None)
+    monkeypatch.setattr(classifiers, "regression", None)
     assert run() == tense.load_results(tmp_path / "out")
 
 
