@@ -1,4 +1,4 @@
-"""Writes the manual's tables of figures and its plot from the CSV files in bench/results/.
+"""Writes the manual's tables of figures and its plots from the CSV files in bench/results/.
 
 A page asks for a table with a line `<!-- generated: NAME -->`, and the table replaces all that lies
 between that line and the next `<!-- end -->`. NAME is a key of `TABLES`, or else the name of a CSV
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench import syntax
+from bench import syntax, tense
 from bench.inputs import WIDTH
 from bench.workloads import PLOTTED_BATCH, PLOTTED_LENGTHS
 
@@ -207,8 +207,8 @@ TABLES: dict[str, Callable[[], str]] = {
 
 
 def named_table(name: str) -> str:
-    if name in syntax.TABLES:
-        return table(*syntax.TABLES[name]())
+    if lay_out := (syntax.TABLES | tense.TABLES).get(name):
+        return table(*lay_out())
     return TABLES[name]() if name in TABLES else csv_table(read(name))
 
 
@@ -247,6 +247,7 @@ def plot(results: Results) -> Figure:
 
 def main() -> None:
     plot(timings("cpu")).savefig(ROOT / "docs/images/tree_loss.png", dpi=110)
+    tense.draw(ROOT / "docs/images")
     for page in PAGES:
         page.write_text(fill_in(page), "utf-8")
 
