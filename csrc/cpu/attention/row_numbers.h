@@ -36,7 +36,7 @@ struct alignas(kScratchAlignment) RowNumbers {
     const double in_point = point_lever[i] / double(total[i]);
     // A score is off by a few roundings of its terms, and each weight by the scale times that.
     const double score_error = 4 * kRounding * (score + in_point * square_root(query_norm2) / 4);
-    const double weight_error = scale * score_error + kRounding * (4 + ::fabs(largest[i]));
+    const double weight_error = scale * score_error + kRounding * (4 + ::fabs(double(largest[i])));
     // The residual can be small by chance, so the rounding of its terms is added to it.
     const double logit_error2 =
         square(residual[i]) + square(kRounding) * (double(grad_logit2[i]) + terms2[i] / 4);

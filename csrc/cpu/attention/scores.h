@@ -66,7 +66,7 @@ double close_t(const Q* q, const K* k, int64_t width, double c, double heights) 
     norm2_gap += (u - v) * (u + v);
   });
   const double rise_gap = sum_lanes(norm2_gap) / heights;
-  return ::fmax(sum_lanes(gap2) - c * rise_gap * rise_gap, 0) / 4;
+  return ::fmax(sum_lanes(gap2) - c * rise_gap * rise_gap, 0.) / 4;
 }
 
 // The strides of a matrix, for `multiply`.
