@@ -364,3 +364,10 @@ def test_keys_that_a_batch_shares_are_not_copied(is_expanded, monkeypatch):
     shared = [t.expand(3 if is_expanded else 1, -1, -1, -1, -1) for t in (k, v)]
     assert torch.equal(attend(q, *shared, *others), value)
     assert (calls[0].k.data_ptr(), len(calls[0].k)) == (k.data_ptr(), 10)
+
+
+@pytest.mark.parametrize(("key_heads", "value_heads"), [(2, 3), (6, 2), (1, 3)])
+def test_shared_keys_and_values_in_groups_of_two_sizes(key_heads, value_heads):
+    q, k, v = torch.randn(2, 6, 3, 4), torch.randn(key_heads, 5, 4), torch.randn(value_heads, 5, 4)
+    whole = [t.repeat_interleave(6 // len(t), 0).repeat(2, 1, 1, 1) for t in (k, v)]
+    assert torch.equal(lorentz.attention(q, k, v, enable_gqa=True), lorentz.attention(q, *whole))

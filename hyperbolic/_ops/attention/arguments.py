@@ -28,6 +28,9 @@ def attend(
         attn_mask, is_causal = None, True
     mask = None if attn_mask is None else checked_mask(attn_mask, q, k, batch)
     k, v = unexpanded(k, k.ndim - 2), unexpanded(v, v.ndim - 2)
+    if min(_heads(k), _heads(v)) > 1 and _heads(k) != _heads(v):
+        # The op groups both alike, so groups of two sizes are given up.
+        k, v = (points.repeat_interleave(batch[-1] // _heads(points), -3) for points in (k, v))
     options = score, bool(is_causal)
     if (order := _shared_keys_last(batch, k, v)) is None:
         return _attend(q, k, v, mask, scale, c, batch, *options)
@@ -55,7 +58,7 @@ def _attend(
             mask, bias = None, mask
     key_batch = _key_batch(batch, k, v)
     call = Attention(
-        flattened(q, batch), _flat_heads(k, key_batch), _flat_heads(v, key_batch), mask, bias,
+        flattened(q, batch), flattened(k, key_batch), flattened(v, key_batch), mask, bias,
         scale.flatten() if scale.ndim else scale, c.flatten() if c.ndim else c,
         mask_run, score, is_causal,
     )  # fmt: skip
@@ -123,17 +126,10 @@ def _key_batch(batch: list[int], k: Tensor, v: Tensor) -> list[int]:
     shape = [*batch]
     for dim in range(-1, -len(batch) - 1, -1):
         if (sizes := _sizes(dim, k, v)) != [1, 1]:
-            if min(sizes) > 0 and max(sizes) % min(sizes) == 0:
-                shape[dim] = max(sizes)
+            shape[dim] = sizes[0] if sizes[1] == 1 else sizes[1]
             break
         shape[dim] = 1
     return shape
-
-
-def _flat_heads(points: Tensor, batch: Sequence[int]) -> Tensor:
-    if 1 < _heads(points) < (batch[-1] if batch else 1):  # k and v are in groups of two sizes.
-        points = points.repeat_interleave(batch[-1] // _heads(points), -3)
-    return flattened(points, batch)
 
 
 def _checked_scale(scale: float | Tensor | None, q: Tensor, batch: Sequence[int]) -> Tensor:
