@@ -49,9 +49,9 @@ def assert_matches_definition(x, trees, h=hyperbolic, sharpness=2.0, squared=Tru
         return h.tree_cross_entropy(x, trees, c=c, temperature=temperature, **options)
 
     tensors = [x, *torch.tensor([temperature, 0.8], dtype=torch.float64)]
-    value, *gradients = both_passes(op, tensors, x.new_ones(len(trees)))
+    value, *gradients = both_passes(op, tensors)  # Each tree gets a weight of its own.
     exact = partial(by_definition, h, trees, sharpness, squared)
-    right, *right_gradients = both_passes(exact, tensors, x.new_ones(len(trees)).double())
+    right, *right_gradients = both_passes(exact, tensors)
     assert value.dtype == x.dtype
     assert_near(value, right, VALUE_TOLERANCE[x.dtype])
     for gradient, right_gradient in zip(gradients, right_gradients, strict=True):
