@@ -5,7 +5,6 @@ from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
-from torch.utils.module_tracker import ModuleTracker
 
 from hyperbolic._core import checks, modes
 
@@ -87,6 +86,8 @@ class KeyValueCache:
         """Compiled code skips this, since it would compile again for each layer."""
         if torch.compiler.is_compiling():
             return
+        from torch.utils.module_tracker import ModuleTracker  # `import torch` does not load it.
+
         if self._layer_id not in (None, id(layer)):
             raise ValueError("the cache is another layer's: give each layer a cache of its own")
         if ModuleTracker().is_bw:
