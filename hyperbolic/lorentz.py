@@ -441,7 +441,9 @@ def expmap0(u: Tensor, *, c: CurvatureLike = 1.0, dim: int = -1) -> Tensor:
     """Map tangent vectors at the origin to points, by the exponential map.
 
     This is the usual way from a network's features into the space. The point lies in the direction
-    of `u`, at the distance `|u|` from the origin.
+    of `u`, at the distance `|u|` from the origin. Its coordinates grow as `sinh(sqrt(c) |u|)`, so
+    scale long features down first: results are accurate up to the distance `20 / sqrt(c)`, and
+    float32 overflows from about `89 / sqrt(c)`.
 
     Args:
         u: Any vectors, `(..., D)`.

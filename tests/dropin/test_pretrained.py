@@ -47,6 +47,27 @@ def test_the_recipe_gives_logits(checkpoint):
     assert model(torch.tensor([[1, 2, 3]])).isfinite().tolist() == [[True, True]]
 
 
+def test_the_recipe_starts_near_chance_on_features_as_long_as_berts(checkpoint):
+    torch.manual_seed(0)
+    model = from_the_docs("guides/layers.md", "BertWithPlanes").from_pretrained(checkpoint)
+    features = 21 * torch.nn.functional.normalize(torch.randn(200, WIDTH))
+    model.bert.pooler.register_forward_hook(lambda *_: features)
+    logits = model(torch.ones(200, 1, dtype=torch.long))
+    assert torch.nn.functional.cross_entropy(logits, torch.arange(200) % 2) < 3
+
+
+def test_the_recipe_stores_a_shared_curvature(checkpoint, tmp_path):
+    model = model_with(lambda *sizes: nn.LorentzAttention(*sizes, c=nn.Curvature(0.7)))
+    saved = model.from_pretrained(checkpoint)
+    assert saved.head.c.item() == pytest.approx(0.7)
+    saved.head.curvature.isp_c.data.fill_(2.0)
+    from_the_docs("guides/layers.md", "save_with_shared_curvature")(saved, tmp_path)
+    loaded = model.from_pretrained(tmp_path)
+    assert loaded.head.curvature is loaded.head.query.curvature
+    assert loaded.head.curvature.isp_c == 2
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict(), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_new_head_starts_as_a_new_layer_does(checkpoint, layer):
     head, new = model_with(layer).from_pretrained(checkpoint).head, layer(WIDTH, WIDTH)
