@@ -88,10 +88,14 @@ def describe(model: Model, pairs: Pairs) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--width", type=int, default=32)
     parser.add_argument("--steps", type=int, default=300)
     args = parser.parse_args()
+    if args.width < 1 or args.steps < 0:
+        parser.error("--width must be at least 1, and --steps at least 0")
     torch.manual_seed(0)
     appearances, model = torch.randn(WORDS, PIXELS), Model(args.width)
     held_out = draw_pairs(HELD_OUT, appearances)

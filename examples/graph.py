@@ -83,12 +83,16 @@ def area_under_curve(true: Tensor, false: Tensor) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("links", type=Path)
     parser.add_argument("--dim", type=int, default=8)
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    if args.dim < 1 or args.steps < 0:
+        parser.error("--dim must be at least 1, and --steps at least 0")
     torch.manual_seed(args.seed)
     links, nodes = read_links(args.links)
     hidden, shown = links.tensor_split([links.shape[1] // 10], 1)

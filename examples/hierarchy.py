@@ -8,6 +8,7 @@ The file is tab-separated, with a header. Each row has a `parent`: a row's numbe
 import argparse
 import csv
 import gzip
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,8 +23,16 @@ SAMPLED_PAIRS = 100_000
 def read_parents(path: Path) -> Tensor:
     opener = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as file:
-        rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-        return torch.tensor([int(row["parent"]) for row in rows])
+        rows = csv.DictReader(file, restval="", delimiter="\t", quoting=csv.QUOTE_NONE)
+        if "parent" not in (rows.fieldnames or ()):
+            raise ValueError("it needs a tab-separated header with a column named parent")
+        cells = [(rows.line_num, row["parent"].strip()) for row in rows]
+    for line, cell in cells:
+        if not cell.removeprefix("-").isdecimal():
+            raise ValueError(f"the parent on line {line} is {cell!r}, but must be a row's number")
+    if len(cells) < 2:
+        raise ValueError("it needs the rows of at least two nodes")
+    return torch.tensor([int(cell) for _, cell in cells])
 
 
 def random_walks(
@@ -66,14 +75,21 @@ def distortion(points: Tensor, parents: Tensor, depths: Tensor) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("tree", type=Path)
     parser.add_argument("--width", type=int, default=16)
     parser.add_argument("--steps", type=int, default=30)
     args = parser.parse_args()
+    if args.width < 1 or args.steps < 0:
+        parser.error("--width must be at least 1, and --steps at least 0")
     torch.manual_seed(0)
-    parents = read_parents(args.tree)
-    trees = hyperbolic.Trees(parents)
+    try:
+        parents = read_parents(args.tree)
+        trees = hyperbolic.Trees(parents)
+    except (OSError, EOFError, ValueError, csv.Error) as error:
+        sys.exit(f"{args.tree}: {getattr(error, 'strerror', None) or error}")
     tangents = random_walks(parents, trees.depths, args.width)
     for step, loss in enumerate(train(tangents, trees, args.steps), 1):
         print(f"step {step}: a distance is {loss:.3f} edges off", flush=True)

@@ -115,10 +115,14 @@ def train(model: nn.Module, images: Tensor, labels: Tensor, epochs: int, seed: i
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    if options.epochs < 1:
+        parser.error("--epochs must be at least 1")
 
     images, test_images, labels, test_labels = digits()
     for name, geometry in GEOMETRIES.items():

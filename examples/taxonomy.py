@@ -3,6 +3,7 @@
     python examples/taxonomy.py noun_edges.csv.gz --dim 10 --out nouns.txt
 
 Each row of the table has a child and its parent. At --dim 2 the disc is drawn too, beside --out.
+Read the points in float64, since they can lie too near the boundary for float32.
 """
 
 import argparse
@@ -184,7 +185,9 @@ def as_flag(name: str, value: object) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("edges", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="ball points, as word2vec text")
     parser.add_argument(

@@ -166,7 +166,9 @@ def sample(model: Transformer, prompt: list[int], count: int, context: int) -> l
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("text", type=Path)
     parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--context", type=int, default=256, help="the characters in a window")

@@ -3,11 +3,14 @@
     python examples/wordnet_mammals.py mammal_closure.csv                        # geoopt
     python -m hyperbolic.geoopt examples/wordnet_mammals.py mammal_closure.csv   # our kernels
 
-The file has a header, then a noun and one of its ancestors on each line.
+The file is plain CSV. It has a header, then a noun and one of its ancestors on each line.
+
+The first command needs a torch older than 2.16, because geoopt 0.5.1 calls `torch.jit.script`.
 """
 
 import argparse
 import csv
+import sys
 import time
 from pathlib import Path
 
@@ -22,6 +25,8 @@ def read_edges(path: Path) -> Tensor:
     """Return the pairs (K, 2) of a noun's number and its ancestor's."""
     with path.open(newline="", encoding="utf-8-sig") as file:
         rows = [row[:2] for row in csv.reader(file) if row][1:]
+    if not rows or min(map(len, rows)) < 2:
+        raise ValueError("it needs a header, and then two names with a comma on each line")
     number = {name: i for i, name in enumerate(sorted({name for row in rows for name in row}))}
     return torch.tensor([[number[name] for name in row] for row in rows])
 
@@ -34,13 +39,22 @@ def mean_average_precision(distances: Tensor, is_ancestor: Tensor) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("closure", type=Path)
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    if args.epochs < 0:
+        parser.error("--epochs must be at least 0")
     torch.manual_seed(args.seed)
-    edges = read_edges(args.closure)
+    try:
+        edges = read_edges(args.closure)
+    except UnicodeError:
+        sys.exit(f"{args.closure}: it must be UTF-8 text that is not compressed")
+    except (OSError, ValueError, csv.Error) as error:
+        sys.exit(f"{args.closure}: {getattr(error, 'strerror', None) or error}")
     nouns = int(edges.max()) + 1
     is_ancestor = torch.zeros(nouns, nouns, dtype=torch.bool)
     is_ancestor[edges[:, 0], edges[:, 1]] = True

@@ -150,6 +150,8 @@ class Trees:
             if sum(size) != len(self) or min(size, default=1) < 1:
                 raise ValueError(f"sizes must be at least 1, and sum to the {len(self)} sentences")
             cuts = [*accumulate(size, initial=0)]
+        elif getattr(size, "ndim", 0):
+            raise TypeError(f"size must be an integer or a list, got {type(size).__name__}")
         elif size < 1:
             raise ValueError(f"size must be at least 1, got {size}")
         else:
@@ -175,7 +177,12 @@ class Trees:
 
         Returns:
             The number of edges between each two of its `n` words, `(n, n)`.
+
+        Raises:
+            IndexError: There is no such sentence.
         """
+        if not -len(self) <= sentence < len(self):
+            raise IndexError(f"there is no sentence {sentence}: the batch has {len(self)}")
         sentence = range(len(self))[sentence]
         start, end = self.offsets[sentence : sentence + 2].tolist()
         depth = self.preorder_depths[start:end]

@@ -10,6 +10,8 @@ from hyperbolic.geoopt import fallbacks, patch
 from hyperbolic.geoopt.replacing import record_other_functions
 
 _USAGE = "usage: python -m hyperbolic.geoopt [--report] SCRIPT [ARGUMENTS]"
+_HELP = """Run a geoopt script on the kernels of hyperbolic, without editing it.
+With --report, list the calls that reached no kernel when the script ends."""
 
 
 @contextmanager
@@ -27,6 +29,9 @@ def main() -> int:
     """Run the script that the command line names, and return the exit status."""
     reports = sys.argv[1:2] == ["--report"]
     del sys.argv[: 1 + reports]
+    if sys.argv[:1] in (["-h"], ["--help"]):
+        print(f"{_USAGE}\n\n{_HELP}")
+        return 0
     if not sys.argv or not Path(sys.argv[0]).is_file():
         problem = f"there is no file {sys.argv[0]}" if sys.argv else "no script was given"
         print(f"{_USAGE}; {problem}", file=sys.stderr)

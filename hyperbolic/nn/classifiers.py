@@ -78,7 +78,7 @@ class PrototypeClassifier(ClippingLayer):
         Returns:
             The logits, `(..., classes)`. They are float64 for float64 points, and else float32.
         """
-        checks.points("x", x, "(..., in)")
+        check_input(x, self.in_features, self.weight)
         distances = cdist.all_pairs(rows.as_rows(x), self.prototypes, self.c, "ball", self.squared)
         return distances.view(*x.shape[:-1], self.classes) / -self.temperature
 

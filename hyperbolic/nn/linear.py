@@ -78,6 +78,7 @@ class MobiusLinear(ClippingLayer):
         Returns:
             Points of the ball, `(..., out_features)`.
         """
+        check_input(x, self.in_features, self.weight)
         c, eps = self.c, margin_if_given(self.eps)
         out = mobius_matvec.multiply(self.weight, x, c, eps, self.tangent)
         if self.bias is None:
