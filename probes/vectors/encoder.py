@@ -283,7 +283,9 @@ class Encoder(Model):
         mask = nn.utils.rnn.pad_sequence(list(map(torch.ones_like, rows)), True)
         ids, mask = ids.to(self._input_device), mask.to(self._input_device)
 
-        tensors = {"input_ids": ids, "attention_mask": mask}
+        tensors = {"input_ids": ids}
+        if self._takes_mask:
+            tensors["attention_mask"] = mask
         if self.convention.segment_id:
             tensors["token_type_ids"] = torch.full_like(ids, self.convention.segment_id)
 

@@ -210,6 +210,12 @@ class Model:
                     setattr(module.config, name, value)
         return (model if self.encoding.device_map else model.to(self.device)).eval()
 
+    @cached_property
+    def _takes_mask(self) -> bool:
+        """Whether the model accepts an attention mask. One without attention, as FNet, may not."""
+        parameters = inspect.signature(self._model.forward).parameters.values()
+        return any(p.name == "attention_mask" or p.kind is p.VAR_KEYWORD for p in parameters)
+
     @property
     def _input_device(self) -> torch.device:
         """The device for the inputs. A model that is sharded or offloaded moves them on itself."""
@@ -295,8 +301,9 @@ def _explained(error: Exception) -> str:
     if "trust_remote_code=True" in cause:
         trust = option("trust_remote_code", True)
         return f"it brings code of its own. If you trust that code to run here, pass {trust}"
-    # Without sentencepiece, transformers mistakes a SentencePiece file for a tiktoken file.
-    if "tiktoken" in cause and not find_spec("sentencepiece"):
+    # Without sentencepiece, transformers mistakes a SentencePiece file for a tiktoken file, or asks
+    # only for protobuf.
+    if ("tiktoken" in cause or "protobuf library" in cause) and not find_spec("sentencepiece"):
         return (
             "its tokenizer seems to be only a SentencePiece file, which needs "
             "`pip install sentencepiece protobuf`"

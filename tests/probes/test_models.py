@@ -54,6 +54,8 @@ def made(tmp_path_factory, tiny_model):
     root = tmp_path_factory.mktemp("architectures")
 
     def make(family):
+        if family not in transformers.CONFIG_MAPPING:
+            pytest.skip(f"transformers {transformers.__version__} has no {family}")
         if not (root / family).exists():
             torch.manual_seed(0)
             config = transformers.AutoConfig.for_model(family, **CONFIGS[family])
@@ -109,6 +111,16 @@ def test_padding_is_used_only_where_the_trial_allows_it(made):
     lengths = [200, 199, 200, 8, 7, 2]
     assert list(Batching(True, 96).batches(lengths)) == [[0, 2], [1], [3, 4], [5]]
     assert list(Batching().batches([3, 3])) == [[0], [1]]
+
+
+def test_a_model_that_takes_no_mask_gets_none(made, monkeypatch):
+    expected, forward = own_states(made("fnet"), SHORT)[2], transformers.FNetModel.forward
+
+    def without_mask(self, input_ids, output_hidden_states=False):
+        return forward(self, input_ids, output_hidden_states=output_hidden_states)
+
+    monkeypatch.setattr(transformers.FNetModel, "forward", without_mask)
+    assert_same(Encoder(made("fnet")).encode([SHORT, LONG], [2])[0][0], expected)
 
 
 @pytest.mark.parametrize(("family", "start"), [("llama", [0]), ("mamba", [0]), ("convbert", [])])
