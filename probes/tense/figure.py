@@ -1,7 +1,8 @@
 """Draws the rise in error with a distractor: as in the paper's Figure 1, or by layer."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -41,11 +42,12 @@ def draw_figure(studies: Sequence[Entry], distractor: str | None = None) -> Figu
         A matplotlib figure, which `savefig` writes to a file.
 
     Raises:
-        InputError: A study lacks the distractor.
+        InputError: `studies` is not a list of results, or a study lacks the distractor.
     """
     distractor = _checked_distractor(studies, distractor)
+    short = _short_names(studies)
     entries = [
-        {(e["probe"], label_of(e, short=True)): e for e in _last_layers(study["summary"])}
+        {(e["probe"], label_of(e, short[e["name"]])): e for e in _last_layers(study["summary"])}
         for study in studies
     ]
     probes, names = (list(dict.fromkeys(key[i] for row in entries for key in row)) for i in (0, 1))
@@ -60,10 +62,11 @@ def draw_figure(studies: Sequence[Entry], distractor: str | None = None) -> Figu
             axes.set_title(title, fontsize=10, parse_math=False)
         for axes in panels[len(names) :]:
             axes.set_axis_off()
+    _span_a_point(grid[0, 0])
     figure.supxlabel(_in_words(distractor), fontsize=11)
     figure.supylabel("rise in error (points)", fontsize=11)
     handles: list[Artist] = [
-        Patch(color=_colour(at), label=title_of(study)) for at, study in enumerate(studies)
+        Patch(color=_colour(at), label=title) for at, title in enumerate(_titles(studies))
     ]
     drawn = [entry for row in entries for entry in row.values()]
     if any(entry["is_sound"] and entry["warnings"] for entry in drawn):
@@ -86,7 +89,8 @@ def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figu
         A matplotlib figure, which `savefig` writes to a file.
 
     Raises:
-        InputError: No study used a Hugging Face model, or a study lacks the distractor.
+        InputError: `studies` is not a list of results, no study used a Hugging Face model, or a
+            study lacks the distractor.
     """
     distractor = _checked_distractor(studies, distractor)
     rows: dict[tuple[int, str, str], list[Entry]] = {}
@@ -99,21 +103,23 @@ def draw_layers(studies: Sequence[Entry], distractor: str | None = None) -> Figu
     drawn = [entry for row in rows.values() for entry in row]
     poolings = [name for name in POOLINGS if any(entry["pooling"] == name for entry in drawn)]
     is_one_kind = len({key[1:] for key in rows}) == 1
+    titles, short = _titles(studies), _short_names(studies)
 
     figure = _figure(1 + 0.7 * _PANEL_HEIGHT * len(rows))
     grid = figure.subplots(len(rows), 2, sharex=is_one_kind or "row", sharey="col", squeeze=False)
     for ((at, name, probe), entries), (left, right) in zip(rows.items(), grid, strict=True):
-        kind = "" if is_one_kind else f"\n{Path(name).name}, {probe}"
-        left.set_title(title_of(studies[at]) + kind, loc="left", fontsize=10, parse_math=False)
+        kind = "" if is_one_kind else f"\n{short[name]}, {probe}"
+        left.set_title(titles[at] + kind, loc="left", fontsize=10, parse_math=False)
         for pooling in poolings:
             line = sorted((e for e in entries if e["pooling"] == pooling), key=lambda e: e["layer"])
             _draw_lines(left, right, line, distractor, pooling)
         right.axhline(0, color=_INK, linewidth=0.6)
-        right.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+        right.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
         left.set_ylabel("balanced accuracy (%)")
         right.set_ylabel("rise in error (points)")
     for axes in grid.flat:
         _tidy(axes)
+    _span_a_point(grid[0, 1])
     grid[0, 1].set_title(f"{_in_words(distractor)}: {_bin_names(distractor)[0]}", fontsize=10)
     figure.supxlabel("layer", fontsize=11)
     handles = [Line2D([], [], label=_with_bound(name), **_style(name)) for name in poolings]
@@ -126,13 +132,26 @@ def title_of(study: Entry) -> str:
     return f"{name} ({note})" if note else str(name)
 
 
-def label_of(entry: Entry, short: bool = False) -> str:
-    """Return an encoder's name with its layer and pooling. A short label fits over a panel."""
-    name = Path(entry["name"]).name if short else str(entry["name"])
+def _titles(studies: Sequence[Entry]) -> list[str]:
+    """Return each study's title. Studies that share one are told apart by their place."""
+    titles = list(map(title_of, studies))
+    return [t if titles.count(t) == 1 else f"{t}, study {n}" for n, t in enumerate(titles, 1)]
+
+
+def label_of(entry: Entry, short_name: str | None = None) -> str:
+    """Return an encoder's name with its layer and pooling. With a short name, it fits a panel."""
+    name = short_name or str(entry["name"])
     if not entry.get("pooling"):
         return name
-    gap = "\n" if short else ", "
+    gap = "\n" if short_name else ", "
     return f"{name}{gap}layer {entry['layer']}, {_with_bound(entry['pooling'])}"
+
+
+def _short_names(studies: Sequence[Entry]) -> dict[str, str]:
+    """Map each encoder's name to its last part, unless another encoder's ends in the same way."""
+    ends = {e["name"]: Path(e["name"]).name for study in studies for e in study["summary"]}
+    counts = Counter(ends.values())
+    return {name: end if counts[end] == 1 else name for name, end in ends.items()}
 
 
 def _with_bound(pooling: str) -> str:
@@ -142,6 +161,8 @@ def _with_bound(pooling: str) -> str:
 
 def _checked_distractor(studies: Sequence[Entry], distractor: str | None) -> str:
     """Check that every study has the distractor. The default is the first that they share."""
+    if not studies or not all(isinstance(study, Mapping) for study in studies):
+        raise InputError("give a list with each study's results, as in `[load_results(folder)]`")
     shared = [d for d in BINS if all(d in s["summary"][0]["distractors"] for s in studies)]
     check_among("the distractor", [distractor] if distractor else [], shared)
     return distractor or shared[0]
@@ -162,6 +183,13 @@ def _tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)
     axes.set_axisbelow(True)
+
+
+def _span_a_point(axes: Axes) -> None:
+    """Widen an axis that holds no rise but zero, whose ticks would show only rounding errors."""
+    bottom, top = axes.get_ylim()
+    if top - bottom < 1:
+        axes.set_ylim(-1, 1)
 
 
 def _add_legend(figure: Figure, handles: Sequence[Artist], drawn: Sequence[Entry]) -> None:
@@ -211,6 +239,8 @@ def _draw_bars(axes: Axes, entries: Sequence[Entry | None], distractor: str) -> 
             hatch = _HATCH if entry["warnings"] else None
             axes.bar(x, rise, width, color=_colour(at), hatch=hatch, edgecolor="white", linewidth=0)
             axes.vlines(x, low, high, color=_INK, linewidth=1)
+    if not any(entries):
+        axes.text(0.5, 0.5, "not run", transform=axes.transAxes, ha="center", color=_INK)
     axes.set_xticks(range(1, len(bins)), _bin_names(distractor))
     axes.set_xlim(0.4, len(bins) - 0.4)
     axes.axhline(0, color=_INK, linewidth=0.6)
@@ -221,7 +251,7 @@ def _draw_lines(
     left: Axes, right: Axes, entries: Sequence[Entry], distractor: str, pooling: str
 ) -> None:
     """Draw one pooling's lines. An unsound layer has a cross for its accuracy, and no rise."""
-    layers, style, gap = [entry["layer"] for entry in entries], _style(pooling), [float("nan")] * 3
+    layers, style, gap = [entry["layer"] for entry in entries], _style(pooling), [math.nan] * 3
 
     def rise(entry: Entry) -> list[float]:
         rows = entry["distractors"][distractor][1:] if entry["is_sound"] else []
@@ -233,6 +263,11 @@ def _draw_lines(
         values, lows, highs = ([estimate[at] for estimate in estimates] for at in range(3))
         axes.plot(layers, values, marker=".", **style)
         axes.fill_between(layers, lows, highs, color=style["color"], alpha=0.12, linewidth=0)
+        # A band needs two layers, so a layer with no neighbour gets its interval as a bar.
+        is_drawn = [False, *(not math.isnan(value) for value in values), False]
+        for at, layer in enumerate(layers):
+            if is_drawn[at : at + 3] == [False, True, False]:
+                axes.vlines(layer, lows[at], highs[at], color=style["color"], linewidth=1)
     for entry, (accuracy, _, _) in zip(entries, accuracies, strict=True):
         if not entry["is_sound"]:
             left.plot(entry["layer"], accuracy, color=style["color"], **_CROSS)
