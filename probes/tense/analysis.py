@@ -50,6 +50,12 @@ def commonest_tense_accuracy(distractors: Mapping[str, Array], is_majority: Arra
     return float(np.where(lead == 0, is_majority, lead > 0).mean())
 
 
+def sources_of_variation(by_split: Sequence[Outcomes]) -> str:
+    """Name what varies in these outcomes, and so what their intervals cover."""
+    sources = {"sizes": max(len(is_wrong) for _, is_wrong in by_split), "seeds": len(by_split)}
+    return " and ".join(["across sentences", *(name for name, n in sources.items() if n > 1)])
+
+
 def accuracies(by_split: Sequence[Outcomes]) -> dict[str, Any]:
     """Return the plain and the balanced accuracy over all splits, with their intervals."""
     truths = [outcomes.split.truth for outcomes in by_split]
@@ -58,10 +64,8 @@ def accuracies(by_split: Sequence[Outcomes]) -> dict[str, Any]:
         errors = ErrorRates(by_split, categories)
         return errors.combined(np.full(len(errors.values), 1 / len(errors.values))).complement()
 
-    sources = {"sizes": len(by_split[0].is_wrong), "seeds": len(by_split)}
-    varied = ["across sentences", *(name for name, count in sources.items() if count > 1)]
     return {
-        "interval": " and ".join(varied),
+        "interval": sources_of_variation(by_split),
         **accuracy(list(map(np.zeros_like, truths))).named("accuracy"),
         **accuracy(truths).named("balanced_accuracy"),
     }

@@ -31,10 +31,13 @@ def write(
     accuracy = (
         _columns(entry, "dim", "seed", "accuracy", "balanced_accuracy", "majority")
         | {f"length_{name}": (entry["length_correlation"] or {}).get(name) for name in "rp"}
+        | {"vectors": entry.get("vectors")}
         for entry in results["encoders"]
     )
     distractors = (
-        _columns(entry, "is_sound", "interval") | {"distractor": distractor} | row
+        _columns(entry | {"interval": entry["distractors_interval"]}, "is_sound", "interval")
+        | {"distractor": distractor}
+        | row
         for entry in results["summary"]
         for distractor, rows in entry["distractors"].items()
         for row in rows

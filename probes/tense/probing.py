@@ -56,11 +56,12 @@ class Probing:
 
         If no run is sound, the errors come from all of them.
         """
-        sound = [run for run in runs if not run.entry["warnings"]]
+        sound = self._by_split([run for run in runs if not run.entry["warnings"]] or runs)
         return (
             analysis.accuracies(self._by_split(runs))
             | diagnostics.verdict([run.entry["warnings"] for run in runs])
-            | {"distractors": analysis.rises(self._by_split(sound or runs))}
+            | {"distractors_interval": analysis.sources_of_variation(sound)}
+            | {"distractors": analysis.rises(sound)}
         )
 
     def _by_split(self, runs: Sequence[_Run]) -> list[Outcomes]:

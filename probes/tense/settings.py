@@ -101,6 +101,8 @@ class TenseSettings:
                 raise InputError(f"{name} must be a list, got the text {values!r}")
             if isinstance(values, int):
                 raise InputError(f"{name} must be a list, got the number {values}")
+            if callable(values):
+                raise InputError(f"{name} must be a list, got the function {name_of(values)}")
             if values is not None and len(set(map(name_of, values))) < len(values):
                 raise InputError(f"{name} has an entry twice")
             if values is not None and not values and name != "vectors":

@@ -233,6 +233,12 @@ class _Study:
         kept = [at for at, item in enumerate(items) if is_covered(item, word_ids[at])]
         reason = "unknown word" if settings.known_words == "all" else "unknown carrier"
         self.left_out += Counter({reason: len(items) - len(kept)})
+        if len(kept) < len(items):
+            lacking = "one of their words" if settings.known_words == "all" else "their carrier"
+            logger.warning(
+                f"{len(items) - len(kept):,} of the {len(items):,} labelled sentences are left "
+                f"out, because the corpus lacks {lacking}"
+            )
         description = {
             "sentences": len(corpus),
             "tokens": len(corpus.tokens),

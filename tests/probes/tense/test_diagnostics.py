@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hyperbolic.probes import tense
+from hyperbolic.probes import InputError, tense
 from hyperbolic.probes.tense import classifiers, diagnostics
 from hyperbolic.probes.tense.encoders import bags
 from hyperbolic.probes.tense.splits import Split
@@ -77,6 +77,38 @@ def test_an_earlier_releases_results_are_judged_too(splits, tmp_path):
     edit_json(tmp_path / "results.json", **results)
     figure = tense.draw_figure([tense.load_results(tmp_path)])
     assert [bool(axes.patches) for axes in figure.axes] == [False, True]
+
+
+def test_the_rises_of_the_one_sound_run_claim_no_spread_over_seeds(splits, tmp_path, monkeypatch):
+    monkeypatch.setattr(diagnostics, "warnings_of", lambda _, split, __: ["fails"] * split.seed)
+    (summary,) = study(splits, tmp_path / "out", [answers], seeds=[0, 1])["summary"]
+    assert summary["interval"] == "across sentences and seeds"
+    assert summary["distractors_interval"] == "across sentences"
+    rows = read_csv(tmp_path / "out/distractors.csv")
+    assert {row["interval"] for row in rows} == {"across sentences"}
+
+
+def test_a_message_counts_the_sentences_that_the_corpus_loses(splits, corpus, tmp_path, caplog):
+    corpus.write_text("".join(corpus.read_text().splitlines(keepends=True)[:25]))
+    settings = tense.TenseSettings([answers], probes=["logistic"])
+    data = tense.run(splits["train"], "en", tmp_path / "out", settings, corpus=corpus)["data"]
+    lost = data["left_out"]["unknown carrier"]
+    assert f"{lost} of the {lost + data['sentences']} labelled sentences are left" in caplog.text
+
+
+def test_each_file_of_word_vectors_is_named_in_its_row(tense_run, corpus, tmp_path):
+    words, files = sorted(set(corpus.read_text().lower().split())), ["a.txt", "b.txt"]
+    for name in files:
+        (tmp_path / name).write_text("".join(f"{word} {len(word)} 0.5 1\n" for word in words))
+    vectors = [part for name in files for part in ("--vectors", tmp_path / name)]
+    tense_run("--corpus", corpus, "--encoders", "mean", *vectors)
+    rows = read_csv(tmp_path / "out/accuracy.csv")
+    assert [row["vectors"] for row in rows] == [str(tmp_path / name) for name in files]
+
+
+def test_an_encoder_outside_a_list_is_refused():
+    with pytest.raises(InputError, match="encoders must be a list, got the function nothing"):
+        tense.TenseSettings(nothing)
 
 
 def test_the_command_prints_no_rise_of_an_unsound_probe(tense_run, corpus):
