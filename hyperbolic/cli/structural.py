@@ -164,8 +164,11 @@ def _evaluate(args: Namespace) -> None:
 
 
 def _parse(args: Namespace) -> None:
+    from hyperbolic.probes.structural.runs.parsing import check_picture_format
+
     if args.out:
         check_output_file(args.out, args.overwrite)
+        check_picture_format(args.out)
     sentences = probes.parse(
         args.run, _sentences_to_parse(args), **flags.given(args, [*_RUN_OPTIONS, "depth"])
     )

@@ -77,6 +77,8 @@ class InputFile:
             ):
                 size = self._place.stat().st_size
                 yield io.BufferedReader(_LimitedStream(stream, self.path, size, self._limit))
+        except IsADirectoryError as error:
+            raise InputError(f"{self.path} is a folder: name a file in it") from error
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror or error}") from error
 

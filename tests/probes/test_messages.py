@@ -62,6 +62,19 @@ def test_a_mistake_in_train(train, flags, message):
     assert message in train(*flags, fails=True)
 
 
+def test_a_treebanks_folder_in_place_of_its_files(cli, splits, tmp_path):
+    folder = splits["train"].parent
+    assert cli("inspect", folder, fails=True).endswith("is a folder: name a file in it")
+    with pytest.raises(probes.InputError, match="`find_splits` finds"):
+        probes.train(probes.RunSettings(model=None, layer=0), folder, tmp_path / "run")
+
+
+def test_trees_are_not_written_as_text_into_a_picture(splits, tmp_path):
+    with pytest.raises(probes.InputError, match=r"must end in \.svg, \.pdf or \.png"):
+        probes.save_trees(probes.read_treebank(splits["dev"]).sentences[:1], tmp_path / "a.JPG")
+    assert not (tmp_path / "a.JPG").exists()
+
+
 def test_memory_that_runs_out(cli, monkeypatch):
     monkeypatch.setattr(probes, "inspect", lambda *_, **__: bytearray(1 << 60))
     assert "out of memory" in cli("inspect", "a", fails=True)

@@ -165,5 +165,10 @@ def _documents(treebank: Treebank, options: InputOptions) -> list[documents.Docu
 
 def check_splits(splits: Mapping[str, object]) -> None:
     """Raise `InputError` unless the splits are "train", "dev" and optionally "test"."""
+    if not isinstance(splits, Mapping):
+        raise InputError(
+            f"the splits must map train and dev to their files, got {splits!r}: "
+            "`find_splits` finds those of a treebank"
+        )
     if not {"train", "dev"} <= splits.keys() <= {"train", "dev", "test"}:
         raise InputError(f"the splits must be train, dev and perhaps test, got {', '.join(splits)}")

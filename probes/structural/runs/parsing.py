@@ -25,6 +25,7 @@ from hyperbolic.probes.vectors.features import word_vectors
 
 # The model encodes this many sentences or documents per call, and a picture holds this many trees.
 _TEXTS_PER_BATCH, _MAX_DRAWN = 128, 30
+_OTHER_PICTURES = {"bmp", "eps", "gif", "jpeg", "jpg", "ps", "tif", "tiff", "webp"}
 
 
 def parse(
@@ -132,11 +133,12 @@ def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
         path: The file to write. It is a picture if its name ends in .svg, .pdf or .png.
 
     Raises:
-        InputError: If a picture would have over 30 sentences, a sentence of over 60 words, or
-            over 400 lines of code.
+        InputError: If the name is that of another kind of picture, or if a picture would have over
+            30 sentences, a sentence of over 60 words, or over 400 lines of code.
     """
     from hyperbolic.probes.report import arcs, files, listing, words
 
+    check_picture_format(path)
     if Path(path).suffix.lower().lstrip(".") not in files.FORMATS:
         write_bytes(Path(path), text_bytes(as_conllu(sentences)))
     elif len(sentences) <= _MAX_DRAWN and any(sentence.is_code for sentence in sentences):
@@ -148,6 +150,12 @@ def save_trees(sentences: Sequence[Sentence], path: str | Path) -> None:
         )
     else:
         files.save_figure(arcs.parses(sentences), Path(path))
+
+
+def check_picture_format(path: str | Path) -> None:
+    """Refuse the name of a picture that cannot be drawn, so that no CoNLL-U is written there."""
+    if Path(path).suffix.lower().lstrip(".") in _OTHER_PICTURES:
+        raise InputError(f"{path} must end in .svg, .pdf or .png to hold a picture")
 
 
 def _is_scored(sentence: Sentence) -> Array:
