@@ -60,6 +60,17 @@ def test_a_split_may_have_several_files(train, splits, halves):
     assert parts == [(str(path), sha256(path.read_bytes())) for path in halves]
 
 
+@pytest.mark.parametrize("scored", [[], ["dev"], ["test"]])
+def test_a_scored_file_among_the_training_files_is_named(train, splits, scored, caplog):
+    trained_on = [splits[split] for split in ["train", *scored]]
+    train("--train", *trained_on, "--dev", splits["dev"], "--test", splits["test"])
+    assert [message for message in caplog.messages if "training set" in message] == [
+        f"{splits[split]} is also in the training set, so the {split} scores are not those of "
+        "held-out sentences"
+        for split in scored
+    ]
+
+
 def test_a_piped_treebank_is_read_once_and_hashed(train, splits, pipe):
     content = gzip.compress(splits["train"].read_bytes())
     found = train("--train", name := pipe(content), "--dev", name, out="piped")

@@ -1,6 +1,7 @@
 """Reads the treebanks of a run, and pairs each split with the source of its word vectors."""
 
 import copy
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from hyperbolic.probes.vectors.encoder import Encoder, Text
 from hyperbolic.probes.vectors.features import Features, Source
 from hyperbolic.probes.vectors.model import ENCODER_VERSION
 from hyperbolic.probes.vectors.user_features import UserFeatures, UserSource
+
+logger = logging.getLogger(__name__)
 
 
 class Inputs:
@@ -60,6 +63,7 @@ class Inputs:
         # A file that several splits name is read only once, since it may be a pipe.
         read = {path: _read(path, skip_invalid) for path in distinct}
         self.treebanks = {split: [read[path] for path in paths] for split, paths in parts.items()}
+        _warn_of_training_files(self.treebanks)
         self._read, self._documents = {}, {}
         for split, treebanks in self.treebanks.items():
             self._read[split] = [sentence for part in treebanks for sentence in part.sentences]
@@ -147,6 +151,18 @@ def _read(path: Path, skip_invalid: bool) -> Treebank:
     longest = max(treebank.sentences, key=len)
     check_length(len(longest), f"{path}: sentence {longest.id}")
     return treebank
+
+
+def _warn_of_training_files(treebanks: Mapping[str, Sequence[Treebank]]) -> None:
+    """Warn of each file that is both trained on and scored, as a wide shell pattern may cause."""
+    trained_on = {part.sha256 for part in treebanks.get("train", ())}
+    for split in "dev", "test":
+        for part in treebanks.get(split, ()):
+            if part.sha256 in trained_on:
+                logger.warning(
+                    f"{part.path} is also in the training set, so the {split} scores are not "
+                    "those of held-out sentences"
+                )
 
 
 def _documents(treebank: Treebank, options: InputOptions) -> list[documents.Document]:
