@@ -61,9 +61,11 @@ def test_a_split_may_have_several_files(train, splits, halves):
 
 
 @pytest.mark.parametrize("scored", [[], ["dev"], ["test"]])
-def test_a_scored_file_among_the_training_files_is_named(train, splits, scored, caplog):
-    trained_on = [splits[split] for split in ["train", *scored]]
-    train("--train", *trained_on, "--dev", splits["dev"], "--test", splits["test"])
+def test_a_scored_file_among_the_training_files_is_named(
+    splits, tiny_model, scored, tmp_path, caplog
+):
+    files = splits | {"train": [splits[split] for split in ["train", *scored]]}
+    probes.train(probes.RunSettings(str(tiny_model()), 1, epochs=1), files, tmp_path / "run")
     assert [message for message in caplog.messages if "training set" in message] == [
         f"{splits[split]} is also in the training set, so the {split} scores are not those of "
         "held-out sentences"
