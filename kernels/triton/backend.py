@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hyperbolic.kernels.interface import Backend, BackendUnavailableError
-from hyperbolic.kernels.triton import launch
+from hyperbolic.kernels.triton import interpreter, launch
 from hyperbolic.kernels.triton.ops import KERNELS
 from hyperbolic.kernels.triton.pairs.engine import count_splits
 from hyperbolic.kernels.triton.pairs.layouts import padded
@@ -27,6 +27,7 @@ class TritonBackend(Backend):
 
     def __init__(self) -> None:
         if launch.IS_INTERPRETED:
+            interpreter.keep_conditions_boolean()
             return
         if not torch.cuda.is_available() or torch.version.hip:
             raise BackendUnavailableError(

@@ -1,7 +1,10 @@
-"""The check of addresses, on which every interpreted test relies."""
+"""Tests the suite's check of addresses, and the kernels under the interpreter that users get."""
 
 import pytest
 import torch
+
+from tests.ops.samples import OPS
+from tests.support import run_python
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -27,3 +30,16 @@ def test_one_element_too_many_is_refused(readable, writable):
     with pytest.raises(triton.TritonError, match="leaves the tensors"):
         copy[(1,)](torch.ones(8)[:readable], target[:writable], 5)
     assert not target.any()
+
+
+@pytest.mark.parametrize(
+    "names", [["cdist", "lorentz_attention"], pytest.param(OPS, marks=pytest.mark.full)]
+)
+def test_the_ops_run_without_the_suites_changes_to_the_interpreter(names):
+    code = f"""
+from tests.ops.samples import assert_matches_reference, make_op, torch
+torch.manual_seed(0)
+for name in {names}:
+    assert_matches_reference(*make_op(name))
+"""
+    run_python(code, HYPERBOLIC_BACKEND="triton")
