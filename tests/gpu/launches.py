@@ -191,6 +191,8 @@ class Recorder(TritonBackend):
         self.record_step("euclidean", "adam", 64, capturable=True, lr=torch.tensor(0.1))
         self.record_members()
         self.record_tree_softmax(0.5, 2.0)  # Its mean has other binaries than `make_op`'s losses.
+        if everything:  # At this c some points are outside the ball, and go through `cone_energy`.
+            self.record("cone_angles", 40, 64, c=2.0)
         compiled_once = len(self.binaries)
         for n, c in (2, 2.0), (16, 0.0), (17, 0.3), (600, 1e-3):
             for name in PAIR_OPS if everything else ["cdist", "tree_loss"]:
