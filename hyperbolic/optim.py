@@ -51,6 +51,22 @@ def _space_of(x: Tensor, of_group: Space, of_manifold: Callable[[Any], Space | N
     )
 
 
+def _in_dtypes_of(groups: list[Group], state_dict: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored state whose moments have the dtypes of these groups' parameters.
+
+    torch casts them so too, but from 2.16 on it warns that it will cease to.
+    """
+    states = dict(state_dict["state"])
+    for group, stored in zip(groups, state_dict["param_groups"], strict=False):
+        for x, number in zip(group["params"], stored["params"], strict=False):
+            if number in states and x.is_floating_point():
+                states[number] = {
+                    name: value.to(x.dtype) if name != "step" and torch.is_tensor(value) else value
+                    for name, value in states[number].items()
+                }
+    return {**state_dict, "state": states}
+
+
 def _check_range(name: str, value: Any, below: float = math.inf) -> None:
     if not (checks.is_number(value) or isinstance(value, Tensor)):
         raise TypeError(f"{name} must be a number, got {type(value).__name__}")
@@ -210,7 +226,7 @@ class _Riemannian(torch.optim.Optimizer, ABC):
         saved, current = state_dict["param_groups"], self.param_groups
         for before, stored in zip(current, saved, strict=False):  # torch checks the lengths.
             self._check_group(_merged_group(before, stored))
-        super().load_state_dict(state_dict)
+        super().load_state_dict(_in_dtypes_of(current, state_dict))
         for group, before, stored in zip(self.param_groups, current, saved, strict=True):
             group.update(_merged_group(before, group))
             if group["capturable"] and isinstance(before["lr"], Tensor):
@@ -221,8 +237,7 @@ class _Riemannian(torch.optim.Optimizer, ABC):
                     if name == "step":
                         self.state[x][name] = updates.stored_count(value, x, group["capturable"])
                     elif x.element_size() < 4 and isinstance(value, Tensor):
-                        # torch has rounded the state to the parameter's dtype, but a parameter in
-                        # half precision keeps its state in float32.
+                        # A parameter in half precision keeps its state in float32.
                         self.state[x][name] = value.to(x.device, torch.float32, copy=True)
 
 

@@ -188,6 +188,7 @@ def through_a_file(value):
     return torch.load(io.BytesIO(file.getvalue()))
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 @pytest.mark.parametrize("layer", [nn.BallEmbedding, nn.LorentzEmbedding])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
