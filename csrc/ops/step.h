@@ -120,17 +120,19 @@ struct StepProblem {
 
   HYPERBOLIC_INLINE StepProblem(const StepCall& call, const StepTensor& tensor)
       : call(call), rows(tensor.rows), width(tensor.width - call.has_time) {
-    const auto split = [&](void* address, StepMatrix<T>& space, StepMatrix<T>& time) {
-      T* const first = static_cast<T*>(address);
-      space = {first + call.has_time, tensor.width, width};
-      if (call.has_time) time = {first, tensor.width, 1};
-    };
     T* const numbers = static_cast<T*>(tensor.numbers);
     const int64_t variances = call.is_variance_wide ? tensor.width : 1;
     if (call.is_adam) variance = StepMatrix<T>{numbers, variances, variances};
     if (call.has_momentum_time) momentum_time = StepMatrix<T>{numbers, 1, 1};
     split(tensor.x, x, x_time), split(tensor.grad, grad, grad_time);
     if (call.has_momentum) split(tensor.momentum, momentum, momentum_time);
+  }
+
+  // Finds the space coordinates of the array at this address, and any time coordinate.
+  HYPERBOLIC_INLINE void split(void* address, StepMatrix<T>& space, StepMatrix<T>& time) const {
+    T* const first = static_cast<T*>(address);
+    space = {first + call.has_time, width + call.has_time, width};
+    if (call.has_time) time = {first, space.stride, 1};
   }
 
   // Returns the point that this row of the gradient moves.
