@@ -1,4 +1,4 @@
-"""Named cases, as in branches.py, for Triton's attention.
+"""Named cases, as in branches/, for Triton's attention.
 
 Float64 would hide any fault of the float32 kernels, so each case also says how many rows it takes.
 """

@@ -1,4 +1,4 @@
-"""Named cases, as in branches.py, for what only the Triton back end has, and a way to its guard."""
+"""Named cases, as in branches/, for what only the Triton back end has, and a way to its guard."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from hyperbolic._core import backends
 from hyperbolic._ops.mobius_matvec import Matvec, MatvecOp
 from hyperbolic.kernels import tuning
 from tests.gpu import triton_attention_cases, triton_pair_cases
-from tests.gpu.branches import assert_rows_near, backend, compare
+from tests.gpu.branches.common import assert_rows_near, backend, compare
 from tests.ops.samples import both_passes, points, random_trees
 
 

@@ -1,4 +1,4 @@
-"""Named cases, as in branches.py, for the windows and the close pairs of Triton's pair engine."""
+"""Named cases, as in branches/, for the windows and the close pairs of Triton's pair engine."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,7 +10,7 @@ import torch
 import hyperbolic
 from hyperbolic import lorentz
 from hyperbolic.kernels import tuning
-from tests.gpu.branches import assert_rows_near, compare
+from tests.gpu.branches.common import assert_rows_near, compare
 from tests.ops.samples import both_passes, points
 
 WIDTH = 70  # This is wide, and no multiple of anything.

@@ -1,4 +1,4 @@
-"""The named cases of tests/gpu/branches.py reach every line of the CUDA kernels and launchers."""
+"""The named cases of tests/gpu/branches/ reach every line of the CUDA kernels and launchers."""
 
 import json
 from collections import Counter

@@ -6,7 +6,8 @@ import pytest
 
 from hyperbolic import _cpu
 from hyperbolic._ops.attention.call import SCORES
-from tests.gpu.branches import CASES, softmax, tree_softmax
+from tests.gpu.branches import CASES
+from tests.gpu.branches.softmaxes import softmax, tree_softmax
 from tests.native.building import ADDRESS_SANITIZER, NATIVE, build, units
 from tests.native.driver import check_ops, running
 from tests.ops.attention_samples import check_each_path

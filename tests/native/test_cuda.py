@@ -11,7 +11,8 @@ import torch
 import hyperbolic
 from hyperbolic._core import backends
 from hyperbolic._ops.tree_cross_entropy import TreeCrossEntropy, TreeCrossEntropyOp
-from tests.gpu.branches import CASES, compare_op
+from tests.gpu.branches import CASES
+from tests.gpu.branches.common import compare_op
 from tests.native.building import ADDRESS_SANITIZER, EMULATED, NATIVE, build, emulated_units
 from tests.native.driver import check_ops, running
 from tests.native.emulated_cuda import EmulatedCudaBackend

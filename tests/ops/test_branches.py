@@ -1,4 +1,4 @@
-"""Runs the named cases of tests/gpu/branches.py, which reach each branch of the GPU kernels.
+"""Runs the named cases of tests/gpu/branches/, which reach each branch of the GPU kernels.
 
 This file is not sampled, so `make test` runs every named case on both GPU back ends. Under Triton's
 interpreter it runs them in tests/gpu/test_triton_coverage.py, and does not repeat them here.

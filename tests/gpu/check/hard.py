@@ -15,6 +15,7 @@ from hyperbolic._core import backends
 from hyperbolic._core.settings import settings
 from hyperbolic.kernels.triton.pairs.plan import closeness
 from tests.gpu import branches, graphs, triton_cases
+from tests.gpu.branches.common import assert_rows_near
 from tests.gpu.check.basic import check_op
 from tests.gpu.check.session import KERNELS, TORCH, use_backend_for_good, with_default_device
 from tests.gpu.check.timings import assert_binaries_are_sound
@@ -112,9 +113,9 @@ def compare_backends(shape, folder):
         return
     if shape[0] not in {"matvec", "expmap"}:  # Each distance or loss is compared separately.
         value, other = value[..., None], other[..., None]
-    branches.assert_rows_near(value, other, 2 * VALUE_TOLERANCE[torch.float32])
+    assert_rows_near(value, other, 2 * VALUE_TOLERANCE[torch.float32])
     for gradient, right in zip(gradients, others, strict=True):
-        branches.assert_rows_near(gradient, right, 2 * GRADIENT_TOLERANCE[torch.float32])
+        assert_rows_near(gradient, right, 2 * GRADIENT_TOLERANCE[torch.float32])
 
 
 def check_threshold(device, width):
