@@ -1,8 +1,9 @@
 """Sends float32 matrix products on the CPU to the faster of torch's two libraries.
 
-torch sends these products to MKL, which uses its best kernels on Intel's processors alone. On
-other x86 processors oneDNN is up to twice as fast, and as exact. The choice follows from the
-processor and not from a timing, so that a machine gives the same bits on every run.
+torch sends these products to MKL, which uses AVX-512 on Intel's processors alone. On other
+processors that have it, oneDNN is up to twice as fast, and as exact. With AVX2 alone it gains
+nothing, and is slower on a probe's narrow products. The choice follows from the processor and not
+from a timing, so that a machine gives the same bits on every run.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +25,9 @@ def prefers_onednn() -> bool:
 @cache
 def _has_slow_mkl() -> bool:
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return has_both and "intel" not in str(torch.cpu.get_capabilities()["cpu_name"]).lower()
+    processor = torch.cpu.get_capabilities()
+    is_intels = "intel" in str(processor["cpu_name"]).lower()
+    return has_both and bool(processor.get("avx512_f")) and not is_intels
 
 
 def fast_products() -> AbstractContextManager[object]:

@@ -19,6 +19,21 @@ def calls(monkeypatch):
     return seen
 
 
+@pytest.mark.parametrize(
+    ("processor", "is_slow"),
+    [
+        ({"cpu_name": "AMD EPYC", "avx512_f": True}, True),
+        ({"cpu_name": "AMD EPYC", "avx512_f": False}, False),
+        ({"cpu_name": "Intel Xeon", "avx512_f": True}, False),
+        ({"cpu_name": "Neoverse V2"}, False),
+    ],
+)
+def test_onednn_is_chosen_only_where_mkl_leaves_avx512_unused(monkeypatch, processor, is_slow):
+    monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: processor)
+    assert products._has_slow_mkl.__wrapped__() is is_slow
+
+
 @pytest.mark.parametrize("family", ["bert", "gpt2", "t5"])
 def test_a_model_gives_the_same_vectors(tiny_model, calls, monkeypatch, family):
     encoder, text = probes.Encoder(tiny_model(family)), [["a", "cat"], ["the"] * 9]
