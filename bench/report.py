@@ -186,8 +186,9 @@ def headline_table() -> str:
 def machines() -> str:
     """Return a list of the machines on which the benchmarks' rows were timed."""
     rows = [row for name in ("cpu", "hyperboloid", "embeddings", "probes") for row in read(name)]
+    ours = [row for row in rows if row["implementation"] == "hyperbolic"]
     line = "- {hardware}, with {threads} threads, torch {torch} and hyperbolic {hyperbolic}"
-    return "\n".join(sorted({line.format_map(row) for row in rows}))
+    return "\n".join(sorted({line.format_map(row) for row in ours}))
 
 
 TABLES: dict[str, Callable[[], str]] = {
