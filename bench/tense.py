@@ -1,14 +1,15 @@
-"""Collects the manual's tense studies in bench/results/, and makes their tables and figure.
+"""Collects the manual's tense studies in bench/results/, and makes their tables and figures.
 
-    python -m bench.tense FOLDER
+    python -m bench.tense NAME FOLDER...
 
-FOLDER holds the studies that `STUDIES` names. docs/findings/tense.md has their commands.
-`python -m bench.report` then needs only the CSV files.
+The folders hold one study for each language, and NAME is `encoders` or `layers`.
+docs/findings/tense.md has their commands. `python -m bench.report` then needs only the CSV files.
 """
 
+import argparse
 import csv
-import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -19,8 +20,7 @@ from hyperbolic.probes.report.files import save_figure
 from hyperbolic.probes.tense.settings import GOLD_POOLINGS, RECURRENT
 
 RESULTS = Path(__file__).parent / "results"
-# Each CSV file, and the folders of its studies.
-STUDIES = {"encoders": ["en", "es", "fr", "it"], "french-bert": ["fr-bert"]}
+TABLED_LAYER = 8
 IDENTITY = "name", "layer", "pooling", "probe"
 Row = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]  # These are the headings and the rows.
@@ -73,6 +73,7 @@ def studies(name: str) -> list[Row]:
 
 def draw(folder: Path) -> None:
     save_figure(tense.draw_figure(studies("encoders")), folder / "tense.png")
+    save_figure(tense.draw_layers(studies("layers")), folder / "tense-layers.png")
 
 
 def _percent(value: float | str, digits: int = 1) -> str:
@@ -103,33 +104,43 @@ def _recurrent_rises() -> Table:
     return ["language", "encoder", "sound splits", *figures], rows
 
 
-def _layer_0() -> Table:
-    rows = [
-        [f"`{row['pooling']}`" + (" (upper bound)" if row["pooling"] in GOLD_POOLINGS else "")]
-        + [_percent(row[key]) for key in ("accuracy", "balanced_accuracy")]
-        + [_percent(row[key], 0) if row["sound_runs"] else "" for key in _with_ends("rise")]
-        for row in _read("french-bert")
-        if row["value"] == 1
-    ]
-    rise = "rise with one conflict", "from", "to"
-    return ["pooling", "accuracy", "balanced accuracy", *rise], rows
+def _by_pooling(cell: Callable[[Row], str]) -> Table:
+    """Return a cell for each pooling and language, from BERT's row for one conflict."""
+    rows = [row for row in _read("layers") if (row["layer"], row["value"]) == (TABLED_LAYER, 1)]
+    cells: dict[str, list[str]] = {}
+    for row in sorted(rows, key=lambda row: row["pooling"] in GOLD_POOLINGS):
+        bound = " (upper bound)" if row["pooling"] in GOLD_POOLINGS else ""
+        cells.setdefault(f"`{row['pooling']}`{bound}", []).append(cell(row))
+    languages = dict.fromkeys(row["language"] for row in rows)
+    return ["pooling", *languages], [[pooling, *own] for pooling, own in cells.items()]
+
+
+def _rise(row: Row) -> str:
+    rise, low, high = (_percent(row[key], 0) for key in _with_ends("rise"))
+    return f"{rise} ({low} to {high})" if row["sound_runs"] else ""
 
 
 TABLES: dict[str, Callable[[], Table]] = {
     "tense-recurrent": _recurrent,
     "tense-recurrent-rises": _recurrent_rises,
-    "tense-layer-0": _layer_0,
+    "tense-bert-accuracy": partial(_by_pooling, lambda row: _percent(row["accuracy"])),
+    "tense-bert-rise": partial(_by_pooling, _rise),
 }
 
 
-def main(folder: Path) -> None:
-    for name, parts in STUDIES.items():
-        rows = [row for part in parts for row in rows_of(tense.load_results(folder / part))]
-        with (RESULTS / f"tense-{name}.csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("name", choices=("encoders", "layers"))
+    parser.add_argument("folders", nargs="+", type=Path)
+    args = parser.parse_args()
+    rows = [row for folder in args.folders for row in rows_of(tense.load_results(folder))]
+    with (RESULTS / f"tense-{args.name}.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()
