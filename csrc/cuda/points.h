@@ -82,7 +82,8 @@ HYPERBOLIC_DEVICE double write_gradients(const PairProblem& p, const Workspace<T
   const PointGradient of_point =
       is_point ? geometry.point_gradient(work.x[position].norm2, x_dot_grad_p, grad_log_a)
                : PointGradient{};
-  if (p.grad_x.given && i < segment.padded_count) {
+  // A word whose index is out of range has no row, and must not write to another word's.
+  if (p.grad_x.given && i < segment.padded_count && segment.has_point(i)) {
     const double of_grad_p = is_point ? scale * of_point.of_grad_p : 0;
     const double of_x = is_point ? scale * of_point.of_x : 0;
     T* row = segment.template point<T>(p.grad_x, i);

@@ -42,7 +42,8 @@ def test_sanitizers(sanitizer, sizes):
         assert backend.launches == 2 + 2 * 2  # Each of those two steps takes two.
         for n, width in (0, 1), (3, 5), (33, 66):
             check_ops(n, width)
-        for name in CASES if sizes == "all" else ("ranks", "adam on the ball", "tree softmax"):
+        few = "ranks", "adam on the ball", "tree softmax", "a tree index out of range"
+        for name in CASES if sizes == "all" else few:
             CASES[name]()
 
 

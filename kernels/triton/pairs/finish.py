@@ -81,7 +81,8 @@ def _write_gradients(
     fast = _splits(gradient.fast, segment, index, columns, PLAN)
     close = _splits(gradient.close, segment, index, columns, PLAN)
     is_written = gradient.close.is_written
-    row = PLAN.layout.rows_of(x.layout, segment, index)[0] * x.width
+    row, is_out_of_range = PLAN.layout.rows_of(x.layout, segment, index)
+    row *= x.width
     padded, lane = indexing.padded_width(x, PLAN), tl.arange(0, PLAN.chunk)[None, :]
 
     along = tl.zeros((SMALL_BLOCK, 1), tl.float64)
@@ -104,13 +105,15 @@ def _write_gradients(
             block += PLAN.layout.first_block(y.layout, segment.index + IS_Y, SMALL_BLOCK)
         tl.store(gradient.grad_c + block, scale * tl.sum(tl.where(is_point, grad_c, 0.0)))
     if gradient.grad_x is not None:
+        # A word whose index is out of range has no row, and must not write to another word's.
+        has_row = (index < segment.capacity) & ~is_out_of_range
         for offset in range(0, padded, PLAN.chunk):
             column = offset + lane
             grad_p = _add_splits(gradient.fast.grad, None, fast, padded, column)
             point = tl.load(x.rows + row + column, is_point & (of_x != 0) & (column < x.width), 0.0)
             total = (scale * of_p) * grad_p + (scale * of_x) * widen(point)
             total += scale * _add_splits(gradient.close.grad, is_written, close, padded, column)
-            is_inside = (index < segment.capacity) & (column < x.width)
+            is_inside = has_row & (column < x.width)
             tl.store(gradient.grad_x + row + column, tl.where(is_point, total, 0.0), is_inside)
 
 

@@ -78,7 +78,8 @@ def a_length_out_of_range():
 
 @case
 def a_tree_index_out_of_range():
-    trees, x = random_trees([4, 3]), points(7, 4)
+    """The bad word is the middle one of its tree, so other words have the tree's outer rows."""
+    trees, x = hyperbolic.Trees([-1, 0, 1, 1, -1, 0, 1], [4, 3]), points(7, 4)
     for value in -(2**40), 2**40:
         order, offsets = trees.order.clone(), trees.offsets.clone()
         order[5] = offsets[2] = value
