@@ -36,19 +36,21 @@ def by_definition(h, trees, sharpness, squared, x, temperature, c):
             continue
         is_other = ~torch.eye(n, dtype=torch.bool)
         with hyperbolic.use_backend("reference"):
-            d = h.cdist(words, c=c, squared=squared)[is_other].view(n, n - 1)
+            d = h.cdist(words, c=c[tree] if c.ndim else c, squared=squared)[is_other].view(n, n - 1)
         paths = trees.path_lengths(tree)[is_other].view(n, n - 1).double()
         q = (paths == 1).double() if sharpness == math.inf else (-sharpness * paths).exp()
         losses.append(torch.nn.functional.cross_entropy(-d / temperature, q / q.sum(1, True)))
     return torch.stack(losses)
 
 
-def assert_matches_definition(x, trees, h=hyperbolic, sharpness=2.0, squared=True, temperature=0.7):
+def assert_matches_definition(
+    x, trees, h=hyperbolic, sharpness=2.0, squared=True, temperature=0.7, c=0.8
+):
     def op(x, temperature, c):
         options = {"sharpness": sharpness, "squared": squared, "reduction": "none"}
         return h.tree_cross_entropy(x, trees, c=c, temperature=temperature, **options)
 
-    tensors = [x, *torch.tensor([temperature, 0.8], dtype=torch.float64)]
+    tensors = [x, *(torch.tensor(number, dtype=torch.float64) for number in (temperature, c))]
     value, *gradients = both_passes(op, tensors)  # Each tree gets a weight of its own.
     exact = partial(by_definition, h, trees, sharpness, squared)
     right, *right_gradients = both_passes(exact, tensors)
@@ -62,8 +64,9 @@ def assert_matches_definition(x, trees, h=hyperbolic, sharpness=2.0, squared=Tru
 @pytest.mark.parametrize("sharpness", [0, 2.0, 200, math.inf])
 @pytest.mark.parametrize("squared", [True, False])
 def test_short_trees(backend, dtype, h, sharpness, squared):
-    trees = random_trees([5, 1, 0, 2, 17, 3])
-    assert_matches_definition(points(28, 6, dtype=dtype), trees, h, sharpness, squared)
+    """Each tree's term of the gradient of c is checked apart, since their sum can nearly cancel."""
+    trees, c = random_trees([5, 1, 0, 2, 17, 3]), [0.8] * 6
+    assert_matches_definition(points(28, 6, dtype=dtype), trees, h, sharpness, squared, c=c)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
