@@ -21,6 +21,8 @@ namespace hyperbolic {
 struct TreeSoftmax : ReductionBase {
   Scalar temperature;
   double decay_rate;  // -log2(decay)
+  // The host rounds this copy, since nvcc would repeat the conversion from float64 in every tile.
+  float single_decay_rate;
 
   void read(Arguments& arguments, const PairProblem&) {
     temperature = arguments.scalar("temperature");
@@ -29,6 +31,7 @@ struct TreeSoftmax : ReductionBase {
     // The rate stays finite, since a neighbour multiplies it by 0. At this cap, the target weights
     // of all other words are 0 already.
     decay_rate = smaller(-::log2(decay), 1024.);
+    single_decay_rate = float(decay_rate);
   }
 };
 
@@ -38,7 +41,8 @@ struct TreeRates {
   T of_value, of_path;
 
   HYPERBOLIC_INLINE explicit TreeRates(const TreeSoftmax& softmax)
-      : of_value(exponent_rate<T>(softmax.temperature.at(0))), of_path(T(softmax.decay_rate)) {}
+      : of_value(exponent_rate<T>(softmax.temperature.at(0))),
+        of_path(sizeof(T) == 4 ? T(softmax.single_decay_rate) : T(softmax.decay_rate)) {}
 
   // Returns the target weight of two different words. Like a softmax's term, it is exactly 1 at the
   // least path length, and becomes 0 long before it could be subnormal.
