@@ -10,10 +10,15 @@ from tests.native.test_cuda import float32_stacks
 from tests.support import ROOT, need_program, run
 
 
+def junk(folder, names):
+    """Return the names to leave out of a copy. The probes have a package that is named runs too."""
+    at_the_root = ("build", "runs") if ROOT.samefile(folder) else ()
+    return shutil.ignore_patterns(".*", "*.so", "*.egg-info", *at_the_root)(folder, names)
+
+
 @pytest.mark.full
 def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
     source = tmp_path / "source"
-    junk = shutil.ignore_patterns(".*", "build", "runs", "*.so", "*.egg-info")
     shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/nvidia-smi").symlink_to(need_program("false"))  # a machine with no card
