@@ -54,3 +54,14 @@ def installed_apart(requirement):
     folder = ROOT / "build/packages" / requirement
     uv("pip", "install", "--python", sys.executable, "--no-deps", "--target", folder, requirement)
     return folder
+
+
+def copy_source(to, *left_out):
+    """Copy the checkout, without what it has built and without these top-level folders."""
+
+    def junk(folder, names):
+        # These names count only at the root, since the probes have a package named runs.
+        at_the_root = ("build", "runs", *left_out) if ROOT.samefile(folder) else ()
+        return shutil.ignore_patterns(".*", "*.so", "*.egg-info", *at_the_root)(folder, names)
+
+    return shutil.copytree(ROOT, to, symlinks=True, ignore=junk)

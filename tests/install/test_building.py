@@ -3,12 +3,11 @@
 import os
 import re
 import runpy
-import shutil
 import sys
 
 import pytest
 
-from tests.support import ROOT, installed_apart, run
+from tests.support import ROOT, copy_source, installed_apart, run
 
 nvcc = runpy.run_path(str(ROOT / "csrc/nvcc.py"))
 CODES = {"10.2": "35 50 60 70 75", "12.4": "50 70 75 80 86 89 90", "13.0": "75 80 86 89 90 100 120"}
@@ -81,8 +80,7 @@ def test_a_unit_is_compiled_again_only_after_a_file_that_it_reads_changes(tmp_pa
 
 
 def test_setuptools_70_builds_and_info_repeats_the_warning(toolkit, tmp_path):
-    junk = shutil.ignore_patterns(".*", "build", "runs", "docs", "tests", "*.so", "*.egg-info")
-    source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=junk)
+    source = copy_source(tmp_path / "source", "docs", "tests")
     for pattern in "csrc/**/*.cpp", "csrc/row_ops/*.h":  # The real ones take a minute.
         for path in source.glob(pattern):
             path.write_text("")

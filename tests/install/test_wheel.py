@@ -1,25 +1,17 @@
 import os
 import re
-import shutil
 import sys
 import zipfile
 
 import pytest
 
 from tests.native.test_cuda import float32_stacks
-from tests.support import ROOT, need_program, run
-
-
-def junk(folder, names):
-    """Return the names to leave out of a copy. The probes have a package that is named runs too."""
-    at_the_root = ("build", "runs") if ROOT.samefile(folder) else ()
-    return shutil.ignore_patterns(".*", "*.so", "*.egg-info", *at_the_root)(folder, names)
+from tests.support import ROOT, copy_source, need_program, run
 
 
 @pytest.mark.full
 def test_a_wheel_built_from_the_sdist_runs_from_any_folder(tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
+    source = copy_source(tmp_path / "source")
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/nvidia-smi").symlink_to(need_program("false"))  # a machine with no card
     no_card = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "TORCH_CUDA_ARCH_LIST": ""}
