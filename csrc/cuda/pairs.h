@@ -10,6 +10,8 @@
 // launch.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/sums.h"
 #include "cuda/sweep.h"
 
@@ -86,9 +88,11 @@ __global__ __launch_bounds__(kThreads) void prepare_kernel(
   }
 }
 
+// Asking for more blocks than the shared memory has room for would give up registers for nothing.
 template <class Config>
 constexpr int kBlocksOf =
-    Config::Reduction::kHasGradient ? kBlocksWithGradient : kBlocksWithoutGradient;
+    std::min<int>(Config::Reduction::kHasGradient ? kBlocksWithGradient : kBlocksWithoutGradient,
+                  kSharedBytes / sizeof(typename Sweep<Config>::Memory));
 
 template <class Config>
 __global__ __launch_bounds__(kThreads, kBlocksOf<Config>) void pair_kernel(

@@ -41,6 +41,14 @@ constexpr int kPackets = 16;
 constexpr int kPacketsPerTrip = 2, kColumnsPerTrip = 8;
 // A multiprocessor should hold this many blocks of each kernel. With more, registers would spill.
 constexpr int kBlocksWithGradient = 2, kBlocksWithoutGradient = 3, kBlocksOfFinish = 4;
+// This is the shared memory of a multiprocessor on the card that is being compiled for.
+#if __CUDA_ARCH__ == 750
+constexpr int kSharedBytes = 64 * 1024;
+#elif __CUDA_ARCH__ == 860 || __CUDA_ARCH__ == 890 || __CUDA_ARCH__ / 100 == 12
+constexpr int kSharedBytes = 100 * 1024;
+#else
+constexpr int kSharedBytes = 164 * 1024;  // or more, which is room enough for every kernel
+#endif
 
 // In a row op or a step, each lane should have this many packets of a row.
 constexpr int kPacketsPerLane = 4;

@@ -136,9 +136,7 @@ class Sweep {
     reducer_.enter(tile);
     load_stage(0);
     Pairs<typename Reader::Value> targets;
-    target_.read(tile, [&](auto at) {
-      for_each_pair([&](int r, int k) { targets[r][k] = at(Shape::row(r), Shape::column(k)); });
-    });
+    if constexpr (Reader::kReadsEarly) read_targets(tile, targets);
     Pairs<T> gap2 = {};
     add_gaps(0, gap2);
 #pragma unroll 1
@@ -146,6 +144,7 @@ class Sweep {
       load_next(stage);
       add_gaps(stage, gap2);
     }
+    if constexpr (!Reader::kReadsEarly) read_targets(tile, targets);
     weigh(gap2, targets);
     if constexpr (kHasGradient) {
       if (!needs_gradient()) return;
@@ -157,6 +156,12 @@ class Sweep {
         add_gradient(chunk_at(stage), tile.columns);
       }
     }
+  }
+
+  HYPERBOLIC_DEVICE void read_targets(const Tile& tile, Pairs<typename Reader::Value>& targets) {
+    target_.read(tile, [&](auto at) {
+      for_each_pair([&](int r, int k) { targets[r][k] = at(Shape::row(r), Shape::column(k)); });
+    });
   }
 
   template <class Use>

@@ -124,9 +124,15 @@ class BlockOfStage {
   const int lane_;   // among the threads that share it
 };
 
+// A multiprocessor should hold this many blocks of a stage. Left to choose, nvcc spills registers
+// to fit one more.
+template <class Stage>
+constexpr int kBlocksOf = Stage::uses(kGrad) ? 4 : 8;
+
 template <class T, class Stage>
-__global__ __launch_bounds__(cuda::kThreads) void stage_kernel(const __grid_constant__ Problem p,
-                                                               double* sums) {
+__global__ __launch_bounds__(cuda::kThreads,
+                             kBlocksOf<Stage>) void stage_kernel(const __grid_constant__ Problem p,
+                                                                 double* sums) {
   BlockOfStage<T, Stage>(p).run(sums);
 }
 

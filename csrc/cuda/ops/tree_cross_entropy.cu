@@ -27,8 +27,15 @@ class Reducer<TreeStatistics, T, Shape> : public ReducerBase {
 
   HYPERBOLIC_DEVICE Reducer(const TreeCrossEntropy& p, const TreeStatistics& reduction,
                             Memory& memory)
-      : p_(p), memory_(memory), rates_(reduction), softmax_(memory.softmax, rates_.of_value) {
-    if (threadIdx.x < Shape::kRows) memory_.totals[threadIdx.x] = {0, 0};
+      : p_(p), memory_(memory), rates_(reduction), softmax_(memory.softmax, rates_.of_value) {}
+
+  // An index that was out of range makes its tree's loss NaN, as layouts/padded.h explains.
+  HYPERBOLIC_DEVICE void start(const Rows& rows) const {
+    if (threadIdx.x >= Shape::kRows) return;
+    const auto segment = p_.segment(rows.segment);
+    const bool is_valid = segment.is_valid && (int(threadIdx.x) >= rows.count ||
+                                               segment.has_point(rows.first + threadIdx.x));
+    memory_.totals[threadIdx.x] = {is_valid ? 0 : NAN, 0};
   }
 
   HYPERBOLIC_DEVICE void enter(const Tile&) {
@@ -71,10 +78,7 @@ class Reducer<TreeStatistics, T, Shape> : public ReducerBase {
   HYPERBOLIC_DEVICE void finish(const Rows& rows) const {
     softmax_.finish(rows.count, [&](T minimum, Statistics<double> total) {
       const Array& statistics = p_.reduction.statistics;
-      const int64_t word = rows.first + threadIdx.x, position = rows.position + word;
-      // An index that was out of range makes its tree's loss NaN, as layouts/padded.h explains.
-      const auto segment = p_.segment(rows.segment);
-      if (!segment.is_valid || !segment.has_point(word)) total.sum = NAN;
+      const int64_t position = rows.position + rows.first + threadIdx.x;
       StoredStatistics(statistics, rows.split, 0, position).set(minimum, total);
       const TargetSums<double> targets = memory_.totals[threadIdx.x];
       *statistics.at<double>(rows.split, TreeStatistics::kWeightRow, position) = targets.weight;
@@ -90,16 +94,33 @@ class Reducer<TreeStatistics, T, Shape> : public ReducerBase {
   TargetSums<T> sums_[kRowsEach];  // over this thread's fast pairs in the current tile
 };
 
-// Weighs each pair by the `WordWeights` of its row and its column. Each thread reads those from the
-// caller's array, since in float64 the shared memory has no room left for them.
+// Weighs each pair by the `WordWeights` of its row and its column.
 template <class T, class Shape>
 class Reducer<TreeWeights, T, Shape> : public ReducerBase {
- public:
-  HYPERBOLIC_DEVICE Reducer(const PairProblem&, const TreeWeights& reduction, Memory&)
-      : weights_(reduction.weights), rates_(reduction) {}
+  // In float32 the block copies a tile's weights to shared memory. In float64 that has no room left
+  // for them, so each thread reads its own from the caller's array.
+  static constexpr bool kCopies = kIsSingle<T>;
 
-  HYPERBOLIC_DEVICE void start(const Rows& rows) { rows_ = &rows; }
-  HYPERBOLIC_DEVICE void enter(const Tile& tile) { first_column_ = int(tile.first_column); }
+ public:
+  struct Memory {
+    WordWeights<T> of_rows[kCopies ? Shape::kRows : 1], of_columns[kCopies ? Shape::kColumns : 1];
+  };
+
+  HYPERBOLIC_DEVICE Reducer(const PairProblem&, const TreeWeights& reduction, Memory& memory)
+      : weights_(reduction.weights), memory_(memory), rates_(reduction) {}
+
+  HYPERBOLIC_DEVICE void start(const Rows& rows) {
+    rows_ = &rows;
+    const int i = threadIdx.x;
+    if (kCopies && rows.count > 0 && i < Shape::kRows)
+      memory_.of_rows[i] = word(int(rows.first) + i);
+  }
+
+  HYPERBOLIC_DEVICE void enter(const Tile& tile) {
+    first_column_ = int(tile.first_column);
+    const int j = threadIdx.x;
+    if (kCopies && j < Shape::kColumns) memory_.of_columns[j] = word(first_column_ + j);
+  }
 
   HYPERBOLIC_DEVICE Term<T> add(const FastVisit<T>& visit, T path) const {
     return {0, weight_of(visit.i, visit.j, visit.value, path)};
@@ -119,10 +140,13 @@ class Reducer<TreeWeights, T, Shape> : public ReducerBase {
   }
 
   HYPERBOLIC_DEVICE T weight_of(int i, int j, T value, T path) const {
-    return pair_weight(value, path, word(int(rows_->first) + i), word(first_column_ + j), rates_);
+    const WordWeights<T> row = kCopies ? memory_.of_rows[i] : word(int(rows_->first) + i),
+                         column = kCopies ? memory_.of_columns[j] : word(first_column_ + j);
+    return pair_weight(value, path, row, column, rates_);
   }
 
   const Array& weights_;
+  Memory& memory_;
   const TreeRates<T> rates_;
   const Rows* rows_;
   int first_column_;

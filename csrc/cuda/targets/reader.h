@@ -23,6 +23,9 @@ struct TargetReader;
 // Every reader inherits the steps that it has no use for.
 struct ReaderBase {
   struct Memory {};
+  // If this is set, a tile's targets are read before its gaps are summed. That hides the wait for
+  // global memory, and costs a register for each of a thread's pairs.
+  static constexpr bool kReadsEarly = false;
 
   static void check(const PairProblem&, const NoTarget&) {}
   HYPERBOLIC_DEVICE void start(const Tile&) {}
@@ -43,6 +46,7 @@ struct TargetReader<NoTarget, T> : ReaderBase {
 // entries (i, j) and (j, i) of its pairs straight from there. Beyond the tile's edge it repeats the
 // last pair.
 struct MatrixReader : ReaderBase {
+  static constexpr bool kReadsEarly = true;
   const PairProblem& p;
   const Array& matrix;
   const Rows& rows;
