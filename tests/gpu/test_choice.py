@@ -164,7 +164,8 @@ def test_a_measured_row_serves_its_card_and_no_other(machine, monkeypatch, tmp_p
     monkeypatch.setattr(tuning, "TABLE", tmp_path / "tuning.json")
     tuning.write_table(tuning.TABLE, {"sm_90": row})
     rows = [tuning.for_device(torch.device("cuda", index)) for index in (0, 1)]
-    of_ampere = tuning.Tuning(pair_warps=8, attention_columns=32, attention_backward_columns=16)
+    tiles = {"tile_columns": 16, "pair_least_tiles": 8, "pair_least_wide_tiles": 2}
+    of_ampere = tuning.Tuning(**tiles, attention_columns=32, attention_backward_columns=16)
     assert rows == [row, of_ampere]
     calls = cdist(1, 512, 512, 64), mobius_matvec(1 << 20, 64)
     found = [backends.for_call(op, "auto", call) for op, call in calls]

@@ -63,6 +63,8 @@ def test_builds(version, target, flags):
         is_large = build["kernel"] in LARGE_PRODUCTS or (is_attention and has_product)
         assert build["shared"] <= (1024 * SHARED_KIB[target] if is_large else SHARED_LIMIT), build
         assert build["is_pipelined"] or not (is_large or build["kernel"] == "fast_kernel"), build
+        # A warp takes 16 of a tile's 64 rows, so a fifth would only repeat the work of the first.
+        assert build["warps_down"] <= 4 or build["kernel"] != "fast_kernel", build
         assert build["miscompiles"] == [], build
         # Integers give one sum in any order.
         assert build["atomics"] in ([[], ["u64"]] if build["op"] == "ranks" else [[]]), build

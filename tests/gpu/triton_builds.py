@@ -13,6 +13,8 @@ import triton
 from tests.gpu import stand_in
 from tests.gpu.miscompiles import find_miscompiles, inspect_binary
 
+WARPS_DOWN = r"nvidia_mma<.*warpsPerCTA = \[(\d+)"  # how many warps divide the rows of a product
+
 
 def describe(built):
     usage = inspect_binary(built, triton.knobs.nvidia.cuobjdump, "--dump-resource-usage")
@@ -29,6 +31,7 @@ def describe(built):
         "float64_dots": len(re.findall(r"tt\.dot .*xf64> \* ", ir)),
         "is_pipelined": "cp.async" in ptx,
         "tensor_cores": sorted(set(re.findall(r"\b(w?g?mma)\.\S*(?:tf32|f16)", ptx))),
+        "warps_down": max(map(int, re.findall(WARPS_DOWN, built.asm["ttgir"])), default=0),
         "miscompiles": find_miscompiles(built),
         "atomics": sorted(set(re.findall(r"\b(?:atom|red)\.\S*?(\w+)\s", ptx))),
         # A float64 constant that was rounded to float32 is long, but ends in 29 zero bits.

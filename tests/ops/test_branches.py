@@ -47,5 +47,6 @@ def test_a_branch_of_triton_alone(kernel, name):
 )
 @pytest.mark.parametrize("kernel", ["triton"], indirect=True)
 def test_a_branch_with_other_tiles(kernel, name, columns):
-    with tuning.override(tuning.Tuning(tile_columns=columns)):
+    rows = tuning.estimate((8, 0), multiprocessors=108), tuning.Tuning(tile_columns=64)
+    with tuning.override({row.tile_columns: row for row in rows}[columns]):
         CASES[name]()

@@ -27,7 +27,7 @@ from hyperbolic.kernels.triton.scalars import encode, space_argument
 from hyperbolic.kernels.tuning import Tuning, for_device
 
 _GEOMETRIES = {"ball": ball, "lorentz": hyperboloid}
-_MOST_SPLIT_COLUMNS = 1 << 17  # Over more columns, the float32 sums of a gradient would drift.
+_MOST_SPLIT_TILES = 1 << 12  # Over more tiles, the float32 sums of a gradient would drift.
 _BLOCK, _SMALL_BLOCK, _VECTOR = structs.BLOCK.value, structs.SMALL_BLOCK.value, structs.VECTOR.value
 _NO_PARTIALS = Partials(encode(1))
 _NO_GRADIENT = Gradient(_NO_PARTIALS, _NO_PARTIALS, None, None)
@@ -57,7 +57,7 @@ def count_splits(
     wanted = tuned.pair_programs // max(layout.count_blocks(segments, rows, _BLOCK), 1)
     most = columns // max(_least_tiles(tuned, width) * tuned.tile_columns, least_columns)
     mean_columns = layout.count_blocks(segments, columns, _VECTOR) * _VECTOR // max(segments, 1)
-    return max(min(wanted, most), -(-mean_columns // _MOST_SPLIT_COLUMNS), 1)
+    return max(min(wanted, most), -(-mean_columns // (_MOST_SPLIT_TILES * tuned.tile_columns)), 1)
 
 
 class Engine:
