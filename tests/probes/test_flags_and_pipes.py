@@ -60,14 +60,25 @@ def test_a_split_may_have_several_files(train, splits, halves):
     assert parts == [(str(path), sha256(path.read_bytes())) for path in halves]
 
 
-@pytest.mark.parametrize("scored", [[], ["dev"], ["test"]])
-def test_a_scored_file_among_the_training_files_is_named(
-    splits, tiny_model, scored, tmp_path, caplog
+@pytest.mark.parametrize("scored", ["dev", "test"])
+@pytest.mark.parametrize("is_train_too_wide", [True, False])
+def test_a_file_that_two_splits_share_is_refused(
+    splits, tiny_model, scored, is_train_too_wide, tmp_path
 ):
-    files = splits | {"train": [splits[split] for split in ["train", *scored]]}
+    wide, shared = ("train", scored) if is_train_too_wide else (scored, "train")
+    files = splits | {wide: [splits[wide], splits[shared]]}
+    with pytest.raises(probes.InputError) as caught:
+        probes.train(probes.RunSettings(str(tiny_model()), 1, epochs=1), files, tmp_path / "run")
+    assert f"{splits[shared]} is also in the training set, so the {scored} " in str(caught.value)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("scored", [[], ["dev"], ["test"]])
+def test_scores_on_the_training_set_itself_are_named(splits, tiny_model, scored, tmp_path, caplog):
+    files = splits | dict.fromkeys(scored, splits["train"])
     probes.train(probes.RunSettings(str(tiny_model()), 1, epochs=1), files, tmp_path / "run")
     assert [message for message in caplog.messages if "training set" in message] == [
-        f"{splits[split]} is also in the training set, so the {split} scores are not those of "
+        f"{splits['train']} is also in the training set, so the {split} scores are not those of "
         "held-out sentences"
         for split in scored
     ]

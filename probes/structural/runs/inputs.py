@@ -63,7 +63,7 @@ class Inputs:
         # A file that several splits name is read only once, since it may be a pipe.
         read = {path: _read(path, skip_invalid) for path in distinct}
         self.treebanks = {split: [read[path] for path in paths] for split, paths in parts.items()}
-        _warn_of_training_files(self.treebanks)
+        _check_held_out(self.treebanks)
         self._read, self._documents = {}, {}
         for split, treebanks in self.treebanks.items():
             self._read[split] = [sentence for part in treebanks for sentence in part.sentences]
@@ -153,16 +153,23 @@ def _read(path: Path, skip_invalid: bool) -> Treebank:
     return treebank
 
 
-def _warn_of_training_files(treebanks: Mapping[str, Sequence[Treebank]]) -> None:
-    """Warn of each file that is both trained on and scored, as a wide shell pattern may cause."""
+def _check_held_out(treebanks: Mapping[str, Sequence[Treebank]]) -> None:
+    """Refuse a file that is both trained on and scored, as a wide shell pattern may cause.
+
+    A split that is exactly the training set is a request for the scores on that set.
+    """
     trained_on = {part.sha256 for part in treebanks.get("train", ())}
     for split in "dev", "test":
-        for part in treebanks.get(split, ()):
-            if part.sha256 in trained_on:
-                logger.warning(
-                    f"{part.path} is also in the training set, so the {split} scores are not "
-                    "those of held-out sentences"
-                )
+        parts = treebanks.get(split, ())
+        if not (shared := [part.path for part in parts if part.sha256 in trained_on]):
+            continue
+        fault = (
+            f"{shared[0]} is also in the training set, so the {split} scores are not those of "
+            "held-out sentences"
+        )
+        if {part.sha256 for part in parts} != trained_on:
+            raise InputError(f"{fault}: leave it out of one of the two splits")
+        logger.warning(fault)
 
 
 def _documents(treebank: Treebank, options: InputOptions) -> list[documents.Document]:
