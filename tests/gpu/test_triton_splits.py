@@ -7,6 +7,7 @@ from hyperbolic._core import backends
 from hyperbolic._core.constants import tensor_of
 from hyperbolic._ops import knn
 from hyperbolic._ops.logsumexp import Logsumexp, Passes
+from hyperbolic.kernels import tuning
 
 pytest.importorskip("triton")
 
@@ -31,3 +32,12 @@ def test_only_a_softmax_of_both_sides_is_split_for_the_windows(backend, of_colum
     passes = Passes(backend, Logsumexp(WIDE, WIDE, None, ONE, ONE, "ball", False))
     for statistics in passes.statistics(of_columns)[: 1 + of_columns]:
         assert statistics.shape == (1, 3 * 2 * splits, COUNT)
+
+
+@pytest.mark.parametrize(("capability", "splits"), [((9, 0), 2), ((8, 0), 4)])
+def test_narrow_tiles_make_no_longer_sums(capability, splits):
+    from hyperbolic.kernels.triton.pairs.engine import count_splits
+    from hyperbolic.kernels.triton.pairs.layouts import padded
+
+    x = torch.empty(1, 4 * COUNT, 64, device="meta")
+    assert count_splits(tuning.estimate(capability, 132), x, x, padded, 1, 0) == splits
