@@ -120,8 +120,6 @@ _H100_MULTIPROCESSORS = 132
 # products gain less, and the float64 work on each point, of which Triton has more, costs more.
 _DATA_CENTRE_CAPABILITIES = (8, 0), (9, 0), (10, 0)
 _OTHER_CARDS_LEAST_WIDTH, _OTHER_CARDS_HANDICAP = 64, 4
-# These are the major capabilities whose products read their operands from shared memory.
-_HOPPER, _BLACKWELL = 9, 10
 
 _overrides: list[Tuning] = []
 
@@ -137,13 +135,14 @@ def estimate(capability: tuple[int, int], multiprocessors: int) -> Tuning:
         scale *= _OTHER_CARDS_HANDICAP
     # Most cards keep a product's operands in registers, so an H100's tiles would spill there. More
     # warps do not help: Triton gives each warp 16 whole rows, and any further warps repeat those.
-    narrowing = 1 if capability[0] in (_HOPPER, _BLACKWELL) else 2
+    is_like_b200 = capability[0] == 10
+    narrowing = 1 if is_hopper or is_like_b200 else 2
     return replace(
         H100,
         tile_columns=H100.tile_columns // narrowing,
         pair_least_tiles=H100.pair_least_tiles * narrowing,
         pair_least_wide_tiles=H100.pair_least_wide_tiles * narrowing,
-        pair_warps=8 if capability[0] == _BLACKWELL else H100.pair_warps,  # With 4, a B200 spills.
+        pair_warps=8 if is_like_b200 else H100.pair_warps,  # With 4, a B200 spills.
         attention_columns=H100.attention_columns if is_hopper else 32,
         attention_backward_columns=H100.attention_backward_columns if is_hopper else 16,
         # A third stage would not fit the shared memory of other cards.

@@ -42,7 +42,7 @@ struct TreeRates {
 
   HYPERBOLIC_INLINE explicit TreeRates(const TreeSoftmax& softmax)
       : of_value(exponent_rate<T>(softmax.temperature.at(0))),
-        of_path(sizeof(T) == 4 ? T(softmax.single_decay_rate) : T(softmax.decay_rate)) {}
+        of_path(kIsSingle<T> ? T(softmax.single_decay_rate) : T(softmax.decay_rate)) {}
 
   // Returns the target weight of two different words. Like a softmax's term, it is exactly 1 at the
   // least path length, and becomes 0 long before it could be subnormal.
