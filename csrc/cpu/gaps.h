@@ -59,7 +59,7 @@ class Gaps {
     while (method != Method::kScaledDifferences && !try_method(block)) continue;
     if (method == Method::kScaledDifferences) take_scaled_differences(block);
     if (saved_ && !is_backward_) write_tile(values, tile, *saved_);
-    // The strips read whole stacks of rows, so the rows just past the last are marked as empty.
+    // The strips read several rows at a time, so the rows just past the last are marked as empty.
     for (int at = rows.count * kTile; at % (kLanes<T> * kTile) != 0; at += kLanes<T>) {
       store(values + at, Vec<T>(-1));
     }

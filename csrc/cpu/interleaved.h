@@ -10,8 +10,6 @@
 namespace hyperbolic {
 namespace {
 
-constexpr int kParts = kVectorRegisters / 8;
-
 // Returns the `Result` whose part i is `part(i)`.
 template <class Result, class Part, int... kIndex>
 HYPERBOLIC_INLINE Result from_parts(Part part, std::integer_sequence<int, kIndex...>) {
@@ -22,10 +20,11 @@ HYPERBOLIC_INLINE Result from_parts(Part part, std::integer_sequence<int, kIndex
 
 template <class Result, class Part>
 HYPERBOLIC_INLINE Result from_parts(Part part) {
+  constexpr int kParts = std::extent_v<decltype(Result::parts)>;
   return from_parts<Result>(part, std::make_integer_sequence<int, kParts>{});
 }
 
-template <class T>
+template <class T, int kParts>
 struct InterleavedMask {
   Mask<T> parts[kParts];
 
@@ -50,10 +49,11 @@ struct InterleavedMask {
     });                                                                              \
   }
 
-template <class T>
+template <class T, int kParts>
 struct Interleaved {
   static constexpr bool kIsSingle = Vec<T>::kIsSingle;
   using Bits = typename Mask<T>::Bits;
+  using Masks = InterleavedMask<T, kParts>;
   Vec<T> parts[kParts];
 
   Interleaved() = default;
@@ -61,6 +61,11 @@ struct Interleaved {
   HYPERBOLIC_INLINE Interleaved(Vec<T> value)
       : Interleaved(from_parts<Interleaved>([&](int) { return value; })) {}
   HYPERBOLIC_INLINE Interleaved(double value) : Interleaved(Vec<T>(value)) {}
+
+  HYPERBOLIC_INLINE void copy_to(Vec<T>* to) const {
+#pragma GCC unroll 8
+    for (int i = 0; i < kParts; ++i) to[i] = parts[i];
+  }
 
   // Combines the parts into one, in order.
   template <class Combine>
@@ -78,6 +83,7 @@ struct Interleaved {
   HYPERBOLIC_UNARY(sign, sign(a))
   HYPERBOLIC_UNARY(magnitude, Raw<T>(Bits(a.raw) & ~Bits(Vec<T>(-0.).raw)))
   HYPERBOLIC_UNARY(square_root, square_root(a))
+  HYPERBOLIC_UNARY(inverse_root, inverse_root(a))
   HYPERBOLIC_UNARY(power_of_two, power_of_two(a))
   HYPERBOLIC_BINARY(Interleaved, operator+, a + b)
   HYPERBOLIC_BINARY(Interleaved, operator-, a - b)
@@ -85,13 +91,13 @@ struct Interleaved {
   HYPERBOLIC_BINARY(Interleaved, operator/, a / b)
   HYPERBOLIC_BINARY(Interleaved, minimum, minimum(a, b))
   HYPERBOLIC_BINARY(Interleaved, larger, Vec<T>(b.raw > a.raw ? b.raw : a.raw))
-  HYPERBOLIC_BINARY(InterleavedMask<T>, operator<, a < b)
-  HYPERBOLIC_BINARY(InterleavedMask<T>, operator>, a > b)
-  HYPERBOLIC_BINARY(InterleavedMask<T>, operator>=, a >= b)
+  HYPERBOLIC_BINARY(Masks, operator<, a < b)
+  HYPERBOLIC_BINARY(Masks, operator>, a > b)
+  HYPERBOLIC_BINARY(Masks, operator>=, a >= b)
 
   HYPERBOLIC_INLINE void operator+=(const Interleaved& other) { *this = *this + other; }
 
-  friend HYPERBOLIC_INLINE Interleaved select(const InterleavedMask<T>& mask, const Interleaved& a,
+  friend HYPERBOLIC_INLINE Interleaved select(const Masks& mask, const Interleaved& a,
                                               const Interleaved& b) {
     return from_parts<Interleaved>(
         [&](int i) { return select(mask.parts[i], a.parts[i], b.parts[i]); });
@@ -99,7 +105,7 @@ struct Interleaved {
 
   friend HYPERBOLIC_INLINE Interleaved log_1p(const Interleaved& x) {
     Interleaved k, f;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int i = 0; i < kParts; ++i) split_1p(x.parts[i], k.parts[i], f.parts[i]);
     return log_from_parts(k, f);
   }

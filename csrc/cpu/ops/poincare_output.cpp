@@ -29,11 +29,13 @@ constexpr double kMostCancellation = 8;  // of a point's products against the pl
 // The first bounds a stretch, a gain and a power. The second bounds v, whose cube must be in range.
 constexpr double kMostFactor = 0x1p10, kMostSize = 0x1p20;
 
+constexpr int kParts = kVectorRegisters / 8;  // how many outputs are interleaved in a block
+
 // `planes` has an element for each output, and the other arrays one for each block of outputs. The
 // outputs that fill up the last block are all zeros, which add nothing to any sum.
 template <class Number>
 struct Scratch {
-  using Block = Interleaved<Number>;
+  using Block = Interleaved<Number, kParts>;
 
   Plane<Number>* planes;
   Block *products, *values;
@@ -95,8 +97,8 @@ class Worker {
   }
 
  private:
-  using Real = Vec<Number>;           // one output of each point
-  using Block = Interleaved<Number>;  // `kParts` outputs of each point
+  using Real = Vec<Number>;                   // one output of each point
+  using Block = Interleaved<Number, kParts>;  // `kParts` outputs of each point
 
   static HYPERBOLIC_INLINE Real& output_of(Block* blocks, uint64_t k) {
     return blocks[k / kParts].parts[k % kParts];
