@@ -58,7 +58,7 @@ def trained(
     if len(corpus) < 20:
         raise InputError(f"an autoencoder needs 20 sentences or more; the corpus has {len(corpus)}")
     limits = limits if any(limits) else Limits(DEFAULT_STEPS)
-    key = corpus.fingerprint, cell, size, seed, limits._asdict(), _has_fast_bfloat16(device)
+    key = corpus.fingerprint, cell, size, seed, limits._asdict(), _is_mixed_precision(cell, device)
     checkpoint = stages.stage_path("checkpoint", key)
 
     def train() -> Arrays:
@@ -74,11 +74,14 @@ def trained(
     return model, report | {"reads_backwards": True}
 
 
-def _has_fast_bfloat16(device: torch.device) -> bool:
-    """Return whether the device is a CPU that multiplies in bfloat16, at twice float32's speed."""
+def _is_mixed_precision(cell: str, device: torch.device) -> bool:
+    """Return whether to train in bfloat16, which an SRN does on a CPU that is fast at it.
+
+    An LSTM never does, because its vectors then show a probe less of the tense.
+    """
     has_instructions = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     has_library = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
-    return device.type == "cpu" and has_instructions and has_library
+    return cell == "srn" and device.type == "cpu" and has_instructions and has_library
 
 
 class _Training:
@@ -90,7 +93,7 @@ class _Training:
         self.model, self.corpus, self.seed = model, corpus, seed
         table, size = model.embedding.weight, model.embedding.embedding_dim
         self.name, self.rates = f"{cell} {size}", (_RATES[cell] / size**0.5, _WORD_RATE)
-        self.is_mixed_precision = _has_fast_bfloat16(table.device)
+        self.is_mixed_precision = _is_mixed_precision(cell, table.device)
         self.matrices = [parameter for parameter in model.parameters() if parameter is not table]
         # A step touches a few hundred of the table's rows, and only those are updated.
         self.optimizers = (

@@ -44,11 +44,19 @@ def test_the_first_limit_ends_the_training(corpus, monkeypatch):
     assert report(2 * report(None, 1)["steps"])["epochs"] == 2
 
 
-@pytest.mark.parametrize("cell", ["srn", "lstm"])
-def test_mixed_precision_keeps_the_gradient(corpus, cell):
-    if not training._has_fast_bfloat16(CPU):
+def test_an_lstm_trains_in_float32_whatever_the_processor_has(corpus, cache, monkeypatch):
+    def weights(has_bfloat16):
+        monkeypatch.setenv("HYPERBOLIC_CACHE", str(cache / str(has_bfloat16)))
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
+        return training.trained("lstm", corpus, 8, 0, Limits(10), CPU)[0].state_dict()
+
+    torch.testing.assert_close(weights(True), weights(False), rtol=0, atol=0)
+
+
+def test_mixed_precision_keeps_the_gradient(corpus):
+    if not training._is_mixed_precision("srn", CPU):
         pytest.skip("this processor trains in float32")
-    model = training.untrained(cell, corpus, 32, 0)
+    model = training.untrained("srn", corpus, 32, 0)
     words = torch.randint(7, (32, 40), generator=torch.Generator().manual_seed(0))
 
     def gradients(is_mixed):
